@@ -1,0 +1,1 @@
+"""An HTCondor-style batch pool."""

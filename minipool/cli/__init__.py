@@ -1,0 +1,1 @@
+"""The `minipool` command: a thin layer over the Python client."""
