@@ -1,0 +1,39 @@
+"""Evaluates the ClassAd expressions in macros. Plain numbers never load the ClassAd parser."""
+
+import math
+import re
+
+from minipool.macros.origin import MacroError, excerpt
+
+_INTEGER = re.compile(r"\s*[-+]?[0-9]{1,18}\s*")
+
+
+def evaluate(text: str) -> object:
+    """The value of an expression that has no ad to refer to."""
+    if _INTEGER.fullmatch(text):
+        return int(text)
+    from minipool.classad import ParseError, parse
+
+    try:
+        return parse(text).evaluate()
+    except ParseError as error:
+        raise MacroError(f"{excerpt(text)} is not a valid expression: {error}") from None
+
+
+def number(text: str) -> int | float:
+    """The value of an expression that must give a finite number; true is 1."""
+    value = evaluate(text)
+    if not isinstance(value, int | float) or not math.isfinite(value):
+        raise MacroError(f"{excerpt(text)} does not evaluate to a number")
+    return value
+
+
+def as_text(value: object) -> str:
+    """A ClassAd value as a macro holds it: in ClassAd syntax, but a string has no quotes."""
+    from minipool.classad import unparse
+
+    return value if isinstance(value, str) else unparse(value)
+
+
+def evaluate_to_text(text: str) -> str:
+    return as_text(evaluate(text))

@@ -1,0 +1,31 @@
+"""Where a value was written, and the error that says so."""
+
+from typing import NamedTuple
+
+from minipool.errors import MinipoolError
+
+_EXCERPT_LENGTH = 80
+
+
+class Origin(NamedTuple):
+    """A file and line. Line 0 is for a source without lines, such as the command line."""
+
+    file: str
+    line: int = 0
+
+    def __str__(self) -> str:
+        return f"{self.file}:{self.line}" if self.line else self.file
+
+
+class MacroError(MinipoolError):
+    """A mistake in a configuration or submit file."""
+
+    def __init__(self, cause: str, origin: Origin | None = None) -> None:
+        super().__init__(f"{origin}: {cause}" if origin else cause)
+        self.cause = cause
+        self.origin = origin
+
+
+def excerpt(text: str) -> str:
+    """Quote a user's text for a message, cut short if it is long."""
+    return repr(text if len(text) <= _EXCERPT_LENGTH else text[:_EXCERPT_LENGTH] + "...")
