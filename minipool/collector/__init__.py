@@ -1,0 +1,1 @@
+"""The collector: soft state about every daemon and slot."""

@@ -1,0 +1,100 @@
+"""A core's whole view of the world: the time comes in, and messages and actions go out.
+
+Nothing leaves while a core runs. At the end of a turn its shell performs the actions, commits
+among them, and only then transmits the messages and replies.
+"""
+
+import heapq
+import math
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+from minipool.protocol.identity import Principal
+from minipool.protocol.message import Message
+
+
+class Caller(NamedTuple):
+    """One client request, which may be answered in a later turn."""
+
+    route: bytes
+    id: int
+    principal: Principal
+
+
+class Log(NamedTuple):
+    """An action: a line for the daemon's own log."""
+
+    text: str
+
+
+class Timer:
+    __slots__ = ("callback",)
+
+    def __init__(self, callback: Callable[[], None]) -> None:
+        self.callback: Callable[[], None] | None = callback
+
+    def cancel(self) -> None:
+        self.callback = None
+
+    @property
+    def pending(self) -> bool:
+        return self.callback is not None
+
+
+class Context:
+    def __init__(self, incarnation: str, now: float = 0.0, wall: float = 0.0) -> None:
+        self.incarnation = incarnation  # never the same for two starts of a daemon
+        self.now = now  # monotonic: for timers and leases
+        self.wall = wall  # for what people read; it may jump
+        self.finished = False  # set by a core that has shut down
+        self.messages: dict[str, list[Message]] = {}
+        self.replies: list[tuple[Caller, str | None, Any]] = []
+        self.actions: list[Any] = []
+        # By peer, on our clock: when a dialer was last heard, and the latest moment at which a
+        # listener is known to have heard us. Leases are counted from these.
+        self.heard: dict[str, float] = {}
+        self.confirmed: dict[str, float] = {}
+        self._timers: list[tuple[float, int, Timer]] = []
+        self._serial = 0
+        self._compact_at = 64
+
+    def send(self, peer: str, message: Message) -> None:
+        """Dropped if the link is down: both sides send their state again when it comes up."""
+        self.messages.setdefault(peer, []).append(message)
+
+    def reply(self, caller: Caller, value: Any) -> None:
+        self.replies.append((caller, None, value))
+
+    def refuse(self, caller: Caller, error: str) -> None:
+        self.replies.append((caller, error, None))
+
+    def act(self, action: object) -> None:
+        self.actions.append(action)
+
+    def log(self, text: str) -> None:
+        self.actions.append(Log(text))
+
+    def fresh_id(self) -> str:
+        self._serial += 1
+        return f"{self.incarnation}-{self._serial}"
+
+    def after(self, seconds: float, callback: Callable[[], None]) -> Timer:
+        if len(self._timers) > self._compact_at:
+            self._timers = [entry for entry in self._timers if entry[2].pending]
+            heapq.heapify(self._timers)
+            self._compact_at = 2 * len(self._timers) + 64
+        timer = Timer(callback)
+        self._serial += 1
+        heapq.heappush(self._timers, (self.now + seconds, self._serial, timer))
+        return timer
+
+    def next_timer(self) -> float:
+        while self._timers and not self._timers[0][2].pending:
+            heapq.heappop(self._timers)
+        return self._timers[0][0] if self._timers else math.inf
+
+    def pop_due(self) -> list[Timer]:
+        due = []
+        while self._timers and self._timers[0][0] <= self.now:
+            due.append(heapq.heappop(self._timers)[2])
+        return due

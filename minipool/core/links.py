@@ -1,0 +1,52 @@
+"""Ordered, at-most-once sessions over a network that may lose, repeat or delay packets.
+
+Nothing is retransmitted. A gap in the sequence, or silence, ends the session; the dialer opens a
+new one, and the two cores exchange their state afresh. So recovery from a lost packet, a
+partition and a crash is one and the same code, and a stale command can never be delivered.
+"""
+
+import math
+
+import msgspec
+
+from minipool.protocol.identity import Principal
+from minipool.protocol.packets import Data
+
+HEARTBEAT_SECONDS = 2.0
+SILENCE_SECONDS = 12.0
+REOPEN_SECONDS = 0.5
+MESSAGES_PER_PACKET = 1000
+
+
+class Session:
+    """One life of a link, as one end sees it."""
+
+    __slots__ = ("heard", "name", "peer", "principal", "received", "route", "sent", "stamp")
+
+    def __init__(
+        self, name: str, peer: str, route: bytes | None, principal: Principal | None, now: float
+    ) -> None:
+        self.name = name
+        self.peer = peer
+        self.route = route  # None at the dialing end
+        self.principal = principal
+        self.heard = now
+        self.sent = 0
+        self.received = 0
+        self.stamp = -math.inf  # the dialer's latest clock reading that has arrived
+
+    def wrap(self, messages: list[msgspec.Raw], now: float) -> Data:
+        self.sent += 1
+        return Data(self.name, self.sent, now if self.route is None else self.stamp, messages)
+
+    def is_repeat(self, data: Data) -> bool:
+        return data.sequence <= self.received
+
+    def accept(self, data: Data, now: float) -> bool:
+        """False if a packet before this one was lost."""
+        if data.sequence != self.received + 1:
+            return False
+        self.received = data.sequence
+        self.heard = now
+        self.stamp = data.stamp
+        return True

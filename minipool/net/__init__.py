@@ -1,0 +1,1 @@
+"""ZeroMQ, CURVE and the event loop: the I/O that every daemon and client shares."""

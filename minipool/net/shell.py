@@ -1,0 +1,200 @@
+"""The one event loop under every daemon: sockets, signals and the clock around a core."""
+
+import contextlib
+import gc
+import logging
+import math
+import os
+import signal
+import sys
+import time
+from collections.abc import Callable
+from typing import Any
+
+import zmq
+
+from minipool.core.advert import Identity
+from minipool.core.base import Core, Reconfigured, Shutdown
+from minipool.core.context import Context, Log
+from minipool.core.switchboard import Switchboard
+from minipool.errors import MinipoolError
+from minipool.home import Home
+from minipool.net.daemon_log import start_logging
+from minipool.net.dealer import Dealer
+from minipool.net.keys import KeyPair, Keyring
+from minipool.net.listener import DRAIN_FRAMES, Listener
+from minipool.protocol.ids import peer_kind, peer_machine
+
+FAREWELL_MS = 200
+REFUSED_RETRY_SECONDS = 10.0
+
+log = logging.getLogger(__name__)
+
+
+class Shell:
+    """Make one, build the core on its `ctx`, `attach` it, `listen` and `dial`, then `run`."""
+
+    def __init__(self, home: Home, peer: str, clock: Callable[[], float] = time.monotonic) -> None:
+        """`peer` is the daemon's link name: "schedd", or "startd:MACHINE" and the like."""
+        self.home = home
+        self.peer = peer
+        self._clock = clock
+        name = "master" if peer_kind(peer) == "master" else peer.replace(":", "-")
+        if home.lock(name) is None:
+            sys.exit(f"The {name} of {home.root} is already running.")
+        self._machine = peer_machine(peer) if peer_kind(peer) == "startd" else None
+        self.config = home.load_config(self._machine, peer_kind(peer).upper())
+        start_logging(home.log_file(name), self.config)
+        self.key = KeyPair.load(home.daemon_key_file)
+        self.contact = home.contact()
+        self.ctx = Context(os.urandom(6).hex(), clock(), time.time())
+        self._poller = zmq.Poller()
+        self._readers: dict[Any, Callable[[], None]] = {}
+        self._writers: dict[int, Callable[[], None]] = {}
+        self._dealers: dict[str, Dealer] = {}
+        self._listener: Listener | None = None
+        self.on_signal: dict[int, Callable[[], None]] = {
+            signal.SIGTERM: lambda: self.board.event(Shutdown()),
+            signal.SIGINT: lambda: self.board.event(Shutdown()),
+            signal.SIGHUP: self._reconfigure,
+        }
+
+    def identity(self, service: str | None = None) -> Identity:
+        machine = peer_machine(self.peer) or self.config.text("FULL_HOSTNAME") or ""
+        address = self.contact.endpoint(service).removeprefix("tcp://") if service else ""
+        return Identity(machine, os.getpid(), f"<{address}>" if address else "")
+
+    def attach(self, core: Core) -> None:
+        self.board = Switchboard(core, self.peer, forgiving=True)
+
+    def listen(self, descriptor: int) -> None:
+        self._listener = listener = Listener(descriptor, self.key, Keyring(self.home))
+
+        def receive() -> None:
+            for route, principal, frame in listener.receive():
+                self.board.from_client(route, principal, frame)
+
+        self.watch(listener.zap, listener.authenticate)
+        self.watch(listener.socket, receive)
+
+    def dial(self, peer: str) -> None:
+        self._connect(peer)
+        self.board.dial(peer)
+
+    def watch(self, source: Any, on_readable: Callable[[], None]) -> None:
+        """`source` is a descriptor or a ZeroMQ socket."""
+        self._readers[source] = on_readable
+        self._register(source)
+
+    def watch_writable(self, descriptor: int, on_writable: Callable[[], None] | None) -> None:
+        if on_writable is None:
+            self._writers.pop(descriptor, None)
+        else:
+            self._writers[descriptor] = on_writable
+        self._register(descriptor)
+
+    def unwatch(self, source: Any) -> None:
+        self._readers.pop(source, None)
+        self._writers.pop(source, None)
+        self._register(source)
+
+    def run(self, perform: Callable[[list[Any]], None]) -> None:
+        """`perform` gets each turn's actions. If it raises, nothing of that turn is sent."""
+        self._catch_signals()
+        gc.freeze()
+        log.info("Started as process %d", os.getpid())
+        board, ctx = self.board, self.ctx
+        while True:
+            actions, frames = board.finish_turn()
+            if actions:
+                for action in actions:
+                    if type(action) is Log:
+                        log.info("%s", action.text)
+                perform([action for action in actions if type(action) is not Log])
+                frames += board.take_frames()
+            self._transmit(frames)
+            if ctx.finished:
+                break
+            unsettled = ctx.actions or ctx.messages  # `perform` fed the core an event
+            wait = 0 if unsettled else max(0.0, ctx.next_timer() - self._clock())
+            ready = self._poller.poll(math.ceil(wait * 1000))
+            board.advance(self._clock(), time.time())
+            for source, flags in ready:
+                if flags & zmq.POLLOUT and source in self._writers:
+                    self._writers[source]()
+                if flags & ~zmq.POLLOUT and source in self._readers:
+                    self._readers[source]()
+        self._close()
+
+    def _register(self, source: Any) -> None:
+        flags = zmq.POLLIN * (source in self._readers) | zmq.POLLOUT * (source in self._writers)
+        self._poller.register(source, flags)
+
+    def _connect(self, peer: str) -> None:
+        dealer = Dealer(self.contact.endpoint(peer), self.contact.server_key, self.key)
+        self._dealers[peer] = dealer
+
+        def receive() -> None:
+            for _ in range(DRAIN_FRAMES):
+                try:
+                    frame = dealer.socket.recv(zmq.DONTWAIT)
+                except zmq.Again:
+                    return
+                self.board.from_server(peer, frame)
+
+        def reconnect() -> None:
+            self.unwatch(dealer.socket)
+            self.unwatch(dealer.monitor)
+            dealer.close()
+            self._connect(peer)
+
+        def notice() -> None:
+            event = dealer.next_event()
+            if event == zmq.EVENT_DISCONNECTED:
+                self.board.drop(peer)
+            elif event == zmq.EVENT_HANDSHAKE_FAILED_AUTH:
+                log.info("The %s refused this host's key: it is unknown or revoked", peer)
+                self.ctx.after(REFUSED_RETRY_SECONDS, reconnect)  # ZeroMQ itself gives up
+
+        self.watch(dealer.socket, receive)
+        self.watch(dealer.monitor, notice)
+
+    def _transmit(self, frames: list[tuple[bytes | str, bytes]]) -> None:
+        for destination, frame in frames:
+            if isinstance(destination, str):
+                with contextlib.suppress(zmq.Again):
+                    self._dealers[destination].socket.send(frame, zmq.DONTWAIT)
+            elif self._listener is not None:
+                self._listener.send(destination, frame)
+
+    def _catch_signals(self) -> None:
+        readable, writable = os.pipe()
+        os.set_blocking(writable, False)
+        signal.set_wakeup_fd(writable, warn_on_full_buffer=False)
+        for number in self.on_signal:
+            signal.signal(number, lambda *_: None)
+        # The master starts its children with these blocked, so that none arrives too early.
+        signal.pthread_sigmask(signal.SIG_UNBLOCK, self.on_signal)
+
+        def deliver() -> None:
+            for number in os.read(readable, 256):
+                self.on_signal[number]()
+
+        self.watch(readable, deliver)
+
+    def _reconfigure(self) -> None:
+        try:
+            self.config = self.home.load_config(self._machine, peer_kind(self.peer).upper())
+        except MinipoolError as error:
+            log.info("Kept the old configuration: %s", error)
+        else:
+            self.board.event(Reconfigured(self.config))
+
+    def _close(self) -> None:
+        self._transmit(self.board.hang_up().frames)
+        for dealer in self._dealers.values():
+            dealer.close(FAREWELL_MS)
+        if self._listener is not None:
+            self._listener.close(FAREWELL_MS)
+        zmq.Context.instance().term()
+        log.info("Stopped")

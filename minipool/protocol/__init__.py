@@ -1,0 +1,1 @@
+"""What the daemons and clients say to one another: typed messages, ids and codes. No I/O."""

@@ -1,0 +1,88 @@
+"""HTCondor's numbers, as plain integers so that they travel in ads unchanged."""
+
+from typing import Final
+
+
+class Status:
+    IDLE: Final = 1
+    RUNNING: Final = 2
+    REMOVED: Final = 3
+    COMPLETED: Final = 4
+    HELD: Final = 5
+    SUSPENDED: Final = 7
+
+
+STATUS_NAMES: Final = {
+    Status.IDLE: "idle",
+    Status.RUNNING: "running",
+    Status.REMOVED: "removed",
+    Status.COMPLETED: "completed",
+    Status.HELD: "held",
+    Status.SUSPENDED: "suspended",
+}
+
+
+class Universe:
+    STANDARD: Final = 1
+    VANILLA: Final = 5
+    SCHEDULER: Final = 7
+    MPI: Final = 8
+    PARALLEL: Final = 11
+    LOCAL: Final = 12
+
+
+GANG_UNIVERSES: Final = (Universe.MPI, Universe.PARALLEL)
+SUBMIT_SIDE_UNIVERSES: Final = (Universe.SCHEDULER, Universe.LOCAL)
+
+# What `$(Node)` is until a gang's nodes are numbered.
+NODE_PLACEHOLDER: Final = "#pArAlLeLnOdE#"
+
+
+class Hold:
+    USER_REQUEST: Final = 1
+    JOB_POLICY: Final = 3
+    JOB_POLICY_UNDEFINED: Final = 5
+    CANNOT_START: Final = 6
+    CANNOT_OPEN_OUTPUT: Final = 7
+    CANNOT_OPEN_INPUT: Final = 8
+    OUTPUT_TRANSFER: Final = 12
+    INPUT_TRANSFER: Final = 13
+    BAD_INITIAL_DIRECTORY: Final = 14
+    SUBMITTED_ON_HOLD: Final = 15
+    SPOOLING_INPUT: Final = 16
+    STARTD_POLICY: Final = 21
+    CANNOT_OPEN_USER_LOG: Final = 22
+    SYSTEM_POLICY: Final = 26
+    OUT_OF_RESOURCES: Final = 34
+    CHECKPOINT_FAILED: Final = 36
+    JOB_DURATION: Final = 46
+    EXECUTE_DURATION: Final = 47
+
+
+class Evicted:
+    """Why an attempt ended early: the stable codes that `why` reports."""
+
+    POLICY_PREEMPT: Final = "policy_preempt"
+    RANK_PREEMPTION: Final = "rank_preemption"
+    PRIORITY_PREEMPTION: Final = "priority_preemption"
+    VACATED: Final = "vacated"
+    DRAINED: Final = "drained"
+    LEASE_EXPIRED: Final = "lease_expired"
+    SHUTDOWN: Final = "shutdown"
+    NODE_FAILED: Final = "node_failed"
+    HELD: Final = "held"
+    REMOVED: Final = "removed"
+
+
+VACATE_CODES: Final = {
+    Evicted.HELD: 1,
+    Evicted.VACATED: 1004,
+    Evicted.LEASE_EXPIRED: 1008,
+    Evicted.NODE_FAILED: 1008,
+    Evicted.POLICY_PREEMPT: 1011,
+    Evicted.SHUTDOWN: 1013,
+    Evicted.DRAINED: 1014,
+    Evicted.RANK_PREEMPTION: 1018,
+    Evicted.PRIORITY_PREEMPTION: 1019,
+    Evicted.REMOVED: 1023,
+}

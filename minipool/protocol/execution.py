@@ -1,0 +1,265 @@
+"""Between the schedd and a startd.
+
+When the link comes up the startd drops claims that have no run, sends `Hello`, then repeats for
+each run its latest report of every kind. The schedd answers by repeating what it wants of them.
+So every message about a run is safe to receive twice. A run that `Hello` omits is over, and none
+of its processes are alive. `Activate` is never repeated: a lost one costs an attempt number.
+
+Leases ride on the link. A run is killed once `lease` seconds have passed since the last moment
+at which the schedd is known to have heard the startd; the schedd waits longer than that, counted
+from when it last did hear it, before it runs the job elsewhere.
+"""
+
+from typing import Literal
+
+from minipool.protocol.claims import Cause, Claim
+from minipool.protocol.ids import RunId
+from minipool.protocol.message import Ad, Answer, Message, Record
+
+MIN_LEASE_SECONDS = 6
+
+
+class Usage(Record):
+    """Of a run's whole process tree: CPU so far, and peaks of the rest."""
+
+    user_seconds: float = 0.0
+    system_seconds: float = 0.0
+    memory_kb: int = 0
+    disk_kb: int = 0
+
+
+class RankFailure(Record):
+    rank: int
+    what: str  # follows "rank N on MACHINE ", as in "called MPI_Abort with code 3"
+    stderr: str = ""  # its last lines
+    machine: str = ""  # set where the rank ran elsewhere than the run that reports it
+
+
+class Exit(Record):
+    """How a run's program ended. Exactly one of `code` and `signal` is set."""
+
+    code: int | None = None
+    signal: int | None = None
+    used_mpi: bool = False  # its peers will end by themselves
+    failure: RankFailure | None = None  # ends the whole gang, whatever `code` is
+
+
+class Fault(Record):
+    """Something that makes running the job again pointless until a person has looked."""
+
+    code: int  # one of codes.Hold
+    subcode: int
+    message: str
+
+
+class GangNode(Record):
+    machine: str
+    address: str  # the IP address by which that machine joined the pool
+    ranks: int
+    cpus: int
+
+
+class Hello(Message):
+    address: str
+    filesystem_domain: str
+    submit_side: bool  # on the schedd's host, so it serves claims.SUBMIT_SIDE_SLOT
+    runs: list[tuple[RunId, Claim | None]]  # every run not yet forgotten, and its claim if open
+
+
+class RequestClaim(Message):
+    claim: Claim
+    job: Ad
+
+
+class ClaimGranted(Message):
+    claim: str
+    slot: Ad  # the claimed slot's own ad; for a partitionable slot, the new dynamic one
+
+
+class ReleaseClaim(Message):
+    """Sent only when the claim has no live run. Unknown claims are ignored."""
+
+    claim: str
+
+
+class ClaimClosed(Message):
+    """The startd has refused a claim, or ended one that had no live run."""
+
+    claim: str
+    reason: str
+
+
+class Activate(Message):
+    """Start a run on a claim. The job's ad is `own` over `shared`, with `$$()` expanded."""
+
+    run: RunId
+    claim: str
+    shared: Ad | None  # None: the same as for this claim's previous run
+    own: Ad  # always has ProcId; in a gang also Node
+    lease: float
+    sandbox: bool  # transfer files and run in the scratch directory, rather than in Iwd
+    gang: list[GangNode] | None = None  # by node number
+    checkpoint: str | None = None  # the stored checkpoint to restore first
+
+
+class StopRun(Message):
+    """End a run. A later, harsher mode overrides an earlier one.
+
+    preempt: let it retire, then vacate. vacate: checkpoint if it can, soft signal, then SIGKILL
+    after the vacate time. hold, remove: that soft signal and a short grace. finish: its gang is
+    over, so stop it at once but bring its output home. kill: at once, and keep nothing.
+    """
+
+    run: RunId
+    mode: Literal["preempt", "vacate", "hold", "remove", "finish", "kill"]
+    cause: Cause | None = None
+
+
+class SuspendRun(Message):
+    """The schedd's own wish, for a user or a gang. The machine's policy may also suspend."""
+
+    run: RunId
+    suspended: bool
+
+
+class RequestCheckpoint(Message):
+    run: RunId
+
+
+class CheckpointSettled(Message):
+    """Every part of this checkpoint is in, or it was given up. The run may go on."""
+
+    run: RunId
+    sequence: int
+    committed: bool
+
+
+class ForgetRun(Message):
+    """The run's end is committed, or the run is no longer wanted."""
+
+    run: RunId
+
+
+class PeekOutput(Message):
+    """Answered with bytes of a live sandboxed run's output, from `offset`."""
+
+    question: int
+    run: RunId
+    stream: Literal["stdout", "stderr"]
+    offset: int
+    limit: int
+
+
+class DrainMachine(Message):
+    """Answered once the drain has begun or ended. Jobs are vacated after their retirement."""
+
+    question: int
+    draining: bool
+    cause: Cause
+
+
+class RunStarted(Message):
+    """The program is running, its inputs in place."""
+
+    run: RunId
+    scratch: str
+    bytes_received: int = 0
+
+
+class RunUsage(Message):
+    run: RunId
+    usage: Usage
+
+
+class RunSuspended(Message):
+    """The machine's own policy has suspended the run, or (no cause) no longer does."""
+
+    run: RunId
+    cause: Cause | None
+
+
+class RunEvicting(Message):
+    """The machine has begun to vacate the run, so the rest of its gang must go too."""
+
+    run: RunId
+    cause: Cause
+
+
+class RunExited(Message):
+    """A gang's run has ended by itself, and is still bringing its output home."""
+
+    run: RunId
+    exit: Exit
+
+
+class CheckpointStored(Message):
+    """This run's part of a checkpoint is durable in the spool, or could not be stored.
+
+    `sequence` counts from 1 in each attempt. The run stores no other, restarts no program and
+    does not end by itself until `CheckpointSettled` or a kill.
+    """
+
+    run: RunId
+    sequence: int
+    platform: str  # the very value that its slot advertises
+    size: int
+    error: str | None = None
+
+
+class RunEnded(Message):
+    """All of the run's processes are gone. Kept by the execute side until `ForgetRun`.
+
+    `evicted` is set if it was stopped before it ended by itself. `refusal` is set if the slot
+    turned it down at launch. A `fault` may accompany an `exit`, as when an output is missing.
+    """
+
+    run: RunId
+    exit: Exit | None
+    usage: Usage
+    claim_open: bool  # false: the startd has ended the claim too
+    evicted: Cause | None = None
+    fault: Fault | None = None
+    refusal: str | None = None
+    corrupt_checkpoint: str | None = None  # what was wrong with the one it was told to restore
+    bytes_sent: int = 0
+
+
+class Relay(Message):
+    """From one run's starter to another's in the same gang. Opaque, and lost if a link is down."""
+
+    source: RunId
+    target: int  # node number
+    payload: bytes
+
+
+def checkpoint_name(attempt: int, sequence: int) -> str:
+    return f"{attempt}-{sequence}"
+
+
+ToStartd = (
+    RequestClaim
+    | ReleaseClaim
+    | Activate
+    | StopRun
+    | SuspendRun
+    | RequestCheckpoint
+    | CheckpointSettled
+    | ForgetRun
+    | PeekOutput
+    | DrainMachine
+    | Relay
+)
+FromStartd = (
+    Hello
+    | ClaimGranted
+    | ClaimClosed
+    | RunStarted
+    | RunUsage
+    | RunSuspended
+    | RunEvicting
+    | RunExited
+    | CheckpointStored
+    | RunEnded
+    | Relay
+    | Answer
+)

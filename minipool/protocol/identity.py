@@ -1,0 +1,28 @@
+"""Who holds a key, and so what a connection may do."""
+
+from typing import Literal, NamedTuple
+
+from minipool.errors import MinipoolError
+from minipool.protocol.ids import MASTER, STARTD, peer_kind, peer_machine
+
+Role = Literal["daemon", "admin", "user", "node", "invite"]
+
+
+class Principal(NamedTuple):
+    """`name` is a user's login or a node's Machine. The head's own daemons share one key."""
+
+    role: Role
+    name: str
+
+    @property
+    def is_admin(self) -> bool:
+        return self.role == "admin"
+
+    def may_link_as(self, peer: str) -> bool:
+        if self.role == "node":
+            return peer_kind(peer) in (STARTD, MASTER) and peer_machine(peer) == self.name
+        return self.role == "daemon"
+
+    def require(self, *roles: Role, to: str) -> None:
+        if self.role not in roles:
+            raise MinipoolError(f"The {self.role} key of {self.name} may not {to}.")

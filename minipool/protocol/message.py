@@ -1,0 +1,32 @@
+"""The bases of every typed message, and the few messages that every link shares."""
+
+from typing import Any
+
+import msgspec
+
+# An ad as it travels and is stored: a literal is itself, anything else is {"expr": text}.
+Ad = dict[str, Any]
+
+
+class Record(msgspec.Struct, array_like=True):
+    """A part of a message. Fields travel by position, so new ones go last, with a default."""
+
+
+class Message(msgspec.Struct, array_like=True, tag=True):
+    """Sent on a link between daemons: in order and at most once, until the link is reset."""
+
+
+class Request(msgspec.Struct, tag=True, forbid_unknown_fields=True):
+    """Sent by a client as a plain map with a "type", and safe to repeat."""
+
+
+class Synced(Message):
+    """Everything that the sender knew when the link came up has now been sent."""
+
+
+class Answer(Message):
+    """The reply to a question that the schedd passed on for a client."""
+
+    question: int
+    value: Any = None
+    error: str | None = None

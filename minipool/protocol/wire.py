@@ -1,0 +1,7 @@
+"""Constants of the wire format. Kept free of imports, since every command loads it."""
+
+PROTOCOL_VERSION = 1
+MAX_MESSAGE_BYTES = 256 * 1024 * 1024
+
+# A request that waits for something is answered after this long anyway, and then asked again.
+MAX_POLL_SECONDS = 10.0
