@@ -1,0 +1,45 @@
+"""The language's only reads of the clock and of randomness, so that a simulator can supply both."""
+
+from __future__ import annotations
+
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from random import Random
+
+_clock: Callable[[], float] = time.time
+_rng: Random | None = None
+
+
+def now() -> int:
+    """Whole seconds since 1970."""
+    return int(_clock())
+
+
+def generator() -> Random:
+    global _rng
+    if _rng is None:
+        from random import Random
+
+        _rng = Random()
+    return _rng
+
+
+def processor_seconds() -> float:
+    """For the limit on regular expressions, which is real even in a simulation."""
+    return time.thread_time()
+
+
+@contextmanager
+def replaced(clock: Callable[[], float], rng: Random) -> Iterator[None]:
+    """Within the block, and in every thread, expressions use this clock and this generator."""
+    global _clock, _rng
+    saved = _clock, _rng
+    _clock, _rng = clock, rng
+    try:
+        yield
+    finally:
+        _clock, _rng = saved
