@@ -2,22 +2,30 @@
 
 import math
 import re
+from typing import TYPE_CHECKING
 
 from minipool.macros.origin import MacroError, excerpt
+
+if TYPE_CHECKING:
+    from minipool.classad import Expr, Value
 
 _INTEGER = re.compile(r"\s*[-+]?[0-9]{1,18}\s*")
 
 
-def evaluate(text: str) -> object:
+def evaluate(text: str) -> "Value":
     """The value of an expression that has no ad to refer to."""
     if _INTEGER.fullmatch(text):
         return int(text)
-    from minipool.classad import ParseError, parse
+    return parsed(text).evaluate()
+
+
+def parsed(text: str) -> "Expr":
+    from minipool.classad import ParseError, from_old_syntax, parse
 
     try:
-        return parse(text).evaluate()
+        return parse(from_old_syntax(text))
     except ParseError as error:
-        raise MacroError(f"{excerpt(text)} is not a valid expression: {error}") from None
+        raise MacroError(f"{excerpt(text)} is not a valid expression: {error.cause}") from None
 
 
 def number(text: str) -> int | float:
@@ -28,7 +36,7 @@ def number(text: str) -> int | float:
     return value
 
 
-def as_text(value: object) -> str:
+def as_text(value: "Value") -> str:
     """A ClassAd value as a macro holds it: in ClassAd syntax, but a string has no quotes."""
     from minipool.classad import unparse
 

@@ -63,6 +63,7 @@ class Reader:
         self._use = use
         self._on_warning = on_warning
         self._includes = 0
+        self.template_lines: set[Origin] = set()
 
     def read_file(self, path: str | os.PathLike[str]) -> Iterator[Statement]:
         return self.read_text(file_text(path), os.fspath(path))
@@ -138,6 +139,7 @@ class Reader:
             self._on_warning(argument, origin)
 
     def _templates(self, category: str, names: str, origin: Origin) -> Iterator[Lines]:
+        self.template_lines.add(origin)
         if names.startswith("$"):
             names = self._table.expand(names, origin)
         for name, arguments in template_calls(names, origin):

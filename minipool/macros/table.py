@@ -31,11 +31,32 @@ class MacroTable:
         self._scope = Scope({}, f"{prefix.lower()}." if prefix else "", environ or {}, cwd)
         self.on_undefined = on_undefined
 
+    @property
+    def prefix(self) -> str:
+        return self._scope.prefix.removesuffix(".")
+
+    def with_prefix(self, prefix: str) -> "MacroTable":
+        """A view of the same macros under another prefix."""
+        view = MacroTable(prefix=prefix)
+        view._scope = self._scope._replace(prefix=view._scope.prefix)
+        return view
+
     def __contains__(self, name: str) -> bool:
         return self.get(name) is not None
 
     def __iter__(self) -> Iterator[Macro]:
         return iter([macro for macro in self._scope.macros.values() if not macro.replaced])
+
+    def forget_use(self) -> None:
+        for macro in self._scope.macros.values():
+            macro.used = False
+
+    def definitions(self) -> list[Macro]:
+        """All that `restore` needs to rebuild the table, replaced values included."""
+        return list(self._scope.macros.values())
+
+    def restore(self, macro: Macro) -> None:
+        self._scope.macros[macro.name.lower()] = macro
 
     def get(self, name: str) -> Macro | None:
         return self._scope.find(name)

@@ -1,0 +1,81 @@
+"""What can be detected about this host quickly: no name look-up, and no heavy import."""
+
+import os
+
+from minipool.config.catalog import SUBSYSTEMS
+from minipool.home import login_name
+from minipool.macros.conditions import HTCONDOR_VERSION
+
+_OPSYS = {"Darwin": "MACOS"}
+_ARCH = {"x86_64": "X86_64", "amd64": "X86_64", "i386": "INTEL", "i686": "INTEL"}
+
+
+def detect_facts(local_dir: str) -> dict[str, str]:
+    """The host's macros. `local_dir` is on the disk that will hold the sandboxes."""
+    system = os.uname()
+    cpus = str(_cpus())
+    return {
+        "FULL_HOSTNAME": system.nodename,
+        "HOSTNAME": system.nodename.partition(".")[0],
+        "IP_ADDRESS": "127.0.0.1",
+        "ARCH": _ARCH.get(system.machine, system.machine),
+        "OPSYS": _OPSYS.get(system.sysname, system.sysname.upper()),
+        "UNAME_ARCH": system.machine,
+        "UNAME_OPSYS": system.sysname,
+        "DETECTED_CPUS": cpus,
+        "DETECTED_CPUS_LIMIT": "$(DETECTED_CPUS)",
+        "DETECTED_CORES": "$(DETECTED_CPUS)",
+        "DETECTED_PHYSICAL_CPUS": "$(DETECTED_CPUS)",
+        "DETECTED_MEMORY": str(_memory_bytes() >> 20),
+        "DETECTED_DISK": str(_free_bytes(local_dir) >> 10),
+        "LOCAL_DIR": local_dir,
+        "USERNAME": login_name(),
+        "REAL_UID": str(os.getuid()),
+        "REAL_GID": str(os.getgid()),
+        "PID": str(os.getpid()),
+        "PPID": str(os.getppid()),
+        "IsLinux": str(system.sysname == "Linux").lower(),
+        "IsMacOS": str(system.sysname == "Darwin").lower(),
+    }
+
+
+def subsystem_facts(subsystem: str) -> dict[str, str]:
+    """The macros by which a file tells which program is reading it."""
+    reader = subsystem.upper() or "TOOL"
+    return {
+        "SUBSYSTEM": reader,
+        "CONDOR_VERSION": ".".join(map(str, HTCONDOR_VERSION)),
+        "IsWindows": "false",
+        **{f"Is{name.title()}": str(name == reader).lower() for name in SUBSYSTEMS},
+    }
+
+
+def _cpus() -> int:
+    affinity = getattr(os, "sched_getaffinity", None)
+    cpus = len(affinity(0)) if affinity else os.cpu_count() or 1
+    match _container_limit("cpu.max"):
+        case [quota, period]:
+            return min(cpus, -(-quota // period))
+    return cpus
+
+
+def _memory_bytes() -> int:
+    installed = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
+    return min([installed, *_container_limit("memory.max")])
+
+
+def _container_limit(name: str) -> list[int]:
+    """The numbers in a cgroup limit; none where there is no limit, or no Linux."""
+    try:
+        with open(f"/sys/fs/cgroup/{name}", "rb") as file:
+            return [int(word) for word in file.read().split()]
+    except (OSError, ValueError):
+        return []
+
+
+def _free_bytes(folder: str) -> int:
+    folder = os.path.abspath(folder)
+    while not os.path.exists(folder):
+        folder = os.path.dirname(folder)
+    disk = os.statvfs(folder)
+    return disk.f_bavail * disk.f_frsize
