@@ -1,0 +1,81 @@
+"""Where a checkpoint may restart: the platform string, the default gate, and their differences.
+
+A platform is five words and then the processor's features, as in
+`LINUX X86_64 6.x normal N/A ssse3 sse4_1`. No I/O: `probe` reads the real one.
+"""
+
+from typing import NamedTuple
+
+MODES = ("compatible", "exact", "arch", "any")
+
+_FIELDS = {
+    "os": "operating system",
+    "arch": "architecture",
+    "kernel": "kernel series",
+    "memory_model": "memory model",
+    "address": "address field",
+}
+
+_JOB, _SLOT = "TARGET.LastCheckpointPlatform", "MY.CheckpointPlatform"
+_MODE = "TARGET.CheckpointPlatformMode"
+
+
+def _features(platform: str) -> str:
+    return rf'regexps("^(?:[^ ]+ *){{0,{len(_FIELDS)}}}(.*)", {platform}, "\\1")'
+
+
+# IS_VALID_CHECKPOINT_PLATFORM where a site sets none. `differences` must agree with it.
+DEFAULT_GATE = (
+    f'{_JOB} =?= undefined || TARGET.NumCkpts =?= 0 || {_MODE} =?= "any" || {_JOB} =?= {_SLOT} || '
+    f'({_MODE} =!= "exact" && '
+    f"split({_JOB})[0] =?= split({_SLOT})[0] && split({_JOB})[1] =?= split({_SLOT})[1] && "
+    f'({_MODE} =?= "arch" || stringListSubsetMatch({_features(_JOB)}, {_features(_SLOT)})))'
+)
+
+
+class Platform(NamedTuple):
+    """A field that the text lacks is empty."""
+
+    os: str
+    arch: str
+    kernel: str
+    memory_model: str
+    address: str
+    features: tuple[str, ...]
+
+    @classmethod
+    def parse(cls, text: str) -> "Platform":
+        words = text.split()
+        os, arch, kernel, memory_model, address = (words + [""] * len(_FIELDS))[: len(_FIELDS)]
+        return cls(os, arch, kernel, memory_model, address, tuple(words[len(_FIELDS) :]))
+
+    def __str__(self) -> str:
+        return " ".join(filter(None, (*self[: len(_FIELDS)], *self.features)))
+
+
+def differences(checkpoint_text: str, slot_text: str, mode: str = "compatible") -> list[str]:
+    """What keeps the checkpoint off the slot under `mode`; empty if nothing does.
+
+    For a site's own gate, `exact` lists every field that differs.
+    """
+    if mode == "any" or checkpoint_text == slot_text:
+        return []
+    saved, slot = Platform.parse(checkpoint_text), Platform.parse(slot_text)
+    found = [
+        f"the {_FIELDS[field]} is {getattr(saved, field) or 'missing'} in the checkpoint "
+        f"and {getattr(slot, field) or 'missing'} on the slot"
+        for field in (_FIELDS if mode == "exact" else ("os", "arch"))
+        if getattr(saved, field) != getattr(slot, field)
+    ]
+    if mode != "arch" and (lacking := _beyond(saved, slot)):
+        found.append(f"the slot lacks the processor {lacking}")
+    if mode == "exact" and (extra := _beyond(slot, saved)):
+        found.append(f"the slot has the further processor {extra}")
+    if mode == "exact" and not found:
+        found.append("the processor features are the same, but are written differently")
+    return found
+
+
+def _beyond(first: Platform, second: Platform) -> str:
+    names = [name for name in first.features if name not in second.features]
+    return f"feature{'s' * (len(names) > 1)} {', '.join(names)}" if names else ""
