@@ -1,0 +1,1 @@
+"""Launching MPI programs: the PMI server, links within a gang, and what each MPI needs."""

@@ -1,0 +1,259 @@
+"""Between a startd, which decides, and its starter, which does.
+
+Starting or re-attaching is one call, `minipool.starter.attach.StarterLink(home, machine,
+boottime)`. When that link closes, make another. The first message on every link is `Attached`;
+then, for each run, come the latest report of every kind, in the order in which they were made;
+then `Synced`. A run that `Attached` omits has no living process. What a dead startd had sent is
+either applied whole, batch by batch and before the replay, or lost.
+
+A run exists from `Prepare`, or a `Spawn` with a `setup`, until `Forget`. Messages about unknown
+runs are ignored, and all but `Dump` are safe to repeat. Each `Spawn` gets `Spawned` and later
+`Ended`, or `Ended` alone. Times are on the shared clock, `minipool.starter.attach.lease_clock`.
+"""
+
+from typing import Literal, NamedTuple
+
+from minipool.protocol.execution import Exit, Fault, GangNode, Relay, Usage
+from minipool.protocol.ids import RunId
+from minipool.protocol.message import Message, Record, Synced
+
+MAX_JOB_MESSAGE_BYTES = 64 * 1024
+MAX_JOB_TOPICS = 4096  # for each run
+
+
+class RunPaths(NamedTuple):
+    """A run's private directory. It and `scratch` belong to the run's account, with mode 0700."""
+
+    directory: str  # the startd may keep files of its own here, such as captured output
+    scratch: str  # for _CONDOR_SCRATCH_DIR; empty at first
+    job_ad: str  # for _CONDOR_JOB_AD
+    machine_ad: str  # for _CONDOR_MACHINE_AD
+
+
+def run_paths(node_directory: str, run: RunId) -> RunPaths:
+    top = f"{node_directory}/execute/{run}"
+    return RunPaths(top, f"{top}/scratch", f"{top}/job.ad", f"{top}/machine.ad")
+
+
+class Account(Record, frozen=True):
+    uid: int
+    gid: int
+    groups: tuple[int, ...]
+
+
+class Setup(Record):
+    memo: bytes  # the startd's own, given back in `Attached`
+    lease_until: float
+    job_ad: str
+    machine_ad: str
+    account: Account | None = None  # None: the starter's own. Any other needs a root starter
+
+
+class Gang(Record):
+    """Makes the program `nodes[run.node].ranks` processes, each with the MPI variables it needs.
+
+    With `mpi` (that universe) a rank that exits badly is a failure, and only rank 0 gets stdin.
+    Without it (`parallel`) that holds only once a process has initialised MPI, every node gets
+    its stdin, and `minipool mpiexec` works. Pass `Relay` on both ways, unread, and in to the
+    starter even before the run is prepared.
+    """
+
+    nodes: list[GangNode]
+    mpi: bool
+    flavor: str | None = None  # the job's MpiFlavor: "mpich" or "openmpi". None: detect it
+
+
+class Program(Record):
+    """Paths are absolute or relative to `directory`. A stream that is None is /dev/null.
+
+    The starter adds to `environment` only MPI's variables and those of the job channel.
+    """
+
+    executable: str  # PATH is not searched
+    argv: list[str]  # with argv[0]
+    environment: dict[str, str]
+    directory: str
+    stdin: str | None = None
+    stdout: str | None = None
+    stderr: str | None = None
+    append: bool = False  # else truncate. Gangs, and spawns after the first, always append
+    gang: Gang | None = None
+    nice: int = 0
+    memory_limit_kb: int = 0  # a hard cap where cgroups allow one; 0 for none
+    criu: str | None = None  # universe = standard: the command that `ProbeCriu` approved
+    restore_from: str | None = None  # with `criu`: go on from this `Dump` instead of starting
+
+
+class Prepare(Message):
+    """Make the run's directory. Answered with `Prepared`, or `Ended` with a fault."""
+
+    run: RunId
+    setup: Setup
+
+
+class Spawn(Message):
+    """Start the program. After `Ended`, a higher `serial` starts it again in the same directory.
+
+    Every node of a gang must use the same serials. A serial already seen is ignored.
+    """
+
+    run: RunId
+    program: Program
+    setup: Setup | None = None  # prepare first, with no `Prepared`
+    serial: int = 1
+
+
+class SetMemo(Message):
+    run: RunId
+    memo: bytes
+
+
+class Renew(Message):
+    """A lease that has already ended stays ended, and is never shortened."""
+
+    leases: list[tuple[RunId, float]]
+
+
+class Signal(Message):
+    """To the main process (each rank's, in a gang), or with `tree` to every process."""
+
+    run: RunId
+    number: int
+    tree: bool = False
+
+
+class Suspend(Message):
+    """Stops or continues the whole tree. A stopped process acts on no signal but a kill."""
+
+    run: RunId
+    suspended: bool
+
+
+class Kill(Message):
+    """SIGKILL the whole tree. A run that is only prepared gets an `Ended` too, with no exit."""
+
+    run: RunId
+
+
+class Forget(Message):
+    """Drop the run, its reports and its directory, killing whatever is left. No reply."""
+
+    run: RunId
+
+
+class ToJob(Message):
+    """For every process on the run's job channel (`minipool.starter.job_client`).
+
+    A process that connects later gets the latest of each topic. A new spawn starts with none.
+    """
+
+    run: RunId
+    topic: str
+    payload: bytes
+
+
+class ProbeCriu(Message):
+    """Dump and restore a small process with this command, found on PATH if it has no slash."""
+
+    command: str
+
+
+class Dump(Message):
+    """Write an image of a run spawned with `criu`, and a copy of its scratch directory.
+
+    `directory` is made afresh and holds only plain files. Answered with `Dumped`; with `stop`, a
+    good dump then ends the run, as `Kill` does. Restoring needs nothing but that directory.
+    """
+
+    run: RunId
+    directory: str
+    stop: bool
+
+
+class Quit(Message):
+    """Kill every run, remove every directory, and exit. The link then closes."""
+
+
+class Attached(Message):
+    pid: int
+    runs: list[tuple[RunId, bytes]]  # with their memos
+
+
+class Prepared(Message):
+    run: RunId
+
+
+class Spawned(Message):
+    run: RunId
+    serial: int
+    pid: int
+
+
+class Measured(Message):
+    """About once a second while the run lives. CPU and peaks cover all of its spawns."""
+
+    run: RunId
+    usage: Usage
+
+
+class Ended(Message):
+    """Every process of this spawn is gone. `exit` is None if the program never ran.
+
+    `stopped` says that the starter killed it, or would not start it, before it ended by itself:
+    for `Kill`, for its lease, or at `memory_limit_kb`. With `bad_image`, `restore_from` failed.
+    """
+
+    run: RunId
+    serial: int  # 0 if it was never spawned
+    exit: Exit | None
+    usage: Usage
+    fault: Fault | None = None
+    stopped: Literal["kill", "lease", "memory"] | None = None
+    bad_image: str | None = None
+
+
+class FromJob(Message):
+    """Replayed by topic, so ranks that must each be heard use a topic each."""
+
+    run: RunId
+    topic: str
+    payload: bytes
+
+
+class CriuProbed(Message):
+    problem: str | None  # in plain words, for CRIUProblem
+
+
+class Dumped(Message):
+    run: RunId
+    directory: str
+    error: str | None = None  # the program then runs on
+
+
+ToStarter = (
+    Prepare
+    | Spawn
+    | SetMemo
+    | Renew
+    | Signal
+    | Suspend
+    | Kill
+    | Forget
+    | ToJob
+    | ProbeCriu
+    | Dump
+    | Quit
+    | Relay
+)
+FromStarter = (
+    Attached
+    | Synced
+    | Prepared
+    | Spawned
+    | Measured
+    | Ended
+    | FromJob
+    | CriuProbed
+    | Dumped
+    | Relay
+)

@@ -1,0 +1,97 @@
+"""How a startd reaches its starter, and how `down` makes sure that nothing of one is left."""
+
+import contextlib
+import os
+import select
+import socket
+import sys
+import time
+from collections.abc import Callable
+
+from minipool.home import Home
+from minipool.protocol.starter import FromStarter, Quit
+from minipool.starter.channel import Channel, ChannelClosed, connect, listen
+
+LISTENER_FD = 3
+STOP_SECONDS = 10.0
+
+
+def lease_clock(boottime: bool) -> Callable[[], float]:
+    """With `boottime`, a clock that also counts time asleep."""
+    if not boottime:
+        return time.monotonic
+    # Where there is no CLOCK_BOOTTIME (macOS), CLOCK_MONOTONIC is the one that counts sleep.
+    clock = getattr(time, "CLOCK_BOOTTIME", time.CLOCK_MONOTONIC)
+    return lambda: time.clock_gettime(clock)
+
+
+def starter_name(machine: str) -> str:
+    """For `Home.pid_of` and `Home.log_file`."""
+    return f"starter-{machine}"
+
+
+class StarterLink(Channel):
+    """A channel to the machine's starter, which is started if none is running.
+
+    It never waits: messages may be sent at once. Send lists of `ToStarter`; `receive` gives
+    `FromStarter`, and raises ChannelClosed when the starter has gone. Then `close` this link and
+    make another.
+    """
+
+    def __init__(self, home: Home, machine: str, boottime: bool = False) -> None:
+        directory = home.node_directory(machine)
+        path = f"{directory}/starter.sock"
+        self._child: int | None = None
+        try:
+            connection = connect(path)
+        except (FileNotFoundError, ConnectionRefusedError):
+            directory.mkdir(parents=True, exist_ok=True)
+            with listen(path, 0o600) as listener:
+                self._child = _start(home, machine, boottime, listener)
+                connection = connect(path)
+        super().__init__(connection, FromStarter)
+
+    def close(self) -> None:
+        super().close()
+        if self._child is not None:
+            with contextlib.suppress(ChildProcessError):
+                os.waitpid(self._child, os.WNOHANG)
+
+
+def _start(home: Home, machine: str, boottime: bool, listener: socket.socket) -> int:
+    log = home.log_file(starter_name(machine))
+    log.parent.mkdir(exist_ok=True)
+    argv = [sys.executable, "-P", "-m", "minipool.starter", machine]
+    return os.posix_spawn(
+        sys.executable,
+        [*argv, "--boottime"] if boottime else argv,
+        {**os.environ, "MINIPOOL_HOME": str(home.root)},
+        file_actions=[
+            (os.POSIX_SPAWN_DUP2, listener.fileno(), LISTENER_FD),
+            (os.POSIX_SPAWN_OPEN, 0, os.devnull, os.O_RDONLY, 0),
+            (os.POSIX_SPAWN_OPEN, 2, log, os.O_WRONLY | os.O_CREAT | os.O_APPEND, 0o644),
+            (os.POSIX_SPAWN_DUP2, 2, 1),
+        ],
+        setsid=True,
+        setsigmask=(),
+    )
+
+
+def stop_starter(home: Home, machine: str) -> bool:
+    """For `down`, once the startd has gone: ends the starter, or what a killed one left behind.
+
+    It costs nothing after a starter that quit in good order. False if one is still there.
+    """
+    if not (home.node_directory(machine) / "starter.sock").exists():
+        return True
+    deadline = time.monotonic() + STOP_SECONDS
+    link = StarterLink(home, machine)
+    link.send([Quit()])
+    try:
+        while select.select([link], [], [], max(0.0, deadline - time.monotonic()))[0]:
+            link.receive()
+    except ChannelClosed:
+        return True
+    finally:
+        link.close()
+    return False
