@@ -138,9 +138,12 @@ def _custom_resources(config: Config) -> dict[str, int | list[str]]:
 
 def _inventory(text: str) -> int | list[str]:
     """A count, or the names of devices. One bare number is a count."""
-    devices = text.strip('"')
-    if _DEVICE_LIST.fullmatch(devices) and not re.fullmatch(r"[-\d./]+", text):
-        return devices.replace(",", " ").split()
+    listing = text.strip('"')
+    if _DEVICE_LIST.fullmatch(listing) and not re.fullmatch(r"[-\d./]+", text):
+        devices = listing.replace(",", " ").split()
+        if len(set(devices)) < len(devices):
+            raise MacroError("a device is listed twice, but each goes to one job at a time")
+        return devices
     count = int(number(text))
     if count < 0:
         raise MacroError(f"a node cannot have {count} of a resource")

@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterator
 from difflib import get_close_matches
 
-from minipool.config.catalog import EXACT, split_subsystem
+from minipool.config.catalog import EXACT, split_subsystem, without_slot_prefix
 from minipool.config.defaults import SETTINGS
 from minipool.config.foreign import why_irrelevant
 from minipool.config.usage import listed_attributes, settings_in_use, views
@@ -13,7 +13,7 @@ from minipool.macros import Macro
 
 _SURE_TYPO = 0.92
 _LIKELY_TYPO = 0.8
-_NEAR = 0.6
+_NEAR = 0.7
 _MOST_SUGGESTIONS = 300
 _SLOT_TYPE = re.compile(r"SLOT_TYPE_([0-9]{1,9})", re.IGNORECASE)
 
@@ -51,9 +51,9 @@ def _incomplete(config: Config, in_use: list[str]) -> Iterator[Note]:
         match = _SLOT_TYPE.fullmatch(name)
         if match and not config.macro(count := f"NUM_SLOTS_TYPE_{match[1]}"):
             yield Note("incomplete", count, origin, f"{name} makes no slots until {count} is set")
-    suffixes = {name.lower().rpartition("_")[2] for name in in_use}
+    on_some_slot = {without_slot_prefix(name).lower() for name in in_use}
     for setting, name in listed_attributes(config):
-        if not config.macro(name) and name.lower().rpartition("_")[2] not in suffixes:
+        if not config.macro(name) and name.lower() not in on_some_slot:
             message = f"{setting} lists {name}, which nothing defines"
             yield Note("incomplete", name, config.origin(setting), message)
 
@@ -83,6 +83,6 @@ def _explain(macro: Macro, known: dict[str, str]) -> Note:
     near = nearest(_NEAR)
     hint = f"; the nearest setting is {near}" if near else ""
     if reason is None:
-        message = f"{name} is not a setting, and no setting refers to it{hint}"
+        message = f"{name} is not a setting of minipool, and none refers to it{hint}"
         return Note("unknown", name, macro.origin, message, near)
     return Note("irrelevant", name, macro.origin, f"{name} has no effect in minipool{hint}", near)

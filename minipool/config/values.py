@@ -88,7 +88,7 @@ class Config:
         return macro.origin if macro else None
 
     def defined(self) -> list[str]:
-        """The names that the user set, as spelt, in order."""
+        """The names that the user set, as spelt."""
         return [macro.name for macro in self.table if macro.origin]
 
     def text(self, name: str) -> str | None:

@@ -1,13 +1,22 @@
 """Turns text into a template, following references through the macros in scope."""
 
-from collections.abc import Callable, Collection, Iterator, Mapping
+from collections import ChainMap
+from collections.abc import Callable, Collection, Iterator, Mapping, MutableMapping
 from typing import NamedTuple
 
 from minipool.macros.functions import Function, find_function
 from minipool.macros.limits import MAX_EXPANSION_DEPTH
 from minipool.macros.origin import MacroError, Origin
 from minipool.macros.syntax import NAME, Reference, references, split_arguments, split_default
-from minipool.macros.template import Column, Columns, Template, Varying, apply, check_size
+from minipool.macros.template import (
+    Column,
+    Columns,
+    Template,
+    Varying,
+    apply,
+    check_size,
+    render_groups,
+)
 
 _EMPTY = Template([])
 _DOLLAR = Template(["$"])
@@ -29,7 +38,7 @@ class Macro:
 class Scope(NamedTuple):
     """Everything that an expansion can read."""
 
-    macros: dict[str, Macro]
+    macros: MutableMapping[str, Macro]
     prefix: str
     environ: Mapping[str, str]
     cwd: str
@@ -55,7 +64,8 @@ class Compiler:
         self._path: list[Macro] = []
         self._depth = 0
         self._references = 0
-        self._frozen = False
+        self._snapshot: Scope | None = None
+        self._has_computed_names = False
 
     def text(self, text: str, origin: Origin | None) -> Template:
         if "$" not in text:
@@ -150,57 +160,55 @@ class Compiler:
         template = self.text(text, origin)
         return (template.constant and self.macro(template.constant, origin)) or template
 
-    def _later(self) -> Callable[[frozenset[str]], "Compiler"]:
-        """Compilers for text that only rendering reveals. They see the macros of this moment."""
-        if not self._frozen:
-            self._scope = self._scope._replace(macros=dict(self._scope.macros))
-            self._frozen = True
-        path, depth = list(self._path), self._depth
+    def _fork(self) -> "Compiler":
+        """A compiler for text that only rendering reveals. It sees the macros of this moment."""
+        if self._snapshot is None:
+            self._snapshot = self._scope._replace(macros=dict(self._scope.macros))
+        fork = Compiler(self._snapshot, self._live, self._on_undefined)
+        fork._snapshot, fork._path, fork._depth = self._snapshot, list(self._path), self._depth
+        return fork
 
-        def resume(live: frozenset[str]) -> Compiler:
-            compiler = Compiler(self._scope, live, self._on_undefined)
-            compiler._path, compiler._depth, compiler._frozen = list(path), depth + 1, True
-            return compiler
-
-        return resume
+    def _for_job(self, columns: Columns, row: int) -> "Compiler":
+        """A compiler in which one job's variables are plain macros, so that every limit applies."""
+        job = {name: Macro(name, str(values[row]), None) for name, values in columns.items()}
+        fork = self._fork()
+        fork._scope = self._scope._replace(macros=ChainMap(job, self._scope.macros))
+        fork._live = frozenset()
+        return fork
 
     def _variable(self, name: str, origin: Origin | None) -> Template:
         """A live variable. An item of a queue statement may itself hold macros."""
-        resume = self._later()
+        later = self._fork()
 
         def column(columns: Columns, count: int) -> Column:
             values = columns[name]
             if isinstance(values, range) or "$" not in "".join(map(str, values)):
                 return values
-            others = self._live.intersection(columns) - {name}
-            return _render_each(values, lambda text: resume(others).text(text, origin), columns)
+            return [
+                later._for_job(columns, row)._named(name, None, origin).render({})
+                if "$" in value
+                else value
+                for row, value in enumerate(map(str, values))
+            ]
 
         return Template([Varying(column, frozenset([name]), 1)], origin)
 
     def _computed_name(
         self, name: Template, default: str | None, origin: Origin | None
     ) -> Template:
-        """A reference such as `$(input_$(Process))`."""
-        resume = self._later()
+        """A reference such as `$(input_$(Step))`. Jobs with the same name share a template."""
+        self._has_computed_names = True
+        later = self._fork()
+
+        def render(macro: str, columns: Columns, count: int) -> list[str]:
+            compiler = later._fork()
+            template = compiler._named(macro, default, origin)
+            if not compiler._has_computed_names:
+                return template.render_column(columns, count)
+            jobs = (later._for_job(columns, row) for row in range(count))
+            return [job._named(macro, default, origin).render({}) for job in jobs]
 
         def column(columns: Columns, count: int) -> Column:
-            names = name.render_column(columns, count)
-            return _render_each(
-                names, lambda each: resume(self._live)._named(each, default, origin), columns
-            )
+            return render_groups(name.render_column(columns, count), columns, render)
 
         return Template([Varying(column, self._live, name.cost + 1)], origin)
-
-
-def _render_each(texts: Column, compile_: Callable[[str], Template], columns: Columns) -> list[str]:
-    """Render a different template for each job, compiling each distinct one once."""
-    templates = {text: compile_(str(text)) for text in dict.fromkeys(texts)}
-    rendered = []
-    for row, text in enumerate(texts):
-        template = templates[text]
-        if template.constant is None:
-            job = {name: values[row : row + 1] for name, values in columns.items()}
-            rendered += template.render_column(job, 1)
-        else:
-            rendered.append(template.constant)
-    return rendered

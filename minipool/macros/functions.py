@@ -4,8 +4,8 @@ import posixpath
 import random
 import re
 from collections.abc import Callable, Mapping
-from functools import partial
-from typing import Any, NamedTuple
+from functools import lru_cache, partial
+from typing import NamedTuple
 
 from minipool.macros.expressions import evaluate, evaluate_to_text, number
 from minipool.macros.origin import MacroError, excerpt
@@ -44,24 +44,26 @@ def _environment(environ: Mapping[str, str], body: str) -> str:
     return environ.get(variable.strip(), default if colon else "UNDEFINED")
 
 
-def _printf(pattern: str, conversions: str, value: Any) -> str:
+@lru_cache(64)
+def _format(pattern: str, conversions: str) -> str:
+    """A printf format with one of these conversions, as Python's `%` takes it."""
     match = _PRINTF.fullmatch(pattern)
     if not match or match[2] not in conversions:
         choices = ", ".join(f"%{letter}" for letter in conversions)
         raise MacroError(f"the format {excerpt(pattern)} needs exactly one of {choices}")
-    return str(f"{match[1]}{match[2]}{match[3]}" % value)
+    return "".join(match.groups())
 
 
 def _whole(text: str) -> int:
-    return int(number(text))
+    return int(text) if text.isdecimal() and len(text) < 19 else int(number(text))
 
 
-def _integer(text: str, pattern: str | None = None) -> str:
-    return str(_whole(text)) if pattern is None else _printf(pattern, "diuxXoeEfgG", _whole(text))
+def _integer(text: str, pattern: str = "%d") -> str:
+    return _format(pattern, "diuxXoeEfgG") % _whole(text)
 
 
 def _real(text: str, pattern: str = "%.16G") -> str:
-    return _printf(pattern, "feEgGdi", float(number(text)))
+    return _format(pattern, "feEgGdi") % float(number(text))
 
 
 def _string(text: str, pattern: str = "%s") -> str:
@@ -69,7 +71,7 @@ def _string(text: str, pattern: str = "%s") -> str:
         value = evaluate(text)
     except MacroError:
         value = text
-    return _printf(pattern, "s", value if isinstance(value, str) else text)
+    return _format(pattern, "s") % (value if isinstance(value, str) else text)
 
 
 def _items(text: str) -> list[str]:
