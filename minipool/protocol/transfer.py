@@ -1,0 +1,120 @@
+"""Between a startd and its mover, the child that moves its runs' files.
+
+Every order carries all that it needs, so after a crash of either side the startd just gives a new
+mover the orders that had no result, and `Stream` again. A run's orders are done in turn, except
+`Peek` and `Cancel`. An order waits for an absent file server until it is cancelled. Cancel a run
+that has an order without a result, or a `Stream` without a `StageOut`; others cost nothing.
+"""
+
+from typing import Literal
+
+from minipool.protocol.execution import Fault
+from minipool.protocol.ids import RunId
+from minipool.protocol.message import Ad, Message, Record
+
+StreamName = Literal["stdout", "stderr"]
+
+
+class Site(Record):
+    """Where a run lives on its node. The startd makes and removes the directories."""
+
+    run: RunId
+    ad: Ad  # the job's ad, of which only `transfer.plan.ATTRIBUTES` are read
+    user: str  # the login that the job runs as
+    sandbox: bool  # as in `Activate`
+    directory: str  # where the program works: its sandbox, or else Iwd
+    notes: str  # a file for the mover's own use, in the run's directory but not in its sandbox
+
+
+class StageIn(Message):
+    """Fetch a sandbox's inputs, then restore a checkpoint over them. Only before the first start.
+
+    A restore also cuts the job's Out and Err back to where they were at that checkpoint, so a
+    run without a sandbox needs it too. Without a checkpoint, skip it if `plan.inputs` is empty.
+    """
+
+    site: Site
+    checkpoint: str | None = None
+    side: str | None = None  # an existing directory, for what `StoreCheckpoint.side` held
+
+
+class Stream(Message):
+    """Send output home as it is written, until `StageOut`. For `plan.streamed` jobs. No result."""
+
+    site: Site
+
+
+class StageOut(Message):
+    """Bring home a sandbox's stdout and stderr, and with `files` its output files."""
+
+    site: Site
+    files: bool  # `plan.wants_outputs` after an exit; false after an eviction, hold or removal
+
+
+class StoreCheckpoint(Message):
+    """Store this run's part of a checkpoint, and bring its stdout and stderr home so far.
+
+    `files` says what to take from `site.directory`. listed: TransferCheckpoint, or else in a
+    sandbox the job's outputs so far; for `checkpoint_exit_code` and ON_EXIT_OR_EVICT.
+    all: everything in a sandbox but unchanged inputs; for CRIU.
+    """
+
+    site: Site
+    sequence: int
+    platform: str
+    files: Literal["none", "listed", "all"]
+    side: str | None = None  # a directory to store whole; read with the job's rights
+
+
+class Peek(Message):
+    """Read a sandbox's output. Offsets count what earlier attempts brought home too."""
+
+    site: Site
+    question: int
+    stream: StreamName
+    offset: int
+    limit: int
+
+
+class Cancel(Message):
+    """Drop the run's orders without their results."""
+
+    run: RunId
+
+
+class StagedIn(Message):
+    run: RunId
+    size: int = 0
+    fault: Fault | None = None
+    corrupt_checkpoint: str | None = None
+
+
+class StagedOut(Message):
+    """With a `fault`, whatever could come home has."""
+
+    run: RunId
+    size: int = 0
+    fault: Fault | None = None
+
+
+class PartStored(Message):
+    run: RunId
+    sequence: int
+    size: int = 0
+    error: str | None = None
+
+
+class Peeked(Message):
+    question: int
+    data: bytes = b""
+    error: str | None = None
+
+
+class Cancelled(Message):
+    """The mover no longer touches the run's directories."""
+
+    run: RunId
+
+
+ToMover = StageIn | Stream | StageOut | StoreCheckpoint | Peek | Cancel
+FromMover = StagedIn | StagedOut | PartStored | Peeked | Cancelled

@@ -1,0 +1,168 @@
+"""What a job's ad says about its files: what moves, and what it is called where. No I/O.
+
+A sandbox's top-level names that begin with one of `RESERVED` never count as the job's own.
+"""
+
+import posixpath
+import re
+from typing import NamedTuple
+
+from minipool.protocol.codes import GANG_UNIVERSES
+from minipool.protocol.execution import Exit
+from minipool.protocol.message import Ad
+from minipool.protocol.transfer import StreamName
+
+NULL = "/dev/null"
+STDOUT = "_condor_stdout"
+STDERR = "_condor_stderr"
+RESERVED = ("_condor_", ".minipool", ".job.ad", ".machine.ad")
+
+ATTRIBUTES = (
+    "Cmd",
+    "Err",
+    "In",
+    "Iwd",
+    "JobUniverse",
+    "Out",
+    "PreserveRelativePaths",
+    "StreamErr",
+    "StreamOut",
+    "TransferCheckpoint",
+    "TransferErr",
+    "TransferExecutable",
+    "TransferIn",
+    "TransferInput",
+    "TransferOut",
+    "TransferOutput",
+    "TransferOutputRemaps",
+)
+_STREAMS: dict[StreamName, str] = {"stdout": "Out", "stderr": "Err"}
+_REMAP = re.compile(r"((?:\\.|[^=;])*)=((?:\\.|[^;])*)")
+
+
+class Layout(NamedTuple):
+    """Paths to join to the sandbox: a bare name is in it, and an absolute path is the node's own.
+
+    Open `stdout` and `stderr` for appending. They are equal when Out and Err are one file.
+    """
+
+    executable: str
+    stdin: str
+    stdout: str
+    stderr: str
+
+
+class Item(NamedTuple):
+    """A file or folder to send. A folder with no `name` stands for its contents."""
+
+    path: str
+    name: str
+    executable: bool = False
+
+
+def layout(ad: Ad) -> Layout:
+    executable, stdin = at_home(ad, ad["Cmd"]), _standard_file(ad, "In")
+    if _moves(ad, "Executable"):
+        executable = posixpath.basename(executable)
+    elif not posixpath.isabs(ad["Cmd"]):
+        executable = ad["Cmd"]
+    if stdin != NULL and _moves(ad, "In"):
+        stdin = posixpath.basename(stdin)
+    out, err = _standard_file(ad, "Out"), _standard_file(ad, "Err")
+    stdout = STDOUT if out != NULL and _moves(ad, "Out") else out
+    stderr = STDERR if err != NULL and _moves(ad, "Err") else err
+    return Layout(executable, stdin, stdout, stdout if out == err else stderr)
+
+
+def inputs(ad: Ad) -> list[Item]:
+    """Everything that goes into the sandbox, by its path on the head."""
+    items = [
+        Item(at_home(ad, entry), arrival_name(ad, entry))
+        for entry in listed(ad, "TransferInput") or ()
+    ]
+    names = layout(ad)
+    if not posixpath.isabs(names.stdin):
+        items.append(Item(at_home(ad, ad["In"]), names.stdin))
+    if _moves(ad, "Executable"):
+        items.append(Item(at_home(ad, ad["Cmd"]), names.executable, executable=True))
+    return items
+
+
+def streams(ad: Ad) -> dict[str, str]:
+    """The sandbox's files of standard output that come home, and their paths there."""
+    names = layout(ad)
+    pairs = ((names.stdout, "Out"), (names.stderr, "Err"))
+    return {name: _standard_file(ad, key) for name, key in pairs if name in (STDOUT, STDERR)}
+
+
+def streamed(ad: Ad) -> list[str]:
+    """Those of `streams` that are sent while the job runs."""
+    names = layout(ad)
+    wanted = [getattr(names, s) for s, key in _STREAMS.items() if ad.get(f"Stream{key}") is True]
+    return [name for name in (STDOUT, STDERR) if name in wanted]
+
+
+def is_gang(ad: Ad) -> bool:
+    return ad.get("JobUniverse") in GANG_UNIVERSES
+
+
+def wants_outputs(ad: Ad, exit: Exit) -> bool:
+    """Whether output files come home after this exit. Takes the job's whole ad."""
+    if _when(ad) != "ON_SUCCESS":
+        return True
+    return exit.failure is None and exit.code == ad.get("JobSuccessExitCode", 0)
+
+
+def saves_on_eviction(ad: Ad) -> bool:
+    """Whether an evicted sandbox is stored as a checkpoint. Takes the job's whole ad."""
+    return _when(ad) == "ON_EXIT_OR_EVICT"
+
+
+def listed(ad: Ad, attribute: str) -> list[str] | None:
+    """The entries of a list of files. None, unlike an empty list, asks for the default."""
+    value = ad.get(attribute)
+    if not isinstance(value, str):
+        return None
+    return [entry for part in value.split(",") if (entry := part.strip())]
+
+
+def arrival_name(ad: Ad, entry: str) -> str:
+    """What an entry of TransferInput or TransferOutput is called at the other end."""
+    path = posixpath.normpath(entry)
+    if ad.get("PreserveRelativePaths") is True and is_inside(path):
+        return path
+    name = posixpath.basename(path)
+    return "" if entry.endswith("/") or name in (".", "..") else name
+
+
+def remaps(ad: Ad) -> dict[str, str]:
+    """TransferOutputRemaps, which is "name = path; ..." with a backslash before a true = or ;."""
+    text = ad.get("TransferOutputRemaps")
+    found = {}
+    for pair in _REMAP.findall(text if isinstance(text, str) else ""):
+        name, path = (re.sub(r"\\([=;])", r"\1", side.strip()) for side in pair)
+        if name and path:
+            found[posixpath.normpath(name)] = path
+    return found
+
+
+def at_home(ad: Ad, path: str) -> str:
+    return posixpath.join(ad["Iwd"], path)
+
+
+def is_inside(name: str) -> bool:
+    """Whether `name`, joined to a directory, is something below it."""
+    return "\0" not in name and all(part not in ("", ".", "..") for part in name.split("/"))
+
+
+def _standard_file(ad: Ad, attribute: str) -> str:
+    path = ad.get(attribute)
+    return at_home(ad, path) if isinstance(path, str) and path else NULL
+
+
+def _moves(ad: Ad, what: str) -> bool:
+    return ad.get(f"Transfer{what}") is not False
+
+
+def _when(ad: Ad) -> str:
+    return str(ad.get("WhenToTransferOutput", "ON_EXIT")).upper()
