@@ -14,13 +14,13 @@ from minipool.classad.printer import unparse
 from minipool.classad.scope import Run
 from minipool.classad.values import (
     ERROR,
-    INFINITY,
     NUMBERS,
     SCALARS,
     UNDEFINED,
     Plain,
     PlainAd,
     Value,
+    is_finite,
 )
 
 # The name as it was spelled, the plain form, and the expression once it has been needed.
@@ -136,7 +136,7 @@ class ClassAd:
     def real(self, name: str, default: float = 0.0, target: ClassAd | None = None) -> float:
         """Any finite number, a boolean included: a Rank can always be sorted."""
         value = self.evaluate(name, target)
-        return float(value) if isinstance(value, int | float) and abs(value) < INFINITY else default
+        return float(value) if isinstance(value, int | float) and is_finite(value) else default
 
     def boolean(self, name: str, default: bool = False, target: ClassAd | None = None) -> bool:
         value = self.evaluate(name, target)

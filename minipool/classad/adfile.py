@@ -10,7 +10,7 @@ from minipool.classad.ad import ClassAd
 from minipool.classad.lexer import ParseError, from_old_syntax
 from minipool.classad.parser import check_length, parse_tree
 from minipool.classad.plain import plain_to_expr, to_plain, tree_to_plain
-from minipool.classad.printer import OLD_SYNTAX, quote_name
+from minipool.classad.printer import Printer, quote_name
 from minipool.classad.values import Plain
 
 
@@ -52,9 +52,15 @@ def _parse_lines(text: str) -> ClassAd:
     return ad
 
 
+class _OldSyntax(Printer):
+    def string(self, text: str) -> str:
+        # This syntax cannot hold a line break; showing it as an escape keeps one line per name.
+        return '"' + text.replace('"', '\\"').replace("\n", "\\n").replace("\r", "\\r") + '"'
+
+
 def format_ad(plain: Mapping[str, Plain]) -> str:
     """The old syntax, one `Name = value` per line, with no final newline."""
     return "\n".join(
-        f"{quote_name(name)} = {OLD_SYNTAX.text(plain_to_expr(value).tree)}"
+        f"{quote_name(name)} = {_OldSyntax().text(plain_to_expr(value).tree)}"
         for name, value in plain.items()
     )

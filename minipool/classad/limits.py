@@ -5,8 +5,9 @@ MAX_TOKENS = 100_000  # names, literals and operators in an expression
 MAX_DEPTH = 200  # nested brackets and operators, lists in lists, attributes behind attributes
 MAX_STEPS = 200_000  # work in one evaluation; a step is a syntax node or a list element
 CHARACTERS_PER_STEP = 16  # what reading or building a string costs
-MAX_PATTERN = 100_000  # characters in a regular expression, with its counted repeats written out
+MAX_PATTERN = 32_768  # characters in a regular expression, with its counted repeats written out
 MAX_REGEX_SECONDS = 0.1  # processor time for all the regular expressions of one evaluation
+SUSPECT_REGEX_SECONDS = 0.002  # what a pattern gets once it has run out of time
 
 
 class LimitError(Exception):

@@ -127,7 +127,7 @@ def _bitwise(on_integers: Callable[[int, int], int]) -> Operator:
 
 
 def _shift_right(number: int, count: int) -> int:
-    return number >> (count & 63 if number >= 0 else max(count, 0))
+    return number >> (count & 63 if number >= 0 else min(max(count, 0), 63))
 
 
 def _shift_right_unsigned(number: int, count: int) -> int:

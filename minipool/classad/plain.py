@@ -6,7 +6,7 @@ from minipool.classad import nodes
 from minipool.classad.expr import Expr, parse, parse_or_error
 from minipool.classad.nodes import Node
 from minipool.classad.printer import CANONICAL, value_tree
-from minipool.classad.values import ERROR, INFINITY, UNDEFINED, Plain, Value, wrap
+from minipool.classad.values import ERROR, UNDEFINED, Plain, Value, is_finite, wrap
 
 
 class _NotLiteralError(Exception):
@@ -18,7 +18,7 @@ def _json_value(node: Node) -> Plain:
         return list(map(_json_value, node.items))
     if not isinstance(node, nodes.Literal) or node.value is ERROR:
         raise _NotLiteralError
-    if isinstance(node.value, float) and not -INFINITY < node.value < INFINITY:
+    if isinstance(node.value, float) and not is_finite(node.value):
         raise _NotLiteralError
     return None if node.value is UNDEFINED else node.value
 

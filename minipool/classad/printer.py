@@ -2,12 +2,10 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
-
 from minipool.classad import nodes
 from minipool.classad.nodes import PRECEDENCE, Node
 from minipool.classad.parser import RESERVED
-from minipool.classad.values import INFINITY, AbsTime, RelTime, Scalar, Special, Value
+from minipool.classad.values import AbsTime, RelTime, Scalar, Special, Value, is_finite
 
 _ESCAPES = {code: f"\\{code:03o}" for code in (*range(32), 127)} | {
     ord(character): f"\\{letter}"
@@ -19,11 +17,6 @@ _UNARY, _SUFFIX = 11, 12
 def quote(text: str, mark: str = '"') -> str:
     """A string literal."""
     return mark + text.translate(_ESCAPES).replace(mark, "\\" + mark) + mark
-
-
-def quote_old(text: str) -> str:
-    """A string literal in the old syntax, which has no way to write a line break."""
-    return '"' + text.replace('"', '\\"').replace("\n", "\\n").replace("\r", "\\r") + '"'
 
 
 def quote_name(name: str) -> str:
@@ -41,30 +34,35 @@ def value_tree(value: Value) -> Node:
     if isinstance(value, AbsTime | RelTime):
         from minipool.classad.times import time_text
 
-        function = "absTime" if isinstance(value, AbsTime) else "relTime"
-        return nodes.Call(function, (nodes.Literal(time_text(value)),))
+        if isinstance(value, RelTime):
+            return nodes.Call("relTime", (nodes.Literal(value.seconds),))
+        return nodes.Call("absTime", (nodes.Literal(time_text(value)),))
     return value.tree()
 
 
 class Printer:
-    """One style of output: how strings and finite reals are written, and what parts items."""
+    """The canonical style. A subclass changes how the small parts are written."""
 
-    def __init__(
-        self,
-        string: Callable[[str], str] = quote,
-        real: Callable[[float], str] = repr,
-        comma: str = ", ",
-    ) -> None:
-        self.string = string
-        self.real = real
-        self.comma = comma
+    comma = ", "
+
+    def string(self, text: str) -> str:
+        return quote(text)
+
+    def real(self, number: float) -> str:
+        return repr(number)
+
+    def operator(self, op: str) -> str:
+        return op
+
+    def prefix(self, op: str) -> str:
+        return op
 
     def literal(self, value: Scalar) -> str:
         if isinstance(value, str):
             return self.string(value)
         if not isinstance(value, float):
             return repr(value).lower()
-        if -INFINITY < value < INFINITY:
+        if is_finite(value):
             return self.real(value)
         return f'real("{"NaN" if value != value else repr(value).upper()}")'
 
@@ -79,19 +77,20 @@ class Printer:
             case nodes.Group(inner):
                 text = f"({self.text(inner)})"
             case nodes.Unary(op, operand):
-                level, text = _UNARY, op + self.text(operand, _UNARY)
+                level, text = _UNARY, self.prefix(op) + self.text(operand, _UNARY)
             case nodes.Binary("?:", left, right):
                 level, text = _UNARY, f"{self.text(left, _SUFFIX)} ?: {self.text(right, _UNARY)}"
             case nodes.Binary(op, left, right):
                 level = PRECEDENCE[op]
-                text = f"{self.text(left, level)} {op} {self.text(right, level + 1)}"
+                text = f"{self.text(left, level)} {self.operator(op)} {self.text(right, level + 1)}"
             case nodes.Logical(op, operands):
                 level = PRECEDENCE[op]
                 text = f" {op} ".join([self.text(operand, level) for operand in operands])
             case nodes.Chain(ops, (first, *rest)):
                 level = PRECEDENCE[ops[0]]
                 steps = [
-                    f" {op} {self.text(x, level + 1)}" for op, x in zip(ops, rest, strict=True)
+                    f" {self.operator(op)} {self.text(x, level + 1)}"
+                    for op, x in zip(ops, rest, strict=True)
                 ]
                 text = self.text(first, level) + "".join(steps)
             case nodes.Conditional(branches, otherwise):
@@ -114,7 +113,6 @@ class Printer:
 
 
 CANONICAL = Printer()
-OLD_SYNTAX = Printer(string=quote_old)
 
 
 def unparse(value: Value) -> str:

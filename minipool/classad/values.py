@@ -83,6 +83,10 @@ def truncate(number: float) -> int:
     return int(number) if MIN_INTEGER <= number <= MAX_INTEGER else MIN_INTEGER
 
 
+def is_finite(number: float) -> bool:
+    return -INFINITY < number < INFINITY
+
+
 def to_bytes(text: str) -> bytes:
     """HTCondor's strings are bytes: sizes, offsets and patterns count in UTF-8."""
     return text.encode(errors="replace")

@@ -22,7 +22,17 @@ if TYPE_CHECKING:
 _Function = TypeVar("_Function", bound=Callable[..., Any])
 
 # The most used come first, since a name is sought in this order.
-_MODULES = ("forms", "numbers")
+_MODULES = (
+    "forms",
+    "conversions",
+    "numbers",
+    "strings",
+    "string_lists",
+    "lists",
+    "patterns",
+    "clock",
+    "jobs",
+)
 _TAKES_ANY_NUMBER = 0x04  # inspect.CO_VARARGS; that module is slow to import
 
 _functions: dict[str, Callable[..., Value]] = {}

@@ -1,11 +1,20 @@
-"""Functions that control how their arguments are evaluated."""
+"""Functions that choose whether, or where, their arguments are evaluated."""
 
-from minipool.classad import ambient
-from minipool.classad.compiler import compile_node, conditional
-from minipool.classad.functions import builtin, form
+from __future__ import annotations
+
+from collections.abc import Callable
+
+from minipool.classad import nodes
+from minipool.classad.ad import ClassAd
+from minipool.classad.compiler import compile_node, conditional, constant
+from minipool.classad.expr import Expr, parse_or_error
+from minipool.classad.functions import form
+from minipool.classad.functions.conversions import HTCONDOR_STYLE, as_text
 from minipool.classad.nodes import Node
-from minipool.classad.scope import Code
-from minipool.classad.values import UNDEFINED, Value
+from minipool.classad.scope import Code, Run, outermost
+from minipool.classad.values import ERROR, UNDEFINED, Value, is_true
+
+_STEPS_PER_PARSED_CHARACTER = 4
 
 
 @form("ifThenElse")
@@ -13,11 +22,122 @@ def if_then_else(test: Node, then: Node, otherwise: Node) -> Code:
     return conditional([(compile_node(test), compile_node(then))], compile_node(otherwise))
 
 
-@builtin("isUndefined")
-def is_undefined(value: Value) -> Value:
-    return value is UNDEFINED
+@form("debug")
+def debug(argument: Node) -> Code:
+    return compile_node(argument)
 
 
-@builtin("time")
-def time() -> Value:
-    return ambient.now()
+@form("eval")
+def evaluate_text(argument: Node) -> Code:
+    source = compile_node(argument)
+
+    def code(my: ClassAd, target: ClassAd | None, run: Run) -> Value:
+        text = as_text(run, source(my, target, run))
+        if not isinstance(text, str):
+            return ERROR
+        run.spend(len(text) * _STEPS_PER_PARSED_CHARACTER)
+        return parse_or_error(text).code(my, target, run)
+
+    return code
+
+
+def _definition(name: nodes.Reference, my: ClassAd, target: ClassAd | None) -> Expr | None:
+    """The unevaluated expression that a name stands for."""
+    if name.scope is not None:
+        ad = outermost(my) if name.scope == "my" else target
+        return None if ad is None else ad.expr(name.key)
+    while name.key not in my and my.outer is not None:
+        my = my.outer
+    return my.expr(name.key) or (None if target is None else target.expr(name.key))
+
+
+@form("unparse")
+def unparse(name: Node) -> Code:
+    if not isinstance(name, nodes.Reference):
+        return constant(ERROR)
+
+    def code(my: ClassAd, target: ClassAd | None, run: Run) -> Value:
+        expr = None if name.prefix else my.expr(name.key)
+        if expr is None:
+            return ""
+        run.spend(expr.steps)
+        return HTCONDOR_STYLE.text(expr.tree)
+
+    return code
+
+
+def _external_names(ad: ClassAd, expr: Expr, run: Run) -> list[str]:
+    """The names that an expression leads to and this ad does not supply."""
+    external: dict[str, str] = {}
+    followed: set[str] = set()
+    pending = [expr]
+    while pending:
+        expr = pending.pop()
+        run.spend(expr.steps)
+        for node in nodes.walk(expr.tree):
+            if not isinstance(node, nodes.Reference) or (node.key in followed and not node.prefix):
+                continue
+            own = None if node.scope == "target" else ad.expr(node.key)
+            if own is None:
+                external.setdefault(node.key, node.name)
+            elif node.key not in followed:
+                followed.add(node.key)
+                pending.append(own)
+    return [external[key] for key in sorted(external)]
+
+
+@form("unresolved")
+def unresolved(name: Node, pattern: Node | None = None) -> Code:
+    if not isinstance(name, nodes.Reference):
+        return constant(ERROR)
+    wanted = None if pattern is None else compile_node(pattern)
+
+    def code(my: ClassAd, target: ClassAd | None, run: Run) -> Value:
+        from minipool.classad.functions.patterns import regexp_member
+
+        expr = my.expr(name.key)
+        if expr is None:
+            return UNDEFINED
+        names = _external_names(my, expr, run)
+        if wanted is None:
+            return ",".join(names)
+        return regexp_member(run, wanted(my, target, run), list(names), "i")
+
+    return code
+
+
+def _in_each_context(
+    question: Node, contexts: Node, absent: Value, finish: Callable[[list[Value]], Value]
+) -> Code:
+    """A bare name stands for its definition, which is how `MY.RequireGPUs` is put to each GPU."""
+    written, listed = Expr(question), compile_node(contexts)
+
+    def code(my: ClassAd, target: ClassAd | None, run: Run) -> Value:
+        ads = listed(my, target, run)
+        if not isinstance(ads, list):
+            return absent if ads is UNDEFINED else ERROR
+        named = _definition(question, my, target) if isinstance(question, nodes.Reference) else None
+        expr = named or written
+        run.spend(len(ads) * expr.steps)
+        results: list[Value] = []
+        for ad in ads:
+            if isinstance(ad, ClassAd):
+                context = ClassAd(parent=ad)
+                context.outer = my
+                results.append(expr.code(context, target, run))
+            else:
+                results.append(ad if ad is UNDEFINED else ERROR)
+        run.spend_on(results)
+        return finish(results)
+
+    return code
+
+
+@form("evalInEachContext")
+def eval_in_each_context(question: Node, contexts: Node) -> Code:
+    return _in_each_context(question, contexts, UNDEFINED, lambda results: results)
+
+
+@form("countMatches")
+def count_matches(question: Node, contexts: Node) -> Code:
+    return _in_each_context(question, contexts, 0, lambda results: sum(map(is_true, results)))
