@@ -33,7 +33,7 @@ def get(names: tuple[str, ...], files: tuple[Path, ...], as_json: bool, verbose:
     settings = _load(files)
     for warning in settings.warnings:
         click.echo(f"warning: {warning}", err=True)
-    values = {name: settings.text(name) for name in names}
+    values = {name: settings.expanded(name) for name in names}
     if as_json:
         detailed = {name: _details(settings, name) for name in names} if verbose else values
         click.echo(json.dumps(detailed, indent=2))
@@ -67,7 +67,7 @@ def _load(files: tuple[Path, ...]) -> Config:
 def _details(settings: Config, name: str) -> dict[str, str | None]:
     macro = settings.macro(name)
     return {
-        "value": settings.text(name),
+        "value": settings.expanded(name),
         "raw": macro.raw if macro else None,
         "origin": str(macro.origin or "default") if macro else None,
     }

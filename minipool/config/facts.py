@@ -38,8 +38,6 @@ def detect_facts(local_dir: str) -> dict[str, str]:
         "REAL_GID": str(os.getgid()),
         "PID": str(os.getpid()),
         "PPID": str(os.getppid()),
-        "IsLinux": str(system.sysname == "Linux").lower(),
-        "IsMacOS": str(system.sysname == "Darwin").lower(),
     }
 
 

@@ -155,7 +155,7 @@ class _Loader:
 
     @staticmethod
     def _named_files(config: Config) -> tuple[list[str], Origin | None]:
-        text = (config.text("LOCAL_CONFIG_FILE") or "").strip()
+        text = config.text("LOCAL_CONFIG_FILE") or ""
         if text.endswith("|"):
             sources = [text]
         else:

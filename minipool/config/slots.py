@@ -130,7 +130,7 @@ def _custom_resources(config: Config) -> dict[str, int | list[str]]:
             raise config.mistake(setting, f"this is built in; set {_TOTAL_SETTING[name.title()]}")
         if text is not None:
             try:
-                resources["GPUs" if name.lower() == "gpus" else name] = _inventory(text.strip())
+                resources["GPUs" if name.lower() == "gpus" else name] = _inventory(text)
             except MacroError as error:
                 raise config.mistake(setting, error.cause) from None
     return resources

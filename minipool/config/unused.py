@@ -26,6 +26,9 @@ def unused(config: Config) -> list[Note]:
         in_use = list(dict.fromkeys(name for name, _ in settings_in_use(view)))
         for name in (*EXACT, *in_use):
             view.table.value(name)  # marks all that it refers to as used
+        for name in filter(view.has_trailing_comment, in_use):
+            message = f"the # in {name} is part of its value; a comment needs a line of its own"
+            notes.append(Note("warning", name, view.origin(name), message))
         for note in _incomplete(view, in_use):
             notes.append(note)
             wanted.append(note.name)

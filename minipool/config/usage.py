@@ -52,4 +52,4 @@ def _bare_names(config: Config) -> list[str]:
 
 
 def _is_number(text: str | None) -> bool:
-    return bool(text and text.strip().replace(".", "", 1).isdigit())
+    return bool(text and text.replace(".", "", 1).isdigit())

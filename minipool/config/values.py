@@ -19,13 +19,15 @@ T = TypeVar("T")
 
 _TRUTH = {"true": True, "t": True, "yes": True, "false": False, "f": False, "no": False}
 _SIZE = re.compile(r"(\d{1,18}(?:\.\d*)?)\s*(?:([KMGT])i?B?|B)", re.IGNORECASE)
+_STRING = re.compile(r'"[^"]*"')
+_COMMENT = re.compile(r"\s#")
 
 
 class Note(NamedTuple):
     """Something to tell the user about a line. `str()` gives the whole sentence.
 
     `code` is `typo` (close to a known name), `irrelevant` (HTCondor's, with no use here),
-    `unknown`, `incomplete` (it needs another setting) or `warning` (from a `warning` line).
+    `unknown`, `incomplete` (it needs another setting) or `warning` (a `warning` line, or a doubt).
     """
 
     code: str
@@ -91,14 +93,21 @@ class Config:
         """The names that the user set, as spelt."""
         return [macro.name for macro in self.table if macro.origin]
 
-    def text(self, name: str) -> str | None:
-        """The expanded value; None when unset or empty."""
+    def expanded(self, name: str) -> str | None:
+        """The expanded value exactly, as `config get` shows it; None when unset or empty."""
         key = name.lower()
         if key not in self._texts:
             macro = self.macro(name)
-            text = self.table.value(macro.name) if macro else None
-            self._texts[key] = text if text and not text.isspace() else None
+            self._texts[key] = (macro and self.table.value(macro.name)) or None
         return self._texts[key]
+
+    def text(self, name: str) -> str | None:
+        """The expanded value without the spaces around it; None when there is nothing else."""
+        return (self.expanded(name) or "").strip() or None
+
+    def has_trailing_comment(self, name: str) -> bool:
+        """Whether the value seems to end in a comment, which the language keeps as part of it."""
+        return bool(_COMMENT.search(_STRING.sub("", self.text(name) or "")))
 
     def names(self, name: str) -> list[str]:
         """The items of a list, which commas or spaces separate."""
@@ -165,11 +174,13 @@ class Config:
         macro = self.macro(name)
         if missing := ", ".join(f"$({each})" for each in self.undefined_in(name)):
             cause += f"; nothing defines {missing}"
+        if self.has_trailing_comment(name):
+            cause += "; a comment needs a line of its own"
         return MacroError(f"{macro.name if macro else name}: {cause}", self.origin(name))
 
     def _effective(self, name: str) -> str | None:
         if text := self.text(name):
-            return text.strip()
+            return text
         setting = find_setting(name)
         return self.table.expand(setting.default) if setting and setting.default else None
 

@@ -36,7 +36,10 @@ class Statement(NamedTuple):
 
     def not_understood(self) -> MacroError:
         name, equals, _ = self.text.partition("=")
-        if equals:
+        if equals and name.endswith("+"):
+            name = name[:-1].strip()
+            fix = f"there is no +=; to append, write {excerpt(f'{name} = $({name}) ...')}"
+        elif equals:
             fix = f"{excerpt(name.strip())} is not a name: use letters, digits, _ and . only"
         else:
             fix = "expected NAME = value; to continue the line above, end it with a backslash"

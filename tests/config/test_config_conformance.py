@@ -21,6 +21,6 @@ def test_agrees_with_htcondor(path):
     answer = json.loads(path.with_suffix(".expected.json").read_text())
     config = load_config([path])
     names = set(answer["values"]) - set(answer["host_dependent_or_random"])
-    assert {name: meaning(config.text(name)) for name in names} == {
+    assert {name: meaning(config.expanded(name)) for name in names} == {
         name: meaning(answer["values"][name]) for name in names
     }

@@ -92,6 +92,7 @@ def test_conditions(condition, expected):
         ("a @=end\nx", "f:1: this block never ends"),
         ("a = 1\nerror : a is $(a)", "f:2: a is 1"),
         ("request-memory = 1", "f:1: .*'request-memory' is not a name"),
+        ("a += 1", r"f:1: .*a = \$\(a\)"),
         ("+Attr = 1", "f:1: cannot understand"),
         ("a = 1\n&& b", "f:2: .*backslash"),
         ("include : no such file", "f:1: cannot read no such file"),
