@@ -43,7 +43,7 @@ _PREEMPT_IF = """
 if ! $(1?)
   error : this template needs the name of the macro that holds its condition
 endif
-PREEMPT = ($($(1))) || $(PREEMPT)
+PREEMPT = $($(1)) || $(PREEMPT)
 WANT_SUSPEND = ($($(1))) =!= true && ($(WANT_SUSPEND))
 MAXJOBRETIREMENTTIME = ifThenElse(($($(1))) =?= true, -1, $(MAXJOBRETIREMENTTIME))
 """
@@ -53,6 +53,14 @@ use POLICY : Preempt_If($(1))
 WANT_HOLD = (JobUniverse != 1 && ($($(1)))) || $(WANT_HOLD:false)
 WANT_HOLD_SUBCODE = ifThenElse(($($(1))) =?= true, $(2:0), $(WANT_HOLD_SUBCODE:UNDEFINED))
 WANT_HOLD_REASON = ifThenElse(($($(1))) =?= true, "$(3+)", $(WANT_HOLD_REASON:UNDEFINED))
+"""
+
+_WORKING_HOURS = """
+WorkdayBeginHour = $(1:8)
+WorkdayEndHour = $(2:17)
+RunJobsHours = (ClockMin < $INT(($(WorkdayBeginHour))*60 - 30) || ClockMin > $(WorkdayEndMinute))
+NoJobsHours = (ClockMin > $INT(($(WorkdayBeginHour))*60 - 10) && ClockMin < $(WorkdayEndMinute))
+WorkdayEndMinute = $INT(($(WorkdayEndHour))*60)
 """
 
 _RUNTIME = "MAX_JOB_RUNTIME = $(1:24*$(HOUR))\n"
@@ -122,6 +130,8 @@ TEMPLATES: dict[str, dict[str, str]] = {
                 "IS_OWNER": "(START =?= False)",
             }
         ),
+        "Desktop_Hours": _WORKING_HOURS
+        + "START = $(RunJobsHours)\nPREEMPT = $(NoJobsHours)\nIS_OWNER = (START =?= False)",
         "Limit_Job_Runtimes": _RUNTIME
         + 'PREEMPT = (Activity == "Busy") && ($(ActivityTimer) > $(MAX_JOB_RUNTIME))\n'
         + "MaxJobRetirementTime = $(MAX_JOB_RUNTIME)+120",
@@ -174,6 +184,8 @@ TEMPLATES: dict[str, dict[str, str]] = {
         ),
         "GPUs": "MACHINE_RESOURCE_INVENTORY_GPUs = "
         "$(LIBEXEC)/condor_gpu_discovery $(1:-properties) $(GPU_DISCOVERY_EXTRA:)",
+        "Policy_Expr_Fragments": _DESKTOP_MACROS,
+        "Policy_Hours_To_Start": _WORKING_HOURS,
         "UWCS_Desktop_Policy_Values": _DESKTOP_MACROS + _lines(_UWCS_RULES, "UWCS_"),
         **_without_effect(
             "GPUsMonitor Monitor StartdCronOneShot StartdCronPeriodic StartdCronContinuous "
@@ -188,13 +200,14 @@ TEMPLATES: dict[str, dict[str, str]] = {
         **_without_effect(
             "VMware OAuth Adstash HPC_Annex JobsHaveInstanceIDs ScheddUserMapFile "
             "SetJobAttrFromUserMap AssignAccountingGroup Blahp PelicanRetryPolicy "
-            "TestingMode_Policy_Values DefaultCheckpointDestination",
+            "TestingMode_Policy_Values DefaultCheckpointDestination AssignProjectName "
+            "ChildCollector PelicanCache",
             "minipool does not have this feature",
         ),
     },
     "SECURITY": _without_effect(
         "Host_Based User_Based Strong Recommended Recommended_v9_0 Recommended_v24_0 "
-        "get_htcondor_idtokens",
+        "get_htcondor_idtokens FIPS With_Authentication",
         "every link is encrypted, and peers are admitted by their keys",
     ),
 }

@@ -142,6 +142,12 @@ def test_the_desktop_policy_follows_the_keyboard(idle, starts, suspends):
     assert config.expr("SUSPEND").evaluate(slot) is suspends
 
 
+def test_working_hours_keep_jobs_off():
+    config = config_from_text("use POLICY : Desktop_Hours(9, 17)")
+    assert config.text("START") == "(ClockMin < 510 || ClockMin > 1020)"
+    assert config.text("PREEMPT") == "(ClockMin > 530 && ClockMin < 1020)"
+
+
 def test_hold_templates_combine():
     config = config_from_text("use POLICY : Hold_If_Memory_Exceeded, Hold_If_Runtime_Exceeds(60)")
     slot = ClassAd({"Memory": 100})

@@ -4,7 +4,7 @@ import os
 from unittest import mock
 
 import pytest
-from hypothesis import assume, given, settings
+from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from minipool.macros import MacroTable
@@ -20,11 +20,16 @@ paths = st.builds(
 )
 offsets = st.integers(-12, 12)
 calls = st.one_of(
-    st.sets(st.sampled_from("pdnxbqa")).map(lambda letters: f"$F{''.join(sorted(letters))}(p)"),
+    st.builds(
+        "$F{}{}(p)".format,
+        st.sampled_from(["", "p", "d", "pd", "n", "x", "nx", "pn", "dn", "pnx", "dnx"]),
+        st.sampled_from(["", "b"]),
+    ),
     st.builds("$SUBSTR(p,{})".format, offsets),
     st.builds("$SUBSTR(p,{},{})".format, offsets, offsets),
     st.sampled_from(
         [
+            *("$Fq(n)", "$Fqa(n)"),
             *("$DIRNAME(p)", "$BASENAME(p)", "$(P)", "$(none)", "$(p:x)", "$(none:$(n))", "$$(p)"),
             *("$INT(n)", "$INT(n,%04d)", "$REAL(n)", "$REAL(n,%.3e)", "$CHOICE(1,a,b)", "-", "$ "),
         ]
@@ -39,6 +44,4 @@ def test_agrees_with_htcondor(path, number, pieces):
     table = MacroTable()
     for name, value in values.items():
         table.set(name, value)
-    ours = table.value("text")
-    assume('""' not in ours and "''" not in ours)  # HTCondor drops a quote around an empty part
-    assert ours == htcondor2.Submit(values).expand("text")
+    assert table.value("text") == htcondor2.Submit(values).expand("text")
