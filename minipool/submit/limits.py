@@ -1,0 +1,9 @@
+"""What one submit may not exceed. The macro engine limits file size, nesting and expansion."""
+
+MAX_JOBS = 2_000_000
+MAX_EXPANDED_CHARACTERS = 2**30
+"""The text of all commands that differ between jobs, added up over the jobs."""
+MAX_NODES = 1_000_000
+"""`machine_count`, and `mpi_ranks_per_slot`."""
+MAX_MEMORY_RETRIES = 100
+MAX_WARNINGS = 50

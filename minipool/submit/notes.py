@@ -1,0 +1,44 @@
+"""The warnings of one submit, and what it does about things that a dry run only warns of."""
+
+from collections.abc import Iterable
+
+from minipool.macros import Origin
+from minipool.submit.errors import SubmitError
+from minipool.submit.limits import MAX_WARNINGS
+
+
+class Notes:
+    def __init__(self, dry_run: bool) -> None:
+        self.dry_run = dry_run
+        self._warnings: dict[str, None] = {}
+
+    @property
+    def full(self) -> bool:
+        return len(self._warnings) >= MAX_WARNINGS
+
+    @property
+    def warnings(self) -> list[str]:
+        return [*self._warnings, *["any further warnings are left out"] * self.full]
+
+    def warn(self, message: str, origin: Origin | None = None) -> None:
+        if not self.full:
+            self._warnings[located(message, origin)] = None
+
+    def refuse(self, message: str, origin: Origin | None = None) -> None:
+        """Stop a real submit."""
+        if not self.dry_run:
+            raise SubmitError(located(message, origin))
+        self.warn(message + " (a real submit stops here)", origin)
+
+
+def located(message: str, origin: Origin | None) -> str:
+    return f"{origin}: {message}" if origin else message
+
+
+def nearest(name: str, names: Iterable[str], cutoff: float = 0.75) -> str | None:
+    """The name that `name` is most likely a misspelling of."""
+    from difflib import get_close_matches
+
+    spellings = {each.lower(): each for each in names}
+    close = get_close_matches(name.lower()[:100], spellings, 1, cutoff)
+    return spellings[close[0]] if close else None

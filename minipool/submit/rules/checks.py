@@ -1,0 +1,166 @@
+"""Looks at the file system for what would make a job fail later. It writes nothing.
+
+Each distinct path is looked at once. A path that holds `$$(...)` is not known until the job is
+matched, so it is passed over.
+"""
+
+import os
+from collections.abc import Callable
+from functools import cache
+from typing import Any
+
+import minipool
+from minipool.submit import values
+from minipool.submit.columns import Column, RowError, Values, each, entries
+from minipool.submit.defaults import GRID, JAVA, NO_FILE, NODE_MARK, VM
+from minipool.submit.errors import SubmitError
+from minipool.submit.programs import check_program, find_on_path
+from minipool.submit.rules.draft import Draft
+from minipool.submit.rules.files import full_path
+from minipool.submit.vocabulary import NO_URLS
+
+_MPI_SCRIPTS = ("openmpiscript", "mp2script")
+_MPI_SCRIPT_FOLDER = os.path.join(os.path.dirname(minipool.__file__), "mpi", "scripts")
+_TRANSFERS = {
+    "input": "In",
+    "output": "Out",
+    "error": "Err",
+    "executable": "Cmd",
+    "transfer_input_files": "TransferInput",
+    "transfer_output_remaps": "TransferOutputRemaps",
+}
+
+
+def check_files(draft: Draft) -> None:
+    commands = draft.commands
+    for command, attribute in _TRANSFERS.items():
+        if command in commands and "://" in " ".join(filter(None, entries(draft[attribute]))):
+            commands.refuse(command, f"not supported: {NO_URLS}")
+            if command == "transfer_input_files":  # only a dry run gets here
+                draft.set("WantTransferPluginMethods", commands.convert(command, _url_schemes))
+    if commands.convert("skip_filechecks", values.boolean) is True:
+        return
+    iwd = draft["Iwd"]
+    _checked(draft, "initialdir", _check_folder, iwd)
+    if "executable" in commands and draft["JobUniverse"] not in (GRID, JAVA, VM):
+        _check_executables(draft)
+    if "input" in commands:
+        _checked(draft, "input", _check_input, iwd, draft["In"])
+    if "transfer_input_files" in commands:
+        _check_input_lists(draft)
+    for command, attribute in (("output", "Out"), ("error", "Err"), ("log", "UserLog")):
+        if command in commands:
+            _check_outputs(draft, command, draft[attribute])
+
+
+def _checked(draft: Draft, command: str, check: Callable[..., Any], *arguments: Values) -> Values:
+    try:
+        return each(check, *arguments)
+    except RowError as error:
+        draft.commands.refuse(command, error.cause, error.proc)
+        return None
+
+
+def _url_schemes(files: str) -> str | None:
+    urls = [name for name in values.file_list(files).split(",") if "://" in name]
+    return ",".join(sorted({url.partition("://")[0] for url in urls})) or None
+
+
+def _known(folder: str, path: str | None) -> str | None:
+    """The full path that is worth looking at; for a gang, node 0's."""
+    if not path or path == NO_FILE or "://" in path:
+        return None
+    full = full_path(folder, path)
+    return None if "$$(" in full else full.replace(NODE_MARK, "0")
+
+
+def _check_folder(path: str) -> None:
+    folder = _known("", path)
+    if folder and not os.path.isdir(folder):
+        raise SubmitError(f"there is no folder {folder}; create it first")
+    if folder and not os.access(folder, os.X_OK):
+        raise SubmitError(f"you may not enter the folder {folder}")
+
+
+def _check_executables(draft: Draft) -> None:
+    def checked(path: str | None, copied: bool, transfer: str, iwd: str) -> str | None:
+        full = _known(iwd, path)
+        if path is None or full is None:
+            return None
+        if os.path.exists(full):
+            check_program(full, copied=copied and transfer == "YES")
+            return None
+        return _stand_in(draft, path, full, copied)
+
+    # Only an executable that is not copied can be relative to each job's own folder.
+    iwd = draft.cwd if draft["TransferExecutable"] is True else draft["Iwd"]
+    job = (draft["Cmd"], draft["TransferExecutable"], draft["ShouldTransferFiles"], iwd)
+    draft.set("Cmd", _checked(draft, "executable", checked, *job))
+
+
+def _stand_in(draft: Draft, path: str, full: str, copied: bool) -> str | None:
+    """What to run in place of an executable that is missing; None keeps its name."""
+    commands, name = draft.commands, os.path.basename(path)
+    if name in _MPI_SCRIPTS:
+        commands.warn("executable", f"there is no {full}, so minipool's own {name} runs instead")
+        return None if commands.notes.dry_run else os.path.join(_MPI_SCRIPT_FOLDER, name)
+    found = find_on_path(name, draft.environ.get("PATH", os.defpath), draft.cwd)
+    if copied:
+        fix = f"for the one on your PATH, write {found}" if found else "check its path"
+        raise SubmitError(f"there is no file {full}; {fix}")
+    inputs = ",".join(filter(None, entries(draft["TransferInput"]))).split(",")
+    if path.removeprefix("./") in map(os.path.basename, inputs):
+        return None
+    if found and name == path:
+        return None if commands.notes.dry_run else found
+    commands.warn("executable", f"there is no {full} here; the job's machine must have it")
+    return None
+
+
+def _check_input(iwd: str, name: str | None) -> None:
+    path = _known(iwd, name)
+    if path and not os.access(path, os.R_OK):
+        problem = "you may not read" if os.path.exists(path) else "there is no file"
+        gap = "; separate names with commas" if name and " " in name else ""
+        raise SubmitError(f"{problem} {path}{gap}")
+
+
+def _check_input_lists(draft: Draft) -> None:
+    check_once = cache(_check_input)
+
+    def check(iwd: str, names: str | None) -> None:
+        for name in (names or "").split(","):
+            check_once(iwd, name.strip())
+
+    _checked(draft, "transfer_input_files", check, draft["Iwd"], draft["TransferInput"])
+
+
+def _check_outputs(draft: Draft, command: str, paths: Values) -> None:
+    """In a sweep, one file stands for all those in its folder."""
+    iwd = draft["Iwd"]
+    if type(paths) is not Column or type(iwd) is Column:
+        _checked(draft, command, _check_output, iwd, paths)
+        return
+    samples = paths[:1]
+    if not all(paths) or "/" in "".join(paths):
+        samples = list({path.rpartition("/")[0]: path for path in paths if path}.values())
+    for path in samples:
+        if draft.commands.notes.full and draft.commands.notes.dry_run:
+            break
+        _checked(draft, command, _check_output, iwd, path)
+
+
+def _check_output(iwd: str, name: str | None) -> None:
+    path = _known(iwd, name)
+    if path is None:
+        return
+    folder = os.path.dirname(path)
+    if os.path.isdir(path):
+        raise SubmitError(f"{path} is a folder; name a file")
+    if os.path.exists(path):
+        if not os.access(path, os.W_OK):
+            raise SubmitError(f"you may not write to {path}")
+    elif not os.path.isdir(folder):
+        raise SubmitError(f"there is no folder {folder}; create it first")
+    elif not os.access(folder, os.W_OK | os.X_OK):
+        raise SubmitError(f"you may not write in the folder {folder}")
