@@ -15,7 +15,7 @@ def file_text(path: str | os.PathLike[str], origin: Origin | None = None) -> str
         raise MacroError(f"cannot read {os.fspath(path)}: {error.strerror}", origin) from None
 
 
-def command_text(command: str, origin: Origin | None = None) -> str:
+def command_text(command: str, origin: Origin | None = None, *, cwd: str | None = None) -> str:
     """What a command prints. It is split into words as a shell would, but no shell runs."""
     import shlex
     import subprocess
@@ -29,6 +29,7 @@ def command_text(command: str, origin: Origin | None = None) -> str:
                 stdout=output,
                 timeout=MAX_COMMAND_SECONDS,
                 check=True,
+                cwd=cwd,
             )
         except (OSError, ValueError, subprocess.SubprocessError) as error:
             raise MacroError(f"the command {excerpt(command)} failed: {error}", origin) from None

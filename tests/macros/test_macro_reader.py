@@ -6,6 +6,7 @@ import pytest
 from minipool.macros import MacroError, MacroTable, Origin
 from minipool.macros.limits import MAX_FILE_BYTES
 from minipool.macros.reader import Reader
+from minipool.macros.sources import command_text
 
 
 def read(source, **options):
@@ -130,6 +131,11 @@ def test_a_command_is_included_without_a_shell_and_may_be_cached(tmp_path):
     assert read(f"include : {command} *;x |") == {"a": "*;x"}
     assert read(f"include command into {tmp_path}/cache : {command} 1") == {"a": "1"}
     assert read(f"include command into {tmp_path}/cache : {command} 2") == {"a": "1"}
+
+
+def test_a_command_runs_in_the_folder_given(tmp_path):
+    (tmp_path / "only").touch()
+    assert command_text("ls", cwd=str(tmp_path)) == "only\n"
 
 
 def test_include_limits(tmp_path):
