@@ -48,7 +48,7 @@ GROUPS: dict[str, list[Setting]] = {
         Setting("KILL", "False", EXPRESSION, "When to kill a job that is vacating."),
         *map(_vanilla_form, ["WANT_SUSPEND", "SUSPEND", "CONTINUE"]),
         *map(_vanilla_form, ["PREEMPT", "WANT_VACATE", "KILL"]),
-        Setting("WANT_HOLD", None, EXPRESSION, "When to evict a job and put it on hold."),
+        Setting("WANT_HOLD", None, EXPRESSION, "Whether a job that PREEMPT evicts is put on hold."),
         Setting("WANT_HOLD_REASON", None, EXPRESSION, "The hold reason that WANT_HOLD gives."),
         Setting("WANT_HOLD_SUBCODE", None, EXPRESSION, "The hold subcode that WANT_HOLD gives."),
         Setting(
@@ -81,13 +81,13 @@ GROUPS: dict[str, list[Setting]] = {
             "CONSOLE_DEVICES",
             "mouse, console",
             LIST,
-            "Devices under /dev whose use resets KeyboardIdle.",
+            "Devices (paths, or names under /dev) whose use resets KeyboardIdle.",
         ),
         Setting(
             "MEMORY_LIMIT_FACTOR",
             "1.5",
             REAL,
-            "A job is held above this multiple of its request_memory.",
+            "A job is held above this multiple of its request_memory, and above 128 MB.",
             1,
         ),
         Setting(
@@ -106,7 +106,11 @@ GROUPS: dict[str, list[Setting]] = {
     ],
     "Slots": [
         Setting(
-            "NUM_CPUS", "$(DETECTED_CPUS)", INTEGER, "The node's processors; 0 is as detected.", 0
+            "NUM_CPUS",
+            "$(DETECTED_CPUS)",
+            INTEGER,
+            "The node's processors. 0 is no slots on the head, and as detected on a joined host.",
+            0,
         ),
         Setting("MAX_NUM_CPUS", "0", INTEGER, "A ceiling on NUM_CPUS; 0 is none.", 0),
         Setting(
@@ -335,7 +339,11 @@ GROUPS: dict[str, list[Setting]] = {
             "Where a checkpoint may restart, in place of the built-in gate.",
         ),
         Setting(
-            "CHECKPOINT_INTERVAL", "600", REAL, "Seconds between a job's periodic checkpoints.", 0
+            "CHECKPOINT_INTERVAL",
+            "600",
+            REAL,
+            "Seconds between a job's periodic checkpoints; 0 is never.",
+            0,
         ),
         Setting("CRIU", None, TEXT, "The path of the criu program."),
     ],
@@ -357,7 +365,7 @@ GROUPS: dict[str, list[Setting]] = {
             "UPDATE_INTERVAL",
             "300",
             REAL,
-            "Seconds between repeats of an ad that has not changed.",
+            "Seconds that LoadAvg and KeyboardIdle may go unadvertised; above 60 counts as 60.",
             0.01,
         ),
         Setting(
