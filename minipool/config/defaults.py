@@ -275,7 +275,6 @@ GROUPS: dict[str, list[Setting]] = {
     ],
     "The queue": [
         Setting("SCHEDD_NAME", "$(FULL_HOSTNAME)", TEXT, "The queue's name."),
-        Setting("MAX_JOBS_RUNNING", "10000", INTEGER, "The most jobs that run at once.", 0),
         Setting(
             "JOB_DEFAULT_LEASE_DURATION",
             "2400",

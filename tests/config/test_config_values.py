@@ -100,7 +100,7 @@ def test_check_accepts(text):
         ("SLOT_TYPE_1 = 50%", [("incomplete", None)]),
         ("use SECURITY : Strong", [("warning", None)]),
         ("Idle = 1\nSTART = $(Idle)\nFlag = 1\nif $(Flag)\nendif\nmatlab_LIMIT = 2", []),
-        ("STARTD_ATTRS = Big_Disk\nSLOT1_Big_Disk = true\nSCHEDD.MAX_JOBS_RUNNING = 1", []),
+        ("STARTD_ATTRS = Big_Disk\nSLOT1_Big_Disk = true\nSCHEDD.MAX_HISTORY_JOBS = 1", []),
         ("STARTD_ATTRS = Big_Disk, Has_Disk\nHas_Disk = true", [("incomplete", None)]),
     ],
 )
