@@ -1,12 +1,13 @@
 """Bytes in, bytes out: the codec and the links around one core.
 
 The real shell and the simulator drive a daemon only through this class: `advance`, any number of
-`from_client`, `from_server` and `event` calls, then `finish_turn`.
+`from_client`, `from_server` and `event` calls, then `finish_turn`, its actions, and
+`take_frames`.
 """
 
 import traceback
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import Any
 
 import msgspec
 
@@ -42,11 +43,8 @@ _to_dialer = msgspec.msgpack.Decoder(ToDialer)
 MALFORMED = (msgspec.DecodeError, UnicodeDecodeError, RecursionError, OverflowError)
 
 
-class Turn(NamedTuple):
-    """Perform `actions` first. A frame goes to a client's route, or to a dialed peer's name."""
-
-    actions: list[Any]
-    frames: list[tuple[bytes | str, bytes]]
+# A frame and where it goes: to a client's route, or to a dialed peer by name.
+Frame = tuple[bytes | str, bytes]
 
 
 def version_mismatch(theirs: int) -> str:
@@ -70,7 +68,7 @@ class Switchboard:
         self._offers: dict[str, tuple[str, Session]] = {}  # by peer, with the dialer's nonce
         self._opening: dict[str, str] = {}  # dialed peers that are down, with our nonce
         self._refusals: dict[str, str] = {}
-        self._frames: list[tuple[bytes | str, bytes]] = []
+        self._frames: list[Frame] = []
         self.ctx.after(HEARTBEAT_SECONDS, self._beat)
 
     def advance(self, now: float, wall: float) -> None:
@@ -98,12 +96,13 @@ class Switchboard:
         if session.route is None:
             self.dial(peer)
 
-    def hang_up(self) -> Turn:
-        """Tells every peer that this daemon is going."""
+    def hang_up(self, error: str) -> list[Frame]:
+        """Tells every peer that this daemon is going, in place of what the turn would have said."""
+        self._frames.clear()
+        self.ctx.replies = [(caller, error, None) for caller, _, _ in self.ctx.replies]
         for session in self._links.values():
             self._emit(session.route or session.peer, Reset(session.name))
-        frames, self._frames = self._frames, []
-        return Turn([], frames)
+        return self.take_frames()
 
     def event(self, event: object) -> None:
         self._guarded(self.core.on_event, event)
@@ -114,11 +113,11 @@ class Switchboard:
         except MALFORMED as error:
             self.ctx.log(f"Ignored a malformed packet from {principal.name}: {error}")
             return
-        if type(packet) is Data:
+        if isinstance(packet, Data):
             self._on_inbound_data(route, principal, packet)
-        elif type(packet) is Call:
+        elif isinstance(packet, Call):
             self._on_call(Caller(route, packet.id, principal), packet)
-        elif type(packet) is Open:
+        elif isinstance(packet, Open):
             self._on_open(route, principal, packet)
         elif (session := self._sessions.get(packet.session)) and session.principal == principal:
             self.drop(session.peer)
@@ -148,7 +147,8 @@ class Switchboard:
             self._refusals[peer] = packet.reason
             self.ctx.log(f"The {peer} refuses this daemon: {packet.reason}")
 
-    def finish_turn(self) -> Turn:
+    def finish_turn(self) -> list[Any]:
+        """Returns the actions to perform before anything of this turn is transmitted."""
         ctx = self.ctx
         for timer in ctx.pop_due():
             if (callback := timer.callback) is not None:
@@ -163,9 +163,9 @@ class Switchboard:
                     data = session.wrap([msgspec.Raw(_encode(m)) for m in part], ctx.now)
                     self._emit(session.route or peer, data)
         actions, ctx.actions = ctx.actions, []
-        return Turn(actions, self.take_frames())
+        return actions
 
-    def take_frames(self) -> list[tuple[bytes | str, bytes]]:
+    def take_frames(self) -> list[Frame]:
         """What is ready to transmit, replies made while performing actions included."""
         replies, self.ctx.replies = self.ctx.replies, []
         for caller, error, value in replies:

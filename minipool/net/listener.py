@@ -78,7 +78,7 @@ class Listener:
             frame = router.recv(copy=False)
             while frame.more:  # not ours: every packet is one frame
                 frame = router.recv(copy=False)
-            public = str(frame.get("User-Id"))  # type: ignore[arg-type]
+            public = str(frame.get("User-Id"))
             if public not in trusted:
                 trusted[public] = self._lookup(public)
             if principal := trusted[public]:

@@ -9,14 +9,14 @@ import signal
 import sys
 import time
 from collections.abc import Callable
-from typing import Any
+from typing import Any, NoReturn
 
 import zmq
 
 from minipool.core.advert import Identity
 from minipool.core.base import Core, Reconfigured, Shutdown
 from minipool.core.context import Context, Log
-from minipool.core.switchboard import Switchboard
+from minipool.core.switchboard import Frame, Switchboard
 from minipool.errors import MinipoolError
 from minipool.home import Home
 from minipool.net.daemon_log import start_logging
@@ -105,14 +105,12 @@ class Shell:
         log.info("Started as process %d", os.getpid())
         board, ctx = self.board, self.ctx
         while True:
-            actions, frames = board.finish_turn()
-            if actions:
+            if actions := board.finish_turn():
                 for action in actions:
                     if type(action) is Log:
                         log.info("%s", action.text)
                 perform([action for action in actions if type(action) is not Log])
-                frames += board.take_frames()
-            self._transmit(frames)
+            self._transmit(board.take_frames())
             if ctx.finished:
                 break
             unsettled = ctx.actions or ctx.messages  # `perform` fed the core an event
@@ -125,6 +123,12 @@ class Shell:
                 if flags & ~zmq.POLLOUT and source in self._readers:
                     self._readers[source]()
         self._close()
+
+    def abort(self, error: str) -> NoReturn:
+        """After `perform` has failed: refuses the turn's requests with `error`, and exits."""
+        log.info("%s", error)
+        self._close(error)
+        sys.exit(1)
 
     def _register(self, source: Any) -> None:
         flags = zmq.POLLIN * (source in self._readers) | zmq.POLLOUT * (source in self._writers)
@@ -159,7 +163,7 @@ class Shell:
         self.watch(dealer.socket, receive)
         self.watch(dealer.monitor, notice)
 
-    def _transmit(self, frames: list[tuple[bytes | str, bytes]]) -> None:
+    def _transmit(self, frames: list[Frame]) -> None:
         for destination, frame in frames:
             if isinstance(destination, str):
                 with contextlib.suppress(zmq.Again):
@@ -190,8 +194,8 @@ class Shell:
         else:
             self.board.event(Reconfigured(self.config))
 
-    def _close(self) -> None:
-        self._transmit(self.board.hang_up().frames)
+    def _close(self, error: str = "") -> None:
+        self._transmit(self.board.hang_up(error))
         for dealer in self._dealers.values():
             dealer.close(FAREWELL_MS)
         if self._listener is not None:

@@ -70,12 +70,14 @@ class Evicted:
     LEASE_EXPIRED: Final = "lease_expired"
     SHUTDOWN: Final = "shutdown"
     NODE_FAILED: Final = "node_failed"
+    OUT_OF_MEMORY: Final = "out_of_memory"
     HELD: Final = "held"
     REMOVED: Final = "removed"
 
 
 VACATE_CODES: Final = {
     Evicted.HELD: 1,
+    Evicted.OUT_OF_MEMORY: 34,
     Evicted.VACATED: 1004,
     Evicted.LEASE_EXPIRED: 1008,
     Evicted.NODE_FAILED: 1008,

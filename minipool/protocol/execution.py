@@ -18,6 +18,8 @@ from minipool.protocol.message import Ad, Answer, Message, Record
 
 MIN_LEASE_SECONDS = 6
 
+StopMode = Literal["preempt", "vacate", "hold", "remove", "finish", "kill"]  # mildest first
+
 
 class Usage(Record):
     """Of a run's whole process tree: CPU so far, and peaks of the rest."""
@@ -111,7 +113,7 @@ class StopRun(Message):
     """
 
     run: RunId
-    mode: Literal["preempt", "vacate", "hold", "remove", "finish", "kill"]
+    mode: StopMode
     cause: Cause | None = None
 
 

@@ -1,0 +1,1 @@
+"""The schedd: the queue, history, user logs and the dedicated scheduler."""

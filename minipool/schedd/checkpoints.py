@@ -1,0 +1,112 @@
+"""Which stored checkpoints count. One counts once every node's part of it is in the spool."""
+
+from minipool.protocol.codes import Hold
+from minipool.protocol.execution import (
+    CheckpointSettled,
+    CheckpointStored,
+    Fault,
+    checkpoint_name,
+)
+from minipool.schedd import dedicated, lifecycle, usage, userlog
+from minipool.schedd.actions import PruneCheckpoints
+from minipool.schedd.queue import Job
+from minipool.schedd.records import Attempt, Checkpoint
+from minipool.schedd.state import State
+
+
+def on_stored(state: State, job: Job, attempt: Attempt, stored: CheckpointStored) -> None:
+    node = stored.run.node
+    if stored.sequence <= attempt.settled:
+        answer = CheckpointSettled(
+            stored.run, stored.sequence, stored.sequence == attempt.committed
+        )
+        state.ctx.send(lifecycle.peer_of(attempt, node), answer)
+    else:
+        attempt.seats[node].stored = stored
+        settle_if_ready(state, job, attempt)
+
+
+def settle_if_ready(state: State, job: Job, attempt: Attempt) -> None:
+    seats = attempt.seats
+    parts = [seat.stored for seat in seats if seat.stored is not None]
+    missing = [node for node, seat in enumerate(seats) if seat.stored is None]
+    if not parts or any(not seats[node].over for node in missing):
+        return
+    sequence = attempt.settled = max(part.sequence for part in parts)
+    problem = next((part.error for part in parts if part.error), None)
+    if missing:
+        problem = f"node {missing[0]} ended without storing its part"
+        _refuse_partial_restart(state, job, attempt, missing[0])
+    elif any(part.sequence != sequence for part in parts):
+        problem = "its nodes stored different generations"
+    if problem is None:
+        _commit(state, job, attempt, parts)
+    else:
+        text = f"Checkpoint {sequence} of this attempt does not count: {problem}"
+        state.journal.log(job, userlog.remark(seats[0].slot, text))
+    job.record.changes.setdefault("LastCheckpointTime", 0)  # marks it as having used the spool
+    state.queue.changed(job)
+    _prune(state, job)
+    for node, seat in enumerate(seats):
+        if (part := seat.stored) is not None:
+            answer = CheckpointSettled(part.run, part.sequence, problem is None)
+            state.ctx.send(lifecycle.peer_of(attempt, node), answer)
+            seat.stored = None
+
+
+def fall_back(state: State, job: Job, attempt: Attempt, damage: str) -> Fault | None:
+    """Drops the damaged checkpoint for the one before it. With none, the user must decide."""
+    checkpoints = job.record.checkpoints
+    text = f"Checkpoint {attempt.checkpoint} is corrupt: {damage}."
+    if len(checkpoints) < 2:
+        fix = f"To start afresh: minipool checkpoint --discard {job}, then minipool release {job}"
+        return Fault(Hold.CHECKPOINT_FAILED, 0, f"{text} There is no earlier one. {fix}")
+    checkpoints.pop()
+    job.record.changes["LastCheckpointPlatform"] = checkpoints[-1].platforms[0]
+    text += f" Falling back to the previous checkpoint, {checkpoints[-1].name}."
+    state.journal.tell(job, "requeued", text)
+    state.journal.log(job, userlog.remark(attempt.seats[0].slot, text))
+    _prune(state, job)
+    return None
+
+
+def discard(state: State, job: Job, who: str) -> None:
+    text = f"Its checkpoint was discarded by {who}, so it starts from the beginning."
+    job.record.checkpoints = []
+    job.record.changes["NumCkpts"] = 0
+    job.unset("LastCheckpointPlatform")
+    state.queue.changed(job)
+    state.journal.tell(job, "requeued", text)
+    state.journal.log(job, userlog.remark(state.settings.name, text))
+    _prune(state, job)
+
+
+def _commit(state: State, job: Job, attempt: Attempt, parts: list[CheckpointStored]) -> None:
+    record, wall = job.record, state.ctx.wall
+    attempt.committed, attempt.unsaved_since = attempt.settled, wall
+    name = checkpoint_name(attempt.number, attempt.settled)
+    record.checkpoints = [*record.checkpoints[-1:], Checkpoint(name, [p.platform for p in parts])]
+    job.add("NumCkpts", 1)
+    record.changes.update(LastCheckpointPlatform=parts[0].platform, LastCheckpointTime=int(wall))
+    state.journal.tell(job, "checkpointed")
+    size = sum(part.size for part in parts)
+    state.journal.log(job, userlog.checkpointed(usage.of_attempt(attempt), size))
+
+
+def _refuse_partial_restart(state: State, job: Job, attempt: Attempt, node: int) -> None:
+    """Ranks that exited to be restarted would wait for ever for one that has finished."""
+    exit = attempt.seats[node].exit
+    restarts = job.get("SuccessCheckpointExitCode") is not None
+    if exit is not None and restarts and attempt.stop is None and dedicated.is_mpi(job, exit):
+        attempt.fault = Fault(
+            Hold.CHECKPOINT_FAILED,
+            0,
+            f"Node {node} finished while the others exited with checkpoint_exit_code. "
+            "Every rank must exit with that code together.",
+        )
+        lifecycle.stop(state, job, "kill", None)
+
+
+def _prune(state: State, job: Job) -> None:
+    keep = [checkpoint.name for checkpoint in job.record.checkpoints]
+    state.ctx.act(PruneCheckpoints(job.cluster.id, job.proc, keep))

@@ -1,0 +1,225 @@
+"""The schedd's core: routes each message and request to its handler, and ends each turn."""
+
+from typing import Any
+
+from minipool.config import Config
+from minipool.core.advert import Identity, daemon_ad
+from minipool.core.base import Core, Reconfigured, Shutdown
+from minipool.core.context import Caller, Context, Timer
+from minipool.protocol import execution, negotiation, requests
+from minipool.protocol.ads import Advertise, FromCollector
+from minipool.protocol.claims import Cause
+from minipool.protocol.codes import Evicted
+from minipool.protocol.ids import COLLECTOR, NEGOTIATOR, STARTD, peer_machine
+from minipool.protocol.message import Answer
+from minipool.protocol.requests import Ping
+from minipool.schedd import (
+    administration,
+    commands,
+    dispatch,
+    explain,
+    invariants,
+    lifecycle,
+    listing,
+    machines,
+    output,
+    periodic,
+    reporting,
+    runs,
+    submission,
+)
+from minipool.schedd.actions import Archive, PruneHistory
+from minipool.schedd.queue import Cluster, Job
+from minipool.schedd.settings import Settings
+from minipool.schedd.state import State
+from minipool.schedd.waiting import Waiters
+
+PRUNE_SECONDS = 60.0
+JOBS_TO_LEARN_FROM = 500
+# Startds get SHUTDOWN_GRACEFUL_TIMEOUT to vacate; this is for their last reports to arrive.
+SHUTDOWN_MARGIN_SECONDS = 3.0
+
+
+class Schedd(Core):
+    accepts = {
+        COLLECTOR: FromCollector,
+        NEGOTIATOR: negotiation.FromNegotiator,
+        STARTD: execution.FromStartd,
+    }
+    requests = requests.ScheddRequest
+
+    def __init__(self, ctx: Context, config: Config, identity: Identity, archive: Archive) -> None:
+        super().__init__(ctx)
+        self.state = state = State(ctx, Settings(config), archive, identity.address)
+        self._identity, self._started = identity, ctx.wall
+        self._waiters = Waiters(state)
+        self._pings: dict[Caller, tuple[int, Timer]] = {}
+        for stored in archive.queued_clusters():
+            submission.restore(state, stored)
+        for machine in list(state.runs):
+            machines.watch_leases(state, machine)
+        self._learn_run_times()
+        periodic.schedule(state)
+        ctx.after(PRUNE_SECONDS, self._prune_history)
+
+    def on_connect(self, peer: str) -> None:
+        if peer == COLLECTOR:
+            self._advertise()
+        elif peer == NEGOTIATOR:
+            reporting.on_linked(self.state)
+
+    def on_disconnect(self, peer: str) -> None:
+        if peer == NEGOTIATOR:
+            self.state.negotiator_linked = False
+        elif peer != COLLECTOR:
+            machines.on_unlinked(self.state, peer_machine(peer))
+
+    def on_message(self, peer: str, message: Any) -> None:
+        state, kind = self.state, type(message)
+        if kind is Answer:
+            state.questions.on_answer(peer, message)
+        elif peer == NEGOTIATOR:
+            _FROM_NEGOTIATOR[kind](state, message)
+        elif peer != COLLECTOR:
+            _FROM_STARTD.get(kind, runs.on_report)(state, peer_machine(peer), message)
+
+    def on_request(self, caller: Caller, request: Any) -> None:
+        state, reply, principal = self.state, self.ctx.reply, caller.principal
+        if type(request) is Ping:
+            self._on_ping(caller, request)
+            return
+        principal.require("admin", "user", to="submit, read or change jobs")
+        match request:
+            case requests.NewCluster():
+                state.queue.last_cluster += 1
+                reply(caller, state.queue.last_cluster)
+            case requests.AbandonCluster(number):
+                unused = number not in state.queue.clusters and not state.archive.cluster(number)
+                state.queue.last_cluster -= unused and number == state.queue.last_cluster > 0
+                reply(caller, None)
+            case requests.Wait():
+                self._waiters.on_wait(caller, request)
+            case requests.Query():
+                reply(caller, listing.answer(state, principal, request))
+            case requests.Totals():
+                reply(caller, listing.totals(state, principal))
+            case requests.Watch():
+                state.journal.watch(caller, request)
+            case _:
+                _REQUESTS[type(request)](state, caller, request)
+
+    def on_event(self, event: Reconfigured | Shutdown) -> None:
+        state = self.state
+        if isinstance(event, Reconfigured):
+            state.settings = Settings(event.config)
+            self._advertise()
+        elif not state.stopping:
+            state.stopping = True
+            cause = Cause(Evicted.SHUTDOWN, "The pool was shut down")
+            for job in [job for jobs in state.runs.values() for job in jobs.values()]:
+                lifecycle.stop(state, job, "vacate", cause)
+            patience = state.settings.shutdown_timeout + SHUTDOWN_MARGIN_SECONDS
+            self.ctx.after(patience, self._finish)
+
+    def settle(self) -> None:
+        state = self.state
+        try:
+            self._do_chores()
+            dispatch.reuse_freed(state)
+            for cluster in list(state.queue.stirred.values()):
+                lifecycle.advance_frontier(state, cluster)
+            if state.groups.submit_side:
+                dispatch.claim_submit_side(state)
+            reporting.report(state)
+            self._waiters.wake()
+            for caller, (wanted, _) in list(self._pings.items()):
+                if self._is_ready(wanted):
+                    self._pong(caller)
+        finally:  # whatever has been said in this turn must be on disk before it is sent
+            state.tokens.clear()
+            state.journal.flush()
+            state.queue.save()
+        if state.stopping and not any(machine in state.claims.machines for machine in state.runs):
+            self._finish()
+
+    def validate(self) -> None:
+        invariants.check(self.state)
+
+    def _do_chores(self) -> None:
+        chores = self.state.chores
+        for _ in range(len(chores)):
+            chore = chores.popleft()
+            if next(chore, StopIteration) is not StopIteration:
+                chores.append(chore)
+        if chores:
+            self.ctx.after(0, lambda: None)
+
+    def _finish(self) -> None:
+        self.ctx.finished = True
+
+    def _advertise(self) -> None:
+        settings = self.state.settings
+        ad = daemon_ad("Scheduler", settings.name, self._identity, self._started, settings.stamp)
+        self.ctx.send(COLLECTOR, Advertise(ad | {"DedicatedScheduler": settings.dedicated_name}))
+
+    def _is_ready(self, wanted_machines: int) -> bool:
+        return self.state.negotiator_linked and len(self.state.claims.machines) >= wanted_machines
+
+    def _on_ping(self, caller: Caller, ping: Ping) -> None:
+        if caller not in self._pings:
+            timer = self.ctx.after(ping.timeout, lambda: self._pong(caller))
+            self._pings[caller] = (ping.machines, timer)
+
+    def _pong(self, caller: Caller) -> None:
+        wanted, timer = self._pings.pop(caller)
+        timer.cancel()
+        role, user = caller.principal
+        answer = {"name": self.state.settings.name, "user": user, "role": role}
+        linked = sorted(self.state.claims.machines)
+        self.ctx.reply(caller, answer | {"ready": self._is_ready(wanted), "machines": linked})
+
+    def _prune_history(self) -> None:
+        settings = self.state.settings
+        self.ctx.act(PruneHistory(settings.history_jobs, self.ctx.wall - settings.history_seconds))
+        self.ctx.after(PRUNE_SECONDS, self._prune_history)
+
+    def _learn_run_times(self) -> None:
+        clusters: dict[int, Cluster] = {}
+        for past in reversed(self.state.archive.history([], None, JOBS_TO_LEARN_FROM)):
+            if "CompletionDate" in past.record.changes:
+                if past.cluster.id not in clusters:
+                    clusters[past.cluster.id] = Cluster(past.cluster)
+                job = Job(clusters[past.cluster.id], past.proc, past.record)
+                traits, nodes = job.traits, job.get("AllRemoteHosts", "").count(",") + 1
+                self.state.predictor.record(
+                    past.cluster.owner,
+                    traits.executable,
+                    traits.cpus * nodes,
+                    traits.stated,
+                    job.get("RemoteWallClockTime"),
+                )
+
+
+_FROM_NEGOTIATOR: dict[type, Any] = {
+    negotiation.Match: dispatch.on_match,
+    negotiation.Recall: dispatch.on_recall,
+    negotiation.Preempt: dispatch.on_preempt,
+    negotiation.Significant: reporting.on_significant,
+    negotiation.Waiting: reporting.on_waiting,
+}
+_FROM_STARTD: dict[type, Any] = {
+    execution.Hello: machines.on_hello,
+    execution.ClaimGranted: dispatch.on_granted,
+    execution.ClaimClosed: dispatch.on_closed,
+    execution.Relay: runs.on_relay,
+}
+_REQUESTS: dict[type, Any] = {
+    requests.Submit: submission.on_submit,
+    requests.Act: commands.on_act,
+    requests.Edit: commands.on_edit,
+    requests.Why: explain.on_why,
+    requests.ReadOutput: output.on_read,
+    requests.WhyMachine: administration.on_why_machine,
+    requests.UserPrio: administration.on_user_prio,
+    requests.Drain: administration.on_drain,
+}

@@ -1,0 +1,28 @@
+"""The file server's read-only view of the queue: which runs are live, and what their files are."""
+
+import sqlite3
+from pathlib import Path
+
+from minipool.protocol.grant import Grant
+from minipool.protocol.ids import RunId
+from minipool.schedd.database import Reader
+
+
+class GrantReader:
+    def __init__(self, queue_file: Path) -> None:
+        uri = f"{queue_file.as_uri()}?mode=ro"
+        self._reader = Reader(sqlite3.connect(uri, uri=True, isolation_level=None))
+
+    def grant(self, run: RunId) -> Grant | None:
+        """A run is activated only after its commit, so None means that it is over."""
+        job = self._reader.job(run.cluster, run.proc)
+        if job is None or (attempt := job.attempt) is None or attempt.number != run.attempt:
+            return None
+        if not 0 <= run.node < len(attempt.seats) or (seat := attempt.seats[run.node]).over:
+            return None
+        cluster = self._reader.cached_cluster(run.cluster)
+        ad = cluster.ad | cluster.own_ad(seat.proc, job.changes) | seat.overlay
+        machine, nodes = seat.claim.machine, len(attempt.seats)
+        return Grant(
+            machine, cluster.owner, ad, seat.sandbox, nodes, attempt.checkpoint, attempt.settled
+        )

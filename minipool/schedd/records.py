@@ -1,0 +1,114 @@
+"""What the schedd stores. Fields are stored by position: add new ones last, with a default."""
+
+from typing import Final
+
+from minipool.protocol.claims import Cause, Claim
+from minipool.protocol.codes import GANG_UNIVERSES
+from minipool.protocol.execution import CheckpointStored, Exit, Fault, StopMode, Usage
+from minipool.protocol.message import Ad, Record
+
+
+class Stage:
+    """Where a job stands, as `wait` sees it. A job being removed runs until its processes end."""
+
+    IDLE: Final = 0
+    RUNNING: Final = 1
+    SUSPENDED: Final = 2
+    HELD: Final = 3
+    SUCCEEDED: Final = 4
+    FAILED: Final = 5
+    REMOVED: Final = 6
+
+
+STAGE_NAMES: Final = ("idle", "running", "suspended", "held", "succeeded", "failed", "removed")
+
+
+class ClusterRecord(Record):
+    """One submit. It never changes; a job that nothing has happened to has no other record."""
+
+    id: int
+    owner: str
+    token: str
+    submitted: float
+    count: int
+    ad: Ad
+    columns: dict[str, list[object]]
+
+    @property
+    def is_gang(self) -> bool:
+        """A gang is one job, kept under proc 0. Its procs are its kinds of node."""
+        return self.ad["JobUniverse"] in GANG_UNIVERSES
+
+    def own_ad(self, proc: int, changes: Ad | None = None) -> Ad:
+        """What one job has over the shared ad."""
+        own: Ad = {"ProcId": proc}
+        for name, column in self.columns.items():
+            if (value := column[proc]) is not None:
+                own[name] = value
+        if changes:
+            own.update(changes)
+        return own
+
+
+class Seat(Record):
+    """One node of an attempt."""
+
+    claim: Claim
+    slot: str  # the claimed slot's own Name
+    proc: int
+    sandbox: bool
+    overlay: Ad  # attributes that differ for this node: $(Node), $$() and its checkpoint's platform
+    started: bool = False
+    over: bool = False
+    interrupted: bool = False  # it did not get to end by itself
+    exit: Exit | None = None
+    usage: Usage | None = None
+    suspended: Cause | None = None  # by its machine's policy
+    stored: CheckpointStored | None = None
+
+
+class Attempt(Record):
+    number: int
+    seats: list[Seat]
+    began: float
+    lease: float
+    checkpoint: str | None  # the one that it restores
+    executing_since: float | None = None  # when its first node started
+    unsaved_since: float | None = None  # work since then is lost if it is evicted
+    stop: StopMode | None = None
+    cause: Cause | None = None
+    fault: Fault | None = None
+    corrupt_checkpoint: str | None = None
+    deciding_node: int | None = None  # whose exit is the job's
+    user_suspended: bool = False
+    suspended_since: float | None = None
+    settled: int = 0  # the last checkpoint sequence committed or given up
+    committed: int = 0
+    bytes_sent: int = 0
+    bytes_received: int = 0
+    logged_memory_kb: int = 0
+
+
+class Checkpoint(Record):
+    name: str
+    platforms: list[str]  # by node
+
+
+class Happening(Record):
+    """One line of a job's story."""
+
+    time: float
+    kind: str
+    attempt: int
+    machines: list[str]
+    message: str = ""
+    code: str = ""
+    fix: str = ""
+
+
+class JobRecord(Record):
+    changes: Ad = {}
+    attempts: int = 0
+    attempt: Attempt | None = None
+    checkpoints: list[Checkpoint] = []  # the previous one, then the latest
+    story: list[Happening] = []

@@ -1,0 +1,42 @@
+"""Everything that the schedd knows. The other modules of the core are handlers over this."""
+
+from collections import deque
+from collections.abc import Iterator
+
+from minipool.core.context import Context, Timer
+from minipool.planning import Predictor
+from minipool.protocol.ids import RunId
+from minipool.schedd.actions import Archive
+from minipool.schedd.claims import Claims
+from minipool.schedd.groups import Groups
+from minipool.schedd.journal import Journal
+from minipool.schedd.questions import Questions
+from minipool.schedd.queue import Job, Queue
+from minipool.schedd.settings import Settings
+
+# Long work is a generator that yields after about this many jobs, so that others get a turn.
+CHORE_SLICE = 2000
+Chore = Iterator[None]
+
+
+class State:
+    def __init__(self, ctx: Context, settings: Settings, archive: Archive, address: str) -> None:
+        self.ctx = ctx
+        self.settings = settings
+        self.archive = archive
+        self.address = address
+        self.queue = Queue(ctx, archive.last_cluster())
+        self.groups = Groups()
+        self.claims = Claims(ctx, self.groups)
+        self.journal = Journal(ctx)
+        self.questions = Questions(ctx)
+        self.predictor = Predictor()
+        self.runs: dict[str, dict[RunId, Job]] = {}  # those not yet over, by machine
+        self.chores: deque[Chore] = deque()
+        self.tokens: dict[tuple[str, str], tuple[int, int]] = {}  # submits of this turn
+        self.watched: dict[int, None] = {}  # clusters with a policy to evaluate periodically
+        self.lease_timers: dict[str, Timer] = {}  # by unreachable machine
+        self.negotiator_linked = False
+        self.report_timer: Timer | None = None
+        self.started = ctx.now
+        self.stopping = False

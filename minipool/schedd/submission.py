@@ -1,0 +1,188 @@
+"""Taking a cluster into the queue: from a client, or from the store at start-up."""
+
+import re
+from collections.abc import Iterable
+from typing import Any
+
+from minipool.classad import ClassAd, parse
+from minipool.core.context import Caller
+from minipool.errors import MinipoolError
+from minipool.protocol.codes import GANG_UNIVERSES, SUBMIT_SIDE_UNIVERSES, Status, Universe
+from minipool.protocol.identity import Principal
+from minipool.protocol.ids import RunId
+from minipool.protocol.message import Ad
+from minipool.protocol.requests import Submit
+from minipool.schedd import lifecycle, runs
+from minipool.schedd.actions import SaveCluster, StoredCluster
+from minipool.schedd.dedicated import MAX_GANG_NODES
+from minipool.schedd.queue import Cluster, Job
+from minipool.schedd.records import ClusterRecord
+from minipool.schedd.state import State
+from minipool.schedd.traits import Traits
+
+MAX_ATTRIBUTES = 10_000
+MAX_LIST_DEPTH = 32
+# How far past the newest number a cluster may be: one handed out just before a restart is fine.
+MAX_NUMBER_GAP = 10_000
+
+UNIVERSES = (Universe.STANDARD, Universe.VANILLA, *GANG_UNIVERSES, *SUBMIT_SIDE_UNIVERSES)
+COUNTERS: Ad = {
+    **dict.fromkeys(("NumJobStarts", "NumShadowStarts", "JobRunCount", "NumJobCompletions"), 0),
+    **dict.fromkeys(("NumCkpts", "TotalSuspensions", "CumulativeSuspensionTime"), 0),
+    **dict.fromkeys(("RemoteWallClockTime", "RemoteUserCpu", "RemoteSysCpu"), 0.0),
+    "CurrentHosts": 0,
+    "ExitBySignal": False,
+}
+# What the schedd keeps for itself. A submit's values for these are dropped, and an edit refused.
+PROTECTED = frozenset(
+    name.lower()
+    for name in (
+        *COUNTERS,
+        *("MyType", "Owner", "User", "ClusterId", "ProcId", "QDate", "TotalSubmitProcs"),
+        *("EnteredCurrentStatus", "LastJobStatus", "NumHolds", "NumVacates", "CompletionDate"),
+        *("CumulativeRemoteUserCpu", "CumulativeRemoteSysCpu", "BytesSent", "BytesRecvd"),
+        *("RemoteHost", "RemoteHosts", "RemoveReason", "ExitCode", "ExitSignal", "Story"),
+        *("LastCheckpointPlatform", "LastCheckpointTime", "GlobalJobId"),
+    )
+)
+# Read by their exact spelling, so stored with it.
+SPELLINGS = {
+    name.lower(): name
+    for name in ("JobStatus", "JobUniverse", "UserLog", "AccountingGroup", "JobLeaseDuration")
+}
+
+_is_name = re.compile(r"[A-Za-z_][\w.]{0,255}", re.ASCII).fullmatch
+_SCALARS = frozenset({str, int, float, bool, type(None)})
+
+
+def on_submit(state: State, caller: Caller, request: Submit) -> None:
+    owner, queue = caller.principal.name, state.queue
+    key = (owner, request.token)
+    if earlier := state.tokens.get(key) or state.archive.submitted(*key):
+        state.ctx.reply(caller, {"cluster": earlier[0], "count": earlier[1]})
+        return
+    number = request.cluster
+    taken = number in queue.clusters or state.archive.cluster(number) is not None
+    if taken or number > queue.last_cluster + MAX_NUMBER_GAP:
+        state.ctx.reply(caller, None)
+        return
+    cluster = Cluster(_record(state, caller.principal, request))
+    check_gang_size(cluster.job_ad(proc) for proc in range(request.count) if cluster.is_gang)
+    state.tokens[key] = (number, request.count)
+    state.ctx.act(SaveCluster(cluster.record))
+    state.journal.submitted(cluster, state.address)
+    _admit(state, cluster)
+    state.ctx.reply(caller, {"cluster": number, "count": request.count})
+
+
+def restore(state: State, stored: StoredCluster) -> None:
+    cluster = Cluster(stored.record)
+    for proc, stage in stored.stages:
+        cluster.set_stage(proc, stage)
+    cluster.remaining -= len(stored.stages) - len(stored.jobs)
+    cluster.jobs = {proc: Job(cluster, proc, record) for proc, record in stored.jobs.items()}
+    _admit(state, cluster)
+    for job in cluster.jobs.values():
+        lifecycle.offer(state, job)
+        if job.traits.watched:
+            state.watched[cluster.id] = None
+        if (attempt := job.record.attempt) is None:
+            continue
+        for node in lifecycle.live_nodes(attempt):
+            claim, run = (
+                attempt.seats[node].claim,
+                RunId(cluster.id, job.proc, attempt.number, node),
+            )
+            state.runs.setdefault(claim.machine, {})[run] = job
+            state.claims.occupy(state.claims.add(claim, None), run)
+        if attempt.deciding_node is not None:
+            runs.finish_gang(state, job, attempt)
+
+
+def _admit(state: State, cluster: Cluster) -> None:
+    state.queue.add(cluster)
+    if cluster.traits.watched or Traits(ClassAd(dict.fromkeys(cluster.record.columns, 1))).watched:
+        state.watched[cluster.id] = None
+    lifecycle.advance_frontier(state, cluster)
+
+
+def _record(state: State, principal: Principal, request: Submit) -> ClusterRecord:
+    settings, wall, owner = state.settings, state.ctx.wall, principal.name
+    ad, columns = _without_protected(request.ad), _without_protected(request.columns)
+    check_attributes(ad)
+    for name, column in columns.items():
+        if len(column) != request.count:
+            raise MinipoolError(f"{name} has {len(column)} values for {request.count} jobs.")
+        _check_values(name, column)
+        ad.pop(name, None)
+    if "JobUniverse" in columns or ad.setdefault("JobUniverse", Universe.VANILLA) not in UNIVERSES:
+        raise MinipoolError("A submit needs one universe that minipool has, for all of its jobs.")
+    if statuses := columns.get("JobStatus"):
+        columns["JobStatus"] = [Status.HELD if s == Status.HELD else Status.IDLE for s in statuses]
+    else:
+        ad["JobStatus"] = Status.HELD if ad.get("JobStatus") == Status.HELD else Status.IDLE
+    if groups := columns.get("AccountingGroup"):
+        columns["AccountingGroup"] = [own_account(principal, group) for group in groups]
+    elif "AccountingGroup" in ad:
+        ad["AccountingGroup"] = own_account(principal, ad["AccountingGroup"])
+    defaults = {"JobLeaseDuration": settings.lease, "FileSystemDomain": settings.filesystem_domain}
+    if ad["JobUniverse"] in GANG_UNIVERSES:
+        ad["Scheduler"] = settings.dedicated_name
+    ad = defaults | ad | COUNTERS
+    ad.update(
+        MyType="Job",
+        Owner=owner,
+        User=f"{owner}@{settings.uid_domain}",
+        ClusterId=request.cluster,
+        QDate=int(wall),
+        EnteredCurrentStatus=int(wall),
+        TotalSubmitProcs=request.count,
+    )
+    return ClusterRecord(request.cluster, owner, request.token, wall, request.count, ad, columns)
+
+
+def _without_protected(attributes: dict[str, Any]) -> dict[str, Any]:
+    if len(attributes) > MAX_ATTRIBUTES:
+        raise MinipoolError(f"A job may have at most {MAX_ATTRIBUTES} attributes.")
+    return {
+        SPELLINGS.get(lower, name): value
+        for name, value in attributes.items()
+        if (lower := name.lower()) not in PROTECTED
+    }
+
+
+def own_account(principal: Principal, account: object) -> object:
+    """Only an administrator may have a job charged to somebody else."""
+    if principal.is_admin or account is None:
+        return account
+    if not isinstance(account, str):
+        raise MinipoolError("AccountingGroup must be a string, not an expression.")
+    own = account == principal.name or account.endswith(f".{principal.name}")
+    return account if own else f"{account}.{principal.name}"
+
+
+def check_attributes(ad: Ad) -> None:
+    for name, value in ad.items():
+        _check_values(name, [value])
+
+
+def check_gang_size(ads: Iterable[ClassAd]) -> None:
+    total = 0
+    for ad in ads:
+        nodes = ad.get("MinHosts", 1)
+        if type(nodes) is not int or nodes < 1 or (total := total + nodes) > MAX_GANG_NODES:
+            raise MinipoolError(f"machine_count must be a whole number from 1 to {MAX_GANG_NODES}.")
+
+
+def _check_values(name: str, values: list[Any], depth: int = 0) -> None:
+    if not _is_name(name):
+        raise MinipoolError(f"{name[:80]!r} is not an attribute name.")
+    if _SCALARS.issuperset(map(type, values)):
+        return
+    for value in values:
+        if type(value) is list and depth < MAX_LIST_DEPTH:
+            _check_values(name, value, depth + 1)
+        elif type(value) is dict and len(value) == 1 and type(value.get("expr")) is str:
+            parse(value["expr"])
+        elif type(value) not in _SCALARS:
+            raise MinipoolError(f'{name} must be a literal, a list, or {{"expr": text}}.')

@@ -1,0 +1,63 @@
+"""What the schedd needs from a job's ad at every start and end, worked out once a cluster."""
+
+from minipool.classad import ClassAd
+from minipool.protocol.codes import NODE_PLACEHOLDER, SUBMIT_SIDE_UNIVERSES, Universe
+from minipool.protocol.execution import MIN_LEASE_SECONDS
+from minipool.protocol.message import Ad
+from minipool.schedd.policy import PERIODIC_RULES
+
+# With should_transfer_files = IF_NEEDED, a job that names any of these expects a sandbox, even
+# on a shared file system.
+_ASKS_FOR_SANDBOX = (
+    "TransferInput",
+    "TransferOutput",
+    "TransferOutputRemaps",
+    "TransferCheckpoint",
+    "SuccessCheckpointExitCode",
+)
+_LIMITS = ("AllowedExecuteDuration", "AllowedJobDuration")
+_EXIT_POLICY = ("OnExitHold", "OnExitRemove", "LeaveJobInQueue")
+
+# The traits of a cluster's jobs are the same unless a column outside this set tells them apart.
+PLAIN_COLUMNS = frozenset(
+    {"Args", "Arguments", "Environment", "In", "Out", "Err", "UserLog", "Iwd"}
+)
+
+
+class Traits:
+    def __init__(self, ad: ClassAd) -> None:
+        self.universe = ad.integer("JobUniverse")
+        self.submit_side = self.universe in SUBMIT_SIDE_UNIVERSES
+        self.executable = ad.string("Cmd")
+        self.cpus = max(1, ad.integer("RequestCpus", 1))
+        self.lease = max(MIN_LEASE_SECONDS, ad.real("JobLeaseDuration"))
+        self.success_code = ad.integer("JobSuccessExitCode")
+        self.deferred = "DeferralTime" in ad
+        self.has_exit_policy = any(ad.get(name) is not None for name in _EXIT_POLICY)
+        self.rules = [rule for rule in PERIODIC_RULES if ad.get(rule.name)]
+        limits = [limit for name in _LIMITS if (limit := ad.real(name)) > 0]
+        self.watched = bool(self.rules or limits or ad.get("LeaveJobInQueue"))
+        self.stated = max(0.0, ad.real("EstimatedRuntime")) or min(limits, default=None)
+        self._transfer = ad.string("ShouldTransferFiles", "IF_NEEDED").upper()
+        self._filesystem = ad.string("FileSystemDomain").lower()
+        self._wants_sandbox = (
+            any(ad.get(name) not in (None, "") for name in _ASKS_FOR_SANDBOX)
+            or ad.string("WhenToTransferOutput").upper() == "ON_EXIT_OR_EVICT"
+            or self.universe == Universe.STANDARD
+        )
+
+    def needs_sandbox(self, filesystem_domain: str) -> bool:
+        if self.submit_side or self._transfer == "NO":
+            return False
+        foreign = filesystem_domain.lower() != self._filesystem
+        return self._transfer == "YES" or self._wants_sandbox or foreign
+
+
+def late_bound(ad: Ad) -> list[str]:
+    """The attributes that hold `$$()` or `$(Node)`, which only a match can fill in."""
+    return [
+        name
+        for name, value in ad.items()
+        if isinstance(text := value["expr"] if type(value) is dict else value, str)
+        and ("$$(" in text or NODE_PLACEHOLDER in text)
+    ]

@@ -1,0 +1,25 @@
+"""Phrases that the daemons and the commands both use."""
+
+import signal
+
+
+def duration(seconds: float) -> str:
+    """As in "8 h 3 min" or "45 s": the two largest units."""
+    minutes, second = divmod(round(seconds), 60)
+    hours, minute = divmod(minutes, 60)
+    days, hour = divmod(hours, 24)
+    units = [(days, "d"), (hour, "h"), (minute, "min"), (second, "s")]
+    while len(units) > 1 and not units[0][0]:
+        del units[0]
+    return " ".join(f"{n} {unit}" for i, (n, unit) in enumerate(units[:2]) if n or not i)
+
+
+def plural(count: int, noun: str) -> str:
+    return f"{count} {noun}{'' if count == 1 else 's'}"
+
+
+def exit_phrase(code: int | None, signal_number: int | None) -> str:
+    if signal_number is None:
+        return f"exited with code {code}"
+    names = {known.value: f" ({known.name})" for known in signal.Signals}
+    return f"was killed by signal {signal_number}{names.get(signal_number, '')}"
