@@ -153,6 +153,10 @@ class ClassAd:
             tuple([(name, (expr or plain_to_expr(plain)).tree) for name, plain, expr in entries])
         )
 
+    def steps(self) -> int:
+        """What it costs to write the ad out."""
+        return Expr(self.tree()).steps
+
     def dependencies(self, names: Iterable[str]) -> Dependencies:
         """What evaluating these attributes can read; `own` includes the names themselves."""
         own = {name.lower() for name in names}

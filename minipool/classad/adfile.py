@@ -17,6 +17,8 @@ from minipool.classad.values import Plain
 def parse_ad(text: str) -> ClassAd:
     """One ad in either syntax. Raises ParseError with the line and column."""
     check_length(text)
+    if "\0" in text:
+        raise ParseError("this is not UTF-8 text (it may be UTF-16); save it as UTF-8")
     text = re.sub(r"\r\n?", "\n", text.removeprefix("\ufeff"))
     text = re.sub(r"(?m)^[ \t]*+#.*", "", text)
     if not text.lstrip().startswith(("[", "//", "/*")):
@@ -38,7 +40,8 @@ def _parse_lines(text: str) -> ClassAd:
             continue
         head = re.match(r"(?a)\s*+([A-Za-z_]\w*+)\s*+=(?!=|[?!]=)", line[0])
         if head is None:
-            raise ParseError("expected Name = value", text, line.start())
+            found = line[0].partition("=")[0][:40]
+            raise ParseError(f"expected Name = value but found {found!r}", text, line.start())
         name = head[1]
         if name.lower() in earlier:
             cause = f"{name} is set again after a blank line, so this starts a second ad; give one"

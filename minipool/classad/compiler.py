@@ -13,7 +13,7 @@ from minipool.classad import nodes
 from minipool.classad.limits import CHARACTERS_PER_STEP
 from minipool.classad.nodes import Node
 from minipool.classad.operators import BINARY, ORDERINGS, UNARY, mismatch
-from minipool.classad.scope import Code, Run, attribute, implicit, outermost, resolve
+from minipool.classad.scope import Code, Run, attribute, enclosed, implicit, outermost, resolve
 from minipool.classad.values import ERROR, SCALARS, UNDEFINED, Value, fold, truth
 
 if TYPE_CHECKING:
@@ -69,7 +69,9 @@ def _unscoped(key: str) -> Code:
 
 def _in_my(key: str) -> Code:
     def code(my: ClassAd, target: ClassAd | None, run: Run) -> Value:
-        value = attribute(my if my.outer is None else outermost(my), key, target, run)
+        value = attribute(my, key, target, run)
+        if value is None and my.outer is not None:
+            value = enclosed(my, key, target, run)
         return _missing(my, key) if value is None else value
 
     return code

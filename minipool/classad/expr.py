@@ -70,9 +70,8 @@ class Expr:
 
 
 def _steps(node: Node) -> int:
-    if isinstance(node, nodes.Literal) and isinstance(node.value, str):
-        return 1 + len(node.value) // CHARACTERS_PER_STEP
-    return 1
+    parts = [name for name, _ in node.attributes] if isinstance(node, nodes.Record) else node
+    return 1 + sum([len(part) for part in parts if type(part) is str]) // CHARACTERS_PER_STEP
 
 
 def _is_volatile(node: Node) -> bool:

@@ -24,7 +24,7 @@ class Reference(NamedTuple):
 
     @property
     def scope(self) -> str | None:
-        return self.prefix.lower() or None
+        return SCOPES.get(self.prefix.lower())
 
     @property
     def key(self) -> str:
@@ -114,8 +114,10 @@ Node: TypeAlias = (
 
 COMPARISONS = frozenset({"==", "!=", "=?=", "=!=", "<", "<=", ">", ">="})
 
+SCOPES = {"my": "my", "target": "target", "other": "target"}
+
 # Names that stand for an ad, unless an attribute has that name.
-SCOPE_NAMES = frozenset({"my", "target", "self", "parent", "root", "toplevel"})
+SCOPE_NAMES = frozenset({*SCOPES, "self", "parent", "root", "toplevel"})
 
 _LEVELS = ("||", "&&", "|", "^", "&", "== != =?= =!=", "< <= > >=", "<< >> >>>", "+ -", "* / %")
 PRECEDENCE = {op: level for level, ops in enumerate(_LEVELS, 1) for op in ops.split()}

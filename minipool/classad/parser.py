@@ -127,7 +127,7 @@ class _Parser:
         return node
 
     def selection(self, base: Node) -> Node:
-        if isinstance(base, nodes.Reference) and not base.prefix and base.key in ("my", "target"):
+        if isinstance(base, nodes.Reference) and not base.prefix and base.key in nodes.SCOPES:
             return nodes.Reference(self.name(), base.name)
         return nodes.Select(base, self.name())
 

@@ -114,6 +114,8 @@ _build_large = lru_cache(16)(_build)
 def _translate(text: str, options: str) -> tuple[bytes, int, bool]:
     source = _PIECE.sub(_respell, to_bytes(text))
     flags = sum(flag for letter, flag in _FLAGS.items() if letter in options.lower())
+    if flags & regex.IGNORECASE:
+        source = re.sub(rb"\[:(?:upper|lower):\]", b"[:alpha:]", source)
     return source, flags, _unrolled_size(source) <= _SMALL_PATTERN
 
 

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
+
 from minipool.classad import nodes
 from minipool.classad.nodes import PRECEDENCE, Node
 from minipool.classad.parser import RESERVED
@@ -57,6 +59,9 @@ class Printer:
     def prefix(self, op: str) -> str:
         return op
 
+    def order(self, attributes: Sequence[tuple[str, Node]]) -> Sequence[tuple[str, Node]]:
+        return attributes
+
     def literal(self, value: Scalar) -> str:
         if isinstance(value, str):
             return self.string(value)
@@ -107,7 +112,10 @@ class Printer:
             case nodes.ListOf(items):
                 text = f"{{ {self.comma.join(map(self.text, items))} }}"
             case nodes.Record(attributes):
-                pairs = [f"{quote_name(name)} = {self.text(value)}" for name, value in attributes]
+                pairs = [
+                    f"{quote_name(name)} = {self.text(value)}"
+                    for name, value in self.order(attributes)
+                ]
                 text = f"[ {'; '.join(pairs)} ]"
         return text if level >= lowest else f"({text})"
 

@@ -1,7 +1,8 @@
 """What a name means, and the state of one evaluation: its cycles, its results and its budget.
 
-An unscoped name is sought in the current ad, in the ads around it, then in the target. An attribute
-is evaluated in the ad where it was found, so MY and TARGET swap on crossing to the target.
+An unscoped name is sought in the current ad, then in the target; in a nested ad, in the ads around
+it instead. An attribute is evaluated in the ad where it was found, so MY and TARGET swap on
+crossing to the target.
 """
 
 from __future__ import annotations
@@ -10,8 +11,14 @@ from collections.abc import Callable
 from typing import TYPE_CHECKING, TypeAlias
 
 from minipool.classad import ambient
-from minipool.classad.limits import CHARACTERS_PER_STEP, MAX_DEPTH, MAX_STEPS, LimitError
-from minipool.classad.values import SCALARS, UNDEFINED, Value
+from minipool.classad.limits import (
+    CHARACTERS_PER_STEP,
+    MAX_DEPTH,
+    MAX_REFERENCE_DEPTH,
+    MAX_STEPS,
+    LimitError,
+)
+from minipool.classad.values import SCALARS, UNDEFINED, Special, Value
 
 if TYPE_CHECKING:
     from minipool.classad.ad import ClassAd
@@ -47,8 +54,8 @@ class Run(dict[tuple["ClassAd", str], "Value | None"]):
             for item in value:
                 if type(item) is not int:
                     self.spend_on(item, depth + 1)
-        elif entries := getattr(value, "entries", None):
-            self.spend(len(entries))
+        elif not isinstance(value, (Special, int, float, str, tuple, list)):
+            self.spend(value.steps())
 
     def compute(self, expr: Expr, ad: ClassAd, key: str, target: ClassAd | None) -> Value:
         """The value of an attribute that is not a literal. One inside its own is undefined."""
@@ -61,7 +68,7 @@ class Run(dict[tuple["ClassAd", str], "Value | None"]):
             return UNDEFINED
         self.steps += expr.steps
         self.depth += 1
-        if self.steps > MAX_STEPS or self.depth > MAX_DEPTH:
+        if self.steps > MAX_STEPS or self.depth > MAX_REFERENCE_DEPTH:
             raise LimitError
         unrepeatable = self.unrepeatable
         self[place] = None
@@ -93,15 +100,26 @@ def outermost(ad: ClassAd) -> ClassAd:
     return ad
 
 
-def resolve(my: ClassAd, key: str, target: ClassAd | None, run: Run) -> Value:
-    """The value of an unscoped name."""
-    ad = my
-    while (value := attribute(ad, key, target, run)) is None:
-        if ad.outer is None:
-            value = None if target is None else attribute(target, key, ad, run)
-            return implicit(my, key, target) if value is None else value
+def enclosed(ad: ClassAd, key: str, target: ClassAd | None, run: Run) -> Value | None:
+    """The value of a name in this ad or the nearest around it that has one."""
+    while (value := attribute(ad, key, target, run)) is None and ad.outer is not None:
         ad = ad.outer
     return value
+
+
+def resolve(my: ClassAd, key: str, target: ClassAd | None, run: Run) -> Value:
+    """The value of an unscoped name."""
+    if my.outer is None:
+        value = attribute(my, key, target, run)
+    else:
+        value = enclosed(my, key, target, run)
+        # A nested ad does not see the target. A context of countMatches, which alone has both a
+        # parent and an outer ad, sees what its caller does.
+        if my.parent is None or my.outer.outer is not None:
+            return implicit(my, key, target) if value is None else value
+    if value is None and target is not None:
+        value = attribute(target, key, outermost(my), run)
+    return implicit(my, key, target) if value is None else value
 
 
 def implicit(my: ClassAd, key: str, target: ClassAd | None) -> Value:
@@ -110,13 +128,13 @@ def implicit(my: ClassAd, key: str, target: ClassAd | None) -> Value:
     match key:
         case "currenttime":
             return ambient.now()
-        case "self":
+        case "my" | "self":
             ad = my
-        case "my" | "root" | "toplevel":
+        case "root" | "toplevel":
             ad = outermost(my)
         case "parent":
             ad = my.outer
-        case "target":
+        case "target" | "other":
             ad = target
     return UNDEFINED if ad is None else ad
 

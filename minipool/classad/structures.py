@@ -8,8 +8,8 @@ from minipool.classad.compiler import compile_node
 from minipool.classad.expr import Expr
 from minipool.classad.operators import mismatch
 from minipool.classad.plain import tree_to_plain
-from minipool.classad.scope import Code, Run, outermost, resolve, target_of
-from minipool.classad.values import ERROR, Value
+from minipool.classad.scope import Code, Run, attribute, enclosed, implicit, outermost, target_of
+from minipool.classad.values import ERROR, UNDEFINED, Value
 
 
 def compile_structure(node: nodes.ListOf | nodes.Record | nodes.Select | nodes.Subscript) -> Code:
@@ -21,7 +21,7 @@ def compile_structure(node: nodes.ListOf | nodes.Record | nodes.Select | nodes.S
         case nodes.Select(base, name):
             key = name.lower()
             if base is None:
-                return lambda my, target, run: resolve(outermost(my), key, target, run)
+                return lambda my, target, run: _select(outermost(my), key, my, target, run)
             code = compile_node(base)
             return lambda my, target, run: _select(code(my, target, run), key, my, target, run)
         case nodes.Subscript(container, position):
@@ -53,7 +53,8 @@ def _record(node: nodes.Record) -> Code:
 
 def _select(base: Value, key: str, my: ClassAd, target: ClassAd | None, run: Run) -> Value:
     if isinstance(base, ClassAd):
-        return resolve(base, key, target_of(base, my, target), run)
+        value = enclosed(base, key, target_of(base, my, target), run)
+        return implicit(base, key, None) if value is None else value
     if isinstance(base, list):
         values = [_select(item, key, my, target, run) for item in base]
         run.spend_on(values)
@@ -68,7 +69,8 @@ def _subscript(container: Code, position: Code) -> Code:
             return base[index] if 0 <= index < len(base) else ERROR
         if type(base) is ClassAd and type(index) is str:
             run.spend_on(index)
-            return _select(base, index.lower(), my, target, run)
+            value = attribute(base, index.lower(), target_of(base, my, target), run)
+            return UNDEFINED if value is None else value
         return mismatch(base, index)
 
     return code

@@ -75,7 +75,7 @@ def _read_ad(path: Path) -> ClassAd:
     except OSError as error:
         raise MinipoolError(f"{path}: {error.strerror}") from None
     except ParseError as error:
-        raise MinipoolError(f"{path}:{error.line}: {error}") from None
+        raise MinipoolError(f"{path}:{error.line}: {error.cause} (column {error.column})") from None
 
 
 def _input_lines() -> Iterator[str]:

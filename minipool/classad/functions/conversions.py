@@ -3,13 +3,13 @@
 from __future__ import annotations
 
 import re
+from collections.abc import Sequence
 
-from minipool.classad import nodes
 from minipool.classad.ad import ClassAd
 from minipool.classad.functions import builtin
+from minipool.classad.nodes import Node
 from minipool.classad.operators import mismatch
 from minipool.classad.printer import Printer, quote, value_tree
-from minipool.classad.scope import Run
 from minipool.classad.values import (
     ERROR,
     INFINITY,
@@ -26,6 +26,7 @@ from minipool.classad.values import (
 _C_REAL = r"""(?xia) \s*+ ( [-+]?
     (?: (0x (?: [\da-f]++ \.? [\da-f]*+ | \.[\da-f]++ ) (?: p[-+]?\d++ )? )
       | (?: \d++ \.? \d*+ | \.\d++ ) (?: e[-+]?\d++ )? | inf | nan ) )"""
+_HIGH_BYTES = {byte: f"\\{byte:o}" for byte in range(128, 256)}
 _TYPE_TESTS = {
     "isBoolean": bool,
     "isInteger": int,
@@ -44,7 +45,7 @@ class _HTCondorStyle(Printer):
     comma = ","
 
     def string(self, text: str) -> str:
-        return "".join([chr(b) if b < 128 else f"\\{b:o}" for b in to_bytes(quote(text))])
+        return to_bytes(quote(text)).decode("latin-1").translate(_HIGH_BYTES)
 
     def real(self, number: float) -> str:
         return f"{number:.15E}" if number else repr(number)
@@ -54,6 +55,9 @@ class _HTCondorStyle(Printer):
 
     def prefix(self, op: str) -> str:
         return " " + op
+
+    def order(self, attributes: Sequence[tuple[str, Node]]) -> Sequence[tuple[str, Node]]:
+        return sorted(attributes, key=lambda pair: (len(pair[0]), pair[0].lower()))
 
 
 HTCONDOR_STYLE = _HTCondorStyle()
@@ -107,15 +111,11 @@ def as_boolean(value: Value) -> Value:
 
 
 @builtin("string")
-def as_text(run: Run, value: Value) -> str | Special:
+def as_text(value: Value) -> str | Special:
     if isinstance(value, str | Special):
         return value
     if isinstance(value, AbsTime | RelTime):
         from minipool.classad.times import time_text
 
         return time_text(value)
-    if isinstance(value, int | float):
-        return HTCONDOR_STYLE.literal(value)
-    tree = value_tree(value)
-    run.spend(sum(1 for _ in nodes.walk(tree)))
-    return HTCONDOR_STYLE.text(tree)
+    return HTCONDOR_STYLE.text(value_tree(value))

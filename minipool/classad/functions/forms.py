@@ -11,7 +11,7 @@ from minipool.classad.expr import Expr, parse_or_error
 from minipool.classad.functions import form
 from minipool.classad.functions.conversions import HTCONDOR_STYLE, as_text
 from minipool.classad.nodes import Node
-from minipool.classad.scope import Code, Run, outermost
+from minipool.classad.scope import Code, Run
 from minipool.classad.values import ERROR, UNDEFINED, Value, is_true
 
 _STEPS_PER_PARSED_CHARACTER = 4
@@ -32,7 +32,7 @@ def evaluate_text(argument: Node) -> Code:
     source = compile_node(argument)
 
     def code(my: ClassAd, target: ClassAd | None, run: Run) -> Value:
-        text = as_text(run, source(my, target, run))
+        text = as_text(source(my, target, run))
         if not isinstance(text, str):
             return ERROR
         run.spend(len(text) * _STEPS_PER_PARSED_CHARACTER)
@@ -44,7 +44,7 @@ def evaluate_text(argument: Node) -> Code:
 def _definition(name: nodes.Reference, my: ClassAd, target: ClassAd | None) -> Expr | None:
     """The unevaluated expression that a name stands for."""
     if name.scope is not None:
-        ad = outermost(my) if name.scope == "my" else target
+        ad = my if name.scope == "my" else target
         return None if ad is None else ad.expr(name.key)
     while name.key not in my and my.outer is not None:
         my = my.outer

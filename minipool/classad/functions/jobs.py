@@ -78,7 +78,7 @@ def list_to_arguments(items: Value, version: Value = 2) -> Value:
         return ERROR
     if version == 2:
         return _join_words(words)
-    return ERROR if re.search(r"[ \t\r\n]", "".join(words)) else " ".join(words)
+    return ERROR if re.search(r"[ \t\r\n]", "".join(words)) else " ".join(words).lstrip()
 
 
 @builtin("userHome")

@@ -52,10 +52,10 @@ def _quantifier(every: bool) -> Callable[..., Value]:
         if not isinstance(items, list):
             return mismatch(items)
         for result in _compare_each(run, _COMPARISONS[op], items, value):
-            if result is ERROR:
-                return ERROR
-            if (result is True) != every:
-                return not every
+            if result is UNDEFINED:
+                return False
+            if result is not every:
+                return result
         return every
 
     return function

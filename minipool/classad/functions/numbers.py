@@ -48,7 +48,7 @@ def power(base: Value, exponent: Value) -> Value:
         return ERROR
     result = _real_power(real_base, real_exponent)
     if type(base) is int and type(exponent) is int and exponent >= 0:
-        return truncate(result)
+        return truncate(result + math.copysign(0.5, result))  # rounds past 2**52 as HTCondor does
     return result
 
 

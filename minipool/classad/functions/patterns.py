@@ -26,7 +26,8 @@ def _compile(run: Run, pattern: str, options: str) -> Pattern | None:
 @builtin("regexp")
 def regexp(run: Run, pattern: Value, text: Value, options: Value = "") -> Value:
     if isinstance(pattern, str) and isinstance(text, str) and isinstance(options, str):
-        return regexp_member(run, pattern, [text], options)
+        compiled = _compile(run, pattern, options)
+        return ERROR if compiled is None else compiled.search(run, to_bytes(text)) is not None
     return mismatch(pattern, text, options)
 
 
@@ -39,9 +40,9 @@ def regexp_member(run: Run, pattern: Value, items: Value, options: Value = "") -
     for item in items:
         if item is UNDEFINED:
             result = UNDEFINED
-        elif compiled is None or not isinstance(item, str):
+        elif not isinstance(item, str):
             return ERROR
-        elif compiled.search(run, to_bytes(item)):
+        elif compiled and compiled.search(run, to_bytes(item)):
             return True
     return result
 
@@ -54,9 +55,10 @@ def string_list_regexp_member(
         return ERROR
     if not (isinstance(text, str) and isinstance(delimiters, str)):
         return ERROR
-    if items := items_of(run, text, delimiters):
-        return regexp_member(run, pattern, list(items), options)
-    return UNDEFINED if _compile(run, pattern, options) else ERROR
+    if _compile(run, pattern, options) is None:
+        return ERROR
+    items = items_of(run, text, delimiters)
+    return regexp_member(run, pattern, list(items), options) if items else UNDEFINED
 
 
 def _expand(run: Run, template: list[bytes], match: Match) -> bytes | None:

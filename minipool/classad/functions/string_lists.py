@@ -56,7 +56,7 @@ def _search(subset: bool, normalize: Callable[[str], str]) -> Callable[..., Valu
             return ERROR
         if sought is UNDEFINED and text is UNDEFINED:
             return UNDEFINED
-        cut = delimiters if isinstance(delimiters, str) else DELIMITERS
+        cut = delimiters if isinstance(delimiters, str) else DELIMITERS + "\t\r\n"
         present = set(map(normalize, items_of(run, text, cut))) if isinstance(text, str) else set()
         if not isinstance(sought, str):
             return subset

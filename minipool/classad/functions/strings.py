@@ -4,6 +4,8 @@ from __future__ import annotations
 
 import re
 from collections.abc import Callable
+from itertools import dropwhile
+from operator import not_
 
 from minipool.classad.ad import ClassAd
 from minipool.classad.functions import builtin
@@ -18,10 +20,10 @@ _DIGITS = b"0123456789"
 
 
 @builtin("strcat")
-def concatenate(run: Run, *values: Value) -> Value:
+def concatenate(*values: Value) -> Value:
     pieces = []
     for value in values:
-        piece = value if type(value) is str else as_text(run, value)
+        piece = value if type(value) is str else as_text(value)
         if not isinstance(piece, str):
             return piece
         pieces.append(piece)
@@ -41,15 +43,15 @@ def join(run: Run, *values: Value) -> Value:
             pass
         case _:
             separator, *items = values
-    texts = [as_text(run, value) for value in (separator, *items)]
+    texts = [as_text(value) for value in (separator, *items)]
     if ERROR in texts:
         return ERROR
     pieces = [text for text in texts[1:] if isinstance(text, str)]
-    if items and not pieces:
+    if not pieces and UNDEFINED in texts:
         return UNDEFINED
     glue = texts[0] if isinstance(texts[0], str) else ""
     run.spend(len(glue) * len(pieces) // CHARACTERS_PER_STEP)
-    return glue.join(pieces)
+    return glue.join(dropwhile(not_, pieces))  # HTCondor drops the empty items at the front
 
 
 @builtin("size")
@@ -69,14 +71,14 @@ def substring(text: Value, offset: Value, length: Value = 2**62) -> Value:
 
 
 @builtin("toUpper")
-def to_upper(run: Run, value: Value) -> Value:
-    text = as_text(run, value)
+def to_upper(value: Value) -> Value:
+    text = as_text(value)
     return to_bytes(text).upper().decode() if isinstance(text, str) else text
 
 
 @builtin("toLower")
-def to_lower(run: Run, value: Value) -> Value:
-    text = as_text(run, value)
+def to_lower(value: Value) -> Value:
+    text = as_text(value)
     return fold(text) if isinstance(text, str) else text
 
 
@@ -134,15 +136,16 @@ def _version_order(left: bytes, right: bytes) -> int:
     start = len(left[:index].rstrip(_DIGITS))
     first, second = (re.match(rb"(0*)(\d+)", text[start:]) for text in (left, right))
     if first and second:
-        by_zeros, by_length = len(second[1]) - len(first[1]), len(first[2]) - len(second[2])
-        if by_zeros or by_length:
-            return by_zeros or by_length
+        if len(first[1]) != len(second[1]):
+            return len(second[1]) - len(first[1])
+        if not first[1] and len(first[2]) != len(second[2]):
+            return len(first[2]) - len(second[2])
     return left[index] - right[index]
 
 
-def _comparing(compare: Callable[[bytes, bytes], Value]) -> Callable[[Run, Value, Value], Value]:
-    def function(run: Run, left: Value, right: Value) -> Value:
-        first, second = as_text(run, left), as_text(run, right)
+def _comparing(compare: Callable[[bytes, bytes], Value]) -> Callable[[Value, Value], Value]:
+    def function(left: Value, right: Value) -> Value:
+        first, second = as_text(left), as_text(right)
         if isinstance(first, str) and isinstance(second, str):
             return compare(to_bytes(first), to_bytes(second))
         return UNDEFINED if UNDEFINED in (first, second) else ERROR
@@ -150,7 +153,7 @@ def _comparing(compare: Callable[[bytes, bytes], Value]) -> Callable[[Run, Value
     return function
 
 
-def _version_test(op: str) -> Callable[[Run, Value, Value], Value]:
+def _version_test(op: str) -> Callable[[Value, Value], Value]:
     return _comparing(lambda left, right: ORDERINGS[op](_version_order(left, right), 0))
 
 
@@ -165,9 +168,9 @@ _version_at_most = builtin("versionLE")(_version_test("<="))
 
 
 @builtin("version_in_range")
-def version_in_range(run: Run, version: Value, lowest: Value, highest: Value) -> Value:
+def version_in_range(version: Value, lowest: Value, highest: Value) -> Value:
     if UNDEFINED in (lowest, highest):
         return UNDEFINED
     if version is UNDEFINED or ERROR in (version, lowest, highest):
         return ERROR
-    return _version_at_most(run, lowest, version) and _version_at_most(run, version, highest)
+    return _version_at_most(lowest, version) and _version_at_most(version, highest)
