@@ -1,9 +1,10 @@
 """One scheduling pass: start work in order, reserve for the first that is blocked, backfill.
 
 Nothing starves, because each way of being overtaken is bounded:
-- newer, shorter work goes ahead of an entry only for the length of its handicap;
+- newer, smaller gangs go ahead of an entry only for the length of its handicap, or until old age;
 - once an entry holds the reservation, other submitters and less bulky entries cannot take it;
-- backfilled jobs that overrun do not lengthen the gap (see `Policy.expected_end`).
+- after that time, or once a serial job has been backfilled, the reservation has a cutoff: jobs
+  that start later cannot lengthen the gap (see `Policy.expected_end`).
 """
 
 import math
@@ -11,10 +12,9 @@ from collections.abc import Callable, Hashable, Iterable
 from itertools import count
 from typing import Any
 
-from minipool.planning import policy as P
 from minipool.planning.backlog import Backlog, Bulk, Ticket
 from minipool.planning.model import Entry, Machine, Reservation
-from minipool.planning.policy import Policy
+from minipool.planning.policy import OLD_AGE, Policy
 
 Share = Callable[[str], Any]  # a submitter's sort key
 
@@ -30,7 +30,8 @@ class Planner:
         self._arrivals = count()
         self._set_aside: list[Ticket] = []  # out of their backlogs until the pass ends
         self._holder: Hashable = None
-        self._held_since = 0.0
+        self._cutoff = math.inf
+        self._old_before = -math.inf
         self._last_started = Bulk.SINGLE
 
     def put(self, entry: Entry, arrival: int | None = None) -> None:
@@ -62,11 +63,11 @@ class Planner:
 
     def run(self, machine: Machine, now: float, share: Share | None = None) -> Reservation | None:
         """Start all that should start now. `machine.start` may put new entries meanwhile."""
+        self._old_before = now - OLD_AGE
         try:
             reservation = self._start_in_order(machine, now, share)
             if reservation is not None:
-                gap = reservation.start - now if self.policy.backfills else -math.inf
-                self._backfill(machine, gap, share)
+                self._backfill(reservation, machine, now, share)
             return reservation
         finally:
             while self._set_aside:
@@ -94,15 +95,21 @@ class Planner:
         if held is None or held.bulk is Bulk.SINGLE:
             return None
         least_bulk = held.bulk if self.policy.favours_short else Bulk.SINGLE
-        return self._backlogs[self._queue_of(held.entry)].head(least_bulk)
+        return self._first_beside(held, least_bulk)
 
     def _first(self, share: Share | None, least_bulk: int) -> Ticket | None:
-        heads = [head for log in self._backlogs.values() if (head := log.head(least_bulk))]
-        if len(heads) < 2:
-            return heads[0] if heads else None
-        if share is None:
-            return min(heads, key=lambda head: head.head_key[1:])
-        return min(heads, key=lambda head: (share(head.entry.submitter), head.head_key[1:]))
+        """The head of the queue of the submitter whose turn it is."""
+        heads = [
+            (share(queue) if share else 0, place[0][1:], place[1])
+            for queue, backlog in self._backlogs.items()
+            if (place := backlog.head(least_bulk, self._old_before))
+        ]
+        return min(heads)[2] if heads else None
+
+    def _first_beside(self, ticket: Ticket, least_bulk: int) -> Ticket | None:
+        """The head of the queue that `ticket` is in."""
+        place = self._backlogs[self._queue_of(ticket.entry)].head(least_bulk, self._old_before)
+        return place[1] if place else None
 
     def _gives_way_to(
         self, blocked: Ticket, machine: Machine, share: Share | None
@@ -114,28 +121,38 @@ class Planner:
         if machine.free() >= blocked.entry.width:
             # It lacks something other than CPUs, so its turn must not hold up others' gangs.
             return self._first(share, least_bulk)
-        bulkier = self._backlogs[self._queue_of(blocked.entry)].head(least_bulk)
+        bulkier = self._first_beside(blocked, least_bulk)
         return bulkier if bulkier and bulkier.entry.priority >= blocked.entry.priority else None
 
     def _reserve(self, entry: Entry, machine: Machine, now: float) -> Reservation | None:
-        since = self._held_since if entry.id == self._holder else now
-        h = self.policy.handicap(entry)
-        start = machine.reserve(entry, min(now, max(since + P.GRACE * h, entry.submitted + h)))
+        cutoff = self._cutoff if entry.id == self._holder else math.inf
+        if now >= entry.submitted + min(self.policy.handicap(entry), OLD_AGE):
+            cutoff = min(cutoff, now)
+        start = machine.reserve(entry, cutoff)
         if start is None:
             return None
-        self._holder, self._held_since = entry.id, since
+        self._holder, self._cutoff = entry.id, cutoff
         return Reservation(entry, start)
 
-    def _backfill(self, machine: Machine, gap: float, share: Share | None) -> None:
+    def _backfill(
+        self, reservation: Reservation, machine: Machine, now: float, share: Share | None
+    ) -> None:
+        gap = reservation.start - now if self.policy.backfills else -math.inf
+        # Past the cutoff a job must fit by its stated time too, or it would lengthen the gap.
+        cautious = self._cutoff < math.inf
         queues = list(self._backlogs)
         while queues and (free := machine.free()) > 0:
             queue = queues[0] if share is None else min(queues, key=share)
             backlog = self._backlogs.get(queue)
-            ticket = backlog.filler(free, machine.spare(), gap) if backlog else None
+            ticket = backlog.filler(free, machine.spare(), gap, cautious) if backlog else None
             if ticket is None:
                 queues.remove(queue)
-            elif not self._start(ticket, machine, spare_only=ticket.length > gap):
+                continue
+            outlasts = (ticket.longest if cautious else ticket.length) > gap
+            if not self._start(ticket, machine, spare_only=outlasts):
                 self._pass_over(ticket)
+            elif not ticket.entry.gang:
+                self._cutoff = min(self._cutoff, math.nextafter(now, -math.inf))
 
     def _start(self, ticket: Ticket, machine: Machine, spare_only: bool) -> bool:
         entry = ticket.entry
@@ -155,13 +172,17 @@ class Planner:
 
     def _ticket(self, entry: Entry, arrival: int) -> Ticket:
         policy = self.policy
-        length = policy.length(entry.predicted, entry.stated)
-        head_key = fill_key = (-entry.priority, entry.submitted, arrival)
-        if entry.gang and policy.favours_short:
-            head_key = (-entry.priority, entry.submitted + policy.handicap(entry), arrival)
-            fill_key = (-entry.priority, length * entry.width**P.WEXP, arrival)
-        backfills = policy.backfills or not entry.gang
-        return Ticket(fill_key, head_key, length, Bulk.of(entry), backfills, entry)
+        age_key = (-entry.priority, entry.submitted, arrival)
+        return Ticket(
+            fill_key=(-entry.priority, policy.size(entry), age_key),
+            age_key=age_key,
+            head_key=(-entry.priority, entry.submitted + policy.handicap(entry), arrival),
+            length=policy.length(entry.predicted, entry.stated),
+            longest=policy.longest(entry.predicted, entry.stated),
+            bulk=Bulk.of(entry),
+            backfills=policy.backfills or not entry.gang,
+            entry=entry,
+        )
 
     def _queue_of(self, entry: Entry) -> str:
         return entry.submitter if self._fair_share else ""

@@ -6,10 +6,8 @@ from dataclasses import dataclass
 from minipool.planning.model import Entry
 
 UNKNOWN_RUN_TIME = 60.0  # the first guess for a running job of which nothing is known
-HANDICAP_PER_SECOND = 10.0
-MAX_HANDICAP = 36 * 3600.0
-WEXP = 0.5
-GRACE = 0.0
+HANDICAP_PER_SIZE = 1000.0
+OLD_AGE = 48 * 3600.0  # entries that have waited this long go first, the oldest first
 
 
 @dataclass(frozen=True, slots=True)
@@ -25,12 +23,25 @@ class Policy:
             return first
         return math.inf if second is None else second
 
+    def longest(self, predicted: float | None, stated: float | None) -> float:
+        """The run time to plan with where a guess that is too short would do harm."""
+        return max(self.length(predicted, stated), stated or 0.0)
+
+    def size(self, entry: Entry) -> float:
+        """The measure by which gangs are sorted; infinite for entries that keep their order.
+
+        It is a time, midway between the likely and the longest, and grows with the square root of
+        the width: midway between shortest first and least work first.
+        """
+        if not (self.favours_short and entry.gang):
+            return math.inf
+        times = entry.predicted, entry.stated
+        return math.sqrt(self.length(*times) * self.longest(*times) * entry.width)
+
     def handicap(self, entry: Entry) -> float:
-        """For how long after its submission `entry` can be overtaken by newer, shorter work."""
-        length = self.length(entry.predicted, entry.stated)
-        if not self.favours_short or length == math.inf:
-            return 0.0
-        return min(HANDICAP_PER_SECOND * length * entry.width**WEXP, MAX_HANDICAP)
+        """For how long after its submission `entry` can be overtaken by newer, smaller gangs."""
+        size = self.size(entry)
+        return 0.0 if size == math.inf else HANDICAP_PER_SIZE * size
 
     def expected_end(
         self,
@@ -42,20 +53,16 @@ class Policy:
     ) -> float:
         """When a running job should end: never before `now`, and constant until it is reached.
 
-        A job that outlives its prediction is given its stated time, and then twice as long each
-        time. One that started after `cutoff` is given no more time: otherwise each wrong guess
-        would open a gap for the next, and put a reservation off for ever.
+        A job is given its stated time or its prediction, whichever is longer, and twice as long
+        each time it outlives that. One that started after `cutoff` is given no more time:
+        otherwise each wrong guess would open a gap for the next, without end.
         """
-        length = self.length(predicted, stated)
+        length = self.longest(predicted, stated)
         if length == math.inf:
             length = UNKNOWN_RUN_TIME
-        if started + length > now:
-            return started + length
-        if started > cutoff:
-            return now
-        if stated is not None and started + stated > now:
-            return started + stated
-        length = max(length, stated or 0.0, UNKNOWN_RUN_TIME)
+        if started > cutoff or started + length > now:
+            return max(started + length, now)
+        length = max(length, UNKNOWN_RUN_TIME)
         while started + length <= now:
             length *= 2
         return started + length

@@ -5,15 +5,16 @@ from itertools import islice
 from math import exp, log
 
 MAX_REMEMBERED = 100_000  # averages; past this the older half is forgotten
-NEWEST_WEIGHT = 0.5
+NEWEST_WEIGHT = 0.3  # of the latest run in an average
+CLOSER_WEIGHT = 0.7  # of a group's average against that of the wider group around it
 SHORTEST = 0.001  # seconds; keeps logarithms finite
 
 
 class Predictor:
     """Keeps moving geometric means, which one long run among many short ones barely moves.
 
-    A job is predicted from the most similar jobs seen. Jobs that state a time are compared by the
-    share of it that they use, so a stated time is believed until its user is seen to be off.
+    There is one for each user and executable, and within it one for each stated time, and within
+    that one for each width. A prediction blends them, leaning towards the most similar jobs.
     """
 
     def __init__(self) -> None:
@@ -24,8 +25,8 @@ class Predictor:
     ) -> None:
         """Learn from a finished job."""
         means = self._log_means
-        sample = log((run_time if run_time > SHORTEST else SHORTEST) / (stated or 1.0))
-        for key in _kinds(submitter, executable, width, stated):
+        sample = log(run_time if run_time > SHORTEST else SHORTEST)
+        for key in _groups(submitter, executable, width, stated):
             mean = means.get(key, sample)
             means[key] = mean + NEWEST_WEIGHT * (sample - mean)
         if len(means) > MAX_REMEMBERED:
@@ -35,19 +36,25 @@ class Predictor:
         self, submitter: str, executable: str, width: int, stated: float | None
     ) -> float | None:
         """The likely run time in seconds, or None when there is nothing to go by."""
-        for key in _kinds(submitter, executable, width, stated):
-            mean = self._log_means.get(key)
+        blend, same_stated, same_width = map(
+            self._log_means.get, _groups(submitter, executable, width, stated)
+        )
+        # A time that the user has not stated before is news, and so is believed.
+        if blend is None or (stated and same_stated is None):
+            return stated or None
+        closest = blend
+        for mean in same_stated, same_width:
             if mean is not None:
-                return exp(mean) * (stated or 1.0)
-        return stated or None
+                blend += CLOSER_WEIGHT * (mean - blend)
+                closest = mean
+        return min(exp(blend), max(stated, exp(closest))) if stated else exp(blend)
 
 
-def _kinds(
+def _groups(
     submitter: str, executable: str, width: int, stated: float | None
-) -> tuple[Hashable, ...]:
-    """The groups that a job belongs to, the most similar first."""
+) -> tuple[Hashable, Hashable, Hashable]:
     return (
-        (submitter, executable, stated, width),
+        (submitter, executable),
         (submitter, executable, stated),
-        (submitter, not stated),
+        (submitter, executable, stated, width),
     )

@@ -1,0 +1,1 @@
+"""Replays a workload through the pool's own scheduling code, for `minipool simulate`."""
