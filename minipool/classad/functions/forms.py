@@ -41,14 +41,16 @@ def evaluate_text(argument: Node) -> Code:
     return code
 
 
-def _definition(name: nodes.Reference, my: ClassAd, target: ClassAd | None) -> Expr | None:
-    """The unevaluated expression that a name stands for."""
-    if name.scope is not None:
-        ad = my if name.scope == "my" else target
-        return None if ad is None else ad.expr(name.key)
-    while name.key not in my and my.outer is not None:
-        my = my.outer
-    return my.expr(name.key) or (None if target is None else target.expr(name.key))
+def _definition(name: Node, my: ClassAd, target: ClassAd | None) -> tuple[Expr | None, ClassAd]:
+    """The unevaluated expression that a name stands for, and the ad to carry on in."""
+    if not isinstance(name, nodes.Reference):
+        return None, my
+    ad = None if name.scope == "target" else my
+    while ad is not None:
+        if expr := ad.expr(name.key):
+            return expr, ad
+        ad = ad.outer
+    return (None if target is None or name.scope == "my" else target.expr(name.key)), my
 
 
 @form("unparse")
@@ -113,10 +115,10 @@ def _in_each_context(
     written, listed = Expr(question), compile_node(contexts)
 
     def code(my: ClassAd, target: ClassAd | None, run: Run) -> Value:
+        named, my = _definition(question, my, target)
         ads = listed(my, target, run)
         if not isinstance(ads, list):
             return absent if ads is UNDEFINED else ERROR
-        named = _definition(question, my, target) if isinstance(question, nodes.Reference) else None
         expr = named or written
         run.spend(len(ads) * expr.steps)
         results: list[Value] = []

@@ -76,5 +76,6 @@ builtin("stringListISubsetMatch")(_search(True, fold))
 @builtin("stringListsIntersect")
 def intersect(run: Run, left: Value, right: Value, delimiters: Value = DELIMITERS) -> Value:
     if isinstance(left, str) and isinstance(right, str) and isinstance(delimiters, str):
-        return not set(items_of(run, left, delimiters)).isdisjoint(items_of(run, right, delimiters))
+        cut = delimiters or DELIMITERS
+        return not set(items_of(run, left, cut)).isdisjoint(items_of(run, right, cut))
     return mismatch(left, right, delimiters)
