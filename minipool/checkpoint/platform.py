@@ -50,7 +50,8 @@ class Platform(NamedTuple):
         return cls(os, arch, kernel, memory_model, address, tuple(words[len(_FIELDS) :]))
 
     def __str__(self) -> str:
-        return " ".join(filter(None, (*self[: len(_FIELDS)], *self.features)))
+        words = (*(getattr(self, field) for field in _FIELDS), *self.features)
+        return " ".join(filter(None, words))
 
 
 def differences(checkpoint_text: str, slot_text: str, mode: str = "compatible") -> list[str]:

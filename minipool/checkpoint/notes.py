@@ -1,0 +1,35 @@
+"""What `minipool.checkpoint` and a startd say to each other over the job channel.
+
+The library numbers its saves, as generations, from 1 in each start of the program. It reports
+`Saved` once every rank has written its file, and then waits for `RELEASE`. Any rank may send a
+note, and each is safe to repeat.
+"""
+
+from typing import NamedTuple
+
+DIRECTORY_VARIABLE = "MINIPOOL_CHECKPOINT_DIR"
+
+LISTENING = "listening"
+SAVED = "saved"
+WANTED = "wanted"
+RELEASE = "release"  # carries a generation
+
+
+class Listening(NamedTuple):
+    active: bool
+    interval: float | None
+
+
+class Saved(NamedTuple):
+    """The ranks agree on `final`, so every node takes the same save for its last."""
+
+    generation: int
+    final: bool
+    error: str | None
+
+
+class Wanted(NamedTuple):
+    """A final request stands until a final save. Another lapses with its generation."""
+
+    generation: int
+    final: bool

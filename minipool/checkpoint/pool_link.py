@@ -1,0 +1,51 @@
+"""The library's side of the notes that it exchanges with the startd."""
+
+import msgspec
+
+from minipool.checkpoint import notes
+from minipool.starter.job_client import JobClient
+
+NOTHING, SAVE, SAVE_AND_LEAVE = range(3)
+
+
+class PoolLink:
+    def __init__(self, client: JobClient, interval: float | None) -> None:
+        self._client = client
+        self._interval = interval
+        self._generation = 0  # of the latest save
+        self._released = 0
+        self._wanted = notes.Wanted(0, final=False)
+        self._has_left = False
+        self._send(notes.LISTENING, notes.Listening(True, interval))
+
+    def wish(self, forced: bool) -> int:
+        """What the pool wants now, or at least a save if `forced`. It never waits."""
+        if arrived := self._client.receive():
+            self._take(arrived)
+        wanted = self._wanted
+        if wanted.final and not self._has_left:
+            return SAVE_AND_LEAVE
+        return SAVE if forced or wanted.generation > self._generation else NOTHING
+
+    def saved(self, wish: int, error: str | None) -> None:
+        """Returns once the pool has taken the files. After a final save, a signal comes first."""
+        final = wish == SAVE_AND_LEAVE
+        self._generation += 1
+        self._has_left = self._has_left or final
+        self._send(notes.SAVED, notes.Saved(self._generation, final, error))
+        while self._released < self._generation:
+            self._take(self._client.receive(None))
+
+    def close(self) -> None:
+        self._send(notes.LISTENING, notes.Listening(False, self._interval))
+        self._client.close()
+
+    def _take(self, arrived: list[tuple[str, bytes]]) -> None:
+        for topic, payload in arrived:
+            if topic == notes.WANTED:
+                self._wanted = msgspec.msgpack.decode(payload, type=notes.Wanted)
+            elif topic == notes.RELEASE:
+                self._released = msgspec.msgpack.decode(payload, type=int)
+
+    def _send(self, topic: str, note: object) -> None:
+        self._client.send(topic, msgspec.msgpack.encode(note))

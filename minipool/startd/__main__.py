@@ -1,0 +1,111 @@
+"""The startd's shell: `python -m minipool.startd MACHINE [--joined]`."""
+
+import logging
+import sys
+from typing import Any
+
+from minipool.checkpoint.probe import probe_platform
+from minipool.errors import MinipoolError
+from minipool.home import Home, read_document, write_document
+from minipool.net.shell import Shell
+from minipool.protocol.claims import Cause
+from minipool.protocol.ids import COLLECTOR, SCHEDD, STARTD, peer_name
+from minipool.protocol.starter import ToStarter
+from minipool.protocol.transfer import ToMover
+from minipool.startd import host, system
+from minipool.startd.child import Child
+from minipool.startd.core import Startd
+from minipool.startd.settings import Settings
+from minipool.starter.attach import STOP_SECONDS, StarterLink, lease_clock, stop_starter
+from minipool.starter.channel import Channel
+
+log = logging.getLogger(__name__)
+
+
+class StartdShell:
+    def __init__(self, home: Home, machine: str, joined: bool) -> None:
+        self._home = home
+        self._machine = machine
+        self._directory = home.node_directory(machine)
+        self._drain_file = self._directory / "drain.json"
+        self._shell = shell = Shell(home, peer_name(STARTD, machine), lease_clock(joined))
+
+        def start_starter() -> Channel:
+            return StarterLink(home, machine, joined)
+
+        def start_mover() -> Channel:
+            from minipool.transfer.handle import MoverLink
+
+            return MoverLink(home, machine, joined)
+
+        self._starter = Child(shell, "starter", start_starter, ToStarter, host.StarterLost())
+        self._mover = Child(shell, "mover", start_mover, ToMover, host.MoverLost())
+        system.place_sandboxes(self._directory, shell.config.text("EXECUTE"))
+        self._starter.open()
+        facts = host.Host(
+            address=system.own_address(shell.contact),
+            submit_side=not joined,
+            pool_home=str(home.root),
+            node_directory=str(self._directory),
+            path=system.default_path(),
+            platform=probe_platform(),
+            activity=system.measure_activity(Settings.read(shell.config).console_devices),
+            login=system.login_for,
+            draining=self._saved_drain(),
+        )
+        self._core = Startd(shell.ctx, shell.identity(), shell.config, facts)
+
+    def run(self) -> int:
+        shell = self._shell
+        shell.attach(self._core)
+        shell.dial(COLLECTOR)
+        shell.dial(SCHEDD)
+        shell.run(self._perform)
+        self._mover.close()
+        self._starter.await_exit(STOP_SECONDS)
+        stop_starter(self._home, self._machine)
+        return self._core.exit_code
+
+    def _perform(self, actions: list[Any]) -> None:
+        for_starter, for_mover = [], []
+        for action in actions:
+            if type(action) in self._starter.kinds:
+                for_starter.append(action)
+            elif type(action) in self._mover.kinds:
+                for_mover.append(action)
+            elif isinstance(action, host.MeasureActivity):
+                self._shell.board.event(system.measure_activity(action.console_devices))
+            elif isinstance(action, host.ProbePlatform):
+                self._shell.board.event(host.PlatformProbed(probe_platform()))
+            else:
+                self._save_drain(action.cause)
+        if for_starter:
+            self._starter.send(for_starter)
+        if for_mover:
+            self._mover.send(for_mover)
+
+    def _saved_drain(self) -> Cause | None:
+        return (
+            Cause(*read_document(self._drain_file)["cause"]) if self._drain_file.exists() else None
+        )
+
+    def _save_drain(self, cause: Cause | None) -> None:
+        try:
+            if cause is None:
+                self._drain_file.unlink(missing_ok=True)
+            else:
+                write_document(self._drain_file, {"cause": [cause.code, cause.message, cause.fix]})
+        except OSError as error:
+            log.info("The drain will not survive a restart of this startd: %s", error)
+
+
+def main(machine: str, *options: str) -> int:
+    try:
+        return StartdShell(Home.locate(), machine, "--joined" in options).run()
+    except MinipoolError as error:
+        log.error("%s", error)
+        return 1
+
+
+if __name__ == "__main__":
+    sys.exit(main(*sys.argv[1:]))

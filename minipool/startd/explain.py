@@ -1,0 +1,57 @@
+"""Says why a policy expression has its value: its text, its origin and the values that decide."""
+
+from collections.abc import Iterator
+
+from minipool.classad import ClassAd, Expr, is_true, nodes, unparse, unparse_plain
+from minipool.startd.rules import ATTRIBUTES, Rules
+
+MAX_VALUES = 12
+MAX_NESTING = 8
+MAX_TEXT_CHARACTERS = 600
+
+_SETTINGS = {attribute: setting for setting, attribute in ATTRIBUTES.items()}
+
+
+def explain(attribute: str, rules: Rules, slot: ClassAd, job: ClassAd | None) -> str:
+    """As in `PREEMPT = KeyboardIdle < 60 (pool.conf:3) is true, with KeyboardIdle = 2`."""
+    text = _clipped(unparse_plain(slot.get(attribute)))
+    origin = rules.origins.get(attribute, "the default")
+    outcome = unparse(slot.evaluate(attribute, job))
+    sentence = f"{_SETTINGS.get(attribute, attribute)} = {text} ({origin}) is {outcome}"
+    values: dict[str, str] = {}
+    for term in _deciding_terms(nodes.Reference(attribute), slot, job, set()):
+        expr = Expr(term)
+        values[_clipped(str(expr))] = _clipped(unparse(expr.evaluate(slot, job)))
+        if len(values) > MAX_VALUES:
+            break
+    values.pop(attribute, None)
+    listed = ", ".join(f"{term} = {value}" for term, value in values.items())
+    return f"{sentence}, with {listed}" if listed else sentence
+
+
+def _deciding_terms(
+    node: nodes.Node, slot: ClassAd, job: ClassAd | None, seen: set[str]
+) -> Iterator[nodes.Node]:
+    """The attributes and computed operands that the value rests on, without idle alternatives."""
+    node = nodes.ungroup(node)
+    parts = nodes.children(node)
+    if isinstance(node, nodes.Reference):
+        computed = node.scope != "target" and isinstance(slot.get(node.name), dict)
+        if computed and node.key not in seen and len(seen) < MAX_NESTING:
+            seen.add(node.key)
+            parts = tuple(expr.tree for expr in [slot.expr(node.name)] if expr)
+        yield node
+    elif isinstance(node, nodes.Logical):
+        settles = node.op == "||"
+        deciders = (part for part in parts if is_true(Expr(part).evaluate(slot, job)) is settles)
+        parts = (first,) if (first := next(deciders, None)) else parts
+    elif isinstance(node, nodes.Binary) and node.op in nodes.COMPARISONS:
+        for side in map(nodes.ungroup, parts):
+            if Expr(side).references or Expr(side).volatile:
+                yield side
+    for part in parts:
+        yield from _deciding_terms(part, slot, job, seen)
+
+
+def _clipped(text: str) -> str:
+    return text if len(text) <= MAX_TEXT_CHARACTERS else text[:MAX_TEXT_CHARACTERS] + "..."

@@ -1,0 +1,75 @@
+"""What passes between the core and its shell, beside the starter's and the mover's messages.
+
+The core acts with `ToStarter`, `ToMover` and the actions here. The actions of one turn that are
+for the starter must reach it as one batch.
+"""
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+from minipool.protocol.claims import Cause
+from minipool.protocol.starter import Account
+
+NO_CLAIM_EXIT_CODE = 99  # tells the master to stop rather than restart the startd
+
+
+class Login(NamedTuple):
+    """Who a job runs as. `account` is None for the startd's own, `home` if there is none."""
+
+    name: str
+    home: str | None
+    account: Account | None
+
+
+class Activity(NamedTuple):
+    """An event: the host's load, when it was last used by hand (wall clock), and its local time."""
+
+    load: float
+    keyboard: float
+    console: float
+    minute: int = 0  # since midnight
+    weekday: int = 0  # Sunday is 0
+
+
+class Host(NamedTuple):
+    """The facts that a startd begins with. `login` gives who runs a job of that Owner."""
+
+    address: str
+    submit_side: bool
+    pool_home: str
+    node_directory: str
+    path: str  # a job's default PATH
+    platform: str
+    activity: Activity
+    login: Callable[[str], Login]
+    draining: Cause | None = None
+
+
+class MeasureActivity(NamedTuple):
+    """An action, answered with `Activity`."""
+
+    console_devices: list[str]
+
+
+class ProbePlatform(NamedTuple):
+    """An action, answered with `PlatformProbed`."""
+
+
+class SaveDrain(NamedTuple):
+    """An action: keep this for the next startd's `Host.draining`."""
+
+    cause: Cause | None
+
+
+class PlatformProbed(NamedTuple):
+    """An event."""
+
+    platform: str
+
+
+class StarterLost(NamedTuple):
+    """An event: later actions go to a new link, which begins with `Attached`."""
+
+
+class MoverLost(NamedTuple):
+    """An event: later orders go to a new mover."""

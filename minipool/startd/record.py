@@ -1,0 +1,101 @@
+"""All that a startd must know of a run. The starter keeps it, for the startd that comes next.
+
+A record reaches the starter in the same batch as the commands that it accounts for, so after a
+crash the two agree. What follows from the starter's own reports alone is not saved: they are
+replayed. Fields travel by position, so new ones go last, with a default.
+"""
+
+from typing import Literal
+
+import msgspec
+
+from minipool.protocol.claims import Cause, Claim
+from minipool.protocol.execution import Activate, CheckpointStored, Exit, Fault, Usage
+from minipool.protocol.message import Record
+
+RECORD_FORMAT = 1
+
+Phase = Literal["preparing", "staging_in", "running", "exited", "staging_out", "ended"]
+StopMode = Literal["vacate", "hold", "remove", "finish", "kill"]
+SaveKind = Literal["exit", "library", "image", "sandbox"]
+
+
+class Grant(Record):
+    """What a claim was given. `number` tells dynamic slots apart, and is 0 on a static one."""
+
+    claim: Claim
+    resources: dict[str, int]
+    devices: dict[str, list[str]]
+    number: int = 0
+
+
+class Stop(Record):
+    mode: StopMode
+    cause: Cause
+    deadline: float  # for SIGKILL
+    by_machine: bool = False
+    signal: int = 0  # the soft signal, once it has been sent
+    killed: bool = False
+
+
+class Save(Record):
+    """A checkpoint on its way. After a `final` one the program is not wanted any more."""
+
+    kind: SaveKind
+    final: bool = False
+    error: str | None = None
+    platform: str = ""
+    stored: CheckpointStored | None = None
+
+
+class Saves(Record):
+    sequence: int = 0
+    current: Save | None = None  # until it is settled
+    waiting: Save | None = None
+    dumping: Save | None = None
+    library: bool = False  # the program is listening to `minipool.checkpoint`
+    has_own: bool = False  # a checkpoint that the library made exists, or may
+    generation: int = 0  # the library's latest save in this spawn
+    interval: float | None = None  # the program's own wish
+
+
+class RunRecord(Record):
+    grant: Grant
+    order: Activate  # with `shared` filled in
+    started: float  # wall clock
+    since: float  # monotonic; moved on by time spent suspended
+    phase: Phase = "preparing"
+    serial: int = 0
+    has_begun: bool = False
+    bytes_received: int = 0
+    bytes_sent: int = 0
+    usage: Usage = msgspec.field(default_factory=Usage)
+    paused_by_schedd: bool = False
+    paused_by_policy: Cause | None = None
+    paused_at: float | None = None
+    retiring: Cause | None = None
+    kill_after_retiring: bool = False  # WANT_VACATE was false
+    stop: Stop | None = None
+    fault_if_stopped: Fault | None = None
+    saves: Saves = msgspec.field(default_factory=Saves)
+    restart: bool = False  # it exited for a checkpoint
+    exit: Exit | None = None
+    evicted: Cause | None = None
+    fault: Fault | None = None
+    corrupt_checkpoint: str | None = None
+
+
+_encode = msgspec.msgpack.Encoder().encode
+
+
+def to_memo(record: RunRecord) -> bytes:
+    return _encode((RECORD_FORMAT, record))
+
+
+def from_memo(memo: bytes) -> RunRecord | None:
+    """None for one that another release wrote."""
+    try:
+        version, record = msgspec.msgpack.decode(memo, type=tuple[int, RunRecord])
+    except msgspec.DecodeError:
+        return None
+    return record if version == RECORD_FORMAT else None

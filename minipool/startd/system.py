@@ -1,0 +1,104 @@
+"""What the startd's shell reads from the operating system. POSIX only."""
+
+import contextlib
+import os
+import pwd
+import socket
+import sys
+import time
+import zlib
+from pathlib import Path
+
+from minipool.errors import MinipoolError
+from minipool.home import Contact, login_name
+from minipool.net.rights import account_of
+from minipool.protocol.starter import Account
+from minipool.startd.host import Activity, Login
+
+SYSTEM_PATH = ("/usr/local/bin", "/usr/bin", "/bin")
+
+
+def default_path() -> str:
+    """The pool's own Python first, so that a script finds the packages that the pool has."""
+    return os.pathsep.join(dict.fromkeys((os.path.dirname(sys.executable), *SYSTEM_PATH)))
+
+
+def own_address(contact: Contact) -> str:
+    """That of the interface which leads to the head. Connecting a UDP socket sends nothing."""
+    family = socket.AF_INET6 if ":" in contact.host else socket.AF_INET
+    with socket.socket(family, socket.SOCK_DGRAM) as probe:
+        probe.connect((contact.host, contact.port))
+        return str(probe.getsockname()[0])
+
+
+def place_sandboxes(node_directory: Path, execute: str | None) -> None:
+    """Links the node's `execute` into the EXECUTE folder. It stays put while it holds runs."""
+    link = node_directory / "execute"
+    if _names(str(link)):
+        return
+    if link.is_symlink():
+        with contextlib.suppress(OSError):
+            link.resolve().rmdir()
+        link.unlink()
+    if execute:
+        # Several nodes and pools may be given the same folder.
+        name = f"minipool-{node_directory.name}-{zlib.crc32(bytes(node_directory)):08x}"
+        target = Path(execute.strip(), name).absolute()
+        try:
+            target.mkdir(mode=0o711, parents=True, exist_ok=True)
+        except OSError as error:
+            raise MinipoolError(f"EXECUTE: cannot make {target}: {error.strerror}") from None
+        if target.lstat().st_uid != os.getuid():
+            raise MinipoolError(f"EXECUTE: {target} belongs to another user. Remove it.")
+        node_directory.mkdir(parents=True, exist_ok=True)
+        with contextlib.suppress(FileNotFoundError):
+            link.rmdir()
+        link.symlink_to(target)
+
+
+def login_for(owner: str) -> Login:
+    """A node that is not root runs every job as itself."""
+    uid, gid, groups = account_of(owner) if os.getuid() == 0 else (0, 0, ())
+    if uid == 0:
+        return Login(login_name(), _existing(os.path.expanduser("~")), None)
+    account = Account(uid, gid, tuple(groups))
+    try:
+        entry = pwd.getpwuid(uid)
+    except KeyError:
+        return Login("nobody", None, account)
+    return Login(entry.pw_name, _existing(entry.pw_dir), account)
+
+
+def measure_activity(console_devices: list[str]) -> Activity:
+    """Reading from a terminal or a device sets its access time. With none, idle since boot."""
+    now = time.time()
+    booted = now - time.monotonic()
+    console = max([booted, *(_accessed(os.path.join("/dev", name)) for name in console_devices)])
+    keyboard = max([console, *map(_accessed, _terminals())])
+    local = time.localtime(now)
+    minute, weekday = local.tm_hour * 60 + local.tm_min, (local.tm_wday + 1) % 7
+    return Activity(os.getloadavg()[0], keyboard, console, minute, weekday)
+
+
+def _terminals() -> list[str]:
+    # Plain /dev/tty is every process's own terminal, and ptmx is where new ones are made.
+    ttys = [f"/dev/{name}" for name in _names("/dev") if name.startswith("tty") and name != "tty"]
+    return ttys + [f"/dev/pts/{name}" for name in _names("/dev/pts") if name.isdecimal()]
+
+
+def _names(directory: str) -> list[str]:
+    try:
+        return os.listdir(directory)
+    except OSError:
+        return []
+
+
+def _accessed(path: str) -> float:
+    try:
+        return os.stat(path).st_atime
+    except OSError:
+        return 0.0
+
+
+def _existing(directory: str) -> str | None:
+    return directory if os.path.isdir(directory) else None
