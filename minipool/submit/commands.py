@@ -11,6 +11,9 @@ from minipool.submit.errors import SubmitError
 from minipool.submit.notes import Notes, located
 from minipool.submit.queueing import Queue
 
+PROC, STEP, ROW = "live/0", "live/1", "live/2"
+"""The per-job numbers, under names that no file would use or misspell."""
+
 
 class Setting(NamedTuple):
     """A command as it stands at a queue statement, under the name that the user wrote."""
@@ -34,7 +37,7 @@ class Block(NamedTuple):
         steps = (
             range(queue.steps) if len(queue.rows) == 1 else [*range(queue.steps)] * len(queue.rows)
         )
-        numbers = {"process": procs, "procid": procs, "step": steps, "row": rows, "itemindex": rows}
+        numbers = {PROC: procs, STEP: steps, ROW: rows}
         return numbers | {name: queue.per_job(field) for name, field in queue.fields.items()}
 
 

@@ -3,11 +3,10 @@
 import os
 from collections.abc import Collection, Iterable
 
+from minipool.protocol.codes import SUBMIT_SIDE_UNIVERSES, Universe
 from minipool.submit.cluster import PlainAd
 
-STANDARD, VANILLA, SCHEDULER, MPI, GRID, JAVA, PARALLEL, LOCAL, VM = 1, 5, 7, 8, 9, 10, 11, 12, 13
-GANG_UNIVERSES = (MPI, PARALLEL)
-NODE_MARK = "#pArAlLeLnOdE#"
+GRID, JAVA, VM = 9, 10, 13  # universes that only a dry run accepts
 NO_FILE = "/dev/null"
 
 _HOST = os.uname()
@@ -21,7 +20,7 @@ def default_ad(cluster_id: int, cwd: str) -> PlainAd:
     return {
         "MyType": "Job",
         "ClusterId": cluster_id,
-        "JobUniverse": VANILLA,
+        "JobUniverse": Universe.VANILLA,
         "Iwd": cwd,
         "Environment": "",
         "In": NO_FILE,
@@ -54,7 +53,7 @@ def requirements(
     lower-case names that `wanted` refers to.
     """
     clauses = [f"({wanted})"] if wanted else []
-    if universe in (SCHEDULER, LOCAL):  # these run on the submit host, outside any slot
+    if universe in SUBMIT_SIDE_UNIVERSES:  # these run outside any slot
         return " && ".join(clauses) or "true"
     if "arch" not in mentioned:
         clauses.append(f'(TARGET.Arch == "{ARCH}")')
@@ -62,7 +61,7 @@ def requirements(
         clauses.append(f'(TARGET.OpSys == "{OPSYS}")')
     for name in ("Cpus", "Memory", "Disk", *resources):
         clauses.append(f"(TARGET.{name} >= Request{name})")
-    if universe == STANDARD:
+    if universe == Universe.STANDARD:
         clauses.append("TARGET.HasCRIU")
     if transfer == "NO" and "filesystemdomain" not in mentioned:
         clauses.append("(TARGET.FileSystemDomain == MY.FileSystemDomain)")

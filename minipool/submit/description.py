@@ -7,6 +7,7 @@ submitter's folder and their environment. A description can be built many times.
 import os
 import re
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from itertools import islice
 from typing import TYPE_CHECKING
 
 from minipool.macros import Origin
@@ -21,7 +22,7 @@ from minipool.submit.errors import SubmitError, shown
 from minipool.submit.limits import MAX_JOBS
 from minipool.submit.notes import Notes, located
 from minipool.submit.queueing import Queue, check_job_count
-from minipool.submit.reading import SubmitTable, macro_name
+from minipool.submit.reading import COMMAND_LINE, SubmitTable, macro_name
 from minipool.submit.rules import build_cluster
 
 if TYPE_CHECKING:
@@ -29,7 +30,6 @@ if TYPE_CHECKING:
 
 _QUEUE = re.compile(r"queue(?![\w.])\s*(.*)", re.IGNORECASE | re.DOTALL)
 _NAME = re.compile(r"\+?[\w.]+", re.ASCII)
-_COMMAND_LINE = Origin("the command line")
 
 Item = str | Mapping[str, object]
 
@@ -100,7 +100,7 @@ def from_text(
     def read(table: SubmitTable, notes: Notes) -> None:
         reader = Reader(table, job_attributes=True, on_warning=notes.warn)
         for key, value in leading:
-            table.set(key, value, _COMMAND_LINE)
+            table.set(key, value, COMMAND_LINE)
         for statement in reader.read_text(text, name):
             if not (match := _QUEUE.fullmatch(statement.text)):
                 raise statement.not_understood()
@@ -112,7 +112,7 @@ def from_text(
         for given in statements:
             _append(table, trailing)
             first, *rest = given[len("queue") :].splitlines() or [""]
-            table.queue_statement(first, _COMMAND_LINE, ((line, _COMMAND_LINE) for line in rest))
+            table.queue_statement(first, COMMAND_LINE, ((line, COMMAND_LINE) for line in rest))
         if not table.statements:
             raise SubmitError(f"{name} has no queue statement; end it with the line `queue`")
 
@@ -132,6 +132,8 @@ def from_mapping(
         for name, value in commands.items()
         if value is not None
     }
+    if "queue" in map(str.lower, texts):
+        raise SubmitError("a mapping has no queue statement; pass count and itemdata instead")
     if isinstance(count, bool) or not isinstance(count, int) or count < 0:
         raise SubmitError(f"count must be a whole number of jobs, not {count!r}")
     queue = Queue(count) if itemdata is None else _item_queue(count, itemdata)
@@ -182,8 +184,6 @@ def _literally(words: str) -> str:
 
 
 def _item_queue(count: int, itemdata: Iterable[Item]) -> Queue:
-    from itertools import islice
-
     items = list(islice(itemdata, MAX_JOBS + 1))
     check_job_count(len(items) * max(count, 1))
     rows = [item if isinstance(item, Mapping) else {"Item": item} for item in items]

@@ -36,7 +36,8 @@ def parse_environment(value: str) -> dict[str, str]:
     if value.startswith('"'):
         entries = split_words(strip_double_quotes(value))
     else:
-        entries = filter(None, map(str.lstrip, value.split(";")))
+        separator = "|" if value.startswith("|") else ";"
+        entries = filter(None, map(str.lstrip, value.split(separator)))
     variables = {}
     for entry in entries:
         name, equals, text = entry.partition("=")

@@ -1,8 +1,11 @@
 """What one submit may not exceed. The macro engine limits file size, nesting and expansion."""
 
 MAX_JOBS = 2_000_000
+MAX_QUEUE_STATEMENTS = 100_000
+MAX_ITEM_FIELDS = 20_000_000
+"""Items times variables, in one queue statement."""
 MAX_EXPANDED_CHARACTERS = 2**30
-"""The text of all commands that differ between jobs, added up over the jobs."""
+"""Roughly, the text of all commands that differ between jobs, added up over the jobs."""
 MAX_NODES = 1_000_000
 """`machine_count`, and `mpi_ranks_per_slot`."""
 MAX_MEMORY_RETRIES = 100

@@ -2,26 +2,23 @@
 
 from typing import Any
 
+from minipool.protocol.codes import Status, Universe
 from minipool.submit.arguments import job_arguments
 from minipool.submit.cluster import Cluster, PlainAd
-from minipool.submit.defaults import GANG_UNIVERSES
 from minipool.submit.environment import job_environment
 
 # Queued ads leave these out to stay small; HTCondor's own dry run spells them out.
 _IMPLIED: PlainAd = {
-    "JobStatus": 1,
+    "JobStatus": Status.IDLE,
     "JobLeaseDuration": 2400,
     "LeaveJobInQueue": False,
     "StreamIn": False,
     "StreamOut": False,
     "StreamErr": False,
 }
-_IMPLIED_FOR_GANGS: PlainAd = {
-    **_IMPLIED,
-    "KillSig": "SIGTERM",
-    "JobRequiresSandbox": True,
-    "WantIOProxy": True,
-}
+_SIGNALLED: PlainAd = {**_IMPLIED, "KillSig": "SIGTERM"}
+_GANG: PlainAd = {**_SIGNALLED, "JobRequiresSandbox": True, "WantIOProxy": True}
+_BY_UNIVERSE = {Universe.VANILLA: _IMPLIED, Universe.MPI: _GANG, Universe.PARALLEL: _GANG}
 
 
 def preview(cluster: Cluster) -> list[dict[str, Any]]:
@@ -29,6 +26,6 @@ def preview(cluster: Cluster) -> list[dict[str, Any]]:
     jobs = []
     for proc in range(cluster.count):
         ad = cluster.job(proc)
-        implied = _IMPLIED_FOR_GANGS if ad["JobUniverse"] in GANG_UNIVERSES else _IMPLIED
+        implied = _BY_UNIVERSE.get(ad["JobUniverse"], _SIGNALLED)
         jobs.append({"ad": implied | ad, "args": job_arguments(ad), "env": job_environment(ad)})
     return jobs

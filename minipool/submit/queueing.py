@@ -4,7 +4,7 @@ import os
 import re
 import sys
 from collections.abc import Iterator, Sequence
-from itertools import chain, repeat
+from itertools import chain, islice, repeat
 from typing import NamedTuple, TypeVar
 
 from minipool.macros import MacroError, Origin
@@ -13,7 +13,7 @@ from minipool.macros.limits import MAX_FILE_BYTES
 from minipool.macros.sources import command_text, file_text
 from minipool.submit.environment import is_sendable
 from minipool.submit.errors import SubmitError, shown
-from minipool.submit.limits import MAX_JOBS
+from minipool.submit.limits import MAX_ITEM_FIELDS, MAX_JOBS
 
 _KEYWORD = re.compile(r"(?<![^\s,])(in|from|matching)(?![^\s(\[])", re.IGNORECASE)
 _WORD = re.compile(r"[^\s,]+")
@@ -39,6 +39,21 @@ class Queue(NamedTuple):
     @property
     def jobs(self) -> int:
         return self.steps * len(self.rows)
+
+    def doubts(self) -> Iterator[str]:
+        """Signs that the items are not what the user takes them for."""
+        if not self.fields:
+            return
+        (_, first), *others = self.fields.items()
+        if any(map(str.startswith, first, repeat("#"))):
+            yield "a line that starts with `#` is an item too: a file of items has no comments"
+        for name, field in others[-1:]:
+            if "" in field:
+                row = field.index("")
+                yield (
+                    f"item {self.rows[row] + 1}, which starts {shown(first[row])}, has no value "
+                    f"for {name}; commas or spaces separate the fields"
+                )
 
     def per_job(self, per_item: Sequence[T]) -> Sequence[T]:
         if self.steps == 1:
@@ -75,10 +90,12 @@ def parse_queue(text: str, following: Following, cwd: str) -> Queue:
             items = _matches(items, option[1].lower() if option else "any", cwd)
     rows = range(len(items))[window]
     check_job_count(steps * len(rows))
-    return Queue(steps, rows, split_items(items[window], names or ["Item"]))
+    if len(names) * len(rows) > MAX_ITEM_FIELDS:
+        raise SubmitError(f"the items have more than {MAX_ITEM_FIELDS:,} fields; split them up")
+    return Queue(steps, rows, _fields(items[window], names or ["Item"]))
 
 
-def split_items(items: list[str], names: list[str]) -> dict[str, Sequence[str]]:
+def _fields(items: list[str], names: list[str]) -> dict[str, Sequence[str]]:
     """Give each variable a field of every item; the last one takes the rest."""
     if len(names) == 1:
         return {names[0]: items}
@@ -145,11 +162,12 @@ def _parenthesised(text: str, following: Following) -> list[str]:
     if text.endswith(")"):
         return [text[1:-1].strip()] if text[1:-1].strip() else []
     lines = [text[1:].strip()]
-    for line, _ in following:
+    for line, _ in islice(following, MAX_JOBS + 1):
         line = line.strip()
         if line.startswith(")"):
             return [line for line in lines if line and line[0] != "#"]
         lines.append(line)
+    check_job_count(len(lines) - 1)
     raise SubmitError("the list never ends; close it with `)` on a line of its own")
 
 
@@ -158,7 +176,7 @@ def _lines(source: str, cwd: str) -> list[str]:
         if source == "-":
             text = sys.stdin.read(MAX_FILE_BYTES + 1)
         elif source.endswith("|"):
-            text = command_text(source[:-1].strip())
+            text = command_text(source[:-1].strip(), cwd=cwd)
         else:
             text = file_text(os.path.join(cwd, source))
     except MacroError as error:

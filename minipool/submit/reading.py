@@ -6,17 +6,31 @@ Nothing is expanded per job here, so that a description past a limit is refused 
 import re
 import time
 from collections.abc import Collection, Mapping
+from itertools import islice
 
 from minipool.macros import MacroTable, Origin, Template
-from minipool.submit.commands import Block, Setting
+from minipool.submit.commands import PROC, ROW, STEP, Block, Setting
 from minipool.submit.defaults import ARCH, NODE_MARK, OPSYS
 from minipool.submit.errors import SubmitError
-from minipool.submit.limits import MAX_EXPANDED_CHARACTERS
 from minipool.submit.notes import Notes, located, nearest
-from minipool.submit.queueing import Following, Queue, check_job_count, parse_queue
+from minipool.submit.queueing import Following, Queue, parse_queue
+from minipool.submit.size import SubmitSize
 from minipool.submit.vocabulary import NAMES, command_named
 
-_JOB_NUMBERS = ("Process", "ProcId", "Step", "Row", "ItemIndex")
+# These are ordinary macros over the live numbers, so that a file may redefine them.
+_JOB_NUMBERS = {"Process": PROC, "ProcId": PROC, "Step": STEP, "Row": ROW, "ItemIndex": ROW}
+_FIXED_MACROS = {
+    **{name: f"$({number})" for name, number in _JOB_NUMBERS.items()},
+    **dict.fromkeys((PROC, STEP, ROW), "0"),
+    "JobId": "$(ClusterId).$(ProcId)",
+    "Item": "",
+    "ARCH": ARCH,
+    "OPSYS": OPSYS,
+    "IsLinux": "true" if OPSYS == "LINUX" else "false",
+    "IsWindows": "false",
+}
+COMMAND_LINE = Origin("the command line")
+_CANDIDATES = 1000  # names to compare a misspelt one with
 _QUOTED = re.compile(r'"[^"]*"')
 _COMMENT = re.compile(r"(?:^|\s)#")
 _UNIVERSE_FAMILIES = ("vm_", "xen_", "vmware_", "ec2_", "gce_", "azure_", "cloud_label_")
@@ -36,7 +50,8 @@ class SubmitTable(MacroTable):
         self._commands: dict[str, None] = {}
         self._since_queue: dict[str, Origin] = {}
         self._variables: Collection[str] = ()
-        self._jobs = self._characters = 0
+        self._size = SubmitSize()
+        self._undefined: set[tuple[str, Origin | None]] = set()
         for name, text in _built_in_macros(cluster_id, file).items():
             super().set(name, text)
 
@@ -55,24 +70,25 @@ class SubmitTable(MacroTable):
         except SubmitError as error:
             raise SubmitError(located(f"queue: {error}", origin)) from None
         self.add_jobs(queue, origin)
+        for doubt in queue.doubts():
+            self._notes.warn(f"queue: {doubt}", origin)
 
     def add_jobs(self, queue: Queue, origin: Origin | None) -> None:
         self.statements += 1
         self._since_queue.clear()
-        try:
-            check_job_count(self._jobs + queue.jobs)
-        except SubmitError as error:
-            raise SubmitError(located(str(error), origin)) from None
         spelt = {macro_name(name).lower(): macro_name(name) for name in queue.fields}
         self._variables = spelt.values()
         settings = self._settings(spelt, origin)
-        if not queue.jobs:
-            self._notes.warn("this queues no jobs: it has no items, or a count of 0", origin)
-            return
         queue = queue._replace(fields=dict(zip(spelt, queue.fields.values(), strict=True)))
-        self._count_text(queue, settings, origin)
-        self.blocks.append(Block(self._jobs, queue, settings))
-        self._jobs += queue.jobs
+        block = Block(self._size.jobs, queue, settings)
+        try:
+            self._size.add(block)
+        except SubmitError as error:
+            raise SubmitError(located(str(error), origin)) from None
+        if queue.jobs:
+            self.blocks.append(block)
+        else:
+            self._notes.warn("this queues no jobs: it has no items, or a count of 0", origin)
 
     def warn_of_unused_lines(self) -> None:
         for name, origin in self._since_queue.items():
@@ -86,12 +102,12 @@ class SubmitTable(MacroTable):
             elif command := nearest(name, NAMES):
                 message = f"{macro.name} is not a command; did you mean {command}?"
                 self._notes.warn(message, macro.origin)
-            elif macro.origin.line:  # a workflow may pass the same variables to every file
+            elif macro.origin != COMMAND_LINE:  # a workflow passes every file the same variables
                 message = f"{macro.name} is not a command, and nothing uses $({macro.name})"
                 self._notes.warn(message, macro.origin)
 
     def _settings(self, variables: dict[str, str], origin: Origin | None) -> dict[str, Setting]:
-        live = {name.lower() for name in _JOB_NUMBERS if name not in self} | variables.keys()
+        live = {PROC, STEP, ROW, *variables}
         self._define_node(live)
         settings = {}
         for command in (*self._commands, *filter(None, map(command_named, variables))):
@@ -121,29 +137,16 @@ class SubmitTable(MacroTable):
             if names & {"parallel", "mpi", "8", "11"}:
                 self.set("Node", NODE_MARK)
 
-    def _count_text(
-        self, queue: Queue, settings: dict[str, Setting], origin: Origin | None
-    ) -> None:
-        for setting in settings.values():
-            if isinstance(template := setting.value, Template):
-                fields = [queue.fields.get(name, ()) for name in template.variables]
-                longest = max((sum(map(len, field)) for field in fields), default=0)
-                per_reference = longest * queue.steps + queue.jobs * len(str(queue.jobs))
-                self._characters += template.length * queue.jobs + template.cost * per_reference
-        if self._characters > MAX_EXPANDED_CHARACTERS:
-            cause = (
-                f"these jobs expand to more than {MAX_EXPANDED_CHARACTERS >> 20:,} MB of text, "
-                "the limit of one submit; split it up"
-            )
-            raise SubmitError(located(cause, origin))
-
     def _warn_undefined(self, name: str, origin: Origin | None) -> None:
-        if self._notes.full:
+        if self._notes.full or (name, origin) in self._undefined:
             return
+        self._undefined.add((name, origin))
         message = f"$({name}) is not defined, so it expands to nothing"
         if name.lower() == "node":
             message += "; it numbers the nodes of the parallel and mpi universes"
-        elif meant := nearest(name, [*(m.name for m in self), *_JOB_NUMBERS, *self._variables]):
+        elif meant := nearest(
+            name, [*self._variables, *(m.name for m in islice(self, _CANDIDATES))]
+        ):
             message += f"; did you mean $({meant})?"
         self._notes.warn(message, origin)
 
@@ -165,14 +168,9 @@ def _built_in_macros(cluster_id: int, file: str) -> dict[str, str]:
     now = time.time()
     year, month, day = time.strftime("%Y %m %d", time.localtime(now)).split()
     return {
+        **_FIXED_MACROS,
         "Cluster": str(cluster_id),
         "ClusterId": str(cluster_id),
-        "JobId": "$(ClusterId).$(ProcId)",
-        "Item": "",
-        "ARCH": ARCH,
-        "OPSYS": OPSYS,
-        "IsLinux": "true" if OPSYS == "LINUX" else "false",
-        "IsWindows": "false",
         "SUBMIT_FILE": file.replace("$", "$(DOLLAR)"),
         "SUBMIT_TIME": str(int(now)),
         "YEAR": year,

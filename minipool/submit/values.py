@@ -18,7 +18,8 @@ _SIMPLE_STRING = re.compile(r'"([^"\\]*)"')
 _NUMBER = r"([0-9]{1,18}(?:\.[0-9]{0,18})?|\.[0-9]{1,18})"
 _SIZE = re.compile(rf"\+?{_NUMBER}\s*(?:([KMGT])(?:i?B)?|(B))?", re.IGNORECASE)
 _DURATION = re.compile(
-    "".join(rf"(?:{_NUMBER}\s*{unit}\s*)?" for unit in ("d", "h", "m(?:in)?", "s?")), re.IGNORECASE
+    "".join(rf"(?:{_NUMBER}\s*+{unit}\s*+)?" for unit in ("d", "h", "m(?:in)?", "s?")),
+    re.IGNORECASE,
 )
 _CLOCK = re.compile(r"([0-9]{1,6}):([0-5][0-9]):([0-5][0-9])")
 _BOOLEANS = {"true": True, "yes": True, "t": True, "false": False, "no": False, "f": False}
@@ -60,9 +61,9 @@ def amount(text: str) -> Plain:
     value = expression(text)
     if isinstance(value, dict):
         return value
-    if value is None or isinstance(value, bool | str | list) or value < 0:
+    if not isinstance(value, int | float) or value < 0:
         raise SubmitError(f"{shown(text)} is not a number of zero or more, nor an expression")
-    return value
+    return int(value) if isinstance(value, bool) else value
 
 
 def whole_amount(text: str) -> Plain:

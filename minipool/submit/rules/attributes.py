@@ -12,7 +12,8 @@ from minipool.submit.environment import is_sendable
 from minipool.submit.errors import SubmitError
 from minipool.submit.notes import located
 from minipool.submit.rules.draft import Draft
-from minipool.submit.vocabulary import NO_CONTAINERS, SIMPLE
+from minipool.submit.unsupported import NO_CONTAINERS
+from minipool.submit.vocabulary import SIMPLE
 
 if TYPE_CHECKING:
     from minipool.config import Config
@@ -26,12 +27,18 @@ _TEXT_ATTRIBUTES = {
     name.lower(): name
     for name in """Cmd Iwd In Out Err UserLog Args Arguments Environment InheritedEnvironment
     ShouldTransferFiles WhenToTransferOutput TransferInput TransferOutput TransferOutputRemaps
-    TransferCheckpoint AcctGroup AcctGroupUser AccountingGroup""".split()  # noqa: SIM905
+    TransferCheckpoint""".split()  # noqa: SIM905
 }
 _SPELLINGS = _TEXT_ATTRIBUTES | {
     name.lower(): name
-    for name in (*(name for name, _ in SIMPLE.values()), "RequestGPUs", "ConcurrencyLimits")
+    for name in (
+        *(name for name, _ in SIMPLE.values()),
+        "RequestGPUs",
+        "ConcurrencyLimits",
+        "AccountingGroup",
+    )
 }
+_FLAGS = {name.lower() for name, convert in SIMPLE.values() if convert is values.boolean}
 _CITED = {
     "requirements": "Requirements",
     "machine_count": "MinHosts",
@@ -109,10 +116,14 @@ def _set_custom(draft: Draft, command: str) -> None:
     if key in _TEXT_ATTRIBUTES:
         quoted_words = key == "arguments" or key.endswith("environment")
         value = commands.convert(command, _words if quoted_words else _string)
+    elif key in _FLAGS:
+        value = commands.convert(command, values.boolean)
     else:
         written = commands.by_block(lambda settings: command in settings)
         value = commands.each(command, _any_value, commands.text(command), written)
     draft.set(_SPELLINGS.get(key, name), value)
+    if key == "accountinggroup" and isinstance(value, dict) and '"' not in value["expr"]:
+        commands.warn(command, "this is an expression; a group's name needs double quotes")
     if key == "requestmemory":
         drop_memory_default(draft, value)
 

@@ -17,10 +17,15 @@ from minipool.submit.errors import SubmitError
 from minipool.submit.programs import check_program, find_on_path
 from minipool.submit.rules.draft import Draft
 from minipool.submit.rules.files import full_path
-from minipool.submit.vocabulary import NO_URLS
+from minipool.submit.unsupported import NO_URLS
 
 _MPI_SCRIPTS = ("openmpiscript", "mp2script")
 _MPI_SCRIPT_FOLDER = os.path.join(os.path.dirname(minipool.__file__), "mpi", "scripts")
+_NAME_HINTS = {
+    " ": "in a list, commas separate the names",
+    "*": "wildcards work only in `queue ... matching`",
+    "~": "for your home folder, write $ENV(HOME)",
+}
 _TRANSFERS = {
     "input": "In",
     "output": "Out",
@@ -44,12 +49,13 @@ def check_files(draft: Draft) -> None:
     _checked(draft, "initialdir", _check_folder, iwd)
     if "executable" in commands and draft["JobUniverse"] not in (GRID, JAVA, VM):
         _check_executables(draft)
-    if "input" in commands:
+    if "input" in commands and draft["TransferIn"] is not False:
         _checked(draft, "input", _check_input, iwd, draft["In"])
     if "transfer_input_files" in commands:
         _check_input_lists(draft)
     for command, attribute in (("output", "Out"), ("error", "Err"), ("log", "UserLog")):
-        if command in commands:
+        # A stream that is not transferred is a file on the job's own machine.
+        if command in commands and draft[f"Transfer{attribute}"] is not False:
             _check_outputs(draft, command, draft[attribute])
 
 
@@ -121,8 +127,8 @@ def _check_input(iwd: str, name: str | None) -> None:
     path = _known(iwd, name)
     if path and not os.access(path, os.R_OK):
         problem = "you may not read" if os.path.exists(path) else "there is no file"
-        gap = "; separate names with commas" if name and " " in name else ""
-        raise SubmitError(f"{problem} {path}{gap}")
+        hints = [hint for mark, hint in _NAME_HINTS.items() if mark in (name or "")]
+        raise SubmitError("; ".join([f"{problem} {path}", *hints]))
 
 
 def _check_input_lists(draft: Draft) -> None:

@@ -89,9 +89,9 @@ def _account(group: str | None, user: str | None) -> str | None:
 
 
 def _login_name(draft: Draft) -> str:
-    import getpass
+    from minipool.home import login_name
 
-    return draft.environ.get("USER") or getpass.getuser()
+    return draft.environ.get("USER") or login_name()
 
 
 def _check_account_name(name: str | None) -> None:

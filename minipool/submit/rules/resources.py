@@ -20,7 +20,8 @@ _REQUESTS = {
     "request_disk": ("RequestDisk", values.kilobytes),
     "request_gpus": ("RequestGPUs", values.whole_amount),
 }
-_NOT_EXTRA_RESOURCES = ("cpus", "memory", "disk", "memorydefaulted", "")
+# Many sites take a time limit as +RequestRuntime, which no machine has a stock of.
+_NOT_EXTRA_RESOURCES = ("cpus", "memory", "disk", "memorydefaulted", "runtime", "walltime", "")
 _STRING_OR_NAME = re.compile(r'"(?:[^"\\]|\\.)*+"|(\w+)')
 
 

@@ -2,22 +2,23 @@
 
 import os
 
+from minipool.protocol.codes import GANG_UNIVERSES, Universe
 from minipool.submit import defaults, values
 from minipool.submit.columns import Column, entries
 from minipool.submit.errors import SubmitError
 from minipool.submit.limits import MAX_NODES
 from minipool.submit.rules.draft import Draft
-from minipool.submit.vocabulary import FALSE_IS_A_REQUEST, NO_CONTAINERS, UNSUPPORTED
+from minipool.submit.unsupported import NO_CONTAINERS, SHOWN, UNSUPPORTED
 
 _NUMBERS = {
-    "vanilla": defaults.VANILLA,
-    "parallel": defaults.PARALLEL,
-    "mpi": defaults.MPI,
-    "standard": defaults.STANDARD,
-    "scheduler": defaults.SCHEDULER,
-    "local": defaults.LOCAL,
-    "container": defaults.VANILLA,
-    "docker": defaults.VANILLA,
+    "vanilla": Universe.VANILLA,
+    "parallel": Universe.PARALLEL,
+    "mpi": Universe.MPI,
+    "standard": Universe.STANDARD,
+    "scheduler": Universe.SCHEDULER,
+    "local": Universe.LOCAL,
+    "container": Universe.VANILLA,
+    "docker": Universe.VANILLA,
     "grid": defaults.GRID,
     "java": defaults.JAVA,
     "vm": defaults.VM,
@@ -43,13 +44,13 @@ def set_universe(draft: Draft) -> None:
     draft.set("JobUniverse", commands.each("universe", _NUMBERS.get, names))
     draft.set("WantDocker", commands.each("universe", lambda n: n == "docker" or None, names))
     universes = set(entries(draft["JobUniverse"]))
-    if universes.isdisjoint(defaults.GANG_UNIVERSES):
+    if universes.isdisjoint(GANG_UNIVERSES):
         _warn_of_gang_commands(draft)
     elif len(universes) > 1:
         raise commands.error("universe", "a parallel job cannot share a file with other universes")
     else:
         _set_nodes(draft)
-    if defaults.STANDARD in universes:
+    if Universe.STANDARD in universes:
         mode = draft["CheckpointPlatformMode"]
         commands.each("checkpoint_platform", _check_image_platform, draft["JobUniverse"], mode)
 
@@ -60,12 +61,12 @@ def report_unsupported(draft: Draft) -> None:
     for command in commands:
         if command not in UNSUPPORTED or command not in commands:
             continue
-        refused, why, attribute, convert = UNSUPPORTED[command]
-        if attribute:
+        refused, why = UNSUPPORTED[command]
+        if command in SHOWN:
+            attribute, convert = SHOWN[command]
             draft.set(attribute, commands.convert(command, convert))
-        default = command in FALSE_IS_A_REQUEST
         texts = set(entries(commands.text(command))) - {""}
-        if all(values.is_true(text) is default or text.lower() == "never" for text in texts):
+        if all(values.is_true(text) is False or text.lower() == "never" for text in texts):
             continue
         if refused:
             commands.refuse(command, f"not supported: {why}")
@@ -93,7 +94,7 @@ def _warn_of_gang_commands(draft: Draft) -> None:
 
 
 def _check_image_platform(universe: int, mode: str | None) -> None:
-    if universe == defaults.STANDARD and mode in ("arch", "any"):
+    if universe == Universe.STANDARD and mode in ("arch", "any"):
         raise SubmitError(
             f"{mode} is not safe in universe standard, whose process images need their "
             "processor's features; use compatible or exact"
