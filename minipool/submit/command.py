@@ -6,9 +6,10 @@ Start-up time matters here: this module imports neither the macro engine nor Cla
 import os
 from collections.abc import Mapping, Sequence
 
+from minipool.protocol.codes import Universe
 from minipool.submit.arguments import join_arguments
 from minipool.submit.cluster import Cluster, PlainAd
-from minipool.submit.defaults import MPI, default_ad, requirements
+from minipool.submit.defaults import default_ad, requirements
 from minipool.submit.environment import is_sendable, join_environment, sendable_variables
 from minipool.submit.errors import SubmitError, shown
 from minipool.submit.programs import check_program, find_on_path
@@ -43,7 +44,7 @@ def command_cluster(
     ad["Arguments"] = join_arguments(argv[1:])
     ad["Environment"] = join_environment(variables)
     if ranks is not None:
-        ad.update(JobUniverse=MPI, MinHosts=ranks, MaxHosts=ranks)
+        ad.update(JobUniverse=Universe.MPI, MinHosts=ranks, MaxHosts=ranks)
     if cpus is not None:
         ad["RequestCpus"] = cpus
     if memory is not None:

@@ -9,8 +9,9 @@ from collections.abc import Collection, Mapping
 from itertools import islice
 
 from minipool.macros import MacroTable, Origin, Template
+from minipool.protocol.codes import NODE_PLACEHOLDER
 from minipool.submit.commands import PROC, ROW, STEP, Block, Setting
-from minipool.submit.defaults import ARCH, NODE_MARK, OPSYS
+from minipool.submit.defaults import ARCH, OPSYS
 from minipool.submit.errors import SubmitError
 from minipool.submit.notes import Notes, located, nearest
 from minipool.submit.queueing import Following, Queue, parse_queue
@@ -135,7 +136,7 @@ class SubmitTable(MacroTable):
             templates = [self.template(name, live) for name in NAMES["universe"]]
             names = {each.constant.strip().lower() for each in templates if each and each.constant}
             if names & {"parallel", "mpi", "8", "11"}:
-                self.set("Node", NODE_MARK)
+                self.set("Node", NODE_PLACEHOLDER)
 
     def _warn_undefined(self, name: str, origin: Origin | None) -> None:
         if self._notes.full or (name, origin) in self._undefined:

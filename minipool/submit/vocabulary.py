@@ -44,7 +44,6 @@ SIMPLE: dict[str, tuple[str, Converter]] = {
     "mpi_flavor": ("MpiFlavor", values.choice("auto", "mpich", "openmpi")),
     "mpi_placement": ("MpiPlacement", values.choice("pack", "spread")),
     "mpi_ranks_per_slot": ("MpiRanksPerSlot", values.integer_between(1, MAX_NODES)),
-    "next_job_start_delay": ("NextJobStartDelay", values.seconds),
     "nice_user": ("NiceUser", values.boolean),
     "on_exit_hold": ("OnExitHold", values.condition),
     "on_exit_hold_reason": ("OnExitHoldReason", values.expression),

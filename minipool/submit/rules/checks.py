@@ -10,9 +10,10 @@ from functools import cache
 from typing import Any
 
 import minipool
+from minipool.protocol.codes import NODE_PLACEHOLDER
 from minipool.submit import values
 from minipool.submit.columns import Column, RowError, Values, each, entries
-from minipool.submit.defaults import GRID, JAVA, NO_FILE, NODE_MARK, VM
+from minipool.submit.defaults import GRID, JAVA, NO_FILE, VM
 from minipool.submit.errors import SubmitError
 from minipool.submit.programs import check_program, find_on_path
 from minipool.submit.rules.draft import Draft
@@ -77,7 +78,7 @@ def _known(folder: str, path: str | None) -> str | None:
     if not path or path == NO_FILE or "://" in path:
         return None
     full = full_path(folder, path)
-    return None if "$$(" in full else full.replace(NODE_MARK, "0")
+    return None if "$$(" in full else full.replace(NODE_PLACEHOLDER, "0")
 
 
 def _check_folder(path: str) -> None:
