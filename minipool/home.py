@@ -25,6 +25,7 @@ class Contact(NamedTuple):
     host: str
     port: int
     server_key: str
+    bound: str = ""  # on the head: the address that it listens on, which may be a wildcard
 
     def endpoint(self, service: str) -> str:
         host = f"[{self.host}]" if ":" in self.host else self.host
@@ -98,6 +99,11 @@ class Home:
     @property
     def accounts_file(self) -> Path:
         return self.root / "state" / "accounts.json"
+
+    @property
+    def failures_file(self) -> Path:
+        """A line for each time that a daemon has failed, by which `up` knows not to wait for it."""
+        return self.root / "run" / "failures"
 
     def node_directory(self, machine: str) -> Path:
         return self.root / "nodes" / machine

@@ -9,6 +9,7 @@ NEGOTIATOR = "negotiator"
 SCHEDD = "schedd"
 STARTD = "startd"
 MASTER = "master"
+FILE_SERVER = "files"
 
 MAX_ID_DIGITS = 10
 
@@ -45,6 +46,11 @@ class RunId(NamedTuple):
 def peer_name(kind: str, machine: str) -> str:
     """The link name of a daemon that every machine has one of."""
     return f"{kind}:{machine}"
+
+
+def holds_jobs(daemon: str) -> bool:
+    """These stop first: the rest must stay up while checkpoints and results come home."""
+    return daemon == SCHEDD or daemon.startswith(STARTD)
 
 
 def peer_kind(peer: str) -> str:

@@ -10,11 +10,9 @@ from msgspec import Meta
 
 from minipool.protocol.ids import JobId
 from minipool.protocol.message import Ad, Request
-from minipool.protocol.wire import MAX_POLL_SECONDS
+from minipool.protocol.wire import MAX_PAGE_JOBS, MAX_POLL_SECONDS
 
 MAX_JOBS_PER_SUBMIT = 2_000_000
-MAX_PAGE_JOBS = 20_000
-MAX_READ_BYTES = 1024 * 1024
 
 PollSeconds = Annotated[float, Meta(ge=0, le=MAX_POLL_SECONDS)]
 Offset = Annotated[int, Meta(ge=0, lt=2**62)]
@@ -160,10 +158,10 @@ class Drain(Request):
 
 
 class Ping(Request):
-    """-> {"name", "user", "role", "ready", "machines"}, as soon as the negotiator and at least
-    `machines` startds are linked, or else after `timeout`."""
+    """-> {"name", "user", "role", "ready", "machines"}, as soon as the negotiator and these
+    machines' startds are linked, or else after `timeout`."""
 
-    machines: int = 0
+    machines: list[str] = []
     timeout: PollSeconds = 0
 
 

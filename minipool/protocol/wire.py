@@ -2,6 +2,8 @@
 
 PROTOCOL_VERSION = 1
 MAX_MESSAGE_BYTES = 256 * 1024 * 1024
+MAX_PAGE_JOBS = 20_000
+MAX_READ_BYTES = 1024 * 1024
 
 # A request that waits for something is answered after this long anyway, and then asked again.
 MAX_POLL_SECONDS = 10.0

@@ -53,7 +53,7 @@ class Schedd(Core):
         self.state = state = State(ctx, Settings(config), archive, identity.address)
         self._identity, self._started = identity, ctx.wall
         self._waiters = Waiters(state)
-        self._pings: dict[Caller, tuple[int, Timer]] = {}
+        self._pings: dict[Caller, tuple[list[str], Timer]] = {}
         for stored in archive.queued_clusters():
             submission.restore(state, stored)
         for machine in list(state.runs):
@@ -162,8 +162,9 @@ class Schedd(Core):
         ad = daemon_ad("Scheduler", settings.name, self._identity, self._started, settings.stamp)
         self.ctx.send(COLLECTOR, Advertise(ad | {"DedicatedScheduler": settings.dedicated_name}))
 
-    def _is_ready(self, wanted_machines: int) -> bool:
-        return self.state.negotiator_linked and len(self.state.claims.machines) >= wanted_machines
+    def _is_ready(self, wanted: list[str]) -> bool:
+        linked = self.state.claims.machines
+        return self.state.negotiator_linked and all(machine in linked for machine in wanted)
 
     def _on_ping(self, caller: Caller, ping: Ping) -> None:
         if caller not in self._pings:

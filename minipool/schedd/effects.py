@@ -9,7 +9,7 @@ from typing import Any
 from minipool.core.context import Context, Timer
 from minipool.home import Home
 from minipool.net.rights import acting_as
-from minipool.protocol.requests import MAX_READ_BYTES
+from minipool.protocol.wire import MAX_READ_BYTES
 from minipool.schedd.actions import AppendLog, ClearSpool, EmptyFiles, PruneCheckpoints, ReadFile
 from minipool.schedd.log_writer import LogWriter
 from minipool.schedd.store import Store

@@ -9,8 +9,9 @@ from minipool.classad import ClassAd, is_true, parse
 from minipool.protocol.identity import Principal
 from minipool.protocol.ids import JobId
 from minipool.protocol.message import Ad
-from minipool.protocol.requests import MAX_PAGE_JOBS, Query
+from minipool.protocol.requests import Query
 from minipool.protocol.selection import project
+from minipool.protocol.wire import MAX_PAGE_JOBS
 from minipool.schedd import access, explain, usage
 from minipool.schedd.queue import Cluster
 from minipool.schedd.records import STAGE_NAMES, ClusterRecord, JobRecord

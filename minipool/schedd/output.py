@@ -5,7 +5,8 @@ import posixpath
 from minipool.core.context import Caller
 from minipool.protocol.codes import NODE_PLACEHOLDER, Status
 from minipool.protocol.execution import PeekOutput
-from minipool.protocol.requests import MAX_READ_BYTES, ReadOutput
+from minipool.protocol.requests import ReadOutput
+from minipool.protocol.wire import MAX_READ_BYTES
 from minipool.schedd import access, dedicated, lifecycle
 from minipool.schedd.actions import ReadFile
 from minipool.schedd.launch import NULL_FILE

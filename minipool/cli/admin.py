@@ -1,0 +1,65 @@
+"""`drain`, `undrain` and `userprio`."""
+
+import click
+
+from minipool.cli.display import json_option, print_json, print_json_list, table
+from minipool.client.pool import Pool
+
+
+@click.command()
+@click.argument("node")
+@json_option
+def drain(node: str, as_json: bool) -> None:
+    """Empty NODE and start nothing more on it.
+
+    Its jobs get their retirement time, are checkpointed where they can be, and run elsewhere.
+    """
+    Pool.connect().drain(node)
+    _report(node, True, as_json)
+
+
+@click.command()
+@click.argument("node")
+@json_option
+def undrain(node: str, as_json: bool) -> None:
+    """Let a drained NODE take jobs again."""
+    Pool.connect().undrain(node)
+    _report(node, False, as_json)
+
+
+def _report(node: str, draining: bool, as_json: bool) -> None:
+    if as_json:
+        print_json({"machine": node, "draining": draining})
+    else:
+        click.echo(f"{node} is draining." if draining else f"{node} takes jobs again.")
+
+
+@click.command()
+@click.option(
+    "--set-factor",
+    "--setfactor",
+    type=(str, click.FloatRange(0, min_open=True)),
+    metavar="USER FACTOR",
+    help="Set a priority factor. Twice the factor is half the share.",
+)
+@click.option("--reset-usage", metavar="USER", help="Forget what a user has used.")
+@json_option
+def userprio(set_factor: tuple[str, float] | None, reset_usage: str | None, as_json: bool) -> None:
+    """Show users' fair-share priorities. Lower is better."""
+    pool = Pool.connect()
+    if reset_usage:
+        pool.priorities(reset_usage, reset_usage=True)
+    accounts = pool.priorities(*set_factor) if set_factor else pool.priorities()
+    if as_json:
+        print_json_list(accounts)
+        return
+    rows = (
+        (
+            ad["Name"],
+            *(f"{ad[name]:.2f}" for name in ("Priority", "RealPriority", "PriorityFactor")),
+            f"{ad['WeightedResourcesUsed']:g}",
+            f"{ad['WeightedAccumulatedUsage'] / 3600:.2f}",
+        )
+        for ad in accounts
+    )
+    click.echo(table(("USER", "EFFECTIVE", "REAL", "FACTOR", "IN USE", "CPU HOURS"), rows))

@@ -1,0 +1,69 @@
+"""How commands print: one JSON document or a plain table on stdout, anything else on stderr."""
+
+import json
+import re
+import sys
+import time
+from collections.abc import Iterable, Sequence
+from functools import lru_cache
+
+import click
+
+json_option = click.option("--json", "as_json", is_flag=True, help="Print one JSON document.")
+constraint_option = click.option(
+    "--constraint", metavar="EXPR", help="Only those for which this ClassAd expression is true."
+)
+
+_CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]")
+
+
+def printable(text: object) -> str:
+    """A job's text must not be able to drive the terminal of whoever lists it."""
+    return _CONTROL.sub("?", str(text))
+
+
+def cell(value: object) -> str:
+    if type(value) is dict:
+        value = value.get("expr")
+    text = "" if value is None else str(value)
+    return text if text.isprintable() else " ".join(printable(text).split())
+
+
+def print_json(document: object) -> None:
+    sys.stdout.write(json.dumps(document) + "\n")
+
+
+def print_json_list(items: Iterable[object]) -> None:
+    """An item a line, as they come, so that a long listing is never held whole."""
+    write, encode, lead = sys.stdout.write, json.JSONEncoder().encode, "["
+    for item in items:
+        write(f"{lead}\n{encode(item)}")
+        lead = ","
+    write("[]\n" if lead == "[" else "\n]\n")
+
+
+def table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> str:
+    lines = [tuple(header), *(tuple(map(cell, row)) for row in rows)]
+    widths = [max(map(len, column)) for column in zip(*lines, strict=True)]
+    template = "  ".join(f"{{:{width}}}" for width in widths[:-1]) + "  {}"
+    return "\n".join(template.format(*line).rstrip() for line in lines)
+
+
+def say(text: str) -> None:
+    click.echo(printable(text), err=True)
+
+
+def warn(text: str) -> None:
+    say(f"warning: {text}")
+
+
+def clock(seconds: object) -> str:
+    """A length of time as HTCondor shows it: D+HH:MM:SS."""
+    minutes, second = divmod(int(seconds) if isinstance(seconds, int | float) else 0, 60)
+    hours, minute = divmod(minutes, 60)
+    return f"{hours // 24}+{hours % 24:02}:{minute:02}:{second:02}"
+
+
+@lru_cache(maxsize=64)
+def date(seconds: int | None) -> str:
+    return time.strftime("%m/%d %H:%M", time.localtime(seconds)) if seconds else ""

@@ -1,0 +1,132 @@
+"""`up`, `down` and `reconfig`."""
+
+import os
+import signal
+import sys
+from typing import Any
+
+import click
+
+from minipool.cli.display import json_option, print_json, warn
+from minipool.home import Home
+from minipool.master.layout import Layout
+from minipool.wording import plural
+
+
+def _node_config(
+    ctx: click.Context, _: object, given: tuple[str, ...]
+) -> tuple[tuple[int, str], ...]:
+    pairs = []
+    for text in given:
+        number, _, path = text.removeprefix("node").partition(":")
+        if not number.isdecimal() or not path:
+            raise click.BadParameter(f"write NUMBER:FILE, as in 2:worker.conf, not {text!r}")
+        pairs.append((int(number), os.path.abspath(path)))
+    return tuple(pairs)
+
+
+config_option = click.option(
+    "--config",
+    "configs",
+    multiple=True,
+    metavar="FILE",
+    callback=lambda ctx, _, paths: tuple(map(os.path.abspath, paths)),
+    help="An HTCondor configuration file. May be repeated.",
+)
+foreground_option = click.option(
+    "--foreground", is_flag=True, help="Stay until Ctrl-C or SIGTERM, then stop the daemons."
+)
+
+
+@click.command()
+@click.option("--nodes", type=click.IntRange(0), metavar="N", help="Make nodes node1..nodeN here.")
+@click.option("--cpus", type=click.IntRange(1), metavar="C", help="CPUs of each node.")
+@click.option("--memory", type=click.IntRange(1), metavar="MB", help="Memory of each node.")
+@config_option
+@click.option(
+    "--node-config",
+    "node_configs",
+    multiple=True,
+    metavar="I:FILE",
+    callback=_node_config,
+    help="A configuration file for node I alone.",
+)
+@click.option("--listen", metavar="ADDR[:PORT]", help="Let other hosts join at this address.")
+@click.option("--reset", is_flag=True, help="Forget the options of earlier runs. The queue stays.")
+@foreground_option
+@json_option
+def up(reset: bool, foreground: bool, as_json: bool, **options: Any) -> None:
+    """Start the pool, and return once a job can run.
+
+    By default it is one node with this machine's CPUs and memory, on loopback only. Options are
+    remembered, so a bare `up` brings the same pool back, queue and all.
+    """
+    home = Home.locate()
+    remembered = Layout.load(home)
+    layout = Layout(joined_as=remembered.joined_as) if reset else remembered
+    layout = layout._replace(**{k: v for k, v in options.items() if v not in (None, ())})
+    for number, _ in options["node_configs"]:
+        if not 1 <= number <= len(layout.machines()):
+            nodes = plural(len(layout.machines()), "node")
+            raise click.UsageError(f"--node-config {number}: the pool has {nodes}. Raise --nodes.")
+    bring_up(home, layout, foreground, as_json)
+
+
+def bring_up(home: Home, layout: Layout, foreground: bool, as_json: bool) -> None:
+    from minipool.master.starting import start_pool
+
+    tether = os.pipe()[0] if foreground else None
+    started = start_pool(home, layout, tether)
+    for note in started.notes:
+        warn(note)
+    machines = [] if layout.nodes == 0 else layout.machines()
+    if as_json:
+        print_json({"home": str(home.root), "master_pid": started.master_pid, "machines": machines})
+    elif layout.joined_as:
+        click.echo(f"{layout.joined_as} is up, in the pool at {home.contact().host}.")
+    else:
+        click.echo(f"The pool is up in {home.root}, with {plural(len(machines), 'node')}.")
+    if foreground:
+        sys.stdout.flush()
+        sys.exit(_attend(started.master_pid))
+
+
+def _attend(master: int) -> int:
+    for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
+        signal.signal(number, lambda received, _: os.kill(master, received))
+    return 1 if os.waitpid(master, 0)[1] else 0
+
+
+@click.command()
+@json_option
+def down(as_json: bool) -> None:
+    """Stop every process of the pool.
+
+    Running jobs are checkpointed where they can be, and run again after the next `up`.
+    """
+    from minipool.master.stopping import stop_pool
+
+    home = Home.locate()
+    stopped = stop_pool(home)
+    if as_json:
+        print_json({"home": str(home.root), "stopped": stopped})
+    else:
+        click.echo("The pool is down." if stopped else f"No pool was running in {home.root}.")
+
+
+@click.command()
+@json_option
+def reconfig(as_json: bool) -> None:
+    """Read the configuration files again, without a restart.
+
+    If a file is wrong, the old configuration stays in force.
+    """
+    from minipool.master.starting import reconfigure
+
+    notes = reconfigure(Home.locate())
+    for note in notes:
+        warn(note)
+    if as_json:
+        print_json({"warnings": notes})
+    else:
+        click.echo("The new configuration is in force.")

@@ -1,0 +1,90 @@
+"""`status`: slots, daemons and checkpoint platforms."""
+
+import re
+import time
+from collections import Counter
+
+import click
+
+from minipool.cli.display import clock, constraint_option, json_option, print_json_list, table
+from minipool.client.jobs import Ad
+from minipool.client.pool import Pool
+from minipool.wording import plural
+
+SHOWN = ["Name", "Machine", "State", "Activity", "Cpus", "Memory", "EnteredCurrentActivity"]
+SHOWN += ["JobId", "RemoteUser", "TotalCpus", "DynamicSlot"]
+
+
+@click.command()
+@click.option("--daemons", is_flag=True, help="Show the daemons instead.")
+@click.option("--platforms", is_flag=True, help="Group the slots by checkpoint platform.")
+@constraint_option
+@json_option
+def status(daemons: bool, platforms: bool, constraint: str | None, as_json: bool) -> None:
+    """Show the pool's slots.
+
+    A partitionable slot shows what is still free; each job has a slot cut from it.
+    """
+    if daemons and platforms:
+        raise click.UsageError("Give --daemons or --platforms, not both.")
+    pool = Pool.connect()
+    if daemons:
+        ads, show = pool.daemons(constraint), _daemons
+    elif platforms:
+        ads, show = _by_platform(pool.status(constraint)), _platforms
+    else:
+        ads, show = (
+            sorted(pool.status(constraint, None if as_json else SHOWN), key=slot_order),
+            _slots,
+        )
+    if as_json:
+        print_json_list(ads)
+    else:
+        click.echo(show(ads))
+
+
+def slot_order(ad: Ad) -> list[str]:
+    """By machine, then slot, with node10 after node9."""
+    texts = (str(ad.get("Machine")), str(ad.get("Name")).partition("@")[0])
+    return [re.sub(r"\d+", lambda digits: digits[0].zfill(12), text) for text in texts]
+
+
+def _slots(ads: list[Ad]) -> str:
+    now = time.time()
+    rows = (
+        [
+            *map(ad.get, ("Name", "State", "Activity", "Cpus", "Memory")),
+            clock(max(0, now - ad.get("EnteredCurrentActivity", now))),
+            f"{ad['JobId']} ({ad.get('RemoteUser')})" if ad.get("JobId") else ad.get("RemoteUser"),
+        ]
+        for ad in ads
+    )
+    cpus = {ad.get("Machine"): ad.get("TotalCpus", 0) for ad in ads}
+    claimed = sum(ad.get("Cpus", 0) for ad in ads if ad.get("State") in ("Claimed", "Preempting"))
+    summary = f"{plural(len(cpus), 'machine')}; {claimed} of {sum(cpus.values()):g} CPUs claimed"
+    return (
+        f"{table(('NAME', 'STATE', 'ACTIVITY', 'CPUS', 'MEMORY', 'FOR', 'JOB'), rows)}\n\n{summary}"
+    )
+
+
+def _daemons(ads: list[Ad]) -> str:
+    now = time.time()
+    rows = ((ad["MyType"], ad["Name"], ad["Pid"], clock(now - ad["DaemonStartTime"])) for ad in ads)
+    return table(("DAEMON", "NAME", "PID", "UP"), sorted(rows))
+
+
+def _by_platform(ads: list[Ad]) -> list[Ad]:
+    slots = [ad for ad in sorted(ads, key=slot_order) if not ad.get("DynamicSlot")]
+    counts = Counter(ad.get("CheckpointPlatform") for ad in slots)
+    machines: dict[object, dict[str, None]] = {}
+    for ad in slots:
+        machines.setdefault(ad.get("CheckpointPlatform"), {})[ad["Machine"]] = None
+    return [
+        {"CheckpointPlatform": platform, "Slots": count, "Machines": list(machines[platform])}
+        for platform, count in counts.items()
+    ]
+
+
+def _platforms(ads: list[Ad]) -> str:
+    rows = ((group["Slots"], len(group["Machines"]), group["CheckpointPlatform"]) for group in ads)
+    return table(("SLOTS", "MACHINES", "CHECKPOINT PLATFORM"), rows)

@@ -1,0 +1,59 @@
+"""`submit`."""
+
+import os
+import sys
+
+import click
+
+from minipool.cli.display import json_option, print_json, print_json_list, warn
+from minipool.cli.wait import await_jobs
+from minipool.client.pool import Pool
+from minipool.submit.description import Description, from_text, read_file
+
+
+@click.command()
+@click.argument("file")
+@click.argument("assignments", nargs=-1, metavar="[NAME=VALUE]...")
+@click.option("--terse", is_flag=True, help="Print only the first and last job ids.")
+@click.option("--wait", is_flag=True, help="Wait for the jobs, and exit as `wait` does.")
+@click.option("--dry-run", is_flag=True, help="Show the jobs instead. Needs no pool.")
+@json_option
+def submit(
+    file: str, assignments: tuple[str, ...], terse: bool, wait: bool, dry_run: bool, as_json: bool
+) -> None:
+    """Queue the jobs that an HTCondor submit FILE describes.
+
+    FILE may be - for standard input. Each NAME=VALUE is set before the file is read.
+    """
+    if file == "-":
+        description = from_text(sys.stdin.read(), assignments, name="standard input")
+    else:
+        description = read_file(file, assignments)
+    if dry_run:
+        _preview(description, as_json)
+        return
+    pool = Pool.connect()
+    jobs = pool.submit(description, check_fit=True)
+    for warning in jobs.warnings:
+        warn(warning)
+    if as_json:
+        print_json({"cluster": jobs.cluster, "count": jobs.count, "warnings": jobs.warnings})
+    elif terse:
+        click.echo(f"{jobs.cluster}.0 - {jobs.cluster}.{jobs.count - 1}")
+    else:
+        click.echo(f"{jobs.count} job(s) submitted to cluster {jobs.cluster}.")
+    if wait:
+        sys.exit(await_jobs(pool, [jobs], None)[0])
+
+
+def _preview(description: Description, as_json: bool) -> None:
+    from minipool.classad import format_ad
+    from minipool.submit.preview import preview
+
+    cluster = description.build(1, cwd=os.getcwd(), environ=os.environ, dry_run=True)
+    for warning in cluster.warnings:
+        warn(warning)
+    if as_json:
+        print_json_list(preview(cluster))
+    else:
+        click.echo("\n\n".join(format_ad(job["ad"]) for job in preview(cluster)))

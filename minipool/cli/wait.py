@@ -1,0 +1,56 @@
+"""`wait`, and the waiting that `submit --wait` shares with it."""
+
+import sys
+from collections.abc import Sequence
+
+import click
+
+from minipool.cli.display import json_option, print_json, say
+from minipool.cli.progress import job_progress
+from minipool.client.jobs import JobRef, Progress
+from minipool.client.pool import Pool
+from minipool.wording import plural
+
+TIMED_OUT = 124
+MOST_FAILURES_SHOWN = 5
+_UNSUCCESSFUL = "JobStatus != 4 || ExitCode =!= (JobSuccessExitCode ?: 0)"
+
+
+@click.command()
+@click.argument("ids", nargs=-1, required=True, metavar="ID...")
+@click.option("--timeout", type=click.FloatRange(0), metavar="S", help="Give up after S seconds.")
+@json_option
+def wait(ids: tuple[str, ...], timeout: float | None, as_json: bool) -> None:
+    """Wait until jobs have ended.
+
+    Exits 0 if all of them exited 0; 1 if one failed, was removed or is held; 124 on time-out.
+    """
+    code, progress = await_jobs(Pool.connect(), ids, timeout)
+    if as_json:
+        print_json(progress._asdict())
+    sys.exit(code)
+
+
+def await_jobs(pool: Pool, jobs: Sequence[JobRef], timeout: float | None) -> tuple[int, Progress]:
+    try:
+        with job_progress() as show:
+            progress = pool.wait(jobs, timeout, show)
+    except TimeoutError as error:
+        say(f"Timed out: {error}. `minipool why` explains a job that waits.")
+        return TIMED_OUT, pool.progress(jobs)
+    if not progress.ok:
+        _explain_failures(pool, jobs, progress.total - progress.succeeded)
+    return 0 if progress.ok else 1, progress
+
+
+def _explain_failures(pool: Pool, jobs: Sequence[JobRef], count: int) -> None:
+    shown = min(count, MOST_FAILURES_SHOWN)
+    wanted = (jobs, _UNSUCCESSFUL, ["ClusterId", "ProcId", "JobSuccessExitCode"])
+    ads = pool.query(*wanted, limit=shown)
+    ads += pool.history(*wanted, limit=shown - len(ads))
+    answers = (pool.why(f"{ad['ClusterId']}.{ad['ProcId']}") for ad in ads)
+    for answer in {answer["job"]: answer for answer in answers}.values():
+        for reason in answer["reasons"][:1]:
+            say(f"Job {answer['job']} {reason['code']}: {reason['message']}")
+    if count > shown:
+        say(f"... and {plural(count - shown, 'other job')}. See `minipool history`.")

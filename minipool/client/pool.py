@@ -1,0 +1,293 @@
+"""`Pool`: everything that a program can ask of a pool. It may be shared between threads."""
+
+from __future__ import annotations
+
+import os
+import time
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from typing import TYPE_CHECKING, Any, Self
+
+from minipool.client.jobs import (
+    Ad,
+    Event,
+    JobRef,
+    JobRefs,
+    Jobs,
+    Outcome,
+    Progress,
+    job_id,
+    job_ids,
+)
+from minipool.client.output import OutputReader, Stream
+from minipool.client.session import Session
+from minipool.client.submitting import Item, Submittable, Submitter
+from minipool.home import Home
+from minipool.protocol.ids import JobId
+from minipool.protocol.wire import MAX_PAGE_JOBS, MAX_POLL_SECONDS
+
+if TYPE_CHECKING:
+    from minipool.client.throwaway import Settings
+    from minipool.submit.cluster import Cluster
+
+DAEMON_TYPES = ["DaemonMaster", "Collector", "Negotiator", "Scheduler", "StartD"]
+PROGRESS_SECONDS = 0.1
+
+
+class Pool:
+    """Made by `Pool.connect` or `Pool.start`. Mistakes and refusals raise `MinipoolError`."""
+
+    def __init__(self, home: Home, on_close: Callable[[], None] | None = None) -> None:
+        self.home = home
+        self.session = Session(home)
+        self._submitter = Submitter(self.session)
+        self._on_close = on_close
+
+    @classmethod
+    def connect(cls, home: str | os.PathLike[str] | None = None) -> Self:
+        """The running pool in `home`, by default $MINIPOOL_HOME or ~/.minipool."""
+        return cls(Home.locate() if home is None else Home(home))
+
+    @classmethod
+    def start(
+        cls,
+        nodes: int | None = None,
+        cpus: int | None = None,
+        memory: int | None = None,
+        config: Settings | None = None,
+        home: str | os.PathLike[str] | None = None,
+    ) -> Self:
+        """A pool of this program's own, stopped by `close` or when the program ends.
+
+        `cpus` and `memory` (MB) are for each node. `config` is a file, a list of files, or a
+        mapping of settings. Without a `home`, all that the pool stored is deleted with it.
+        """
+        from minipool.client.throwaway import start_throwaway
+
+        return cls(*start_throwaway(nodes, cpus, memory, config, home))
+
+    def close(self) -> None:
+        self.session.close()
+        if self._on_close is not None:
+            self._on_close()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def submit(
+        self,
+        description: Submittable,
+        count: int = 1,
+        itemdata: Iterable[Item] | None = None,
+        *,
+        cwd: str | None = None,
+        token: str | None = None,
+        check_fit: bool = False,
+    ) -> Jobs:
+        """Queues jobs from a mapping of submit commands, or from the path of a submit file.
+
+        A submit with a `token` that was used before returns the earlier jobs and queues nothing.
+        With `check_fit`, `Jobs.warnings` also says if no machine could ever run them.
+        """
+        build = self._submitter.builder(description, count, itemdata, cwd)
+        return self.submit_cluster(build, token=token, check_fit=check_fit)
+
+    def submit_cluster(
+        self, build: Callable[[int], Cluster], *, token: str | None = None, check_fit: bool = False
+    ) -> Jobs:
+        """Queues ready-made ads. `build` is given the cluster's number."""
+        number, cluster = self._submitter.submit(build, token)
+        advice = self._submitter.never_fits(number, cluster) if check_fit else []
+        return Jobs(self, number, cluster.count, [*cluster.warnings, *advice])
+
+    def query(
+        self,
+        jobs: JobRefs | None = None,
+        constraint: str | None = None,
+        attributes: Sequence[str] | None = None,
+        *,
+        limit: int | None = None,
+        story: bool = False,
+    ) -> list[Ad]:
+        """The ads of jobs in the queue, in id order. With `story`, each has its events too."""
+        return list(self.iterate(jobs, constraint, attributes, limit=limit, story=story))
+
+    def history(
+        self,
+        jobs: JobRefs | None = None,
+        constraint: str | None = None,
+        attributes: Sequence[str] | None = None,
+        *,
+        limit: int | None = None,
+        story: bool = False,
+    ) -> list[Ad]:
+        """The ads of jobs that have left the queue, newest first."""
+        return list(
+            self.iterate(jobs, constraint, attributes, limit=limit, story=story, history=True)
+        )
+
+    def iterate(
+        self,
+        jobs: JobRefs | None = None,
+        constraint: str | None = None,
+        attributes: Sequence[str] | None = None,
+        *,
+        limit: int | None = None,
+        story: bool = False,
+        history: bool = False,
+    ) -> Iterator[Ad]:
+        """`query` or `history` a page at a time, for listings too long to hold."""
+        ids, after = job_ids(jobs), None
+        if jobs is not None and not ids:
+            return
+        asked = {"ids": ids, "constraint": constraint, "attributes": attributes, "story": story}
+        while limit is None or limit > 0:
+            size = min(limit or MAX_PAGE_JOBS, MAX_PAGE_JOBS)
+            page = self.session.call("Query", history=history, after=after, limit=size, **asked)
+            shared, rows = page["shared"], page["jobs"][:limit]
+            yield from [shared[index] | own for index, own in rows]
+            if (after := page["next"]) is None:
+                return
+            limit = limit and limit - len(rows)
+
+    def ads(self, jobs: JobRefs, *, story: bool = False) -> list[Ad]:
+        """These jobs' ads in id order, whether they are in the queue or in history."""
+        ids = job_ids(jobs)
+        found = (*self.query(ids, story=story), *self.history(ids, story=story))
+        by_id = {(ad["ClusterId"], ad["ProcId"]): ad for ad in found}
+        return [by_id[key] for key in sorted(by_id)]
+
+    def totals(self) -> list[dict[str, Any]]:
+        """For each cluster in the queue: its owner, batch name and the counts of `Progress`."""
+        return list(self.session.call("Totals"))
+
+    def wait(
+        self,
+        jobs: JobRefs,
+        timeout: float | None = None,
+        on_progress: Callable[[Progress], None] | None = None,
+    ) -> Progress:
+        """Until each job has ended or is held. Raises TimeoutError after `timeout` seconds."""
+        ids = job_ids(jobs)
+        deadline = time.monotonic() + (float("inf") if timeout is None else timeout)
+        longest = MAX_POLL_SECONDS if on_progress is None else PROGRESS_SECONDS
+        while True:
+            progress = self.progress(ids, max(0.0, min(longest, deadline - time.monotonic())))
+            if on_progress is not None:
+                on_progress(progress)
+            if progress.done:
+                return progress
+            if time.monotonic() >= deadline:
+                left = progress.idle + progress.running + progress.suspended
+                raise TimeoutError(
+                    f"{left} of {progress.total} jobs had not ended after {timeout:g} s"
+                )
+
+    def progress(self, jobs: JobRefs, patience: float = 0.0) -> Progress:
+        """Where the jobs stand now, or as soon as they are done within `patience` seconds."""
+        return Progress(**self.session.call("Wait", ids=job_ids(jobs), timeout=patience))
+
+    def events(self, timeout: float | None = None) -> Iterator[Event]:
+        """What happens to any job from this call on. It ends after `timeout` seconds of quiet."""
+        return self._events(self.session.call("Watch")["cursor"], timeout)
+
+    def output(self, job: JobRef, stream: Stream = "stdout") -> bytes:
+        """What a job has written so far; for a gang, each node's file in turn."""
+        return b"".join(self.output_reader(job, stream).read())
+
+    def output_reader(
+        self, job: JobRef, stream: Stream = "stdout", claimed: set[str] | None = None
+    ) -> OutputReader:
+        """For following a job's output as it grows."""
+        return OutputReader(
+            self.session, job_id(job), stream, set() if claimed is None else claimed
+        )
+
+    def why(self, job: JobRef) -> dict[str, Any]:
+        """Why a job is idle, held or suspended, and why each attempt was evicted."""
+        return dict(self.session.call("Why", job=job_id(job)))
+
+    def why_machine(self, machine: str) -> dict[str, Any]:
+        """Why a machine takes no jobs."""
+        return {"machine": machine, **self.session.call("WhyMachine", machine=machine)}
+
+    def act(
+        self,
+        verb: str,
+        jobs: JobRefs | None,
+        constraint: str | None = None,
+        reason: str | None = None,
+    ) -> Outcome:
+        """Applies remove, hold, release, vacate, suspend, continue, checkpoint or
+        discard_checkpoint. With `jobs` None, to all of the caller's that match `constraint`."""
+        return self._change("Act", jobs, verb=verb, constraint=constraint, reason=reason)
+
+    def remove(self, jobs: JobRefs, reason: str | None = None) -> Outcome:
+        return self.act("remove", jobs, reason=reason)
+
+    def hold(self, jobs: JobRefs, reason: str | None = None) -> Outcome:
+        return self.act("hold", jobs, reason=reason)
+
+    def release(self, jobs: JobRefs) -> Outcome:
+        return self.act("release", jobs)
+
+    def vacate(self, jobs: JobRefs) -> Outcome:
+        return self.act("vacate", jobs)
+
+    def checkpoint(self, jobs: JobRefs) -> Outcome:
+        return self.act("checkpoint", jobs)
+
+    def edit(
+        self, jobs: JobRefs | None, attributes: Mapping[str, object], constraint: str | None = None
+    ) -> Outcome:
+        """Sets attributes to literals, or to expressions written as {"expr": text}."""
+        return self._change("Edit", jobs, attributes=dict(attributes), constraint=constraint)
+
+    def status(
+        self, constraint: str | None = None, attributes: Sequence[str] | None = None
+    ) -> list[Ad]:
+        """The slots' ads."""
+        return self.session.query_ads(
+            my_types=["Machine"], constraint=constraint, attributes=attributes
+        )
+
+    def daemons(self, constraint: str | None = None) -> list[Ad]:
+        return self.session.query_ads(my_types=DAEMON_TYPES, constraint=constraint)
+
+    def priorities(
+        self, submitter: str | None = None, factor: float | None = None, reset_usage: bool = False
+    ) -> list[Ad]:
+        """The fair-share accounts, after any change to `submitter`'s."""
+        changes = {"submitter": submitter, "factor": factor, "reset_usage": reset_usage}
+        return list(self.session.call("UserPrio", **changes))
+
+    def drain(self, machine: str) -> None:
+        self.session.call("Drain", machine=machine)
+
+    def undrain(self, machine: str) -> None:
+        self.session.call("Drain", machine=machine, draining=False)
+
+    def _change(self, request_type: str, jobs: JobRefs | None, **fields: object) -> Outcome:
+        ids = job_ids(jobs)
+        if jobs is not None and not ids:  # an empty list must not come to mean every job
+            return Outcome(0, 0, None)
+        return Outcome(**self.session.call(request_type, ids=ids, **fields))
+
+    def _events(self, cursor: object, timeout: float | None) -> Iterator[Event]:
+        quiet_since = time.monotonic()
+        while True:
+            left = MAX_POLL_SECONDS if timeout is None else quiet_since + timeout - time.monotonic()
+            answer = self.session.call(
+                "Watch", cursor=cursor, timeout=max(0, min(left, MAX_POLL_SECONDS))
+            )
+            cursor = answer["cursor"]
+            if answer["lost"]:
+                yield Event(None, "missed", time.time())
+            for cluster, proc, kind, when in answer["events"]:
+                yield Event(JobId(cluster, proc), kind, when)
+            if answer["events"] or answer["lost"]:
+                quiet_since = time.monotonic()
+            elif left <= MAX_POLL_SECONDS and timeout is not None:
+                return

@@ -1,0 +1,58 @@
+"""Finds a pool and the caller's key, and holds a connection for each thread that uses them."""
+
+import os
+import threading
+from typing import Any
+
+from minipool.errors import MinipoolError
+from minipool.home import Home, login_name
+from minipool.net.connection import Connection
+from minipool.net.keys import KeyPair
+from minipool.protocol.ids import COLLECTOR, MASTER, SCHEDD
+
+
+class Session:
+    def __init__(self, home: Home) -> None:
+        self.home = home
+        self.contact = home.contact()
+        self.key = self._load_key()
+        self._local = threading.local()
+
+    def call(self, request_type: str, /, **fields: object) -> Any:
+        """One of `protocol.requests`, to the schedd."""
+        return self._connection(SCHEDD).call(request_type, **fields)
+
+    def query_ads(self, **fields: object) -> list[dict[str, Any]]:
+        ads: list[dict[str, Any]] = self._connection(COLLECTOR).call("QueryAds", **fields)
+        return ads
+
+    def close(self) -> None:
+        """Closes this thread's connections. Another thread's close when it ends."""
+        for connection in vars(self._local).values():
+            connection.close()
+
+    @property
+    def on_head(self) -> bool:
+        return bool(self.contact.bound)
+
+    def _connection(self, service: str) -> Connection:
+        key = f"{service}-{os.getpid()}"  # a forked child must not use its parent's sockets
+        connections: dict[str, Connection] = vars(self._local)
+        if key not in connections:
+            connections[key] = Connection(self.contact, service, self.key, self._check_alive)
+        return connections[key]
+
+    def _check_alive(self) -> None:
+        """A master restarts a dead daemon, so it is worth waiting only while there is one."""
+        if self.on_head and self.home.pid_of(MASTER) is None:
+            raise self.home.no_pool()
+
+    def _load_key(self) -> KeyPair:
+        user = login_name()
+        try:
+            return KeyPair.load(self.home.user_key_file(user))
+        except (FileNotFoundError, PermissionError):
+            raise MinipoolError(
+                f"{user} has no key for the pool in {self.home.root}. Its administrator can make "
+                f"one with: minipool user add {user}"
+            ) from None

@@ -1,0 +1,107 @@
+"""Gets a cluster into the queue exactly once."""
+
+import os
+from collections.abc import Callable, Iterable, Mapping
+from typing import TYPE_CHECKING, Any, TypeAlias
+
+from minipool.client.session import Session
+from minipool.errors import MinipoolError
+from minipool.submit.cluster import Cluster
+
+if TYPE_CHECKING:
+    from minipool.config import Config
+    from minipool.submit.description import Description
+
+Submittable: TypeAlias = "Mapping[str, object] | str | os.PathLike[str] | Description"
+Item: TypeAlias = str | Mapping[str, object]
+
+MAX_KINDS_TO_CHECK = 20
+NUMBER_TRIES = 5
+
+
+class Submitter:
+    def __init__(self, session: Session) -> None:
+        self._session = session
+        self._config: tuple[int, Config] | None = None
+
+    def builder(
+        self, what: Submittable, count: int, itemdata: Iterable[Item] | None, cwd: str | None
+    ) -> Callable[[int], Cluster]:
+        from minipool.submit import description as descriptions
+
+        if isinstance(what, Mapping):
+            description = descriptions.from_mapping(what, count, itemdata)
+        elif count != 1 or itemdata is not None:
+            raise MinipoolError(
+                "A submit file has its own queue statement: give no count or items."
+            )
+        elif isinstance(what, descriptions.Description):
+            description = what
+        else:
+            description = descriptions.read_file(what)
+        folder, config = cwd or os.getcwd(), self._pool_config()
+        return lambda number: description.build(
+            number, cwd=folder, environ=os.environ, config=config
+        )
+
+    def submit(self, build: Callable[[int], Cluster], token: str | None) -> tuple[int, Cluster]:
+        """`build` gets the cluster's number, which its macros may use."""
+        call, token = self._session.call, token or os.urandom(12).hex()
+        for _ in range(NUMBER_TRIES):
+            number = call("NewCluster")
+            try:
+                cluster = build(number)
+                if not cluster.count:
+                    raise NothingToQueueError(cluster.warnings)
+            except MinipoolError:
+                call("AbandonCluster", cluster=number)
+                raise
+            fields = {"count": cluster.count, "ad": cluster.ad, "columns": cluster.columns}
+            answer = call("Submit", cluster=number, token=token, **fields)
+            if answer is not None:
+                return answer["cluster"], cluster
+        raise MinipoolError("The schedd kept restarting during the submit. Nothing was queued.")
+
+    def never_fits(self, number: int, cluster: Cluster) -> list[str]:
+        """A warning for each kind of job in the cluster that no machine in the pool could run."""
+        warnings = []
+        for proc in _one_of_each_kind(cluster):
+            try:
+                answer = self._session.call("Why", job=(number, proc), only_permanent=True)
+            except MinipoolError:
+                break  # the jobs are queued; advice is not worth failing for
+            if reasons := answer["reasons"]:
+                lines = (f"\n  {r['message']} {r.get('fix') or ''}".rstrip() for r in reasons)
+                lead = f"no machine in the pool can ever run job {answer['job']} as things stand"
+                warnings.append(f"{lead}, so it will wait:{''.join(lines)}")
+        return list(dict.fromkeys(warnings))
+
+    def _pool_config(self) -> "Config | None":
+        home = self._session.home
+        try:
+            saved = home.config_snapshot().stat().st_mtime_ns
+        except FileNotFoundError:
+            return None
+        if self._config is None or self._config[0] != saved:
+            self._config = (saved, home.load_config(subsystem="SUBMIT"))
+        return self._config[1]
+
+
+class NothingToQueueError(MinipoolError):
+    """The description is sound, but its queue statements come to no jobs."""
+
+    def __init__(self, warnings: list[str]) -> None:
+        super().__init__("\n".join(["There are no jobs to queue.", *warnings]))
+        self.warnings = warnings
+
+
+def _one_of_each_kind(cluster: Cluster) -> list[int]:
+    columns: list[list[Any]] = [
+        column for name, column in cluster.columns.items() if name.startswith(("Reque", "Requi"))
+    ]
+    kinds = {"": 0} if not columns else {}
+    for proc, row in enumerate(zip(*columns, strict=True)):
+        kinds.setdefault(repr(row), proc)
+        if len(kinds) == MAX_KINDS_TO_CHECK:
+            break
+    return list(kinds.values())

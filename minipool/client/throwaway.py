@@ -1,0 +1,68 @@
+"""A pool that lasts as long as the program that started it."""
+
+import os
+import shutil
+import tempfile
+import weakref
+from collections.abc import Callable, Mapping, Sequence
+from typing import TypeAlias
+
+from minipool.errors import MinipoolError
+from minipool.home import Home
+from minipool.master.layout import Layout
+from minipool.master.provision import make_folders
+from minipool.master.starting import start_pool
+from minipool.master.stopping import stop_pool
+
+File: TypeAlias = str | os.PathLike[str]
+Settings: TypeAlias = File | Sequence[File] | Mapping[str, object]
+
+
+def start_throwaway(
+    nodes: int | None,
+    cpus: int | None,
+    memory: int | None,
+    config: Settings | None,
+    root: File | None,
+) -> tuple[Home, Callable[[], None]]:
+    """The pool's home, and what stops it. It also stops if this process is killed."""
+    for name, value, least in (("nodes", nodes, 0), ("cpus", cpus, 1), ("memory", memory, 1)):
+        if value is not None and value < least:
+            raise MinipoolError(f"{name} must be at least {least}, not {value}.")
+    home = Home(tempfile.mkdtemp(prefix="minipool-") if root is None else root)
+    tether, held_end = os.pipe()
+    owner, started = os.getpid(), False
+
+    def stop() -> None:
+        if os.getpid() != owner:  # a forked child's exit is not the end of the pool
+            return
+        if started:
+            stop_pool(home)
+        os.close(held_end)
+        if root is None:
+            shutil.rmtree(home.root, ignore_errors=True)
+
+    finalizer = weakref.finalize(home, stop)
+    try:
+        start_pool(home, Layout(nodes, cpus, memory, _files(home, config)), tether)
+        started = True
+    except BaseException:
+        finalizer()
+        raise
+    finally:
+        os.close(tether)
+    return home, finalizer
+
+
+def _files(home: Home, config: Settings | None) -> tuple[str, ...]:
+    if isinstance(config, Mapping):
+        make_folders(home)
+        file = home.root / "config" / "given.conf"
+        lines = (
+            f"{name} @=end\n{value}\n@end\n" if "\n" in str(value) else f"{name} = {value}\n"
+            for name, value in config.items()
+        )
+        file.write_text("".join(lines), encoding="utf-8")
+        return (str(file),)
+    files = [config] if isinstance(config, str | os.PathLike) else config or ()
+    return tuple(map(os.path.abspath, files))

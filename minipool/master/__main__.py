@@ -1,0 +1,52 @@
+"""The master's shell. Given a pipe's descriptor, it stops the pool when that pipe closes."""
+
+import os
+import resource
+import signal
+import sys
+
+from minipool.core.base import Shutdown
+from minipool.home import Home
+from minipool.master.children import Children, daemons_of
+from minipool.master.core import Master
+from minipool.master.layout import Layout
+from minipool.net.shell import Shell
+from minipool.protocol.ids import COLLECTOR, MASTER, peer_name
+
+WANTED_DESCRIPTORS = 65_536
+
+
+def main(tether: str | None = None) -> None:
+    home = Home.locate()
+    _leave_caller_behind(first_unwanted=3 if tether is None else int(tether) + 1)
+    layout = Layout.load(home)
+    shell = Shell(home, peer_name(MASTER, layout.joined_as or os.uname().nodename))
+    shell.attach(Master(shell.ctx, shell.config, shell.identity(), daemons_of(layout)))
+    children = Children(shell, layout)
+    shell.on_signal[signal.SIGCHLD] = children.reap
+    if tether is not None:
+        _stop_when_closed(shell, int(tether))
+    shell.dial(COLLECTOR)
+    shell.run(children.perform)
+
+
+def _leave_caller_behind(first_unwanted: int) -> None:
+    """Holds none of the caller's folders or pipes, and has a descriptor for every node and job."""
+    os.chdir("/")
+    soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+    os.closerange(first_unwanted, min(soft, WANTED_DESCRIPTORS))
+    wanted = WANTED_DESCRIPTORS if hard == resource.RLIM_INFINITY else min(hard, WANTED_DESCRIPTORS)
+    resource.setrlimit(resource.RLIMIT_NOFILE, (max(soft, wanted), hard))
+
+
+def _stop_when_closed(shell: Shell, tether: int) -> None:
+    def closed() -> None:
+        shell.unwatch(tether)
+        shell.board.event(Shutdown())
+
+    os.set_inheritable(tether, False)
+    shell.watch(tether, closed)
+
+
+if __name__ == "__main__":
+    main(*sys.argv[1:])

@@ -1,0 +1,38 @@
+"""The shape that `up` or `join` gave this host, remembered so that a bare `up` brings it back."""
+
+import os
+from typing import NamedTuple
+
+from minipool.home import Home, read_document, write_document
+
+MAX_LOCAL_NODES = 256
+
+
+class Layout(NamedTuple):
+    nodes: int | None = None  # None: one node, named after the host
+    cpus: int | None = None
+    memory: int | None = None
+    configs: tuple[str, ...] = ()
+    node_configs: tuple[tuple[int, str], ...] = ()
+    listen: str | None = None
+    joined_as: str | None = None  # on a host that joined another's pool: its node's name
+
+    @classmethod
+    def load(cls, home: Home) -> "Layout":
+        try:
+            stored = cls(**read_document(home.root / "layout.json"))
+        except FileNotFoundError:
+            return cls()
+        pairs = tuple((number, path) for number, path in stored.node_configs)
+        return stored._replace(configs=tuple(stored.configs), node_configs=pairs)
+
+    def save(self, home: Home) -> None:
+        write_document(home.root / "layout.json", self._asdict(), 0o644)
+
+    def machines(self) -> list[str]:
+        """With no nodes there is still a startd, without slots, for local-universe jobs."""
+        if self.joined_as is not None:
+            return [self.joined_as]
+        if not self.nodes:
+            return [os.uname().nodename]
+        return [f"node{number}" for number in range(1, self.nodes + 1)]

@@ -1,0 +1,119 @@
+"""Prepares a home for its daemons: folders, keys, ports and checked settings."""
+
+import os
+from pathlib import Path
+
+from minipool.config import Config
+from minipool.config.loading import load_config
+from minipool.config.slots import slot_layout
+from minipool.config.snapshot import save_snapshot
+from minipool.errors import MinipoolError
+from minipool.home import Contact, Home, login_name, write_document
+from minipool.master import ports
+from minipool.master.layout import MAX_LOCAL_NODES, Layout
+from minipool.net.keys import KeyPair, Keyring
+from minipool.protocol.identity import Principal, Role
+
+WILDCARDS = {"0.0.0.0": ports.LOOPBACK, "::": "::1"}
+
+# In a pool that root runs, other users pass through some folders; everything else is private.
+_SHARED_MODES = {
+    "": 0o711,
+    "config": 0o711,
+    "keys": 0o711,
+    "keys/users": 0o711,
+    "run": 0o711,
+    "nodes": 0o711,
+    "spool": 0o711,
+    "output": 0o1733,
+    "state": 0o700,
+    "log": 0o700,
+}
+
+
+def make_folders(home: Home) -> None:
+    shared = os.geteuid() == 0
+    try:
+        home.root.parent.mkdir(parents=True, exist_ok=True)
+        for name, mode in _SHARED_MODES.items():
+            folder = home.root / name
+            if not folder.is_dir():
+                folder.mkdir(0o700, exist_ok=True)
+            if folder.stat().st_uid != os.geteuid() and name:
+                raise MinipoolError(f"The pool in {home.root} belongs to another user.")
+            if shared:
+                folder.chmod(mode | (0 if name else folder.stat().st_mode))
+    except OSError as error:
+        raise MinipoolError(
+            f"Cannot keep a pool in {home.root}: {error.strerror}. Set MINIPOOL_HOME to a folder "
+            "of your own."
+        ) from None
+
+
+def make_head_keys(home: Home) -> KeyPair:
+    _ensure_key(home, home.user_key_file(login_name()), "admin", login_name())
+    return _ensure_key(home, home.daemon_key_file, "daemon", "the head")
+
+
+def _ensure_key(home: Home, path: Path, role: Role, name: str) -> KeyPair:
+    if path.exists():
+        return KeyPair.load(path)
+    key = KeyPair.generate()
+    Keyring(home).admit(key.public, Principal(role, name))
+    key.save(path)
+    return key
+
+
+def publish_contact(home: Home, layout: Layout, earlier: Layout, server_key: str) -> None:
+    """Other hosts remember the port of a pool that listens, so only a private pool's may move."""
+    host, port = ports.parse_listen(layout.listen)
+    address = ports.resolve(host)
+    before = home.contact().port if home.contact_file.exists() else None
+    if layout.listen is None:
+        port = ports.choose(address, None, before)
+    else:
+        kept = before if layout.listen == earlier.listen else None
+        port = ports.choose(address, port or kept, ports.DEFAULT_PORT)
+    contact = Contact(WILDCARDS.get(address, address), port, server_key, address)
+    write_document(home.contact_file, contact._asdict(), 0o644)
+
+
+def read_configs(home: Home, layout: Layout) -> dict[str | None, Config]:
+    """The pool's settings under None, and each node's under its name. Raises if any is wrong."""
+    machines = layout.machines()
+    if len(machines) > MAX_LOCAL_NODES:
+        raise MinipoolError(f"One host runs at most {MAX_LOCAL_NODES} nodes, not {len(machines)}.")
+    facts = {"LOCAL_DIR": str(home.root)}
+    given = {"NUM_CPUS": layout.cpus, "MEMORY": layout.memory}
+    overrides = {name: str(value) for name, value in given.items() if value is not None}
+    pool = load_config(layout.configs, facts=facts, overrides=overrides)
+    pool.check()
+    configs: dict[str | None, Config] = {None: pool}
+    by_files: dict[tuple[str, ...], Config] = {}
+    for number, machine in enumerate(machines, 1):
+        files = (*layout.configs, *(path for n, path in layout.node_configs if n == number))
+        if files not in by_files:
+            by_files[files] = _node_config(files, facts, overrides, layout)
+        configs[machine] = by_files[files]
+    return configs
+
+
+def _node_config(
+    files: tuple[str, ...], facts: dict[str, str], overrides: dict[str, str], layout: Layout
+) -> Config:
+    config = load_config(files, subsystem="STARTD", facts=facts, overrides=overrides)
+    wanted = "STARTD" in map(str.upper, config.names("DAEMON_LIST"))
+    if layout.nodes == 0 or not (wanted or layout.nodes or layout.joined_as):
+        config = load_config(files, subsystem="STARTD", facts=facts, overrides={"NUM_CPUS": "0"})
+    if files:
+        config.check()
+        slot_layout(config)
+    return config
+
+
+def save_configs(home: Home, configs: dict[str | None, Config]) -> set[str]:
+    """Puts the settings in force for daemons that start or are told. Returns their stamps."""
+    return {
+        save_snapshot(config, home.config_snapshot(machine), 0o644)
+        for machine, config in configs.items()
+    }

@@ -1,0 +1,132 @@
+"""`up` and `reconfig`: both return only once the daemons are as asked."""
+
+import fcntl
+import os
+import signal
+import time
+from collections.abc import Callable
+from contextlib import closing
+from typing import Any, NamedTuple
+
+from minipool.config import Config
+from minipool.errors import MinipoolError
+from minipool.home import Home
+from minipool.master import provision
+from minipool.master.layout import Layout
+from minipool.master.spawning import spawn_daemon
+from minipool.master.stopping import has_exited, live_daemons, stop_pool
+from minipool.net.connection import Connection
+from minipool.net.keys import KeyPair
+from minipool.protocol.ids import COLLECTOR, MASTER, SCHEDD
+
+START_SECONDS = 60.0
+RECONFIG_SECONDS = 20.0
+POLL_SECONDS = 0.005
+FAILURES_TO_GIVE_UP = 2
+HEAD_AD_TYPES = ["Collector", "Negotiator", "Scheduler"]
+
+
+class Started(NamedTuple):
+    master_pid: int
+    notes: list[str]  # about settings that have no effect
+
+
+def start_pool(home: Home, layout: Layout, tether: int | None = None) -> Started:
+    """Daemons that a killed master left are adopted, with their jobs, if the layout is the same.
+
+    With `tether`, the read end of a pipe, the pool stops when that pipe is closed.
+    """
+    configs = provision.read_configs(home, layout)
+    provision.make_folders(home)
+    with open(home.root / "run" / "starting", "w") as turn:
+        fcntl.flock(turn, fcntl.LOCK_EX)
+        if pid := home.pid_of(MASTER):
+            raise MinipoolError(
+                f"A pool is already running in {home.root} (master {pid}). Use it, stop it with "
+                "`minipool down`, or set MINIPOOL_HOME to start a second one."
+            )
+        earlier = Layout.load(home)
+        if layout != earlier:
+            stop_pool(home)
+        if layout.joined_as is None:
+            key = provision.make_head_keys(home)
+            if all(name.startswith("starter-") for name in live_daemons(home)):
+                provision.publish_contact(home, layout, earlier, key.public)
+        stamps = provision.save_configs(home, configs)
+        layout.save(home)
+        home.failures_file.unlink(missing_ok=True)
+        master = spawn_daemon(home, MASTER, MASTER, (), tether)
+        try:
+            _await_ready(home, layout, master, stamps)
+        except BaseException:
+            stop_pool(home, master)
+            raise
+    return Started(master, _notes(layout, configs))
+
+
+def reconfigure(home: Home) -> list[str]:
+    """Reads the files given to `up` again. If any is wrong, nothing changes."""
+    if (master := home.pid_of(MASTER)) is None:
+        raise home.no_pool()
+    layout = Layout.load(home)
+    try:
+        configs = provision.read_configs(home, layout)
+    except MinipoolError as error:
+        raise MinipoolError(f"{error}\nThe old configuration stays in force.") from None
+    stamps = provision.save_configs(home, configs)
+    os.kill(master, signal.SIGHUP)
+    deadline = time.monotonic() + RECONFIG_SECONDS
+
+    def check() -> None:
+        if time.monotonic() > deadline:
+            raise MinipoolError(f"Not every daemon took the new settings. See {home.root / 'log'}.")
+
+    _await_ads(home, layout, stamps, check)
+    return _notes(layout, configs)
+
+
+def _notes(layout: Layout, configs: dict[str | None, Config]) -> list[str]:
+    if not (layout.configs or layout.node_configs):
+        return []
+    distinct = {id(config): config for machine, config in configs.items() if machine}
+    return list({str(note): None for config in distinct.values() for note in config.unused()})
+
+
+def _await_ready(home: Home, layout: Layout, master: int, stamps: set[str]) -> None:
+    deadline = time.monotonic() + START_SECONDS
+
+    def check() -> None:
+        failures = home.failures_file.read_text().split() if home.failures_file.exists() else []
+        failed = next((d for d in failures if failures.count(d) >= FAILURES_TO_GIVE_UP), None)
+        if failed := MASTER if has_exited(master) else failed:
+            log = home.log_file(failed)
+            last = log.read_text(errors="replace").strip().rpartition("\n")[2]
+            raise MinipoolError(f"The {failed} failed to start: {last}\nIts log is {log}")
+        if time.monotonic() > deadline:
+            raise MinipoolError(f"The pool did not come up. Its logs are in {home.root / 'log'}")
+
+    with closing(_connect(home, SCHEDD, check)) as schedd:
+        machines = layout.machines()
+        while not schedd.call("Ping", machines=machines, timeout=0.2)["ready"]:
+            check()
+    _await_ads(home, layout, stamps, check)
+
+
+def _await_ads(home: Home, layout: Layout, stamps: set[str], check: Callable[[], None]) -> None:
+    """Until each of this host's daemons advertises that it runs on the newest settings."""
+    my_types = ["DaemonMaster", "StartD", *([] if layout.joined_as else HEAD_AD_TYPES)]
+    expected = len(my_types) - 1 + len(layout.machines())
+
+    def current(ads: list[dict[str, Any]]) -> int:
+        return sum(ad.get("ConfigStamp") in stamps for ad in ads)
+
+    with closing(_connect(home, COLLECTOR, check)) as collector:
+        query = {"my_types": my_types, "attributes": ["ConfigStamp"]}
+        while current(collector.call("QueryAds", **query)) < expected:
+            check()
+            time.sleep(POLL_SECONDS)
+
+
+def _connect(home: Home, service: str, check: Callable[[], None]) -> Connection:
+    key = KeyPair.load(home.daemon_key_file)
+    return Connection(home.contact(), service, key, check, START_SECONDS)
