@@ -1,0 +1,53 @@
+"""The negotiator's settings, read once for each configuration."""
+
+from minipool.classad import Expr, is_true
+from minipool.config import Config
+from minipool.matching.job import SiteRanks
+from minipool.planning import POLICIES
+
+NICE_PREFIX = "nice-user."
+
+
+def is_never(expr: Expr | None) -> bool:
+    """Whether an expression is unset, or not true whatever the ads hold."""
+    return expr is None or not (expr.references or expr.volatile or is_true(expr.evaluate()))
+
+
+class Settings:
+    def __init__(self, config: Config) -> None:
+        self.config = config
+        self.policy = POLICIES[config.choice("DEDICATED_SCHEDULER_POLICY")]
+        self.interval = config.real("NEGOTIATOR_INTERVAL")
+        self.halflife = config.real("PRIORITY_HALFLIFE")
+        self.site = SiteRanks(
+            config.expr("NEGOTIATOR_PRE_JOB_RANK"), config.expr("NEGOTIATOR_POST_JOB_RANK")
+        )
+        self.considers_preemption = config.boolean("NEGOTIATOR_CONSIDER_PREEMPTION")
+        rule = config.expr("PREEMPTION_REQUIREMENTS")
+        self.preemption_rule = rule if self.considers_preemption and not is_never(rule) else None
+        self.preemption_rank = config.expr("PREEMPTION_RANK") if self.preemption_rule else None
+
+    def expressions(self) -> list[Expr]:
+        """Those in force. In each, MY is a slot and TARGET a job."""
+        return [expr for expr in (*self.site, self.preemption_rule, self.preemption_rank) if expr]
+
+    def factor(self, submitter: str) -> float:
+        """The priority factor, where an administrator has not given one."""
+        if submitter.startswith(NICE_PREFIX):
+            return self.config.real("NICE_USER_PRIO_FACTOR")
+        group = submitter.partition("@")[0]
+        while group:
+            if self.config.text(setting := f"GROUP_PRIO_FACTOR_{group}"):
+                return self.config.real(setting)
+            group = group.rpartition(".")[0]
+        return self.config.real("DEFAULT_PRIO_FACTOR")
+
+    def limit_setting(self, limit: str) -> str:
+        """The name of the setting that gives a concurrency limit its size."""
+        family, dot, _ = limit.upper().partition(".")
+        names = [f"{limit.upper()}_LIMIT", *[f"CONCURRENCY_LIMIT_DEFAULT_{family}"] * len(dot)]
+        return next(filter(self.config.text, names), "CONCURRENCY_LIMIT_DEFAULT")
+
+    def cited(self, name: str) -> str:
+        origin = self.config.origin(name)
+        return f"{name} ({origin})" if origin else name
