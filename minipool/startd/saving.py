@@ -117,9 +117,9 @@ class Saving:
         asked = bool(ended.signals) and job.checkpoint_signal(run.job) in ended.signals
         if exit and ended.stopped is None and job.is_checkpoint_exit(run.job, exit, asked):
             record.restart = True
+            self._begin(Save("exit"))
             if not record.stop:
                 run.tenancy.evict_if_retiring()
-            self._begin(Save("exit"))
         elif was_stopped:
             run.stopping.mark_evicted()
             if exit and ended.stopped is None and self._saves_sandbox():

@@ -63,8 +63,7 @@ class Slots:
         if isinstance(grant, str):
             return grant
         tenancy = self.admit(grant)
-        tenancy.last_job = job
-        tenancy.slot.ad["RemoteOwner"] = job.string("User") or job.string("Owner")
+        tenancy.show_owner(job)
         tenancy.slot.enter(states.MATCHED, f"matched to {claim.submitter}")
         tenancy.slot.enter(states.IDLE, f"claim {claim.id} granted")
         return tenancy

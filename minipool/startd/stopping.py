@@ -65,7 +65,7 @@ class Stopping:
 
     def condemn(self, fault: Fault) -> None:
         """Kills the program, and has the job held."""
-        if self._record.fault_if_stopped is None:
+        if not (self._record.stop and self._record.stop.killed):
             self._record.fault_if_stopped = fault
             self.stop("hold", Cause(Evicted.HELD, fault.message), 0)
 

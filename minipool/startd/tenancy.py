@@ -33,7 +33,7 @@ class Tenancy:
         self.run: Run | None = None  # only while it is live
         self.is_open = True
         self.closing: str | None = None  # why it will take no further job
-        self.last_job: ClassAd | None = None
+        self._last_job: ClassAd | None = None
         self._adverts = adverts
         self._on_close = on_close
         self._launcher: Launcher | None = None
@@ -70,7 +70,13 @@ class Tenancy:
         """A run of the startd before this one."""
         self.closing = "the startd has restarted"
         launcher = Launcher(self.node, self.slot, self.grant, record.order.shared or {})
-        return self._seat(record, launcher, launcher.job(record.order.own))
+        job = launcher.job(record.order.own)
+        self.show_owner(job)
+        return self._seat(record, launcher, job)
+
+    def show_owner(self, job: ClassAd) -> None:
+        self._last_job = job
+        self.slot.ad["RemoteOwner"] = job.string("User") or job.string("Owner")
 
     def on_run_end(self, run: Run) -> None:
         if run is not self.run:
@@ -98,18 +104,16 @@ class Tenancy:
             self.node.tell_schedd(ClaimClosed(self.grant.claim.id, reason))
             self.close(reason)
 
-    def check_worklife(self) -> None:
-        if reason := self._worn_out():
-            self.close_if_idle(reason)
-
     def poll(self) -> None:
         self.slot.latch()
         if self.run:
             self.slot.ad["TotalJobRunTime"] = int(self.node.ctx.now - self.run.record.since)
             policy.poll(self.run)
             self.review_retirement()
-        elif self.slot.holds("IsOwner", self.last_job):
-            self.close_if_idle(self.slot.explain("IsOwner", self.last_job))
+        elif reason := self._worn_out():
+            self.close_if_idle(reason)
+        elif self.slot.holds("IsOwner", self._last_job):
+            self.close_if_idle(self.slot.explain("IsOwner", self._last_job))
 
     def retire(self, cause: Cause) -> None:
         if self.run and not self.run.record.retiring:
@@ -151,7 +155,7 @@ class Tenancy:
 
     def _seat(self, record: RunRecord, launcher: Launcher, job: ClassAd) -> Run:
         self.run = run = Run(self, launcher, record, job)
-        self.last_job = job
+        self._last_job = job
         self._jobs += 1
         ad, name = self.slot.ad, f"{run.id.cluster}.{run.id.proc}"
         ad["JobId"], ad["JobStart"] = name, int(record.started)
