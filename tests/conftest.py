@@ -74,7 +74,7 @@ def shared_home(tmp_path_factory, xprocess):
 
 @pytest.fixture
 def pool(shared_home, tmp_path):
-    """A pool that tests share, of node1..node4 with 2 CPUs and 2,048 MB each, and an empty queue."""
+    """A shared pool with an empty queue: node1..node4, with 2 CPUs and 2,048 MB each."""
     site = Site(shared_home, tmp_path)
     yield site
     if clusters := [row["cluster"] for row in site.client.totals()]:

@@ -51,7 +51,7 @@ class Site:
         return self._client
 
     def cli(self, *arguments, check=True, **options):
-        """Runs `minipool ARGUMENTS`. With check, it must succeed; it may never print a traceback."""
+        """Runs `minipool ARGUMENTS`. It may never print a traceback."""
         options = {"cwd": self.folder, "env": self.env, "timeout": 100, **options}
         done = subprocess.run(
             [MINIPOOL, *map(str, arguments)], capture_output=True, text=True, **options
@@ -97,7 +97,7 @@ class Site:
         until(lambda: self.ad(job)["JobStatus"] == status, what=f"status {status} of {job}")
 
     def pid(self, daemon):
-        """Of "master", "schedd", "startd-node1", "starter-node1" and so on; None while it is dead."""
+        """Of "master", "schedd", "startd-node1", "starter-node1" and so on, or None."""
         return Home(self.home).pid_of(daemon)
 
     def processes(self):
