@@ -1,0 +1,36 @@
+PYTHON ?= python3
+VENV ?= .venv
+BIN := $(abspath $(VENV))/bin
+PYTEST_FLAGS ?= -n 3 --dist loadfile
+
+.PHONY: demo test lint bench
+
+demo: $(VENV)/.installed
+	@set -e; work=$$(mktemp -d); cd "$$work"; export MINIPOOL_HOME="$$work/pool"; \
+	trap '"$(BIN)/minipool" down; rm -rf "$$work"' EXIT; \
+	"$(BIN)/minipool" up --nodes 4 --cpus 1; \
+	"$(BIN)/minipool" submit "$(CURDIR)/examples/cpi/cpi.sub" ranks=4 --wait; \
+	cat cpi.out
+
+test: lint
+	"$(BIN)/pytest" $(PYTEST_FLAGS)
+
+lint: $(VENV)/.installed-test
+	"$(BIN)/ruff" check .
+	"$(BIN)/ruff" format --check .
+	"$(BIN)/mypy"
+	"$(BIN)/lint-imports"
+
+bench: $(VENV)/.installed-bench
+	"$(BIN)/python" -m benchmarks $(BENCH_FLAGS)
+
+$(VENV)/pyvenv.cfg:
+	$(PYTHON) -m venv "$(VENV)"
+
+$(VENV)/.installed: pyproject.toml $(VENV)/pyvenv.cfg
+	"$(BIN)/pip" install --quiet --editable .
+	touch "$@"
+
+$(VENV)/.installed-%: pyproject.toml $(VENV)/pyvenv.cfg
+	"$(BIN)/pip" install --quiet --editable ".[$*]"
+	touch "$@"
