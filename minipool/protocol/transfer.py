@@ -23,7 +23,7 @@ class Site(Record):
     user: str  # the login that the job runs as
     sandbox: bool  # as in `Activate`
     directory: str  # where the program works: its sandbox, or else Iwd
-    notes: str  # a file for the mover's own use, in the run's directory but not in its sandbox
+    notes: str  # a file that the mover may write, out of the job's reach; remove it with the run
 
 
 class StageIn(Message):
@@ -35,7 +35,7 @@ class StageIn(Message):
 
     site: Site
     checkpoint: str | None = None
-    side: str | None = None  # an existing directory, for what `StoreCheckpoint.side` held
+    side: str | None = None  # made to hold what `StoreCheckpoint.side` did, if anything
 
 
 class Stream(Message):
@@ -56,13 +56,12 @@ class StoreCheckpoint(Message):
 
     `files` says what to take from `site.directory`. listed: TransferCheckpoint, or else in a
     sandbox the job's outputs so far; for `checkpoint_exit_code` and ON_EXIT_OR_EVICT.
-    all: everything in a sandbox but unchanged inputs; for CRIU.
     """
 
     site: Site
     sequence: int
     platform: str
-    files: Literal["none", "listed", "all"]
+    files: Literal["none", "listed"]
     side: str | None = None  # a directory to store whole; read with the job's rights
 
 
@@ -87,6 +86,7 @@ class StagedIn(Message):
     size: int = 0
     fault: Fault | None = None
     corrupt_checkpoint: str | None = None
+    has_side: bool = False
 
 
 class StagedOut(Message):

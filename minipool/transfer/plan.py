@@ -62,15 +62,15 @@ class Item(NamedTuple):
 
 def layout(ad: Ad) -> Layout:
     executable, stdin = at_home(ad, ad["Cmd"]), _standard_file(ad, "In")
-    if _moves(ad, "Executable"):
+    if moves(ad, "Executable"):
         executable = posixpath.basename(executable)
     elif not posixpath.isabs(ad["Cmd"]):
         executable = ad["Cmd"]
-    if stdin != NULL and _moves(ad, "In"):
+    if stdin != NULL and moves(ad, "In"):
         stdin = posixpath.basename(stdin)
     out, err = _standard_file(ad, "Out"), _standard_file(ad, "Err")
-    stdout = STDOUT if out != NULL and _moves(ad, "Out") else out
-    stderr = STDERR if err != NULL and _moves(ad, "Err") else err
+    stdout = STDOUT if out != NULL and moves(ad, "Out") else out
+    stderr = STDERR if err != NULL and moves(ad, "Err") else err
     return Layout(executable, stdin, stdout, stdout if out == err else stderr)
 
 
@@ -83,7 +83,7 @@ def inputs(ad: Ad) -> list[Item]:
     names = layout(ad)
     if not posixpath.isabs(names.stdin):
         items.append(Item(at_home(ad, ad["In"]), names.stdin))
-    if _moves(ad, "Executable"):
+    if moves(ad, "Executable"):
         items.append(Item(at_home(ad, ad["Cmd"]), names.executable, executable=True))
     return items
 
@@ -100,6 +100,11 @@ def streamed(ad: Ad) -> list[str]:
     names = layout(ad)
     wanted = [getattr(names, s) for s, key in _STREAMS.items() if ad.get(f"Stream{key}") is True]
     return [name for name in (STDOUT, STDERR) if name in wanted]
+
+
+def moves(ad: Ad, what: str) -> bool:
+    """`what` is Executable, In, Out or Err."""
+    return ad.get(f"Transfer{what}") is not False
 
 
 def is_gang(ad: Ad) -> bool:
@@ -129,10 +134,17 @@ def listed(ad: Ad, attribute: str) -> list[str] | None:
 def arrival_name(ad: Ad, entry: str) -> str:
     """What an entry of TransferInput or TransferOutput is called at the other end."""
     path = posixpath.normpath(entry)
-    if ad.get("PreserveRelativePaths") is True and is_inside(path):
-        return path
+    if preserves_paths(ad):
+        if not is_inside(path):  # as with rsync, "/./" marks where the part to keep begins
+            path = posixpath.normpath(entry.partition("/./")[2] or entry)
+        if is_inside(path):
+            return path
     name = posixpath.basename(path)
     return "" if entry.endswith("/") or name in (".", "..") else name
+
+
+def preserves_paths(ad: Ad) -> bool:
+    return ad.get("PreserveRelativePaths") is True
 
 
 def remaps(ad: Ad) -> dict[str, str]:
@@ -144,6 +156,11 @@ def remaps(ad: Ad) -> dict[str, str]:
         if name and path:
             found[posixpath.normpath(name)] = path
     return found
+
+
+def remapped(name: str, path: str) -> str:
+    """A remap to a path with a trailing slash puts the output in that folder."""
+    return path + posixpath.basename(name) if path.endswith("/") else path
 
 
 def at_home(ad: Ad, path: str) -> str:
@@ -158,10 +175,6 @@ def is_inside(name: str) -> bool:
 def _standard_file(ad: Ad, attribute: str) -> str:
     path = ad.get(attribute)
     return at_home(ad, path) if isinstance(path, str) and path else NULL
-
-
-def _moves(ad: Ad, what: str) -> bool:
-    return ad.get(f"Transfer{what}") is not False
 
 
 def _when(ad: Ad) -> str:

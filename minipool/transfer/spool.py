@@ -1,18 +1,26 @@
 """The spool's layout, and what the schedd's shell does to keep it clean.
 
-    CLUSTER/PROC/checkpoints/NAME/NODE/   one node's part: manifest.json, files/ and side/
+    CLUSTER/PROC/checkpoints/NAME/NODE/   one node's part: manifest, files/ and side/
     CLUSTER/PROC/appended/                how much of each run's output has come home
     drafts/                               where each process may have left half-written files
+
+Beside the spool, which only the daemons may enter, is areas/CLUSTER/, for remote submits.
 
 Removing a large file takes a while, so call these off the control loop where that matters.
 """
 
+import contextlib
 import os
 import shutil
+import time
 from collections.abc import Callable, Collection
 from pathlib import Path
 
 from minipool.home import Home
+from minipool.transfer.drafts import PREFIX, remove_orphans
+
+# How long the files of a remote submit wait to be fetched, once its last job has left the queue.
+AREA_RETENTION_DAYS = 30
 
 
 def job_directory(home: Home, cluster: int, proc: int) -> Path:
@@ -23,11 +31,27 @@ def checkpoint_directory(home: Home, cluster: int, proc: int, name: str = "") ->
     return job_directory(home, cluster, proc) / "checkpoints" / name
 
 
+def areas_directory(home: Home) -> Path:
+    return home.root / "areas"
+
+
+def make_job_directory(home: Home, cluster: int, proc: int) -> Path:
+    directory = job_directory(home, cluster, proc)
+    directory.mkdir(mode=0o700, parents=True, exist_ok=True)
+    return directory
+
+
+def make_ledger_directory(home: Home, cluster: int, proc: int) -> Path:
+    directory = make_job_directory(home, cluster, proc) / "appended"
+    directory.mkdir(exist_ok=True)
+    return directory
+
+
 def prune_checkpoints(home: Home, cluster: int, proc: int, keep: Collection[str]) -> None:
-    """Removes every other checkpoint of the job, one that is still arriving included."""
+    """Removes every other checkpoint of the job, one that lacks some nodes' parts included."""
     directory = checkpoint_directory(home, cluster, proc)
-    for name in names_in(directory):
-        if name not in keep:
+    for name in _names_in(directory):
+        if name not in keep and not name.startswith(PREFIX):
             _remove(directory / name)
 
 
@@ -37,19 +61,37 @@ def remove_job(home: Home, cluster: int, proc: int) -> None:
 
 def remove_cluster(home: Home, cluster: int) -> None:
     _remove(home.spool / str(cluster))
+    _renew_area(home, cluster)
 
 
 def sweep(home: Home, live: Callable[[int, int | None], bool]) -> None:
-    """Clears what crashes left. `live(cluster, None)` asks whether any of its jobs is queued."""
+    """Clears what crashes left. `live(cluster, None)` asks whether any of its jobs is queued.
+
+    It also ends the retention of remote submits' files, so call it every hour or so.
+    """
+    remove_orphans(home)
     for cluster in _numbers_in(home.spool):
         if not live(cluster, None):
             remove_cluster(home, cluster)
         for proc in _numbers_in(home.spool / str(cluster)):
             if not live(cluster, proc):
                 remove_job(home, cluster, proc)
+    expiry = time.time() - AREA_RETENTION_DAYS * 86400
+    for cluster in _numbers_in(areas_directory(home)):
+        if live(cluster, None):
+            _renew_area(home, cluster)
+        directory = areas_directory(home) / str(cluster)
+        with contextlib.suppress(FileNotFoundError):
+            if directory.stat().st_mtime < expiry:
+                _remove(directory)
 
 
-def names_in(directory: Path | str) -> list[str]:
+def _renew_area(home: Home, cluster: int) -> None:
+    with contextlib.suppress(FileNotFoundError):
+        os.utime(areas_directory(home) / str(cluster))
+
+
+def _names_in(directory: Path) -> list[str]:
     try:
         return os.listdir(directory)
     except (FileNotFoundError, NotADirectoryError):
@@ -57,7 +99,7 @@ def names_in(directory: Path | str) -> list[str]:
 
 
 def _numbers_in(directory: Path) -> list[int]:
-    return [int(name) for name in names_in(directory) if name.isdecimal()]
+    return [int(name) for name in _names_in(directory) if name.isdecimal()]
 
 
 def _remove(directory: Path) -> None:

@@ -1,0 +1,98 @@
+"""The file server: `python -m minipool.transfer FD`, where FD is its listening socket."""
+
+import asyncio
+import errno
+import gc
+import logging
+import os
+import signal
+import sys
+
+import msgspec
+
+from minipool.home import Home
+from minipool.net.daemon_log import start_logging
+from minipool.net.keys import KeyPair, Keyring
+from minipool.net.listener import Listener
+from minipool.protocol.identity import Principal
+from minipool.protocol.packets import Call
+from minipool.protocol.wire import PROTOCOL_VERSION
+from minipool.schedd.grants import GrantReader
+from minipool.transfer.files import allow_many_open_files
+from minipool.transfer.polling import Watch
+from minipool.transfer.service import Service
+from minipool.transfer.wire import FileRequest, Reply
+
+_decode_call = msgspec.msgpack.Decoder(Call).decode
+_decode_request = msgspec.msgpack.Decoder(FileRequest).decode
+_encode = msgspec.msgpack.Encoder().encode
+_MALFORMED = (ValueError, RecursionError, msgspec.DecodeError)
+
+log = logging.getLogger(__name__)
+
+
+class Server:
+    def __init__(self, listener: Listener, service: Service) -> None:
+        self._listener, self._service = listener, service
+        self._tasks: set[asyncio.Task[None]] = set()
+        Watch(listener.zap, listener.authenticate)
+        self._watch = Watch(listener.socket, self._receive)
+
+    def _receive(self) -> None:
+        for route, who, frame in self._listener.receive():
+            try:
+                call = _decode_call(frame)
+            except _MALFORMED as error:
+                log.info("Ignored a malformed packet from %s: %s", who.name, error)
+                continue
+            task = asyncio.create_task(self._answer(route, who, call))
+            self._tasks.add(task)
+            task.add_done_callback(self._tasks.discard)
+
+    async def _answer(self, route: bytes, who: Principal, call: Call) -> None:
+        reply = await self._reply_to(who, call)
+        reply.id = call.id
+        self._listener.send(route, _encode(reply))
+        self._watch.look()
+
+    async def _reply_to(self, who: Principal, call: Call) -> Reply:
+        if call.version != PROTOCOL_VERSION:
+            message = (
+                f"the head speaks protocol {PROTOCOL_VERSION} and this host {call.version};"
+                " install the same minipool on both"
+            )
+            return Reply(failure=(errno.EPROTO, message))
+        try:
+            request = _decode_request(call.request)
+        except _MALFORMED as error:
+            return Reply(failure=(errno.EPROTO, f"a malformed request: {error}"))
+        return await self._service.answer(who, request)
+
+
+async def serve(home: Home, descriptor: int) -> None:
+    listener = Listener(descriptor, KeyPair.load(home.daemon_key_file), Keyring(home))
+    service = Service(home, GrantReader(home.queue_file).grant)
+    Server(listener, service)
+    stopping = asyncio.Event()
+    signal.signal(signal.SIGHUP, signal.SIG_IGN)  # it has no settings to read again
+    for number in (signal.SIGTERM, signal.SIGINT):
+        asyncio.get_running_loop().add_signal_handler(number, stopping.set)
+    signal.pthread_sigmask(signal.SIG_SETMASK, ())
+    gc.freeze()
+    log.info("Started as process %d", os.getpid())
+    await stopping.wait()
+    service.close()
+    log.info("Stopped")
+
+
+def main() -> None:
+    home = Home.locate()
+    if home.lock("files") is None:
+        sys.exit(f"The file server of {home.root} is already running.")
+    start_logging(home.log_file("files"), home.load_config())
+    allow_many_open_files()
+    asyncio.run(serve(home, int(sys.argv[1])))
+
+
+if __name__ == "__main__":
+    main()

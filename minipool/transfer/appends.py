@@ -1,0 +1,84 @@
+"""Appending a sandbox's stdout or stderr to the file at home, each byte exactly once.
+
+A ledger in the spool counts the bytes of one run's stream that have been appended, so the file
+itself may be shared with the other nodes of a gang. Before each write the ledger says where the
+bytes are about to go; after a crash, looking there shows whether they did.
+"""
+
+import errno
+import os
+import struct
+from typing import NamedTuple
+
+from xxhash import xxh3_64_intdigest
+
+from minipool.home import Home
+from minipool.net.rights import acting_as
+from minipool.protocol.grant import Grant
+from minipool.transfer import plan, spool
+from minipool.transfer.durability import Unflushed
+from minipool.transfer.files import regular_file
+from minipool.transfer.wire import Append, TransferError
+
+LEDGER_FORMAT = 1
+_RECORD = struct.Struct("!B4Q")
+
+
+class _Ledger(NamedTuple):
+    done: int
+    # The write that was about to be made, if any:
+    position: int = 0
+    length: int = 0
+    digest: int = 0
+
+    def save(self, descriptor: int) -> None:
+        os.pwrite(descriptor, _RECORD.pack(LEDGER_FORMAT, *self), 0)
+
+    def settle(self, file: int) -> int:
+        found = os.pread(file, self.length, self.position)
+        return self.done + (self.length if xxh3_64_intdigest(found) == self.digest else 0)
+
+
+def stream_path(grant: Grant, name: str) -> str:
+    if not grant.sandbox or (path := plan.streams(grant.ad).get(name)) is None:
+        raise TransferError(errno.EACCES, f"{name} is not among the job's outputs")
+    return path
+
+
+async def append(home: Home, grant: Grant, request: Append) -> int:
+    """Returns how much of the stream is now durably at home."""
+    path, run = stream_path(grant, request.name), request.run
+    unflushed = Unflushed()
+    try:
+        directory = spool.make_ledger_directory(home, run.cluster, run.proc)
+        name = f"{directory}/{run.attempt}-{run.node}{request.name}"
+        with regular_file(name, os.O_RDWR | os.O_CREAT, 0o600) as ledger, acting_as(grant.owner):
+            done = _append(grant, request, path, ledger, unflushed)
+            unflushed.add(os.dup(ledger))
+        await unflushed.flush()
+    except OSError as error:
+        raise TransferError.of(error, f"write {path}") from None
+    finally:
+        unflushed.close()
+    return done
+
+
+def _append(grant: Grant, request: Append, path: str, ledger: int, unflushed: Unflushed) -> int:
+    record = os.pread(ledger, _RECORD.size, 0)
+    if record and record[0] > LEDGER_FORMAT:
+        raise OSError(errno.ENOTSUP, "its ledger was written by a newer minipool")
+    fresh = not record and grant.nodes == 1 and grant.checkpoint is None
+    flags = os.O_RDWR | os.O_CREAT | os.O_APPEND | (os.O_TRUNC if fresh else 0)
+    with regular_file(path, flags) as file:
+        unflushed.add(os.dup(file))
+        done = _Ledger(*_RECORD.unpack(record)[1:]).settle(file) if record else 0
+        data = request.data[done - request.offset :] if request.offset <= done else b""
+        try:
+            while data:
+                end = os.fstat(file).st_size
+                _Ledger(done, end, len(data), xxh3_64_intdigest(data)).save(ledger)
+                written = os.write(file, data)
+                done, data = done + written, data[written:]
+        finally:
+            _Ledger(done).save(ledger)
+    return done

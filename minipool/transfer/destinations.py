@@ -1,0 +1,77 @@
+"""Where a job's outputs go at home. A name that the job's ad does not provide for goes nowhere."""
+
+import errno
+import os
+import stat
+
+from minipool.protocol.message import Ad
+from minipool.transfer import plan
+from minipool.transfer.files import not_regular
+from minipool.transfer.unpacker import Target
+
+
+class Destinations:
+    """A `Place` for outputs. Call it with the owner's rights."""
+
+    def __init__(self, ad: Ad) -> None:
+        self._ad = ad
+        self._streams = plan.streams(ad)
+        self._remaps = plan.remaps(ad)
+        entries = plan.listed(ad, "TransferOutput")
+        self._listed = None if entries is None else {plan.arrival_name(ad, e) for e in entries}
+        for entry in entries or ():  # a remap may name "a/b", which arrives as "b"
+            if path := self._remaps.get(os.path.normpath(entry)):
+                self._remaps.setdefault(plan.arrival_name(ad, entry), path)
+
+    def __call__(self, name: str) -> Target | None:
+        if name in self._streams:
+            return named_target(self._streams[name], make_parents=False)
+        lineage = _lineage(name)
+        if not self._allows(lineage):
+            raise OSError(errno.EACCES, "it is not among the job's outputs")
+        for ancestor in lineage:
+            if ancestor in self._remaps:
+                return self._remapped(ancestor, name.removeprefix(ancestor))
+        return Target(plan.at_home(self._ad, name), make_parents=len(lineage) > 1)
+
+    def _allows(self, lineage: list[str]) -> bool:
+        if self._listed is None:
+            return len(lineage) == 1
+        return "" in self._listed or not self._listed.isdisjoint(lineage)
+
+    def _remapped(self, name: str, rest: str) -> Target | None:
+        path = plan.remapped(name, self._remaps[name])
+        return remapped_target(plan.at_home(self._ad, path), rest)
+
+
+def remapped_target(path: str, rest: str) -> Target | None:
+    """Where an output that is remapped to `path` goes, or with `rest` something inside it."""
+    if path == plan.NULL:
+        return None
+    return Target(path + rest) if rest else named_target(path, make_parents=True)
+
+
+def named_target(path: str, make_parents: bool) -> Target:
+    """A path that the user wrote: a link there is followed, and a file there keeps its mode."""
+    try:
+        mode = os.lstat(path).st_mode
+        if stat.S_ISLNK(mode):
+            path = os.path.realpath(path)
+            mode = os.stat(path).st_mode
+    except FileNotFoundError:
+        return Target(path, make_parents)
+    if stat.S_ISREG(mode):
+        return Target(path, make_parents, mode)
+    if stat.S_ISDIR(mode):
+        return Target(path, make_parents)
+    refusal = not_regular()
+    refusal.filename = path
+    raise refusal
+
+
+def _lineage(name: str) -> list[str]:
+    """The name, then each folder that it is in."""
+    lineage = [name]
+    while name := name.rpartition("/")[0]:
+        lineage.append(name)
+    return lineage

@@ -1,0 +1,79 @@
+"""Getting written files onto the disk without holding up the event loop."""
+
+import asyncio
+import contextlib
+import functools
+import os
+import sys
+from collections.abc import Callable, Iterable
+from concurrent.futures import ThreadPoolExecutor
+
+# Past this many files, one flush of their whole file system is cheaper than one each.
+SINGLE_FLUSHES = 32
+# Flushes that wait at the same time share one commit of the file system's journal.
+_flushers = ThreadPoolExecutor(16, "flush")
+
+
+class Unflushed:
+    """Open files and directories that are not yet durable. It owns the descriptors given to it."""
+
+    def __init__(self) -> None:
+        self._descriptors: list[int] = []
+        self._devices: set[int] = set()  # of the descriptors past SINGLE_FLUSHES
+
+    def add(self, descriptor: int) -> None:
+        if len(self._descriptors) >= SINGLE_FLUSHES:
+            if (device := os.fstat(descriptor).st_dev) in self._devices:
+                os.close(descriptor)
+                return
+            self._devices.add(device)
+        self._descriptors.append(descriptor)
+
+    def add_directories(self, paths: Iterable[str | os.PathLike[str]]) -> None:
+        for path in paths:
+            with contextlib.suppress(PermissionError):  # a drop box can be written but not read
+                self.add(os.open(path, os.O_RDONLY | os.O_DIRECTORY))
+
+    async def flush(self) -> None:
+        descriptors, whole = self._descriptors, bool(self._devices)
+        self._descriptors, self._devices = [], set()
+        if descriptors:
+            await asyncio.get_running_loop().run_in_executor(_flushers, _flush, descriptors, whole)
+
+    def close(self) -> None:
+        while self._descriptors:
+            os.close(self._descriptors.pop())
+
+
+def start_writing(descriptor: int, offset: int, length: int) -> None:
+    """Has the disk work while more bytes arrive, so that little is left for the flush."""
+    if sys.platform == "linux":
+        os.posix_fadvise(descriptor, offset, length, os.POSIX_FADV_DONTNEED)
+
+
+def _flush(descriptors: list[int], whole: bool) -> None:
+    try:
+        if whole:
+            for descriptor in {os.fstat(each).st_dev: each for each in descriptors}.values():
+                _file_system_flusher()(descriptor)
+        else:
+            for descriptor in descriptors:
+                os.fsync(descriptor)
+    finally:
+        for descriptor in descriptors:
+            os.close(descriptor)
+
+
+@functools.cache
+def _file_system_flusher() -> Callable[[int], None]:
+    if sys.platform != "linux":
+        return lambda descriptor: os.sync()
+    import ctypes
+
+    syncfs = ctypes.CDLL(None, use_errno=True).syncfs
+
+    def flush(descriptor: int) -> None:
+        if syncfs(descriptor) != 0:
+            raise OSError(ctypes.get_errno(), os.strerror(ctypes.get_errno()))
+
+    return flush

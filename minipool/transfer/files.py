@@ -1,0 +1,53 @@
+"""Opening and writing files that others control: nothing here can hang on a FIFO or a device."""
+
+import contextlib
+import errno
+import os
+import resource
+import stat
+from collections.abc import Callable, Iterator
+
+from minipool.transfer.wire import TransferError
+
+# Gives a context in which files are opened with someone's rights. Never await inside one.
+Rights = Callable[[], contextlib.AbstractContextManager[None]]
+
+NEVER_BLOCK = os.O_NONBLOCK | os.O_NOCTTY
+OPEN_FILES = 10_240
+
+
+def not_regular() -> OSError:
+    return OSError(errno.EINVAL, "it is not a regular file")
+
+
+@contextlib.contextmanager
+def regular_file(path: str, flags: int, mode: int = 0o666) -> Iterator[int]:
+    descriptor = os.open(path, flags | NEVER_BLOCK, mode)
+    try:
+        if not stat.S_ISREG(os.fstat(descriptor).st_mode):
+            raise not_regular()
+        yield descriptor
+    finally:
+        os.close(descriptor)
+
+
+def read_at(path: str, offset: int, limit: int) -> bytes:
+    """A file that is not there reads as empty."""
+    try:
+        with regular_file(path, os.O_RDONLY) as descriptor:
+            return os.pread(descriptor, limit, offset)
+    except FileNotFoundError:
+        return b""
+    except OSError as error:
+        raise TransferError.of(error, f"read {path}") from None
+
+
+def write_all(descriptor: int, data: memoryview) -> None:
+    while data:
+        data = data[os.write(descriptor, data) :]
+
+
+def allow_many_open_files() -> None:
+    soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+    most = OPEN_FILES if hard == resource.RLIM_INFINITY else min(hard, OPEN_FILES)
+    resource.setrlimit(resource.RLIMIT_NOFILE, (max(soft, most), hard))

@@ -1,0 +1,106 @@
+"""The asking side of transfers, the same whether the service is in this process or across a net."""
+
+import asyncio
+import os
+from abc import ABC, abstractmethod
+from collections import deque
+from collections.abc import Awaitable, Callable
+from typing import TypeVar
+
+from minipool.transfer import wire
+from minipool.transfer.packer import Packer
+from minipool.transfer.unpacker import Unpacker
+from minipool.transfer.wire import Reply, TransferError
+
+FIRST_RETRY_SECONDS = 0.05
+LAST_RETRY_SECONDS = 2.0
+
+Result = TypeVar("Result")
+Progress = Callable[[int], None]  # gets the bytes moved so far
+
+
+class Link(ABC):
+    window: int  # how many batches of one transfer may be on their way
+
+    @abstractmethod
+    async def send(self, request: wire.FileRequest) -> asyncio.Future[Reply]:
+        """Waits for room, not for the reply. A lost connection gives an INTERRUPTED reply."""
+
+    @abstractmethod
+    def post(self, request: wire.FileRequest) -> None:
+        """Sends it if that is easy, and ignores the reply."""
+
+    @abstractmethod
+    def close(self) -> None: ...
+
+    async def call(self, request: wire.FileRequest) -> Reply:
+        return await _outcome(await self.send(request))
+
+    async def download(
+        self, subject: wire.Readable, unpacker: Unpacker, progress: Progress | None = None
+    ) -> None:
+        """Commits and closes `unpacker`."""
+        transfer, index = _transfer_id(), 0
+        waiting: deque[asyncio.Future[Reply]] = deque()
+        try:
+            while True:
+                while len(waiting) < (self.window if index else 1):  # most fit in one batch
+                    waiting.append(await self.send(wire.Pull(subject, transfer, index)))
+                    index += 1
+                batch = (await _outcome(waiting.popleft())).batch
+                assert batch is not None
+                unpacker.add(batch)
+                if progress:
+                    progress(unpacker.size)
+                if batch.last:
+                    return await unpacker.commit()
+        except BaseException:
+            self.post(wire.Drop(subject, transfer))
+            raise
+        finally:
+            unpacker.close()
+
+    async def upload(
+        self, subject: wire.Writable, packer: Packer, progress: Progress | None = None
+    ) -> None:
+        """Returns once the files are durable and in place. Closes `packer`."""
+        transfer, index, last = _transfer_id(), 0, False
+        waiting: deque[asyncio.Future[Reply]] = deque()
+        try:
+            while not last:
+                batch = packer.next_batch()
+                if not (index or batch.pieces) and isinstance(subject, wire.Outputs):
+                    return  # with nothing to bring home, the head need not be asked
+                waiting.append(await self.send(wire.Push(subject, transfer, index, batch)))
+                index, last = index + 1, batch.last
+                while len(waiting) >= (1 if last else self.window):
+                    await _outcome(waiting.popleft())
+                if progress:
+                    progress(packer.size)
+        except BaseException:
+            self.post(wire.Drop(subject, transfer))
+            raise
+        finally:
+            packer.close()
+
+
+async def persist(attempt: Callable[[], Awaitable[Result]], tries: float = float("inf")) -> Result:
+    """Begins `attempt` again each time that it is interrupted."""
+    pause = FIRST_RETRY_SECONDS
+    while True:
+        try:
+            return await attempt()
+        except TransferError as error:
+            tries -= 1
+            if error.number != wire.INTERRUPTED or not tries:
+                raise
+        await asyncio.sleep(pause)
+        pause = min(2 * pause, LAST_RETRY_SECONDS)
+
+
+async def _outcome(reply: asyncio.Future[Reply]) -> Reply:
+    return (await reply).checked()
+
+
+def _transfer_id() -> int:
+    return int.from_bytes(os.urandom(7))

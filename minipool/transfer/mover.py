@@ -1,0 +1,172 @@
+"""The mover: `python -m minipool.transfer.mover MACHINE [--joined]`, with its startd on stdin.
+
+It does many runs' orders at once, and exits as soon as the startd's end of the channel closes.
+"""
+
+import asyncio
+import gc
+import os
+import signal
+import socket
+import sys
+import time
+from collections.abc import Awaitable, Callable, Coroutine
+from typing import Any
+
+from minipool.home import Home
+from minipool.protocol.ids import RunId
+from minipool.protocol.transfer import (
+    Cancel,
+    Cancelled,
+    FromMover,
+    Peek,
+    StageIn,
+    StageOut,
+    StoreCheckpoint,
+    Stream,
+    ToMover,
+)
+from minipool.starter.channel import Channel, ChannelClosed
+from minipool.transfer.files import allow_many_open_files
+from minipool.transfer.link import Link
+from minipool.transfer.worker import Worker
+
+LOCK_RETRY_SECONDS = 0.02
+
+
+class _Run:
+    """It exists while it has tasks."""
+
+    def __init__(self, worker: Worker) -> None:
+        self.worker = worker
+        self.turn = asyncio.Lock()
+        self.tasks: set[asyncio.Task[None]] = set()
+        self.streaming: asyncio.Task[None] | None = None
+
+
+class Mover:
+    def __init__(self, channel: Channel, link: Link) -> None:
+        self._channel, self._link = channel, link
+        self._loop = asyncio.get_running_loop()
+        self._runs: dict[RunId, _Run] = {}
+        self._results: list[FromMover] = []
+        self.orphaned = asyncio.Event()
+        self._loop.add_reader(channel.fileno(), self._receive)
+
+    async def stop(self) -> None:
+        """Leaves no draft behind."""
+        tasks = [task for run in self._runs.values() for task in run.tasks]
+        for task in tasks:
+            task.cancel()
+        await asyncio.gather(*tasks, return_exceptions=True)
+        self._link.close()
+
+    def _receive(self) -> None:
+        try:
+            for order in self._channel.receive():
+                self._begin(order)
+        except ChannelClosed:
+            self._loop.remove_reader(self._channel.fileno())
+            self.orphaned.set()
+
+    def _begin(self, order: ToMover) -> None:
+        if isinstance(order, Cancel):
+            self._cancel(order.run)
+            return
+        name = order.site.run
+        run = self._runs.get(name) or self._runs.setdefault(
+            name, _Run(Worker(self._link, order.site))
+        )
+        worker = run.worker
+        match order:
+            case Stream():
+                run.streaming = run.streaming or self._start(name, worker.stream())
+            case Peek():
+                self._start(name, self._report_on(lambda: worker.peek(order), asyncio.Lock()))
+            case StageIn():
+                self._start(name, self._report_on(lambda: worker.stage_in(order), run.turn))
+            case StoreCheckpoint():
+                self._start(name, self._report_on(lambda: worker.store(order), run.turn))
+            case StageOut():
+                if run.streaming:
+                    run.streaming.cancel()
+                self._start(name, self._report_on(lambda: worker.stage_out(order), run.turn))
+
+    def _start(self, name: RunId, work: Coroutine[Any, Any, None]) -> asyncio.Task[None]:
+        run = self._runs[name]
+
+        def finished(task: asyncio.Task[None]) -> None:
+            run.tasks.discard(task)
+            if not run.tasks and self._runs.get(name) is run:
+                del self._runs[name]
+
+        task = self._loop.create_task(work)
+        run.tasks.add(task)
+        task.add_done_callback(finished)
+        return task
+
+    async def _report_on(self, do: Callable[[], Awaitable[FromMover]], turn: asyncio.Lock) -> None:
+        async with turn:
+            self._report(await do())
+
+    def _cancel(self, name: RunId) -> None:
+        run = self._runs.pop(name, None)
+        tasks = list(run.tasks) if run else []
+        for task in tasks:
+            task.cancel()
+        ended = asyncio.gather(*tasks, return_exceptions=True)
+        ended.add_done_callback(lambda _: self._report(Cancelled(name)))
+
+    def _report(self, result: FromMover) -> None:
+        if not self._results:
+            self._loop.call_soon(self._send_results)
+        self._results.append(result)
+
+    def _send_results(self) -> None:
+        self._channel.send(self._results)
+        self._results = []
+        if self._channel.backlog:
+            self._loop.add_writer(self._channel.fileno(), self._flush)
+
+    def _flush(self) -> None:
+        self._channel.flush()
+        if not self._channel.backlog:
+            self._loop.remove_writer(self._channel.fileno())
+
+
+def _link_to_head(home: Home, machine: str, joined: bool) -> Link:
+    if not joined:
+        from minipool.transfer.local_link import LocalLink
+
+        return LocalLink(home, machine)
+    from minipool.net.keys import KeyPair
+    from minipool.transfer.network_link import NetworkLink
+
+    return NetworkLink(home.contact(), KeyPair.load(home.daemon_key_file), patient=True)
+
+
+async def _serve(home: Home, machine: str, joined: bool) -> None:
+    channel = Channel(socket.socket(fileno=0), ToMover)
+    mover = Mover(channel, _link_to_head(home, machine, joined))
+    gc.freeze()
+    await mover.orphaned.wait()
+    await mover.stop()
+    if joined:
+        import zmq
+
+        zmq.Context.instance().term()  # lets the file server hear that its drafts may go
+    os._exit(0)  # without waiting for a flush that nobody wants any more
+
+
+def main() -> None:
+    home, machine = Home.locate(), sys.argv[1]
+    for number in (signal.SIGINT, signal.SIGHUP):  # those are for the startd
+        signal.signal(number, signal.SIG_IGN)
+    while home.lock(f"mover-{machine}") is None:  # a dead startd's mover is on its way out
+        time.sleep(LOCK_RETRY_SECONDS)
+    allow_many_open_files()
+    asyncio.run(_serve(home, machine, "--joined" in sys.argv[2:]))
+
+
+if __name__ == "__main__":
+    main()

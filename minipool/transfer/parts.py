@@ -1,0 +1,159 @@
+"""Checkpoints in the spool: storing a node's part, reading it back verified, and rewinding output.
+
+A part arrives in a draft folder, which takes the node's number as its name once everything in it
+is durable. So a part that exists is whole, and no failure touches another checkpoint.
+"""
+
+import contextlib
+import errno
+import fcntl
+import os
+import shutil
+import stat
+from collections.abc import Callable
+from pathlib import Path
+
+from xxhash import xxh3_64_intdigest
+
+from minipool.checkpoint.manifest import DamagedManifestError, Entry, Manifest, NewerManifestError
+from minipool.errors import MinipoolError
+from minipool.home import Home, login_name
+from minipool.net.rights import acting_as
+from minipool.protocol.execution import checkpoint_name
+from minipool.protocol.grant import Grant
+from minipool.protocol.ids import RunId
+from minipool.transfer import plan, spool
+from minipool.transfer.drafts import Drafts
+from minipool.transfer.durability import Unflushed
+from minipool.transfer.files import regular_file
+from minipool.transfer.packer import Packer, Pieces, file_pieces
+from minipool.transfer.unpacker import Target, Unpacker
+from minipool.transfer.wire import CORRUPT, FILES, SIDE, Batch, NewPart, Piece, TransferError
+
+MANIFEST = "manifest"
+_SIGNS_OF_DAMAGE = (errno.ENOENT, errno.ENOTDIR, errno.EISDIR, errno.EINVAL, errno.EIO)
+
+
+class PartWriter:
+    def __init__(self, home: Home, drafts: Drafts, grant: Grant, part: NewPart) -> None:
+        run, name = part.run, checkpoint_name(part.run.attempt, part.sequence)
+        directory = spool.checkpoint_directory(home, run.cluster, run.proc, name)
+        self._spool, self._final = home.spool, directory / str(run.node)
+        self._manifest = Manifest(name, run.node, grant.nodes, part.platform, _lengths(grant), [])
+        spool.make_job_directory(home, run.cluster, run.proc)
+        directory.parent.mkdir(exist_ok=True)
+        self._draft = draft = drafts.name(login_name(), str(directory.parent))
+        os.mkdir(draft)
+        self._files = Unpacker(
+            lambda name: Target(f"{draft}/{name}", mode=0o600),
+            contextlib.nullcontext,
+            lambda directory: drafts.unlisted_name(draft),
+            durable=True,
+        )
+
+    def add(self, batch: Batch) -> None:
+        for piece in batch.pieces:
+            if piece.text_name.partition("/")[0] not in (FILES, SIDE):
+                raise TransferError(errno.EACCES, f"{piece.text_name} is no part of a checkpoint")
+        self._files.add(batch)
+
+    async def commit(self, authorise: Callable[[], object]) -> None:
+        text = self._manifest._replace(entries=self._files.entries).encode()
+        piece = Piece(MANIFEST.encode(), 0, 0, 0, memoryview(text), xxh3_64_intdigest(text))
+        self._files.add(Batch([piece], last=True))
+        await self._files.commit()
+        authorise()
+        self._final.parent.mkdir(exist_ok=True)
+        if not self._final.exists():  # else this is a repeat, and the first may already count
+            os.rename(self._draft, self._final)
+        unflushed = Unflushed()
+        unflushed.add_directories(p for p in self._final.parents if p.is_relative_to(self._spool))
+        await unflushed.flush()
+
+    def close(self) -> None:
+        self._files.close()
+        shutil.rmtree(self._draft, ignore_errors=True)
+
+
+def part_reader(home: Home, grant: Grant, run: RunId) -> Packer:
+    return Packer(_stored_pieces(home, grant, run), contextlib.nullcontext)
+
+
+def _stored_pieces(home: Home, grant: Grant, run: RunId) -> Pieces:
+    """Raises CORRUPT before the last piece of any file that differs from its manifest."""
+    directory = _restored(home, grant, run) / str(run.node)
+    name = MANIFEST
+    try:
+        manifest = Manifest.decode((directory / MANIFEST).read_bytes())
+        if (manifest.name, manifest.node) != (grant.checkpoint, run.node):
+            raise TransferError(CORRUPT, "its manifest belongs to another checkpoint or node")
+        if manifest.nodes != grant.nodes:
+            message = f"it was made by {manifest.nodes} nodes, and the job now has {grant.nodes}"
+            raise TransferError(errno.EINVAL, message)
+        for entry in manifest.entries:
+            name = entry.name
+            yield from _verified(f"{directory}/{name}", entry)
+    except DamagedManifestError as error:
+        raise TransferError(CORRUPT, str(error)) from None
+    except NewerManifestError as error:
+        raise TransferError(errno.ENOTSUP, str(error)) from None
+    except OSError as error:
+        problem = TransferError.of(error, f"read its {name}")
+        if error.errno in _SIGNS_OF_DAMAGE:
+            problem.number = CORRUPT
+        raise problem from None
+
+
+def _verified(path: str, entry: Entry) -> Pieces:
+    if stat.S_ISDIR(entry.mode):
+        yield Piece(os.fsencode(entry.name), entry.mode, entry.modified)
+        return
+    status = os.stat(path)
+    if status.st_size != entry.size:
+        raise TransferError(CORRUPT, f"{entry.name} has {status.st_size} bytes, not {entry.size}")
+    for piece in file_pieces(plan.Item(path, entry.name), status):
+        if piece.last and piece.digest != entry.digest:
+            raise TransferError(CORRUPT, f"{entry.name} does not match its checksum")
+        piece.mode, piece.modified = entry.mode, entry.modified
+        yield piece
+
+
+def rewind(home: Home, grant: Grant, run: RunId) -> dict[str, int]:
+    """Drops the output of work that will be done again. Only a gang's first node to ask does."""
+    directory = spool.make_ledger_directory(home, run.cluster, run.proc)
+    with regular_file(f"{directory}/{run.attempt}-rewound", os.O_RDWR | os.O_CREAT) as marker:
+        fcntl.flock(marker, fcntl.LOCK_EX)
+        if not os.fstat(marker).st_size:
+            for path, length in _stored_lengths(_restored(home, grant, run), grant.nodes).items():
+                with acting_as(grant.owner), contextlib.suppress(FileNotFoundError):
+                    if os.stat(path).st_size > length:
+                        os.truncate(path, length)
+            os.ftruncate(marker, 1)  # takes no room, so it works on a full disk too
+    lengths = _lengths(grant)
+    return {name: lengths.get(path, 0) for name, path in plan.streams(grant.ad).items()}
+
+
+def _restored(home: Home, grant: Grant, run: RunId) -> Path:
+    if grant.checkpoint is None:
+        raise TransferError(errno.EACCES, "this attempt has no checkpoint to restore")
+    return spool.checkpoint_directory(home, run.cluster, run.proc, grant.checkpoint)
+
+
+def _stored_lengths(checkpoint: Path, nodes: int) -> dict[str, int]:
+    """A file that several nodes share was whole when the last of them stored its part."""
+    lengths: dict[str, int] = {}
+    for node in range(nodes):
+        with contextlib.suppress(OSError, MinipoolError):  # that node reports it
+            manifest = Manifest.decode((checkpoint / f"{node}/{MANIFEST}").read_bytes())
+            for path, length in manifest.output_lengths.items():
+                lengths[path] = max(length, lengths.get(path, 0))
+    return lengths
+
+
+def _lengths(grant: Grant) -> dict[str, int]:
+    lengths = {}
+    with acting_as(grant.owner):
+        for path in plan.streams(grant.ad).values():
+            with contextlib.suppress(OSError):
+                lengths[path] = os.stat(path).st_size
+    return lengths

@@ -1,0 +1,40 @@
+"""A ZeroMQ socket on an asyncio loop, without the Future for each message of `zmq.asyncio`."""
+
+import asyncio
+from collections.abc import Callable
+
+import zmq
+
+from minipool.net.dealer import Socket
+
+_READABLE = int(zmq.POLLIN)
+
+
+class Watch:
+    """Calls `on_readable` while messages wait.
+
+    The socket's descriptor signals only edges, and a send may swallow one: `look` after sending.
+    """
+
+    def __init__(self, socket: Socket, on_readable: Callable[[], None]) -> None:
+        self._socket, self._on_readable = socket, on_readable
+        self._loop = asyncio.get_running_loop()
+        self._descriptor = socket.fileno()
+        self._due = False
+        self._loop.add_reader(self._descriptor, self._check)
+        self.look()
+
+    def look(self) -> None:
+        if not self._due:
+            self._due = True
+            self._loop.call_soon(self._check)
+
+    def close(self) -> None:
+        """Call it before closing the socket."""
+        self._loop.remove_reader(self._descriptor)
+
+    def _check(self) -> None:
+        self._due = False
+        if not self._socket.closed and int(self._socket.get(zmq.EVENTS)) & _READABLE:
+            self.look()
+            self._on_readable()

@@ -1,0 +1,123 @@
+"""Rewrites the jobs of a remote submit so that their files are in an area on the head.
+
+An input keeps its whole path, under the area's in/. Each place that a job names for output (Out,
+Err, UserLog, a remap) becomes a numbered file in the job's own folder, and SUBMIT_Destinations
+lists where those go when they are fetched. Other outputs go to SUBMIT_Iwd.
+"""
+
+import json
+import posixpath
+import re
+
+from minipool.errors import MinipoolError
+from minipool.protocol.codes import NODE_PLACEHOLDER
+from minipool.protocol.message import Ad
+from minipool.submit.cluster import Cluster
+from minipool.transfer import plan
+from minipool.transfer.plan import Item
+
+MATCH_TIME = "$$("
+_NUMBERED = re.compile(r"\.minipool-(\d+)(?:-([^/]*))?(/.*)?", re.DOTALL)
+_SHARED_FILES = " && (TARGET.FileSystemDomain == MY.FileSystemDomain)"
+
+
+class Rehoming:
+    """`cluster` is the rewritten one. Upload `inputs`, and make `folders`, before submitting it."""
+
+    def __init__(self, original: Cluster, area_path: str, area_name: str) -> None:
+        self._area = area_path
+        self.inputs: dict[Item, None] = {}
+        gang = plan.is_gang(original.job(0))
+        self.folders = range(1 if gang else original.count)
+        self._destinations: dict[str, int] = {}
+        changes = []
+        for proc in range(original.count):
+            job, folder = original.job(proc), 0 if gang else proc
+            if gang and (job["Iwd"] != original.job(0)["Iwd"] or NODE_PLACEHOLDER in job["Iwd"]):
+                raise MinipoolError("From another host, a gang's nodes must share one initialdir.")
+            if not gang:
+                self._destinations = {}
+            changes.append((self._rewrite(job, folder), self._destinations))
+        jobs = [
+            {**new, "SUBMIT_Area": area_name, "SUBMIT_Destinations": json.dumps(list(places))}
+            for new, places in changes
+        ]
+        self.cluster = _with_changes(original, jobs)
+
+    def _rewrite(self, job: Ad, folder: int) -> Ad:
+        iwd, names = f"{self._area}/{folder}", plan.layout(job)
+        new: Ad = {"Iwd": iwd, "ShouldTransferFiles": "YES"}
+        _require_known(job["Iwd"])
+        if plan.moves(job, "Executable"):
+            new["Cmd"] = f"{self._area}/{self._input(job, job['Cmd'], executable=True)}"
+        if not posixpath.isabs(names.stdin):
+            new["In"] = f"{self._area}/{self._input(job, job['In'])}"
+        if entries := plan.listed(job, "TransferInput"):
+            new["TransferInput"] = ",".join(self._listed_input(job, entry) for entry in entries)
+        for attribute, name in (("Out", names.stdout), ("Err", names.stderr)):
+            if name in plan.streams(job):
+                new[attribute] = self._output(job, job[attribute])
+        if job.get("UserLog", plan.NULL) != plan.NULL:
+            new["UserLog"] = f"{iwd}/{self._output(job, job['UserLog'])}"
+        if remaps := plan.remaps(job):
+            new["TransferOutputRemaps"] = ";".join(self._remap(job, *r) for r in remaps.items())
+        if isinstance(wanted := job.get("Requirements"), dict) and _SHARED_FILES in wanted["expr"]:
+            new["Requirements"] = {"expr": wanted["expr"].replace(_SHARED_FILES, "")}
+        return new | {f"SUBMIT_{name}": job.get(name) for name in new}
+
+    def _input(self, job: Ad, path: str, executable: bool = False) -> str:
+        item = Item(plan.at_home(job, path), "", executable)
+        self.inputs[item] = None
+        return area_name_of(item.path)
+
+    def _listed_input(self, job: Ad, entry: str) -> str:
+        """An entry that arrives under the same name as the original would have."""
+        stored, name = self._input(job, entry), plan.arrival_name(job, entry)
+        if not name:
+            return f"../{stored}/"
+        return f"../{stored.removesuffix(name)}{'./' if plan.preserves_paths(job) else ''}{name}"
+
+    def _output(self, job: Ad, path: str) -> str:
+        path = plan.at_home(job, path)
+        _require_known(path)
+        number = self._destinations.setdefault(path, len(self._destinations))
+        return f".minipool-{number}" + (f"-{NODE_PLACEHOLDER}" if NODE_PLACEHOLDER in path else "")
+
+    def _remap(self, job: Ad, name: str, path: str) -> str:
+        if path != plan.NULL:
+            path = self._output(job, plan.remapped(name, path))
+        return re.sub(r"[=;]", r"\\\g<0>", name) + "=" + path
+
+
+def area_name_of(path: str) -> str:
+    """Where an input is kept. A folder's commas would split the list that names it."""
+    folder, name = posixpath.split(posixpath.normpath(path))
+    if path.endswith(("/", "/.")):
+        name = name.replace(",", "%2C")
+    return posixpath.normpath(f"in/{folder.replace(',', '%2C')}/{name}")
+
+
+def named_destination(job: Ad, name: str) -> tuple[str, str] | None:
+    """For a fetched name: the place that the job named for it, and the rest of its path there."""
+    places: list[str] = json.loads(job["SUBMIT_Destinations"])
+    if (found := _NUMBERED.fullmatch(name)) is None or int(found[1]) >= len(places):
+        return None
+    node = found[2] if found[2] and found[2].isdecimal() else "0"
+    return places[int(found[1])].replace(NODE_PLACEHOLDER, node), found[3] or ""
+
+
+def _require_known(path: str) -> None:
+    if MATCH_TIME in path:
+        raise MinipoolError(f"From another host, output cannot go to a path with $$(): {path}")
+
+
+def _with_changes(original: Cluster, jobs: list[Ad]) -> Cluster:
+    ad, columns = dict(original.ad), dict(original.columns)
+    for name in dict.fromkeys(name for job in jobs for name in job):
+        before = columns.pop(name, None) or [ad.pop(name, None)] * original.count
+        values = [job.get(name, old) for job, old in zip(jobs, before, strict=True)]
+        if values.count(values[0]) < len(values):
+            columns[name] = values
+        elif values[0] is not None:
+            ad[name] = values[0]
+    return Cluster(original.count, ad, columns, original.warnings)

@@ -1,0 +1,212 @@
+"""Turns batches back into files. Each is written under a draft name, and renamed at the commit."""
+
+import contextlib
+import errno
+import os
+import stat
+from collections.abc import Callable
+from typing import NamedTuple
+
+from xxhash import xxh3_64
+
+from minipool.checkpoint.manifest import Entry
+from minipool.transfer.durability import Unflushed, start_writing
+from minipool.transfer.files import Rights, write_all
+from minipool.transfer.plan import is_inside
+from minipool.transfer.wire import Batch, Piece, TransferError, summary
+
+MAX_FILES = 1_000_000
+WRITE_BEHIND_BYTES = 8 * 1024 * 1024
+
+
+class Target(NamedTuple):
+    path: str
+    make_parents: bool = True
+    mode: int | None = None  # in place of the sender's
+
+
+# Where a name goes, or None to discard it. Raises OSError for one that is not allowed.
+Place = Callable[[str], Target | None]
+
+
+def below(directory: str) -> Place:
+    return lambda name: Target(f"{directory}/{name}", make_parents="/" in name)
+
+
+class _Arriving:
+    def __init__(self, descriptor: int, draft: str, target: Target) -> None:
+        self.descriptor, self.draft, self.target = descriptor, draft, target
+        self.digest = xxh3_64()
+        self.size = 0
+        self.flushing = 0  # the bytes before this are on their way to the disk
+
+
+class Unpacker:
+    """`add` each batch, `commit`, and always `close`, which removes whatever was not committed.
+
+    `draft_in(directory)` gives a path for a new file there. Files that are not `durable` are for
+    a sandbox: they are not flushed, and keep their times. With `partial`, the other files still
+    arrive after one has failed, and the commit raises afterwards.
+    """
+
+    def __init__(
+        self,
+        place: Place,
+        rights: Rights,
+        draft_in: Callable[[str], str],
+        *,
+        durable: bool,
+        partial: bool = False,
+    ) -> None:
+        self._place, self._rights, self._draft_in = place, rights, draft_in
+        self._durable, self._partial = durable, partial
+        self._arriving: _Arriving | None = None
+        self._whole: list[tuple[str, str]] = []  # draft, and final path
+        self._made: list[str] = []
+        self._unflushed = Unflushed()
+        self._problems: list[TransferError] = []
+        self.entries: list[Entry] = []
+        self.size = 0
+
+    def add(self, batch: Batch) -> None:
+        if len(self.entries) + len(self._problems) > MAX_FILES:
+            raise TransferError(errno.E2BIG, f"over {MAX_FILES:,} files; pack them in an archive")
+        with self._rights():
+            for piece in batch.pieces:
+                try:
+                    self._take(piece)
+                except OSError as error:
+                    shown = self._arriving.target.path if self._arriving else error.filename
+                    self._discard_arriving()
+                    self._note(TransferError.of(error, f"write {shown or piece.text_name}"))
+
+    async def commit(self, authorise: Callable[[], object] = lambda: None) -> None:
+        """`authorise` has the last word before anything is renamed."""
+        try:
+            await self._unflushed.flush()
+            authorise()
+            with self._rights():
+                self._discard_arriving()
+                changed = self._rename_all()
+                if self._durable:
+                    self._unflushed.add_directories(changed)
+            await self._unflushed.flush()
+        except OSError as error:
+            raise TransferError.of(error, "flush the files to disk") from None
+        if self._problems:
+            raise summary(self._problems)
+
+    def close(self) -> None:
+        self._unflushed.close()
+        if not (self._arriving or self._whole or self._made):
+            return
+        with self._rights():
+            self._discard_arriving()
+            while self._whole:
+                _remove(self._whole.pop()[0])
+            while self._made:
+                with contextlib.suppress(OSError):
+                    os.rmdir(self._made.pop())
+
+    def _note(self, problem: TransferError) -> None:
+        if not self._partial:
+            raise problem
+        self._problems.append(problem)
+
+    def _take(self, piece: Piece) -> None:
+        if piece.offset == 0:
+            self._discard_arriving()
+            self._begin(piece)
+        if (file := self._arriving) is None:
+            return
+        file.digest.update(piece.data)
+        if piece.offset != file.size or piece.digest != file.digest.intdigest():
+            raise OSError(errno.EBADMSG, "it was damaged on the way")
+        write_all(file.descriptor, piece.data)
+        file.size += len(piece.data)
+        self.size += len(piece.data)
+        if piece.last:
+            self._finish(file, piece)
+        elif self._durable and file.size - file.flushing >= WRITE_BEHIND_BYTES:
+            start_writing(file.descriptor, file.flushing, file.size - file.flushing)
+            file.flushing = file.size
+
+    def _begin(self, piece: Piece) -> None:
+        name = piece.text_name
+        if not is_inside(name):
+            raise OSError(errno.EACCES, "that name leads out of its folder")
+        if (target := self._place(name)) is None:
+            return
+        try:
+            directory = os.path.dirname(target.path)
+            if target.make_parents:
+                self._make_directory(directory)
+            if stat.S_ISDIR(piece.mode):
+                self._make_directory(target.path, piece.mode)
+                self.entries.append(Entry(name, piece.mode, piece.modified, 0, 0))
+            else:
+                draft = self._draft_in(directory)
+                self._arriving = _Arriving(_create(draft), draft, target)
+        except OSError as error:
+            raise OSError(error.errno, error.strerror, target.path) from None
+
+    def _finish(self, file: _Arriving, piece: Piece) -> None:
+        os.fchmod(file.descriptor, (file.target.mode or piece.mode) & 0o777)
+        if not self._durable:
+            os.utime(file.descriptor, ns=(piece.modified, piece.modified))
+        self._arriving = None
+        self._whole.append((file.draft, file.target.path))
+        self.entries.append(
+            Entry(piece.text_name, piece.mode, piece.modified, file.size, piece.digest)
+        )
+        if self._durable and file.size:
+            self._unflushed.add(file.descriptor)
+        else:
+            os.close(file.descriptor)
+
+    def _make_directory(self, path: str, mode: int | None = None) -> None:
+        if os.path.isdir(path):
+            return
+        self._make_directory(os.path.dirname(path))
+        try:
+            os.mkdir(path)
+        except FileExistsError:
+            if os.path.isdir(path):  # another node's mover was quicker
+                return
+            raise
+        self._made.append(path)
+        if mode is not None:
+            os.chmod(path, mode & 0o777 | 0o700)
+
+    def _rename_all(self) -> set[str]:
+        """Returns the directories that changed."""
+        changed = {os.path.dirname(path) for path in self._made}
+        for draft, path in self._whole:
+            try:
+                os.rename(draft, path)
+                changed.add(os.path.dirname(path))
+            except OSError as error:
+                _remove(draft)
+                self._note(TransferError.of(error, f"write {path}"))
+        self._whole, self._made = [], []
+        return changed
+
+    def _discard_arriving(self) -> None:
+        if (file := self._arriving) is not None:
+            self._arriving = None
+            os.close(file.descriptor)
+            _remove(file.draft)
+
+
+def _create(draft: str) -> int:
+    flags = os.O_WRONLY | os.O_CREAT | os.O_EXCL
+    try:
+        return os.open(draft, flags, 0o600)
+    except FileExistsError:  # left by a mover that died doing the same order
+        os.unlink(draft)
+        return os.open(draft, flags, 0o600)
+
+
+def _remove(draft: str) -> None:
+    with contextlib.suppress(OSError):
+        os.unlink(draft)

@@ -1,0 +1,187 @@
+"""What the file server is asked, by movers and by clients on other hosts, and what it answers.
+
+Files travel as a run of batches about one subject. A request with index 0 opens the transfer and
+replaces any earlier one of that subject, so a small one takes a single round trip, and one that
+is interrupted is simply begun again. Names are bytes, since a file's name need not be UTF-8.
+"""
+
+import errno
+import os
+from typing import Annotated
+
+import msgspec
+
+from minipool.errors import MinipoolError
+from minipool.protocol.ids import RunId
+from minipool.protocol.message import Message, Record
+
+BATCH_BYTES = 256 * 1024
+BATCH_PIECES = 256
+
+# Three failures have a meaning of their own, whatever the file system may say.
+INTERRUPTED = -1  # begin the transfer again
+CORRUPT = -2  # the stored checkpoint is not what was stored
+NOT_LIVE = errno.ESTALE
+
+FILES, SIDE = "files", "side"  # the two folders of a part of a checkpoint
+
+Count = Annotated[int, msgspec.Meta(ge=0, lt=2**63 - 1)]
+
+
+class TransferError(MinipoolError):
+    def __init__(self, number: int, message: str) -> None:
+        """`number` is an errno, or one of the three above."""
+        super().__init__(message.encode(errors="backslashreplace").decode())
+        self.number = number
+
+    @classmethod
+    def of(cls, error: OSError, doing: str) -> "TransferError":
+        return cls(error.errno or errno.EIO, f"cannot {doing}: {error.strerror or error}")
+
+
+def summary(problems: list[TransferError]) -> TransferError:
+    """The first few of several problems, as one."""
+    more = f"; and {len(problems) - 3} more" if len(problems) > 3 else ""
+    return TransferError(problems[0].number, "; ".join(map(str, problems[:3])) + more)
+
+
+class Piece(Record):
+    """A folder, or some bytes of a file. A file that never gets its `last` piece is dropped."""
+
+    name: bytes
+    mode: Count  # st_mode
+    modified: int  # nanoseconds
+    offset: Count = 0
+    data: memoryview = memoryview(b"")
+    digest: int = 0  # XXH3 of the file up to the end of this piece
+    last: bool = True
+
+    @property
+    def text_name(self) -> str:
+        return os.fsdecode(self.name)
+
+
+class Batch(Record):
+    pieces: list[Piece]
+    last: bool
+
+
+class Subject(msgspec.Struct, array_like=True, tag=True, frozen=True):
+    pass
+
+
+class Inputs(Subject, frozen=True):
+    run: RunId
+
+
+class Outputs(Subject, frozen=True):
+    run: RunId
+
+
+class NewPart(Subject, frozen=True):
+    """A run's part of a checkpoint. Its names begin with files/ or side/."""
+
+    run: RunId
+    sequence: Count
+    platform: str
+
+
+class StoredPart(Subject, frozen=True):
+    """The part that the run's grant says it restores."""
+
+    run: RunId
+
+
+class Area(Subject, frozen=True):
+    """Where the files of one remote submit are kept. It is always the caller's own."""
+
+    cluster: Count
+    token: Annotated[str, msgspec.Meta(pattern=r"\A[0-9a-f]{1,32}\Z")]
+
+
+class AreaJob(Subject, frozen=True):
+    area: Area
+    proc: Count
+
+
+Readable = Inputs | StoredPart | AreaJob
+Writable = Outputs | NewPart | Area
+
+
+class Pull(Message):
+    """-> batch."""
+
+    subject: Readable
+    transfer: int
+    index: Count
+
+
+class Push(Message):
+    """The reply to the last batch says that all of them are durable and in place."""
+
+    subject: Writable
+    transfer: int
+    index: Count
+    batch: Batch
+
+
+class Drop(Message):
+    subject: Readable | Writable
+    transfer: int
+
+
+class Append(Message):
+    """Bytes of a sandbox's stdout or stderr. -> count: how many of them have come home in all."""
+
+    run: RunId
+    name: str
+    offset: Count
+    data: memoryview
+
+
+class Rewind(Message):
+    """Cut Out and Err back to the checkpoint that the run restores. -> lengths, by name."""
+
+    run: RunId
+
+
+class ReadEarlier(Message):
+    """-> data, from the file at home of a sandbox's stdout or stderr."""
+
+    run: RunId
+    name: str
+    offset: Count
+    limit: Count
+
+
+class Locate(Message):
+    """-> data: the path that an area has on the head."""
+
+    area: Area
+
+
+class Release(Message):
+    """A job's outputs have been fetched, and may go."""
+
+    job: AreaJob
+
+
+class Ping(Message):
+    pass
+
+
+class Reply(Record):
+    id: int = 0
+    failure: tuple[int, str] | None = None  # the arguments of a TransferError
+    batch: Batch | None = None
+    count: int = 0
+    data: bytes = b""
+    lengths: dict[str, int] = {}
+
+    def checked(self) -> "Reply":
+        if self.failure is not None:
+            raise TransferError(*self.failure)
+        return self
+
+
+FileRequest = Pull | Push | Drop | Append | Rewind | ReadEarlier | Locate | Release | Ping

@@ -1,0 +1,230 @@
+"""Does the orders of one run. It keeps nothing that another worker could not find out again."""
+
+import asyncio
+import contextlib
+import errno
+import functools
+import itertools
+import logging
+import os
+from collections.abc import Awaitable, Callable, Iterator
+
+from minipool.net.rights import acting_as
+from minipool.protocol.codes import Hold
+from minipool.protocol.execution import Fault
+from minipool.protocol.transfer import (
+    PartStored,
+    Peek,
+    Peeked,
+    Site,
+    StagedIn,
+    StagedOut,
+    StageIn,
+    StageOut,
+    StoreCheckpoint,
+)
+from minipool.transfer import plan, wire
+from minipool.transfer.files import read_at
+from minipool.transfer.link import Link, Result, persist
+from minipool.transfer.packer import Packer, Pieces, pieces_of
+from minipool.transfer.sandbox import Notes, checkpoint_pieces, fingerprint, output_pieces
+from minipool.transfer.unpacker import Place, Target, Unpacker, below
+from minipool.transfer.wire import TransferError
+
+STREAM_SECONDS = 0.2
+STREAM_RETRY_SECONDS = 5.0
+MAX_PEEK_BYTES = 1024 * 1024
+
+log = logging.getLogger(__name__)
+
+
+class Worker:
+    def __init__(self, link: Link, site: Site) -> None:
+        self._link, self._site, self._run = link, site, site.run
+        self._rights = functools.partial(acting_as, site.user)
+        self._appended: dict[str, int] = {}  # by stream, as far as this worker has been told
+
+    async def stage_in(self, order: StageIn) -> StagedIn:
+        doing = "Transfer of input files"
+        try:
+            size, inputs = await _carry_out(self._fetch_inputs)
+            earlier, has_side = None, False
+            if order.checkpoint is not None:
+                doing = f"Restoring checkpoint {order.checkpoint}"
+                restored, has_side = await _carry_out(lambda: self._restore(order.side))
+                size += restored
+                earlier = (
+                    await _carry_out(lambda: self._link.call(wire.Rewind(self._run)))
+                ).lengths
+            await _carry_out(lambda: self._save(Notes(inputs, earlier)))
+        except TransferError as error:
+            if error.number == wire.CORRUPT:
+                return StagedIn(self._run, corrupt_checkpoint=str(error))
+            return StagedIn(self._run, fault=_fault(Hold.INPUT_TRANSFER, doing, error))
+        return StagedIn(self._run, size, has_side=has_side)
+
+    async def stage_out(self, order: StageOut) -> StagedOut:
+        try:
+            size, problems = await _carry_out(lambda: self._send_outputs(order.files))
+        except TransferError as error:
+            size, problems = 0, [error]
+        if not problems:
+            return StagedOut(self._run, size)
+        problem = wire.summary(problems)
+        plain = TransferError(problem.number, str(problem).replace(f"{self._site.directory}/", ""))
+        fault = _fault(Hold.OUTPUT_TRANSFER, "Transfer of output files", plain)
+        return StagedOut(self._run, size, fault)
+
+    async def store(self, order: StoreCheckpoint) -> PartStored:
+        try:
+            size = await _carry_out(lambda: self._store(order))
+        except TransferError as error:
+            return PartStored(self._run, order.sequence, error=str(error))
+        return PartStored(self._run, order.sequence, size)
+
+    async def peek(self, order: Peek) -> Peeked:
+        try:
+            return Peeked(order.question, await _carry_out(lambda: self._peek(order), tries=1))
+        except TransferError as error:
+            return Peeked(order.question, error=str(error))
+
+    async def stream(self) -> None:
+        """Goes on until it is cancelled. A problem that lasts is for the stage-out to report."""
+        names = plan.streamed(self._site.ad)
+        whole_lines = plan.is_gang(self._site.ad)
+        while True:
+            pause = STREAM_SECONDS
+            for name in names:
+                try:
+                    await _carry_out(functools.partial(self._append, name, whole_lines))
+                except TransferError:
+                    pause = STREAM_RETRY_SECONDS
+            await asyncio.sleep(pause)
+
+    async def _fetch_inputs(self) -> tuple[int, dict[str, list[int]]]:
+        site = self._site
+        if not site.sandbox or not plan.inputs(site.ad):
+            return 0, {}
+        unpacker = self._unpacker(below(site.directory))
+        await self._link.download(wire.Inputs(self._run), unpacker)
+        if plan.listed(site.ad, "TransferOutput"):
+            return unpacker.size, {}
+        with self._rights():
+            names = (entry.name for entry in unpacker.entries)
+            return unpacker.size, {n: fingerprint(os.stat(self._path(n))) for n in names}
+
+    async def _restore(self, side: str | None) -> tuple[int, bool]:
+        roots = {wire.FILES: self._site.directory, wire.SIDE: side}
+
+        def place(name: str) -> Target | None:
+            top, _, rest = name.partition("/")
+            return Target(f"{root}/{rest}".rstrip("/")) if (root := roots[top]) else None
+
+        unpacker = self._unpacker(place)
+        await self._link.download(wire.StoredPart(self._run), unpacker)
+        return unpacker.size, any(entry.name == wire.SIDE for entry in unpacker.entries)
+
+    def _unpacker(self, place: Place) -> Unpacker:
+        """Its drafts have the same names each time, so a repeat replaces a dead mover's."""
+        serials = itertools.count()
+        return Unpacker(
+            place,
+            self._rights,
+            lambda directory: f"{directory}/.minipool-{self._run}-{next(serials)}",
+            durable=False,
+        )
+
+    async def _save(self, notes: Notes) -> None:
+        if self._site.sandbox and (notes.inputs or notes.earlier is not None):
+            notes.save(self._site)
+
+    async def _send_outputs(self, files: bool) -> tuple[int, list[TransferError]]:
+        site, notes = self._site, Notes.load(self._site)
+        problems: list[TransferError] = []
+        streams = list(plan.streams(site.ad))
+        shared = plan.is_gang(site.ad) or notes.earlier is not None
+        appended = streams if shared else plan.streamed(site.ad)
+        for name in appended:
+            with _noting(problems):
+                await self._append(name)
+
+        def pieces() -> Pieces:
+            whole = (plan.Item(self._path(name), name) for name in streams if name not in appended)
+            yield from pieces_of((i for i in whole if os.path.exists(i.path)), problems.append)
+            if files:
+                yield from output_pieces(site, notes, problems.append)
+
+        packer = Packer(pieces(), self._rights)
+        with _noting(problems):
+            await self._link.upload(wire.Outputs(self._run), packer)
+        return packer.size + sum(self._appended.values()), problems
+
+    async def _store(self, order: StoreCheckpoint) -> int:
+        for name in plan.streams(self._site.ad) if self._site.sandbox else ():
+            await self._append(name)
+        packer = Packer(checkpoint_pieces(order, Notes.load(self._site)), self._rights)
+        await self._link.upload(wire.NewPart(self._run, order.sequence, order.platform), packer)
+        return packer.size
+
+    async def _append(self, name: str, whole_lines: bool = False) -> None:
+        """Sends what has been written so far. The first call also makes the file at home."""
+        with self._rights():
+            end = os.stat(self._path(name)).st_size if os.path.exists(self._path(name)) else 0
+        while name not in self._appended or self._appended[name] < end:
+            offset = self._appended.get(name, 0)
+            with self._rights():
+                data = read_at(self._path(name), offset, wire.BATCH_BYTES)
+            # Break between lines, so that those of a gang's nodes do not run into one another.
+            if len(data) == wire.BATCH_BYTES:
+                data = data[: data.rfind(b"\n") + 1] or data
+            elif whole_lines:
+                data = data[: data.rfind(b"\n") + 1]
+            if not data and name in self._appended:
+                return
+            reply = await self._link.call(wire.Append(self._run, name, offset, memoryview(data)))
+            self._appended[name] = reply.count
+
+    async def _peek(self, order: Peek) -> bytes:
+        name = getattr(plan.layout(self._site.ad), order.stream)
+        earlier = (Notes.load(self._site).earlier or {}).get(name, 0)
+        limit = min(order.limit, MAX_PEEK_BYTES)
+        if order.offset < earlier:
+            limit = min(limit, earlier - order.offset)
+            request = wire.ReadEarlier(self._run, name, order.offset, limit)
+            return (await self._link.call(request)).data
+        with self._rights():
+            return (
+                b""
+                if name == plan.NULL
+                else read_at(self._path(name), order.offset - earlier, limit)
+            )
+
+    def _path(self, name: str) -> str:
+        return os.path.join(self._site.directory, name)
+
+
+async def _carry_out(step: Callable[[], Awaitable[Result]], tries: float = float("inf")) -> Result:
+    """Rides out interruptions, and fails only with a TransferError: every order gets its result."""
+    try:
+        return await persist(step, tries)
+    except TransferError:
+        raise
+    except OSError as error:
+        raise TransferError.of(error, f"use {error.filename or 'the sandbox'}") from None
+    except Exception as error:
+        log.exception("An order failed")
+        raise TransferError(errno.EIO, f"the mover failed: {error!r}") from None
+
+
+@contextlib.contextmanager
+def _noting(problems: list[TransferError]) -> Iterator[None]:
+    try:
+        yield
+    except TransferError as error:
+        if error.number == wire.INTERRUPTED:
+            raise
+        problems.append(error)
+
+
+def _fault(code: int, doing: str, error: TransferError) -> Fault:
+    return Fault(code, error.number, f"{doing} failed: {error}")

@@ -1,0 +1,112 @@
+"""Stdout comes home exactly once: streamed, shared by a gang, and across checkpoints."""
+
+import asyncio
+import os
+
+import pytest
+
+from minipool.protocol.codes import NODE_PLACEHOLDER
+from minipool.protocol.transfer import Peek, Stream
+from minipool.schedd.grants import GrantReader
+from minipool.transfer import appends
+from minipool.transfer.wire import BATCH_BYTES, Append
+from tests.harness import until
+from tests.transfer.rig import read_tree
+
+
+def wait_for_text(path, text):
+    until(lambda: path.exists() and path.read_text() == text)
+
+
+def test_streamed_output_arrives_while_the_job_runs_and_survives_a_new_mover(rig):
+    job = rig.job({"out": "an earlier run's"}, Out="out", Err="out", StreamOut=True)
+    first = "line\n" * BATCH_BYTES
+    job.print(first)
+    rig.send(Stream(job.site))
+    wait_for_text(job.iwd / "out", first)
+    rig.restart_mover()
+    job.print("more")
+    rig.send(Stream(job.site))
+    wait_for_text(job.iwd / "out", first + "more")
+    job.print(" and the end")
+    for _ in range(2):
+        assert job.stage_out().fault is None
+        assert (job.iwd / "out").read_text() == first + "more and the end"
+
+
+def test_the_nodes_of_a_gang_share_a_file_line_by_line(rig):
+    job = rig.job(nodes=2, Out="out", StreamOut=True)
+    job.print("zero\nhalf a", node=0)
+    rig.send(*map(Stream, job.sites))
+    wait_for_text(job.iwd / "out", "zero\n")
+    job.print("one\n", node=1)
+    wait_for_text(job.iwd / "out", "zero\none\n")
+    job.print(" line\n", node=0)
+    for node in (0, 1, 0, 1):
+        job.stage_out(node)
+    assert (job.iwd / "out").read_text() == "zero\none\nhalf a line\n"
+
+
+def test_a_restart_drops_the_output_of_work_that_is_done_again(rig):
+    job = rig.job(Out="out")
+    job.print("1\n")
+    job.store()
+    job.print("2\n")
+    job.stage_out(files=False)
+    assert (job.iwd / "out").read_text() == "1\n2\n"
+    job.next_attempt("1-1")
+    job.stage_in()
+    job.print("2\n3\n")
+    peeks = [rig.do(Peek(job.site, 1, "stdout", offset, 100)).data for offset in (0, 2, 4, 6)]
+    assert peeks == [b"1\n", b"2\n3\n", b"3\n", b""]
+    rig.restart_mover()
+    job.stage_out()
+    assert (job.iwd / "out").read_text() == "1\n2\n3\n"
+
+
+def test_a_gang_is_rewound_once_however_late_a_node_starts(rig):
+    job = rig.job(nodes=2, Out="out", Err=f"err{NODE_PLACEHOLDER}")
+    for node in (0, 1):
+        job.print(f"a{node}\n", node)
+        job.store(node=node)
+    job.print("redone\n")
+    job.stage_out(files=False)
+    job.next_attempt("1-1")
+    for node in (0, 1):
+        job.stage_in(node)
+        job.print(f"b{node}\n", node)
+        job.stage_out(node)
+    assert read_tree(job.iwd) == {"out": "a0\na1\nb0\nb1\n", "err0": "", "err1": ""}
+
+
+def test_a_job_that_runs_in_place_is_rewound_too(rig):
+    job = rig.job({"out": "1\n"}, sandbox=False, Out="out")
+    assert job.store().error is None
+    (job.iwd / "out").write_text("1\n2\n")
+    job.next_attempt("1-1")
+    assert job.stage_in().fault is None
+    assert read_tree(job.iwd) == {"out": "1\n"}
+
+
+@pytest.mark.parametrize("written", [False, True])
+def test_a_crash_beside_the_write_neither_doubles_nor_loses_it(local_rig, monkeypatch, written):
+    job = local_rig.job(nodes=2, Out="out")
+    grants = GrantReader(local_rig.home.queue_file)
+
+    def append(node, text):
+        request = Append(job.sites[node].run, "_condor_stdout", 0, memoryview(text))
+        return asyncio.run(appends.append(local_rig.home, grants.grant(request.run), request))
+
+    def die(file, data, write=os.write):
+        if written:
+            write(file, data)
+        monkeypatch.setattr(os, "pwrite", lambda *_: None)  # the dead keep no ledger
+        raise SystemExit
+
+    monkeypatch.setattr(os, "write", die)
+    with pytest.raises(SystemExit):
+        append(0, b"zero\n")
+    monkeypatch.undo()
+    append(1, b"one!\n")
+    assert append(0, b"zero\n") == 5
+    assert sorted((job.iwd / "out").read_text().split()) == ["one!", "zero"]
