@@ -32,17 +32,17 @@ def explanation(answer: dict[str, Any]) -> str:
         else f"{answer['machine']}:"
     ]
     for reason in answer["reasons"]:
-        lines += _entry(reason, "")
+        lines += entry_lines(reason, "")
     if answer.get("evictions"):
         lines += ["", "Evictions:"]
         for eviction in answer["evictions"]:
-            lines += _entry(
+            lines += entry_lines(
                 eviction, f"Attempt {eviction['attempt']}, {date(int(eviction['time']))}: "
             )
     return printable("\n".join(lines))
 
 
-def _entry(entry: dict[str, Any], lead: str) -> list[str]:
+def entry_lines(entry: dict[str, Any], lead: str) -> list[str]:
     lines = ["", *_indented(lead + entry["message"], "  * ")]
     if machines := entry["machines"]:
         more = len(machines) - MACHINES_SHOWN
