@@ -8,7 +8,9 @@ from bisect import insort
 from collections.abc import Callable, Hashable, Iterator
 from typing import Any, Generic, TypeVar
 
-from minipool.classad import ClassAd, Expr, Value
+from minipool.classad import ERROR, ClassAd, Expr, Value
+from minipool.classad.limits import LimitError
+from minipool.classad.scope import Run
 from minipool.matching.journal import EVERY_SLOT
 from minipool.matching.reading import Stability, read, sides, stability
 from minipool.matching.room import Room
@@ -17,6 +19,7 @@ from minipool.matching.table import SlotTable
 from minipool.matching.traits import Kind, Trait
 
 MAX_COLUMNS = 20_000
+MAX_RUNAWAYS = 3  # each costs a tenth of a second, so after these the value is ERROR everywhere
 _SPARE_VALUES = 1000  # remembered, beyond one for each slot
 
 V = TypeVar("V", bool, float, str)
@@ -25,13 +28,14 @@ V = TypeVar("V", bool, float, str)
 class Survey(Generic[V]):
     """The slots that have each value, as of certain positions in the journals."""
 
-    __slots__ = ("masks", "room_position", "table_position", "tick", "values")
+    __slots__ = ("masks", "room_position", "table_position", "tick", "unknown", "values")
 
     def __init__(self) -> None:
         self.masks: dict[V, int] = {}
         self.values: list[V] = []  # rising
         self.table_position = self.room_position = 0
         self.tick = -1
+        self.unknown = 0  # the slots that have not been looked at
 
     def add(self, value: V, mask: int) -> None:
         if value not in self.masks:
@@ -55,16 +59,19 @@ class Column(Generic[V]):
     def __init__(
         self,
         columns: "Columns",
-        evaluate: Callable[[ClassAd], V],
+        evaluate: Callable[[ClassAd], Value],
+        convert: Callable[[Value], V],
         traits: list[Trait],
         least: Stability,
     ) -> None:
         self._columns: Columns = columns
         self._table: SlotTable = columns.table
-        self._evaluate: Callable[[ClassAd], V] = evaluate
+        self._evaluate = evaluate
+        self._convert: Callable[[Value], V] = convert
         self._traits: list[Trait] = traits
         self._values: dict[Hashable, V] = {}
         self._tick = columns.ticks
+        self.runaways = 0  # evaluations that passed a limit of the language
         self.stability = least
         self.reads_capacity = any(trait.capacity for trait in traits)
         self.reads_slots = bool(traits) or least is Stability.OPAQUE
@@ -84,11 +91,20 @@ class Column(Generic[V]):
         if value is None:
             if len(self._values) > len(self._table.by_index) + _SPARE_VALUES:
                 self._values.clear()
-            value = self._values[frozen] = self._evaluate(slot.seen_with(amounts))
+            value = self._values[frozen] = self._convert(self._computed(slot, amounts))
         return value
 
-    def where(self, value: V, room: Room) -> int:
-        return self.survey(room).masks.get(value, 0)
+    def _computed(self, slot: Slot, amounts: Amounts) -> Value:
+        if self.runaways >= MAX_RUNAWAYS:
+            return ERROR
+        try:
+            return self._evaluate(slot.seen_with(amounts))
+        except (LimitError, RecursionError):
+            self.runaways += 1
+            return ERROR
+
+    def where(self, value: V, room: Room, among: int = EVERY_SLOT) -> int:
+        return among & self.survey(room, among).masks.get(value, 0)
 
     def falling(self, mask: int, room: Room) -> Iterator[tuple[V, int]]:
         """Splits `mask` by value, the highest first."""
@@ -97,15 +113,25 @@ class Column(Generic[V]):
             if found := mask & survey.masks[value]:
                 yield value, found
 
-    def survey(self, room: Room) -> Survey[V]:
-        table = self._table
+    def survey(self, room: Room, among: int = EVERY_SLOT) -> Survey[V]:
+        """It covers at least the slots of `among`."""
         if not self.reads_capacity and self.stability is not Stability.OPAQUE:
-            room = table.whole
+            room = self._table.whole
+        survey = self._mended(room)
+        while wanted := survey.unknown & among:
+            slot = self._table.by_index[lowest(wanted)]
+            peers = survey.unknown & self.peers(slot, room)
+            survey.add(self.value(slot, room.amounts[slot.index]), peers)
+            survey.unknown ^= peers
+        return survey
+
+    def _mended(self, room: Room) -> Survey[V]:
+        """The room's survey, without the slots that have changed since it was made."""
+        table = self._table
         survey: Survey[V] | None = room.surveys.get(self)
         tick = self._columns.ticks if self.stability else 0
-        if survey is None or survey.tick != tick:
-            stale = EVERY_SLOT
-        else:
+        stale = EVERY_SLOT
+        if survey is not None and survey.tick == tick:
             stale = table.journal.since(survey.table_position)
             stale |= room.journal.since(survey.room_position)
             if not stale:
@@ -114,15 +140,11 @@ class Column(Generic[V]):
             if len(room.surveys) > MAX_COLUMNS:
                 room.surveys.clear()
             survey = room.surveys[self] = Survey()
-        survey.drop(stale)
+        elif known := stale & ~survey.unknown:
+            survey.drop(known)
         survey.table_position, survey.room_position = table.journal.position, room.journal.position
         survey.tick = tick
-        stale &= table.present
-        while stale:
-            slot = table.by_index[lowest(stale)]
-            peers = stale & self.peers(slot, room)
-            survey.add(self.value(slot, room.amounts[slot.index]), peers)
-            stale ^= peers
+        survey.unknown = (survey.unknown | stale) & table.present
         return survey
 
     def peers(self, slot: Slot, room: Room) -> int:
@@ -164,10 +186,10 @@ class Columns:
         key = (expr, in_slot, convert, job if least is Stability.OPAQUE else signature)
         if key not in self._known:
 
-            def evaluate(slot: ClassAd) -> V:
-                return convert(expr.evaluate(slot, job) if in_slot else expr.evaluate(job, slot))
+            def evaluate(slot: ClassAd) -> Value:
+                return expr.code(slot, job, Run()) if in_slot else expr.code(job, slot, Run())
 
-            self._known[key] = Column(self, evaluate, traits, least)
+            self._known[key] = Column(self, evaluate, convert, traits, least)
         return self._known[key]
 
     def _follow(

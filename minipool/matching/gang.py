@@ -61,7 +61,7 @@ class Seating:
         mask = job.candidates(self._room, allowed)
         for name, amount in job.least.items():
             mask &= self._room.roughly(name, amount)
-        return mask
+        return job.agreeable(self._room, mask)
 
     def _difficulty(self, job: Job) -> tuple[int, ...]:
         return self._masks[job].bit_count(), -job.least[CPUS], -job.least.get(MEMORY, 0)

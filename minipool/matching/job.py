@@ -109,18 +109,22 @@ class Job:
             self._as_of = moment
             mask = table.present
             for column in self._on_ads:
-                mask = mask and mask & column.where(True, table.whole)
+                mask = mask and column.where(True, table.whole, mask)
             self._accepted = mask
             self.ranks = [column for column in self._ranks if mask and self._varies(column)]
         return self._accepted
 
     def candidates(self, room: Room, allowed: int) -> int:
-        """The slots that meet every condition. Some may be too full."""
+        """The `accepted` slots, less some of those that are too full."""
         mask = allowed & self.accepted()
         for name, amount in self._scarce:
             mask = mask and mask & room.roughly(name, amount)
+        return mask
+
+    def agreeable(self, room: Room, mask: int) -> int:
+        """Those of these slots that meet the conditions that do depend on what is free."""
         for column in self._on_capacity:
-            mask = mask and mask & column.where(True, room)
+            mask = mask and column.where(True, room, mask)
         return mask
 
     def request(self, slot: Slot, amounts: Amounts) -> Amounts:

@@ -26,6 +26,7 @@ def best_fit_first(job: Job, room: Room, tier: int) -> Iterator[Slot]:
     """The fullest slots come first, so that whole machines stay free for wide jobs."""
     slots = job.table.by_index
     for mask in room.tightest_first(tier, job.least):
+        mask = job.agreeable(room, mask)
         while mask:
             slot = slots[lowest(mask)]
             yield slot

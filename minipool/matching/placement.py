@@ -30,7 +30,7 @@ def place(need: Need, room: Room, allowed: int) -> list[Seat] | None:
 def suitable(job: Job, allowed: int) -> int:
     """Exactly the slots that would take the job if they were empty."""
     whole = job.table.whole
-    mask = job.candidates(whole, allowed)
+    mask = job.agreeable(whole, job.candidates(whole, allowed))
     if job.varying:
         return sum(slot.bit for slot in job.table.slots(mask) if job.charges(slot, slot.whole, 1))
     for name, amount in job.least.items():

@@ -6,7 +6,7 @@ from functools import lru_cache
 from typing import NamedTuple
 from weakref import WeakValueDictionary
 
-from minipool.classad import ClassAd, Expr, nodes
+from minipool.classad import ClassAd, Expr, is_true, nodes
 from minipool.classad.values import SCALARS
 
 MAX_CLAUSES = 200  # past this, an expression is treated as one clause
@@ -57,6 +57,14 @@ def stability(expr: Expr) -> Stability:
         ):
             return Stability.OPAQUE
     return Stability.TIMED
+
+
+def is_never(expr: Expr | None) -> bool:
+    """Whether an expression is unset, or has a clause that is false whatever the ads hold."""
+    return expr is None or any(
+        not (clause.references or clause.volatile or is_true(clause.evaluate()))
+        for clause, _ in _conjuncts(expr)
+    )
 
 
 def sides(expr: Expr, ad: ClassAd) -> tuple[set[str], set[str]]:

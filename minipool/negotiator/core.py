@@ -154,8 +154,9 @@ class Negotiator(Core):
         self._send_significant()
         is_due = self.ctx.now >= self._review_from
         # With no CPU idle nothing can start, and a pass would only renew the reservation.
-        if is_due or self._questions or state.promised or state.ledger.free.cpus:
-            outcome = Pass(state).run()
+        thorough = is_due or bool(self._questions)
+        if thorough or state.promised or state.ledger.free.cpus:
+            outcome = Pass(state, thorough).run()
             if is_due and (state.waiting or state.limits.used):
                 self._review(outcome)
             questions, self._questions = self._questions, []

@@ -18,6 +18,7 @@ from minipool.matching.placement import occupy, place, place_after, suitable, va
 from minipool.matching.reading import read
 from minipool.matching.slots import Slot
 from minipool.negotiator.ledger import Holding
+from minipool.negotiator.settings import NICE_PREFIX
 from minipool.negotiator.state import State
 from minipool.negotiator.want import Promise, Want
 from minipool.protocol.claims import Cause
@@ -234,6 +235,8 @@ class Preemptor:
         current = {
             "CurrentRank": claim.rank,
             "TotalJobRunTime": int(wall - holding.started),
+            "NiceUser": claim.submitter.startswith(NICE_PREFIX),
+            "RemoteGroup": self._settings.group(claim.submitter),
             "RemoteUserPrio": account.priority,
             "RemoteUserResourcesInUse": account.usage,
         }
@@ -244,6 +247,7 @@ class Preemptor:
     def _submitted_ad(self, want: Want, job: Job) -> ClassAd:
         account = self._state.account(want.submitter)
         about = {
+            "SubmitterGroup": self._settings.group(want.submitter),
             "SubmitterUserPrio": account.priority,
             "SubmittorPrio": account.priority,  # the spelling of older configurations
             "SubmitterUserResourcesInUse": account.usage,

@@ -1,21 +1,32 @@
 """One scheduling pass: the pool as `minipool.planning` sees it."""
 
+from functools import reduce
+from operator import or_
 from typing import cast
 
 from minipool.matching.need import Seat
 from minipool.matching.placement import place
+from minipool.matching.slots import CPUS, MEMORY
 from minipool.negotiator.forecast import Forecast, forecast
 from minipool.negotiator.limits import total
 from minipool.negotiator.state import State
 from minipool.negotiator.want import Want
 from minipool.planning import Entry
 
+FAILURES_BEFORE_STOCKTAKING = 16
+
 
 class Pass:
-    """A `planning.Machine`. After `run`, it holds what was reserved and for whom."""
+    """A `planning.Machine`. After `run`, it holds what was reserved and for whom.
 
-    def __init__(self, state: State) -> None:
+    Unless it is `thorough`, it works out the reservation only when something could backfill.
+    """
+
+    def __init__(self, state: State, thorough: bool) -> None:
         self._state = state
+        self._thorough = thorough
+        self._failures = 0
+        self._is_exhausted = False
         self._free = state.ledger.free
         self._served: dict[int, Want] = {}
         self._hopeless: dict[int, Want] = {}
@@ -33,7 +44,7 @@ class Pass:
         return self
 
     def free(self) -> int:
-        return self._free.cpus
+        return 0 if self._is_exhausted else self._free.cpus
 
     def spare(self) -> int:
         return self.reservation.future.cpus if self.reservation else self._free.cpus
@@ -46,7 +57,7 @@ class Pass:
         else:
             seats = place(want.need, self._free, allowed)
         if seats is None:
-            self._note_if_hopeless(want)
+            self._note_failure(want)
             return False
         if not self._grant(want, seats):
             return False
@@ -60,6 +71,8 @@ class Pass:
             return None
         if not want.reach() & ~self._closed_by_limits(want):
             return None  # idle slots would bring it no nearer to starting
+        if not (self._thorough or self.free()):
+            return self._state.ctx.wall
         self.reservation = forecast(self._state, want, cutoff)
         return self.reservation.start if self.reservation else None
 
@@ -78,10 +91,23 @@ class Pass:
             self.kept_limits = dict.fromkeys(wanted, want) | self.kept_limits
         return closed
 
-    def _note_if_hopeless(self, want: Want) -> None:
+    def _note_failure(self, want: Want) -> None:
+        self._failures += 1
+        if self._failures == FAILURES_BEFORE_STOCKTAKING:
+            self._is_exhausted = not self._could_anything_start()
         need = want.need
         if need.is_plain and not need.is_timed and not want.is_viable():
             self._hopeless[want.id] = want
+
+    def _could_anything_start(self) -> bool:
+        """CPUs may be idle where memory has run out, or on slots that suit nobody who waits."""
+        state = self._state
+        hopeful = (want for want in state.waiting.values() if want.id not in state.parked)
+        jobs = [job for want in hopeful if want.entry.count for job in want.need.kinds]
+        idle = self._free.roughly(CPUS, 1) & state.table.usable
+        idle &= reduce(or_, [job.accepted() for job in jobs])
+        smallest = min([job.least.get(MEMORY, 0) for job in jobs])
+        return bool(idle & self._free.at_least(MEMORY, smallest) if smallest else idle)
 
     def _grant(self, want: Want, seats: list[Seat]) -> bool:
         state = self._state

@@ -1,16 +1,12 @@
 """The negotiator's settings, read once for each configuration."""
 
-from minipool.classad import Expr, is_true
+from minipool.classad import Expr
 from minipool.config import Config
 from minipool.matching.job import SiteRanks
+from minipool.matching.reading import is_never
 from minipool.planning import POLICIES
 
 NICE_PREFIX = "nice-user."
-
-
-def is_never(expr: Expr | None) -> bool:
-    """Whether an expression is unset, or not true whatever the ads hold."""
-    return expr is None or not (expr.references or expr.volatile or is_true(expr.evaluate()))
 
 
 class Settings:
@@ -41,6 +37,12 @@ class Settings:
                 return self.config.real(setting)
             group = group.rpartition(".")[0]
         return self.config.real("DEFAULT_PRIO_FACTOR")
+
+    def group(self, submitter: str) -> str | None:
+        """The longest of GROUP_NAMES that the submitter's name begins with."""
+        groups = self.config.names("GROUP_NAMES")
+        within = (name for name in groups if submitter.lower().startswith(f"{name.lower()}."))
+        return max(within, key=len, default=None)
 
     def limit_setting(self, limit: str) -> str:
         """The name of the setting that gives a concurrency limit its size."""

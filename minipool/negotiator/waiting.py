@@ -143,10 +143,10 @@ def _busy(state: State, want: Want, coming: Forecast | None, is_reserved: bool) 
     most = {name: max(0, *[amounts.get(name, 0) for amounts in free]) for name in job.least}
     lacking = [name for name, amount in job.least.items() if most[name] < amount]
     if want.gang:
-        message = f"The gang needs {plural(want.need.nodes, 'slot')} at once, and too few are free"
+        slots = plural(want.need.nodes, "slot")
+        message = f"The gang needs {slots} at once, and too few are free on {naming(table, reach)}."
     else:
-        message = "Every slot that suits it is busy"
-    message += f" on {naming(table, reach)}."
+        message = f"The slots that suit it, on {naming(table, reach)}, are all busy."
     for name in lacking[:1]:
         message += (
             f" It asks for request_{name} = {requested(job, name)}, and the most that one of "

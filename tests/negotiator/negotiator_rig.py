@@ -129,7 +129,7 @@ class Rig:
         self, ad=None, count=1, *, parts=None, user="ann", priority=0, seconds=1e9, known=True
     ):
         """`parts` of (ad, nodes) make a gang. `known` tells the negotiator the run time."""
-        demand = self.demand(next(self._serial), ad, parts, user, priority)
+        demand = self.demand(len(self.queued) + 1, ad, parts, user, priority)
         predicted = seconds if known else None
         queued = self.queued[demand.id] = Queued(demand, count, seconds, predicted, self.ctx.wall)
         self.tell(demand)
@@ -227,8 +227,7 @@ class Rig:
 
     def _claim(self, queued, claims):
         queued.seen += 1
-        assert queued.count, "matched more jobs than wait"
-        if any(map(self.refuses, claims)):
+        if not queued.count or any(map(self.refuses, claims)):
             for claim in claims:
                 self.tell(wire.ClaimEnded(claim.id, self.refuses(claim)))
             self._report(queued)

@@ -50,10 +50,13 @@ def largest_request(job: Job, name: str, count: int, among: int) -> int | None:
     return heapq.nlargest(count, shares)[-1] if len(shares) >= count else None
 
 
-def smaller_request(job: Job, name: str, count: int, among: int) -> Fix:
-    amount = largest_request(job, name, count, among) or largest_request(job, name, 1, among)
+def smaller_request(job: Job, name: str, count: int, failing: int, among: int) -> Fix:
+    """Small enough for a whole gang if that can be, and in any case for one of `failing`."""
+    amount = largest_request(job, name, 1, failing)
     if amount is None:
-        amount = max(slot.whole.get(name, 0) for slot in job.table.slots(among))
+        amount = max(slot.whole.get(name, 0) for slot in job.table.slots(failing))
+    elif count > 1:
+        amount = min(amount, largest_request(job, name, count, among) or amount)
     if name == CPUS and not amount:
         return Fix("Give a machine a CPU to offer, with NUM_CPUS.")
     action = f"request_{name} = {amount}" if amount else f"Removing request_{name}"
@@ -73,9 +76,9 @@ def looser_requirement(job: Job, clause: Clause, nearest: list[Slot], among: int
             op = comparison.op + "=" * (comparison.op in "<>")
             text = str(Expr(nodes.Binary(op, comparison.offered, nodes.Literal(bound))))
             action = f"Changing {clipped(clause.text)}{where} to {clipped(text)}"
-            return tried(job, "Requirements", rewritten(job.ad, clause, text), action, among)
+            return tried(job, "Requirements", _rewritten(job.ad, clause, text), action, among)
     action = f"Removing {clipped(clause.text)}{where}"
-    return tried(job, "Requirements", rewritten(job.ad, clause, "true"), action, among)
+    return tried(job, "Requirements", _rewritten(job.ad, clause, "true"), action, among)
 
 
 def acceptable_attribute(job: Job, clause: Clause, nearest: list[Slot], among: int) -> Fix | None:
@@ -92,9 +95,10 @@ def acceptable_attribute(job: Job, clause: Clause, nearest: list[Slot], among: i
     return _set_attribute(job, comparison, bound, among)
 
 
-def rewritten(ad: ClassAd, clause: Clause, text: str, attribute: str = "Requirements") -> Plain:
-    """The attribute, with `text` in place of one of its clauses."""
-    texts = [text if each.text == clause.text else each.text for each in clauses(ad, attribute)]
+def _rewritten(ad: ClassAd, clause: Clause, text: str) -> Plain:
+    """The job's Requirements, with `text` in place of one of its clauses."""
+    found = clauses(ad, "Requirements")
+    texts = [text if each.text == clause.text else each.text for each in found]
     return {"expr": " && ".join(f"({each})" for each in texts)}
 
 

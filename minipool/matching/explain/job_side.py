@@ -31,10 +31,11 @@ def too_small(job: Job, count: int, hurdle: Hurdle, failing: int, among: int) ->
             f"the largest has {amount_text(name, largest)}."
         )
     else:
-        message = f"{asks} cannot be met on {naming(table, failing)}: no {spelling} is on offer."
-    return Reason(
-        RESOURCES, message, table.machines(failing), *smaller_request(job, name, count, among)
-    )
+        message = (
+            f"{asks} cannot be met on {naming(table, failing)}: no slot there offers {spelling}."
+        )
+    fix = smaller_request(job, name, count, failing, among)
+    return Reason(RESOURCES, message, table.machines(failing), *fix)
 
 
 def unmet_clause(job: Job, clause: Clause, failing: int, nearest: int, among: int) -> Reason:

@@ -125,6 +125,10 @@ def _for_hurdle(
     if hurdle.condition is None:
         return [job_side.too_small(job, count, hurdle, failing, usable)]
     code, clause, column = hurdle.condition
+    if column.runaways:
+        message = f"Evaluating {hurdle.label} for this job takes too much work, so it is ERROR."
+        fix = "Simplify it, or the job's attributes that it reads."
+        return [Reason(code, message, job.table.machines(failing), fix)]
     if code == MACHINE_START:
         named = passing_all((each for each in every if each.code == SCHEDULER_NAME), usable)
         return slot_side.refusals(job, column, failing, nearest, usable & ~named, usable)

@@ -12,7 +12,7 @@ MAX_QUOTED_CHARACTERS = 400
 
 
 class Change(NamedTuple):
-    """A fix as data: set this attribute of the job, or of the entry's machines."""
+    """A fix as data: give the job's attribute this value, or drop this clause from machines'."""
 
     side: str  # "job" or "machine"
     attribute: str

@@ -6,7 +6,7 @@ from collections.abc import Iterable, Iterator
 from minipool.checkpoint.platform import differences
 from minipool.classad import ClassAd, is_true, parse, unparse
 from minipool.matching.column import Column
-from minipool.matching.explain.changes import Fix, acceptable_attribute, reads_other, rewritten
+from minipool.matching.explain.changes import Fix, acceptable_attribute, reads_other
 from minipool.matching.explain.reason import Change, Reason, clipped, listing, naming, would_match
 from minipool.matching.explain.values import time_left, values_in
 from minipool.matching.job import MACHINE_START, SCHEDULER_NAME, Job
@@ -92,10 +92,13 @@ def start_sentences(table: SlotTable, clause: Clause, mask: int, job: ClassAd) -
     pairs = [(slot.seen_with(slot.whole), job) for slot in slots]
     values = values_in(clause.expr, pairs)
     soonest = max((ad for ad, _ in pairs), key=lambda ad: ad.integer("KeyboardIdle"))
+    wait = time_left(clause.expr, soonest, job, in_slot=True)
+    if wait and len(table.machines(mask)) > 1:
+        wait = wait.replace("It ", f"On {soonest.string('Machine')} it ", 1)
     return (
         f"START on {naming(table, mask)}{places(slots, *reversed(clause.path))} requires "
         f"{clipped(clause.text)}{', but ' * bool(values)}{values}.",
-        time_left(clause.expr, soonest, job, in_slot=True),
+        wait,
     )
 
 
@@ -111,7 +114,7 @@ def _start_reason(job: Job, clause: Clause, mask: int, sole: int, among: int) ->
         )
         fix = Fix(
             would_match(f"{action}, then `minipool reconfig`,", gained),
-            Change("machine", "Start", rewritten(slots[0].ad, clause, "true", "Start"), gained),
+            Change("machine", "Start", clause.text, gained),
         )
     if not job.gang and any(name == "scheduler" for _, name in clause.expr.references):
         message += " Only MPI and parallel jobs have a Scheduler."

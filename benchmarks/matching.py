@@ -1,0 +1,191 @@
+"""Times the negotiator's core on a large pool, in CPU seconds: python benchmarks/matching.py
+
+Messages are decoded from bytes and its own are encoded, as in the daemon; there are no sockets.
+Each figure is the median of several runs, each on a new negotiator with nothing parsed or cached.
+"""
+
+import argparse
+import functools
+import gc
+import random
+import statistics
+import time
+
+import msgspec
+
+from minipool.checkpoint.platform import DEFAULT_GATE
+from minipool.config.loading import config_from_text
+from minipool.core.advert import Identity
+from minipool.core.context import Context
+from minipool.negotiator.core import Negotiator
+from minipool.protocol import negotiation as wire
+from minipool.protocol.ads import Advertise
+from minipool.protocol.ids import COLLECTOR, SCHEDD
+from minipool.protocol.message import Synced
+
+DECODERS = {peer: msgspec.msgpack.Decoder(union) for peer, union in Negotiator.accepts.items()}
+USUAL_CLAUSES = (
+    '(TARGET.Arch == "X86_64") && (TARGET.OpSys == "LINUX") && (TARGET.Cpus >= RequestCpus) && '
+    "(TARGET.Memory >= RequestMemory) && (TARGET.Disk >= RequestDisk)"
+)
+DESKTOP = "KeyboardIdle > 15 * 60 && LoadAvg - CondorLoadAvg <= 0.3"
+
+
+def slot_ad(number, rng, desktop):
+    sizes = {"Cpus": 4, "Memory": 4096 << rng.randrange(5), "Disk": rng.randrange(10**7, 10**8)}
+    return {
+        "MyType": "Machine",
+        "Name": f"slot1@node{number}",
+        "Machine": f"node{number}",
+        "PartitionableSlot": True,
+        "MachineResources": "Cpus Memory Disk",
+        **sizes,
+        **{f"TotalSlot{name}": amount for name, amount in sizes.items()},
+        "Arch": "X86_64",
+        "OpSys": "LINUX",
+        "Rack": rng.randrange(50),
+        "Mips": rng.randrange(20) * 1000,
+        "KeyboardIdle": rng.randrange(10**4),
+        "LoadAvg": rng.random() / 3,
+        "CondorLoadAvg": 0.0,
+        "CheckpointPlatform": "LINUX X86_64 6.x normal N/A ssse3",
+        "SlotWeight": {"expr": "Cpus"},
+        "Start": {"expr": DESKTOP} if desktop else True,
+        "Rank": 0.0,
+        "IsValidCheckpointPlatform": {"expr": DEFAULT_GATE},
+        "Requirements": {"expr": "Start && IsValidCheckpointPlatform"},
+        **{f"Unread{each}": each for each in range(25)},
+    }
+
+
+def demand(number, requirements, nodes=0, **attributes):
+    ad = {
+        "JobUniverse": 5,
+        "RequestCpus": 1,
+        "RequestMemory": 128,
+        "RequestDisk": 1024,
+        "Requirements": {"expr": f"({requirements}) && {USUAL_CLAUSES}"},
+        **attributes,
+    }
+    return wire.Demand(number, f"user{number % 10}@pool", 0, nodes > 0, [wire.Part(ad, nodes or 1)])
+
+
+def queued(work, count):
+    return [work, wire.Backlog(work.id, count, 0, f"{work.id}.0", 0.0, None, None)]
+
+
+class Pool:
+    def __init__(self):
+        self.ctx = Context("bench", 0.0, time.time())
+        self.core = Negotiator(self.ctx, Identity("head", 1), config_from_text(""), {})
+        self.core.on_connect(COLLECTOR)
+        self.core.on_connect(SCHEDD)
+
+    def turn(self, from_schedd, from_collector=()):
+        """The CPU time of one turn, and what it sent to the schedd."""
+        batches = {COLLECTOR: from_collector, SCHEDD: from_schedd}
+        frames = [(peer, msgspec.msgpack.encode(m)) for peer in batches for m in batches[peer]]
+        started = time.process_time()
+        for peer, frame in frames:
+            self.core.on_message(peer, DECODERS[peer].decode(frame))
+        self.core.settle()
+        sent = self.ctx.messages.pop(SCHEDD, [])
+        msgspec.msgpack.encode(sent)
+        return time.process_time() - started, sent
+
+    def load(self, slots, desktop=False):
+        rng = random.Random(1)
+        ads = [slot_ad(number, rng, desktop) for number in range(slots)]
+        links = [wire.NodeUp(ad["Machine"]) for ad in ads]
+        return self.turn([*links, Synced()], [*map(Advertise, ads), Synced()])[0]
+
+
+def forget_parsed():
+    for thing in gc.get_objects():
+        if isinstance(thing, functools._lru_cache_wrapper):
+            thing.cache_clear()
+
+
+def matches(sent):
+    return [message for message in sent if isinstance(message, wire.Match)]
+
+
+def cold(slots, kinds, jobs_each, desktop=False):
+    forget_parsed()
+    pool, work = Pool(), []
+    for number in range(1, kinds + 1):
+        requirements = f"Rack != {number % 50} && Memory >= {2000 + number}"
+        rank = {"expr": ("Mips", "Memory", "0")[number % 3]}
+        work += queued(
+            demand(number, requirements, RequestMemory=100 + number, Rank=rank), jobs_each
+        )
+    loading = pool.load(slots, desktop)
+    matching, sent = pool.turn(work)
+    assert len(matches(sent)) == kinds * jobs_each
+    return loading + matching
+
+
+def lone(slots, nodes=0):
+    pool, times = Pool(), []
+    pool.load(slots)
+    for number in range(1, 50):
+        seconds, sent = pool.turn(queued(demand(number, "true", nodes), 1))
+        (match,) = matches(sent)
+        pool.turn([*(wire.ClaimEnded(claim.id) for claim in match.claims), wire.Withdraw(number)])
+        times.append(seconds)
+    return statistics.median(times)
+
+
+def why(slots, nodes=0):
+    """Every slot differs in what START reads, and the job fails in several ways."""
+    forget_parsed()
+    pool = Pool()
+    pool.load(slots, desktop=True)
+    work = demand(1, 'Rack < 5 && Mips > 30000 && Machine != "node7"', nodes, RequestMemory=20000)
+    seconds, sent = pool.turn([wire.Explain(1, work, "1.0")])
+    assert len(sent[-1].value["reasons"]) >= 5
+    return seconds
+
+
+def freed(slots, kinds, memory):
+    """One claim ends in a full pool, for which many kinds of job wait."""
+    pool, times = Pool(), []
+    pool.load(slots)
+    work = [demand(number, "true", RequestMemory=memory + number % 800) for number in range(kinds)]
+    _, sent = pool.turn([message for each in work for message in queued(each, 4 * slots)])
+    for match in matches(sent)[:20]:
+        seconds, sent = pool.turn([wire.ClaimEnded(match.claims[0].id)])
+        assert matches(sent)
+        times.append(seconds)
+    return statistics.median(times)
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--slots", type=int, default=5000)
+    parser.add_argument("--runs", type=int, default=5)
+    options = parser.parse_args()
+    n = options.slots
+    each = max(n // 300, 1)
+    cases = {
+        f"read {n} slots, match 300 kinds, one job each": lambda: cold(n, 300, 1),
+        f"the same, {each} jobs each": lambda: cold(n, 300, each),
+        "one job each, every slot different for START": lambda: cold(n, 300, 1, desktop=True),
+        "a lone job, 4 slots": lambda: lone(4),
+        f"a lone job, {n} slots": lambda: lone(n),
+        f"a gang of 16, {n} slots": lambda: lone(n, 16),
+        f"a claim ends, 3000 kinds wait for {n // 10} slots' CPUs": lambda: freed(
+            n // 10, 3000, 100
+        ),
+        "the same, for their memory": lambda: freed(n // 10, 3000, 3000),
+        f"why, {n} slots": lambda: why(n),
+        f"why for a gang of 64, {n} slots": lambda: why(n, 64),
+    }
+    for name, case in cases.items():
+        times = [case() * 1000 for _ in range(options.runs)]
+        spread = f"({min(times):.2f} to {max(times):.2f})"
+        print(f"{name:<58}{statistics.median(times):9.2f} ms  {spread}", flush=True)
+
+
+if __name__ == "__main__":
+    main()

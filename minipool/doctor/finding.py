@@ -1,0 +1,45 @@
+"""One thing that the doctor has found, and what it looks at."""
+
+from collections.abc import Iterable, Sequence
+from typing import Literal, NamedTuple
+
+from minipool.config import Config
+from minipool.matching.table import SlotTable
+from minipool.protocol.message import Ad
+
+Severity = Literal["error", "warning", "note"]
+SEVERITIES = ("error", "warning", "note")
+
+
+class Finding(NamedTuple):
+    """An error keeps jobs from running. A warning may be meant. A note does no harm."""
+
+    code: str
+    severity: Severity
+    message: str
+    machines: Sequence[str] = ()
+    fix: str = ""
+    setting: str = ""
+    origin: str = ""  # "file:line"
+
+
+class Patient(NamedTuple):
+    table: SlotTable
+    daemons: list[Ad]
+    config: Config | None  # the head's; None where this user may not read it
+    node_configs: dict[str, Config]  # of the nodes on this host
+    job_attributes: set[str]  # in lower case: those of the jobs in the queue
+
+
+def located(setting: str, origin: object) -> str:
+    return f"{setting} ({origin})" if origin else setting
+
+
+def merged(findings: Iterable[Finding]) -> list[Finding]:
+    """Findings that differ only in their machines become one. The gravest come first."""
+    machines: dict[Finding, dict[str, None]] = {}
+    for finding in findings:
+        alike = machines.setdefault(finding._replace(machines=()), {})
+        alike.update(dict.fromkeys(finding.machines))
+    whole = [finding._replace(machines=list(names)) for finding, names in machines.items()]
+    return sorted(whole, key=lambda finding: SEVERITIES.index(finding.severity))

@@ -1,0 +1,53 @@
+"""Tries MPI for real, in a pool of its own, so that the user's queue and policy play no part."""
+
+import sys
+import tempfile
+from pathlib import Path
+
+from minipool.client.pool import Pool
+from minipool.doctor.finding import Finding
+from minipool.errors import MinipoolError
+
+RANKS = 2
+PATIENCE_SECONDS = 30
+_PROGRAM = """
+from mpi4py import MPI
+if MPI.COMM_WORLD.allreduce(1) != {ranks}:
+    raise SystemExit("the ranks did not form one communicator")
+"""
+
+
+def try_mpi() -> Finding | None:
+    try:
+        problem = _run_ranks()
+    except TimeoutError:
+        problem = f"it had not ended after {PATIENCE_SECONDS} s"
+    except MinipoolError as error:
+        problem = str(error)
+    if problem is None:
+        return None
+    return Finding(
+        "broken_mpi",
+        "error",
+        f"A job of {RANKS} mpi4py ranks failed on this host: {problem}",
+        fix=f"Check the MPI variables of this environment, or run `{sys.executable} -m pip "
+        "install --force-reinstall mpich mpi4py`.",
+    )
+
+
+def _run_ranks() -> str | None:
+    with tempfile.TemporaryDirectory() as folder, Pool.start(nodes=1, cpus=RANKS) as pool:
+        Path(folder, "ranks.py").write_text(_PROGRAM.format(ranks=RANKS))
+        description = {
+            "universe": "mpi",
+            "machine_count": RANKS,
+            "executable": sys.executable,
+            "transfer_executable": False,
+            "arguments": "ranks.py",
+            "getenv": True,
+            "error": "errors",
+        }
+        jobs = pool.submit(description, cwd=folder)
+        if jobs.wait(PATIENCE_SECONDS).ok:
+            return None
+        return " ".join(reason["message"] for reason in pool.why(jobs)["reasons"])
