@@ -55,12 +55,13 @@ class Gang(Record):
     With `mpi` (that universe) a rank that exits badly is a failure, and only rank 0 gets stdin.
     Without it (`parallel`) that holds only once a process has initialised MPI, every node gets
     its stdin, and `minipool mpiexec` works. Pass `Relay` on both ways, unread, and in to the
-    starter even before the run is prepared.
+    starter even before the run is prepared. A node that exits with 0 and has not used MPI ends
+    only when node 0 does, since `minipool mpiexec` may still need its slot.
     """
 
     nodes: list[GangNode]
     mpi: bool
-    flavor: str | None = None  # the job's MpiFlavor: "mpich" or "openmpi". None: detect it
+    flavor: str | None = None  # the job's MpiFlavor: "mpich", "openmpi", or else detect it
 
 
 class Program(Record):
@@ -82,6 +83,7 @@ class Program(Record):
     memory_limit_kb: int = 0  # a hard cap where cgroups allow one; 0 for none
     criu: str | None = None  # universe = standard: the command that `ProbeCriu` approved
     restore_from: str | None = None  # with `criu`: go on from this `Dump` instead of starting
+    checkpoint_exit_code: int | None = None  # a rank that exits with it has not failed
 
 
 class Prepare(Message):
@@ -115,7 +117,10 @@ class Renew(Message):
 
 
 class Signal(Message):
-    """To the main process (each rank's, in a gang), or with `tree` to every process."""
+    """To the main process (each rank's, in a gang), or with `tree` to every process.
+
+    For some minutes after it, a rank that dies is no failure: its peers may still be saving.
+    """
 
     run: RunId
     number: int
@@ -186,7 +191,7 @@ class Prepared(Message):
 class Spawned(Message):
     run: RunId
     serial: int
-    pid: int
+    pid: int  # of the first rank in a gang; 0 under Open MPI, whose ranks start a moment later
 
 
 class Measured(Message):
@@ -210,6 +215,7 @@ class Ended(Message):
     fault: Fault | None = None
     stopped: Literal["kill", "lease", "memory"] | None = None
     bad_image: str | None = None
+    signals: tuple[int, ...] = ()  # each `Signal` that reached it before it ended by itself
 
 
 class FromJob(Message):

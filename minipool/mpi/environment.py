@@ -1,0 +1,93 @@
+"""The variables that a rank gets besides the job's own. The job's setting of a default wins."""
+
+import ipaddress
+import os
+import socket
+import sys
+from collections.abc import Mapping
+
+from minipool.mpi.layout import Layout
+from minipool.mpi.verdict import MPICH_TRAP, OPEN_MPI_TRAP
+
+PMI_DESCRIPTOR = 3
+HOOK_FOLDER = os.path.join(os.path.dirname(__file__), "hook")
+# What some other launcher left in the environment that a job was submitted from.
+_FOREIGN = ("PMI_", "PMIX_RANK", "PMIX_NAMESPACE", "PMIX_SERVER_URI", "OMPI_COMM_WORLD_")
+
+
+def _is_loopback(address: str) -> bool:
+    try:
+        return ipaddress.ip_address(address).is_loopback
+    except ValueError:
+        return True
+
+
+def own_address(layout: Layout, node: int) -> str | None:
+    """The address by which the other hosts reach this node. None if there is only one host."""
+    own = layout.nodes[node].address
+    others = sorted({each.address for each in layout.nodes} - {own})
+    if not _is_loopback(own):
+        return own if others else None
+    for other in others:  # a node on the head, which joined by loopback
+        if not _is_loopback(other):
+            family = socket.AF_INET6 if ":" in other else socket.AF_INET
+            with socket.socket(family, socket.SOCK_DGRAM) as probe:
+                if probe.connect_ex((other, 1)) == 0:  # picks a route, and sends nothing
+                    return str(probe.getsockname()[0])
+    return None
+
+
+def interface_of(address: str | None) -> str:
+    if address is not None:
+        import psutil
+
+        for name, entries in psutil.net_if_addrs().items():
+            if any(entry.address.partition("%")[0] == address for entry in entries):
+                return name
+    return socket.if_indextoname(1)
+
+
+def is_crowded(layout: Layout, node: int) -> bool:
+    """True if this host has more of the ranks than it has processors."""
+    here = layout.nodes[node].address
+    ranks = sum(
+        n for each, n in zip(layout.nodes, layout.ranks, strict=True) if each.address == here
+    )
+    return ranks > (os.cpu_count() or 1)
+
+
+def common_environment(job: Mapping[str, str], checkpoint_code: int | None) -> dict[str, str]:
+    environment = {name: value for name, value in job.items() if not name.startswith(_FOREIGN)}
+    path = [folder for folder in job.get("PYTHONPATH", "").split(":") if folder != HOOK_FOLDER]
+    environment["PYTHONPATH"] = ":".join([HOOK_FOLDER, *path]).rstrip(":")
+    environment["MINIPOOL_PYTHON"] = sys.executable  # for the scripts and helpers
+    if checkpoint_code is not None:
+        environment["MINIPOOL_CHECKPOINT_EXIT_CODE"] = str(checkpoint_code)
+    return environment
+
+
+def pmi_defaults(layout: Layout, node: int) -> dict[str, str]:
+    defaults = {}
+    if (address := own_address(layout, node)) is not None:
+        interface = interface_of(address)
+        defaults["MPIR_CVAR_CH3_INTERFACE_HOSTNAME"] = address
+        for name in ("UCX_NET_DEVICES", "FI_TCP_IFACE", "FI_SOCKETS_IFACE"):
+            defaults[name] = interface
+    return defaults
+
+
+def pmi_variables(hosts: list[int], rank: int, strict: bool) -> dict[str, str]:
+    variables = {
+        "PMI_FD": str(PMI_DESCRIPTOR),
+        "PMI_RANK": str(rank),
+        "PMI_SIZE": str(len(hosts)),
+        "MPI_LOCALNRANKS": str(hosts.count(hosts[rank])),
+        "MPI_LOCALRANKID": str(hosts[:rank].count(hosts[rank])),
+    }
+    if strict and len(hosts) > 1:  # a `parallel` script may run an mpirun of its own
+        variables["OMPI_MCA_pml"] = OPEN_MPI_TRAP
+    return variables
+
+
+def mpich_trap() -> dict[str, str]:
+    return {"MPIR_CVAR_CH4_NETMOD": MPICH_TRAP, "MPIR_CVAR_BCAST_INTRA_ALGORITHM": MPICH_TRAP}

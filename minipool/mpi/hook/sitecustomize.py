@@ -1,0 +1,86 @@
+"""Loaded through PYTHONPATH by every Python that a gang starts, whatever its version.
+
+mpi4py calls MPI_Finalize as Python exits, even after an error, and would wait there for ever for
+ranks that wait for this one. This turns such an exit into MPI_Abort, as `python -m mpi4py` does.
+"""
+
+import atexit
+import gc
+import os
+import sys
+
+ABORT_WITHIN_SECONDS = 3  # even if a thread or an exit handler holds Python up
+PEERS_SECONDS = 0.3  # when all ranks leave alike, as after a usage message, let them print first
+
+_pid = os.getpid()
+
+
+def _abort_at_exit(status: int) -> bool:
+    mpi = sys.modules.get("mpi4py.MPI")
+    if mpi is None or os.getpid() != _pid or not mpi.Is_initialized() or mpi.Is_finalized():
+        return False
+    if mpi.COMM_WORLD.Get_size() == 1:
+        return False
+    mpi._set_abort_status(status)
+    return True
+
+
+def _watch_exceptions() -> None:
+    show = sys.excepthook
+
+    def on_exception(*details: object) -> None:
+        show(*details)  # type: ignore[arg-type]
+        if _abort_at_exit(1):
+            import signal
+
+            signal.signal(signal.SIGALRM, signal.SIG_DFL)
+            signal.alarm(ABORT_WITHIN_SECONDS)
+
+    sys.excepthook = on_exception
+    # For a program that sets a hook of its own.
+    atexit.register(lambda: hasattr(sys, "last_value") and _abort_at_exit(1))
+
+
+def _on_exit_request(code: object) -> None:
+    status = code % 256 if isinstance(code, int) else int(code is not None)
+    if str(status) in ("0", os.environ.get("MINIPOOL_CHECKPOINT_EXIT_CODE")):
+        return
+    if _abort_at_exit(status):
+        import time
+
+        note = f"minipool: this rank exited with code {status} without calling MPI_Finalize"
+        atexit.register(time.sleep, PEERS_SECONDS)
+        atexit.register(print, note, file=sys.stderr, flush=True)
+
+
+def _watch_exit_requests() -> None:
+    """Python has no hook for an uncaught SystemExit, but it does read `code`, with no caller."""
+    attributes = gc.get_referents(vars(SystemExit))[0]
+    slot = attributes["code"]
+
+    def read(request: SystemExit) -> object:
+        code = slot.__get__(request)
+        if sys._getframe().f_back is None:
+            _on_exit_request(code)
+        return code
+
+    attributes["code"] = property(read, slot.__set__, slot.__delete__)
+
+
+def _load_shadowed() -> None:
+    """The interpreter's own sitecustomize, if it has one."""
+    here = os.path.dirname(__file__)
+    sys.path[:] = [folder for folder in sys.path if folder != here]
+    this = sys.modules.pop("sitecustomize")
+    try:
+        __import__("sitecustomize")
+    except ImportError:
+        pass
+    finally:
+        sys.modules.setdefault("sitecustomize", this)
+
+
+_watch_exceptions()
+if sys.implementation.name == "cpython":
+    _watch_exit_requests()
+_load_shadowed()

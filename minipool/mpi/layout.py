@@ -1,0 +1,46 @@
+"""Which rank runs where. Ranks are numbered node by node."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from minipool.protocol.execution import GangNode
+
+MAX_RANKS_PER_NODE = 1024
+
+
+class Layout(NamedTuple):
+    nodes: Sequence[GangNode]
+    ranks: Sequence[int]  # by node; some may have none
+
+    @property
+    def size(self) -> int:
+        return sum(self.ranks)
+
+    def busy_nodes(self) -> list[int]:
+        return [node for node, count in enumerate(self.ranks) if count]
+
+    def ranks_on(self, node: int) -> range:
+        first = sum(self.ranks[:node])
+        return range(first, first + self.ranks[node])
+
+    def node_of(self, rank: int) -> int:
+        return next((node for node in self.busy_nodes() if rank < self.ranks_on(node).stop), 0)
+
+    def hosts(self) -> list[int]:
+        """Each rank's host number. Nodes with one address are one host, and can share memory."""
+        numbers: dict[str, int] = {}
+        return [
+            numbers.setdefault(node.address, len(numbers))
+            for node, count in zip(self.nodes, self.ranks, strict=True)
+            for _ in range(count)
+        ]
+
+
+def spread(count: int, cpus: Sequence[int]) -> list[int]:
+    """Deals ranks to the nodes in turn while they have CPUs, and all over again after that."""
+    turns = [node for turn in range(max(cpus)) for node, has in enumerate(cpus) if turn < has]
+    rounds, rest = divmod(count, len(turns))
+    ranks = [rounds * has for has in cpus]
+    for node in turns[:rest]:
+        ranks[node] += 1
+    return ranks

@@ -1,0 +1,118 @@
+"""What a gang's nodes say to node 0 and it to them, and what a job's helpers ask of their node.
+
+A world is one launch of ranks. World 0 is the job's own program; `minipool mpiexec` makes others.
+"""
+
+from minipool.protocol.execution import Exit
+from minipool.protocol.message import Message, Record
+
+MAIN_WORLD = 0
+
+
+class Command(Record):
+    """As seen on node 0. Other nodes put their own run directory in place of `home`."""
+
+    argv: list[str]
+    directory: str
+    changes: dict[str, str | None]  # to the job's environment; None unsets
+    home: str
+
+
+class StartWorld(Message):
+    world: int
+    ranks: list[int]  # by node
+    command: Command
+    mpirun: str | None  # Open MPI's, or None for PMI
+    collective: bool  # wait for this node's own `minipool mpiexec`, however long it takes
+
+
+class Initialised(Message):
+    """A rank here has called MPI_Init."""
+
+    world: int
+
+
+class Absent(Message):
+    """A rank here has exited without calling MPI_Init."""
+
+    world: int
+    rank: int
+    stderr: str
+
+
+class BarrierIn(Message):
+    world: int
+    values: dict[bytes, bytes]
+
+
+class BarrierOut(Message):
+    world: int
+    values: dict[bytes, bytes]
+
+
+class NodeDone(Message):
+    """Every rank here has ended, or one has failed."""
+
+    world: int
+    exit: Exit
+
+
+class StartDaemon(Message):
+    """Open MPI's own daemon, with the shell command that it would have given to ssh."""
+
+    world: int
+    node: int
+    command: str
+
+
+class SignalWorld(Message):
+    world: int
+    number: int
+
+
+class Output(Message):
+    world: int
+    node: int
+    descriptor: int
+    data: bytes
+
+
+class OutputTaken(Message):
+    world: int
+    node: int
+    size: int
+
+
+class EndWorld(Message):
+    """Kill whatever is left of it. Also the last word to each `minipool mpiexec`."""
+
+    world: int
+    code: int
+    complaint: str = ""
+
+
+class Mpiexec(Message):
+    """From `minipool mpiexec`. On any node but 0 it only waits for node 0's next launch."""
+
+    argv: list[str]
+    directory: str
+    environment: dict[str, str]
+    count: int | None  # None: one rank for each CPU
+    cpus: int  # of a job that is not a gang
+    collective: bool
+
+
+class StartRank(Message):
+    """From the stand-in that Open MPI started for a rank. Answered with `EndWorld`."""
+
+    world: int
+    rank: int
+    variables: dict[str, str]
+
+
+ToLeader = Initialised | Absent | BarrierIn | NodeDone | Output
+BetweenNodes = (
+    ToLeader | StartWorld | BarrierOut | StartDaemon | SignalWorld | OutputTaken | EndWorld
+)
+FromHelper = Mpiexec | StartRank | StartDaemon | SignalWorld | OutputTaken
+ToHelper = Output | EndWorld

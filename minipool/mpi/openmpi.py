@@ -1,0 +1,92 @@
+"""Open MPI 4 and 5, which speak PMIx and so need their own `mpirun` and daemons.
+
+`mpirun` runs on node 0. In place of ssh it calls an agent that has each node's starter start its
+daemon. In place of each rank the daemons start a stand-in, which hands the starter the variables
+that Open MPI gave it. So the real ranks are the starter's children, exactly as under PMI.
+"""
+
+import os
+import re
+from collections.abc import Mapping
+
+from minipool.mpi.flavor import Finding
+from minipool.mpi.helpers import HOST_PREFIX, WORLD_VARIABLE
+from minipool.mpi.layout import Layout
+
+SCRIPTS = os.path.join(os.path.dirname(__file__), "scripts")
+STAND_IN = ("/bin/sh", "-c", 'exec "$MINIPOOL_PYTHON" -P -m minipool.mpi.helpers rank')
+
+_BLAME = re.compile(rb"(?:process rank|invoked on rank) (\d+)|Process name: *\[\S*?[,:](\d+)\]")
+
+
+def find_mpirun(finding: Finding | None, environment: Mapping[str, str]) -> str | None:
+    """The one installed with the program's own library, or else the first on the job's PATH."""
+    folders = [f"{prefix}/bin" for prefix in finding.prefixes] if finding else []
+    for folder in [*folders, *environment.get("PATH", "").split(":"), "/usr/bin"]:
+        for name in ("mpirun.openmpi", "mpirun"):
+            path = os.path.normpath(f"{folder}/{name}")
+            beside = os.path.dirname(os.path.realpath(path))
+            hydra = "hydra" in os.path.realpath(path) or (
+                name == "mpirun" and not os.path.exists(f"{beside}/ompi_info")
+            )
+            if os.path.isabs(path) and os.access(path, os.X_OK) and not hydra:
+                return path
+    return None
+
+
+def mpirun_argv(mpirun: str, layout: Layout) -> list[str]:
+    hosts = ",".join(
+        f"{HOST_PREFIX}{node}:{layout.ranks[node]}" if node else f"localhost:{layout.ranks[0]}"
+        for node in layout.busy_nodes()
+    )
+    placement = ["-n", str(layout.size), "--host", hosts, "--map-by", "slot", "--bind-to", "none"]
+    return [mpirun, *placement, "--wdir", "/", *STAND_IN]
+
+
+def daemon_environment(
+    job: Mapping[str, str], world: int, temporary: str, interface: str
+) -> dict[str, str]:
+    """For `mpirun` and the daemons. Each version ignores the other's names."""
+    environment = {name: value for name, value in job.items() if not name.startswith("PYTHON")}
+    for prefix, launcher in (("OMPI_MCA", "rsh"), ("PRTE_MCA", "ssh")):
+        environment[f"{prefix}_plm"] = launcher
+        environment[f"{prefix}_plm_{launcher}_agent"] = "minipool-agent"
+        environment[f"{prefix}_plm_{launcher}_no_tree_spawn"] = "1"
+        # A node that was itself grown inside Slurm must not take the allocation for its own.
+        environment[f"{prefix}_ras"] = "^slurm,pbs,tm,lsf,gridengine"
+    return environment | {
+        "OMPI_ALLOW_RUN_AS_ROOT": "1",
+        "OMPI_ALLOW_RUN_AS_ROOT_CONFIRM": "1",
+        "OMPI_MCA_if_base_do_not_resolve": "1",
+        "OMPI_MCA_opal_if_do_not_resolve": "1",
+        "OMPI_MCA_oob_tcp_if_include": interface,
+        "PRTE_MCA_prte_if_include": interface,
+        "PRTE_MCA_prte_do_not_resolve": "1",
+        "TMPDIR": temporary,
+        "PATH": f"{SCRIPTS}:{job.get('PATH', os.defpath)}",
+        "PYTHONPATH": os.environ.get("PYTHONPATH", ""),
+        WORLD_VARIABLE: str(world),
+    }
+
+
+def rank_defaults(temporary: str, interface: str, crowded: bool) -> dict[str, str]:
+    defaults = {"OMPI_MCA_btl_tcp_if_include": interface}
+    if crowded:
+        defaults["OMPI_MCA_mpi_yield_when_idle"] = "1"
+    # Several nodes on one host would give their shared-memory files the same names.
+    for component in ("btl_vader", "btl_sm", "osc_sm", "osc_rdma"):
+        defaults[f"OMPI_MCA_{component}_backing_directory"] = temporary
+    return defaults
+
+
+def blame(complaint: bytes) -> tuple[int, str]:
+    """The rank that a failed `mpirun` names, and what it did."""
+    found = _BLAME.search(complaint)
+    if found is None:
+        return 0, "could not be launched: Open MPI's mpirun failed"
+    rank = int(found[1] or found[2])
+    if b"MPI_ABORT" in complaint:
+        return rank, "called MPI_Abort"
+    if b"exiting improperly" in complaint:
+        return rank, "exited without calling MPI_Init or MPI_Finalize"
+    return rank, "failed"

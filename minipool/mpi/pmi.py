@@ -1,0 +1,175 @@
+"""PMI-1.1, the protocol by which MPICH's ranks find one another. Bytes in, bytes out.
+
+A `PmiServer` serves one node's ranks. When all of them are in a barrier its owner gets the keys
+that they have put, and answers with everyone's through `release`. Spawning and name publishing
+are answered with an error. A rank that breaks the protocol or a limit raises `PmiError`.
+"""
+
+import itertools
+from collections.abc import Sequence
+from typing import Literal, Protocol
+
+MAX_NAME_BYTES = 256
+MAX_KEY_BYTES = 64
+MAX_VALUE_BYTES = 1024
+MAX_LINE_BYTES = 4096
+MAX_KEYS_PER_RANK = 1024
+
+Stage = Literal["new", "initialised", "finalized"]
+
+_REFUSED = {
+    b"publish_name": b"publish_result",
+    b"unpublish_name": b"unpublish_result",
+    b"lookup_name": b"lookup_result",
+}
+
+
+class PmiError(Exception):
+    """Its text follows "rank N "."""
+
+
+class Owner(Protocol):
+    def reply(self, rank: int, line: bytes) -> None: ...
+
+    def on_initialised(self, rank: int) -> None: ...
+
+    def on_barrier(self, values: dict[bytes, bytes]) -> None: ...
+
+    def on_abort(self, rank: int, code: int, message: str) -> None: ...
+
+
+def process_mapping(hosts: Sequence[int]) -> bytes | None:
+    """From each rank's host number. None if it does not fit: MPICH then compares host names."""
+    blocks: list[list[int]] = []  # the first host, how many hosts, and the ranks on each
+    for host, group in itertools.groupby(hosts):
+        ranks = len(list(group))
+        if blocks and blocks[-1][0] + blocks[-1][1] == host and blocks[-1][2] == ranks:
+            blocks[-1][1] += 1
+        else:
+            blocks.append([host, 1, ranks])
+    text = b"(vector,%s)" % b",".join(b"(%d,%d,%d)" % tuple(block) for block in blocks)
+    return text if len(text) < MAX_VALUE_BYTES else None
+
+
+def _parse(line: bytes) -> dict[bytes, bytes]:
+    fields = {}
+    for last in (b"value", b"message"):  # these run to the end of the line, spaces and all
+        line, found, rest = line.partition(b" %s=" % last)
+        if found:
+            fields[last] = rest
+    for word in line.split():
+        name, _, value = word.partition(b"=")
+        fields[name] = value
+    return fields
+
+
+class _Client:
+    def __init__(self) -> None:
+        self.stage: Stage = "new"
+        self.partial = b""
+        self.keys = 0
+        self.spawn: dict[bytes, bytes] | None = None  # a request of many lines, while it lasts
+
+
+class PmiServer:
+    def __init__(self, owner: Owner, name: str, local: range, hosts: Sequence[int]) -> None:
+        self._owner = owner
+        self._name = name.encode()
+        self._size = len(hosts)
+        self._clients = {rank: _Client() for rank in local}
+        self._values: dict[bytes, bytes] = {}
+        self._fresh: dict[bytes, bytes] = {}
+        self._waiting: set[int] = set()
+        if mapping := process_mapping(hosts):
+            self._values[b"PMI_process_mapping"] = mapping
+
+    def stage(self, rank: int) -> Stage:
+        return self._clients[rank].stage
+
+    def feed(self, rank: int, data: bytes) -> None:
+        client = self._clients[rank]
+        *lines, client.partial = (client.partial + data).split(b"\n")
+        if max(map(len, [*lines, client.partial])) > MAX_LINE_BYTES:
+            client.partial = b""
+            raise PmiError(f"sent a PMI request of over {MAX_LINE_BYTES} bytes")
+        for line in lines:
+            if line.strip() and (answer := self._serve(rank, client, line)):
+                self._owner.reply(rank, b"cmd=%s\n" % answer)
+
+    def release(self, values: dict[bytes, bytes]) -> None:
+        self._values.update(values)
+        waiting, self._waiting = self._waiting, set()
+        for rank in sorted(waiting):
+            self._owner.reply(rank, b"cmd=barrier_out rc=0\n")
+
+    def _serve(self, rank: int, client: _Client, line: bytes) -> bytes | None:
+        fields = _parse(line)
+        if client.spawn is not None or b"mcmd" in fields:
+            return self._refuse_spawn(client, fields)
+        match command := fields.get(b"cmd"):
+            case b"get":
+                if (value := self._values.get(fields.get(b"key", b""))) is None:
+                    return b"get_result rc=-1 msg=key_not_found"
+                return b"get_result rc=0 value=%s" % value
+            case b"put":
+                return self._put(client, fields)
+            case b"barrier_in":
+                self._enter_barrier(rank)
+            case b"init":
+                if fields.get(b"pmi_version") != b"1":
+                    return b"response_to_init pmi_version=1 pmi_subversion=1 rc=-1"
+                client.stage = "initialised"
+                client.keys = 0  # a script may run one MPI program after another
+                self._owner.on_initialised(rank)
+                return b"response_to_init pmi_version=1 pmi_subversion=1 rc=0"
+            case b"get_maxes":
+                limits = (MAX_NAME_BYTES, MAX_KEY_BYTES, MAX_VALUE_BYTES)
+                return b"maxes rc=0 kvsname_max=%d keylen_max=%d vallen_max=%d" % limits
+            case b"get_appnum":
+                return b"appnum rc=0 appnum=0"
+            case b"get_my_kvsname":
+                return b"my_kvsname rc=0 kvsname=%s" % self._name
+            case b"get_universe_size":
+                return b"universe_size rc=0 size=%d" % self._size
+            case b"finalize":
+                client.stage = "finalized"
+                return b"finalize_ack rc=0"
+            case b"abort":
+                code = fields.get(b"exitcode", b"")
+                valid = code.removeprefix(b"-").isdigit() and len(code) < 12
+                message = fields.get(b"message", b"").decode(errors="replace")
+                self._owner.on_abort(rank, int(code) if valid else 1, message)
+            case _ if command in _REFUSED:
+                return b"%s rc=1 msg=not_supported" % _REFUSED[command]
+            case _:
+                raise PmiError(f"wrote {line[:60]!r} to its PMI socket, which is not a request")
+        return None
+
+    def _put(self, client: _Client, fields: dict[bytes, bytes]) -> bytes:
+        key, value = fields.get(b"key", b""), fields.get(b"value", b"")
+        if not 0 < len(key) <= MAX_KEY_BYTES or len(value) > MAX_VALUE_BYTES:
+            return b"put_result rc=-1 msg=bad_key_or_value_length"
+        client.keys += key not in self._values
+        if client.keys > MAX_KEYS_PER_RANK:
+            raise PmiError(f"put more than {MAX_KEYS_PER_RANK} PMI keys")
+        self._values[key] = self._fresh[key] = value
+        return b"put_result rc=0"
+
+    def _enter_barrier(self, rank: int) -> None:
+        if rank in self._waiting:
+            raise PmiError("entered a PMI barrier twice: it may be running two MPI programs")
+        self._waiting.add(rank)
+        if len(self._waiting) == len(self._clients):
+            fresh, self._fresh = self._fresh, {}
+            self._owner.on_barrier(fresh)
+
+    @staticmethod
+    def _refuse_spawn(client: _Client, fields: dict[bytes, bytes]) -> bytes | None:
+        """One answer is due, after the last of the request's parts."""
+        seen = client.spawn or {}
+        client.spawn = seen | {n: fields[n] for n in (b"totspawns", b"spawnssofar") if n in fields}
+        if b"endcmd" not in fields:
+            return None
+        client.spawn = None
+        last = seen.get(b"totspawns") == seen.get(b"spawnssofar")
+        return b"spawn_result rc=1 msg=not_supported" if last else None

@@ -1,0 +1,116 @@
+"""Whether the way that a rank ended is a failure, what to say of it, and what its node reports."""
+
+import re
+import signal
+from collections.abc import Iterable
+from typing import NamedTuple
+
+from minipool.mpi.pmi import Stage
+from minipool.protocol.execution import Exit, RankFailure
+
+TAIL_BYTES = 8192
+TAIL_LINES = 12
+
+# Each kind of launch sets a variable on which the other family's MPI_Init fails, quoting it.
+# Without that, every rank would run as a world of one and the job would seem to succeed.
+OPEN_MPI_TRAP = "minipool_launched_this_for_mpich"
+MPICH_TRAP = "minipool_launched_this_for_open_mpi"
+
+WRONG_FOR_OPEN_MPI = (
+    "uses Open MPI but was launched for MPICH, so each rank would have run alone. "
+    "Put `mpi_flavor = openmpi` in the submit file"
+)
+WRONG_FOR_MPICH = (
+    "uses MPICH but was launched for Open MPI, so each rank would have run alone. "
+    "Put `mpi_flavor = mpich` in the submit file"
+)
+ABSENT = "exited without calling MPI_Init, while other ranks wait for it"
+
+# What a rank says when it is a peer's death that has brought it down.
+_SYMPTOMS = re.compile(
+    r"Fatal error in|mpi4py\.MPI\.Exception|MPI_ERR|UCX +ERROR|Connection (reset|refused)"
+    r"|An error occurred in|PMIX ERROR|Assertion failed in file"
+)
+_SYMPTOM_SIGNALS = (signal.SIGABRT, signal.SIGPIPE)
+_EXCEPTION = re.compile(
+    r"^Traceback \(most recent call last\):\n(?:[ \t].*\n)+(\S.*)", re.MULTILINE
+)
+_EXIT_NOTE = re.compile(r"^minipool: this rank (exited with code \d+ .*)$", re.MULTILINE)
+
+
+class Verdict(NamedTuple):
+    exit: Exit  # with its failure
+    doubtful: bool  # it may only be the effect of another rank's failure
+
+
+def last_lines(stderr: bytes) -> str:
+    return "\n".join(stderr.decode(errors="replace").rstrip().splitlines()[-TAIL_LINES:])
+
+
+def signal_name(number: int) -> str:
+    try:
+        return f"signal {number} ({signal.Signals(number).name})"
+    except ValueError:
+        return f"signal {number}"
+
+
+def failed(rank: int, code: int, what: str, stderr: bytes = b"") -> Exit:
+    """`code` is an exit code, or minus a signal. A failure never has the code of success."""
+    failure = RankFailure(rank, what, last_lines(stderr))
+    return Exit(None, -code, True, failure) if code < 0 else Exit(code or 1, None, True, failure)
+
+
+def has_failed(code: int, stage: Stage | None, strict: bool) -> bool:
+    """`stage` is None where it is unknown. Unless `strict`, only a user of MPI can fail."""
+    if stage == "initialised":
+        return True
+    if stage == "finalized":
+        return code < 0
+    return code != 0 and strict
+
+
+def judge_exit(rank: int, code: int, stage: Stage | None, stderr: bytes) -> Verdict:
+    if code < 0:
+        what = f"was killed by {signal_name(-code)}"
+    elif stage == "initialised":
+        what = f"exited with code {code} without calling MPI_Finalize"
+    else:
+        what = f"exited with code {code}"
+    return _explain(rank, code, what, stderr)
+
+
+def judge_abort(rank: int, code: int, message: str, stderr: bytes) -> Verdict:
+    if message.encode() not in stderr:
+        stderr += message.encode()
+    internal = b"Fatal error in" in stderr
+    what = "met a fatal MPI error" if internal else f"called MPI_Abort with code {code}"
+    return _explain(rank, code % 256, what, stderr)
+
+
+def _explain(rank: int, code: int, what: str, stderr: bytes) -> Verdict:
+    text = stderr.decode(errors="replace")
+    recent = last_lines(stderr)
+    if OPEN_MPI_TRAP in text or MPICH_TRAP in text:
+        wrong = WRONG_FOR_OPEN_MPI if OPEN_MPI_TRAP in text else WRONG_FOR_MPICH
+        return Verdict(failed(rank, code, wrong), doubtful=False)
+    exceptions = _EXCEPTION.findall(text)
+    if note := _EXIT_NOTE.search(recent):
+        what = note[1]
+    elif exceptions and exceptions[-1] in recent and code in (1, -signal.SIGALRM):
+        what, code = f"raised {exceptions[-1][:200]}", 1
+        if not what.startswith("raised mpi4py.MPI."):
+            return Verdict(failed(rank, code, what, stderr), doubtful=False)
+    doubtful = -code in _SYMPTOM_SIGNALS or _SYMPTOMS.search(recent) is not None
+    return Verdict(failed(rank, code, what, stderr), doubtful)
+
+
+def combined_code(codes: Iterable[int], checkpoint_code: int | None) -> int:
+    """Of ranks that did not fail, in rank order: the checkpoint code, or the first but zero."""
+    unusual = [code for code in codes if code != 0]
+    if checkpoint_code is not None and checkpoint_code in unusual:
+        return checkpoint_code
+    return unusual[0] if unusual else 0
+
+
+def shell_code(exit: Exit) -> int:
+    return 128 + (exit.signal or 0) if exit.code is None else exit.code

@@ -1,0 +1,251 @@
+"""The starter's bookkeeping: runs, leases, memos, and the reports kept for the next startd.
+
+No I/O. A driver calls `advance`, then any of `attach`, `detach`, `on_message` and `on_report`,
+then `take_messages`, and wakes again by `deadline`. Processes and files are behind `Host`.
+"""
+
+import math
+from typing import Protocol
+
+from msgspec.structs import replace
+
+from minipool.protocol import starter as wire
+from minipool.protocol.execution import Fault, Relay, Usage
+from minipool.protocol.ids import RunId
+from minipool.protocol.message import Message, Synced
+
+IDLE_EXIT_SECONDS = 30.0
+# Long after its lease, no schedd wants a result any more.
+UNCLAIMED_RESULT_SECONDS = 24 * 3600.0
+
+Report = wire.Spawned | wire.Measured | wire.Ended | wire.FromJob | wire.Dumped
+
+
+class Host(Protocol):
+    """Answers through `StarterCore.on_report`, during a call or later.
+
+    `signal`, `suspend`, `kill`, `tell_job` and `dump` come only between `spawn` and its `Ended`.
+    """
+
+    def prepare(self, run: RunId, setup: wire.Setup) -> Fault | None: ...
+
+    def spawn(self, run: RunId, serial: int, program: wire.Program) -> None: ...
+
+    def signal(self, run: RunId, number: int, tree: bool) -> None: ...
+
+    def suspend(self, run: RunId, suspended: bool) -> None: ...
+
+    def kill(self, run: RunId) -> None:
+        """Its `Ended` has `stopped` "kill", unless the program had already ended."""
+
+    def tell_job(self, run: RunId, topic: str, payload: bytes) -> None: ...
+
+    def dump(self, run: RunId, directory: str, stop: bool) -> None: ...
+
+    def discard(self, run: RunId) -> None:
+        """Removes what a successful `prepare` made."""
+
+    def relay(self, message: Relay) -> None: ...
+
+    def probe_criu(self, command: str) -> None: ...
+
+
+class Run:
+    __slots__ = ("alive", "expired", "fault", "forgotten", "lease", "memo", "reports", "serial")
+
+    def __init__(self, setup: wire.Setup) -> None:
+        self.memo = setup.memo
+        self.lease = setup.lease_until
+        self.expired = False
+        self.fault: Fault | None = None  # why it has no directory
+        self.serial = 0
+        self.alive = False  # between a spawn and its end
+        self.forgotten = False  # kept only until its processes are gone
+        self.reports: dict[type | str, Message] = {}  # by kind or job topic, oldest first
+
+    def usage(self) -> Usage:
+        for report in reversed(self.reports.values()):
+            if isinstance(report, wire.Measured | wire.Ended):
+                return report.usage
+        return Usage()
+
+
+class StarterCore:
+    def __init__(self, host: Host, pid: int, now: float) -> None:
+        self.runs: dict[RunId, Run] = {}
+        self.attached = False
+        self._host = host
+        self._pid = pid
+        self._now = now
+        self._outbox: list[Message] = []
+        self._quitting = False
+        self._next_expiry = math.inf  # never later than the earliest lease
+        self._quit_at = now + IDLE_EXIT_SECONDS
+
+    @property
+    def finished(self) -> bool:
+        return self._quitting and not self.runs
+
+    def deadline(self) -> float:
+        return min(self._next_expiry, self._quit_at)
+
+    def advance(self, now: float) -> None:
+        """Ends leases, so that a late renewal finds them ended."""
+        self._now = now
+        if now >= self._next_expiry:
+            for name, run in list(self.runs.items()):
+                if not run.expired and run.lease <= now:
+                    run.expired = True
+                    self._kill(name, run)
+            leases = (run.lease for run in self.runs.values() if not run.expired)
+            self._next_expiry = min(leases, default=math.inf)
+        if now >= self._quit_at:
+            self.quit()
+
+    def attach(self) -> None:
+        self.attached = True
+        self._quit_at = math.inf
+        self._outbox = [wire.Attached(self._pid, [(n, run.memo) for n, run in self.runs.items()])]
+        for run in self.runs.values():
+            run.forgotten = self._quitting  # the new startd must hear of a dying run's end
+            self._outbox += run.reports.values()
+        self._outbox.append(Synced())
+
+    def detach(self) -> None:
+        self.attached = False
+        wanted = [run.lease + UNCLAIMED_RESULT_SECONDS for run in self.runs.values()]
+        self._quit_at = max([self._now + IDLE_EXIT_SECONDS, *wanted])
+
+    def quit(self) -> None:
+        self._quitting = True
+        self._quit_at = math.inf
+        for name, run in list(self.runs.items()):
+            self._forget(name, run)
+
+    def take_messages(self) -> list[Message]:
+        messages, self._outbox = self._outbox, []
+        return messages if self.attached else []
+
+    def on_message(self, message: wire.ToStarter) -> None:
+        if self._quitting:
+            return
+        match message:
+            case wire.Spawn():
+                self._spawn(message)
+            case wire.Forget(name):
+                if run := self.runs.get(name):
+                    self._forget(name, run)
+            case wire.Prepare(name, setup):
+                if name not in self.runs:
+                    self._prepare(name, setup)
+            case wire.Renew(leases):
+                for name, until in leases:
+                    if (run := self.runs.get(name)) and not run.expired:
+                        run.lease = max(run.lease, until)
+            case Relay():
+                self._host.relay(message)
+            case wire.ProbeCriu(command):
+                self._host.probe_criu(command)
+            case wire.Quit():
+                self.quit()
+            case _:
+                if run := self.runs.get(message.run):
+                    self._command(run, message)
+
+    def on_report(self, report: Report | Relay | wire.CriuProbed) -> None:
+        if isinstance(report, Relay | wire.CriuProbed):
+            self._outbox.append(report)
+            return
+        run = self.runs[report.run]
+        if type(report) is wire.Ended:
+            run.alive = False
+            if run.forgotten:
+                self._forget(report.run, run)
+            elif run.expired and report.stopped == "kill":
+                report = replace(report, stopped="lease")
+        if not run.forgotten:
+            self._keep(run, report)
+
+    def validate(self) -> None:
+        for run in self.runs.values():
+            assert run.expired or run.lease >= self._next_expiry
+            assert run.alive or not run.forgotten
+            assert not (run.alive and (run.fault or wire.Ended in run.reports))
+
+    def _keep(self, run: Run, report: Message) -> None:
+        kind = report.topic if type(report) is wire.FromJob else type(report)
+        run.reports.pop(kind, None)
+        run.reports[kind] = report
+        self._outbox.append(report)
+
+    def _create(self, name: RunId, setup: wire.Setup) -> Run:
+        run = self.runs[name] = Run(setup)
+        run.expired = run.lease <= self._now
+        if run.lease < self._next_expiry:
+            self._next_expiry = run.lease
+        run.fault = self._host.prepare(name, setup)
+        return run
+
+    def _prepare(self, name: RunId, setup: wire.Setup) -> None:
+        run = self._create(name, setup)
+        if run.fault or run.expired:
+            self._end_unstarted(name, run)
+        else:
+            self._keep(run, wire.Prepared(name))
+
+    def _spawn(self, message: wire.Spawn) -> None:
+        name = message.run
+        run = self.runs.get(name)
+        if run is None:
+            if message.setup is None:
+                return
+            run = self._create(name, message.setup)
+        if run.alive or message.serial <= run.serial:
+            return
+        run.serial = message.serial
+        if run.fault or run.expired:
+            self._end_unstarted(name, run)
+            return
+        if run.reports:
+            kept = (wire.Prepared, wire.Measured)
+            run.reports = {kind: report for kind, report in run.reports.items() if kind in kept}
+        run.alive = True
+        self._host.spawn(name, run.serial, message.program)
+
+    def _command(self, run: Run, message: Message) -> None:
+        match message:
+            case wire.SetMemo(_, memo):
+                run.memo = memo
+            case wire.Kill(name):
+                self._kill(name, run)
+            case wire.Dump(name, directory) if not run.alive:
+                self._keep(run, wire.Dumped(name, directory, "the program is not running"))
+            case wire.Dump(name, directory, stop):
+                self._host.dump(name, directory, stop)
+            case wire.Signal(name, number, tree) if run.alive:
+                self._host.signal(name, number, tree)
+            case wire.Suspend(name, suspended) if run.alive:
+                self._host.suspend(name, suspended)
+            case wire.ToJob(name, topic, payload) if run.alive:
+                self._host.tell_job(name, topic, payload)
+
+    def _kill(self, name: RunId, run: Run) -> None:
+        if run.alive:
+            self._host.kill(name)
+        elif wire.Ended not in run.reports:
+            self._end_unstarted(name, run)
+
+    def _end_unstarted(self, name: RunId, run: Run) -> None:
+        ended = wire.Ended(name, run.serial, None, run.usage(), run.fault)
+        if run.fault is None:
+            ended.stopped = "lease" if run.expired else "kill"
+        self._keep(run, ended)
+
+    def _forget(self, name: RunId, run: Run) -> None:
+        if run.alive:
+            run.forgotten = True
+            self._host.kill(name)
+            return
+        del self.runs[name]
+        if run.fault is None:
+            self._host.discard(name)

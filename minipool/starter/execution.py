@@ -1,0 +1,229 @@
+"""One spawn of one run, from its first process to the report that all of them are gone."""
+
+import os
+import signal
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Literal, NamedTuple, Protocol
+
+from minipool.protocol import starter as wire
+from minipool.protocol.execution import Exit, Fault, Usage
+from minipool.protocol.ids import RunId
+from minipool.starter import system
+from minipool.starter.core import Report
+from minipool.starter.directories import disk_usage
+from minipool.starter.job_client import KEY_VARIABLE, LAUNCH_TOPIC, SOCKET_VARIABLE, within_limits
+from minipool.starter.job_server import JobConnection, JobServer
+from minipool.starter.spawn import CannotStart, Launch, spawn
+from minipool.starter.tree import Forest, send_signal
+
+if TYPE_CHECKING:
+    from minipool.mpi.post import PostOffice
+    from minipool.starter.member import GangMember
+
+# How long an ended spawn waits for the last messages on its job channel.
+HEARING_SECONDS = 0.002
+HEARING_ROUNDS = 5
+
+
+class Place:
+    """What a run keeps from one spawn to the next."""
+
+    __slots__ = ("account", "paths", "spawned", "usage")
+
+    def __init__(self, paths: wire.RunPaths, account: wire.Account | None) -> None:
+        self.paths = paths
+        self.account = account
+        self.usage = Usage()  # of the spawns that have ended, and the disk's peak so far
+        self.spawned = False
+
+
+class Services(Protocol):
+    forest: Forest
+    job_server: JobServer
+    report: Callable[[Report], None]
+
+    @property
+    def post(self) -> "PostOffice": ...
+
+    def on_ended(self, ended: wire.Ended) -> None: ...
+
+
+class Outcome(NamedTuple):
+    exit: Exit | None = None
+    fault: Fault | None = None
+    stopped: Literal["kill", "memory"] | None = None
+    bad_image: str | None = None
+
+
+def exit_of(code: int) -> Exit:
+    """`code` is an exit code, or minus a signal."""
+    return Exit(code) if code >= 0 else Exit(None, -code)
+
+
+class Execution:
+    def __init__(
+        self, services: Services, run: RunId, serial: int, program: wire.Program, place: Place
+    ) -> None:
+        self.services = services
+        self.run = run
+        self.serial = serial
+        self.program = program
+        self.place = place
+        self.tree = services.forest.plant()
+        self.connections: list[JobConnection] = []
+        self.outcome: Outcome | None = None  # set once its processes are being killed
+        self.suspended = False
+        self.pid = 0
+        self._member: GangMember | None = None
+        self._signals: tuple[int, ...] = ()
+        self._notes: dict[str, bytes] = {}
+        self._topics: set[str] = set()
+        self._key = f"{self.tree.tag}-{os.urandom(12).hex()}"
+        services.job_server.listeners[self._key] = self
+        program.environment[SOCKET_VARIABLE] = services.job_server.path
+        program.environment[KEY_VARIABLE] = self._key
+        self.launch = Launch(
+            program.executable,
+            program.argv,
+            program.environment,
+            program.directory,
+            (program.stdin, program.stdout, program.stderr),
+            program.append or place.spawned or program.gang is not None,
+            place.account,
+            program.nice,
+        )
+        place.spawned = True
+
+    def start(self) -> None:
+        try:
+            self._start_processes()
+        except CannotStart as failure:
+            self.fail(failure.fault)
+
+    def started(self, pid: int) -> None:
+        self.pid = pid
+        self.services.report(wire.Spawned(self.run, self.serial, pid))
+
+    def signal(self, number: int, tree: bool) -> None:
+        if self.outcome is not None or self._ended_by_itself():
+            return
+        if number not in self._signals:
+            self._signals += (number,)
+        if self._member is not None:
+            self._member.expect_deaths()
+        if tree:
+            self.tree.signal(number)
+        else:
+            send_signal(self._main_pids(), number)
+
+    def suspend(self, suspended: bool) -> None:
+        if self.outcome is None:
+            self.suspended = suspended
+            if suspended:
+                self.tree.stop()
+            else:
+                self.tree.signal(signal.SIGCONT)
+
+    def kill(self) -> None:
+        if self.outcome is not None:
+            return
+        if self._member is not None and self._member.result is not None:
+            self.finish(Outcome(self._member.result))
+        elif self._member is not None or not self._ended_by_itself():
+            self.finish(Outcome(Exit(None, int(signal.SIGKILL)), stopped="kill"))
+
+    def dump(self, directory: str, stop: bool) -> None:
+        self.services.report(wire.Dumped(self.run, directory, "it was not started under CRIU"))
+
+    def exited(self, code: int) -> None:
+        self.finish(Outcome(exit_of(code)))
+
+    def fail(self, fault: Fault) -> None:
+        self.finish(Outcome(fault=fault))
+
+    def finish(self, outcome: Outcome) -> None:
+        """The first outcome stands."""
+        if self.outcome is not None:
+            return
+        cgroup = self.tree.cgroup
+        badly = outcome.exit is not None and outcome.exit.code != 0 and not outcome.stopped
+        if badly and cgroup and self.program.memory_limit_kb and cgroup.ran_out_of_memory():
+            outcome = outcome._replace(stopped="memory")
+            self.tree.usage.memory_kb = max(self.tree.usage.memory_kb, self.program.memory_limit_kb)
+        self.outcome = outcome
+        self.tree.destroy(self._hear_out)
+
+    def usage(self) -> Usage:
+        before, now = self.place.usage, self.tree.usage
+        return Usage(
+            before.user_seconds + now.user_seconds,
+            before.system_seconds + now.system_seconds,
+            max(before.memory_kb, now.memory_kb),
+            before.disk_kb,
+        )
+
+    def tell_job(self, topic: str, payload: bytes) -> None:
+        self._notes[topic] = payload
+        for connection in list(self.connections):
+            connection.send(topic, payload)
+
+    def on_connect(self, connection: JobConnection) -> None:
+        for topic, payload in self._notes.items():
+            connection.send(topic, payload)
+
+    def on_note(self, connection: JobConnection, topic: str, payload: bytes) -> None:
+        if topic == LAUNCH_TOPIC:
+            if self.outcome is None:
+                self._gang_member().on_request(connection, payload)
+        elif within_limits(topic, payload) and (
+            topic in self._topics or len(self._topics) < wire.MAX_JOB_TOPICS
+        ):
+            self._topics.add(topic)
+            self.services.report(wire.FromJob(self.run, topic, payload))
+        else:
+            connection.close()
+
+    def _start_processes(self) -> None:
+        if self.program.gang is None:
+            self.started(spawn(self.launch, self.tree, self.exited, self.fail))
+        else:
+            self._gang_member().start()
+
+    def _gang_member(self) -> "GangMember":
+        if self._member is None:
+            from minipool.starter.member import GangMember
+
+            self._member = GangMember(self)
+        return self._member
+
+    def _main_pids(self) -> list[int]:
+        if self._member is not None and self.program.gang is not None:
+            return self._member.main_pids()
+        return [self.pid]
+
+    def _ended_by_itself(self) -> bool:
+        if self._member is not None and self._member.result is not None:
+            return True
+        pids = self._main_pids()
+        return bool(pids) and all(map(system.has_died, pids))
+
+    def _hear_out(self, rounds: int = HEARING_ROUNDS) -> None:
+        if rounds and self.services.job_server.is_hearing(self):
+            self.services.forest.loop.after(HEARING_SECONDS, lambda: self._hear_out(rounds - 1))
+        else:
+            self._report_end()
+
+    def _report_end(self) -> None:
+        assert self.outcome is not None
+        del self.services.job_server.listeners[self._key]
+        if self._member is not None:
+            self._member.close()
+        for connection in list(self.connections):
+            connection.close()
+        place = self.place
+        place.usage = usage = self.usage()
+        usage.disk_kb = max(usage.disk_kb, next(disk_usage(place.paths.scratch)))
+        exit, fault, stopped, bad_image = self.outcome
+        self.services.on_ended(
+            wire.Ended(self.run, self.serial, exit, usage, fault, stopped, bad_image, self._signals)
+        )

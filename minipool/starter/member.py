@@ -1,0 +1,187 @@
+"""A run's part in its gang: its worlds of ranks, and its mail to and from the other nodes."""
+
+import math
+
+import msgspec
+from msgspec.structs import replace
+
+from minipool.mpi import flavor, messages, openmpi
+from minipool.mpi.layout import Layout
+from minipool.mpi.leader import Leader
+from minipool.mpi.messages import MAIN_WORLD
+from minipool.protocol.codes import Hold
+from minipool.protocol.execution import Exit, Fault, GangNode
+from minipool.starter.execution import Execution, Outcome
+from minipool.starter.job_server import JobConnection
+from minipool.starter.launches import Launches
+from minipool.starter.rank_output import FileOutput, rights_of
+from minipool.starter.spawn import CannotStart, Launch
+from minipool.starter.tree import family_prefix
+from minipool.starter.world import Plan, PmiWorld, World
+
+SAVING_SECONDS = 600.0  # how long after a soft signal ranks may die one by one
+DESERTED_SECONDS = 600.0  # of silence from node 0, after which a finished node stops waiting
+
+_decode_request = msgspec.msgpack.Decoder(messages.FromHelper).decode
+
+
+class GangMember:
+    """A job that is not a gang gets one too, alone, when it calls `minipool mpiexec`."""
+
+    def __init__(self, execution: Execution) -> None:
+        self.execution = execution
+        self.loop = execution.services.forest.loop
+        self.tree = execution.tree
+        self.node = execution.run.node
+        self.gang = execution.program.gang
+        self.nodes = self.gang.nodes if self.gang else [GangNode("", "127.0.0.1", 1, 1)]
+        self.name = "minipool_{}_{}_{}_{}".format(*execution.run[:3], execution.serial)
+        self.temporary_prefix = family_prefix(execution.services.forest.family)
+        self.checkpoint_code = execution.program.checkpoint_exit_code
+        self.result: Exit | None = None  # of the main world here, while the run is kept alive
+        self.worlds: dict[int, World] = {}
+        self.leaders: dict[int, Leader] = {}
+        self.gone: set[int] = set()
+        self._signalled = -math.inf
+        self._launches = Launches(self)
+        self._mailbox = execution.services.post.open(
+            execution.run, execution.serial, len(self.nodes), self._on_message, self._on_node_gone
+        )
+
+    @property
+    def expects_deaths(self) -> bool:
+        return self.loop.timers.now < self._signalled + SAVING_SECONDS
+
+    def expect_deaths(self) -> None:
+        self._signalled = self.loop.timers.now
+
+    def start(self) -> None:
+        assert self.gang is not None
+        layout = Layout(self.nodes, [node.ranks for node in self.nodes])
+        launch = self.execution.launch
+        if self.gang.mpi and self.node:
+            launch = replace(launch, streams=(None, *launch.streams[1:]))
+        mpirun = self.choose_mpirun(launch, all_mpi=self.gang.mpi)
+        output = FileOutput(self.loop, launch, ordered=not self.gang.mpi)
+        strict = self.gang.mpi or mpirun is not None
+        world = self.make_world(Plan(MAIN_WORLD, layout, launch, output, strict), mpirun)
+        if self.node == 0:
+            self.leaders[MAIN_WORLD] = Leader(layout, self.tell, self._on_main_result)
+        world.start()
+        self.execution.started(next(iter(world.pids.values()), 0))
+
+    def choose_mpirun(self, launch: Launch, all_mpi: bool) -> str | None:
+        """None for PMI. Unless `all_mpi`, the program may be a script that only sets things up."""
+        stated = self.gang.flavor if self.gang else None
+        with rights_of(launch.account):
+            found = flavor.detect(
+                launch.executable, launch.argv[1:], launch.directory, launch.environment
+            )
+            uses = found.flavor if found and (all_mpi or found.certain) else None
+            if stated in ("mpich", "openmpi") and (all_mpi or uses):
+                uses = "openmpi" if stated == "openmpi" else "mpich"
+            if uses != "openmpi":
+                return None
+            own = found if found and found.flavor == uses else None
+            if mpirun := openmpi.find_mpirun(own, launch.environment):
+                return mpirun
+        reason = "it needs Open MPI, whose mpirun is neither beside its library nor on its PATH"
+        raise CannotStart(Fault(Hold.CANNOT_START, 2, f"Cannot launch {launch.argv[0]}: {reason}"))
+
+    def make_world(self, plan: Plan, mpirun: str | None) -> World:
+        if mpirun is None:
+            self.worlds[plan.number] = PmiWorld(self, plan)
+        else:
+            from minipool.starter.openmpi_world import OpenMpiWorld
+
+            self.worlds[plan.number] = OpenMpiWorld(self, plan, mpirun)
+        return self.worlds[plan.number]
+
+    def main_pids(self) -> list[int]:
+        return list(self.worlds[MAIN_WORLD].pids.values())
+
+    def tell(self, node: int, message: messages.BetweenNodes) -> None:
+        self._mailbox.send(node, message)
+
+    def on_request(self, connection: JobConnection, payload: bytes) -> None:
+        try:
+            request = _decode_request(payload)
+        except msgspec.DecodeError:
+            connection.close()
+            return
+        match request:
+            case messages.Mpiexec():
+                self._launches.on_mpiexec(connection, request)
+            case messages.StartRank(number) if number in self.worlds:
+                self.worlds[number].start_rank(connection, request)
+            case messages.StartDaemon(_, node) | messages.OutputTaken(_, node) if (
+                self.node == 0 and 0 <= node < len(self.nodes)
+            ):
+                self.tell(node, request)
+            case messages.SignalWorld(_, number):
+                self._launches.on_signal(connection, number)
+
+    def on_world_done(self, world: World, exit: Exit) -> None:
+        self.tell(0, messages.NodeDone(world.plan.number, exit))
+        if world.plan.number != MAIN_WORLD:
+            return
+        if exit.failure is not None:
+            self._end(exit)
+            return
+        self.result = self._launches.explain(exit)
+        self._launches.start_those_due()
+        # Open MPI's daemons must outlive the ranks, and a script on node 0 may yet need this slot.
+        lendable = self.node and not world.plan.strict and exit.code == 0 and not exit.used_mpi
+        if 0 in self.gone or not (lendable or world.has_daemons):
+            self._end(self.result)
+        elif self.node:
+            self._end_if_deserted()
+
+    def close(self) -> None:
+        for world in self.worlds.values():
+            world.close()
+        self._mailbox.close()
+
+    def _end(self, exit: Exit) -> None:
+        self.execution.finish(Outcome(exit))
+
+    def _end_if_deserted(self) -> None:
+        assert self.result is not None
+        if (left := DESERTED_SECONDS - self._mailbox.silence(0)) <= 0:
+            self._end(self.result)
+        elif self.execution.outcome is None:
+            self.loop.after(min(left, 10.0), self._end_if_deserted)
+
+    def _on_main_result(self, exit: Exit) -> None:
+        def end(exit: Exit) -> None:
+            if exit.failure is not None:
+                self._end(exit)
+            elif self.result is not None:
+                self._end(self.result)
+
+        self.worlds[MAIN_WORLD].conclude(exit, end)
+
+    def _on_message(self, node: int, message: messages.BetweenNodes) -> None:
+        if self.execution.outcome is not None:
+            return
+        match message:
+            case messages.StartWorld():
+                self._launches.on_start(message)
+            case messages.EndWorld():
+                self._launches.on_end(message)
+            case messages.Output():
+                self._launches.on_output(message)
+            case _ if isinstance(message, messages.ToLeader):
+                if leader := self.leaders.get(message.world):
+                    leader.on_message(node, message)
+            case _:
+                if world := self.worlds.get(message.world):
+                    world.on_message(message)
+
+    def _on_node_gone(self, node: int) -> None:
+        self.gone.add(node)
+        if self.execution.outcome is not None:
+            return
+        self._launches.on_node_gone(node)
+        if node == 0 and self.result is not None:
+            self._end(self.result)

@@ -1,0 +1,151 @@
+"""A world launched through Open MPI's own `mpirun`. See minipool.mpi.openmpi for the scheme."""
+
+import os
+import shutil
+import signal
+import tempfile
+from collections.abc import Callable
+from typing import TYPE_CHECKING
+
+import msgspec
+from msgspec.structs import replace
+
+from minipool.mpi import environment, messages, openmpi, verdict
+from minipool.protocol.execution import Exit
+from minipool.starter.job_client import LAUNCH_TOPIC
+from minipool.starter.job_server import JobConnection
+from minipool.starter.pipes import Inlet
+from minipool.starter.rank_output import rights_of
+from minipool.starter.spawn import CannotStart, spawn
+from minipool.starter.system import shared_memory_folder
+from minipool.starter.tree import OnExit, send_signal
+from minipool.starter.world import DOUBT_SECONDS, Plan, World
+
+if TYPE_CHECKING:
+    from minipool.starter.member import GangMember
+
+MPIRUN_EXIT_SECONDS = 10.0  # after the last rank
+
+
+class OpenMpiWorld(World):
+    has_daemons = True
+
+    def __init__(self, member: "GangMember", plan: Plan, mpirun: str) -> None:
+        super().__init__(member, plan)
+        self.used_mpi = True
+        self._mpirun = mpirun
+        self._interface = environment.interface_of(
+            environment.own_address(plan.layout, member.node)
+        )
+        self._temporary = ""
+        self._daemon_command: str | None = None
+        self._helper = 0  # mpirun on node 0, Open MPI's daemon elsewhere
+        self._complaints: Inlet | None = None
+        self._stand_ins: dict[int, JobConnection] = {}
+        self._mpirun_failure: Exit | None = None
+        self._on_mpirun_exit: Callable[[], None] | None = None
+
+    def start(self) -> None:
+        # Not in the run's directory: Open MPI needs a short path, free of spaces, for its sockets.
+        with rights_of(self.plan.launch.account):
+            memory = shared_memory_folder()
+            self._temporary = tempfile.mkdtemp(prefix=self.member.temporary_prefix, dir=memory)
+        if self.member.node == 0:
+            argv = openmpi.mpirun_argv(self._mpirun, self.plan.layout)
+            self._start_helper(argv, self._mpirun_exited)
+        self._start_daemon()
+
+    def on_message(self, message: messages.BetweenNodes) -> None:
+        if isinstance(message, messages.StartDaemon):
+            self._daemon_command = message.command
+            self._start_daemon()
+        super().on_message(message)
+
+    def start_rank(self, connection: JobConnection, request: messages.StartRank) -> None:
+        if self.done or request.rank not in self.local or request.rank in self._stand_ins:
+            connection.close()
+            return
+        self._stand_ins[request.rank] = connection
+        crowded = environment.is_crowded(self.plan.layout, self.member.node)
+        defaults = openmpi.rank_defaults(self._temporary, self._interface, crowded)
+        trap = environment.mpich_trap() if self.plan.layout.size > 1 else {}
+        try:
+            self.spawn_rank(request.rank, request.variables | defaults | self._environment | trap)
+        except CannotStart as failure:
+            self.cannot_start(failure.fault)
+
+    def conclude(self, exit: Exit, on_concluded: Callable[[Exit], None]) -> None:
+        """Only `mpirun` knows whether a rank that exited with 0 had called MPI_Finalize."""
+        if exit.code != 0:
+            on_concluded(exit)
+            return
+
+        def conclude() -> None:
+            patience.cancel()
+            self._on_mpirun_exit = None
+            on_concluded(self._mpirun_failure or exit)
+
+        patience = self._loop.after(MPIRUN_EXIT_SECONDS if self._helper else 0, conclude)
+        self._on_mpirun_exit = conclude
+
+    def close(self) -> None:
+        super().close()
+        if self._helper:
+            send_signal([-self._helper], signal.SIGKILL)
+        if self._complaints is not None:
+            self._complaints.close()
+        for connection in self._stand_ins.values():
+            connection.close()
+        if self._temporary:
+            shutil.rmtree(self._temporary, ignore_errors=True)
+
+    def _start_daemon(self) -> None:
+        if self._daemon_command is not None and self._temporary and not self._complaints:
+            try:
+                self._start_helper(["/bin/sh", "-c", self._daemon_command], self._daemon_exited)
+            except CannotStart as failure:
+                self.cannot_start(failure.fault)
+
+    def _start_helper(self, argv: list[str], on_exit: OnExit) -> None:
+        launch = self.plan.launch
+        variables = openmpi.daemon_environment(
+            self._environment, self.plan.number, self._temporary, self._interface
+        )
+        self._complaints, end = Inlet.pipe(self._loop, lambda _: None)
+        helper = replace(
+            launch, executable=argv[0], argv=argv, environment=variables, streams=(None, end, end)
+        )
+        try:
+            self._helper = spawn(helper, self.member.tree, on_exit, self.cannot_start)
+        finally:
+            os.close(end)
+
+    def _complaint(self) -> bytes:
+        assert self._complaints is not None
+        self._complaints.drain()
+        return self._complaints.tail
+
+    def _daemon_exited(self, code: int) -> None:
+        self._helper = 0
+        if code != 0 and not self._stand_ins:
+            what = "could not be launched: Open MPI's daemon failed"
+            self.report(verdict.failed(self.local.start, code, what, self._complaint()))
+
+    def _mpirun_exited(self, code: int) -> None:
+        self._helper = 0
+        if code != 0 and not self.member.expects_deaths:
+            complaint = self._complaint()
+            rank, what = openmpi.blame(complaint)
+            self._mpirun_failure = exit = verdict.failed(rank, code, what, complaint)
+            assert exit.failure is not None
+            exit.failure.machine = self.plan.layout.nodes[self.plan.layout.node_of(rank)].machine
+            # The rank's own node can say more, if it has failed at all.
+            self._loop.after(DOUBT_SECONDS / 2, lambda: self.member.on_world_done(self, exit))
+        if self._on_mpirun_exit is not None:
+            self._on_mpirun_exit()
+
+    def _on_rank_gone(self, rank: int, code: int) -> None:
+        """Told of a bad exit, Open MPI would kill the other ranks, which is for us to decide."""
+        if code == 0:
+            farewell = msgspec.msgpack.encode(messages.EndWorld(self.plan.number, 0))
+            self._stand_ins[rank].send(LAUNCH_TOPIC, farewell)

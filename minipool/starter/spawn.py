@@ -1,0 +1,212 @@
+"""Starts one process in a session of its own, with no descriptor but those asked for.
+
+posix_spawn serves where it can. A process under another account, or one that must wait for the
+other end of a FIFO, is forked, and sets itself up while the starter goes on.
+"""
+
+import contextlib
+import os
+import select
+import signal
+import stat
+from collections.abc import Callable, Sequence
+from typing import NoReturn
+
+import msgspec
+
+from minipool.protocol.execution import Fault
+from minipool.protocol.starter import Account
+from minipool.starter import system
+from minipool.starter.diagnosis import directory_fault, execution_fault, stream_fault
+from minipool.starter.tree import OnExit, Tree
+
+EXEC_WAIT_SECONDS = 0.05
+MAX_FAULT_BYTES = 4096  # so that writing one to a pipe never blocks
+
+# A descriptor, a path, or None for /dev/null. The n-th becomes the process's descriptor n.
+Stream = int | str | None
+
+_null = os.open(os.devnull, os.O_RDWR)
+
+
+class CannotStart(Exception):
+    def __init__(self, fault: Fault) -> None:
+        self.fault = fault
+
+
+class Launch(msgspec.Struct):
+    executable: str
+    argv: Sequence[str]
+    environment: dict[str, str]
+    directory: str
+    streams: Sequence[Stream]
+    append: bool
+    account: Account | None
+    nice: int = 0
+
+
+def spawn(launch: Launch, tree: Tree, on_exit: OnExit, on_fault: Callable[[Fault], None]) -> int:
+    """Raises CannotStart, or returns the pid and later calls one of the two callbacks."""
+    system.tag_children(tree.tag)
+    try:
+        waits = uses_fifo(launch)
+        if waits or launch.account is not None:
+            return _fork(launch, waits, tree, on_exit, on_fault)
+        pid = _posix_spawn(launch)
+    finally:
+        system.tag_children(None)
+    tree.add(pid, on_exit)
+    if launch.nice:
+        with contextlib.suppress(OSError):
+            os.setpriority(os.PRIO_PGRP, pid, launch.nice)
+    return pid
+
+
+def uses_fifo(launch: Launch) -> bool:
+    for stream in launch.streams:
+        if type(stream) is str:
+            try:
+                if stat.S_ISFIFO(os.stat(os.path.join(launch.directory, stream)).st_mode):
+                    return True
+            except (OSError, ValueError):
+                continue
+    return False
+
+
+def become(account: Account) -> None:
+    os.setgroups(account.groups)
+    os.setgid(account.gid)
+    os.setuid(account.uid)
+
+
+def enter(directory: str) -> None:
+    try:
+        os.chdir(directory)
+    except OSError as error:
+        raise CannotStart(directory_fault(directory, error)) from None
+
+
+def open_stream(number: int, path: str, append: bool) -> int:
+    # Output is always O_APPEND, so that stdout and stderr may be one file under any two names.
+    writing = os.O_WRONLY | os.O_CREAT | os.O_APPEND | (0 if append else os.O_TRUNC)
+    try:
+        if not number and os.path.isdir(path):
+            open(path).close()  # for its error: reading the descriptor would fail only later
+        return os.open(path, (writing if number else os.O_RDONLY) | os.O_NOCTTY, 0o666)
+    except OSError as error:
+        raise CannotStart(stream_fault(number, path, error)) from None
+
+
+def open_streams(launch: Launch, opened: list[int]) -> list[int]:
+    """Those that it opens are also added to `opened`."""
+    descriptors = []
+    for number, stream in enumerate(launch.streams):
+        if isinstance(stream, str):
+            opened.append(open_stream(number, stream, launch.append))
+            descriptors.append(opened[-1])
+        else:
+            descriptors.append(_null if stream is None else stream)
+    return descriptors
+
+
+def _posix_spawn(launch: Launch) -> int:
+    opened: list[int] = []
+    try:
+        enter(launch.directory)  # the starter has no threads, and Python no chdir action
+        actions = [
+            (os.POSIX_SPAWN_DUP2, descriptor, number)
+            for number, descriptor in enumerate(open_streams(launch, opened))
+        ]
+        return os.posix_spawn(
+            launch.executable,
+            launch.argv,  # type: ignore[arg-type]
+            launch.environment,
+            file_actions=actions,
+            setsid=True,
+        )
+    except (OSError, ValueError) as error:
+        raise CannotStart(execution_fault(launch.executable, error)) from None
+    finally:
+        for descriptor in opened:
+            os.close(descriptor)
+        os.chdir("/")
+
+
+def detach_forked(keep: Sequence[int]) -> None:
+    """In a fresh fork: lets go of the starter's session, signal handlers and descriptors."""
+    os.setsid()
+    signal.set_wakeup_fd(-1)
+    for number in signal.valid_signals():
+        if callable(signal.getsignal(number)):
+            signal.signal(number, signal.SIG_DFL)
+    start = 3
+    for descriptor in sorted({*keep, _null}):
+        os.closerange(start, descriptor)
+        start = max(start, descriptor + 1)
+    os.closerange(start, os.sysconf("SC_OPEN_MAX"))
+
+
+def execute(launch: Launch) -> NoReturn:
+    """In a fork: turns into the program, or raises CannotStart."""
+    try:
+        if launch.nice:
+            with contextlib.suppress(OSError):
+                os.setpriority(os.PRIO_PROCESS, 0, launch.nice)
+        if launch.account is not None:
+            become(launch.account)
+        enter(launch.directory)
+        for number, descriptor in enumerate(open_streams(launch, [])):
+            os.dup2(descriptor, number)
+        os.execve(launch.executable, list(launch.argv), launch.environment)
+    except (OSError, ValueError) as error:
+        raise CannotStart(execution_fault(launch.executable, error)) from None
+
+
+def _fork(
+    launch: Launch, waits: bool, tree: Tree, on_exit: OnExit, on_fault: Callable[[Fault], None]
+) -> int:
+    try:
+        complaints, complain = os.pipe()
+    except OSError as error:
+        raise CannotStart(execution_fault(launch.executable, error)) from None
+    try:
+        pid = os.fork()
+        if pid == 0:
+            _run_forked(launch, complain)
+    except OSError as error:
+        os.close(complaints)
+        raise CannotStart(execution_fault(launch.executable, error)) from None
+    finally:
+        os.close(complain)
+
+    def complaint() -> Fault | None:
+        with open(complaints, "rb") as pipe:
+            data = pipe.read()
+        return msgspec.msgpack.decode(data, type=Fault) if data else None
+
+    def on_late_exit(code: int) -> None:
+        if fault := complaint():
+            on_fault(fault)
+        else:
+            on_exit(code)
+
+    poll = select.poll()
+    poll.register(complaints)
+    if waits or not poll.poll(EXEC_WAIT_SECONDS * 1000):
+        tree.add(pid, on_late_exit)
+    elif fault := complaint():
+        raise CannotStart(fault)
+    else:
+        tree.add(pid, on_exit)
+    return pid
+
+
+def _run_forked(launch: Launch, complain: int) -> NoReturn:
+    try:
+        detach_forked([complain, *(s for s in launch.streams if isinstance(s, int))])
+        execute(launch)
+    except CannotStart as failure:
+        failure.fault.message = failure.fault.message[: MAX_FAULT_BYTES // 5]
+        os.write(complain, msgspec.msgpack.encode(failure.fault))
+    finally:
+        os._exit(127)
