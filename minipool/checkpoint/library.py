@@ -9,8 +9,9 @@ from __future__ import annotations
 import os
 import pickle
 import sys
+import zlib
 from collections.abc import Iterator
-from typing import TYPE_CHECKING, Any, Generic, Self, TypeVar
+from typing import TYPE_CHECKING, Any, ClassVar, Generic, Self, TypeVar
 
 from minipool.checkpoint.notes import DIRECTORY_VARIABLE
 from minipool.checkpoint.ranks import ranks_of
@@ -28,6 +29,14 @@ class CheckpointError(MinipoolError):
     """The program's use of checkpoints cannot work."""
 
 
+def _command_line() -> str:
+    """Without the sandbox's path, which differs in each attempt."""
+    program, *arguments = sys.argv or [""]
+    line = " ".join([os.path.basename(program), *arguments])
+    scratch = os.environ.get("_CONDOR_SCRATCH_DIR")
+    return line.replace(scratch, "$_CONDOR_SCRATCH_DIR") if scratch else line
+
+
 class Checkpointer(Generic[State]):
     """Holds `state`: the one given, or else the one from the job's last checkpoint.
 
@@ -38,15 +47,21 @@ class Checkpointer(Generic[State]):
     `state` is anything that pickles, and may be replaced. In an MPI program each rank has its own,
     and every rank must make the same calls, with no message in flight at a step's end. `comm` is
     COMM_WORLD by default. `interval` is in seconds; the job's `checkpoint_interval` overrides it.
+
+    A job may run several programs in turn, so a state is restored only under the `name` that
+    saved it. That is the program's command line by default.
     """
 
-    _in_use = False
+    _names: ClassVar[dict[str, bool]] = {}  # those used in this process, and whether still open
 
-    def __init__(self, state: State, *, comm: Any = None, interval: float | None = None) -> None:
+    def __init__(
+        self, state: State, *, comm: Any = None, interval: float | None = None, name: str = ""
+    ) -> None:
         self.state = state
         self.restored = False
         self.steps_done = 0
         self._directory = os.environ.get(DIRECTORY_VARIABLE, "")
+        self._name = name or _command_line()
         self._link: PoolLink | None = None
         self._next_vote = 0
         self._has_looped = False
@@ -87,22 +102,33 @@ class Checkpointer(Generic[State]):
         if self._link:
             self._link.close()
             self._link = None
+            self._names[self._name] = False
 
     def _join(self, comm: Any, interval: float | None) -> None:
         from minipool.checkpoint.pool_link import PoolLink
         from minipool.starter.job_client import JobClient
 
-        if Checkpointer._in_use:
-            raise CheckpointError("A job can have only one Checkpointer. Put all state in it.")
+        if self._name in self._names or any(self._names.values()):
+            raise CheckpointError(
+                "A program can have only one Checkpointer open, and each needs a name of its own."
+            )
         client = JobClient.from_environment()
         if client is None:
             return
-        Checkpointer._in_use = True
+        self._names[self._name] = True
         self._ranks = ranks_of(comm)
-        self._path = os.path.join(self._directory, f"rank-{self._ranks.rank}.pickle")
+        prefix = f"{zlib.crc32(os.fsencode(self._name)):08x}-"
+        self._path = os.path.join(self._directory, f"{prefix}{self._ranks.rank}.pickle")
         os.makedirs(self._directory, exist_ok=True)
-        if any(name.endswith(".pickle") for name in os.listdir(self._directory)):
+        saved = [name for name in os.listdir(self._directory) if name.endswith(".pickle")]
+        if any(name.startswith(prefix) for name in saved):
             self._restore()
+        elif saved and len(self._names) == 1 and self._ranks.rank == 0:
+            print(
+                f"minipool: the job's checkpoint has no state for {self._name!r}, "
+                "which starts from the beginning.",
+                file=sys.stderr,
+            )
         self._check_agreement()
         self._link = PoolLink(client, interval)
 
@@ -140,8 +166,10 @@ class Checkpointer(Generic[State]):
         wish, stride = self._ranks.vote(link.wish(forced))
         self._next_vote = self.steps_done + stride
         if wish:
-            errors = self._ranks.gather(self._write())
-            link.saved(wish, next(filter(None, errors), None))
+            errors, generations = zip(
+                *self._ranks.gather((self._write(), link.generation)), strict=True
+            )
+            link.saved(max(generations) + 1, wish, next(filter(None, errors), None))
 
     def _write(self) -> str | None:
         """What went wrong, if anything: a full disk costs a checkpoint, not the job."""

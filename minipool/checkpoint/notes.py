@@ -1,6 +1,6 @@
 """What `minipool.checkpoint` and a startd say to each other over the job channel.
 
-The library numbers its saves, as generations, from 1 in each start of the program. It reports
+The library numbers its saves, as generations, from 1 in each start of the job. It reports
 `Saved` once every rank has written its file, and then waits for `RELEASE`. Any rank may send a
 note, and each is safe to repeat.
 """

@@ -12,8 +12,7 @@ class PoolLink:
     def __init__(self, client: JobClient, interval: float | None) -> None:
         self._client = client
         self._interval = interval
-        self._generation = 0  # of the latest save
-        self._released = 0
+        self.generation = 0  # of the latest save that is over, perhaps by an earlier program
         self._wanted = notes.Wanted(0, final=False)
         self._has_left = False
         self._send(notes.LISTENING, notes.Listening(True, interval))
@@ -25,15 +24,14 @@ class PoolLink:
         wanted = self._wanted
         if wanted.final and not self._has_left:
             return SAVE_AND_LEAVE
-        return SAVE if forced or wanted.generation > self._generation else NOTHING
+        return SAVE if forced or wanted.generation > self.generation else NOTHING
 
-    def saved(self, wish: int, error: str | None) -> None:
+    def saved(self, generation: int, wish: int, error: str | None) -> None:
         """Returns once the pool has taken the files. After a final save, a signal comes first."""
         final = wish == SAVE_AND_LEAVE
-        self._generation += 1
         self._has_left = self._has_left or final
-        self._send(notes.SAVED, notes.Saved(self._generation, final, error))
-        while self._released < self._generation:
+        self._send(notes.SAVED, notes.Saved(generation, final, error))
+        while self.generation < generation:
             self._take(self._client.receive(None))
 
     def close(self) -> None:
@@ -45,7 +43,7 @@ class PoolLink:
             if topic == notes.WANTED:
                 self._wanted = msgspec.msgpack.decode(payload, type=notes.Wanted)
             elif topic == notes.RELEASE:
-                self._released = msgspec.msgpack.decode(payload, type=int)
+                self.generation = msgspec.msgpack.decode(payload, type=int)
 
     def _send(self, topic: str, note: object) -> None:
         self._client.send(topic, msgspec.msgpack.encode(note))

@@ -1,6 +1,7 @@
 """The startd's shell: `python -m minipool.startd MACHINE [--joined]`."""
 
 import logging
+import os
 import sys
 from typing import Any
 
@@ -28,6 +29,7 @@ class StartdShell:
         self._machine = machine
         self._directory = home.node_directory(machine)
         self._drain_file = self._directory / "drain.json"
+        self._notes = self._directory / host.NOTES
         self._shell = shell = Shell(home, peer_name(STARTD, machine), lease_clock(joined))
 
         def start_starter() -> Channel:
@@ -42,6 +44,7 @@ class StartdShell:
         self._mover = Child(shell, "mover", start_mover, ToMover, host.MoverLost())
         system.place_sandboxes(self._directory, shell.config.text("EXECUTE"))
         self._starter.open()
+        self._notes.mkdir(mode=0o700, exist_ok=True)
         facts = host.Host(
             address=system.own_address(shell.contact),
             submit_side=not joined,
@@ -73,16 +76,26 @@ class StartdShell:
                 for_starter.append(action)
             elif type(action) in self._mover.kinds:
                 for_mover.append(action)
-            elif isinstance(action, host.MeasureActivity):
-                self._shell.board.event(system.measure_activity(action.console_devices))
-            elif isinstance(action, host.ProbePlatform):
-                self._shell.board.event(host.PlatformProbed(probe_platform()))
             else:
-                self._save_drain(action.cause)
+                self._serve(action)
         if for_starter:
             self._starter.send(for_starter)
         if for_mover:
             self._mover.send(for_mover)
+
+    def _serve(self, action: object) -> None:
+        match action:
+            case host.RemoveNotes(run):
+                (self._notes / str(run)).unlink(missing_ok=True)
+            case host.SweepNotes(runs):
+                for name in set(os.listdir(self._notes)) - set(map(str, runs)):
+                    (self._notes / name).unlink(missing_ok=True)
+            case host.MeasureActivity(devices):
+                self._shell.board.event(system.measure_activity(devices))
+            case host.ProbePlatform():
+                self._shell.board.event(host.PlatformProbed(probe_platform()))
+            case host.SaveDrain(cause):
+                self._save_drain(cause)
 
     def _saved_drain(self) -> Cause | None:
         return (

@@ -8,9 +8,11 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 from minipool.protocol.claims import Cause
+from minipool.protocol.ids import RunId
 from minipool.protocol.starter import Account
 
 NO_CLAIM_EXIT_CODE = 99  # tells the master to stop rather than restart the startd
+NOTES = "notes"  # in the node's directory, where no job can write
 
 
 class Login(NamedTuple):
@@ -59,6 +61,18 @@ class SaveDrain(NamedTuple):
     """An action: keep this for the next startd's `Host.draining`."""
 
     cause: Cause | None
+
+
+class RemoveNotes(NamedTuple):
+    """An action: the mover's notes on this run are no longer needed."""
+
+    run: RunId
+
+
+class SweepNotes(NamedTuple):
+    """An action: only the mover's notes on these runs are still needed."""
+
+    runs: list[RunId]
 
 
 class PlatformProbed(NamedTuple):

@@ -14,6 +14,7 @@ from minipool.protocol.execution import Activate
 from minipool.protocol.message import Ad
 from minipool.protocol.starter import Gang, Program, RunPaths, Setup
 from minipool.protocol.transfer import Site
+from minipool.startd.host import NOTES
 from minipool.startd.job import checkpoint_exit_code, is_standard, memory_limit_kb
 from minipool.startd.node import Node
 from minipool.startd.record import Grant, RunRecord, to_memo
@@ -62,7 +63,6 @@ class Launcher:
         self._grant = grant
         self._shared_ad = ClassAd(shared)
         self._login = node.host.login(self._shared_ad.string("Owner"))
-        self._machine_text = ""
         self._own_names: tuple[str, ...] | None = None
         self._shared_text = ""
         self._environment_key: tuple[Any, ...] = ()
@@ -77,16 +77,14 @@ class Launcher:
             hidden = {name.lower() for name in names}
             visible = {name: v for name, v in self.shared.items() if name.lower() not in hidden}
             self._own_names, self._shared_text = names, format_ad(visible)
-        if not self._machine_text:
-            self._machine_text = format_ad(self._slot.published()) + "\n"
         job_text = f"{self._shared_text}\n{format_ad(own)}\n"
         account = self._login.account
-        return Setup(to_memo(record), lease_until, job_text, self._machine_text, account)
+        return Setup(to_memo(record), lease_until, job_text, self._slot.text, account)
 
     def site(self, order: Activate, job: ClassAd, paths: RunPaths) -> Site:
         ad = {name: job[name] for name in plan.ATTRIBUTES if name in job}
         directory = paths.scratch if order.sandbox else job.string("Iwd")
-        notes = f"{paths.directory}/transfer.json"
+        notes = f"{self._node.host.node_directory}/{NOTES}/{order.run}"
         return Site(order.run, ad, self._login.name, order.sandbox, directory, notes)
 
     def program(self, order: Activate, job: ClassAd, paths: RunPaths) -> Program:

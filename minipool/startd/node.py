@@ -14,6 +14,7 @@ from minipool.startd.settings import Settings
 
 LOAD_SECONDS = 60.0  # the time constant of the kernel's one-minute load average
 ROUTINE_LINES_PER_SECOND = 40
+UNPROBED = "it has not been probed yet"
 
 # What changes by itself, in lower case.
 DRIFTING = frozenset(
@@ -41,7 +42,7 @@ class Node:
         self._routine_lines = 0
         self.set_draining(host.draining)
         self.set_platform(host.platform)
-        self.set_criu("it has not been probed yet")
+        self.set_criu(UNPROBED)
         self.measured(host.activity)
 
     @property
@@ -75,6 +76,8 @@ class Node:
         if elapsed > 0:
             kept = math.exp(-elapsed / LOAD_SECONDS)
             self._job_load = self._job_load * kept + self.cpu_seconds / elapsed * (1 - kept)
+            # A new startd learns of all that its jobs have ever used at once.
+            self._job_load = min(self._job_load, activity.load + 1)
             self._measured_at, self.cpu_seconds = self.ctx.now, 0.0
         load, job_load = round(activity.load, 2), round(min(self._job_load, activity.load), 2)
         self.ad.update(

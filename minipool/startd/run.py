@@ -30,6 +30,7 @@ if TYPE_CHECKING:
 
 USAGE_REPORT_SECONDS = 5.0
 USAGE_REPORT_GROWTH = 1.1
+LEAST_RATE_SECONDS = 0.5  # figures that come closer together were delayed, or are replayed
 
 
 class Run:
@@ -137,9 +138,9 @@ class Run:
         if record.phase != "running":
             return
         seconds = self._take_usage(usage)
-        if now > self._measured_at:
+        if now - self._measured_at >= LEAST_RATE_SECONDS:
             self.tenancy.slot.ad["CpusUsage"] = round(seconds / (now - self._measured_at), 2)
-            self._measured_at = now
+        self._measured_at = now
         show_usage(self.job, usage)
         then, reported = self._reported_usage or (now, Usage(memory_kb=-1))
         grown = usage.memory_kb > reported.memory_kb * USAGE_REPORT_GROWTH

@@ -7,6 +7,7 @@ from minipool.protocol.codes import Evicted
 from minipool.protocol.ids import SCHEDD, RunId
 from minipool.protocol.message import Answer
 from minipool.startd import policy
+from minipool.startd.host import RemoveNotes, SweepNotes
 from minipool.startd.node import Node
 from minipool.startd.record import from_memo, to_memo
 from minipool.startd.run import Run
@@ -79,6 +80,8 @@ class Runs:
             del self.all[run.id]
             self._node.changed_records.pop(run.id, None)
             self._ctx.act(starter.Forget(run.id))
+            if run.record.order.sandbox:
+                self._ctx.act(RemoveNotes(run.id))
         elif run not in self._unwanted:
             self._unwanted.append(run)
             run.stopping.stop("kill", _STOPPED, 0)
@@ -136,6 +139,7 @@ class Runs:
             run.resume()
             tenancy.show_activity(f"job {run.id} was found again")
             self._keep_ticking()
+        self._ctx.act(SweepNotes(list(self.all)))
 
     def settle(self) -> None:
         for run in [run for run in self._unwanted if run.record.phase == "ended"]:

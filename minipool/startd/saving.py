@@ -104,9 +104,8 @@ class Saving:
 
     def on_dumped(self, dumped: starter.Dumped) -> None:
         saves = self._saves
-        if saves.dumping and dumped.directory == image_directory(
-            self._run.paths, saves.sequence + 1
-        ):
+        awaited = image_directory(self._run.paths, saves.sequence + 1)
+        if saves.dumping and dumped.directory == awaited and self._record.phase == "running":
             save, saves.dumping = saves.dumping, None
             save.error = dumped.error
             self._begin(save)

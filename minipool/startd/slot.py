@@ -1,6 +1,8 @@
 """One slot ad, with the state and activity that it shows."""
 
-from minipool.classad import ClassAd, is_true, value_to_plain
+from functools import cached_property
+
+from minipool.classad import ClassAd, format_ad, is_true, value_to_plain
 from minipool.protocol.message import Ad
 from minipool.startd.explain import explain
 from minipool.startd.node import Node
@@ -19,6 +21,8 @@ VACATING: State = ("Preempting", "Vacating")
 KILLING: State = ("Preempting", "Killing")
 DRAINING: State = ("Drained", "Retiring")
 DRAINED: State = ("Drained", "Idle")
+
+JOB_ATTRIBUTES = ("JobId", "JobStart", "TotalJobRunTime", "CpusUsage")
 
 _ROUTINE = frozenset({UNCLAIMED, MATCHED, IDLE, BUSY})
 
@@ -82,6 +86,12 @@ class Slot:
             plain = int(value) if isinstance(value, bool) else value_to_plain(value)
             if f"{name}Time" not in self.ad or self.ad.get(f"{name}Value") != plain:
                 self.ad.update({f"{name}Value": plain, f"{name}Time": int(self.node.ctx.wall)})
+
+    @cached_property
+    def text(self) -> str:
+        """For the jobs of a claim to read. It is made once, so it leaves out what is of one job."""
+        lasting = {name: v for name, v in self.published().items() if name not in JOB_ATTRIBUTES}
+        return format_ad(lasting) + "\n"
 
     def published(self) -> Ad:
         return self.ad.to_plain()

@@ -55,6 +55,8 @@ class Slots:
         tenancies, self._names = list(self._names.values()), {}
         for tenancy in tenancies:
             self._place(tenancy)
+        self.review()
+        self._adverts.changed()
 
     def grant(self, claim: Claim, job_ad: Ad) -> Tenancy | str:
         """The new claim, or why it is refused."""

@@ -20,8 +20,6 @@ from minipool.startd.slot import Slot
 if TYPE_CHECKING:
     from minipool.startd.layout import Partition
 
-_JOB_ATTRIBUTES = ("JobId", "JobStart", "TotalJobRunTime", "CpusUsage")
-
 
 class Tenancy:
     def __init__(
@@ -90,7 +88,7 @@ class Tenancy:
         elif reason := self._reason_to_close(record.retiring):
             self.close(reason)
         else:
-            for name in _JOB_ATTRIBUTES:
+            for name in states.JOB_ATTRIBUTES:
                 del self.slot.ad[name]
             self._enter(states.IDLE, f"job {run.id.cluster}.{run.id.proc} ended")
 

@@ -44,7 +44,7 @@ def start(monkeypatch, tmp_path):
     def start(state, **options):
         startd = Startd()
         monkeypatch.setattr(JobClient, "from_environment", lambda: startd)
-        monkeypatch.setattr(Checkpointer, "_in_use", False)
+        monkeypatch.setattr(Checkpointer, "_names", {})
         return startd, Checkpointer(state, **options)
 
     return start
@@ -91,11 +91,27 @@ def test_a_final_request_is_met_once_even_if_it_crossed_a_save(start):
 def test_a_failed_write_is_reported_and_keeps_the_earlier_state(start, tmp_path):
     startd, job = start("first")
     job.save()
-    (tmp_path / "state/rank-0.pickle.draft").symlink_to("/dev/full")
+    [part] = (tmp_path / "state").iterdir()
+    part.with_suffix(".pickle.draft").symlink_to("/dev/full")
     job.state = "second"
     job.save()
     assert startd.saves[1].error == "rank 0 could not write its state: No space left on device"
     assert start(None)[1].state == "first"
+
+
+def test_programs_that_run_in_turn_never_get_each_other_s_state(start, monkeypatch, capsys):
+    def run(argument, scratch):
+        monkeypatch.setenv("_CONDOR_SCRATCH_DIR", scratch)
+        monkeypatch.setattr(sys, "argv", [f"{scratch}/stage.py", f"{scratch}/{argument}"])
+        startd, job = start(f"{argument} in {scratch}")
+        startd.inbox.append((notes.RELEASE, msgspec.msgpack.encode(4)))
+        job.save()
+        assert startd.saves[0].generation == 5
+        return job.state
+
+    assert [run("a", "/one"), run("b", "/one")] == ["a in /one", "b in /one"]
+    assert "starts from the beginning" in capsys.readouterr().err
+    assert [run("a", "/two"), run("b", "/two")] == ["a in /one", "b in /one"]
 
 
 def test_misuse_is_refused_by_name(start):
@@ -109,6 +125,7 @@ def test_misuse_is_refused_by_name(start):
 
 def test_another_rank_s_part_is_never_taken_for_none(start, tmp_path):
     start(0)[1].save()
-    (tmp_path / "state/rank-0.pickle").rename(tmp_path / "state/rank-1.pickle")
+    [part] = (tmp_path / "state").iterdir()
+    part.rename(part.with_name(part.name.replace("-0.", "-1.")))
     with pytest.raises(CheckpointError, match="no part for rank 0"):
         start(0)

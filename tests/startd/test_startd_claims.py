@@ -81,6 +81,18 @@ def test_the_gate_is_checked_again_at_launch():
     assert "IS_VALID_CHECKPOINT_PLATFORM" in node.one(RunEnded).refusal
 
 
+def test_a_site_s_gate_replaces_the_built_in_one():
+    """This is HTCondor 8.2's default, which gates the standard universe alone."""
+    node = Bench(
+        "IS_VALID_CHECKPOINT_PLATFORM = ((TARGET.JobUniverse == 1) == FALSE) || "
+        "(MY.CheckpointPlatform =!= UNDEFINED && "
+        "(TARGET.LastCheckpointPlatform =?= MY.CheckpointPlatform || TARGET.NumCkpts == 0))"
+    )
+    older = {"NumCkpts": 1, "LastCheckpointPlatform": node.platform.removesuffix(" sse4_1")}
+    assert "(pool.conf:1) is false" in node.claim(job=older | {"JobUniverse": 1}).reason
+    assert isinstance(node.claim(job=older | {"LastCheckpointPlatform": "other"}), ClaimGranted)
+
+
 def test_the_platform_is_probed_again_on_a_timer_and_at_reconfig():
     node = Bench("CHECKPOINT_PLATFORM_PROBE_INTERVAL = 30")
     node.platform = "LINUX X86_64 7.x normal N/A"

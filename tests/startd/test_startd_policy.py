@@ -220,6 +220,8 @@ def test_a_drain_vacates_jobs_and_outlives_the_startd():
     node.tell(DRAIN)
     assert node.one(Answer).question == 7 and node.one(ClaimClosed).claim == "idle"
     assert node.state("slot1@node") == "Drained/Retiring"
+    node.restart()
+    assert node.state("slot1@node") == "Drained/Retiring"
     node.end(run, signal=SIGTERM)
     assert node.one(RunEnded).evicted.code == "drained"
     node.restart()
