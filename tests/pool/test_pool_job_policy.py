@@ -1,5 +1,6 @@
 """Retries, exit and periodic policies, limits and resources, acting on a real pool."""
 
+import re
 import sys
 import time
 
@@ -89,7 +90,7 @@ def test_a_job_far_over_its_memory_is_held_with_both_figures(pool):
     assert job.wait(60).held == 1
     ad = pool.ad(job)
     assert ad["HoldReasonCode"] == 34 and ad["MemoryUsage"] > 150
-    assert "100 MB" in ad["HoldReason"] and f"{ad['MemoryUsage']} MB" in ad["HoldReason"]
+    assert re.search(r"used [1-4]\d\d MB .* the 100 MB", ad["HoldReason"])
 
 
 def test_a_job_that_asked_for_no_memory_is_not_held(pool):

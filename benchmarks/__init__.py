@@ -1,0 +1,1 @@
+"""minipool beside its peers, in one run. See docs/performance.md."""

@@ -1,0 +1,47 @@
+"""MPI jobs, beside bare mpiexec, HyperQueue and Slurm."""
+
+import sys
+from collections.abc import Iterator
+
+from benchmarks.measure import (
+    BIN,
+    CPI,
+    SLOTS,
+    Row,
+    command,
+    finish,
+    interleaved,
+    milliseconds,
+    rates,
+    running_pool,
+)
+from benchmarks.peers import hyperqueue
+
+RANKS = 4
+GANGS = 20
+PROGRAM = [sys.executable, str(CPI)]
+MPIEXEC = [str(BIN / "mpiexec"), "-n", str(RANKS), *PROGRAM]
+GANG = {"universe": "mpi", "executable": CPI, "machine_count": RANKS, "output": "cpi.$(Cluster)"}
+
+
+def rows(repeats: int) -> Iterator[Row]:
+    with running_pool("--nodes", RANKS, "--cpus", SLOTS // RANKS) as pool:
+        spread = GANG | {"mpi_placement": "spread"}
+        timings = interleaved(
+            5 * repeats,
+            lambda: command(*MPIEXEC),
+            lambda: finish(pool, pool.submit(GANG)),
+            lambda: finish(pool, pool.submit(spread)),
+            lambda: command("minipool", "run", "-n", RANKS, *PROGRAM),
+        )
+        bare, api, across, cli = map(milliseconds, timings)
+        yield Row("4-rank cpi, by API", "ms", api, "`mpiexec`", bare, "1.05x")
+        yield Row("the same across 4 nodes", "ms", across, "`mpiexec`", bare)
+        yield Row("4-rank cpi, by `run -n 4`", "ms", cli, "`mpiexec`", bare, "1.35x")
+        with hyperqueue() as peer:
+            ours, theirs = interleaved(
+                repeats,
+                lambda: finish(pool, [pool.submit(GANG) for _ in range(GANGS)]),
+                lambda: peer.run(MPIEXEC, GANGS, cpus=RANKS),
+            )
+    yield Row("20 cpi gangs at once", "/s", rates(GANGS, ours), "HyperQueue", rates(GANGS, theirs))

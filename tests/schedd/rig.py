@@ -1,0 +1,137 @@
+"""The schedd's core on a fake clock, with the real store in memory and scripted peers."""
+
+import msgspec
+
+from minipool.config.loading import config_from_text
+from minipool.core.advert import Identity
+from minipool.core.context import Caller, Context
+from minipool.errors import MinipoolError
+from minipool.protocol import execution, negotiation, requests
+from minipool.protocol.claims import Claim
+from minipool.protocol.identity import Principal
+from minipool.schedd.actions import AppendLog
+from minipool.schedd.core import Schedd
+from minipool.schedd.database import open_database
+from minipool.schedd.store import Store
+from minipool.submit.description import from_text
+
+ADMIN = Principal("admin", "root")
+
+
+class Rig:
+    def __init__(self, machines=("a", "b"), config=""):
+        self.connection = open_database(":memory:")
+        self.config = config_from_text(config)
+        self.now = 0.0
+        self.log = ""
+        self.serial = 0
+        self.restart()
+        for machine in machines:
+            self.link(machine)
+
+    def restart(self):
+        """As after kill -9: only what was committed is left."""
+        self.serial += 1
+        self.ctx = Context(f"life{self.serial}", self.now, 1e9 + self.now)
+        self.store = Store(self.connection)
+        self.core = Schedd(self.ctx, self.config, Identity("head", 1), self.store)
+        self.sent, self.replies, self.actions = [], {}, []
+        self.core.on_connect("negotiator")
+        self.turn()
+
+    def turn(self):
+        for timer in self.ctx.pop_due():
+            if callback := timer.callback:
+                timer.cancel()
+                callback()
+        self.core.settle()
+        for action in self.ctx.actions:
+            if isinstance(action, AppendLog):
+                self.log += action.text
+            elif not self.store.apply(action):
+                self.actions.append(action)
+        self.store.commit()
+        self.sent += [(peer, m) for peer, batch in self.ctx.messages.items() for m in batch]
+        self.replies |= {caller.id: (error, value) for caller, error, value in self.ctx.replies}
+        self.ctx.actions, self.ctx.messages, self.ctx.replies = [], {}, []
+        self.core.validate()
+
+    def advance(self, seconds):
+        end = self.now + seconds
+        while self.now < end:
+            self.now = min(end, max(self.now, self.ctx.next_timer()))
+            self.ctx.now, self.ctx.wall = self.now, 1e9 + self.now
+            self.turn()
+
+    def take(self, kind):
+        """The messages of this type sent since the last time."""
+        taken = [message for _, message in self.sent if isinstance(message, kind)]
+        self.sent = [entry for entry in self.sent if not isinstance(entry[1], kind)]
+        return taken
+
+    def hear(self, machine, *messages):
+        peer = machine if machine == "negotiator" else f"startd:{machine}"
+        self.ctx.heard[peer] = self.now
+        for message in messages:
+            self.core.on_message(peer, message)
+        self.turn()
+
+    def link(self, machine, runs=()):
+        self.hear(machine, execution.Hello("127.0.0.1", "localhost", True, list(runs)))
+
+    def unlink(self, machine):
+        self.core.on_disconnect(f"startd:{machine}")
+        self.turn()
+
+    def ask(self, kind, who=ADMIN, **fields):
+        self.serial += 1
+        request = msgspec.convert({"type": kind, **fields}, requests.ScheddRequest)
+        self.core.on_request(Caller(b"route", self.serial, who), request)
+        self.turn()
+        while self.serial not in self.replies and self.core.state.chores:
+            self.turn()
+        error, value = self.replies[self.serial]
+        if error:
+            raise MinipoolError(error)
+        return value
+
+    def submit(self, text="queue", who=ADMIN, token=None):
+        number = self.ask("NewCluster", who)
+        description = from_text(f"executable = /bin/true\nlog = /tmp/log\n{text}")
+        cluster = description.build(number, cwd="/tmp", environ={}, dry_run=True)
+        fields = {"count": cluster.count, "ad": cluster.ad, "columns": cluster.columns}
+        return self.ask("Submit", who, cluster=number, token=token or str(number), **fields)[
+            "cluster"
+        ]
+
+    def act(self, verb, cluster, proc=None, who=ADMIN):
+        return self.ask("Act", who, verb=verb, ids=[(cluster, proc)])
+
+    def ads(self, history=False, who=ADMIN, **query):
+        page = self.ask("Query", who, history=history, **query)
+        return [page["shared"][index] | own for index, own in page["jobs"]]
+
+    def wanted(self):
+        """The demands that have jobs waiting."""
+        return [group.demand for group in self.core.state.groups.by_id.values() if group.wanted]
+
+    def match(self, *machines, demand=None):
+        claims = [Claim(self.ctx.fresh_id(), m, f"slot1@{m}", "u", {"Cpus": 1}) for m in machines]
+        self.hear("negotiator", negotiation.Match((demand or self.wanted()[0]).id, claims))
+        return claims
+
+    def start(self, *machines, demand=None):
+        """Matches the first demand with these machines, and has them start it."""
+        for claim in self.match(*machines, demand=demand):
+            self.hear(claim.machine, execution.ClaimGranted(claim.id, {"Name": claim.slot}))
+        activations = sorted(self.take(execution.Activate), key=lambda a: a.run)
+        for machine, activation in zip(machines, activations, strict=True):
+            self.hear(machine, execution.RunStarted(activation.run, "/scratch"))
+        return activations
+
+    def end(self, machine, run, code=0, **fields):
+        exit = fields.pop("exit", execution.Exit(code))
+        self.hear(machine, execution.RunEnded(run, exit, execution.Usage(), True, **fields))
+
+    def events(self):
+        return [int(line[:3]) for line in self.log.splitlines() if line[:3].isdigit()]
