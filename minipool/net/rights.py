@@ -34,7 +34,7 @@ def acting_as(login: str) -> contextlib.AbstractContextManager[None]:
     """Takes `login`'s uid, gid and groups if this process is root. Never wait or yield inside."""
     if os.getuid() != 0 or (account := account_of(login)).uid == 0:
         return _UNCHANGED
-    return _switched(account)
+    return acting_with(account)
 
 
 @functools.lru_cache(maxsize=256)
@@ -47,13 +47,17 @@ def _lookup(login: str, _period: float) -> Account:
 
 
 @contextlib.contextmanager
-def _switched(account: Account) -> Iterator[None]:
+def acting_with(account: Account) -> Iterator[None]:
+    """The same for an account that is already known. This process must be root."""
     before = Account(os.geteuid(), os.getegid(), os.getgroups())
     try:
         _become(account)
         yield
     finally:
         _become(before)
+
+
+_switched = acting_with
 
 
 def _become(account: Account) -> None:

@@ -6,10 +6,12 @@
 
 Beside the spool, which only the daemons may enter, is areas/CLUSTER/, for remote submits.
 
-Removing a large file takes a while, so call these off the control loop where that matters.
+Deleting a large file takes a while, so a folder is only renamed here, and a thread deletes it.
 """
 
+import concurrent.futures
 import contextlib
+import functools
 import os
 import shutil
 import time
@@ -21,6 +23,7 @@ from minipool.transfer.drafts import PREFIX, remove_orphans
 
 # How long the files of a remote submit wait to be fetched, once its last job has left the queue.
 AREA_RETENTION_DAYS = 30
+_REMOVED = "removed-"
 
 
 def job_directory(home: Home, cluster: int, proc: int) -> Path:
@@ -52,15 +55,15 @@ def prune_checkpoints(home: Home, cluster: int, proc: int, keep: Collection[str]
     directory = checkpoint_directory(home, cluster, proc)
     for name in _names_in(directory):
         if name not in keep and not name.startswith(PREFIX):
-            _remove(directory / name)
+            _remove(directory / name, home.spool)
 
 
 def remove_job(home: Home, cluster: int, proc: int) -> None:
-    _remove(job_directory(home, cluster, proc))
+    _remove(job_directory(home, cluster, proc), home.spool)
 
 
 def remove_cluster(home: Home, cluster: int) -> None:
-    _remove(home.spool / str(cluster))
+    _remove(home.spool / str(cluster), home.spool)
     _renew_area(home, cluster)
 
 
@@ -70,6 +73,9 @@ def sweep(home: Home, live: Callable[[int, int | None], bool]) -> None:
     It also ends the retention of remote submits' files, so call it every hour or so.
     """
     remove_orphans(home)
+    for top in (home.spool, areas_directory(home)):
+        for leftover in top.glob(f"{_REMOVED}*"):
+            _delete_later(leftover)
     for cluster in _numbers_in(home.spool):
         if not live(cluster, None):
             remove_cluster(home, cluster)
@@ -83,7 +89,7 @@ def sweep(home: Home, live: Callable[[int, int | None], bool]) -> None:
         directory = areas_directory(home) / str(cluster)
         with contextlib.suppress(FileNotFoundError):
             if directory.stat().st_mtime < expiry:
-                _remove(directory)
+                _remove(directory, directory.parent)
 
 
 def _renew_area(home: Home, cluster: int) -> None:
@@ -102,5 +108,19 @@ def _numbers_in(directory: Path) -> list[int]:
     return [int(name) for name in _names_in(directory) if name.isdecimal()]
 
 
-def _remove(directory: Path) -> None:
-    shutil.rmtree(directory, ignore_errors=True)
+def _remove(directory: Path, top: Path) -> None:
+    try:
+        _delete_later(directory.rename(top / f"{_REMOVED}{os.urandom(8).hex()}"))
+    except FileNotFoundError:
+        pass
+    except OSError:  # even a rename needs room
+        shutil.rmtree(directory, ignore_errors=True)
+
+
+def _delete_later(directory: Path) -> None:
+    _deleter().submit(shutil.rmtree, directory, ignore_errors=True)
+
+
+@functools.cache
+def _deleter() -> concurrent.futures.Executor:
+    return concurrent.futures.ThreadPoolExecutor(1, "delete")
