@@ -72,7 +72,6 @@ class Execution:
         self.tree = services.forest.plant()
         self.connections: list[JobConnection] = []
         self.outcome: Outcome | None = None  # set once its processes are being killed
-        self.suspended = False
         self.pid = 0
         self._member: GangMember | None = None
         self._signals: tuple[int, ...] = ()
@@ -111,14 +110,10 @@ class Execution:
             self._signals += (number,)
         if self._member is not None:
             self._member.expect_deaths()
-        if tree:
-            self.tree.signal(number)
-        else:
-            send_signal(self._main_pids(), number)
+        self._deliver(number, tree)
 
     def suspend(self, suspended: bool) -> None:
         if self.outcome is None:
-            self.suspended = suspended
             if suspended:
                 self.tree.stop()
             else:
@@ -188,6 +183,12 @@ class Execution:
             self.started(spawn(self.launch, self.tree, self.exited, self.fail))
         else:
             self._gang_member().start()
+
+    def _deliver(self, number: int, tree: bool) -> None:
+        if tree:
+            self.tree.signal(number)
+        else:
+            send_signal(self._main_pids(), number)
 
     def _gang_member(self) -> "GangMember":
         if self._member is None:

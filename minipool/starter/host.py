@@ -2,6 +2,7 @@
 
 import functools
 import os
+import shutil
 from collections.abc import Callable, Iterator
 from typing import TYPE_CHECKING, Any
 
@@ -9,6 +10,7 @@ from minipool.protocol import starter as wire
 from minipool.protocol.codes import Hold
 from minipool.protocol.execution import Fault, Relay
 from minipool.protocol.ids import RunId
+from minipool.starter import system
 from minipool.starter.directories import Directories, disk_usage
 from minipool.starter.execution import Execution, Place
 from minipool.starter.job_server import JobServer
@@ -32,7 +34,6 @@ class RealHost:
         self.directories = Directories(node_directory, self.forest)
         self.job_server = JobServer(loop, f"{node_directory}/jobs.sock")
         self._loop = loop
-        self._node_directory = node_directory
         self._places: dict[RunId, Place] = {}
         self._executions: dict[RunId, Execution] = {}
         self._measuring = False
@@ -93,9 +94,15 @@ class RealHost:
         self.post.receive(message)
 
     def probe_criu(self, command: str) -> None:
-        from minipool.starter.dumpable import probe
+        if not system.LINUX:
+            self.report(wire.CriuProbed("CRIU runs only on Linux"))
+        elif (path := shutil.which(command)) is None:
+            advice = "Install CRIU, or give its path in the CRIU setting"
+            self.report(wire.CriuProbed(f"there is no program {command} on this machine. {advice}"))
+        else:
+            from minipool.starter.dumpable import Probe
 
-        probe(self.forest, self._node_directory, command, self.report)
+            Probe(self.forest, path, self.report)
 
     def on_ended(self, ended: wire.Ended) -> None:
         del self._executions[ended.run]

@@ -52,13 +52,10 @@ def spawn(launch: Launch, tree: Tree, on_exit: OnExit, on_fault: Callable[[Fault
         waits = uses_fifo(launch)
         if waits or launch.account is not None:
             return _fork(launch, waits, tree, on_exit, on_fault)
-        pid = _posix_spawn(launch)
+        pid = spawn_directly(launch)
     finally:
         system.tag_children(None)
     tree.add(pid, on_exit)
-    if launch.nice:
-        with contextlib.suppress(OSError):
-            os.setpriority(os.PRIO_PGRP, pid, launch.nice)
     return pid
 
 
@@ -109,7 +106,8 @@ def open_streams(launch: Launch, opened: list[int]) -> list[int]:
     return descriptors
 
 
-def _posix_spawn(launch: Launch) -> int:
+def spawn_directly(launch: Launch) -> int:
+    """Under this process's own account."""
     opened: list[int] = []
     try:
         enter(launch.directory)  # the starter has no threads, and Python no chdir action
@@ -117,7 +115,7 @@ def _posix_spawn(launch: Launch) -> int:
             (os.POSIX_SPAWN_DUP2, descriptor, number)
             for number, descriptor in enumerate(open_streams(launch, opened))
         ]
-        return os.posix_spawn(
+        pid = os.posix_spawn(
             launch.executable,
             launch.argv,  # type: ignore[arg-type]
             launch.environment,
@@ -130,6 +128,10 @@ def _posix_spawn(launch: Launch) -> int:
         for descriptor in opened:
             os.close(descriptor)
         os.chdir("/")
+    if launch.nice:
+        with contextlib.suppress(OSError):
+            os.setpriority(os.PRIO_PGRP, pid, launch.nice)
+    return pid
 
 
 def detach_forked(keep: Sequence[int]) -> None:

@@ -6,32 +6,17 @@ import select
 import sys
 import time
 
-import psutil
-
 from minipool.home import Home
 from minipool.protocol import starter as wire
 from minipool.protocol.execution import GangNode, Relay
 from minipool.protocol.ids import RunId
 from minipool.protocol.message import Synced
 from minipool.starter.attach import StarterLink, stop_starter
+from tests.harness import until
 
 PATIENCE_SECONDS = 60
+WHILE_ALIVE = (wire.Spawned, wire.Measured, wire.FromJob)
 ENVIRONMENT = {"PATH": f"{os.path.dirname(sys.executable)}:/usr/bin:/bin"}
-
-
-def wait_until(condition):
-    deadline = time.monotonic() + PATIENCE_SECONDS
-    while not (result := condition()):
-        assert time.monotonic() < deadline, "the condition never came true"
-        time.sleep(0.005)
-    return result
-
-
-def is_alive(pid):
-    try:
-        return psutil.Process(pid).status() != psutil.STATUS_ZOMBIE
-    except psutil.NoSuchProcess:
-        return False
 
 
 def setup(lease=600, memo=b"", account=None):
@@ -51,6 +36,7 @@ class Driver:
         self.inbox = []
         self.loses = lambda relay: False
         self._cluster = 0
+        self._runs = set()
         for machine in self.machines:
             self.links[machine] = StarterLink(self.home, machine)
         for machine in self.machines:
@@ -76,7 +62,16 @@ class Driver:
 
     def send(self, *messages):
         run = getattr(messages[0], "run", None)
+        if run:
+            self._runs.add(run)
         self.links[self.machine_of(run.node if run else 0)].send(messages)
+
+    def forget_all(self):
+        for run in list(self._runs):
+            self.send(wire.Forget(run))
+        self._runs.clear()
+        self.inbox.clear()
+        self.loses = lambda relay: False
 
     def new_run(self):
         self._cluster += 1
@@ -131,6 +126,8 @@ class Driver:
                 if type(message) is kind and (not runs or message.run in runs) and where(message):
                     self.inbox.remove(message)
                     return message
+                if type(message) is wire.Ended and message.run in runs and kind in WHILE_ALIVE:
+                    raise AssertionError(f"no {kind.__name__} before {message}")
             assert time.monotonic() < deadline, f"no {kind.__name__}, only {self.inbox[-9:]}"
             self.pump(1)
 
@@ -153,7 +150,7 @@ class Driver:
 
     def lines(self, count, name="out"):
         """Waits until the job has written this many."""
-        wait_until(lambda: self.pump(0) or self.text(name).count("\n") >= count)
+        until(lambda: self.pump(0) or self.text(name).count("\n") >= count)
         return self.text(name).splitlines()
 
     def close(self):

@@ -1,0 +1,136 @@
+"""Dumping a process tree with CRIU, and restoring it. Both block, and run inside the keeper.
+
+An image is a flat folder: CRIU's own files, an archive of the scratch directory, and a record of
+what CRIU does not know. Files outside the scratch directory are not in it.
+"""
+
+import contextlib
+import json
+import os
+import shutil
+import stat
+import subprocess
+from collections.abc import Iterator
+
+IMAGE_FORMAT = 1
+RECORD = "minipool-image.json"
+ARCHIVE = "scratch.tar"
+LOG = "criu.log"
+TOOLS = "/usr/sbin:/usr/bin:/sbin:/bin"
+GHOST_LIMIT = "1G"  # for files that are open but deleted, as temporary ones often are
+
+
+class CriuError(Exception):
+    """Its text says what went wrong, in CRIU's words where it has any."""
+
+
+def _run(argv: list[str], log: str | None = None) -> None:
+    try:
+        done = subprocess.run(
+            argv,
+            env={"PATH": TOOLS},
+            stdin=subprocess.DEVNULL,
+            stdout=subprocess.DEVNULL,
+            stderr=subprocess.PIPE,
+            cwd="/",
+        )
+    except OSError as error:
+        raise CriuError(f"cannot run {argv[0]}: {error.strerror}") from None
+    if done.returncode == 0:
+        return
+    lines = done.stderr.decode(errors="replace").splitlines()
+    if log is not None:
+        with contextlib.suppress(OSError), open(log, errors="replace") as file:
+            lines = [
+                line.partition("): ")[2].strip() for line in file if "Error (" in line
+            ] or lines
+    reason = "; ".join(lines[-4:])[:600] or f"it ended with status {done.returncode}"
+    raise CriuError(f"{os.path.basename(argv[0])} failed: {reason}")
+
+
+def _criu(command: str, action: str, image: str, *options: str) -> None:
+    common = ["--no-default-config", "-D", image, "-o", LOG, "--file-locks"]
+    if os.getuid() != 0:
+        common.append("--unprivileged")
+    _run([command, action, *common, *options], f"{image}/{LOG}")
+    os.unlink(f"{image}/{LOG}")
+
+
+def _other_processes() -> Iterator[tuple[int, int]]:
+    """With their parents. In the keeper's namespace these are the job's, and no others."""
+    for name in os.listdir("/proc"):
+        if name.isdigit() and name != "1":
+            with contextlib.suppress(OSError, IndexError), open(f"/proc/{name}/stat", "rb") as file:
+                state, parent = file.read().rpartition(b")")[2].split()[:2]
+                if state != b"Z":
+                    yield int(name), int(parent)
+
+
+def _written_files() -> dict[str, int]:
+    """The sizes of the files that are open for writing at a position."""
+    sizes = {}
+    for pid, _ in _other_processes():
+        for descriptor in os.listdir(f"/proc/{pid}/fd"):
+            with open(f"/proc/{pid}/fdinfo/{descriptor}") as file:
+                flags = next(int(line.split()[1], 8) for line in file if line.startswith("flags:"))
+            link = f"/proc/{pid}/fd/{descriptor}"
+            status = os.stat(link)
+            appending = flags & os.O_ACCMODE == os.O_WRONLY and flags & os.O_APPEND
+            regular = stat.S_ISREG(status.st_mode) and status.st_nlink
+            if regular and flags & os.O_ACCMODE and not appending:
+                sizes[os.readlink(link)] = status.st_size
+    return sizes
+
+
+def dump(command: str, pid: int, image: str, scratch: str, streams: list[str]) -> None:
+    """Leaves the tree stopped, so that the files match the image, even when it raises.
+
+    `streams` are not archived: each attempt's output is appended to what has already gone home.
+    """
+    skipped = [f"--exclude=.{s[len(scratch) :]}" for s in streams if s.startswith(f"{scratch}/")]
+    if any(parent == 1 and other != pid for other, parent in _other_processes()):
+        raise CriuError("a process has detached itself from the program, and would be lost")
+    try:
+        shutil.rmtree(image, ignore_errors=True)
+        os.mkdir(image)
+        _criu(
+            command, "dump", image, "-t", str(pid), "--leave-stopped", "--ghost-limit", GHOST_LIMIT
+        )
+        _run(
+            [
+                "tar",
+                "--sparse",
+                "--no-wildcards",
+                *skipped,
+                "-cf",
+                f"{image}/{ARCHIVE}",
+                "-C",
+                scratch,
+                ".",
+            ]
+        )
+        with open(f"{image}/{RECORD}", "w") as file:
+            json.dump({"format": IMAGE_FORMAT, "pid": pid, "sizes": _written_files()}, file)
+    except OSError as error:
+        raise CriuError(f"cannot write the image: {error}") from None
+
+
+def restore(command: str, image: str, scratch: str, streams: list[str]) -> int:
+    """Returns the main process, which is now a child of the keeper and may be stopped."""
+    try:
+        with open(f"{image}/{RECORD}") as file:
+            record = json.load(file)
+        if record["format"] > IMAGE_FORMAT:
+            raise CriuError("the image was written by a newer minipool")
+        kept = [word for path in streams for word in ("!", "-path", path)]
+        _run(["find", scratch, "-mindepth", "1", *kept, "-delete"])
+        _run(["tar", "-xpf", f"{image}/{ARCHIVE}", "-C", scratch])
+        for path, size in record["sizes"].items():
+            # The program ran on after the dump, and will now write the same again.
+            if os.path.getsize(path) > size:
+                os.truncate(path, size)
+        pid = int(record["pid"])
+    except (OSError, ValueError, KeyError, TypeError) as error:
+        raise CriuError(f"the image cannot be used: {error}") from None
+    _criu(command, "restore", image, "--restore-detached", "--skip-file-rwx-check")
+    return pid

@@ -1,0 +1,77 @@
+"""The private namespaces in which a program can be dumped on one node and restored on another.
+
+Its pids are free on every node, and its run directory always has the same path. Unless it is
+root's, it also gets a user namespace in which CRIU has privileges that mean nothing outside. So
+a forged image can do no more than its owner could. Linux only, and only for a forked process.
+"""
+
+import ctypes
+import os
+
+HOLDER = "/dev/shm"  # there on every Linux, and safe to cover with a private tmpfs
+RUN_DIRECTORY = f"{HOLDER}/minipool"
+FIRST_PID = 1000  # those below are left for CRIU and its helpers at a restore
+
+CLONE_NEWNS, CLONE_NEWUSER, CLONE_NEWPID = 0x20000, 0x10000000, 0x20000000
+MS_NOSUID, MS_NODEV, MS_NOEXEC, MS_BIND, MS_REC, MS_SLAVE = 2, 4, 8, 0x1000, 0x4000, 0x80000
+PR_SET_DUMPABLE, PR_CAP_AMBIENT, AMBIENT_RAISE = 4, 47, 2
+CAP_SETGID, CAP_SETUID = 6, 7
+CAPABILITY_VERSION_3 = 0x20080522
+
+_libc = ctypes.CDLL(None, use_errno=True)
+
+
+def _call(name: str, *arguments: object) -> None:
+    if getattr(_libc, name)(*arguments) != 0:
+        number = ctypes.get_errno()
+        raise OSError(number, f"{name}: {os.strerror(number)}")
+
+
+def _mount(source: str, target: str, kind: str, flags: int) -> None:
+    _call("mount", os.fsencode(source), os.fsencode(target), kind.encode(), flags, None)
+
+
+def _write(path: str, text: str) -> None:
+    with open(path, "w") as file:
+        file.write(text)
+
+
+def unshare() -> None:
+    """The next child of this process is the first in the new pid namespace."""
+    uid, gid = os.getuid(), os.getgid()
+    _call("unshare", CLONE_NEWNS | CLONE_NEWPID | (CLONE_NEWUSER if uid else 0))
+    if uid:
+        _call("prctl", PR_SET_DUMPABLE, 1, 0, 0, 0)  # after setuid, /proc/self is root's
+        _write("/proc/self/setgroups", "deny")
+        _write("/proc/self/uid_map", f"{uid} {uid} 1")
+        _write("/proc/self/gid_map", f"{gid} {gid} 1")
+        _call("prctl", PR_SET_DUMPABLE, 0, 0, 0, 0)
+
+
+def furnish(run_directory: str) -> None:
+    """In that first child."""
+    _mount("none", "/", "", MS_REC | MS_SLAVE)
+    _mount("proc", "/proc", "proc", MS_NOSUID | MS_NODEV | MS_NOEXEC)
+    source = os.open(run_directory, os.O_RDONLY)
+    _mount("tmpfs", HOLDER, "tmpfs", MS_NOSUID | MS_NODEV)
+    os.mkdir(RUN_DIRECTORY)
+    _mount(f"/proc/self/fd/{source}", RUN_DIRECTORY, "", MS_BIND)
+    os.close(source)
+
+
+def reserve_low_pids() -> None:
+    _write("/proc/sys/kernel/ns_last_pid", str(FIRST_PID - 1))
+
+
+def lend_privileges() -> None:
+    """Lets the programs that this process runs from now on keep its user namespace's rights."""
+    if os.getuid() == 0:
+        return
+    header = (ctypes.c_uint32 * 2)(CAPABILITY_VERSION_3, 0)
+    sets = (ctypes.c_uint32 * 6)()  # effective, permitted and inheritable, in two halves
+    _call("capget", header, sets)
+    sets[2], sets[5] = sets[1], sets[4]
+    _call("capset", header, sets)
+    # Given the right to change ids, CRIU tries to become a root that this namespace lacks.
+    for capability in set(range(64)) - {CAP_SETGID, CAP_SETUID}:  # those unknown here just fail
+        _libc.prctl(PR_CAP_AMBIENT, AMBIENT_RAISE, capability, 0, 0)

@@ -1,0 +1,45 @@
+"""Real starters, without the rest of a pool."""
+
+import os
+import shutil
+import tempfile
+from pathlib import Path
+
+import pytest
+
+from minipool.protocol import starter as wire
+from tests.starter.driver import Driver
+
+CACHE = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "minipool-tests"
+NOBODY = wire.Account(65534, 65534, (65534,))
+
+needs_root = pytest.mark.skipif(os.getuid() != 0, reason="only root can run a job as another user")
+
+
+@pytest.fixture(scope="session")
+def shared_driver(tmp_path_factory):
+    """Its home has a long path with spaces in it."""
+    root = tmp_path_factory.mktemp("starters") / ("a long name " * 9).strip()
+    root.mkdir()
+    driver = Driver(root, starters=2)
+    yield driver
+    driver.close()
+
+
+@pytest.fixture
+def driver(shared_driver, tmp_path):
+    shared_driver.work = tmp_path
+    yield shared_driver
+    shared_driver.forget_all()
+
+
+@pytest.fixture
+def open_driver():
+    """Starters of the test's own, in a folder that any account can enter."""
+    root = Path(tempfile.mkdtemp())
+    root.chmod(0o755)
+    driver = Driver(root, starters=2)
+    driver.work.chmod(0o777)
+    yield driver
+    driver.close()
+    shutil.rmtree(root)
