@@ -298,6 +298,7 @@ GROUPS: dict[str, list[Setting]] = {
             "The request_disk of a job that gives none, in KB.",
         ),
         Setting("SUBMIT_ATTRS", None, LIST, "Settings to add as attributes of each submitted job."),
+        Setting("SUBMIT_EXPRS", None, LIST, "An older name of SUBMIT_ATTRS. Both lists count."),
         Setting(
             "PERIODIC_EXPR_INTERVAL",
             "2",

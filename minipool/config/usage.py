@@ -8,7 +8,13 @@ from minipool.config.foreign import why_irrelevant
 from minipool.config.setting import Kind
 from minipool.config.values import Config
 
-_ATTRIBUTE_LISTS = ("STARTD_ATTRS", "STARTD_EXPRS", "STARTD_LATCH_EXPRS", "SUBMIT_ATTRS")
+_ATTRIBUTE_LISTS = (
+    "STARTD_ATTRS",
+    "STARTD_EXPRS",
+    "STARTD_LATCH_EXPRS",
+    "SUBMIT_ATTRS",
+    "SUBMIT_EXPRS",
+)
 _WORD = re.compile(r"[\w.]+")
 
 
