@@ -105,6 +105,12 @@ class Home:
         """A line for each time that a daemon has failed, by which `up` knows not to wait for it."""
         return self.root / "run" / "failures"
 
+    def make_output_folder(self) -> Path:
+        """A private folder for the streams of a job that a client is waiting on."""
+        folder = self.root / "output" / os.urandom(8).hex()
+        folder.mkdir(0o700)
+        return folder
+
     def node_directory(self, machine: str) -> Path:
         return self.root / "nodes" / machine
 

@@ -92,8 +92,7 @@ def _attend(pool: Pool, jobs: Jobs) -> int:
 
 @contextmanager
 def _stream_files(pool: Pool, stdin: BinaryIO | None) -> Iterator[dict[str, object]]:
-    folder = pool.home.root / "output" / os.urandom(8).hex()
-    folder.mkdir(0o700)
+    folder = pool.home.make_output_folder()
     files = {"Out": folder / "out", "Err": folder / "err"}
     try:
         if stdin is not None:

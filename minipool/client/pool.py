@@ -27,6 +27,7 @@ from minipool.protocol.wire import MAX_PAGE_JOBS, MAX_POLL_SECONDS
 
 if TYPE_CHECKING:
     from minipool.client.throwaway import Settings
+    from minipool.executor.futures import PoolExecutor
     from minipool.submit.cluster import Cluster
 
 DAEMON_TYPES = ["DaemonMaster", "Collector", "Negotiator", "Scheduler", "StartD"]
@@ -101,6 +102,23 @@ class Pool:
         number, cluster = self._submitter.submit(build, token)
         advice = self._submitter.never_fits(number, cluster) if check_fit else []
         return Jobs(self, number, cluster.count, [*cluster.warnings, *advice])
+
+    def executor(
+        self,
+        ranks: int | None = None,
+        *,
+        cpus: int | None = None,
+        memory: int | None = None,
+        attributes: Mapping[str, object] | None = None,
+    ) -> PoolExecutor:
+        """A `concurrent.futures.Executor` that runs each call as a job.
+
+        With `ranks`, the function runs on that many MPI ranks, and its result is the list of
+        theirs. `cpus` and `memory` (MB) are for each rank; `attributes` go into each job's ad.
+        """
+        from minipool.executor.futures import PoolExecutor
+
+        return PoolExecutor(self, ranks, cpus, memory, dict(attributes or {}))
 
     def query(
         self,
