@@ -2,6 +2,7 @@
 
 import sqlite3
 import sys
+from functools import partial
 
 from minipool.errors import MinipoolError
 from minipool.home import Home
@@ -9,38 +10,57 @@ from minipool.net.shell import Shell
 from minipool.protocol.ids import COLLECTOR, SCHEDD
 from minipool.schedd.core import Schedd
 from minipool.schedd.database import open_database
-from minipool.schedd.effects import Effects
+from minipool.schedd.effects import Effects, Tend
+from minipool.schedd.files import touch_files
+from minipool.schedd.log_files import LogFiles
+from minipool.schedd.reserve import ReserveFile
 from minipool.schedd.store import Store
 from minipool.transfer import spool
+
+SWEEP_SECONDS = 3600.0
 
 
 def main(descriptor: str) -> None:
     home = Home.locate()
     shell = Shell(home, SCHEDD)
-    try:
-        store = Store(open_database(home.queue_file))
-    except MinipoolError as error:
-        sys.exit(str(error))
-    core = Schedd(shell.ctx, shell.config, shell.identity(SCHEDD), store)
-    effects = Effects(home, shell.ctx, store)
-
-    def is_queued(number: int, proc: int | None) -> bool:
-        cluster = core.state.queue.clusters.get(number)
-        return cluster is not None and (proc is None or cluster.holds(proc))
-
-    spool.sweep(home, is_queued)
+    ctx, logs = shell.ctx, LogFiles()
+    reserve = ReserveFile(home.queue_file.with_name("reserve"))
+    store = _open_store(home, reserve)
+    core = Schedd(ctx, shell.config, shell.identity(SCHEDD), store)
     shell.attach(core)
+    effects = Effects(ctx, store, logs, reserve, partial(touch_files, home, ctx), shell.board.event)
+
+    def sweep() -> None:
+        """Goes by the last commit, so it may run in the middle of a turn."""
+        ctx.after(SWEEP_SECONDS, sweep)
+        spool.sweep(home, store.is_queued)
+
+    sweep()
     shell.listen(int(descriptor))
     shell.dial(COLLECTOR)
     try:
         shell.run(effects.perform)
-        effects.logs.close()
-    except sqlite3.OperationalError as error:
+    except sqlite3.Error as error:
         # Memory is now ahead of the disk. The master starts a new schedd from the last commit.
         shell.abort(
             f"The schedd cannot write its queue in {home.root}: {error}. Nothing was changed."
         )
+    for _ in range(2):  # one round to flush the user logs, and one to record that
+        logs.await_flush()
+        effects.perform([Tend])
     store.connection.close()
+
+
+def _open_store(home: Home, reserve: ReserveFile) -> Store:
+    """Even reading the queue takes some space, for SQLite's index of its log."""
+    while True:
+        try:
+            return Store(open_database(home.queue_file))
+        except MinipoolError as error:
+            if not (
+                isinstance(error.__context__, sqlite3.OperationalError) and reserve.give_piece()
+            ):
+                sys.exit(str(error))
 
 
 if __name__ == "__main__":

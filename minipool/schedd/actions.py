@@ -66,6 +66,12 @@ class ReadFile(NamedTuple):
     answer: dict[str, Any]
 
 
+class DiskState(NamedTuple):
+    """An event: whether the disk under the queue is too full for new work."""
+
+    full: bool
+
+
 class StoredCluster(NamedTuple):
     """A cluster that still has jobs in the queue, as found at start-up."""
 

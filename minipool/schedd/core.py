@@ -28,10 +28,10 @@ from minipool.schedd import (
     runs,
     submission,
 )
-from minipool.schedd.actions import Archive, PruneHistory
+from minipool.schedd.actions import Archive, DiskState, PruneHistory
 from minipool.schedd.queue import Cluster, Job
 from minipool.schedd.settings import Settings
-from minipool.schedd.state import State
+from minipool.schedd.state import DISK_FULL, State
 from minipool.schedd.waiting import Waiters
 
 PRUNE_SECONDS = 60.0
@@ -108,11 +108,15 @@ class Schedd(Core):
             case _:
                 _REQUESTS[type(request)](state, caller, request)
 
-    def on_event(self, event: Reconfigured | Shutdown) -> None:
+    def on_event(self, event: Reconfigured | DiskState | Shutdown) -> None:
         state = self.state
         if isinstance(event, Reconfigured):
             state.settings = Settings(event.config)
             self._advertise()
+        elif isinstance(event, DiskState):
+            state.disk_full = event.full
+            state.groups.changed.update(dict.fromkeys(state.groups.by_id.values()))
+            self.ctx.log(DISK_FULL if event.full else "The disk under the queue has room again.")
         elif not state.stopping:
             state.stopping = True
             cause = Cause(Evicted.SHUTDOWN, "The pool was shut down")

@@ -113,6 +113,18 @@ class Reader:
         row = self.connection.execute("SELECT record FROM jobs WHERE key = ?", (key,)).fetchone()
         return decode_job(row[0]) if row else None
 
+    def is_queued(self, cluster: int, proc: int | None) -> bool:
+        """With `proc` None, whether any job of the cluster is."""
+        if not (0 < cluster < MAX_CLUSTER and 0 <= (proc or 0) <= PROC_MASK):
+            return False
+        query = self.connection.execute
+        sql = "SELECT 1 FROM clusters WHERE id = ? AND finished IS NULL"
+        live = query(sql, (cluster,)).fetchone() is not None
+        if not live or proc is None:
+            return live
+        sql = "SELECT 1 FROM jobs WHERE key = ? AND departure IS NOT NULL"
+        return query(sql, (cluster << PROC_BITS | proc,)).fetchone() is None
+
     def history(self, ids: list[JobId], before: int | None, limit: int) -> list[PastJob]:
         select = "SELECT departure, key, record FROM jobs WHERE departure < ?"
         newest = " ORDER BY departure DESC LIMIT ?"

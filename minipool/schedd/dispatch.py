@@ -20,7 +20,7 @@ def on_match(state: State, match: Match) -> None:
         group.believed = group.believed and group.believed - 1
         state.groups.changed[group] = None
     reachable = all(claim.machine in state.claims.machines for claim in match.claims)
-    if group is not None and group.wanted and reachable and not state.stopping:
+    if group is not None and group.wanted and reachable and state.starts_jobs:
         _request(state, group, match.claims)
     else:
         for claim in match.claims:
@@ -31,7 +31,7 @@ def claim_submit_side(state: State) -> None:
     """Scheduler- and local-universe jobs run on the schedd's own host, without a match."""
     groups = [group for group in state.groups.submit_side if group.wanted]
     hosts = (name for name, hello in state.claims.machines.items() if hello.submit_side)
-    if not groups or state.stopping or (machine := min(hosts, default=None)) is None:
+    if not (groups and state.starts_jobs) or (machine := min(hosts, default=None)) is None:
         return
     for group in groups:
         while group.wanted and state.claims.submit_side < MAX_SUBMIT_SIDE_JOBS:
@@ -133,7 +133,7 @@ def _end_gathering(state: State, gang: list[Held]) -> Group:
 
 
 def _start_next(state: State, group: Group, claims: list[Held]) -> bool:
-    while group.count and not state.stopping:
+    while group.count and state.starts_jobs:
         if launch(state, state.groups.take(group), claims):
             return True
     return False

@@ -1,86 +1,87 @@
-"""Performs a turn's actions: the commit first, then whatever touches files."""
+"""Performs a turn's actions: the commit first, then whatever touches files.
 
-import contextlib
-import logging
-import os
-import stat
-from typing import Any
+A commit that finds the disk full is made again out of the reserve. Until the reserve is whole
+again the core is told to take no new work, so what is left goes to results and removals.
+"""
+
+import sqlite3
+from collections.abc import Callable
+from typing import Any, Protocol
 
 from minipool.core.context import Context, Timer
-from minipool.home import Home
-from minipool.net.rights import acting_as
-from minipool.protocol.wire import MAX_READ_BYTES
-from minipool.schedd.actions import AppendLog, ClearSpool, EmptyFiles, PruneCheckpoints, ReadFile
-from minipool.schedd.log_writer import LogWriter
+from minipool.schedd.actions import AppendLog, DiskState
+from minipool.schedd.log_writer import Entry, Logs, LogWriter
 from minipool.schedd.store import Store
-from minipool.transfer import spool
 
-TEND_LOGS_SECONDS = 1.0
-NEVER_BLOCK = os.O_NONBLOCK | os.O_NOCTTY  # a user's path may name a FIFO or a terminal
-
-log = logging.getLogger(__name__)
+TEND_SECONDS = 1.0
 
 
-class TendLogs:
+class Reserve(Protocol):
+    def refill(self) -> bool: ...
+
+    def give_piece(self) -> bool: ...
+
+
+class Tend:
     """An action of the shell's own, so that its commit is made between turns."""
 
 
 class Effects:
-    def __init__(self, home: Home, ctx: Context, store: Store) -> None:
-        self._home, self._ctx, self._store = home, ctx, store
-        self.logs = LogWriter(store)
+    def __init__(
+        self,
+        ctx: Context,
+        store: Store,
+        logs: Logs,
+        reserve: Reserve,
+        touch_files: Callable[[Any], None],
+        tell_core: Callable[[DiskState], None],
+    ) -> None:
+        self._ctx, self._store, self._reserve = ctx, store, reserve
+        self._touch_files, self._tell_core = touch_files, tell_core
+        self._writer = LogWriter(store, logs)
         self._tending: Timer | None = None
+        self._full = False
+        self._set_full(not reserve.refill())
         self._tend_later()
 
     def perform(self, actions: list[Any]) -> None:
-        later = []
+        """Raises sqlite3.Error if the commit cannot be made, which leaves memory ahead of disk."""
+        flushed: list[int] = []
+        if Tend in actions:
+            actions = [action for action in actions if action is not Tend]
+            flushed = self._writer.tend()
+            self._set_full(self._full and not self._reserve.refill())
+        while True:
+            try:
+                entries, later = self._commit(actions, flushed)
+                break
+            except sqlite3.OperationalError:  # a full disk or quota may show as any I/O error
+                if not self._reserve.give_piece():
+                    raise
+                self._store.roll_back()
+                self._set_full(True)
+        for entry in entries:
+            self._writer.write(entry)
+        for action in later:
+            self._touch_files(action)
+        self._tend_later()
+
+    def _commit(self, actions: list[Any], flushed: list[int]) -> tuple[list[Entry], list[Any]]:
+        entries, later = [], []
+        self._writer.forget(flushed)
         for action in actions:
             if type(action) is AppendLog:
-                self.logs.stage(action)
+                entries.append(self._writer.stage(action))
             elif not self._store.apply(action):
                 later.append(action)
         self._store.commit()
-        self.logs.write_staged()
-        for action in later:
-            try:
-                self._touch_files(action)
-            except OSError as error:
-                log.info("%s failed: %s", type(action).__name__, error)
-        self._tend_later()
+        return entries, later
 
-    def _touch_files(self, action: Any) -> None:
-        match action:
-            case ReadFile():
-                self._read(action)
-            case EmptyFiles(owner, paths):
-                for path in paths:
-                    # A node that cannot write the file reports that, with the right hold code.
-                    with contextlib.suppress(OSError, ValueError), acting_as(owner):
-                        os.close(os.open(path, os.O_WRONLY | os.O_TRUNC | NEVER_BLOCK))
-            case PruneCheckpoints(cluster, proc, keep):
-                spool.prune_checkpoints(self._home, cluster, proc, keep)
-            case ClearSpool(cluster, proc):
-                spool.remove_job(self._home, cluster, proc)
-            case TendLogs():
-                self.logs.tend()
+    def _set_full(self, full: bool) -> None:
+        if full != self._full:
+            self._full = full
+            self._tell_core(DiskState(full))
 
     def _tend_later(self) -> None:
-        if self.logs.busy and not (self._tending and self._tending.pending):
-            self._tending = self._ctx.after(TEND_LOGS_SECONDS, lambda: self._ctx.act(TendLogs()))
-
-    def _read(self, action: ReadFile) -> None:
-        data = b""
-        try:
-            with acting_as(action.owner):
-                descriptor = os.open(action.path, os.O_RDONLY | NEVER_BLOCK)
-            try:
-                if stat.S_ISREG(os.fstat(descriptor).st_mode):
-                    data = os.pread(descriptor, MAX_READ_BYTES, action.offset)
-            finally:
-                os.close(descriptor)
-        except (OSError, ValueError) as error:
-            if not (isinstance(error, FileNotFoundError) and action.answer["live"]):
-                cause = getattr(error, "strerror", error)
-                self._ctx.refuse(action.caller, f"Cannot read {action.path}: {cause}")
-                return
-        self._ctx.reply(action.caller, action.answer | {"data": data})
+        if (self._writer.busy or self._full) and not (self._tending and self._tending.pending):
+            self._tending = self._ctx.after(TEND_SECONDS, lambda: self._ctx.act(Tend))

@@ -12,7 +12,7 @@ from minipool.schedd import access, machines, suspension
 from minipool.schedd.dispatch import MAX_SUBMIT_SIDE_JOBS
 from minipool.schedd.queue import Cluster, Job
 from minipool.schedd.records import Attempt, Happening, Stage
-from minipool.schedd.state import State
+from minipool.schedd.state import DISK_FULL, DISK_FULL_FIX, State
 from minipool.wording import duration, exit_phrase
 
 Entry = dict[str, Any]
@@ -36,7 +36,7 @@ def on_why(state: State, caller: Caller, request: Why) -> None:
         "evictions": [_past(entry) for entry in job.record.story if entry.kind == "evicted"],
         "story": [_past(entry) for entry in job.record.story],
     }
-    group = job.group
+    group = None if state.disk_full else job.group
     if group is not None and not group.submit_side and (group.wanted or request.only_permanent):
         state.questions.ask(
             caller,
@@ -51,7 +51,8 @@ def on_why(state: State, caller: Caller, request: Why) -> None:
 
 def waiting_notes(state: State, cluster: Cluster, proc: int) -> Ad | None:
     """The attributes by which `q` says why a job is not making progress."""
-    if (group := cluster.group_of(proc)) is not None and not group.submit_side:
+    group = None if state.disk_full else cluster.group_of(proc)
+    if group is not None and not group.submit_side:
         if not state.negotiator_linked:
             return {"WaitReason": "the negotiator is not running"}
         notes: Ad = {"WaitReason": group.reason or "being matched"}
@@ -116,6 +117,8 @@ def _idle_reason(state: State, job: Job) -> Entry:
         return _entry("deferred", f"Its deferral_time is {left} away.", [])
     if job.group is None:
         return _entry("max_idle", "It is behind the jobs that max_idle lets into the queue.", [])
+    if state.disk_full:
+        return _entry("disk_full", DISK_FULL, [], DISK_FULL_FIX)
     if not job.group.wanted:
         return _entry("starting", "It has been matched, and its slots are being claimed.", [])
     if state.claims.submit_side >= MAX_SUBMIT_SIDE_JOBS:

@@ -14,15 +14,19 @@ class GrantReader:
         self._reader = Reader(sqlite3.connect(uri, uri=True, isolation_level=None))
 
     def grant(self, run: RunId) -> Grant | None:
-        """A run is activated only after its commit, so None means that it is over."""
-        job = self._reader.job(run.cluster, run.proc)
-        if job is None or (attempt := job.attempt) is None or attempt.number != run.attempt:
-            return None
-        if not 0 <= run.node < len(attempt.seats) or (seat := attempt.seats[run.node]).over:
-            return None
-        cluster = self._reader.cached_cluster(run.cluster)
-        ad = cluster.ad | cluster.own_ad(seat.proc, job.changes) | seat.overlay
-        machine, nodes = seat.claim.machine, len(attempt.seats)
-        return Grant(
-            machine, cluster.owner, ad, seat.sandbox, nodes, attempt.checkpoint, attempt.settled
-        )
+        return grant_of(self._reader, run)
+
+
+def grant_of(reader: Reader, run: RunId) -> Grant | None:
+    """A run is activated only after its commit, so None means that it is over."""
+    job = reader.job(run.cluster, run.proc)
+    if job is None or (attempt := job.attempt) is None or attempt.number != run.attempt:
+        return None
+    if not 0 <= run.node < len(attempt.seats) or (seat := attempt.seats[run.node]).over:
+        return None
+    cluster = reader.cached_cluster(run.cluster)
+    ad = cluster.ad | cluster.own_ad(seat.proc, job.changes) | seat.overlay
+    machine, nodes = seat.claim.machine, len(attempt.seats)
+    return Grant(
+        machine, cluster.owner, ad, seat.sandbox, nodes, attempt.checkpoint, attempt.settled
+    )

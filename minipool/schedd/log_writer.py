@@ -5,25 +5,35 @@ It is appended after the commit, and forgotten once the log has reached the disk
 what is still remembered is looked for from that length on, and appended only if it is missing.
 """
 
-import contextlib
 import errno
 import logging
-import os
-import stat
-import threading
-from typing import NamedTuple
+from typing import NamedTuple, Protocol
 
-from minipool.net.rights import acting_as
 from minipool.schedd.actions import AppendLog
 from minipool.schedd.store import Store
 
-# With more logs than this to flush, one sync() is cheaper than a descriptor for each.
-MAX_OPEN_LOGS = 64
 # Other writers may share a log, so an event need not be exactly where the log ended.
 SEARCH_SLACK_BYTES = 1024 * 1024
 PASSING_ERRORS = (errno.ENOSPC, errno.EDQUOT, errno.EIO, errno.EMFILE, errno.ENFILE, errno.ESTALE)
+EVENT_END = b"\n...\n"
 
 log = logging.getLogger(__name__)
+
+
+class Logs(Protocol):
+    """The files themselves. `read` and `append` raise OSError, or ValueError for a bad path."""
+
+    @property
+    def flushing(self) -> bool: ...
+
+    def size(self, owner: str, path: str) -> int: ...
+
+    def read(self, owner: str, path: str, start: int, length: int) -> bytes: ...
+
+    def append(self, owner: str, path: str, text: bytes) -> None: ...
+
+    def start_flush(self) -> None:
+        """Of every log appended to since the last flush began, if only with no text."""
 
 
 class Entry(NamedTuple):
@@ -35,13 +45,10 @@ class Entry(NamedTuple):
 
 
 class LogWriter:
-    def __init__(self, store: Store) -> None:
-        self._store = store
-        self._staged: list[Entry] = []
+    def __init__(self, store: Store, logs: Logs) -> None:
+        self._store, self._logs = store, logs
         self._written: list[int] = []
-        self._open: dict[tuple[str, str], int] = {}
-        self._overflowed = False
-        self._flushing: tuple[threading.Thread, list[int]] | None = None
+        self._flushing: list[int] = []
         # Entries that may be partly written, by log, in order. Newer ones wait behind them.
         self._doubtful: dict[str, list[Entry]] = {}
         for row in store.connection.execute("SELECT * FROM unsynced_events ORDER BY id"):
@@ -53,47 +60,31 @@ class LogWriter:
     def busy(self) -> bool:
         return bool(self._written or self._doubtful or self._flushing)
 
-    def stage(self, action: AppendLog) -> None:
+    def stage(self, action: AppendLog) -> Entry:
         """Before the commit."""
-        owner, path, text = action.owner, action.path, action.text.encode()
-        start = 0
-        with contextlib.suppress(OSError, ValueError), acting_as(owner):
-            start = os.stat(path).st_size
-        sql = "INSERT INTO unsynced_events VALUES (NULL, ?, ?, ?, ?)"
-        number = self._store.write(sql, (owner, path, start, text)).lastrowid or 0
-        self._staged.append(Entry(number, owner, path, start, text))
+        row = (action.owner, action.path, self._logs.size(*action[:2]), action.text.encode())
+        cursor = self._store.write("INSERT INTO unsynced_events VALUES (NULL, ?, ?, ?, ?)", row)
+        return Entry(cursor.lastrowid or 0, *row)
 
-    def write_staged(self) -> None:
+    def write(self, entry: Entry) -> None:
         """After the commit."""
-        staged, self._staged = self._staged, []
-        for entry in staged:
-            if entry.path in self._doubtful or not self._append(entry, doubtful=False):
-                self._doubtful.setdefault(entry.path, []).append(entry)
+        if entry.path in self._doubtful or not self._append(entry, doubtful=False):
+            self._doubtful.setdefault(entry.path, []).append(entry)
 
-    def tend(self) -> None:
-        """Call now and then: forgets what has reached the disk, and starts flushing the rest."""
+    def tend(self) -> list[int]:
+        """Call now and then. Starts flushing what is new, and returns what has reached the disk."""
         self._retry()
-        if self._flushing is not None:
-            thread, numbers = self._flushing
-            if thread.is_alive():
-                return
-            self._flushing = None
-            for number in numbers:
-                self._store.write("DELETE FROM unsynced_events WHERE id = ?", (number,))
-            self._store.commit()
-        if self._written:
-            thread = threading.Thread(
-                target=_flush, args=([*self._open.values()], self._overflowed)
-            )
-            self._flushing = (thread, self._written)
-            self._written, self._open, self._overflowed = [], {}, False
-            thread.start()
+        if self._logs.flushing:
+            return []
+        flushed, self._flushing, self._written = self._flushing, self._written, []
+        if self._flushing:
+            self._logs.start_flush()
+        return flushed
 
-    def close(self) -> None:
-        self.tend()
-        while self._flushing is not None:
-            self._flushing[0].join()
-            self.tend()
+    def forget(self, flushed: list[int]) -> None:
+        """Before a commit."""
+        for number in flushed:
+            self._store.write("DELETE FROM unsynced_events WHERE id = ?", (number,))
 
     def _retry(self) -> None:
         for path, entries in list(self._doubtful.items()):
@@ -111,49 +102,26 @@ class LogWriter:
 
     def _append(self, entry: Entry, doubtful: bool) -> bool:
         """False if it is worth trying again. A log that the user has spoilt is given up."""
-        flags = os.O_RDWR | os.O_APPEND | os.O_CREAT | os.O_NONBLOCK | os.O_NOCTTY
         try:
-            with acting_as(entry.owner):
-                descriptor = os.open(entry.path, flags, 0o666)
-            try:
-                if stat.S_ISREG(os.fstat(descriptor).st_mode):
-                    text = _missing_part(descriptor, entry) if doubtful else entry.text
-                    while text:
-                        text = text[os.write(descriptor, text) :]
-            finally:
-                self._keep_for_flush(entry, descriptor)
+            text = self._missing_part(entry) if doubtful else entry.text
+            self._logs.append(entry.owner, entry.path, text)
         except (OSError, ValueError) as error:
             if isinstance(error, OSError) and error.errno in PASSING_ERRORS:
                 return False
-            log.info("Cannot write the user log %s: %s", entry.path, error)
+            log.info("Cannot write the user log %r: %s", entry.path, error)
         self._written.append(entry.id)
         return True
 
-    def _keep_for_flush(self, entry: Entry, descriptor: int) -> None:
-        key = (entry.owner, entry.path)
-        if key in self._open:
-            os.close(self._open.pop(key))
-        if len(self._open) < MAX_OPEN_LOGS:
-            self._open[key] = descriptor
-        else:
-            self._overflowed = True
-            os.close(descriptor)
-
-
-def _missing_part(descriptor: int, entry: Entry) -> bytes:
-    text = entry.text
-    if os.pread(descriptor, len(text), entry.start) == text:
-        return b""
-    found = os.pread(descriptor, len(text) + SEARCH_SLACK_BYTES, entry.start)
-    if text in found:
-        return b""
-    return text[len(found) :] if text.startswith(found) else text
-
-
-def _flush(descriptors: list[int], everything: bool) -> None:
-    for descriptor in descriptors:
-        with contextlib.suppress(OSError):
-            os.fsync(descriptor)
-        os.close(descriptor)
-    if everything:
-        os.sync()
+    def _missing_part(self, entry: Entry) -> bytes:
+        _, owner, path, start, text = entry
+        if self._logs.read(owner, path, start, len(text)) == text:
+            return b""
+        found = self._logs.read(owner, path, start, len(text) + SEARCH_SLACK_BYTES)
+        if text in found:
+            return b""
+        begins = 0  # a write that was cut short begins where an event ends, and ends the log
+        while not text.startswith(memoryview(found)[begins:]):
+            if (end := found.find(EVENT_END, begins)) < 0:
+                return text
+            begins = end + len(EVENT_END)
+        return text[len(found) - begins :]

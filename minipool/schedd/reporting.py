@@ -55,17 +55,14 @@ def on_waiting(state: State, message: Waiting) -> None:
 def report(state: State, lazy_too: bool = False) -> None:
     changed, state.groups.changed = state.groups.changed, {}
     for group in changed:
+        wanted = state.demand_of(group)
         if not (group.count or group.claims or group.claiming):
             _withdraw(state, group)
         elif group.submit_side or not state.negotiator_linked:
             continue
-        elif (
-            lazy_too
-            or group.wanted > (group.believed or 0)
-            or (group.believed and not group.wanted)
-        ):
+        elif lazy_too or wanted > (group.believed or 0) or (group.believed and not wanted):
             _report_group(state, group)
-        elif group.wanted != group.believed:
+        elif wanted != group.believed:
             state.groups.changed[group] = None
     if lazy_too:
         for held in state.claims.unreported.values():
@@ -91,8 +88,8 @@ def _report_group(state: State, group: Group) -> None:
     demand = group.demand
     if group.believed is None:
         state.ctx.send(NEGOTIATOR, demand)
-    group.believed = group.wanted
-    backlog = Backlog(demand.id, group.wanted, group.matches_seen, "", 0.0, None, None)
+    group.believed = wanted = state.demand_of(group)
+    backlog = Backlog(demand.id, wanted, group.matches_seen, "", 0.0, None, None)
     if group.count:
         cluster, proc = group.head()
         traits = cluster.view(proc).traits

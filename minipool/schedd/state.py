@@ -8,7 +8,7 @@ from minipool.planning import Predictor
 from minipool.protocol.ids import RunId
 from minipool.schedd.actions import Archive
 from minipool.schedd.claims import Claims
-from minipool.schedd.groups import Groups
+from minipool.schedd.groups import Group, Groups
 from minipool.schedd.journal import Journal
 from minipool.schedd.questions import Questions
 from minipool.schedd.queue import Job, Queue
@@ -17,6 +17,9 @@ from minipool.schedd.settings import Settings
 # Long work is a generator that yields after about this many jobs, so that others get a turn.
 CHORE_SLICE = 2000
 Chore = Iterator[None]
+
+DISK_FULL = "The disk that holds the pool's home is full, so no job is taken or started."
+DISK_FULL_FIX = "Free some space there, and the pool goes on by itself."
 
 
 class State:
@@ -40,3 +43,12 @@ class State:
         self.report_timer: Timer | None = None
         self.started = ctx.now
         self.stopping = False
+        self.disk_full = False
+
+    @property
+    def starts_jobs(self) -> bool:
+        return not (self.stopping or self.disk_full)
+
+    def demand_of(self, group: Group) -> int:
+        """How many matches to ask for."""
+        return 0 if self.disk_full else group.wanted

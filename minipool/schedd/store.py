@@ -1,5 +1,6 @@
 """Writes a turn's changes to the queue's database, in one transaction."""
 
+import contextlib
 import sqlite3
 from typing import Any
 
@@ -45,6 +46,12 @@ class Store(Reader):
     def commit(self) -> None:
         if self.connection.in_transaction:
             self.connection.execute("COMMIT")
+
+    def roll_back(self) -> None:
+        """After a write has failed. Emptying SQLite's log, if that works, frees it for reuse."""
+        self.connection.rollback()
+        with contextlib.suppress(sqlite3.OperationalError):
+            self.connection.execute("PRAGMA wal_checkpoint(PASSIVE)")
 
     def _begin(self) -> None:
         if not self.connection.in_transaction:

@@ -17,7 +17,7 @@ from minipool.schedd.actions import SaveCluster, StoredCluster
 from minipool.schedd.dedicated import MAX_GANG_NODES
 from minipool.schedd.queue import Cluster, Job
 from minipool.schedd.records import ClusterRecord
-from minipool.schedd.state import State
+from minipool.schedd.state import DISK_FULL, DISK_FULL_FIX, State
 from minipool.schedd.traits import Traits
 
 MAX_ATTRIBUTES = 10_000
@@ -61,6 +61,8 @@ def on_submit(state: State, caller: Caller, request: Submit) -> None:
     if earlier := state.tokens.get(key) or state.archive.submitted(*key):
         state.ctx.reply(caller, {"cluster": earlier[0], "count": earlier[1]})
         return
+    if state.disk_full:
+        raise MinipoolError(f"{DISK_FULL} Nothing was queued. {DISK_FULL_FIX}")
     number = request.cluster
     taken = number in queue.clusters or state.archive.cluster(number) is not None
     if taken or number > queue.last_cluster + MAX_NUMBER_GAP:

@@ -1,0 +1,46 @@
+"""The actions that touch users' files and the spool. None is needed for the queue to be right."""
+
+import contextlib
+import logging
+import os
+from typing import Any
+
+from minipool.core.context import Context
+from minipool.home import Home
+from minipool.net.rights import acting_as
+from minipool.protocol.wire import MAX_READ_BYTES
+from minipool.schedd.actions import ClearSpool, EmptyFiles, PruneCheckpoints, ReadFile
+from minipool.schedd.log_files import NEVER_BLOCK, read_as
+from minipool.transfer import spool
+
+log = logging.getLogger(__name__)
+
+
+def touch_files(home: Home, ctx: Context, action: Any) -> None:
+    try:
+        match action:
+            case ReadFile():
+                _read(ctx, action)
+            case EmptyFiles(owner, paths):
+                for path in paths:
+                    # A node that cannot write the file reports that, with the right hold code.
+                    with contextlib.suppress(OSError, ValueError), acting_as(owner):
+                        os.close(os.open(path, os.O_WRONLY | os.O_TRUNC | NEVER_BLOCK))
+            case PruneCheckpoints(cluster, proc, keep):
+                spool.prune_checkpoints(home, cluster, proc, keep)
+            case ClearSpool(cluster, proc):
+                spool.remove_job(home, cluster, proc)
+    except OSError as error:
+        log.info("%s failed: %s", type(action).__name__, error)
+
+
+def _read(ctx: Context, action: ReadFile) -> None:
+    data = b""
+    try:
+        data = read_as(action.owner, action.path, action.offset, MAX_READ_BYTES)
+    except (OSError, ValueError) as error:
+        if not (isinstance(error, FileNotFoundError) and action.answer["live"]):
+            cause = getattr(error, "strerror", error)
+            ctx.refuse(action.caller, f"Cannot read {action.path}: {cause}")
+            return
+    ctx.reply(action.caller, action.answer | {"data": data})

@@ -1,0 +1,40 @@
+"""Disk space kept back beside the queue, so that it can still be written once the disk is full."""
+
+import os
+from pathlib import Path
+
+RESERVE_BYTES = 16 * 1024 * 1024
+# Given up a piece at a time, since whatever filled the disk will take what the queue leaves.
+PIECE_BYTES = 256 * 1024
+
+
+class ReserveFile:
+    def __init__(self, path: Path) -> None:
+        self._path = path
+
+    def refill(self) -> bool:
+        """Whether it is whole. If not, the disk is as it was."""
+        try:
+            with open(self._path, "ab", buffering=0) as file:
+                size = file.tell()
+                if size < RESERVE_BYTES:
+                    disk = os.fstatvfs(file.fileno())
+                    free = disk.f_frsize * (disk.f_bavail if os.geteuid() else disk.f_bfree)
+                    if disk.f_blocks and free < RESERVE_BYTES - size + PIECE_BYTES:
+                        return False
+                    if hasattr(os, "posix_fallocate"):
+                        os.posix_fallocate(file.fileno(), 0, RESERVE_BYTES)
+                    else:
+                        file.write(bytes(RESERVE_BYTES - size))
+        except OSError:
+            return False
+        return True
+
+    def give_piece(self) -> bool:
+        """False once there is none left."""
+        try:
+            size = self._path.stat().st_size
+            os.truncate(self._path, max(0, size - PIECE_BYTES))
+        except OSError:
+            return False
+        return size > 0
