@@ -13,7 +13,7 @@ import zlib
 from collections.abc import Iterator
 from typing import TYPE_CHECKING, Any, ClassVar, Generic, Self, TypeVar
 
-from minipool.checkpoint.notes import DIRECTORY_VARIABLE
+from minipool.checkpoint.notes import DIRECTORY_VARIABLE, SAVE
 from minipool.checkpoint.ranks import ranks_of
 from minipool.errors import MinipoolError
 
@@ -63,7 +63,6 @@ class Checkpointer(Generic[State]):
         self._directory = os.environ.get(DIRECTORY_VARIABLE, "")
         self._name = name or _command_line()
         self._link: PoolLink | None = None
-        self._next_vote = 0
         self._has_looped = False
         if self._directory:
             self._join(comm, None if interval is None else float(interval))
@@ -72,7 +71,10 @@ class Checkpointer(Generic[State]):
         return self
 
     def __exit__(self, *exception: object) -> None:
-        self.close()
+        if exception[0] is None:
+            self.close()
+        else:
+            self._hang_up()  # the other ranks may never come to the last vote
 
     def steps(self, count: int | None = None) -> Iterator[int]:
         """The numbers of the steps still to do, up to `count`, with `step` called after each."""
@@ -89,16 +91,21 @@ class Checkpointer(Generic[State]):
     def step(self) -> None:
         """Says that a step is complete, so the state may be saved now."""
         self.steps_done += 1
-        if self._link and self.steps_done >= self._next_vote:
-            self._vote(self._link, forced=False)
+        if self._link and (wish := self._ranks.decide(self._link.wish)):
+            self._save(self._link, wish)
 
     def save(self) -> None:
         """Saves now, asked or not. Inside `steps`, a restart repeats the present step."""
         if self._link:
-            self._vote(self._link, forced=True)
+            self._save(self._link, SAVE)
 
     def close(self) -> None:
         """No more steps will come, so an eviction should not wait for one."""
+        if self._link:
+            self._ranks.finish()
+        self._hang_up()
+
+    def _hang_up(self) -> None:
         if self._link:
             self._link.close()
             self._link = None
@@ -162,14 +169,10 @@ class Checkpointer(Generic[State]):
         if len({steps for _, steps in found}) > 1:
             raise CheckpointError("The ranks' parts of the checkpoint are from different steps.")
 
-    def _vote(self, link: PoolLink, forced: bool) -> None:
-        wish, stride = self._ranks.vote(link.wish(forced))
-        self._next_vote = self.steps_done + stride
-        if wish:
-            errors, generations = zip(
-                *self._ranks.gather((self._write(), link.generation)), strict=True
-            )
-            link.saved(max(generations) + 1, wish, next(filter(None, errors), None))
+    def _save(self, link: PoolLink, wish: int) -> None:
+        parts = self._ranks.gather((link.generation, self._write()))
+        error = next((error for _, error in parts if error), None)
+        link.saved(max(generation for generation, _ in parts) + 1, wish, error)
 
     def _write(self) -> str | None:
         """What went wrong, if anything: a full disk costs a checkpoint, not the job."""

@@ -14,6 +14,9 @@ SAVED = "saved"
 WANTED = "wanted"
 RELEASE = "release"  # carries a generation
 
+# What a rank wishes for. The highest wish of all the ranks is the one that is met.
+NOTHING, SAVE, SAVE_AND_LEAVE = range(3)
+
 
 class Listening(NamedTuple):
     active: bool

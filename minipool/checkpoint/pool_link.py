@@ -3,9 +3,8 @@
 import msgspec
 
 from minipool.checkpoint import notes
+from minipool.checkpoint.notes import NOTHING, SAVE, SAVE_AND_LEAVE
 from minipool.starter.job_client import JobClient
-
-NOTHING, SAVE, SAVE_AND_LEAVE = range(3)
 
 
 class PoolLink:
@@ -17,14 +16,14 @@ class PoolLink:
         self._has_left = False
         self._send(notes.LISTENING, notes.Listening(True, interval))
 
-    def wish(self, forced: bool) -> int:
-        """What the pool wants now, or at least a save if `forced`. It never waits."""
+    def wish(self) -> int:
+        """What the pool wants now. It never waits."""
         if arrived := self._client.receive():
             self._take(arrived)
         wanted = self._wanted
         if wanted.final and not self._has_left:
             return SAVE_AND_LEAVE
-        return SAVE if forced or wanted.generation > self.generation else NOTHING
+        return SAVE if wanted.generation > self.generation else NOTHING
 
     def saved(self, generation: int, wish: int, error: str | None) -> None:
         """Returns once the pool has taken the files. After a final save, a signal comes first."""

@@ -4,6 +4,7 @@ import os
 import sys
 import time
 from array import array
+from collections.abc import Callable
 from typing import Any, TypeVar
 
 T = TypeVar("T")
@@ -16,16 +17,22 @@ class Alone:
     rank = 0
     size = 1
 
-    def vote(self, wish: int) -> tuple[int, int]:
-        """The highest of the ranks' wishes, and the number of steps until the next vote."""
-        return wish, 1
+    def decide(self, wish: Callable[[], int]) -> int:
+        """Called after every step. Gives every rank the same answer: the highest wish, or 0."""
+        return wish()
 
     def gather(self, value: T) -> list[T]:
         return [value]
 
+    def finish(self) -> None:
+        """No more steps will come."""
+
 
 class Together(Alone):
-    """Ranks vote at the same steps, because each vote also settles when the next one is."""
+    """A vote is cast at one step and counted some steps later, so no rank waits for a slower one.
+
+    Each vote also settles how many steps the next one takes, so all ranks count at the same step.
+    """
 
     def __init__(self, comm: Any) -> None:
         from mpi4py import MPI
@@ -33,20 +40,34 @@ class Together(Alone):
         self._comm = comm.Dup()  # so that no vote can be mistaken for the program's own traffic
         self._highest = MPI.MAX
         self.rank, self.size = comm.Get_rank(), comm.Get_size()
-        self._stride = 1
-        self._voted_at = time.monotonic()
+        self._request: Any = None
+        self._outcome = array("q", (0, -1))  # the highest wish, and minus the shortest stride
+        self._stride = self._steps_left = 1
+        self._cast_at = time.monotonic()
 
-    def vote(self, wish: int) -> tuple[int, int]:
-        elapsed = max(time.monotonic() - self._voted_at, 1e-9)
-        affordable = int(self._stride * VOTE_SECONDS / elapsed)
-        stride = max(1, min(affordable, 2 * self._stride, MAX_STEPS_BETWEEN_VOTES))
-        outcome = array("q", (0, 0))
-        self._comm.Allreduce(array("q", (wish, -stride)), outcome, self._highest)
-        self._stride, self._voted_at = -outcome[1], time.monotonic()
-        return outcome[0], self._stride
+    def decide(self, wish: Callable[[], int]) -> int:
+        self._steps_left -= 1
+        if self._steps_left > 0:
+            if self._request and self._request.Test():  # MPI moves a vote on only inside a call
+                self._request = None
+            return 0
+        self.finish()
+        decision, now = self._outcome[0], time.monotonic()
+        affordable = int(self._stride * VOTE_SECONDS / max(now - self._cast_at, 1e-9))
+        self._stride = self._steps_left = -self._outcome[1]
+        stride = max(1, min(affordable, 4 * self._stride, MAX_STEPS_BETWEEN_VOTES))
+        ballot = array("q", (0 if decision else wish(), -stride))  # a save meets what is wished
+        self._request = self._comm.Iallreduce(ballot, self._outcome, self._highest)
+        self._cast_at = now
+        return decision
 
     def gather(self, value: T) -> list[T]:
         return list(self._comm.allgather(value))
+
+    def finish(self) -> None:
+        if self._request:
+            self._request.Wait()
+            self._request = None
 
 
 def ranks_of(comm: Any) -> Alone:

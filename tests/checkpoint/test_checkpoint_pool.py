@@ -12,6 +12,7 @@ from pathlib import Path
 import pytest
 
 from minipool.classad import quote
+from minipool.startd.node import UNPROBED
 from tests.harness import EXAMPLES, MINIPOOL, until
 
 # Runs the cpi example at a gentle pace, and notes when rank 0 ends each step.

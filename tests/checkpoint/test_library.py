@@ -105,6 +105,7 @@ def test_programs_that_run_in_turn_never_get_each_other_s_state(start, monkeypat
         monkeypatch.setattr(sys, "argv", [f"{scratch}/stage.py", f"{scratch}/{argument}"])
         startd, job = start(f"{argument} in {scratch}")
         startd.inbox.append((notes.RELEASE, msgspec.msgpack.encode(4)))
+        job.step()
         job.save()
         assert startd.saves[0].generation == 5
         return job.state
