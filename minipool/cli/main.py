@@ -22,6 +22,14 @@ SECTIONS = {
         "doctor": "doctor:doctor",
         "config": "config:config",
     },
+    "Hosts and users": {
+        "invite": "join:invite",
+        "join": "join:join",
+        "node": "join:node",
+        "user": "user:user",
+        "login": "user:login",
+        "grow": "grow:grow",
+    },
     "Jobs": {
         "submit": "submit:submit",
         "run": "run:run",

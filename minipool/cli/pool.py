@@ -8,6 +8,7 @@ from typing import Any
 import click
 
 from minipool.cli.display import json_option, print_json, warn
+from minipool.errors import MinipoolError
 from minipool.home import Home
 from minipool.master.layout import Layout
 from minipool.wording import plural
@@ -63,8 +64,14 @@ def up(reset: bool, foreground: bool, as_json: bool, **options: Any) -> None:
     """
     home = Home.locate()
     remembered = Layout.load(home)
-    layout = Layout(joined_as=remembered.joined_as) if reset else remembered
+    fresh = Layout(joined_as=remembered.joined_as, shared_pool=remembered.shared_pool)
+    layout = fresh if reset else remembered
     layout = layout._replace(**{k: v for k, v in options.items() if v not in (None, ())})
+    if layout.joined_as and (layout.nodes is not None or layout.listen):
+        raise click.UsageError(
+            f"{home.root} is the node {layout.joined_as} of another host's pool, so it takes no "
+            "--nodes or --listen. For a pool of its own, set MINIPOOL_HOME to another folder."
+        )
     for number, _ in options["node_configs"]:
         if not 1 <= number <= len(layout.machines()):
             nodes = plural(len(layout.machines()), "node")
@@ -72,15 +79,22 @@ def up(reset: bool, foreground: bool, as_json: bool, **options: Any) -> None:
     bring_up(home, layout, foreground, as_json)
 
 
-def bring_up(home: Home, layout: Layout, foreground: bool, as_json: bool) -> None:
+def bring_up(
+    home: Home, layout: Layout, foreground: bool, as_json: bool, may_be_up: bool = False
+) -> None:
     from minipool.master.starting import start_pool
 
     tether = os.pipe()[0] if foreground else None
-    started = start_pool(home, layout, tether)
+    started = start_pool(home, layout, tether, may_be_up)
     for note in started.notes:
         warn(note)
     machines = [] if layout.nodes == 0 else layout.machines()
-    if as_json:
+    if started.adrift is not None:
+        trying = f"{started.adrift} {layout.joined_as} keeps trying, until `minipool down`."
+        if not foreground:
+            raise MinipoolError(trying)
+        warn(trying)
+    elif as_json:
         print_json({"home": str(home.root), "master_pid": started.master_pid, "machines": machines})
     elif layout.joined_as:
         click.echo(f"{layout.joined_as} is up, in the pool at {home.contact().host}.")

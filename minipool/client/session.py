@@ -1,5 +1,6 @@
 """Finds a pool and the caller's key, and holds a connection for each thread that uses them."""
 
+import contextlib
 import os
 import threading
 from typing import Any
@@ -49,10 +50,12 @@ class Session:
 
     def _load_key(self) -> KeyPair:
         user = login_name()
-        try:
-            return KeyPair.load(self.home.user_key_file(user))
-        except (FileNotFoundError, PermissionError):
-            raise MinipoolError(
-                f"{user} has no key for the pool in {self.home.root}. Its administrator can make "
-                f"one with: minipool user add {user}"
-            ) from None
+        # On a joined host, the node's key at least shows the pool's slots.
+        spare = [] if self.on_head else [self.home.daemon_key_file]
+        for path in (self.home.user_key_file(user), *spare):
+            with contextlib.suppress(FileNotFoundError, PermissionError):
+                return KeyPair.load(path)
+        raise MinipoolError(
+            f"{user} has no key for the pool in {self.home.root}. Its administrator can make one "
+            f"with: minipool user add {user}{'' if self.on_head else ' --token'}"
+        )

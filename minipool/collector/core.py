@@ -1,9 +1,11 @@
 """Keeps each daemon's ads while its link is up, and pushes changes to subscribers."""
 
+from typing import NamedTuple
+
 from minipool.core.advert import Identity, daemon_ad
 from minipool.core.base import Core, Reconfigured, Shutdown
 from minipool.core.context import Caller, Context
-from minipool.protocol.ads import Advertise, Invalidate, QueryAds, Subscribe, ToCollector
+from minipool.protocol.ads import Advertise, Enrol, Invalidate, QueryAds, Subscribe, ToCollector
 from minipool.protocol.ids import MASTER, NEGOTIATOR, SCHEDD, STARTD, peer_kind, peer_machine
 from minipool.protocol.message import Ad, Synced
 from minipool.protocol.selection import project, selector
@@ -19,9 +21,16 @@ AD_TYPES = {
 AdKey = tuple[str, str]
 
 
+class Enrolling(NamedTuple):
+    """An action: the shell, which has the keyring, answers this request."""
+
+    caller: Caller
+    request: Enrol
+
+
 class Collector(Core):
     accepts = dict.fromkeys(AD_TYPES, ToCollector)
-    requests = QueryAds
+    requests = QueryAds | Enrol
 
     def __init__(self, ctx: Context, identity: Identity, config_stamp: str) -> None:
         super().__init__(ctx)
@@ -55,7 +64,11 @@ class Collector(Core):
                     self.ctx.send(peer, Advertise(ad))
                 self.ctx.send(peer, Synced())
 
-    def on_request(self, caller: Caller, request: QueryAds) -> None:
+    def on_request(self, caller: Caller, request: QueryAds | Enrol) -> None:
+        if isinstance(request, Enrol):
+            caller.principal.require("invite", to="admit another key")
+            self.ctx.act(Enrolling(caller, request))
+            return
         caller.principal.require("daemon", "admin", "user", "node", to="read the pool's ads")
         wanted = selector(request.constraint)
         ads = [ad for ad in self._all_ads() if ad["MyType"] in request.my_types and wanted(ad)]

@@ -16,6 +16,7 @@ class Layout(NamedTuple):
     node_configs: tuple[tuple[int, str], ...] = ()
     listen: str | None = None
     joined_as: str | None = None  # on a host that joined another's pool: its node's name
+    shared_pool: bool = False  # on such a host: whether root runs the head, for several users
 
     @classmethod
     def load(cls, home: Home) -> "Layout":

@@ -15,7 +15,7 @@ TRIES = 50
 BACKLOG = 1024
 
 
-def parse_listen(listen: str | None) -> tuple[str, int | None]:
+def parse_listen(listen: str | None, option: str = "--listen") -> tuple[str, int | None]:
     """ADDR, ADDR:PORT or [IPV6]:PORT."""
     if listen is None:
         return LOOPBACK, None
@@ -25,7 +25,7 @@ def parse_listen(listen: str | None) -> tuple[str, int | None]:
     last = 65536 - len(SERVICES)
     if not host or not port.isdecimal() or not 1 <= int(port) <= last:
         raise MinipoolError(
-            f"--listen {listen}: write ADDRESS or ADDRESS:PORT, with PORT up to {last}."
+            f"{option} {listen}: write ADDRESS or ADDRESS:PORT, with PORT up to {last}."
         )
     return host.strip("[]"), int(port)
 

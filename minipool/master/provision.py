@@ -64,6 +64,20 @@ def _ensure_key(home: Home, path: Path, role: Role, name: str) -> KeyPair:
     return key
 
 
+def check_may_be_head(home: Home, layout: Layout) -> None:
+    if home.contact_file.exists() and not (contact := home.contact()).bound:
+        raise MinipoolError(
+            f"{home.root} is logged in to the pool at {contact.host}. For a pool of your own, set "
+            "MINIPOOL_HOME to another folder, or delete this one."
+        )
+    joined = {who.name.lower() for who in Keyring(home).entries().values() if who.role == "node"}
+    if clash := next((name for name in layout.machines() if name.lower() in joined), None):
+        raise MinipoolError(
+            f"A host has joined as {clash}, so no node here can have that name. Ask for fewer "
+            f"--nodes, or run: minipool node revoke {clash}"
+        )
+
+
 def publish_contact(home: Home, layout: Layout, earlier: Layout, server_key: str) -> None:
     """Other hosts remember the port of a pool that listens, so only a private pool's may move."""
     host, port = ports.parse_listen(layout.listen)
@@ -86,6 +100,12 @@ def read_configs(home: Home, layout: Layout) -> dict[str | None, Config]:
     facts = {"LOCAL_DIR": str(home.root)}
     given = {"NUM_CPUS": layout.cpus, "MEMORY": layout.memory}
     overrides = {name: str(value) for name, value in given.items() if value is not None}
+    if layout.joined_as:
+        # Cloned machines and containers have the head's host name, but not its files.
+        facts["FILESYSTEM_DOMAIN"] = f"{layout.joined_as}.joined"
+    if layout.shared_pool and os.geteuid() != 0:
+        # Jobs here get this account's rights, which other users must not have.
+        overrides["START"] = f'($(START)) && member(TARGET.Owner, {{"{login_name()}", "root"}})'
     pool = load_config(layout.configs, facts=facts, overrides=overrides)
     pool.check()
     configs: dict[str | None, Config] = {None: pool}

@@ -15,12 +15,13 @@ from minipool.master import provision
 from minipool.master.layout import Layout
 from minipool.master.spawning import spawn_daemon
 from minipool.master.stopping import has_exited, live_daemons, stop_pool
-from minipool.net.connection import Connection
+from minipool.net.connection import Connection, KeyRefusedError, StrangerError, UnreachableError
 from minipool.net.keys import KeyPair
 from minipool.protocol.ids import COLLECTOR, MASTER, SCHEDD
 
 START_SECONDS = 60.0
 RECONFIG_SECONDS = 20.0
+HEAD_SECONDS = 5.0
 POLL_SECONDS = 0.005
 FAILURES_TO_GIVE_UP = 2
 HEAD_AD_TYPES = ["Collector", "Negotiator", "Scheduler"]
@@ -29,23 +30,34 @@ HEAD_AD_TYPES = ["Collector", "Negotiator", "Scheduler"]
 class Started(NamedTuple):
     master_pid: int
     notes: list[str]  # about settings that have no effect
+    adrift: str | None = None  # on a joined host: why it is still trying to reach the head
 
 
-def start_pool(home: Home, layout: Layout, tether: int | None = None) -> Started:
+def start_pool(
+    home: Home, layout: Layout, tether: int | None = None, may_be_up: bool = False
+) -> Started:
     """Daemons that a killed master left are adopted, with their jobs, if the layout is the same.
 
-    With `tether`, the read end of a pipe, the pool stops when that pipe is closed.
+    With `tether`, the read end of a pipe, the pool stops when that pipe is closed. With
+    `may_be_up`, daemons that already run with this layout read their settings again.
     """
     configs = provision.read_configs(home, layout)
     provision.make_folders(home)
     with open(home.root / "run" / "starting", "w") as turn:
         fcntl.flock(turn, fcntl.LOCK_EX)
+        earlier = Layout.load(home)
         if pid := home.pid_of(MASTER):
+            if may_be_up and layout == earlier:
+                notes = reconfigure(home)
+                _await_ready(home, layout, pid, None)
+                return Started(pid, notes)
             raise MinipoolError(
                 f"A pool is already running in {home.root} (master {pid}). Use it, stop it with "
                 "`minipool down`, or set MINIPOOL_HOME to start a second one."
             )
-        earlier = Layout.load(home)
+        if layout.joined_as is None:
+            provision.check_may_be_head(home, layout)
+        adrift = _check_head(home) if layout.joined_as else None
         if layout != earlier:
             stop_pool(home)
         if layout.joined_as is None:
@@ -57,11 +69,14 @@ def start_pool(home: Home, layout: Layout, tether: int | None = None) -> Started
         home.failures_file.unlink(missing_ok=True)
         master = spawn_daemon(home, MASTER, MASTER, (), tether)
         try:
-            _await_ready(home, layout, master, stamps)
+            if adrift is None:
+                _await_ready(home, layout, master, stamps)
+            while not (home.pid_of(MASTER) or has_exited(master)):  # until `down` can find it
+                time.sleep(POLL_SECONDS)
         except BaseException:
             stop_pool(home, master)
             raise
-    return Started(master, _notes(layout, configs))
+    return Started(master, _notes(layout, configs), adrift)
 
 
 def reconfigure(home: Home) -> list[str]:
@@ -85,6 +100,22 @@ def reconfigure(home: Home) -> list[str]:
     return _notes(layout, configs)
 
 
+def _check_head(home: Home) -> str | None:
+    """Raises if the head will not have this node. One that is away may only be booting."""
+    key = KeyPair.load(home.daemon_key_file)
+    try:
+        with closing(Connection(home.contact(), SCHEDD, key, patience=HEAD_SECONDS)) as schedd:
+            schedd.call("Ping")
+    except (UnreachableError, StrangerError) as error:
+        return str(error)
+    except KeyRefusedError:
+        raise MinipoolError(
+            "The head has revoked this node's key. To join again, with a token from `minipool "
+            "invite` there: minipool join TOKEN"
+        ) from None
+    return None
+
+
 def _notes(layout: Layout, configs: dict[str | None, Config]) -> list[str]:
     if not (layout.configs or layout.node_configs):
         return []
@@ -92,7 +123,7 @@ def _notes(layout: Layout, configs: dict[str | None, Config]) -> list[str]:
     return list({str(note): None for config in distinct.values() for note in config.unused()})
 
 
-def _await_ready(home: Home, layout: Layout, master: int, stamps: set[str]) -> None:
+def _await_ready(home: Home, layout: Layout, master: int, stamps: set[str] | None) -> None:
     deadline = time.monotonic() + START_SECONDS
 
     def check() -> None:
@@ -109,7 +140,8 @@ def _await_ready(home: Home, layout: Layout, master: int, stamps: set[str]) -> N
         machines = layout.machines()
         while not schedd.call("Ping", machines=machines, timeout=0.2)["ready"]:
             check()
-    _await_ads(home, layout, stamps, check)
+    if stamps is not None:
+        _await_ads(home, layout, stamps, check)
 
 
 def _await_ads(home: Home, layout: Layout, stamps: set[str], check: Callable[[], None]) -> None:

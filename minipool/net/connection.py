@@ -27,6 +27,10 @@ class KeyRefusedError(MinipoolError):
     """The pool does not know this key, or is not the pool that the key was made for."""
 
 
+class StrangerError(KeyRefusedError):
+    """What answers does not hold the pool's key."""
+
+
 class Connection:
     def __init__(
         self,
@@ -105,7 +109,7 @@ class Connection:
             ):
                 bad_handshakes += 1
                 if bad_handshakes == BAD_HANDSHAKES:
-                    raise KeyRefusedError(
+                    raise StrangerError(
                         f"What listens in place of the {self._where()} is another pool or program."
                     )
 

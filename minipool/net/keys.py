@@ -20,6 +20,10 @@ class KeyPair(NamedTuple):
         return cls(public.decode(), secret.decode())
 
     @classmethod
+    def from_secret(cls, secret: str) -> "KeyPair":
+        return cls(zmq.curve_public(secret.encode()).decode(), secret)
+
+    @classmethod
     def load(cls, path: Path) -> "KeyPair":
         return cls(**read_document(path))
 
@@ -53,5 +57,12 @@ class Keyring:
         return Principal(entry["role"], entry["name"])
 
     def entries(self) -> dict[str, Principal]:
-        publics = (bytes.fromhex(f.stem).decode() for f in sorted(self.directory.glob("*.json")))
-        return {public: found for public in publics if (found := self.lookup(public))}
+        return {public: found for public in self._publics() if (found := self.lookup(public))}
+
+    def forget_expired(self) -> None:
+        for public in self._publics():
+            if self.lookup(public) is None:
+                self.revoke(public)
+
+    def _publics(self) -> list[str]:
+        return [bytes.fromhex(file.stem).decode() for file in sorted(self.directory.glob("*.json"))]

@@ -1,0 +1,90 @@
+"""`user` and `login`: who may submit."""
+
+import click
+
+from minipool.cli.display import json_option, print_json_list, say, table, warn
+from minipool.cli.join import address_option, expires_option, print_token, report, token_argument
+from minipool.cluster import members
+from minipool.cluster.invitations import Invitations, require_administrator
+from minipool.cluster.joining import log_in
+from minipool.cluster.token import Token
+from minipool.home import Home
+from minipool.wording import duration
+
+
+@click.group()
+def user() -> None:
+    """Add, list and remove the pool's users."""
+
+
+@user.command()
+@click.argument("name")
+@click.option("--token", "remote", is_flag=True, help="Print a token for use on another host.")
+@expires_option("1d")
+@address_option
+@json_option
+def add(name: str, remote: bool, expires: int, address: str | None, as_json: bool) -> None:
+    """Let the user NAME submit jobs.
+
+    An account on this host gets a key file that only it can read. With --token, or if there is no
+    such account, the user gets a token for `minipool login` instead.
+    """
+    home = Home.locate()
+    require_administrator(home, "add users")
+    members.check_new_user(name)
+    account = members.local_account(name)
+    if account is not None and not (remote or address):
+        for obstacle in members.add_local_user(home, account):
+            warn(obstacle)
+        document: dict[str, object] = {"name": name, "key_file": str(home.user_key_file(name))}
+        report(document, f"{name} can now submit, with MINIPOOL_HOME={home.root}", as_json)
+        return
+    token = Invitations(home).issue(expires, address, uses=1, user=name)
+    if account is None:
+        say(
+            f"note: there is no account {name} here. Its jobs will act as `nobody`, which is not "
+            "kept apart from other such users."
+        )
+    advice = f"This token lets {name} in once, within {duration(expires)}: minipool login TOKEN"
+    print_token(token, advice, as_json)
+
+
+@user.command("list")
+@json_option
+def list_users(as_json: bool) -> None:
+    """Show who has a key."""
+    home = Home.locate()
+    require_administrator(home, "list users")
+    users = members.users(home)
+    if as_json:
+        print_json_list(users)
+    else:
+        rows = ((u["name"], u["role"], u["keys"], "yes" if u["local"] else "no") for u in users)
+        click.echo(table(("USER", "ROLE", "KEYS", "ON THE HEAD"), rows))
+
+
+@user.command()
+@click.argument("name")
+@json_option
+def remove(name: str, as_json: bool) -> None:
+    """Revoke the keys and tokens of the user NAME. Their jobs stay."""
+    home = Home.locate()
+    require_administrator(home, "remove users")
+    members.remove_user(home, name)
+    command = f"minipool rm --constraint 'Owner == \"{name}\"'"
+    text = f"Revoked the keys of {name}. To remove their jobs too: {command}"
+    report({"name": name}, text, as_json)
+
+
+@click.command()
+@token_argument
+@json_option
+def login(token: Token, as_json: bool) -> None:
+    """Use a pool on another host, with a TOKEN from `user add --token`.
+
+    From then on, commands here go to that pool. TOKEN may be - for standard input.
+    """
+    head = log_in(Home.locate(), token).host
+    report(
+        {"user": token.user, "head": head}, f"You are {token.user} in the pool at {head}.", as_json
+    )
