@@ -34,7 +34,7 @@ def examine(pool: Pool) -> list[Finding]:
 
 def _gather(pool: Pool) -> Patient:
     table, daemons = SlotTable(), pool.daemons()
-    for ad in filter(is_matchable, pool.status()):
+    for ad in sorted(filter(is_matchable, pool.status()), key=lambda ad: ad["Name"]):
         table.put(ad)
     has_schedd = any(ad["MyType"] == "Scheduler" for ad in daemons)
     jobs = pool.iterate(limit=MAX_JOBS_READ) if has_schedd else ()

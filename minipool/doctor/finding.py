@@ -4,7 +4,7 @@ from collections.abc import Iterable, Sequence
 from typing import Literal, NamedTuple
 
 from minipool.config import Config
-from minipool.matching.table import SlotTable
+from minipool.matching.table import SlotTable, in_order
 from minipool.protocol.message import Ad
 
 Severity = Literal["error", "warning", "note"]
@@ -37,9 +37,8 @@ def located(setting: str, origin: object) -> str:
 
 def merged(findings: Iterable[Finding]) -> list[Finding]:
     """Findings that differ only in their machines become one. The gravest come first."""
-    machines: dict[Finding, dict[str, None]] = {}
+    machines: dict[Finding, set[str]] = {}
     for finding in findings:
-        alike = machines.setdefault(finding._replace(machines=()), {})
-        alike.update(dict.fromkeys(finding.machines))
-    whole = [finding._replace(machines=list(names)) for finding, names in machines.items()]
+        machines.setdefault(finding._replace(machines=()), set()).update(finding.machines)
+    whole = [finding._replace(machines=in_order(names)) for finding, names in machines.items()]
     return sorted(whole, key=lambda finding: SEVERITIES.index(finding.severity))

@@ -7,7 +7,7 @@ import math
 from collections.abc import Hashable, Sequence
 from typing import NamedTuple
 
-from minipool.classad import ClassAd, Expr, Plain, Value, is_true, nodes, parse
+from minipool.classad import ClassAd, Expr, Plain, Value, is_true, nodes, parse, quote
 from minipool.matching.column import Column, Columns
 from minipool.matching.reading import Clause, Stability, clauses
 from minipool.matching.room import Room
@@ -173,7 +173,8 @@ class Job:
             if plain is None:
                 continue
             if isinstance(plain, dict):
-                column = self.columns.get(parse(f"MY.'request{name}'"), self.ad, _as_amount)
+                request = parse("MY." + quote("request" + name, "'"))
+                column = self.columns.get(request, self.ad, _as_amount)
                 if column.reads_slots or column.stability is not Stability.FIXED:
                     self.varying[name] = column
                     continue

@@ -7,6 +7,7 @@ from typing import Any
 from minipool.matching.journal import Journal
 from minipool.matching.slots import CPUS, MEMORY, Amounts, Slot, lowest
 
+_MAX_GAUGES = 32  # a job may ask for any resource; past this, empty gauges are not kept
 _EXACT_BITS = 4  # amounts that agree in this many leading bits share a level
 
 
@@ -26,6 +27,8 @@ class _Gauge:
         self.levels: list[int] = []
 
     def toggle(self, bit: int, amount: int) -> None:
+        if amount <= 0:
+            return
         if mask := self.by_amount.pop(amount, 0) ^ bit:
             self.by_amount[amount] = mask
         level = _level(amount)
@@ -47,9 +50,6 @@ class _Gauge:
         return twin
 
 
-_EMPTY = _Gauge()
-
-
 class Room:
     """Amounts below zero, as after a slot has shrunk under its claims, count as none."""
 
@@ -67,29 +67,37 @@ class Room:
         return twin
 
     def set(self, slot: Slot, amounts: Amounts) -> None:
-        before, bit = self.amounts.get(slot.index, {}), slot.bit
+        before = self.amounts.get(slot.index, {})
         self.amounts[slot.index] = amounts
-        for name, old in before.items():
-            if old > 0 and old != amounts.get(name):
-                self._gauges[name].toggle(bit, old)
-        for name, new in amounts.items():
-            if new > 0 and new != before.get(name):
-                if name not in self._gauges:
-                    self._gauges[name] = _Gauge()
-                self._gauges[name].toggle(bit, new)
+        for name, gauge in self._gauges.items():
+            old, new = before.get(name, 0), amounts.get(name, 0)
+            if old != new:
+                gauge.toggle(slot.bit, old)
+                gauge.toggle(slot.bit, new)
         self.cpus += max(amounts.get(CPUS, 0), 0) - max(before.get(CPUS, 0), 0)
-        self.journal.note(bit)
+        self.journal.note(slot.bit)
+
+    def _gauge(self, name: str) -> _Gauge:
+        """Made when it is first needed."""
+        gauge = self._gauges.get(name)
+        if gauge is None:
+            gauge = _Gauge()
+            for index, amounts in self.amounts.items():
+                gauge.toggle(1 << index, amounts.get(name, 0))
+            if gauge.levels or len(self._gauges) < _MAX_GAUGES:
+                self._gauges[name] = gauge
+        return gauge
 
     def alike(self, slot: Slot, name: str) -> int:
         """Slots that have just as much of a resource as this one."""
         amount = self.amounts[slot.index].get(name, 0)
         if amount > 0:
-            return self._gauges[name].by_amount[amount]
+            return self._gauge(name).by_amount[amount]
         return slot.bit if amount else ~self.roughly(name, 1)
 
     def roughly(self, name: str, amount: int) -> int:
         """Every slot with at least this positive amount, and some with a little less."""
-        gauge = self._gauges.get(name, _EMPTY)
+        gauge = self._gauge(name)
         mask = 0
         for level in gauge.from_level(amount):
             mask |= gauge.by_level[level]
@@ -98,7 +106,7 @@ class Room:
     def at_least(self, name: str, amount: int) -> int:
         """Exactly the slots with at least this positive amount."""
         mask = self.roughly(name, amount)
-        gauge = self._gauges.get(name, _EMPTY)
+        gauge = self._gauge(name)
         doubtful = 0 if amount == _level(amount) else gauge.by_level.get(_level(amount), 0)
         while doubtful:
             held = self.amounts[lowest(doubtful)][name]
@@ -113,7 +121,7 @@ class Room:
             yield from self._rising(same_cpus, MEMORY, request.get(MEMORY, 0))
 
     def _rising(self, mask: int, name: str, least: int) -> Iterator[int]:
-        gauge = self._gauges.get(name, _EMPTY)
+        gauge = self._gauge(name)
         for level in gauge.from_level(least):
             if found := mask & gauge.by_level.get(level, 0):
                 yield found

@@ -1,6 +1,7 @@
 """A slot that can be matched, and masks of them."""
 
 from collections.abc import Iterator
+from functools import lru_cache
 
 from minipool.classad import ClassAd
 from minipool.protocol.message import Ad
@@ -25,8 +26,7 @@ class Slot:
     def read(self, plain: Ad) -> None:
         ad = self.ad = ClassAd(plain)
         self.partitionable = ad.boolean("PartitionableSlot")
-        names = ad.string("MachineResources", "Cpus Memory Disk").replace(",", " ").split()
-        self.spelling = {name.lower(): name for name in names}
+        self.spelling = _resource_names(ad.string("MachineResources", "Cpus Memory Disk"))
         self.whole: Amounts = {}
         for key, name in self.spelling.items():
             total = ad.integer("TotalSlot" + name, -1)
@@ -39,6 +39,11 @@ class Slot:
     def charge(self, request: Amounts) -> Amounts:
         """What a claim for `request` takes."""
         return request if self.partitionable else self.whole
+
+
+@lru_cache(256)
+def _resource_names(listed: str) -> dict[str, str]:
+    return {name.lower(): name for name in listed.replace(",", " ").split()}
 
 
 def is_matchable(plain: Ad) -> bool:

@@ -2,13 +2,18 @@
 
 import heapq
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 
 from minipool.matching.journal import Journal
 from minipool.matching.room import Room
 from minipool.matching.slots import Slot, indices
 from minipool.matching.traits import Trait
 from minipool.protocol.message import Ad
+
+
+def in_order(machines: Iterable[str]) -> list[str]:
+    """With node9 before node10."""
+    return sorted(sorted(machines), key=len)
 
 
 class SlotTable:
@@ -39,7 +44,7 @@ class SlotTable:
         return map(self.by_index.__getitem__, indices(mask))
 
     def machines(self, mask: int) -> list[str]:
-        return list(dict.fromkeys([slot.machine for slot in self.slots(mask)]))
+        return in_order({slot.machine for slot in self.slots(mask)})
 
     def put(self, plain: Ad) -> bool:
         """Adds or updates a slot. False if nothing has changed that matters to a match."""

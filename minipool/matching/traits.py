@@ -7,6 +7,7 @@ from minipool.matching.reading import Reading, Stability, read
 from minipool.matching.slots import Slot
 
 _MAX_RECIPES = 8
+_NO_CAPACITY: frozenset[str] = frozenset()
 
 
 class Kind:
@@ -21,19 +22,18 @@ class Kind:
 
 
 class Trait:
-    """`names`, `job_names`, `capacity` and `stability` cover every slot seen, so they only grow."""
+    """`job_names`, `capacity` and `stability` cover every slot seen, so they only grow."""
 
     def __init__(self, name: str) -> None:
         self.name = name
         self.kind_of: dict[int, Kind] = {}  # by slot index
-        self.names = {name}  # the slot attributes behind it
         self.job_names: set[str] = set()
         self.capacity: set[str] = set()
         self.stability = Stability.FIXED
         self.growth = 0
         self._kinds: dict[Hashable, Kind] = {}
         # Following references is slow, and slots mostly differ in their literals alone.
-        self._recipes: list[list[str]] = [[name]]
+        self._recipes: list[list[str]] = []
         self._shapes: dict[Hashable, frozenset[str]] = {}
 
     def file(self, slot: Slot) -> bool:
@@ -57,6 +57,9 @@ class Trait:
 
     def _signature(self, slot: Slot) -> tuple[Hashable, frozenset[str]]:
         unseen = slot.whole if slot.partitionable else ()
+        entry = slot.ad.entries.get(self.name)
+        if entry and type(entry[1]) in SCALARS and self.name not in unseen:
+            return repr(entry[1]), _NO_CAPACITY
         for names in self._recipes:
             shape, literals = _split(slot, names)
             if (capacity := self._shapes.get(shape)) is not None:
@@ -73,7 +76,6 @@ class Trait:
 
     def _grow(self, reading: Reading, capacity: frozenset[str]) -> None:
         before = (len(self.job_names), len(self.capacity), self.stability)
-        self.names |= reading.own
         self.job_names |= reading.other
         self.capacity |= capacity
         self.stability = max(self.stability, reading.stability)

@@ -35,6 +35,11 @@ class Holding:
     def is_idle(self) -> bool:
         return self.job == ""
 
+    @property
+    def is_leaving(self) -> bool:
+        """It can be had without evicting anything more."""
+        return self.evicting or self.is_idle
+
 
 def _as_weight(value: Value) -> float:
     """Negative where the slot gives no usable weight."""

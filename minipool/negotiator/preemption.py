@@ -92,12 +92,12 @@ class Preemptor:
             (job.key, count, read(job.ad, names).signature) for job, count in need.kinds.items()
         ]
         key = (want.submitter, want.reach(), *kinds)
-        if key in self._fruitless or len(want.promises) >= want.entry.count:
+        if key in self._fruitless or not want.unpromised:
             return
         if place(need, state.ledger.free, want.reach()):
             return  # it waits for a reservation or a limit, not for room
         grounds = sorted(self._grounds(want), key=lambda ground: ground[:2])
-        while self._left and len(want.promises) < want.entry.count:
+        while self._left and want.unpromised:
             closed = state.limits.shortage(need).closed
             if not self._preempt_for(want, want.reach() & ~closed, grounds):
                 self._fruitless.add(key)
@@ -116,10 +116,10 @@ class Preemptor:
                     yield ground
 
     def _ground(self, want: Want, job: Job, slot: Slot, holding: Holding) -> _Ground | None:
-        if holding.promised or holding.is_idle:  # an idle claim is recalled instead
+        if holding.promised:
             return None
         rank = job.slot_rank.value(slot, slot.whole)
-        if holding.evicting:
+        if holding.is_leaving:
             return _Ground(_LEAVING, 0.0, holding, slot, rank)
         if rank > holding.claim.rank and holding.demand != want.id:
             return _Ground(_OUTRANKED, holding.claim.rank, holding, slot, rank)
@@ -151,7 +151,7 @@ class Preemptor:
         if not victims:
             return False
         self.steps += len(grounds)
-        ordered = sorted(victims.values(), key=lambda victim: not victim[0].holding.evicting)
+        ordered = sorted(victims.values(), key=lambda victim: not victim[0].holding.is_leaving)
         freed = [[seat for g in victim for seat in ledger.seats(g.holding)] for victim in ordered]
         room = ledger.free.copy()
         found = place_after(want.need, room, allowed, enumerate(freed))
@@ -165,6 +165,8 @@ class Preemptor:
             if _overlaps(room.amounts, freed[position], seats):
                 vacate(room, freed[position])
                 needed.append(ordered[position])
+        if all(victim[0].holding.is_idle for victim in needed):
+            return False  # recalls will free them, for whoever's turn it is
         promise = Promise(state.draft(want, seats), [g.holding for v in needed for g in v])
         state.promise(want, promise)
         self._moving[want.submitter] += sum(h.weight for h in promise.holdings)
@@ -173,7 +175,7 @@ class Preemptor:
         return True
 
     def _evict(self, want: Want, ground: _Ground) -> None:
-        if ground.holding.evicting:
+        if ground.holding.is_leaving:
             return
         cause = self._cause(want, ground)
         self._state.ctx.log(f"Preempting claim {ground.holding.claim.id}: {cause.message}")
@@ -189,8 +191,8 @@ class Preemptor:
             setting = f"RANK{cited(slot.ad, 'Rank')}"
             return Cause(
                 Evicted.RANK_PREEMPTION,
-                f"{slot.name} ranks job {want.job} of {winner} at {rank:g}, above this job of "
-                f"{loser} at {holding.claim.rank:g}: {setting} is {slot.ad.expr('Rank')}.",
+                f"{slot.name} ranks job {want.job} of {winner} at {rank:.10g}, above this job of "
+                f"{loser} at {holding.claim.rank:.10g}: {setting} is {slot.ad.expr('Rank')}.",
                 f"Remove {setting}, set NEGOTIATOR_CONSIDER_PREEMPTION = false, or let running "
                 "jobs finish with MAXJOBRETIREMENTTIME.",
             )

@@ -47,10 +47,10 @@ class _Queue:
 
     def __init__(self, state: State, reservation: Forecast | None) -> None:
         self._state = state
-        self._reserved = reservation.want if reservation else None
+        self._reserved = reservation.want if reservation and reservation.want.unpromised else None
         wishes = defaultdict(list)
         for want in state.waiting.values():
-            if len(want.promises) < want.entry.count and want.is_viable():
+            if want.unpromised and want.is_viable():
                 wishes[want.submitter].append((want.order, self._wish(want)))
         self._own = {submitter: _Line(pairs) for submitter, pairs in wishes.items()}
         self._others = _Line(
@@ -94,9 +94,15 @@ def _must_gather(want: Want, holding: Holding) -> bool:
 def to_recall(state: State, reservation: Forecast | None) -> list[Holding]:
     queue = _Queue(state, reservation)
     overdrawn = state.limits.passed(dict.fromkeys(state.limits.used, 0.0)).keys()
+    promises = [promise for want in state.promised.values() for promise in want.promises]
+    awaited = {victim for promise in promises for victim in promise.victims}
     return [
         holding
         for holding in state.ledger.holdings.values()
         if not (holding.recalled or holding.promised or holding.evicting)
-        and (queue.wants(holding) or not overdrawn.isdisjoint(holding.claim.limits))
+        and (
+            holding in awaited
+            or queue.wants(holding)
+            or not overdrawn.isdisjoint(holding.claim.limits)
+        )
     ]

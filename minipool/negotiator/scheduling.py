@@ -67,7 +67,7 @@ class Pass:
 
     def reserve(self, entry: Entry, cutoff: float) -> float | None:
         want = self._want(entry)
-        if len(want.promises) >= entry.count or not want.is_viable():
+        if not (want.unpromised and want.is_viable()):
             return None
         if not want.reach() & ~self._closed_by_limits(want):
             return None  # idle slots would bring it no nearer to starting

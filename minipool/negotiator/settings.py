@@ -2,6 +2,7 @@
 
 from minipool.classad import Expr
 from minipool.config import Config
+from minipool.errors import MinipoolError
 from minipool.matching.job import SiteRanks
 from minipool.matching.reading import is_never
 from minipool.planning import POLICIES
@@ -48,7 +49,14 @@ class Settings:
         """The name of the setting that gives a concurrency limit its size."""
         family, dot, _ = limit.upper().partition(".")
         names = [f"{limit.upper()}_LIMIT", *[f"CONCURRENCY_LIMIT_DEFAULT_{family}"] * len(dot)]
-        return next(filter(self.config.text, names), "CONCURRENCY_LIMIT_DEFAULT")
+        return next(filter(self._is_number, names), "CONCURRENCY_LIMIT_DEFAULT")
+
+    def _is_number(self, name: str) -> bool:
+        """A job may name any limit, and so reach a macro that merely ends in _LIMIT."""
+        try:
+            return bool(self.config.text(name)) and self.config.real(name) >= 0
+        except MinipoolError:
+            return False
 
     def cited(self, name: str) -> str:
         origin = self.config.origin(name)

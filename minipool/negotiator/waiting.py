@@ -78,9 +78,9 @@ def _limits_too_small(state: State, need: Need) -> Iterator[Reason]:
         setting = state.settings.cited(state.settings.limit_setting(name))
         yield Reason(
             CONCURRENCY_LIMIT,
-            f"It needs {wanted[name]:g} of the concurrency limit {name}, and {setting} allows "
-            f"only {state.limits.size(name):g} in the whole pool.",
-            fix=f"Set {name.upper()}_LIMIT to {wanted[name]:g} or more, then `minipool reconfig`.",
+            f"It needs {wanted[name]:.10g} of the concurrency limit {name}, and {setting} allows "
+            f"only {state.limits.size(name):.10g} in the whole pool.",
+            fix=f"Set {name.upper()}_LIMIT = {wanted[name]:.10g}, then run `minipool reconfig`.",
         )
 
 
@@ -90,8 +90,8 @@ def _limits_in_use(state: State, outcome: Pass, want: Want) -> Iterator[Reason]:
         setting = state.settings.cited(state.settings.limit_setting(name))
         users = [held for held in state.ledger.holdings.values() if name in held.claim.limits]
         message = (
-            f"It needs {amount:g} of the concurrency limit {name}. {setting} allows "
-            f"{limits.size(name):g}, and {limits.used.get(name, 0):g} of that is in use"
+            f"It needs {amount:.10g} of the concurrency limit {name}. {setting} allows "
+            f"{limits.size(name):.10g}, and {limits.used.get(name, 0):.10g} of that is in use"
             f"{' by ' * bool(users)}{listing(jobs_on(users))}."
         )
         if (first := outcome.kept_limits.get(name, want)) is not want:
@@ -189,15 +189,15 @@ def _fair_share(state: State, want: Want) -> Iterator[Reason]:
     if not rivals:
         return
     accounts = sorted(((state.account(name), name) for name in rivals), key=lambda a: a[0].turn())
-    others = [f"{name} (priority {a.priority:.2f}, using {a.usage:g})" for a, name in accounts]
+    others = [f"{name} (priority {a.priority:.2f}, using {a.usage:.10g})" for a, name in accounts]
     waiting = {other.submitter for other in state.waiting.values()}
     ahead = [name for a, name in accounts if name in waiting and a.turn() < mine.turn()]
     share = 1 / sum(mine.priority / account.priority for account, _ in [*accounts, (mine, "")])
     yield Reason(
         "fair_share",
-        f"{want.submitter} (priority {mine.priority:.2f}, using {mine.usage:g}; lower priority is "
-        f"better) is due {share:.0%} of these slots, beside {listing(others)}. The next free one "
-        f"goes to {ahead[0] if ahead else want.submitter}.",
+        f"{want.submitter} (priority {mine.priority:.2f}, using {mine.usage:.10g}; lower priority "
+        f"is better) is due {share:.0%} of these slots, beside {listing(others)}. The next free "
+        f"one goes to {ahead[0] if ahead else want.submitter}.",
         state.table.machines(reach),
         "See `minipool userprio`.",
     )

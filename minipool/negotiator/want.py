@@ -67,6 +67,11 @@ class Want:
         entry = self.entry
         return -entry.priority, entry.submitted if entry.count else float("inf"), self.arrival
 
+    @property
+    def unpromised(self) -> int:
+        """How many of its jobs no preemption is making room for."""
+        return max(self.entry.count - len(self.promises), 0)
+
     def configure(self, site: SiteRanks) -> None:
         self._site, self._need = site, None
 

@@ -139,7 +139,7 @@ def test_an_idle_claim_is_recalled_for_anyone():
     [("a", 3), ("A:2", 1), ("a, b", 2), ("set.x:0.5", 2), ("other", 8), (expr("Licence"), 5)],
 )
 def test_concurrency_limits(limits, started):
-    config = "A_LIMIT = 3\nB_LIMIT = 2\nCONCURRENCY_LIMIT_DEFAULT_SET = 1"
+    config = "A_LIMIT = 3\nB_LIMIT = 2\nCONCURRENCY_LIMIT_DEFAULT_SET = 1\nOTHER_LIMIT = a b"
     rig = Rig([slot_ad("m", 4, Licence="a"), slot_ad("n", 4, Licence="b")], config)
     assert len(rig.submit(job_ad(ConcurrencyLimits=limits), 20).starts) == started
 
@@ -247,6 +247,16 @@ def test_nobody_is_evicted_for_a_job_that_would_still_not_fit():
     rig.submit(job_ad(cpus=2, Level=3))
     rig.run(60)
     assert not rig.of_type(wire.Preempt)
+
+
+def test_an_idle_claim_is_taken_before_a_running_job():
+    rig = Rig([slot_ad("a", 3, Rank=expr("Level"))])
+    *_, (_, [idle]) = rig.submit(job_ad(Level=0), 3).starts
+    rig.tell(wire.ClaimBusy(idle.id, "", False, rig.ctx.wall, None, None))
+    rig.submit(job_ad(cpus=2, Level=1))
+    rig.run(0.5)
+    (preempt,) = rig.of_type(wire.Preempt)
+    assert rig.recalled == {idle.id, preempt.claim} != {idle.id}
 
 
 def test_a_gang_is_one_victim():

@@ -49,7 +49,8 @@ def test_start_clauses_are_named_with_values_lines_and_time_left():
 
 def test_another_schedulers_name():
     rig = lab("DedicatedScheduler@old")
-    name, head = rig.why(rig.gang(1))
+    name, head = rig.why(gang := rig.gang(1))
+    assert gang.waiting.reason == "DedicatedScheduler names another scheduler"
     says(name, "dedicated_scheduler_name", "DedicatedScheduler@old", SCHEDULER, "worker.conf:1")
     assert head["machines"] == ["head"]
 

@@ -109,7 +109,8 @@ def wrong_gpus(job: Job, failing: int, among: int) -> Reason:
         if isinstance(device, ClassAd)
     ]
     if devices and wanted:
-        names = [name for _, name in sorted(wanted.references, key=str) if name not in job.ad]
+        read = (node.name for node in nodes.walk(wanted.tree) if isinstance(node, nodes.Reference))
+        names = [name for name in dict.fromkeys(read) if name not in job.ad]
         found = (f"{name} {summary([gpu.evaluate(name) for gpu in devices])}" for name in names)
         detail = f"too few GPUs there satisfy it ({', '.join(found)})"
     else:

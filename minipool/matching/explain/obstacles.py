@@ -79,15 +79,22 @@ def in_brief(need: Need) -> str:
         return "the machines that suit it are draining"
     for job in need.kinds:
         if not suitable(job, table.usable):
-            culprits = conflict(hurdles(job), table.usable)
-            if [hurdle.code for hurdle in culprits] != [MACHINE_START]:
-                return f"no machine satisfies {listing([hurdle.label for hurdle in culprits])}"
-            slot = table.by_index[lowest(table.usable)]
-            clause = slot_side.failing_clauses(slot, job.ad)[:1]
-            if clause and slot_side.is_gate(clause[0]):
-                return "no machine's platform suits its checkpoint"
-            return "every machine's START refuses it"
+            return _culprits(job)
     return f"needs {need.nodes} slots at once, more than the pool can give it"
+
+
+def _culprits(job: Job) -> str:
+    table, every = job.table, hurdles(job)
+    culprits = conflict(every, table.usable)
+    codes = {hurdle.code for hurdle in culprits}
+    if codes - {MACHINE_START, SCHEDULER_NAME}:
+        return f"no machine satisfies {listing([hurdle.label for hurdle in culprits])}"
+    if any(hurdle.code == SCHEDULER_NAME and table.usable & ~hurdle.passing for hurdle in every):
+        return "DedicatedScheduler names another scheduler"
+    failing = slot_side.failing_clauses(table.by_index[lowest(table.usable)], job.ad)
+    if any(map(slot_side.is_gate, failing)):
+        return "no machine's platform suits its checkpoint"
+    return "every machine's START refuses it"
 
 
 def _for_part(need: Need, job: Job, usable: int) -> list[Reason]:
