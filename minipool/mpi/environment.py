@@ -7,7 +7,6 @@ import sys
 from collections.abc import Mapping
 
 from minipool.mpi.layout import Layout
-from minipool.mpi.verdict import MPICH_TRAP, OPEN_MPI_TRAP
 
 PMI_DESCRIPTOR = 3
 HOOK_FOLDER = os.path.join(os.path.dirname(__file__), "hook")
@@ -37,14 +36,15 @@ def own_address(layout: Layout, node: int) -> str | None:
     return None
 
 
-def interface_of(address: str | None) -> str:
-    if address is not None:
-        import psutil
+def interface_of(address: str | None) -> str | None:
+    if address is None:
+        return None
+    import psutil
 
-        for name, entries in psutil.net_if_addrs().items():
-            if any(entry.address.partition("%")[0] == address for entry in entries):
-                return name
-    return socket.if_indextoname(1)
+    for name, entries in psutil.net_if_addrs().items():
+        if any(entry.address.partition("%")[0] == address for entry in entries):
+            return name
+    return None
 
 
 def is_crowded(layout: Layout, node: int) -> bool:
@@ -67,27 +67,19 @@ def common_environment(job: Mapping[str, str], checkpoint_code: int | None) -> d
 
 
 def pmi_defaults(layout: Layout, node: int) -> dict[str, str]:
-    defaults = {}
-    if (address := own_address(layout, node)) is not None:
-        interface = interface_of(address)
-        defaults["MPIR_CVAR_CH3_INTERFACE_HOSTNAME"] = address
-        for name in ("UCX_NET_DEVICES", "FI_TCP_IFACE", "FI_SOCKETS_IFACE"):
-            defaults[name] = interface
-    return defaults
+    address = own_address(layout, node)
+    interface = interface_of(address)
+    if address is None or interface is None:
+        return {}
+    names = ("UCX_NET_DEVICES", "FI_TCP_IFACE", "FI_SOCKETS_IFACE")
+    return dict.fromkeys(names, interface) | {"MPIR_CVAR_CH3_INTERFACE_HOSTNAME": address}
 
 
-def pmi_variables(hosts: list[int], rank: int, strict: bool) -> dict[str, str]:
-    variables = {
+def pmi_variables(hosts: list[int], rank: int) -> dict[str, str]:
+    return {
         "PMI_FD": str(PMI_DESCRIPTOR),
         "PMI_RANK": str(rank),
         "PMI_SIZE": str(len(hosts)),
         "MPI_LOCALNRANKS": str(hosts.count(hosts[rank])),
         "MPI_LOCALRANKID": str(hosts[:rank].count(hosts[rank])),
     }
-    if strict and len(hosts) > 1:  # a `parallel` script may run an mpirun of its own
-        variables["OMPI_MCA_pml"] = OPEN_MPI_TRAP
-    return variables
-
-
-def mpich_trap() -> dict[str, str]:
-    return {"MPIR_CVAR_CH4_NETMOD": MPICH_TRAP, "MPIR_CVAR_BCAST_INTRA_ALGORITHM": MPICH_TRAP}

@@ -68,6 +68,7 @@ def mpiexec(argv: list[str], count: int | None, cpus: int, collective: bool) -> 
             if answer.complaint:
                 print(f"minipool mpiexec: {answer.complaint}", file=sys.stderr)
             return answer.code
+        assert isinstance(answer, messages.Output)
         stream = (sys.stdout if answer.descriptor == 1 else sys.stderr).buffer
         stream.write(answer.data)
         stream.flush()

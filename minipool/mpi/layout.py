@@ -26,6 +26,10 @@ class Layout(NamedTuple):
     def node_of(self, rank: int) -> int:
         return next((node for node in self.busy_nodes() if rank < self.ranks_on(node).stop), 0)
 
+    def first_on_host(self, node: int) -> int:
+        address = self.nodes[node].address
+        return next(each for each in self.busy_nodes() if self.nodes[each].address == address)
+
     def hosts(self) -> list[int]:
         """Each rank's host number. Nodes with one address are one host, and can share memory."""
         numbers: dict[str, int] = {}

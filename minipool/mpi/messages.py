@@ -26,6 +26,13 @@ class StartWorld(Message):
     collective: bool  # wait for this node's own `minipool mpiexec`, however long it takes
 
 
+class Named(Message):
+    """The world's name, which only one node can choose."""
+
+    world: int
+    name: str
+
+
 class Initialised(Message):
     """A rank here has called MPI_Init."""
 
@@ -103,16 +110,32 @@ class Mpiexec(Message):
 
 
 class StartRank(Message):
-    """From the stand-in that Open MPI started for a rank. Answered with `EndWorld`."""
+    """From the stand-in that Open MPI started for a rank, and passed on to that rank's node."""
 
     world: int
     rank: int
     variables: dict[str, str]
 
 
+class RankExited(Message):
+    """With code 0. For its stand-in, which may now exit too."""
+
+    world: int
+    rank: int
+
+
 ToLeader = Initialised | Absent | BarrierIn | NodeDone | Output
-BetweenNodes = (
-    ToLeader | StartWorld | BarrierOut | StartDaemon | SignalWorld | OutputTaken | EndWorld
-)
+ForOpenMpi = StartDaemon | StartRank | RankExited
+ToWorld = Named | BarrierOut | SignalWorld | OutputTaken | ForOpenMpi
+
+
+class Forward(Message):
+    """Asks node 0 to pass a message on."""
+
+    node: int
+    message: ForOpenMpi
+
+
+BetweenNodes = ToLeader | ToWorld | StartWorld | EndWorld | Forward
 FromHelper = Mpiexec | StartRank | StartDaemon | SignalWorld | OutputTaken
-ToHelper = Output | EndWorld
+ToHelper = Output | EndWorld | RankExited

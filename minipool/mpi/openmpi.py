@@ -1,10 +1,11 @@
 """Open MPI 4 and 5, which speak PMIx and so need their own `mpirun` and daemons.
 
-`mpirun` runs on node 0. In place of ssh it calls an agent that has each node's starter start its
-daemon. In place of each rank the daemons start a stand-in, which hands the starter the variables
-that Open MPI gave it. So the real ranks are the starter's children, exactly as under PMI.
+`mpirun` runs on node 0. In place of ssh it calls an agent that has a starter on each other host
+start a daemon. In place of each rank Open MPI starts a stand-in, whose variables go to the starter
+of that rank's node. So the real ranks are their starters' children, exactly as under PMI.
 """
 
+import itertools
 import os
 import re
 from collections.abc import Mapping
@@ -14,6 +15,7 @@ from minipool.mpi.helpers import HOST_PREFIX, WORLD_VARIABLE
 from minipool.mpi.layout import Layout
 
 SCRIPTS = os.path.join(os.path.dirname(__file__), "scripts")
+LOOPBACK = "127.0.0.1/8"
 STAND_IN = ("/bin/sh", "-c", 'exec "$MINIPOOL_PYTHON" -P -m minipool.mpi.helpers rank')
 
 _BLAME = re.compile(rb"(?:process rank|invoked on rank) (\d+)|Process name: *\[\S*?[,:](\d+)\]")
@@ -35,16 +37,19 @@ def find_mpirun(finding: Finding | None, environment: Mapping[str, str]) -> str 
 
 
 def mpirun_argv(mpirun: str, layout: Layout) -> list[str]:
-    hosts = ",".join(
-        f"{HOST_PREFIX}{node}:{layout.ranks[node]}" if node else f"localhost:{layout.ranks[0]}"
-        for node in layout.busy_nodes()
-    )
-    placement = ["-n", str(layout.size), "--host", hosts, "--map-by", "slot", "--bind-to", "none"]
-    return [mpirun, *placement, "--wdir", "/", *STAND_IN]
+    """One application context for each stretch of ranks on one host, which fixes their order."""
+    argv = [mpirun, "--map-by", "slot:OVERSUBSCRIBE", "--bind-to", "none"]
+    hosts = {node: layout.first_on_host(node) for node in layout.busy_nodes()}
+    for first, nodes in itertools.groupby(hosts, hosts.__getitem__):
+        count = sum(layout.ranks[node] for node in nodes)
+        slots = sum(layout.ranks[node] for node in hosts if hosts[node] == first)
+        host = f"{HOST_PREFIX}{first}" if first else "localhost"
+        argv += ["-n", str(count), "--host", f"{host}:{slots}", "--wdir", "/", *STAND_IN, ":"]
+    return argv[:-1]
 
 
 def daemon_environment(
-    job: Mapping[str, str], world: int, temporary: str, interface: str
+    job: Mapping[str, str], world: int, temporary: str, interface: str | None
 ) -> dict[str, str]:
     """For `mpirun` and the daemons. Each version ignores the other's names."""
     environment = {name: value for name, value in job.items() if not name.startswith("PYTHON")}
@@ -54,13 +59,14 @@ def daemon_environment(
         environment[f"{prefix}_plm_{launcher}_no_tree_spawn"] = "1"
         # A node that was itself grown inside Slurm must not take the allocation for its own.
         environment[f"{prefix}_ras"] = "^slurm,pbs,tm,lsf,gridengine"
+    environment["OMPI_MCA_oob_tcp_if_include"] = interface or LOOPBACK
+    if interface is not None:  # version 5 refuses loopback, even with no daemon to talk to
+        environment["PRTE_MCA_prte_if_include"] = interface
     return environment | {
         "OMPI_ALLOW_RUN_AS_ROOT": "1",
         "OMPI_ALLOW_RUN_AS_ROOT_CONFIRM": "1",
         "OMPI_MCA_if_base_do_not_resolve": "1",
         "OMPI_MCA_opal_if_do_not_resolve": "1",
-        "OMPI_MCA_oob_tcp_if_include": interface,
-        "PRTE_MCA_prte_if_include": interface,
         "PRTE_MCA_prte_do_not_resolve": "1",
         "TMPDIR": temporary,
         "PATH": f"{SCRIPTS}:{job.get('PATH', os.defpath)}",
@@ -69,11 +75,11 @@ def daemon_environment(
     }
 
 
-def rank_defaults(temporary: str, interface: str, crowded: bool) -> dict[str, str]:
-    defaults = {"OMPI_MCA_btl_tcp_if_include": interface}
+def rank_defaults(temporary: str, interface: str | None, crowded: bool) -> dict[str, str]:
+    defaults = {"OMPI_MCA_btl_tcp_if_include": interface or LOOPBACK}
     if crowded:
         defaults["OMPI_MCA_mpi_yield_when_idle"] = "1"
-    # Several nodes on one host would give their shared-memory files the same names.
+    # Where they are removed even if the ranks are killed.
     for component in ("btl_vader", "btl_sm", "osc_sm", "osc_rdma"):
         defaults[f"OMPI_MCA_{component}_backing_directory"] = temporary
     return defaults

@@ -67,14 +67,16 @@ class _Client:
     def __init__(self) -> None:
         self.stage: Stage = "new"
         self.partial = b""
+        self.programs = 0  # a script may run one MPI program after another
         self.keys = 0
         self.spawn: dict[bytes, bytes] | None = None  # a request of many lines, while it lasts
 
 
 class PmiServer:
-    def __init__(self, owner: Owner, name: str, local: range, hosts: Sequence[int]) -> None:
+    def __init__(self, owner: Owner, local: range, hosts: Sequence[int]) -> None:
         self._owner = owner
-        self._name = name.encode()
+        self._name: bytes | None = None
+        self._unnamed: set[int] = set()  # ranks that wait to hear it
         self._size = len(hosts)
         self._clients = {rank: _Client() for rank in local}
         self._values: dict[bytes, bytes] = {}
@@ -96,11 +98,30 @@ class PmiServer:
             if line.strip() and (answer := self._serve(rank, client, line)):
                 self._owner.reply(rank, b"cmd=%s\n" % answer)
 
+    def name(self, name: str) -> None:
+        """The same on every node, and never used before: MPICH 5 names shared memory after it."""
+        self._name = name.encode()
+        self._tell_name()
+
+    def unfinished_names(self) -> set[bytes]:
+        """Of programs that may have left shared memory behind."""
+        unfinished = [client for client in self._clients.values() if client.stage == "initialised"]
+        return {self._name_for(client) for client in unfinished if self._name is not None}
+
     def release(self, values: dict[bytes, bytes]) -> None:
         self._values.update(values)
         waiting, self._waiting = self._waiting, set()
         for rank in sorted(waiting):
             self._owner.reply(rank, b"cmd=barrier_out rc=0\n")
+
+    def _name_for(self, client: _Client) -> bytes:
+        return b"%s_%d" % (self._name, client.programs)
+
+    def _tell_name(self) -> None:
+        while self._name is not None and self._unnamed:
+            rank = self._unnamed.pop()
+            name = self._name_for(self._clients[rank])
+            self._owner.reply(rank, b"cmd=my_kvsname rc=0 kvsname=%s\n" % name)
 
     def _serve(self, rank: int, client: _Client, line: bytes) -> bytes | None:
         fields = _parse(line)
@@ -119,7 +140,8 @@ class PmiServer:
                 if fields.get(b"pmi_version") != b"1":
                     return b"response_to_init pmi_version=1 pmi_subversion=1 rc=-1"
                 client.stage = "initialised"
-                client.keys = 0  # a script may run one MPI program after another
+                client.programs += 1
+                client.keys = 0
                 self._owner.on_initialised(rank)
                 return b"response_to_init pmi_version=1 pmi_subversion=1 rc=0"
             case b"get_maxes":
@@ -128,7 +150,8 @@ class PmiServer:
             case b"get_appnum":
                 return b"appnum rc=0 appnum=0"
             case b"get_my_kvsname":
-                return b"my_kvsname rc=0 kvsname=%s" % self._name
+                self._unnamed.add(rank)
+                self._tell_name()
             case b"get_universe_size":
                 return b"universe_size rc=0 size=%d" % self._size
             case b"finalize":

@@ -11,10 +11,9 @@ from minipool.protocol.execution import Exit, RankFailure
 TAIL_BYTES = 8192
 TAIL_LINES = 12
 
-# Each kind of launch sets a variable on which the other family's MPI_Init fails, quoting it.
-# Without that, every rank would run as a world of one and the job would seem to succeed.
+# Under PMI each rank of an Open MPI program would run as a world of one, and seem to succeed.
+# Asked for this component, its MPI_Init fails instead, and quotes the name or its help topic.
 OPEN_MPI_TRAP = "minipool_launched_this_for_mpich"
-MPICH_TRAP = "minipool_launched_this_for_open_mpi"
 
 WRONG_FOR_OPEN_MPI = (
     "uses Open MPI but was launched for MPICH, so each rank would have run alone. "
@@ -24,6 +23,11 @@ WRONG_FOR_MPICH = (
     "uses MPICH but was launched for Open MPI, so each rank would have run alone. "
     "Put `mpi_flavor = mpich` in the submit file"
 )
+_MISMATCHES = {
+    OPEN_MPI_TRAP: WRONG_FOR_OPEN_MPI,
+    "find-available:not-valid": WRONG_FOR_OPEN_MPI,
+    "Found both env vars PMI_SIZE and PMIX_NAMESPACE": WRONG_FOR_MPICH,  # older ones just use PMI
+}
 ABSENT = "exited without calling MPI_Init, while other ranks wait for it"
 
 # What a rank says when it is a peer's death that has brought it down.
@@ -90,9 +94,9 @@ def judge_abort(rank: int, code: int, message: str, stderr: bytes) -> Verdict:
 def _explain(rank: int, code: int, what: str, stderr: bytes) -> Verdict:
     text = stderr.decode(errors="replace")
     recent = last_lines(stderr)
-    if OPEN_MPI_TRAP in text or MPICH_TRAP in text:
-        wrong = WRONG_FOR_OPEN_MPI if OPEN_MPI_TRAP in text else WRONG_FOR_MPICH
-        return Verdict(failed(rank, code, wrong), doubtful=False)
+    for sign, diagnosis in _MISMATCHES.items():
+        if sign in text:
+            return Verdict(failed(rank, code, diagnosis), doubtful=False)
     exceptions = _EXCEPTION.findall(text)
     if note := _EXIT_NOTE.search(recent):
         what = note[1]

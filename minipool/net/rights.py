@@ -57,9 +57,6 @@ def acting_with(account: Account) -> Iterator[None]:
         _become(before)
 
 
-_switched = acting_with
-
-
 def _become(account: Account) -> None:
     set_groups, set_uid, set_gid = _setters()
     set_uid(0)

@@ -11,7 +11,6 @@ from msgspec.structs import replace
 
 from minipool.mpi import flavor, messages, verdict
 from minipool.mpi.layout import MAX_RANKS_PER_NODE, Layout, spread
-from minipool.mpi.leader import Leader
 from minipool.protocol.execution import Exit
 from minipool.starter.job_client import KEY_VARIABLE, LAUNCH_TOPIC
 from minipool.starter.job_server import JobConnection
@@ -150,7 +149,7 @@ class Launches:
             else:
                 self._end(number, exit)
 
-        leader = member.leaders[number] = Leader(Layout(member.nodes, ranks), member.tell, conclude)
+        leader = member.lead(number, Layout(member.nodes, ranks), conclude)
         connection.on_close = lambda: self._end(number, Exit(1))
         for node in sorted(member.gone):
             leader.on_node_gone(node)

@@ -1,6 +1,8 @@
 """A run's part in its gang: its worlds of ranks, and its mail to and from the other nodes."""
 
 import math
+import os
+from collections.abc import Callable
 
 import msgspec
 from msgspec.structs import replace
@@ -35,7 +37,6 @@ class GangMember:
         self.node = execution.run.node
         self.gang = execution.program.gang
         self.nodes = self.gang.nodes if self.gang else [GangNode("", "127.0.0.1", 1, 1)]
-        self.name = "minipool_{}_{}_{}_{}".format(*execution.run[:3], execution.serial)
         self.temporary_prefix = family_prefix(execution.services.forest.family)
         self.checkpoint_code = execution.program.checkpoint_exit_code
         self.result: Exit | None = None  # of the main world here, while the run is kept alive
@@ -66,7 +67,7 @@ class GangMember:
         strict = self.gang.mpi or mpirun is not None
         world = self.make_world(Plan(MAIN_WORLD, layout, launch, output, strict), mpirun)
         if self.node == 0:
-            self.leaders[MAIN_WORLD] = Leader(layout, self.tell, self._on_main_result)
+            self.lead(MAIN_WORLD, layout, self._on_main_result)
         world.start()
         self.execution.started(next(iter(world.pids.values()), 0))
 
@@ -97,6 +98,13 @@ class GangMember:
             self.worlds[plan.number] = OpenMpiWorld(self, plan, mpirun)
         return self.worlds[plan.number]
 
+    def lead(self, world: int, layout: Layout, on_result: Callable[[Exit], None]) -> Leader:
+        leader = self.leaders[world] = Leader(layout, self.tell, on_result)
+        named = messages.Named(world, f"minipool_{os.urandom(8).hex()}")
+        for node in layout.busy_nodes():
+            self.tell(node, named)
+        return leader
+
     def main_pids(self) -> list[int]:
         return list(self.worlds[MAIN_WORLD].pids.values())
 
@@ -113,7 +121,7 @@ class GangMember:
             case messages.Mpiexec():
                 self._launches.on_mpiexec(connection, request)
             case messages.StartRank(number) if number in self.worlds:
-                self.worlds[number].start_rank(connection, request)
+                self.worlds[number].on_stand_in(connection, request)
             case messages.StartDaemon(_, node) | messages.OutputTaken(_, node) if (
                 self.node == 0 and 0 <= node < len(self.nodes)
             ):
@@ -169,6 +177,8 @@ class GangMember:
                 self._launches.on_start(message)
             case messages.EndWorld():
                 self._launches.on_end(message)
+            case messages.Forward(target, inner):
+                self.tell(target, inner)
             case messages.Output():
                 self._launches.on_output(message)
             case _ if isinstance(message, messages.ToLeader):

@@ -38,7 +38,8 @@ class OpenMpiWorld(World):
             environment.own_address(plan.layout, member.node)
         )
         self._temporary = ""
-        self._daemon_command: str | None = None
+        self._waiting: list[messages.BetweenNodes] | None = []  # until `start`
+        self._daemon_node = plan.layout.first_on_host(member.node)
         self._helper = 0  # mpirun on node 0, Open MPI's daemon elsewhere
         self._complaints: Inlet | None = None
         self._stand_ins: dict[int, JobConnection] = {}
@@ -46,33 +47,46 @@ class OpenMpiWorld(World):
         self._on_mpirun_exit: Callable[[], None] | None = None
 
     def start(self) -> None:
-        # Not in the run's directory: Open MPI needs a short path, free of spaces, for its sockets.
-        with rights_of(self.plan.launch.account):
-            memory = shared_memory_folder()
-            self._temporary = tempfile.mkdtemp(prefix=self.member.temporary_prefix, dir=memory)
+        if self.member.node == self._daemon_node:
+            # Not in the run's directory: Open MPI's sockets need a short path with no spaces.
+            with rights_of(self.plan.launch.account):
+                prefix = self.member.temporary_prefix
+                self._temporary = tempfile.mkdtemp(prefix=prefix, dir=shared_memory_folder())
         if self.member.node == 0:
             argv = openmpi.mpirun_argv(self._mpirun, self.plan.layout)
             self._start_helper(argv, self._mpirun_exited)
-        self._start_daemon()
+        waiting, self._waiting = self._waiting, None
+        for message in waiting or ():
+            self.on_message(message)
 
     def on_message(self, message: messages.BetweenNodes) -> None:
-        if isinstance(message, messages.StartDaemon):
-            self._daemon_command = message.command
-            self._start_daemon()
-        super().on_message(message)
-
-    def start_rank(self, connection: JobConnection, request: messages.StartRank) -> None:
-        if self.done or request.rank not in self.local or request.rank in self._stand_ins:
-            connection.close()
+        if self._waiting is not None:
+            self._waiting.append(message)
             return
-        self._stand_ins[request.rank] = connection
-        crowded = environment.is_crowded(self.plan.layout, self.member.node)
-        defaults = openmpi.rank_defaults(self._temporary, self._interface, crowded)
-        trap = environment.mpich_trap() if self.plan.layout.size > 1 else {}
         try:
-            self.spawn_rank(request.rank, request.variables | defaults | self._environment | trap)
+            match message:
+                case messages.StartDaemon(_, _, command) if self._temporary and not self._helper:
+                    self._start_helper(["/bin/sh", "-c", command], self._daemon_exited)
+                case messages.StartRank(_, rank, variables) if not self.done:
+                    # Without a PMI socket to give itself away on, an MPICH rank would run alone.
+                    trap = environment.pmi_variables(self.plan.layout.hosts(), rank)
+                    self.spawn_rank(rank, variables | self._environment | trap)
+                case messages.RankExited(_, rank) if rank in self._stand_ins:
+                    self._stand_ins[rank].send(LAUNCH_TOPIC, msgspec.msgpack.encode(message))
+                case _:
+                    super().on_message(message)
         except CannotStart as failure:
             self.cannot_start(failure.fault)
+
+    def on_stand_in(self, connection: JobConnection, request: messages.StartRank) -> None:
+        layout, rank = self.plan.layout, request.rank
+        if not (self._temporary and 0 <= rank < layout.size) or rank in self._stand_ins:
+            connection.close()
+            return
+        self._stand_ins[rank] = connection
+        crowded = environment.is_crowded(layout, self.member.node)
+        request.variables |= openmpi.rank_defaults(self._temporary, self._interface, crowded)
+        self.member.tell(0, messages.Forward(layout.node_of(rank), request))
 
     def conclude(self, exit: Exit, on_concluded: Callable[[Exit], None]) -> None:
         """Only `mpirun` knows whether a rank that exited with 0 had called MPI_Finalize."""
@@ -98,13 +112,6 @@ class OpenMpiWorld(World):
             connection.close()
         if self._temporary:
             shutil.rmtree(self._temporary, ignore_errors=True)
-
-    def _start_daemon(self) -> None:
-        if self._daemon_command is not None and self._temporary and not self._complaints:
-            try:
-                self._start_helper(["/bin/sh", "-c", self._daemon_command], self._daemon_exited)
-            except CannotStart as failure:
-                self.cannot_start(failure.fault)
 
     def _start_helper(self, argv: list[str], on_exit: OnExit) -> None:
         launch = self.plan.launch
@@ -144,8 +151,11 @@ class OpenMpiWorld(World):
         if self._on_mpirun_exit is not None:
             self._on_mpirun_exit()
 
+    def _on_pmi(self, rank: int, data: bytes) -> None:
+        self.report(verdict.failed(rank, 1, verdict.WRONG_FOR_MPICH))
+
     def _on_rank_gone(self, rank: int, code: int) -> None:
         """Told of a bad exit, Open MPI would kill the other ranks, which is for us to decide."""
         if code == 0:
-            farewell = msgspec.msgpack.encode(messages.EndWorld(self.plan.number, 0))
-            self._stand_ins[rank].send(LAUNCH_TOPIC, farewell)
+            exited = messages.RankExited(self.plan.number, rank)
+            self.member.tell(0, messages.Forward(self._daemon_node, exited))

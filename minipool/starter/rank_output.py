@@ -17,7 +17,7 @@ MAX_UNTAKEN_BYTES = 512 * 1024  # from each node, on its way to `minipool mpiexe
 def rights_of(account: Account | None) -> contextlib.AbstractContextManager[None]:
     if account is None:
         return contextlib.nullcontext()
-    return rights._switched(rights.Account(account.uid, account.gid, account.groups))
+    return rights.acting_with(rights.Account(account.uid, account.gid, account.groups))
 
 
 class RankOutput:

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, NamedTuple
 
 from msgspec.structs import replace
 
-from minipool.mpi import environment, messages, verdict
+from minipool.mpi import environment, messages, mpich, verdict
 from minipool.mpi.layout import Layout
 from minipool.mpi.pmi import PmiError, PmiServer, Stage
 from minipool.protocol.execution import Exit, Fault
@@ -16,7 +16,7 @@ from minipool.starter.execution import exit_of
 from minipool.starter.job_server import JobConnection
 from minipool.starter.pipes import Inlet
 from minipool.starter.rank_output import RankOutput
-from minipool.starter.spawn import CannotStart, Launch, Stream, spawn
+from minipool.starter.spawn import CannotStart, Launch, spawn
 from minipool.starter.tree import send_signal
 
 if TYPE_CHECKING:
@@ -46,6 +46,7 @@ class World:
         self.done = False  # its end has been reported, or is no longer wanted
         self._loop = member.loop
         self._tails: dict[int, Callable[[], bytes]] = {}
+        self._sockets: dict[int, Inlet] = {}  # for PMI
         self._codes: dict[int, int] = {}
         self._condemned: set[int] = set()  # ranks whose failure has been judged
         self._environment = environment.common_environment(
@@ -67,7 +68,7 @@ class World:
         elif isinstance(message, messages.OutputTaken):
             self.plan.output.taken(message.size)
 
-    def start_rank(self, connection: JobConnection, request: messages.StartRank) -> None:
+    def on_stand_in(self, connection: JobConnection, request: messages.StartRank) -> None:
         """Only Open MPI's stand-ins ask for this."""
         connection.close()
 
@@ -75,15 +76,19 @@ class World:
         self.done = True
         send_signal([-pid for pid in self.pids.values()], signal.SIGKILL)
         self.plan.output.close()
+        for inlet in self._sockets.values():
+            inlet.close()
 
-    def spawn_rank(self, rank: int, variables: dict[str, str], *more: Stream) -> None:
+    def spawn_rank(self, rank: int, variables: dict[str, str]) -> None:
         launch = self.plan.launch
-        lent: list[int] = []
+        ours, theirs = socket.socketpair()
+        self._sockets[rank] = Inlet(self._loop, ours.detach(), lambda got: self._on_pmi(rank, got))
+        lent = [theirs.detach()]
         try:
             stdout, stderr, self._tails[rank] = self.plan.output.streams(lent)
             stdin = launch.streams[0] if rank == self.local.start else None
             self.pids[rank] = spawn(
-                replace(launch, environment=variables, streams=(stdin, stdout, stderr, *more)),
+                replace(launch, environment=variables, streams=(stdin, stdout, stderr, lent[0])),
                 self.member.tree,
                 lambda code: self._on_exit(rank, code),
                 self.cannot_start,
@@ -106,8 +111,11 @@ class World:
     def _stage(self, rank: int) -> Stage | None:
         return None
 
-    def _on_rank_gone(self, rank: int, code: int) -> None:
+    def _on_pmi(self, rank: int, data: bytes) -> None:
         raise NotImplementedError
+
+    def _on_rank_gone(self, rank: int, code: int) -> None:
+        self._sockets[rank].drain()
 
     def _condemn(self, rank: int, found: verdict.Verdict) -> None:
         if rank in self._condemned:
@@ -143,27 +151,27 @@ class PmiWorld(World):
     def __init__(self, member: "GangMember", plan: Plan) -> None:
         super().__init__(member, plan)
         self._hosts = plan.layout.hosts()
-        self._server = PmiServer(self, f"{member.name}_{plan.number}", self.local, self._hosts)
-        self._sockets: dict[int, Inlet] = {}
+        self._server = PmiServer(self, self.local, self._hosts)
 
     def start(self) -> None:
         shared = environment.pmi_defaults(self.plan.layout, self.member.node) | self._environment
         for rank in self.local:
-            ours, theirs = socket.socketpair()
-            with theirs:
-                self._serve(rank, ours.detach())
-                own = environment.pmi_variables(self._hosts, rank, self.plan.strict)
-                self.spawn_rank(rank, shared | own, theirs.fileno())
+            own = environment.pmi_variables(self._hosts, rank)
+            if self.plan.strict and len(self._hosts) > 1:  # a script may run an mpirun of its own
+                own["OMPI_MCA_pml"] = verdict.OPEN_MPI_TRAP
+            self.spawn_rank(rank, shared | own)
 
     def on_message(self, message: messages.BetweenNodes) -> None:
         if isinstance(message, messages.BarrierOut):
             self._server.release(message.values)
+        elif isinstance(message, messages.Named):
+            self._server.name(message.name)
         super().on_message(message)
 
     def close(self) -> None:
         super().close()
-        for inlet in self._sockets.values():
-            inlet.close()
+        for name in self._server.unfinished_names():
+            mpich.remove_shared_memory(name)
 
     def reply(self, rank: int, line: bytes) -> None:
         self._sockets[rank].write(line)
@@ -179,21 +187,15 @@ class PmiWorld(World):
     def on_abort(self, rank: int, code: int, message: str) -> None:
         self._condemn(rank, verdict.judge_abort(rank, code, message, self._tails[rank]()))
 
-    def _serve(self, rank: int, descriptor: int) -> None:
-        def feed(data: bytes) -> None:
-            try:
-                self._server.feed(rank, data)
-            except PmiError as error:
-                self._sockets[rank].close()
-                self.report(verdict.failed(rank, 1, str(error), self._tails[rank]()))
-
-        self._sockets[rank] = Inlet(self._loop, descriptor, feed)
+    def _on_pmi(self, rank: int, data: bytes) -> None:
+        try:
+            self._server.feed(rank, data)
+        except PmiError as error:
+            self._sockets[rank].close()
+            self.report(verdict.failed(rank, 1, str(error), self._tails[rank]()))
 
     def _stage(self, rank: int) -> Stage:
         return self._server.stage(rank)
-
-    def _on_rank_gone(self, rank: int, code: int) -> None:
-        self._sockets[rank].drain()
 
 
 def start_or_report(world: World) -> None:

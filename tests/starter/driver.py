@@ -16,7 +16,7 @@ from tests.harness import until
 
 PATIENCE_SECONDS = 60
 WHILE_ALIVE = (wire.Spawned, wire.Measured, wire.FromJob)
-ENVIRONMENT = {"PATH": f"{os.path.dirname(sys.executable)}:/usr/bin:/bin"}
+ENVIRONMENT = {"PATH": f"{os.path.dirname(sys.executable)}:/usr/bin:/bin", "HOME": "/nonexistent"}
 
 
 def setup(lease=600, memo=b"", account=None):
