@@ -37,6 +37,7 @@ SECTIONS = {
         "history": "queue:history",
         "wait": "wait:wait",
         "logs": "logs:logs",
+        "fetch": "fetch:fetch",
         "why": "why:why",
         "rm": "actions:rm",
         "hold": "actions:hold",

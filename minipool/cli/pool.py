@@ -3,6 +3,7 @@
 import os
 import signal
 import sys
+from contextlib import suppress
 from typing import Any
 
 import click
@@ -105,9 +106,19 @@ def bring_up(
         sys.exit(_attend(started.master_pid))
 
 
+def _tell_systemd() -> None:
+    """So that `systemctl start`, like `up`, returns once a job can run."""
+    if address := os.environ.get("NOTIFY_SOCKET"):
+        import socket
+
+        with socket.socket(socket.AF_UNIX, socket.SOCK_DGRAM) as sender, suppress(OSError):
+            sender.sendto(b"READY=1", "\0" + address[1:] if address[0] == "@" else address)
+
+
 def _attend(master: int) -> int:
     for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
         signal.signal(number, lambda received, _: os.kill(master, received))
+    _tell_systemd()
     return 1 if os.waitpid(master, 0)[1] else 0
 
 

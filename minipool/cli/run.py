@@ -6,16 +6,19 @@ import sys
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
+from functools import partial
 from typing import BinaryIO
 
 import click
 
 from minipool.cli.display import say, warn
 from minipool.cli.logs import follow_output
+from minipool.client import file_systems
 from minipool.client.jobs import Jobs, Progress
 from minipool.client.pool import Pool
 from minipool.errors import MinipoolError
 from minipool.submit.command import command_cluster
+from minipool.submit.portable import FolderCopy
 
 # A job that has waited this long says why.
 QUIET_SECONDS = 1.0
@@ -41,23 +44,37 @@ def run(
     """Run COMMAND in the pool, in this folder and environment.
 
     Its output is streamed, and its exit code becomes this command's. Ctrl-C removes the job.
+    A node without this host's files gets a copy of the folder, and sends its changes back.
     """
     pool = Pool.connect()
     for number in _STOP_SIGNALS:
         signal.signal(number, lambda received, _: sys.exit(128 + received))
     with _stream_files(pool, stdin) as files:
         extra = files | {"StreamOut": True, "StreamErr": True}
-        wishes = {"ranks": ranks, "cpus": cpus, "memory": memory}
+        cwd = os.getcwd()
+        build = partial(
+            command_cluster,
+            command,
+            cwd=cwd,
+            environ=os.environ,
+            ranks=ranks,
+            cpus=cpus,
+            memory=memory,
+        )
+        job = build(1).ad
+        copy = FolderCopy(cwd, job["Cmd"], command)
+        if copy.lacks and file_systems.fits_in_place(pool.session, job):
+            extra["ShouldTransferFiles"] = "NO"
+        else:
+            extra |= copy.attributes()
         # A signal between the commit and its answer would leave a job that nobody removes.
         signal.pthread_sigmask(signal.SIG_BLOCK, _STOP_SIGNALS)
-        jobs = pool.submit_cluster(
-            lambda number: command_cluster(
-                command, number, cwd=os.getcwd(), environ=os.environ, extra=extra, **wishes
-            )
-        )
+        jobs = pool.submit_cluster(partial(build, extra=extra))
         try:
             signal.pthread_sigmask(signal.SIG_UNBLOCK, _STOP_SIGNALS)
             code = _attend(pool, jobs)
+            if "TransferInput" in extra and (code or copy.lacks):
+                _note_copy(pool, jobs, copy)
         except BaseException:
             with suppress(MinipoolError, TimeoutError):
                 pool.remove(jobs, "minipool run was stopped")
@@ -80,7 +97,10 @@ def _attend(pool: Pool, jobs: Jobs) -> int:
 
     out, err = pool.output_reader(jobs, "stdout"), pool.output_reader(jobs, "stderr")
     taps = [(out, sys.stdout.buffer), (err, sys.stderr.buffer)]
-    if follow_output(pool, jobs, taps, explain_once).ok:
+    progress = follow_output(pool, jobs, taps, explain_once)
+    if not pool.session.on_head:
+        pool.fetch(jobs, only_due=True)
+    if progress.ok:
         return 0
     [ad] = jobs.ads()
     if reason := ad.get("HoldReason") or ad.get("RemoveReason"):
@@ -88,6 +108,12 @@ def _attend(pool: Pool, jobs: Jobs) -> int:
     if ad.get("ExitReason"):
         say(f"minipool: {ad['ExitReason']}")
     return int(128 + ad["ExitSignal"] if ad["ExitBySignal"] else ad["ExitCode"])
+
+
+def _note_copy(pool: Pool, jobs: Jobs, copy: FolderCopy) -> None:
+    if machines := file_systems.foreign_machines(pool.session, jobs.ads()[0]):
+        got = copy.lacks or "it got a copy of this folder, without hidden files"
+        say(f"note: the job ran on {', '.join(machines)}, away from this host's files: {got}.")
 
 
 @contextmanager

@@ -1,11 +1,16 @@
 """Reads a job's output through the schedd, as it grows."""
 
 from collections.abc import Iterator
-from typing import Literal
+from typing import TYPE_CHECKING, Literal
 
-from minipool.client.session import Session
+from minipool.errors import MinipoolError
 from minipool.protocol.ids import JobId
 from minipool.protocol.wire import MAX_READ_BYTES
+
+if TYPE_CHECKING:
+    from pathlib import Path
+
+    from minipool.client.pool import Pool
 
 Stream = Literal["stdout", "stderr", "log"]
 
@@ -17,22 +22,47 @@ class OutputReader:
     job's output and error, name the same one. It ends up holding the files' paths.
     """
 
-    def __init__(self, session: Session, job: JobId, stream: Stream, claimed: set[str]) -> None:
-        self._session, self._job, self._stream, self._claimed = session, job, stream, claimed
+    def __init__(self, pool: "Pool", job: JobId, stream: Stream, claimed: set[str]) -> None:
+        self._pool, self._job, self._stream, self._claimed = pool, job, stream, claimed
         self._offsets: dict[int, int] = {}  # of the files that are this reader's, by node
         self._nodes = 1
 
     def read(self) -> Iterator[bytes]:
         """What has been written since the last call."""
+        try:
+            yield from self._read_on_head()
+        except MinipoolError:
+            if self._pool.session.on_head or not (ads := self._pool.ads(self._job)):
+                raise
+            from minipool.client.spooled import fetched_files
+
+            if not (files := fetched_files(ads, self._stream)):
+                raise
+            for node, path in enumerate(files):
+                yield from self._read_fetched(node, path)
+
+    def _read_fetched(self, node: int, path: "Path") -> Iterator[bytes]:
+        """The head drops its copy of what another host has fetched."""
+        if self._claim(node, str(path)):
+            with path.open("rb") as file:
+                file.seek(self._offsets[node])
+                while data := file.read(MAX_READ_BYTES):
+                    self._offsets[node] += len(data)
+                    yield data
+
+    def _claim(self, node: int, path: str | None) -> bool:
+        if path is not None and path not in self._claimed:
+            self._claimed.add(path)
+            self._offsets.setdefault(node, 0)
+        return node in self._offsets
+
+    def _read_on_head(self) -> Iterator[bytes]:
         node = 0
         while node < self._nodes:
             where = {"stream": self._stream, "node": node, "offset": self._offsets.get(node, 0)}
-            answer = self._session.call("ReadOutput", job=self._job, **where)
-            self._nodes, path = answer["nodes"], answer["path"]
-            if path is not None and path not in self._claimed:
-                self._claimed.add(path)
-                self._offsets[node] = 0
-            data = answer["data"] if node in self._offsets else b""
+            answer = self._pool.session.call("ReadOutput", job=self._job, **where)
+            self._nodes = answer["nodes"]
+            data = answer["data"] if self._claim(node, answer["path"]) else b""
             if data:
                 self._offsets[node] += len(data)
                 yield data

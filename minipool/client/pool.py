@@ -187,7 +187,10 @@ class Pool:
         timeout: float | None = None,
         on_progress: Callable[[Progress], None] | None = None,
     ) -> Progress:
-        """Until each job has ended or is held. Raises TimeoutError after `timeout` seconds."""
+        """Until each job has ended or is held. Raises TimeoutError after `timeout` seconds.
+
+        On another host than the head, it then fetches the output of those that have ended.
+        """
         ids = job_ids(jobs)
         deadline = time.monotonic() + (float("inf") if timeout is None else timeout)
         longest = MAX_POLL_SECONDS if on_progress is None else PROGRESS_SECONDS
@@ -196,12 +199,24 @@ class Pool:
             if on_progress is not None:
                 on_progress(progress)
             if progress.done:
+                if not self.session.on_head:
+                    self.fetch(ids, only_due=True)
                 return progress
             if time.monotonic() >= deadline:
                 left = progress.idle + progress.running + progress.suspended
                 raise TimeoutError(
                     f"{left} of {progress.total} jobs had not ended after {timeout:g} s"
                 )
+
+    def fetch(self, jobs: JobRefs, *, only_due: bool = False) -> list[str]:
+        """Brings home the output of jobs submitted from another host than the head.
+
+        Returns the files' paths. With `only_due`, it passes over every job but those that were
+        submitted from here, have ended, and have not been fetched.
+        """
+        from minipool.client.spooled import fetch
+
+        return fetch(self, job_ids(jobs), only_due)
 
     def progress(self, jobs: JobRefs, patience: float = 0.0) -> Progress:
         """Where the jobs stand now, or as soon as they are done within `patience` seconds."""
@@ -219,9 +234,7 @@ class Pool:
         self, job: JobRef, stream: Stream = "stdout", claimed: set[str] | None = None
     ) -> OutputReader:
         """For following a job's output as it grows."""
-        return OutputReader(
-            self.session, job_id(job), stream, set() if claimed is None else claimed
-        )
+        return OutputReader(self, job_id(job), stream, set() if claimed is None else claimed)
 
     def why(self, job: JobRef) -> dict[str, Any]:
         """Why a job is idle, held or suspended, and why each attempt was evicted."""

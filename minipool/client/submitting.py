@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any, TypeAlias
 from minipool.client.session import Session
 from minipool.errors import MinipoolError
 from minipool.submit.cluster import Cluster
+from minipool.submit.portable import mark_pool_command
 
 if TYPE_CHECKING:
     from minipool.config import Config
@@ -53,6 +54,7 @@ class Submitter:
                 cluster = build(number)
                 if not cluster.count:
                     raise NothingToQueueError(cluster.warnings)
+                cluster = self._for_the_pool(cluster)
             except MinipoolError:
                 call("AbandonCluster", cluster=number)
                 raise
@@ -75,6 +77,14 @@ class Submitter:
                 lead = f"no machine in the pool can ever run job {answer['job']} as things stand"
                 warnings.append(f"{lead}, so it will wait:{''.join(lines)}")
         return list(dict.fromkeys(warnings))
+
+    def _for_the_pool(self, cluster: Cluster) -> Cluster:
+        mark_pool_command(cluster)
+        if self._session.on_head:
+            return cluster
+        from minipool.client.spooled import send_inputs
+
+        return send_inputs(self._session, cluster)
 
     def _pool_config(self) -> "Config | None":
         home = self._session.home

@@ -164,7 +164,9 @@ class Schedd(Core):
     def _advertise(self) -> None:
         settings = self.state.settings
         ad = daemon_ad("Scheduler", settings.name, self._identity, self._started, settings.stamp)
-        self.ctx.send(COLLECTOR, Advertise(ad | {"DedicatedScheduler": settings.dedicated_name}))
+        ad["DedicatedScheduler"] = settings.dedicated_name
+        ad["FileSystemDomain"] = settings.filesystem_domain
+        self.ctx.send(COLLECTOR, Advertise(ad))
 
     def _is_ready(self, wanted: list[str]) -> bool:
         linked = self.state.claims.machines

@@ -1,0 +1,24 @@
+"""`fetch`."""
+
+import click
+
+from minipool.cli.display import json_option, print_json, printable, say
+from minipool.client.pool import Pool
+
+
+@click.command()
+@click.argument("ids", nargs=-1, required=True, metavar="ID...")
+@json_option
+def fetch(ids: tuple[str, ...], as_json: bool) -> None:
+    """Bring home the output of jobs that were submitted from another host than the head.
+
+    `wait` does this by itself for jobs that have ended. Of any other, such as a held one, this
+    brings a copy of what the head has so far.
+    """
+    paths = Pool.connect().fetch(ids)
+    if as_json:
+        print_json({"files": paths})
+    elif paths:
+        click.echo("\n".join(map(printable, paths)))
+    else:
+        say("There is nothing new to fetch.")

@@ -1,0 +1,34 @@
+"""Which of the pool's slots see the same files as the caller."""
+
+from minipool.client.jobs import Ad
+from minipool.client.session import Session
+
+_ATTRIBUTES = "MyType Machine FileSystemDomain DynamicSlot Draining TotalSlotCpus TotalSlotMemory"
+
+
+def sharing_slots(session: Session) -> list[Ad]:
+    if not session.on_head:
+        return []
+    ads = session.query_ads(my_types=["Scheduler", "Machine"], attributes=_ATTRIBUTES.split())
+    own = [ad["FileSystemDomain"].lower() for ad in ads if ad["MyType"] == "Scheduler"]
+    slots = (ad for ad in ads if ad["MyType"] == "Machine" and not ad.get("DynamicSlot"))
+    return [ad for ad in slots if str(ad.get("FileSystemDomain")).lower() in own]
+
+
+def fits_in_place(session: Session, job: Ad) -> bool:
+    """Whether the slots that share the caller's files are large enough for the job."""
+    room = (
+        min(
+            ad["TotalSlotCpus"] // job["RequestCpus"], ad["TotalSlotMemory"] // job["RequestMemory"]
+        )
+        for ad in sharing_slots(session)
+        if not ad.get("Draining")
+    )
+    return bool(sum(room) >= job["MinHosts"])
+
+
+def foreign_machines(session: Session, job: Ad) -> list[str]:
+    """Those that an ended job ran on which do not share the caller's files."""
+    slots = (job.get("AllRemoteHosts") or job.get("LastRemoteHost") or "").split(",")
+    machines = {slot.rpartition("@")[2] for slot in slots if slot}
+    return sorted(machines - {ad["Machine"] for ad in sharing_slots(session)})
