@@ -136,6 +136,12 @@ class CheckpointSettled(Message):
     committed: bool
 
 
+class CheckpointsOver(Message):
+    """A node of a gang that is being vacated has gone, so do not wait to make another."""
+
+    run: RunId
+
+
 class ForgetRun(Message):
     """The run's end is committed, or the run is no longer wanted."""
 
@@ -246,6 +252,7 @@ ToStartd = (
     | SuspendRun
     | RequestCheckpoint
     | CheckpointSettled
+    | CheckpointsOver
     | ForgetRun
     | PeekOutput
     | DrainMachine

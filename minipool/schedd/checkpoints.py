@@ -3,6 +3,7 @@
 from minipool.protocol.codes import Hold
 from minipool.protocol.execution import (
     CheckpointSettled,
+    CheckpointsOver,
     CheckpointStored,
     Fault,
     checkpoint_name,
@@ -30,6 +31,9 @@ def settle_if_ready(state: State, job: Job, attempt: Attempt) -> None:
     seats = attempt.seats
     parts = [seat.stored for seat in seats if seat.stored is not None]
     missing = [node for node, seat in enumerate(seats) if seat.stored is None]
+    if attempt.stop == "vacate" and any(seats[node].over for node in missing):
+        for node in lifecycle.live_nodes(attempt):
+            state.ctx.send(lifecycle.peer_of(attempt, node), CheckpointsOver(job.run_id(node)))
     if not parts or any(not seats[node].over for node in missing):
         return
     sequence = attempt.settled = max(part.sequence for part in parts)

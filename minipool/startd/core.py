@@ -32,6 +32,7 @@ _RUN_HANDLERS: dict[type, Callable[[Run, Any], None]] = {
     execution.SuspendRun: lambda run, m: run.stopping.pause_for_schedd(m.suspended),
     execution.RequestCheckpoint: lambda run, m: run.saving.ask(),
     execution.CheckpointSettled: lambda run, m: run.saving.on_settled(m),
+    execution.CheckpointsOver: lambda run, m: run.stopping.signal(),
     starter.Prepared: lambda run, m: run.on_prepared(),
     starter.Spawned: Run.on_spawned,
     starter.Measured: lambda run, m: run.on_measured(m.usage),

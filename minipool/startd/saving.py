@@ -138,8 +138,9 @@ class Saving:
             return
         saves.current, self._saved_at = None, run.ctx.now
         run.remember()
-        if save.final:
+        if save.final and self._record.stop and not self._record.stop.signal:
             run.stopping.signal()
+        elif save.final:
             self.release()
         if waiting := saves.waiting:
             saves.waiting = None

@@ -77,7 +77,7 @@ class Stopping:
         self.stop("kill", cause, 0)
 
     def signal(self) -> None:
-        """The soft signal, once."""
+        """The soft signal, once. A program that waits in the library is let go, to act on it."""
         run, stop = self._run, self._record.stop
         if stop is None or stop.signal or stop.killed or self._record.phase != "running":
             return
@@ -85,6 +85,7 @@ class Stopping:
         stop.signal = to_save or soft_signal(run.job, _SIGNAL_ATTRIBUTES.get(stop.mode, "KillSig"))
         run.remember()
         run.ctx.act(starter.Signal(run.id, stop.signal))
+        run.saving.release()
 
     def kill(self, why: str) -> None:
         run, stop = self._run, self._record.stop
@@ -128,7 +129,6 @@ class Stopping:
         self._apply_pause(stop.cause.message)
         if stop.mode != "vacate" or not self._run.saving.ask_final():
             self.signal()
-            self._run.saving.release()
 
     def _cut_staging(self, stop: Stop) -> None:
         record = self._record
