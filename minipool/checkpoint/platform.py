@@ -4,6 +4,7 @@ A platform is five words and then the processor's features, as in
 `LINUX X86_64 6.x normal N/A ssse3 sse4_1`. No I/O: `probe` reads the real one.
 """
 
+from itertools import takewhile
 from typing import NamedTuple
 
 MODES = ("compatible", "exact", "arch", "any")
@@ -15,6 +16,14 @@ _FIELDS = {
     "memory_model": "memory model",
     "address": "address field",
 }
+
+# What each of x86-64's levels 2, 3 and 4 adds, in Linux's names.
+_LEVELS = (
+    "cx16 lahf_lm pni popcnt sse4_1 sse4_2 ssse3",
+    "abm avx avx2 bmi1 bmi2 f16c fma movbe xsave",
+    "avx512bw avx512cd avx512dq avx512f avx512vl",
+)
+_ADVERTISED = ("ssse3", "sse4_1", "sse4_2", "avx", "avx2", "avx512f", "avx512dq", "avx512_vnni")
 
 _JOB, _SLOT = "TARGET.LastCheckpointPlatform", "MY.CheckpointPlatform"
 _MODE = "TARGET.CheckpointPlatformMode"
@@ -74,6 +83,17 @@ def differences(checkpoint_text: str, slot_text: str, mode: str = "compatible") 
         found.append(f"the slot has the further processor {extra}")
     if mode == "exact" and not found:
         found.append("the processor features are the same, but are written differently")
+    return found
+
+
+def processor_attributes(text: str) -> dict[str, bool | str]:
+    """HTCondor's `has_avx2` and the like, and `Microarch`, for jobs' requirements."""
+    platform = Platform.parse(text)
+    has = set(platform.features)
+    found: dict[str, bool | str] = {f"has_{name}": True for name in _ADVERTISED if name in has}
+    if platform.arch == "X86_64":
+        reached = takewhile(lambda level: has.issuperset(level.split()), _LEVELS)
+        found["Microarch"] = f"x86_64-v{1 + len(list(reached))}"
     return found
 
 

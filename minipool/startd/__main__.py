@@ -55,6 +55,7 @@ class StartdShell:
             activity=system.measure_activity(Settings.read(shell.config).console_devices),
             login=system.login_for,
             draining=self._saved_drain(),
+            attributes=system.describe_system(),
         )
         self._core = Startd(shell.ctx, shell.identity(), shell.config, facts)
 

@@ -9,6 +9,7 @@ from typing import NamedTuple
 
 from minipool.protocol.claims import Cause
 from minipool.protocol.ids import RunId
+from minipool.protocol.message import Ad
 from minipool.protocol.starter import Account
 
 NO_CLAIM_EXIT_CODE = 99  # tells the master to stop rather than restart the startd
@@ -45,6 +46,7 @@ class Host(NamedTuple):
     activity: Activity
     login: Callable[[str], Login]
     draining: Cause | None = None
+    attributes: Ad | None = None  # further facts for every slot to advertise
 
 
 class MeasureActivity(NamedTuple):

@@ -19,6 +19,7 @@ from minipool.startd.job import checkpoint_exit_code, is_standard, memory_limit_
 from minipool.startd.node import Node
 from minipool.startd.record import Grant, RunRecord, to_memo
 from minipool.startd.slot import Slot
+from minipool.submit import elsewhere
 from minipool.submit.arguments import job_arguments
 from minipool.submit.environment import job_environment
 from minipool.transfer import plan
@@ -63,6 +64,9 @@ class Launcher:
         self._grant = grant
         self._shared_ad = ClassAd(shared)
         self._login = node.host.login(self._shared_ad.string("Owner"))
+        domain = self._shared_ad.string("FileSystemDomain")
+        self._is_foreign = domain.lower() != node.settings.filesystem_domain.lower()
+        self._commands = node.host.path.partition(":")[0]
         self._own_names: tuple[str, ...] | None = None
         self._shared_text = ""
         self._environment_key: tuple[Any, ...] = ()
@@ -95,10 +99,16 @@ class Launcher:
         else:
             directory = job.string("Iwd")
             names = plan.Layout(*map(job.string, ("Cmd", "In", "Out", "Err")))
-        executable = posixpath.join(directory, names.executable)
+        argv = [posixpath.join(directory, names.executable), *job_arguments(job)]
+        if order.sandbox or self._is_foreign:
+            in_sandbox = job.string(elsewhere.SANDBOX_COMMAND) if order.sandbox else ""
+            name = job.string(elsewhere.POOL_COMMAND) if self._is_foreign else ""
+            argv = elsewhere.command_line(
+                argv, directory, in_sandbox, name and f"{self._commands}/{name}"
+            )
         program = Program(
-            executable,
-            [executable, *job_arguments(job)],
+            argv[0],
+            argv,
             self._variables(order, job, paths, directory),
             directory,
             _stream(names.stdin),
@@ -164,6 +174,9 @@ class Launcher:
             "MINIPOOL_MACHINE": self._node.machine,
             **{f"_CONDOR_Assigned{name}": ",".join(units) for name, units in devices.items()},
         }
+        if self._is_foreign:
+            submitters = job.string(elsewhere.POOL_FOLDER)
+            variables["PATH"] = elsewhere.search_path(variables["PATH"], submitters, self._commands)
         if "GPUs" in devices:
             units = (unit.removeprefix("CUDA") for unit in devices["GPUs"])
             variables["CUDA_VISIBLE_DEVICES"] = ",".join(units)

@@ -2,6 +2,7 @@
 
 import math
 
+from minipool.checkpoint.platform import processor_attributes
 from minipool.classad import ClassAd
 from minipool.config import Config
 from minipool.core.context import Context
@@ -31,6 +32,7 @@ class Node:
         self.machine = machine
         self.host = host
         self.settings = Settings.read(config)
+        self._described = ClassAd(host.attributes)
         self.ad = ClassAd({"MyType": "Machine", "Machine": machine, "HasFileTransfer": True})
         self.linked = False  # the schedd has had `Hello` on the present link
         self.draining: Cause | None = None
@@ -63,6 +65,7 @@ class Node:
         self.probed_platform = probed
         before, platform = self.platform, self.settings.platform or probed
         self.ad["CheckpointPlatform"] = platform
+        self.ad.parent = ClassAd(processor_attributes(probed), self._described)
         if platform != before:
             self.ctx.log(f"The checkpoint platform is {platform}")
         return platform != before

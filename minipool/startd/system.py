@@ -3,6 +3,7 @@
 import contextlib
 import os
 import pwd
+import re
 import socket
 import sys
 import time
@@ -12,10 +13,13 @@ from pathlib import Path
 from minipool.errors import MinipoolError
 from minipool.home import Contact, login_name
 from minipool.net.rights import account_of
+from minipool.protocol.message import Ad
 from minipool.protocol.starter import Account
 from minipool.startd.host import Activity, Login
 
 SYSTEM_PATH = ("/usr/local/bin", "/usr/bin", "/bin")
+
+_DISTRIBUTIONS = {"almalinux": "AlmaLinux", "centos": "CentOS", "rhel": "RedHat"}
 
 
 def default_path() -> str:
@@ -23,11 +27,36 @@ def default_path() -> str:
     return os.pathsep.join(dict.fromkeys((os.path.dirname(sys.executable), *SYSTEM_PATH)))
 
 
+def describe_system() -> Ad:
+    """HTCondor's attributes for the distribution, which jobs' requirements often name."""
+    import platform
+
+    try:
+        release = platform.freedesktop_os_release()
+    except OSError:
+        return {}
+    name = _DISTRIBUTIONS.get(release["ID"], release["ID"].title())
+    version = [*map(int, re.findall(r"\d+", release.get("VERSION_ID", ""))), 0, 0]
+    return {
+        "OpSysName": name,
+        "OpSysShortName": name,
+        "OpSysLongName": release["PRETTY_NAME"],
+        "OpSysMajorVer": version[0],
+        "OpSysVer": version[0] * 100 + version[1],
+        "OpSysAndVer": f"{name}{version[0]}",
+    }
+
+
 def own_address(contact: Contact) -> str:
     """That of the interface which leads to the head. Connecting a UDP socket sends nothing."""
     family = socket.AF_INET6 if ":" in contact.host else socket.AF_INET
     with socket.socket(family, socket.SOCK_DGRAM) as probe:
-        probe.connect((contact.host, contact.port))
+        try:
+            probe.connect((contact.host, contact.port))
+        except OSError as error:
+            raise MinipoolError(
+                f"No route to the head at {contact.host}: {error.strerror}"
+            ) from None
         return str(probe.getsockname()[0])
 
 

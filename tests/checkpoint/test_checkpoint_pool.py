@@ -7,13 +7,13 @@ import re
 import shutil
 import signal
 import subprocess
-from pathlib import Path
 
 import pytest
 
 from minipool.classad import quote
 from minipool.startd.node import UNPROBED
 from tests.harness import EXAMPLES, MINIPOOL, until
+from tests.starter.test_criu import CRIU, needs_criu
 
 # Runs the cpi example at a gentle pace, and notes when rank 0 ends each step.
 TRACED_CPI = f"""
@@ -223,24 +223,16 @@ def test_scenario_4_counts_the_slots_under_each_gate(site):
     assert re.search(r"restarted on slot\d+@node3", shown)
 
 
-def find_criu():
-    cache = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache")
-    places = (os.environ.get("MINIPOOL_TEST_CRIU"), cache / "minipool-tests/criu/criu", "criu")
-    return next(filter(None, map(shutil.which, filter(None, places))), None)
-
-
+@needs_criu
 def test_a_plain_c_loop_counts_on_from_where_it_stopped_on_another_node(start_pool, site):
-    criu = find_criu()
-    if criu is None or os.geteuid() != 0 or not shutil.which("cc"):
-        pytest.skip("it needs root, a C compiler and CRIU: run tests/starter/get_criu.sh")
     shutil.copytree(EXAMPLES / "checkpoint-standard", site.folder, dirs_exist_ok=True)
     subprocess.run(["cc", "-o", "count", "count.c"], cwd=site.folder, check=True)
-    start_pool("--nodes", 2, "--cpus", 1, config=f"CRIU = {criu}")
+    start_pool("--nodes", 2, "--cpus", 1, config=f"CRIU = {CRIU}")
     unprobed = f"CRIUProblem =?= {quote(UNPROBED)}"
     until(lambda: len(site.client.status(f"!({unprobed})")) == 2)
     if broken := site.client.status("!HasCRIU"):
         pytest.skip(f"CRIU does not work here: {broken[0]['CRIUProblem']}")
-    job = site.cli("submit", "count.sub", "limit=25", "--terse").stdout.split()[0]
+    job = site.cli("submit", "count.sub", "limit=18", "--terse").stdout.split()[0]
     until(lambda: b"\n3\n" in site.client.output(job))
     first = machine_of(site, job)
     site.client.drain(first)
@@ -248,4 +240,4 @@ def test_a_plain_c_loop_counts_on_from_where_it_stopped_on_another_node(start_po
     before = site.read("count.out")
     assert machine_of(site, job) != first and before.startswith("1\n2\n3\n")
     assert site.client.wait(job, 30).ok and checkpoints(site, job) == 1
-    assert site.read("count.out").split() == [str(number) for number in range(1, 26)]
+    assert site.read("count.out").split() == [str(number) for number in range(1, 19)]

@@ -2,7 +2,13 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from minipool.checkpoint.platform import DEFAULT_GATE, MODES, Platform, differences
+from minipool.checkpoint.platform import (
+    DEFAULT_GATE,
+    MODES,
+    Platform,
+    differences,
+    processor_attributes,
+)
 from minipool.checkpoint.probe import common_flags, platform_of, probe_platform
 from minipool.classad import ClassAd, parse
 
@@ -65,6 +71,14 @@ def test_the_probe_keeps_only_instructions_that_every_processor_has():
     assert platform_of("Linux", "aarch64", "5.15.0", common_flags(arm)) == (
         "LINUX aarch64 5.x normal N/A aes asimd asimddp fp sve2"
     )
+
+
+def test_a_level_needs_all_those_below_it():
+    level_2 = "cx16 lahf_lm pni popcnt sse4_1 sse4_2 ssse3"
+    level_4 = "avx512bw avx512cd avx512dq avx512f avx512vl"
+    found = processor_attributes(f"{BASE} {level_2} avx {level_4}")
+    assert found["Microarch"] == "x86_64-v2" and found["has_avx"] and "has_avx2" not in found
+    assert processor_attributes("LINUX aarch64 6.x normal N/A fp") == {}
 
 
 def test_this_machine_has_a_whole_platform():

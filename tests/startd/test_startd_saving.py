@@ -7,6 +7,7 @@ from minipool.checkpoint import notes
 from minipool.protocol import starter
 from minipool.protocol.execution import (
     CheckpointSettled,
+    CheckpointsOver,
     CheckpointStored,
     RequestCheckpoint,
     RunEnded,
@@ -176,6 +177,15 @@ def test_a_vacate_signals_the_library_only_after_the_save_that_its_ranks_call_fi
     assert heard(node) == [(notes.WANTED, [2, True]), (notes.RELEASE, 1)] and not node.signals[run]
     node.tell(CheckpointSettled(run, 2, True))
     assert node.signals[run] == [SIGTERM] and heard(node) == [(notes.RELEASE, 2)]
+
+
+def test_a_vacate_does_not_wait_for_a_save_that_a_lost_node_would_have_to_join():
+    node = Bench()
+    run = with_library(node, gang=GANG, JobUniverse=8)
+    node.tell(StopRun(run, "vacate", VACATED))
+    assert not node.signals[run]
+    node.tell(CheckpointsOver(run))
+    assert node.signals[run] == [SIGTERM]
 
 
 def test_a_vacate_does_not_wait_for_a_library_that_has_closed():
