@@ -36,7 +36,7 @@ class Destinations:
 
     def _allows(self, lineage: list[str]) -> bool:
         if self._listed is None:
-            return len(lineage) == 1
+            return len(lineage) == 1 or plan.has_nested_output(self._ad)
         return "" in self._listed or not self._listed.isdisjoint(lineage)
 
     def _remapped(self, name: str, rest: str) -> Target | None:

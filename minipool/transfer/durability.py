@@ -2,14 +2,16 @@
 
 import asyncio
 import contextlib
+import ctypes
 import functools
 import os
 import sys
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
 from concurrent.futures import ThreadPoolExecutor
 
 # Past this many files, one flush of their whole file system is cheaper than one each.
 SINGLE_FLUSHES = 32
+_SYNC_FILE_RANGE_WRITE = 2
 # Flushes that wait at the same time share one commit of the file system's journal.
 _flushers = ThreadPoolExecutor(16, "flush")
 
@@ -48,14 +50,15 @@ class Unflushed:
 def start_writing(descriptor: int, offset: int, length: int) -> None:
     """Has the disk work while more bytes arrive, so that little is left for the flush."""
     if sys.platform == "linux":
-        os.posix_fadvise(descriptor, offset, length, os.POSIX_FADV_DONTNEED)
+        span = ctypes.c_int64(offset), ctypes.c_int64(length)
+        _libc().sync_file_range(descriptor, *span, _SYNC_FILE_RANGE_WRITE)
 
 
 def _flush(descriptors: list[int], whole: bool) -> None:
     try:
         if whole:
             for descriptor in {os.fstat(each).st_dev: each for each in descriptors}.values():
-                _file_system_flusher()(descriptor)
+                _flush_file_system(descriptor)
         else:
             for descriptor in descriptors:
                 os.fsync(descriptor)
@@ -64,16 +67,13 @@ def _flush(descriptors: list[int], whole: bool) -> None:
             os.close(descriptor)
 
 
-@functools.cache
-def _file_system_flusher() -> Callable[[int], None]:
+def _flush_file_system(descriptor: int) -> None:
     if sys.platform != "linux":
-        return lambda descriptor: os.sync()
-    import ctypes
+        os.sync()
+    elif _libc().syncfs(descriptor) != 0:
+        raise OSError(ctypes.get_errno(), os.strerror(ctypes.get_errno()))
 
-    syncfs = ctypes.CDLL(None, use_errno=True).syncfs
 
-    def flush(descriptor: int) -> None:
-        if syncfs(descriptor) != 0:
-            raise OSError(ctypes.get_errno(), os.strerror(ctypes.get_errno()))
-
-    return flush
+@functools.cache
+def _libc() -> ctypes.CDLL:
+    return ctypes.CDLL(None, use_errno=True)

@@ -65,7 +65,7 @@ def pieces_of(
             if depth and os.path.islink(item.path):
                 raise OSError(errno.ENOTSUP, "it is a link to a folder; name it in the list itself")
             if depth == MAX_FOLDER_DEPTH:
-                raise OSError(errno.ELOOP, f"folders nest more than {MAX_FOLDER_DEPTH} deep")
+                raise OSError(errno.ENAMETOOLONG, f"folders nest more than {MAX_FOLDER_DEPTH} deep")
             names = sorted(os.listdir(item.path))
         except OSError as error:
             on_problem(TransferError.of(error, f"read {item.path}"))

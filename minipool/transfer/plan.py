@@ -32,6 +32,7 @@ ATTRIBUTES = (
     "TransferExecutable",
     "TransferIn",
     "TransferInput",
+    "TransferNestedOutput",
     "TransferOut",
     "TransferOutput",
     "TransferOutputRemaps",
@@ -141,6 +142,11 @@ def arrival_name(ad: Ad, entry: str) -> str:
             return path
     name = posixpath.basename(path)
     return "" if entry.endswith("/") or name in (".", "..") else name
+
+
+def has_nested_output(ad: Ad) -> bool:
+    """Whether, with no TransferOutput, new and changed files inside folders come home too."""
+    return ad.get("TransferNestedOutput") is True
 
 
 def preserves_paths(ad: Ad) -> bool:

@@ -6,6 +6,7 @@ lists where those go when they are fetched. Other outputs go to SUBMIT_Iwd.
 """
 
 import json
+import os
 import posixpath
 import re
 
@@ -47,6 +48,7 @@ class Rehoming:
     def _rewrite(self, job: Ad, folder: int) -> Ad:
         iwd, names = f"{self._area}/{folder}", plan.layout(job)
         new: Ad = {"Iwd": iwd, "ShouldTransferFiles": "YES"}
+        new["FileSystemDomain"] = f"{os.uname().nodename}.submit"  # no node sees its paths
         _require_known(job["Iwd"])
         if plan.moves(job, "Executable"):
             new["Cmd"] = f"{self._area}/{self._input(job, job['Cmd'], executable=True)}"

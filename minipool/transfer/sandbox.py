@@ -14,7 +14,7 @@ from typing import NamedTuple
 
 from minipool.protocol.transfer import Site, StoreCheckpoint
 from minipool.transfer import plan
-from minipool.transfer.packer import Pieces, pieces_of
+from minipool.transfer.packer import Pieces, fail, pieces_of
 from minipool.transfer.plan import Item
 from minipool.transfer.wire import FILES, SIDE, TransferError
 
@@ -56,13 +56,8 @@ def output_pieces(site: Site, notes: Notes, on_problem: Callable[[TransferError]
     if entries is not None:
         items = [Item(_path(site, e), plan.arrival_name(site.ad, e)) for e in entries]
         yield from pieces_of(items, on_problem)
-        return
-
-    def wanted(name: str, status: os.stat_result) -> bool:
-        return stat.S_ISREG(status.st_mode) and notes.is_changed(name, status)
-
-    items = [Item(_path(site, name), name) for name in _own_names(site)]
-    yield from pieces_of([item for item in items if os.path.exists(item.path)], on_problem, wanted)
+    else:
+        yield from _changes(site, notes, "", plan.has_nested_output(site.ad), on_problem)
 
 
 def checkpoint_pieces(order: StoreCheckpoint, notes: Notes) -> Pieces:
@@ -81,22 +76,28 @@ def _checkpoint_files(site: Site, notes: Notes) -> Pieces:
         entries = [entry for entry in outputs if os.path.exists(_path(site, entry))]
     if entries is not None:
         yield from pieces_of(_checkpoint_item(site, entry) for entry in entries)
-        return
+    else:
+        yield from _changes(site, notes, f"{FILES}/", True, fail)
+
+
+def _changes(
+    site: Site, notes: Notes, prefix: str, nested: bool, on_problem: Callable[[TransferError], None]
+) -> Pieces:
+    """The new and changed files, under names that begin with `prefix`."""
 
     def wanted(name: str, status: os.stat_result) -> bool:
-        name = name.removeprefix(f"{FILES}/")
+        name = name.removeprefix(prefix)
         if stat.S_ISREG(status.st_mode):
             return notes.is_changed(name, status)
-        return stat.S_ISDIR(status.st_mode) and not os.path.islink(_path(site, name))
+        return nested and stat.S_ISDIR(status.st_mode) and not os.path.islink(_path(site, name))
 
-    items = (_checkpoint_item(site, name) for name in _own_names(site))
-    yield from pieces_of(items, _unless_gone, wanted)
+    def unless_gone(problem: TransferError) -> None:
+        """Nobody asked for a dangling link, or for a file that the program has just removed."""
+        if problem.number not in (errno.ENOENT, errno.ENOTDIR, errno.ELOOP):
+            on_problem(problem)
 
-
-def _unless_gone(problem: TransferError) -> None:
-    """Nobody asked for a dangling link, or for a file that the program has just removed."""
-    if problem.number != errno.ENOENT:
-        raise problem
+    items = [Item(_path(site, name), prefix + name) for name in _own_names(site)]
+    return pieces_of(items, unless_gone, wanted)
 
 
 def _checkpoint_item(site: Site, entry: str) -> Item:

@@ -87,6 +87,21 @@ def test_by_default_only_new_or_changed_top_level_files_come_home(rig):
     assert read_tree(job.iwd) == {**files, "edited": "9", "new": ""}
 
 
+def test_nested_output_brings_changes_at_any_depth(rig):
+    job = rig.job(TREE, TransferInput="./", TransferNestedOutput=True)
+    job.stage_in()
+    (job.iwd / "a/top").write_text("edited at home meanwhile")
+    (job.iwd / "a").chmod(0o555)
+    job.write({"a/b/deep": "9", "new/er/file": "3"})
+    (job.scratch / "a/up").symlink_to("..")
+    (job.scratch / "loop").symlink_to("loop")
+    assert job.stage_out().size == 2
+    assert (job.iwd / "a").stat().st_mode & 0o777 == 0o555
+    (job.iwd / "a").chmod(0o755)
+    changes = {"a/top": "edited at home meanwhile", "a/b/deep": "9", "new/er/file": "3"}
+    assert read_tree(job.iwd) == TREE | changes
+
+
 @pytest.mark.parametrize(("ad", "files"), [({"TransferOutput": ""}, True), ({}, False)])
 def test_standard_output_alone(rig, ad, files):
     job = rig.job({"out": "old"}, Out="out", Err="err", **ad)
@@ -131,7 +146,7 @@ def test_a_link_at_home_is_followed_only_where_the_user_named_it(rig):
         (os.mkfifo, errno.EINVAL, "not a regular file"),
         (lambda path: path.symlink_to("/dev/zero"), errno.EINVAL, "not a regular file"),
         (lambda path: (path.mkdir(), (path / "up").symlink_to("..")), errno.ENOTSUP, "link"),
-        (lambda path: write_tree(path, {"d/" * MAX_FOLDER_DEPTH: ""}), errno.ELOOP, "deep"),
+        (lambda path: write_tree(path, {"d/" * MAX_FOLDER_DEPTH: ""}), errno.ENAMETOOLONG, "deep"),
     ],
 )
 def test_what_cannot_be_sent_is_a_plain_fault_and_other_outputs_still_arrive(
