@@ -33,6 +33,7 @@ class Driver:
         self.machines = [f"node{number}" for number in range(starters)]
         self.links = {}
         self.pids = {}
+        self.addresses = {}
         self.inbox = []
         self.loses = lambda relay: False
         self._cluster = 0
@@ -96,7 +97,11 @@ class Driver:
 
     def spawn_gang(self, command, ranks, mpi=True, flavor=None, cpus=1, account=None, **fields):
         """`ranks` gives each node's count."""
-        nodes = [GangNode(self.machine_of(n), "127.0.0.1", k, cpus) for n, k in enumerate(ranks)]
+        machines = map(self.machine_of, range(len(ranks)))
+        nodes = [
+            GangNode(machine, self.addresses.get(machine, "127.0.0.1"), count, cpus)
+            for machine, count in zip(machines, ranks, strict=True)
+        ]
         first = self.new_run()
         runs = [first._replace(node=node) for node in range(len(nodes))]
         for run in runs:

@@ -1,0 +1,133 @@
+"""Signalling, measuring and ending every process of a job, however it hides."""
+
+import glob
+import os
+import signal
+import sys
+
+import psutil
+import pytest
+
+from minipool.protocol import starter as wire
+from minipool.starter.attach import stop_starter
+from minipool.starter.cgroups import writable_parents
+from tests.harness import is_alive, until
+from tests.starter.driver import setup
+
+pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="needs setsid and a subreaper")
+
+# Three children: an ordinary one, one in its own session, and a daemon with no environment.
+HIDERS = """
+sleep 60 & echo $!
+setsid sleep 60 & echo $!
+(env -i setsid sleep 60 & echo $!)
+"""
+
+
+def pids(driver, count=3):
+    return list(map(int, driver.lines(count)))
+
+
+def test_nothing_outlives_the_main_process_and_a_neighbour_is_not_touched(driver):
+    neighbour = driver.spawn(f"{HIDERS} wait", stdout="neighbour")
+    others = list(map(int, driver.lines(3, "neighbour")))
+    assert driver.run(HIDERS).exit.code == 0
+    assert not any(map(is_alive, pids(driver))) and all(map(is_alive, others))
+    driver.send(wire.Kill(neighbour))
+    ended = driver.expect(wire.Ended, neighbour)
+    assert ended.stopped == "kill" and not any(map(is_alive, others))
+
+
+def test_suspend_and_continue_reach_the_whole_tree(driver):
+    run = driver.spawn(f"{HIDERS} wait")
+    processes = list(map(psutil.Process, pids(driver)))
+    for suspended in (True, False):
+        driver.send(wire.Suspend(run, suspended))
+        until(lambda: all((p.status() == "stopped") == suspended for p in processes))  # noqa: B023
+
+
+def test_a_signal_goes_to_the_main_process_or_to_all(driver):
+    run = driver.spawn(f"trap 'echo 0' USR1; {HIDERS} for i in $(seq 600); do sleep 0.05; done")
+    children = pids(driver)
+    driver.send(wire.Signal(run, signal.SIGUSR1))
+    driver.lines(4)
+    assert all(map(is_alive, children))
+    driver.send(wire.Signal(run, signal.SIGUSR1, tree=True))
+    until(lambda: not any(map(is_alive, children)))
+    driver.send(wire.Signal(run, signal.SIGTERM))
+    ended = driver.expect(wire.Ended, run)
+    assert ended.exit.signal == signal.SIGTERM and ended.stopped is None
+    assert ended.signals == (signal.SIGUSR1, signal.SIGTERM)
+
+
+def test_a_lease_that_ends_kills_the_run_even_with_no_startd(driver):
+    run = driver.spawn(f"{HIDERS} wait", setup(lease=1))
+    children = pids(driver)
+    driver.links["node0"].close()
+    until(lambda: not any(map(is_alive, children)))
+    driver.inbox += driver.attach()
+    assert driver.expect(wire.Ended, run).stopped == "lease"
+
+
+def test_usage_covers_a_daemon_and_counts_shared_memory_once(driver):
+    work = (
+        "import os, time; data = b'x' * (80 << 20); open('big', 'wb').write(data[: 2 << 20]); "
+        "[0 for _ in iter(lambda: time.process_time() < 0.3, False)]; "
+        "os.fork(); os.fork(); time.sleep(60)"
+    )
+    run = driver.new_run()
+    script = f'(setsid {sys.executable} -c "{work}" &); sleep 60'
+    driver.send(
+        wire.Spawn(run, driver.program(script, directory=driver.paths(run).scratch), setup())
+    )
+
+    def complete(report):
+        used = report.usage
+        return used.disk_kb >= 2048 and used.user_seconds + used.system_seconds > 0.25
+
+    assert 80 << 10 < driver.expect(wire.Measured, run, where=complete).usage.memory_kb < 160 << 10
+
+
+def test_a_short_jobs_peak_memory_is_its_own(driver):
+    assert driver.run(["/bin/true"]).usage.memory_kb < 5000
+    assert driver.run([sys.executable, "-c", "b'x' * (90 << 20)"]).usage.memory_kb > 90 << 10
+
+
+def test_a_cgroup_caps_memory_and_is_removed(driver):
+    parents = writable_parents()
+    if not any(glob.glob(f"{parent}/memory.*limit_in_bytes") for parent in parents):
+        pytest.skip("needs a writable version 1 memory cgroup")
+    script = f"while [ ! -e go ]; do sleep 0.02; done; {sys.executable} -c \"b'x' * (300 << 20)\""
+    run = driver.spawn(script, memory_limit_kb=50 << 10)
+    pid = driver.expect(wire.Spawned, run).pid
+    driver.expect(wire.Measured, run)
+    with open(f"/proc/{pid}/cgroup") as file:
+        name = next(line.strip().rpartition("/")[2] for line in file if "minipool-" in line)
+    (driver.work / "go").touch()
+    assert driver.expect(wire.Ended, run).stopped == "memory"
+    until(lambda: not any(os.path.exists(f"{parent}/{name}") for parent in parents))
+
+
+def test_a_run_outlives_its_startd(driver):
+    run = driver.spawn("echo; while [ ! -e go ]; do sleep 0.02; done; exit 4", setup(memo=b"m"))
+    pid = driver.expect(wire.Spawned, run).pid
+    driver.links["node0"].close()
+    (driver.work / "go").touch()
+    until(lambda: not is_alive(pid))
+    driver.inbox += (told := driver.attach())
+    assert (run, b"m") in told[0].runs and driver.expect(wire.Ended, run).exit.code == 4
+
+
+@pytest.mark.parametrize("successor", ["starter", "down"])
+def test_what_a_killed_starter_left_is_killed_first(open_driver, successor):
+    driver = open_driver
+    run = driver.spawn(f"{HIDERS} wait")
+    children = pids(driver)
+    os.kill(driver.pids["node0"], signal.SIGKILL)
+    os.waitpid(driver.pids["node0"], 0)
+    assert all(map(is_alive, children))
+    if successor == "starter":
+        assert driver.attach()[0].runs == []
+    else:
+        assert stop_starter(driver.home, "node0")
+    assert not any(map(is_alive, children)) and not os.path.exists(driver.paths(run).directory)
