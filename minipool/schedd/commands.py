@@ -157,9 +157,12 @@ def _change_each(
             changes = usage.live_changes(cluster.view(proc), state.ctx.wall)
             if not is_true(condition.evaluate(cluster.job_ad(proc, changes))):
                 continue
+        untouched = proc not in cluster.jobs
         if (obstacle := change(cluster.touch(proc))) is None:
             changed += 1
         else:
+            if untouched:  # or one that max_idle keeps back would never be let in
+                del cluster.jobs[proc]
             unchanged += 1
             why_not = why_not or f"Job {cluster.id}.{proc} {obstacle}"
     state.ctx.reply(caller, {"changed": changed, "unchanged": unchanged, "why_not": why_not})
