@@ -1,5 +1,6 @@
 """The job's side: `python -m minipool.executor.call MARKER [mpi]` runs the task on its stdin."""
 
+import os
 import pickle
 import sys
 import traceback
@@ -16,6 +17,7 @@ def main(marker: str, mpi: str = "") -> int:
         from mpi4py.util.pkl5 import Intracomm
 
         rank, task = MPI.COMM_WORLD.rank, Intracomm(MPI.COMM_WORLD).bcast(task)
+    outcome: tuple[int, bytes, str | None]
     try:
         sys.path[:0], call = pickle.loads(task)
         function, arguments, keywords = pickle.loads(call)
@@ -25,6 +27,9 @@ def main(marker: str, mpi: str = "") -> int:
     sys.stdout.flush()
     with open(1, "wb", closefd=False) as stdout:
         stdout.write(seal(marker.encode(), pickle.dumps(outcome)))
+    if mpi and outcome[2] is not None:
+        sys.stderr.flush()
+        os._exit(1)  # MPI_Finalize would wait for peers that wait for this rank
     return 0 if outcome[2] is None else 1
 
 

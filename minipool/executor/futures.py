@@ -87,8 +87,8 @@ class PoolExecutor(Executor):
             with self._changed:
                 self._changed.wait_for(lambda: not self._pending)
 
-    def __exit__(self, kind: object, *_: object) -> None:
-        if kind is KeyboardInterrupt:
+    def __exit__(self, kind: type[BaseException] | None, *_: object) -> None:
+        if kind is not None and not issubclass(kind, Exception):  # Ctrl-C, or sys.exit
             self._abandon()
         self.shutdown()
 

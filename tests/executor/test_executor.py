@@ -136,8 +136,10 @@ def test_a_throwaway_pool_leaves_nothing():
 
 
 def test_a_throwaway_pool_stops_when_its_program_is_killed(site):
-    program = f"import minipool, os; p = minipool.Pool.start(home={str(site.home)!r}); os.kill(os.getpid(), 9)"
-    assert subprocess.run([sys.executable, "-c", program]).returncode == -9
+    program = "import minipool, os, sys; p = minipool.Pool.start(home=sys.argv[1]); os.abort()"
+    assert (
+        subprocess.run([sys.executable, "-c", program, site.home], cwd=site.folder).returncode == -6
+    )
     assert (site.home / "log" / "schedd.log").exists()
     until(lambda: not site.processes())
 
