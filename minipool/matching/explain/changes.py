@@ -50,11 +50,11 @@ def largest_request(job: Job, name: str, count: int, among: int) -> int | None:
     return heapq.nlargest(count, shares)[-1] if len(shares) >= count else None
 
 
-def smaller_request(job: Job, name: str, count: int, failing: int, among: int) -> Fix:
-    """Small enough for a whole gang if that can be, and in any case for one of `failing`."""
-    amount = largest_request(job, name, 1, failing)
+def smaller_request(job: Job, name: str, count: int, nearest: int, among: int) -> Fix:
+    """Small enough for a whole gang if that can be, and in any case for one of `nearest`."""
+    amount = largest_request(job, name, 1, nearest)
     if amount is None:
-        amount = max(slot.whole.get(name, 0) for slot in job.table.slots(failing))
+        amount = max(slot.whole.get(name, 0) for slot in job.table.slots(nearest))
     elif count > 1:
         amount = min(amount, largest_request(job, name, count, among) or amount)
     if name == CPUS and not amount:

@@ -18,7 +18,9 @@ from minipool.matching.reading import Clause
 from minipool.matching.slots import Slot
 
 
-def too_small(job: Job, count: int, hurdle: Hurdle, failing: int, among: int) -> Reason:
+def too_small(
+    job: Job, count: int, hurdle: Hurdle, failing: int, nearest: int, among: int
+) -> Reason:
     table, name = job.table, hurdle.resource
     spelling = job.resources[name]
     asks = f"request_{name} = {requested(job, name)}{cited(job.ad, 'Request' + spelling)}"
@@ -34,7 +36,7 @@ def too_small(job: Job, count: int, hurdle: Hurdle, failing: int, among: int) ->
         message = (
             f"{asks} cannot be met on {naming(table, failing)}: no slot there offers {spelling}."
         )
-    fix = smaller_request(job, name, count, failing, among)
+    fix = smaller_request(job, name, count, nearest, among)
     return Reason(RESOURCES, message, table.machines(failing), *fix)
 
 

@@ -113,7 +113,7 @@ def _for_part(need: Need, job: Job, usable: int) -> list[Reason]:
     for hurdle in sorted(nearest, key=usefulness)[:MAX_HURDLES_EXPLAINED]:
         reasons += _for_hurdle(job, need.kinds[job], hurdle, every, nearest[hurdle], usable)
     if not passing_all(every, usable) and all(usable & hurdle.passing for hurdle in every):
-        reasons.insert(0, _conflict(job, conflict(every, usable), usable, reasons))
+        reasons.insert(0, _conflict(job, need.kinds[job], conflict(every, usable), usable, reasons))
     part = need.kind_of.index(job)
     prefix = f"Part {part} of the gang: " if len(need.kinds) > 1 else ""
     return [
@@ -130,7 +130,7 @@ def _for_hurdle(
 ) -> list[Reason]:
     failing = usable & ~hurdle.passing
     if hurdle.condition is None:
-        return [job_side.too_small(job, count, hurdle, failing, usable)]
+        return [job_side.too_small(job, count, hurdle, failing, nearest or failing, usable)]
     code, clause, column = hurdle.condition
     if column.runaways:
         message = f"Evaluating {hurdle.label} for this job takes too much work, so it is ERROR."
@@ -150,13 +150,19 @@ def _for_hurdle(
     return [job_side.unmet_clause(job, clause, failing, nearest or failing, usable)]
 
 
-def _conflict(job: Job, culprits: list[Hurdle], usable: int, singly: list[Reason]) -> Reason:
+def _conflict(
+    job: Job, count: int, culprits: list[Hurdle], usable: int, singly: list[Reason]
+) -> Reason:
     table = job.table
     each = [
         f"{hurdle.label} (met by {naming(table, usable & hurdle.passing)})" for hurdle in culprits
     ]
     only_sizes = all(hurdle.code == RESOURCES for hurdle in culprits)
-    best = next((r for r in singly if r.change and r.change.matches), singly[0])
+    best = next((r for r in singly if r.change and r.change.matches), None)
+    if best is None:  # no one change is enough, so offer one that at least ends this conflict
+        own = next(hurdle for hurdle in culprits if hurdle.code != MACHINE_START)
+        nearest = passing_all((other for other in culprits if other is not own), usable)
+        best = _for_hurdle(job, count, own, culprits, nearest, usable)[0]
     return Reason(
         RESOURCES if only_sizes else JOB_REQUIREMENTS,
         f"These conflict only together: each is met somewhere, but no slot meets {listing(each)}.",
