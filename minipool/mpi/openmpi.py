@@ -93,6 +93,6 @@ def blame(complaint: bytes) -> tuple[int, str]:
     rank = int(found[1] or found[2])
     if b"MPI_ABORT" in complaint:
         return rank, "called MPI_Abort"
-    if b"exiting improperly" in complaint:
+    if b"improperly" in complaint:
         return rank, "exited without calling MPI_Init or MPI_Finalize"
     return rank, "failed"

@@ -64,7 +64,13 @@ def _watch_exit_requests() -> None:
             _on_exit_request(code)
         return code
 
+    def exit(status: object = None, /) -> None:
+        raise SystemExit(status)
+
     attributes["code"] = property(read, slot.__set__, slot.__delete__)
+    # Before Python 3.12, the built-in one leaves the exception unmade if nothing catches it.
+    exit.__doc__ = sys.exit.__doc__
+    sys.exit = exit  # type: ignore[assignment]
 
 
 def _load_shadowed() -> None:

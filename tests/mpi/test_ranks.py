@@ -1,0 +1,154 @@
+"""Real MPI programs on two real starters."""
+
+import os
+import shlex
+import signal
+
+import pytest
+
+from minipool.mpi import flavor
+from minipool.protocol import starter as wire
+from tests.mpi.installations import INSTALLATIONS
+from tests.starter.driver import ENVIRONMENT
+
+EVERY_MPI = pytest.mark.parametrize("mpi", INSTALLATIONS)
+WITH_PYTHON = pytest.mark.parametrize("mpi", [n for n, i in INSTALLATIONS.items() if i.python])
+ONE_OF_EACH = pytest.mark.parametrize("mpi", ["mpich-wheel", "openmpi4", "openmpi5"])
+UNFINALIZED = "exited with code {} without calling MPI_Finalize"
+
+
+def succeeded(ends):
+    return all(end.exit.code == 0 and end.exit.failure is None for end in ends)
+
+
+@EVERY_MPI
+def test_a_c_program_is_one_world_with_each_rank_in_its_own_slot(driver, programs, mpi):
+    ends = driver.run_gang(programs.c(mpi), [2, 1, 1])
+    assert succeeded(ends) and all(end.exit.used_mpi for end in ends), driver.text("err")
+    assert driver.text() == "4 6 0012\n"
+
+
+@WITH_PYTHON
+def test_a_python_program_runs_directly_in_the_parallel_universe(driver, programs, mpi):
+    assert succeeded(driver.run_gang(programs.python(mpi), [1, 1], mpi=False)), driver.text("err")
+    assert driver.text() == "2 1 01\n"
+
+
+@WITH_PYTHON
+def test_the_flavor_is_found_through_a_shebang_and_env(tmp_path, programs, mpi):
+    python = programs.python(mpi)[0]
+    (tmp_path / "job").write_text("#!/usr/bin/env python3\nimport mpi4py\n")
+    path = {"PATH": python.rpartition("/")[0]}
+    assert flavor.detect("job", [], str(tmp_path), path).flavor == INSTALLATIONS[mpi].flavor
+    assert flavor.detect("/bin/sh", ["job"], str(tmp_path), ENVIRONMENT) is None
+
+
+@EVERY_MPI
+def test_the_wrong_flavor_is_diagnosed(driver, programs, mpi):
+    right = INSTALLATIONS[mpi].flavor
+    programs.c("openmpi4")  # its mpirun is needed
+    wrong = "mpich" if right == "openmpi" else "openmpi"
+    ends = driver.run_gang(shlex.join(programs.c(mpi)), [1, 1], flavor=wrong)
+    assert f"mpi_flavor = {right}" in ends[0].exit.failure.what and driver.text() == ""
+
+
+def test_a_stated_flavor_serves_a_program_behind_a_script(driver, programs):
+    assert succeeded(driver.run_gang(programs.c("openmpi4")[0], [1, 1], flavor="openmpi"))
+    assert driver.text() == "2 1 01\n"
+
+
+def test_a_program_without_mpi_is_fine_and_only_rank_0_has_stdin(driver):
+    (driver.work / "in").write_text("input")
+    ends = driver.run_gang('echo "$PMI_RANK $(cat)"', [2, 1], stdin="in")
+    assert succeeded(ends) and not any(end.exit.used_mpi for end in ends)
+    assert sorted(driver.lines(3)) == ["0 input", "1 ", "2 "]
+
+
+@ONE_OF_EACH
+@pytest.mark.parametrize(
+    ("action", "words"), [("abort", "7"), ("kill", "SIGKILL"), ("return", "MPI_Finalize")]
+)
+def test_a_failing_c_rank_is_named(driver, programs, mpi, action, words):
+    exit = driver.run_gang([*programs.c(mpi), action, 1], [1, 1])[0].exit
+    assert exit.failure.rank == 1 and words in exit.failure.what and exit.code != 0, exit
+    assert "last words of 1" in driver.text("err")
+
+
+@pytest.mark.parametrize(
+    ("mpi", "statement", "what", "code"),
+    [
+        ("mpich-wheel", "1 / 0", "raised ZeroDivisionError: division by zero", 1),
+        ("openmpi4", "1 / 0", "raised ZeroDivisionError: division by zero", 1),
+        ("mpich-wheel", "sys.excepthook = lambda *_: 0; 1 / 0", "called MPI_Abort with code 1", 1),
+        ("mpich-wheel", "raise SystemExit(3)", UNFINALIZED.format(3), 3),
+        ("mpich-wheel", "sys.exit(4)", UNFINALIZED.format(4), 4),
+        ("mpich-wheel", "sys.exit('no input')", UNFINALIZED.format(1), 1),
+        ("mpich-wheel", "exit(5)", UNFINALIZED.format(5), 5),
+        ("mpich-wheel", "os._exit(0)", UNFINALIZED.format(0), 1),
+    ],
+)
+def test_a_python_error_does_not_hang_in_finalize(driver, programs, mpi, statement, what, code):
+    exit = driver.run_gang([*programs.python(mpi), statement], [2, 1])[0].exit
+    assert (exit.failure.rank, exit.failure.what, exit.code) == (2, what, code)
+
+
+def test_a_caught_system_exit_is_no_failure(driver, programs):
+    statement = "try: sys.exit(3)\nexcept SystemExit as request: assert request.code == 3"
+    assert succeeded(driver.run_gang([*programs.python(), statement], [2, 1]))
+
+
+def test_the_first_cause_is_reported_before_a_peer_that_died_of_it(driver):
+    script = """
+    if [ $PMI_RANK = 0 ]; then echo 'Fatal error in MPI_Recv' >&2; touch died; exit 1; fi
+    while [ ! -e died ]; do sleep 0.01; done; echo the cause >&2; kill -9 $$
+    """
+    failure = driver.run_gang(script, [1, 1])[0].exit.failure
+    assert (failure.rank, failure.stderr) == (1, "the cause")
+
+
+@pytest.mark.parametrize("in_mpi_universe", [True, False])
+def test_a_rank_that_never_initialises_does_not_hang_the_rest(driver, programs, in_mpi_universe):
+    script = f"[ $PMI_RANK = 1 ] || exec {programs.c()[0]}"
+    ends = driver.run_gang(script, [1, 1], mpi=in_mpi_universe)
+    (failure,) = [end.exit.failure for end in ends if end.exit.failure]
+    assert (failure.rank, failure.machine) == (1, "node1") and "MPI_Init" in failure.what
+
+
+@pytest.mark.parametrize("mpi", ["mpich-wheel", "openmpi4"])
+def test_the_checkpoint_code_is_no_failure(driver, programs, mpi):
+    ends = driver.run_gang([*programs.c(mpi), 85], [1, 2], checkpoint_exit_code=85)
+    assert {end.run.node: (end.exit.code, end.exit.failure) for end in ends} == {
+        0: (0, None),
+        1: (85, None),
+    }
+
+
+def test_after_a_soft_signal_ranks_may_take_their_time(driver):
+    script = """
+    [ $PMI_RANK = 0 ] || trap 'sleep 0.2; echo saved; exit 0' TERM
+    echo ready; for i in $(seq 600); do sleep 0.05; done
+    """
+    (run,) = driver.spawn_gang(script, [2])
+    driver.lines(2)
+    driver.send(wire.Signal(run, signal.SIGTERM))
+    assert driver.expect(wire.Ended, run).exit.failure is None and "saved" in driver.text()
+
+
+def test_garbage_on_the_pmi_socket_is_a_failure(driver):
+    (end,) = driver.run_gang("echo nonsense >&$PMI_FD; sleep 60", [1])
+    assert "nonsense" in end.exit.failure.what
+
+
+def test_lost_relays_only_delay_the_start(driver, programs):
+    losses = iter([True] * 4)
+    driver.loses = lambda relay: next(losses, False)
+    assert succeeded(driver.run_gang(programs.c(), [1, 1])) and next(losses, None) is None
+
+
+def test_killed_ranks_leave_no_shared_memory(driver, programs):
+    statement = "print(open('/proc/self/maps').read(), flush=True); os.kill(os.getpid(), 9)"
+    driver.run_gang([*programs.python(), statement], [3])
+    segments = {word for word in driver.text().split() if word.startswith("/dev/shm/mpich")}
+    if not segments:
+        pytest.skip("this MPICH keeps no named segment")
+    assert not any(map(os.path.exists, segments))
