@@ -9,7 +9,7 @@ from collections.abc import Callable
 from typing import Any, Protocol
 
 from minipool.core.context import Context, Timer
-from minipool.schedd.actions import AppendLog, DiskState
+from minipool.schedd.actions import AppendLog, DiskState, FinishCluster
 from minipool.schedd.log_writer import Entry, Logs, LogWriter
 from minipool.schedd.store import Store
 
@@ -72,7 +72,7 @@ class Effects:
         for action in actions:
             if type(action) is AppendLog:
                 entries.append(self._writer.stage(action))
-            elif not self._store.apply(action):
+            elif not self._store.apply(action) or type(action) is FinishCluster:
                 later.append(action)
         self._store.commit()
         return entries, later

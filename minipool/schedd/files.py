@@ -9,7 +9,13 @@ from minipool.core.context import Context
 from minipool.home import Home
 from minipool.net.rights import acting_as
 from minipool.protocol.wire import MAX_READ_BYTES
-from minipool.schedd.actions import ClearSpool, EmptyFiles, PruneCheckpoints, ReadFile
+from minipool.schedd.actions import (
+    ClearSpool,
+    EmptyFiles,
+    FinishCluster,
+    PruneCheckpoints,
+    ReadFile,
+)
 from minipool.schedd.log_files import NEVER_BLOCK, read_as
 from minipool.transfer import spool
 
@@ -30,6 +36,8 @@ def touch_files(home: Home, ctx: Context, action: Any) -> None:
                 spool.prune_checkpoints(home, cluster, proc, keep)
             case ClearSpool(cluster, proc):
                 spool.remove_job(home, cluster, proc)
+            case FinishCluster(cluster):
+                spool.remove_cluster(home, cluster)
     except OSError as error:
         log.info("%s failed: %s", type(action).__name__, error)
 
