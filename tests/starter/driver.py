@@ -17,6 +17,10 @@ from tests.harness import until
 PATIENCE_SECONDS = 60
 WHILE_ALIVE = (wire.Spawned, wire.Measured, wire.FromJob)
 ENVIRONMENT = {"PATH": f"{os.path.dirname(sys.executable)}:/usr/bin:/bin", "HOME": "/nonexistent"}
+START = """
+import sys, minipool.home, minipool.starter.attach as attach
+attach.StarterLink(minipool.home.Home(sys.argv[1]), sys.argv[2])
+"""
 
 
 def setup(lease=600, memo=b"", account=None):
@@ -26,7 +30,8 @@ def setup(lease=600, memo=b"", account=None):
 class Driver:
     """Node N of a gang runs on starter N modulo their number."""
 
-    def __init__(self, root, starters=1):
+    def __init__(self, root, starters=1, hosts=()):
+        """With `hosts`, each starter runs on one of those test hosts."""
         self.home = Home(root / "home")
         self.work = root / "work"
         self.work.mkdir()
@@ -38,6 +43,9 @@ class Driver:
         self.loses = lambda relay: False
         self._cluster = 0
         self._runs = set()
+        for machine, host in zip(self.machines, hosts, strict=False):
+            host.run("python", "-c", START, self.home.root, machine)
+            self.addresses[machine] = host.address
         for machine in self.machines:
             self.links[machine] = StarterLink(self.home, machine)
         for machine in self.machines:

@@ -1,0 +1,47 @@
+"""Ranks on two test hosts, each with a decoy interface that has the same address on both."""
+
+import pytest
+
+from tests.cluster.hosts import new_lab
+from tests.mpi.installations import INSTALLATIONS
+from tests.starter.driver import Driver
+
+DECOY = """
+ip link add decoy type veth peer decoy-peer; ip address add 10.0.2.15/24 dev decoy
+ip link set decoy up; ip link set decoy-peer up; ip route add default dev decoy
+"""
+SIZE = 4 << 20
+
+
+@pytest.fixture(scope="module")
+def two_hosts(tmp_path_factory):
+    with new_lab() as lab:
+        hosts = [lab.add(name) for name in ("left", "right")]
+        for host in hosts:
+            host.sh(DECOY)
+        driver = Driver(tmp_path_factory.mktemp("hosts"), 2, hosts)
+        yield driver, hosts
+        driver.close()
+
+
+@pytest.mark.parametrize("mpi", INSTALLATIONS)
+def test_ranks_keep_their_order_when_hosts_alternate(two_hosts, programs, mpi):
+    driver, _ = two_hosts
+    ends = driver.run_gang(programs.c(mpi), [1, 2, 1], stdout=mpi)
+    assert [end.exit.code for end in ends] == [0, 0, 0], ends[0]
+    assert driver.text(mpi) == "4 6 0112\n"
+
+
+@pytest.mark.parametrize("mpi", ["mpich-wheel", "openmpi5"])
+def test_data_crosses_the_link_and_a_far_failure_is_named(two_hosts, programs, mpi):
+    driver, hosts = two_hosts
+    script = f"""
+from mpi4py import MPI
+MPI.COMM_WORLD.bcast(bytes({SIZE}))
+1 / (1 - MPI.COMM_WORLD.rank)
+MPI.COMM_WORLD.Barrier()
+"""
+    before = hosts[0].bytes_sent()
+    failure = driver.run_gang([programs.python(mpi)[0], "-c", script], [1, 1])[0].exit.failure
+    assert failure.rank == 1 and "ZeroDivisionError" in failure.what
+    assert hosts[0].bytes_sent() - before > SIZE
