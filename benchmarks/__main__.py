@@ -12,7 +12,7 @@ import click
 
 from benchmarks.measure import HEADER
 
-SUITES = ("throughput", "latency", "gangs", "scale")
+SUITES = ("throughput", "latency", "gangs", "scale", "swarm")
 
 
 def isolate() -> None:
@@ -43,4 +43,5 @@ def main(suites: tuple[str, ...], repeats: int) -> None:
                 print(f"| {' | '.join(row.cells())} |", flush=True)
 
 
-main()
+if __name__ == "__main__":
+    main()
