@@ -1,5 +1,6 @@
 """The processes that checkpoint together: one alone, or the ranks of an MPI communicator."""
 
+import atexit
 import os
 import sys
 import time
@@ -10,6 +11,7 @@ from typing import Any, TypeVar
 T = TypeVar("T")
 
 VOTE_SECONDS = 0.1
+LAST_VOTE_SECONDS = 1.0
 MAX_STEPS_BETWEEN_VOTES = 256
 
 
@@ -38,12 +40,14 @@ class Together(Alone):
         from mpi4py import MPI
 
         self._comm = comm.Dup()  # so that no vote can be mistaken for the program's own traffic
-        self._highest = MPI.MAX
+        self._mpi = MPI
         self.rank, self.size = comm.Get_rank(), comm.Get_size()
         self._request: Any = None
+        self._ballot = array("q", (0, 0))  # MPI may read it until the vote is counted
         self._outcome = array("q", (0, -1))  # the highest wish, and minus the shortest stride
         self._stride = self._steps_left = 1
         self._cast_at = time.monotonic()
+        atexit.register(self._finish_if_possible)
 
     def decide(self, wish: Callable[[], int]) -> int:
         self._steps_left -= 1
@@ -56,8 +60,9 @@ class Together(Alone):
         affordable = int(self._stride * VOTE_SECONDS / max(now - self._cast_at, 1e-9))
         self._stride = self._steps_left = -self._outcome[1]
         stride = max(1, min(affordable, 4 * self._stride, MAX_STEPS_BETWEEN_VOTES))
-        ballot = array("q", (0 if decision else wish(), -stride))  # a save meets what is wished
-        self._request = self._comm.Iallreduce(ballot, self._outcome, self._highest)
+        self._ballot[0] = 0 if decision else wish()  # this save meets what is wished now
+        self._ballot[1] = -stride
+        self._request = self._comm.Iallreduce(self._ballot, self._outcome, self._mpi.MAX)
         self._cast_at = now
         return decision
 
@@ -65,9 +70,16 @@ class Together(Alone):
         return list(self._comm.allgather(value))
 
     def finish(self) -> None:
-        if self._request:
+        if self._request and not self._mpi.Is_finalized():
             self._request.Wait()
-            self._request = None
+        self._request = None
+
+    def _finish_if_possible(self) -> None:
+        """At an exit with no `close`. The other ranks may never come, as when this one failed."""
+        deadline = time.monotonic() + LAST_VOTE_SECONDS
+        while self._request and not self._mpi.Is_finalized() and time.monotonic() < deadline:
+            if self._request.Test():
+                return
 
 
 def ranks_of(comm: Any) -> Alone:

@@ -57,6 +57,7 @@ class Saves(Record):
     has_own: bool = False  # a checkpoint that the library made exists, or may
     generation: int = 0  # the library's latest save in this spawn
     interval: float | None = None  # the program's own wish
+    frozen: bool = False  # stopped until its image is stored
 
 
 class RunRecord(Record):

@@ -10,6 +10,7 @@ from functools import cached_property
 from typing import TYPE_CHECKING
 
 from minipool.classad import ClassAd
+from minipool.core.context import Timer
 from minipool.errors import MinipoolError
 from minipool.protocol import execution, starter, transfer
 from minipool.protocol.claims import Cause
@@ -28,6 +29,9 @@ from minipool.transfer import plan
 if TYPE_CHECKING:
     from minipool.startd.tenancy import Tenancy
 
+# On a claim whose last job was this short, a start is reported this late, or with the job's end.
+# That spares the schedd a turn and a commit for each job.
+SHORT_JOB_SECONDS = 0.02
 USAGE_REPORT_SECONDS = 5.0
 USAGE_REPORT_GROWTH = 1.1
 LEAST_RATE_SECONDS = 0.5  # figures that come closer together were delayed, or are replayed
@@ -48,6 +52,7 @@ class Run:
         self.saving = Saving(self)
         self.stopping = Stopping(self)
         self._launcher = launcher
+        self._announcement: Timer | None = None
         self._reported_usage: tuple[float, Usage] | None = None
         self._measured_at = node.ctx.now
 
@@ -129,7 +134,10 @@ class Run:
             return
         if not record.has_begun:
             record.has_begun = True
-            self.node.tell_schedd(self._started())
+            if self.tenancy.runs_short_jobs:
+                self._announcement = self.ctx.after(SHORT_JOB_SECONDS, self._announce)
+            else:
+                self._announce()
         if record.order.sandbox and not self.stopping.discards:
             self.staging.stream(self.site)
 
@@ -158,6 +166,9 @@ class Run:
             return
         if record.phase == "staging_in":
             self.staging.cancel()
+        if self._announcement and self._announcement.pending:
+            self._announcement.cancel()
+            self._announce()
         record.phase, record.exit, record.fault = "exited", ended.exit, ended.fault
         record.corrupt_checkpoint = ended.bad_image
         self._take_usage(ended.usage)
@@ -217,7 +228,7 @@ class Run:
         setup = None if lease_until is None else self._launcher.setup(record, lease_until)
         self.ctx.act(starter.Spawn(self.id, program, setup, record.serial))
         if record.paused_at is not None:
-            self.ctx.act(starter.Suspend(self.id, True))
+            self.stopping.send_pause()
         self.saving.on_spawn()
 
     def _stage_in(self) -> None:
@@ -251,6 +262,9 @@ class Run:
         seconds = max(0.0, seconds - before.user_seconds - before.system_seconds)
         self.node.cpu_seconds += seconds
         return seconds
+
+    def _announce(self) -> None:
+        self.node.tell_schedd(self._started())
 
     def _started(self) -> execution.RunStarted:
         return execution.RunStarted(self.id, self.paths.scratch, self.record.bytes_received)

@@ -87,8 +87,13 @@ class Saving:
         return saves.library
 
     def release(self) -> None:
-        """Lets a program that is waiting in the library go on."""
-        if self._saves.generation and self._record.phase == "running":
+        """Lets a program that is waiting for its part to be stored go on."""
+        if self._record.phase != "running":
+            return
+        if self._saves.frozen:
+            self._saves.frozen = False
+            self._run.stopping.send_pause()
+        elif self._saves.generation:
             self._tell(notes.RELEASE, self._saves.generation)
 
     def on_note(self, note: starter.FromJob) -> None:
@@ -164,6 +169,9 @@ class Saving:
     def _dump(self, final: bool) -> None:
         run, saves = self._run, self._saves
         saves.dumping = Save("image", final)
+        if not final:  # what it printed before the image was stored would be printed again
+            saves.frozen = True
+            run.stopping.send_pause()
         run.remember()
         run.ctx.act(starter.Dump(run.id, image_directory(run.paths, saves.sequence + 1), final))
 

@@ -40,6 +40,10 @@ class Stopping:
         self._run.node.tell_schedd(execution.RunSuspended(self._run.id, cause))
         self._apply_pause(why)
 
+    def send_pause(self) -> None:
+        paused = self._record.paused_at is not None or self._record.saves.frozen
+        self._run.ctx.act(starter.Suspend(self._run.id, paused))
+
     def stop(self, mode: StopMode, cause: Cause, grace: float, *, by_machine: bool = False) -> None:
         """SIGKILL follows after `grace` seconds. A repeat can only make things harsher."""
         run, record = self._run, self._record
@@ -150,6 +154,6 @@ class Stopping:
                 record.since += run.ctx.now - record.paused_at
             record.paused_at = run.ctx.now if paused else None
             if record.phase == "running":
-                run.ctx.act(starter.Suspend(run.id, paused))
+                self.send_pause()
         run.remember()
         run.tenancy.show_activity(why)

@@ -14,7 +14,7 @@ from minipool.startd import slot as states
 from minipool.startd.adverts import LAZY_SECONDS, PROMPT_SECONDS, Adverts
 from minipool.startd.launch import Launcher
 from minipool.startd.record import Grant, RunRecord
-from minipool.startd.run import Run
+from minipool.startd.run import SHORT_JOB_SECONDS, Run
 from minipool.startd.slot import Slot
 
 if TYPE_CHECKING:
@@ -30,6 +30,7 @@ class Tenancy:
         self.node = slot.node
         self.run: Run | None = None  # only while it is live
         self.is_open = True
+        self.runs_short_jobs = False
         self.closing: str | None = None  # why it will take no further job
         self._last_job: ClassAd | None = None
         self._adverts = adverts
@@ -81,6 +82,7 @@ class Tenancy:
             return
         self.run = None
         record = run.record
+        self.runs_short_jobs = self.node.ctx.now - record.since < SHORT_JOB_SECONDS
         if self._retirement:
             self._retirement.cancel()
         if record.stop and record.stop.mode != "finish":

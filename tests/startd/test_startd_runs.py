@@ -58,6 +58,20 @@ def test_the_ranks_of_a_slot_share_its_processors():
     assert (variables["OMP_NUM_THREADS"], variables["_CONDOR_NPROCS"]) == ("2", "2")
 
 
+@pytest.mark.parametrize("ends", [True, False])
+def test_after_a_short_job_a_start_is_reported_a_little_late_or_with_the_end(ends):
+    node = Bench()
+    node.end(node.start())
+    node.sent.clear()
+    run = node.activate()
+    node.spawned(run)
+    assert not node.sent
+    if ends:
+        node.end(run)
+    node.wait(0.05)
+    assert [type(each) for each in node.sent] == [execution.RunStarted, RunEnded][: 1 + ends]
+
+
 def test_malformed_arguments_hold_the_job():
     node = Bench()
     node.start(Arguments="it's")

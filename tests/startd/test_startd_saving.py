@@ -211,7 +211,9 @@ def test_a_standard_job_is_dumped_and_at_a_vacate_stopped():
     node.tell(RequestCheckpoint(run), StopRun(run, "vacate", VACATED))
     first = node.one(Dump)
     node.report(Dumped(run, first.directory))
+    assert node.one(starter.Suspend).suspended  # so that its output stays as in the image
     assert not first.stop and store(node, run).side == first.directory
+    assert not node.one(starter.Suspend).suspended
     last = node.one(Dump)
     node.restart()  # replays the first dump's report
     assert last.stop and not node.take(StoreCheckpoint)
