@@ -59,9 +59,8 @@ class Task(NamedTuple):
 
 
 def keep(task: Task, connection: socket.socket) -> NoReturn:
-    """Call it in a fresh fork of the starter."""
+    """Call it in the child of `spawn.fork_detached`."""
     try:
-        spawn.detach_forked([connection.fileno()])
         channel = Channel(connection, ToKeeper)
         try:
             if task.launch.account is not None:

@@ -119,7 +119,7 @@ class Renew(Message):
 class Signal(Message):
     """To the main process (each rank's, in a gang), or with `tree` to every process.
 
-    For some minutes after it, a rank that dies is no failure: its peers may still be saving.
+    For some minutes after it, a rank that exits or dies of it is no failure: peers may be saving.
     """
 
     run: RunId

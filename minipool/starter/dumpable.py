@@ -16,7 +16,7 @@ from minipool.starter import system
 from minipool.starter.channel import Channel, ChannelClosed
 from minipool.starter.execution import Execution, Outcome
 from minipool.starter.loop import Loop
-from minipool.starter.spawn import CannotStart, Launch
+from minipool.starter.spawn import CannotStart, Launch, fork_detached
 from minipool.starter.tree import Forest, Tree, family_prefix
 
 PROBE_SECONDS = 30.0
@@ -37,7 +37,7 @@ class KeeperLink:
         self._finished = keeper.Finished(-signal.SIGKILL)
         ours, theirs = socket.socketpair()
         with theirs:
-            self.pid = os.fork()
+            self.pid = fork_detached([theirs.fileno()])
             if self.pid == 0:
                 system.tag_children(tree.tag)
                 keeper.keep(task, theirs)

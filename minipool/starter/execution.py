@@ -109,7 +109,7 @@ class Execution:
         if number not in self._signals:
             self._signals += (number,)
         if self._member is not None:
-            self._member.expect_deaths()
+            self._member.expect_deaths(number)
         self._deliver(number, tree)
 
     def suspend(self, suspended: bool) -> None:

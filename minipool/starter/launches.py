@@ -157,6 +157,8 @@ class Launches:
     def _end(self, number: int, exit: Exit) -> None:
         if self._member.leaders.pop(number, None) is None:
             return
+        if world := self._member.worlds.get(number):
+            world.done = True  # no further rank may be given the caller's stdin, now closed
         complaint = ""
         self._last_failure = exit if exit.failure else None
         if failure := exit.failure:

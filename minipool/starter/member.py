@@ -43,6 +43,7 @@ class GangMember:
         self.worlds: dict[int, World] = {}
         self.leaders: dict[int, Leader] = {}
         self.gone: set[int] = set()
+        self.signals: set[int] = set()
         self._signalled = -math.inf
         self._launches = Launches(self)
         self._mailbox = execution.services.post.open(
@@ -50,11 +51,13 @@ class GangMember:
         )
 
     @property
-    def expects_deaths(self) -> bool:
-        return self.loop.timers.now < self._signalled + SAVING_SECONDS
+    def saving_seconds(self) -> float:
+        """For how much longer ranks may be saving their work after a soft signal."""
+        return max(0.0, self._signalled + SAVING_SECONDS - self.loop.timers.now)
 
-    def expect_deaths(self) -> None:
+    def expect_deaths(self, signal: int) -> None:
         self._signalled = self.loop.timers.now
+        self.signals.add(signal)
 
     def start(self) -> None:
         assert self.gang is not None

@@ -140,7 +140,7 @@ class OpenMpiWorld(World):
 
     def _mpirun_exited(self, code: int) -> None:
         self._helper = 0
-        if code != 0 and not self.member.expects_deaths:
+        if code != 0 and not self.member.saving_seconds:
             complaint = self._complaint()
             rank, what = openmpi.blame(complaint)
             self._mpirun_failure = exit = verdict.failed(rank, code, what, complaint)

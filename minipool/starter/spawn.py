@@ -5,6 +5,7 @@ other end of a FIFO, is forked, and sets itself up while the starter goes on.
 """
 
 import contextlib
+import errno
 import os
 import select
 import signal
@@ -26,6 +27,7 @@ MAX_FAULT_BYTES = 4096  # so that writing one to a pipe never blocks
 # A descriptor, a path, or None for /dev/null. The n-th becomes the process's descriptor n.
 Stream = int | str | None
 
+_ALL_SIGNALS = signal.valid_signals()
 _null = os.open(os.devnull, os.O_RDWR)
 
 
@@ -83,23 +85,26 @@ def enter(directory: str) -> None:
         raise CannotStart(directory_fault(directory, error)) from None
 
 
-def open_stream(number: int, path: str, append: bool) -> int:
+def open_stream(number: int, path: str, append: bool, may_wait: bool = False) -> int:
     # Output is always O_APPEND, so that stdout and stderr may be one file under any two names.
     writing = os.O_WRONLY | os.O_CREAT | os.O_APPEND | (0 if append else os.O_TRUNC)
+    flags = (writing if number else os.O_RDONLY) | os.O_NOCTTY | (0 if may_wait else os.O_NONBLOCK)
     try:
         if not number and os.path.isdir(path):
-            open(path).close()  # for its error: reading the descriptor would fail only later
-        return os.open(path, (writing if number else os.O_RDONLY) | os.O_NOCTTY, 0o666)
+            raise OSError(errno.EISDIR, os.strerror(errno.EISDIR))
+        descriptor = os.open(path, flags, 0o666)
     except OSError as error:
         raise CannotStart(stream_fault(number, path, error)) from None
+    os.set_blocking(descriptor, True)
+    return descriptor
 
 
-def open_streams(launch: Launch, opened: list[int]) -> list[int]:
+def open_streams(launch: Launch, opened: list[int], may_wait: bool = False) -> list[int]:
     """Those that it opens are also added to `opened`."""
     descriptors = []
     for number, stream in enumerate(launch.streams):
         if isinstance(stream, str):
-            opened.append(open_stream(number, stream, launch.append))
+            opened.append(open_stream(number, stream, launch.append, may_wait))
             descriptors.append(opened[-1])
         else:
             descriptors.append(_null if stream is None else stream)
@@ -134,11 +139,23 @@ def spawn_directly(launch: Launch) -> int:
     return pid
 
 
-def detach_forked(keep: Sequence[int]) -> None:
-    """In a fresh fork: lets go of the starter's session, signal handlers and descriptors."""
+def fork_detached(keep: Sequence[int]) -> int:
+    """The child has its own session, default signals, and only the descriptors to `keep`."""
+    # Until then, a signal meant for the child would reach the starter through its wake-up pipe.
+    mask = signal.pthread_sigmask(signal.SIG_BLOCK, _ALL_SIGNALS)
+    try:
+        pid = os.fork()
+        if pid == 0:
+            _detach(keep)
+        return pid
+    finally:
+        signal.pthread_sigmask(signal.SIG_SETMASK, mask)
+
+
+def _detach(keep: Sequence[int]) -> None:
     os.setsid()
     signal.set_wakeup_fd(-1)
-    for number in signal.valid_signals():
+    for number in _ALL_SIGNALS:
         if callable(signal.getsignal(number)):
             signal.signal(number, signal.SIG_DFL)
     start = 3
@@ -148,7 +165,7 @@ def detach_forked(keep: Sequence[int]) -> None:
     os.closerange(start, os.sysconf("SC_OPEN_MAX"))
 
 
-def execute(launch: Launch) -> NoReturn:
+def _execute(launch: Launch) -> NoReturn:
     """In a fork: turns into the program, or raises CannotStart."""
     try:
         if launch.nice:
@@ -157,7 +174,7 @@ def execute(launch: Launch) -> NoReturn:
         if launch.account is not None:
             become(launch.account)
         enter(launch.directory)
-        for number, descriptor in enumerate(open_streams(launch, [])):
+        for number, descriptor in enumerate(open_streams(launch, [], may_wait=True)):
             os.dup2(descriptor, number)
         os.execve(launch.executable, list(launch.argv), launch.environment)
     except (OSError, ValueError) as error:
@@ -172,7 +189,7 @@ def _fork(
     except OSError as error:
         raise CannotStart(execution_fault(launch.executable, error)) from None
     try:
-        pid = os.fork()
+        pid = fork_detached([complain, *(s for s in launch.streams if isinstance(s, int))])
         if pid == 0:
             _run_forked(launch, complain)
     except OSError as error:
@@ -205,8 +222,7 @@ def _fork(
 
 def _run_forked(launch: Launch, complain: int) -> NoReturn:
     try:
-        detach_forked([complain, *(s for s in launch.streams if isinstance(s, int))])
-        execute(launch)
+        _execute(launch)
     except CannotStart as failure:
         failure.fault.message = failure.fault.message[: MAX_FAULT_BYTES // 5]
         os.write(complain, msgspec.msgpack.encode(failure.fault))

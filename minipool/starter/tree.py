@@ -14,7 +14,7 @@ from collections.abc import Callable, Iterable
 from minipool.protocol.execution import Usage
 from minipool.starter import system
 from minipool.starter.cgroups import Cgroup, writable_parents
-from minipool.starter.loop import Loop, guarded
+from minipool.starter.loop import Loop, guarded, log
 from minipool.starter.system import Process
 
 SERIAL_BITS = 24
@@ -28,13 +28,17 @@ SHARES_EVERY = 3  # measurements between two of shared memory, while the total d
 OnExit = Callable[[int], None]  # gets the exit code, or minus the signal
 
 
-def send_signal(pids: Iterable[int], number: int) -> None:
-    """A negative pid is a process group."""
+def send_signal(pids: Iterable[int], number: int) -> set[int]:
+    """A negative pid is a process group. Returns those that are not ours to signal."""
+    refused = set()
     for pid in pids:
         try:
             os.kill(pid, number)
+        except PermissionError:
+            refused.add(pid)
         except OSError:
             continue
+    return refused
 
 
 def with_descendants(roots: Iterable[Process], table: list[Process]) -> list[Process]:
@@ -179,11 +183,13 @@ class Tree:
         pids = self.pids()
         if self.cgroup is not None:
             self.cgroup.kill()
-        if pids or self._living:
-            send_signal([-pid for pid in self._living] + pids, signal.SIGKILL)
+        refused = send_signal([-pid for pid in self._living] + pids, signal.SIGKILL)
+        if self._living.union(pids) - refused:
             longer = min(2 * wait, SWEEP_SECONDS[1])
             self._forest.loop.after(wait, lambda: self.destroy(on_gone, longer))
             return
+        if pids:  # made by sudo, say; waiting would hold the slot for good
+            log(f"These processes of a job belong to another user, and are left running: {pids}")
         del self._forest.trees[self.tag]
         on_gone()
         if self.cgroup is not None:

@@ -63,7 +63,7 @@ class World:
 
     def on_message(self, message: messages.BetweenNodes) -> None:
         if isinstance(message, messages.SignalWorld):
-            self.member.expect_deaths()
+            self.member.expect_deaths(message.number)
             send_signal(self.pids.values(), message.number)
         elif isinstance(message, messages.OutputTaken):
             self.plan.output.taken(message.size)
@@ -120,6 +120,11 @@ class World:
     def _condemn(self, rank: int, found: verdict.Verdict) -> None:
         if rank in self._condemned:
             return
+        asked_for = found.exit.signal is None or found.exit.signal in self.member.signals
+        if asked_for and (saving := self.member.saving_seconds):
+            # It counts only if the other ranks here never end.
+            self._loop.after(saving, lambda: self.report(found.exit))
+            return
         self._condemned.add(rank)
         if found.doubtful:
             self._loop.after(DOUBT_SECONDS, lambda: self.report(found.exit))
@@ -133,10 +138,10 @@ class World:
         self._on_rank_gone(rank, code)
         self._codes[rank] = code
         stage, stderr = self._stage(rank), self._tails[rank]()
-        excused = code == self.member.checkpoint_code or self.member.expects_deaths
+        excused = code == self.member.checkpoint_code
         if not excused and verdict.has_failed(code, stage, self.plan.strict):
             self._condemn(rank, verdict.judge_exit(rank, code, stage, stderr))
-        elif not excused and stage == "new":
+        elif not excused and stage == "new" and not self.member.saving_seconds:
             self.member.tell(0, messages.Absent(self.plan.number, rank, verdict.last_lines(stderr)))
         if len(self._codes) == len(self.local) and not self._condemned:
             codes = [self._codes[each] for each in self.local]

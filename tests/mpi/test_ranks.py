@@ -152,3 +152,28 @@ def test_killed_ranks_leave_no_shared_memory(driver, programs):
     if not segments:
         pytest.skip("this MPICH keeps no named segment")
     assert not any(map(os.path.exists, segments))
+
+
+def test_a_crash_after_a_soft_signal_is_still_a_failure(driver):
+    (run,) = driver.spawn_gang("trap 'kill -SEGV $$' USR1; echo; sleep 60 & wait", [1])
+    driver.lines(1)
+    driver.send(wire.Signal(run, signal.SIGUSR1))
+    assert "SIGSEGV" in driver.expect(wire.Ended, run).exit.failure.what
+
+
+def test_a_python_rank_that_exits_on_a_soft_signal_lets_its_peers_save(driver, programs):
+    script = """
+import signal, sys, time
+from mpi4py import MPI
+def leave(*_):
+    time.sleep(MPI.COMM_WORLD.rank)
+    print("saved", flush=True)
+    sys.exit(143)
+signal.signal(signal.SIGTERM, leave)
+print(flush=True)
+time.sleep(60)
+"""
+    (run,) = driver.spawn_gang([programs.python()[0], "-c", script], [2])
+    driver.lines(2)
+    driver.send(wire.Signal(run, signal.SIGTERM))
+    assert driver.expect(wire.Ended, run).exit.code == 143 and driver.text().count("saved") == 2

@@ -1,4 +1,4 @@
-"""Loaded through PYTHONPATH by every Python that a gang starts, whatever its version.
+"""Loaded through PYTHONPATH by every Python 3 that a gang starts, with or without minipool.
 
 mpi4py calls MPI_Finalize as Python exits, even after an error, and would wait there for ever for
 ranks that wait for this one. This turns such an exit into MPI_Abort, as `python -m mpi4py` does.
