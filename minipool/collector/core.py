@@ -5,12 +5,14 @@ from typing import NamedTuple
 from minipool.core.advert import Identity, daemon_ad
 from minipool.core.base import Core, Reconfigured, Shutdown
 from minipool.core.context import Caller, Context
+from minipool.errors import MinipoolError
 from minipool.protocol.ads import Advertise, Enrol, Invalidate, QueryAds, Subscribe, ToCollector
 from minipool.protocol.ids import MASTER, NEGOTIATOR, SCHEDD, STARTD, peer_kind, peer_machine
 from minipool.protocol.message import Ad, Synced
 from minipool.protocol.selection import project, selector
 
 MAX_ADS_PER_DAEMON = 20_000
+MAX_QUERY_SECONDS = 3.0  # well inside the silence that ends a link
 AD_TYPES = {
     MASTER: ("DaemonMaster",),
     NEGOTIATOR: ("Negotiator",),
@@ -71,7 +73,12 @@ class Collector(Core):
             return
         caller.principal.require("daemon", "admin", "user", "node", to="read the pool's ads")
         wanted = selector(request.constraint)
-        ads = [ad for ad in self._all_ads() if ad["MyType"] in request.my_types and wanted(ad)]
+        ads, my_types = [], frozenset(request.my_types)
+        for ad in self._all_ads():
+            if ad["MyType"] in my_types and wanted(ad):
+                ads.append(ad)
+            if request.constraint is not None and self.ctx.elapsed() > MAX_QUERY_SECONDS:
+                raise MinipoolError("The constraint takes too long to evaluate. Simplify it.")
         if request.attributes is not None:
             names = frozenset(name.lower() for name in request.attributes)
             ads = [project(ad, names) for ad in ads]

@@ -6,6 +6,7 @@ partition and a crash is one and the same code, and a stale command can never be
 """
 
 import math
+from collections.abc import Iterable, Iterator
 
 import msgspec
 
@@ -15,7 +16,7 @@ from minipool.protocol.packets import Data
 HEARTBEAT_SECONDS = 2.0
 SILENCE_SECONDS = 12.0
 REOPEN_SECONDS = 0.5
-MESSAGES_PER_PACKET = 1000
+PACKET_BYTES = 4 * 1024 * 1024  # unless one message is larger
 
 
 class Session:
@@ -38,6 +39,17 @@ class Session:
     def wrap(self, messages: list[msgspec.Raw], now: float) -> Data:
         self.sent += 1
         return Data(self.name, self.sent, now if self.route is None else self.stamp, messages)
+
+    def pack(self, messages: Iterable[bytes], now: float) -> Iterator[Data]:
+        batch: list[msgspec.Raw] = []
+        size = 0
+        for message in messages:
+            size += len(message)
+            if batch and size > PACKET_BYTES:
+                yield self.wrap(batch, now)
+                batch, size = [], len(message)
+            batch.append(msgspec.Raw(message))
+        yield self.wrap(batch, now)
 
     def is_repeat(self, data: Data) -> bool:
         return data.sequence <= self.received

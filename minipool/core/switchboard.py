@@ -15,7 +15,6 @@ from minipool.core.base import Core
 from minipool.core.context import Caller
 from minipool.core.links import (
     HEARTBEAT_SECONDS,
-    MESSAGES_PER_PACKET,
     REOPEN_SECONDS,
     SILENCE_SECONDS,
     Session,
@@ -158,9 +157,7 @@ class Switchboard:
         messages, ctx.messages = ctx.messages, {}
         for peer, batch in messages.items():
             if session := self._links.get(peer):
-                for start in range(0, len(batch), MESSAGES_PER_PACKET):
-                    part = batch[start : start + MESSAGES_PER_PACKET]
-                    data = session.wrap([msgspec.Raw(_encode(m)) for m in part], ctx.now)
+                for data in session.pack(map(_encode, batch), ctx.now):
                     self._emit(session.route or peer, data)
         actions, ctx.actions = ctx.actions, []
         return actions

@@ -48,6 +48,7 @@ class Shell:
         self.key = KeyPair.load(home.daemon_key_file)
         self.contact = home.contact()
         self.ctx = Context(os.urandom(6).hex(), clock(), time.time())
+        self.ctx.elapsed = lambda: clock() - self.ctx.now
         self._poller = zmq.Poller()
         self._readers: dict[Any, Callable[[], None]] = {}
         self._writers: dict[int, Callable[[], None]] = {}

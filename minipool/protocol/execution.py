@@ -10,7 +10,9 @@ at which the schedd is known to have heard the startd; the schedd waits longer t
 from when it last did hear it, before it runs the job elsewhere.
 """
 
-from typing import Literal
+from typing import Annotated, Literal
+
+from msgspec import Meta
 
 from minipool.protocol.claims import Cause, Claim
 from minipool.protocol.ids import RunId
@@ -18,16 +20,20 @@ from minipool.protocol.message import Ad, Answer, Message, Record
 
 MIN_LEASE_SECONDS = 6
 
+# What a node reports is summed and stored, so it must be finite and leave room for that.
+Seconds = Annotated[float, Meta(ge=0, le=1e12)]
+Amount = Annotated[int, Meta(ge=0, le=2**53)]
+
 StopMode = Literal["preempt", "vacate", "hold", "remove", "finish", "kill"]  # mildest first
 
 
 class Usage(Record):
     """Of a run's whole process tree: CPU so far, and peaks of the rest."""
 
-    user_seconds: float = 0.0
-    system_seconds: float = 0.0
-    memory_kb: int = 0
-    disk_kb: int = 0
+    user_seconds: Seconds = 0.0
+    system_seconds: Seconds = 0.0
+    memory_kb: Amount = 0
+    disk_kb: Amount = 0
 
 
 class RankFailure(Record):
@@ -171,7 +177,7 @@ class RunStarted(Message):
 
     run: RunId
     scratch: str
-    bytes_received: int = 0
+    bytes_received: Amount = 0
 
 
 class RunUsage(Message):
@@ -210,7 +216,7 @@ class CheckpointStored(Message):
     run: RunId
     sequence: int
     platform: str  # the very value that its slot advertises
-    size: int
+    size: Amount
     error: str | None = None
 
 
@@ -229,7 +235,7 @@ class RunEnded(Message):
     fault: Fault | None = None
     refusal: str | None = None
     corrupt_checkpoint: str | None = None  # what was wrong with the one it was told to restore
-    bytes_sent: int = 0
+    bytes_sent: Amount = 0
 
 
 class Relay(Message):

@@ -12,9 +12,9 @@ from minipool.protocol.identity import Principal
 from minipool.protocol.ids import JobId
 from minipool.protocol.message import Ad
 from minipool.protocol.requests import Act, Edit
-from minipool.schedd import access, checkpoints, lifecycle, submission, suspension, usage
+from minipool.schedd import access, checkpoints, lifecycle, submission, suspension, usage, vetting
 from minipool.schedd.queue import Cluster, Job
-from minipool.schedd.state import CHORE_SLICE, Chore, State
+from minipool.schedd.state import CHORE_SLICE, LONG_TURN_SECONDS, Chore, State
 
 # Changes one job, or says why it cannot.
 Change = Callable[[Job], str | None]
@@ -76,12 +76,13 @@ def _apply(state: State, job: Job, verb: str, reason: str, user: str) -> str | N
 
 
 def on_edit(state: State, caller: Caller, request: Edit) -> None:
-    submission.check_attributes(request.attributes)
+    vetting.check_count(request.attributes)
     edits: Ad = {}
     for name, value in request.attributes.items():
         lower = name.lower()
         if lower in _UNEDITABLE:
             raise MinipoolError(f"{name} is kept by the pool and cannot be edited.")
+        vetting.check_values(submission.SPELLINGS.get(lower, name), [value])
         own = (
             submission.own_account(caller.principal, value) if lower == "accountinggroup" else value
         )
@@ -103,6 +104,11 @@ def on_edit(state: State, caller: Caller, request: Edit) -> None:
             and (problem := _resize_problem(job, spelled))
         ):
             return problem
+        try:
+            vetting.check_size(job.cluster.record, job.record.changes | spelled, job.proc)
+            vetting.check_cost(job.cluster.job_ad(job.proc, job.record.changes | spelled))
+        except MinipoolError as error:
+            return f"cannot be edited: {error}"
         if "requestmemory" in lowered:
             job.unset("RequestMemoryDefaulted")
         state.groups.dequeue(job)
@@ -121,7 +127,7 @@ def _resize_problem(job: Job, edits: Ad) -> str | None:
         return "has a checkpoint or is running, so its number of nodes is fixed"
     procs = range(job.cluster.record.count)
     try:
-        submission.check_gang_size(job.cluster.job_ad(p, job.record.changes | edits) for p in procs)
+        vetting.check_gang_size(job.cluster.job_ad(p, job.record.changes | edits) for p in procs)
     except MinipoolError as error:
         return f"cannot be resized: {error}"
     return None
@@ -149,7 +155,7 @@ def _change_each(
     gone = (job for job in ids if not _in_queue(state, job))
     why_not = next((f"Job {job} has already left the queue" for job in gone), None)
     for seen, (cluster, proc) in enumerate(_targets(state, caller.principal, ids), 1):
-        if seen % CHORE_SLICE == 0:
+        if seen % CHORE_SLICE == 0 or state.ctx.elapsed() > LONG_TURN_SECONDS:
             yield
         if not cluster.holds(proc):
             continue

@@ -59,7 +59,7 @@ class Schedd(Core):
         for machine in list(state.runs):
             machines.watch_leases(state, machine)
         self._learn_run_times()
-        periodic.schedule(state)
+        periodic.Sweeper(state)
         ctx.after(PRUNE_SECONDS, self._prune_history)
 
     def on_connect(self, peer: str) -> None:

@@ -15,7 +15,7 @@ from minipool.protocol.wire import MAX_PAGE_JOBS
 from minipool.schedd import access, explain, usage
 from minipool.schedd.queue import Cluster
 from minipool.schedd.records import STAGE_NAMES, ClusterRecord, JobRecord
-from minipool.schedd.state import State
+from minipool.schedd.state import LONG_TURN_SECONDS, State
 
 HISTORY_PAGE_JOBS = 5000
 MAX_PAGE_CLUSTERS = 2000
@@ -36,6 +36,9 @@ class Page:
 
     @property
     def full(self) -> bool:
+        """A slow constraint ends a page early, but only once the page has got somewhere."""
+        if self._parents and self._state.ctx.elapsed() > LONG_TURN_SECONDS:
+            return True
         return len(self.jobs) >= self._query.limit or len(self.shared) >= MAX_PAGE_CLUSTERS
 
     def add(

@@ -116,12 +116,15 @@ class LogWriter:
         _, owner, path, start, text = entry
         if self._logs.read(owner, path, start, len(text)) == text:
             return b""
-        found = self._logs.read(owner, path, start, len(text) + SEARCH_SLACK_BYTES)
-        if text in found:
+        begins = min(start, len(EVENT_END))  # `start` may itself lie within an event's last line
+        found = self._logs.read(owner, path, start - begins, len(text) + SEARCH_SLACK_BYTES)
+        if found.find(text, begins) >= 0:
             return b""
-        begins = 0  # a write that was cut short begins where an event ends, and ends the log
+        if len(found) <= begins:
+            return text
+        # A write that was cut short begins where an event ends, and ends the log.
         while not text.startswith(memoryview(found)[begins:]):
-            if (end := found.find(EVENT_END, begins)) < 0:
+            if (end := found.find(EVENT_END, max(0, begins + 1 - len(EVENT_END)))) < 0:
                 return text
             begins = end + len(EVENT_END)
         return text[len(found) - begins :]

@@ -3,9 +3,10 @@
 from minipool.protocol.claims import Cause
 from minipool.protocol.codes import Evicted
 from minipool.protocol.execution import Hello, StopRun
-from minipool.protocol.ids import NEGOTIATOR, STARTD, peer_name
+from minipool.protocol.ids import NEGOTIATOR, STARTD, RunId, peer_name
 from minipool.protocol.negotiation import ClaimHeld, NodeDown, NodeUp
 from minipool.schedd import dispatch, runs, suspension
+from minipool.schedd.queue import Job
 from minipool.schedd.state import State
 from minipool.wording import duration
 
@@ -19,11 +20,9 @@ def on_hello(state: State, machine: str, hello: Hello) -> None:
     present = dict(hello.runs)
     hello.runs = []
     claims.machines[machine] = hello
-    gone = Cause(
-        Evicted.NODE_FAILED, f"{machine} came back without the job: it crashed or rebooted"
-    )
-    for run in [run for run in state.runs.get(machine, ()) if run not in present]:
-        runs.lose_run(state, machine, run, gone)
+    for run, owner in list(state.runs.get(machine, {}).items()):
+        if run not in present:
+            runs.lose_run(state, machine, run, _why_missing(owner, run, machine))
     for held in claims.on(machine):
         if held.run is None or held.run not in present:
             dispatch.abandon(state, held)
@@ -43,6 +42,12 @@ def on_hello(state: State, machine: str, hello: Hello) -> None:
             ctx.send(peer, suspension.order_for(job, attempt, run.node))
     ctx.send(NEGOTIATOR, NodeUp(machine))
     state.questions.repeat(peer)
+
+
+def _why_missing(job: Job, run: RunId, machine: str) -> Cause:
+    started = job.record.attempt is not None and job.record.attempt.seats[run.node].started
+    why = "it crashed or rebooted" if started else "it crashed, or never got the order to start it"
+    return Cause(Evicted.NODE_FAILED, f"{machine} came back without the job: {why}")
 
 
 def on_unlinked(state: State, machine: str) -> None:

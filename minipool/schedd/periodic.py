@@ -1,5 +1,7 @@
 """The sweep that applies periodic policies and limits on run time."""
 
+from collections.abc import Iterator
+
 from minipool.classad import ClassAd
 from minipool.protocol.claims import Cause
 from minipool.protocol.codes import Evicted, Hold, Status
@@ -7,33 +9,58 @@ from minipool.protocol.execution import Fault
 from minipool.schedd import lifecycle, policy, usage
 from minipool.schedd.queue import Cluster, Job
 from minipool.schedd.records import Stage
-from minipool.schedd.state import CHORE_SLICE, Chore, State
+from minipool.schedd.state import State
 from minipool.wording import duration
 
-# The pause after a sweep grows with its length, so that sweeps take a small share of the schedd.
-PAUSE_SECONDS_PER_JOB = 0.0002
+SLICE_SECONDS = 0.05
+PAUSE_PER_SECOND_OF_WORK = 4  # so that sweeps take at most a fifth of the schedd
 
 
-def schedule(state: State, examined: int = 0) -> None:
-    pause = max(state.settings.periodic_interval, 0.1, examined * PAUSE_SECONDS_PER_JOB)
-    state.ctx.after(pause, lambda: state.chores.append(_sweep(state)))
+class Sweeper:
+    """Clusters take turns by the slice, so one with a runaway expression delays only itself."""
+
+    def __init__(self, state: State) -> None:
+        self._state = state
+        self._unfinished: dict[int, Iterator[None]] = {}  # by cluster; the next in line is first
+        self._due = state.ctx.now + self._interval()
+        state.ctx.after(self._interval(), self._work)
+
+    def _interval(self) -> float:
+        return max(self._state.settings.periodic_interval, 0.1)
+
+    def _work(self) -> None:
+        ctx, began = self._state.ctx, self._state.ctx.elapsed()
+        try:
+            if ctx.now >= self._due - 0.001:
+                self._begin_round()
+            self._take_turns(began + SLICE_SECONDS)
+        finally:
+            pause = (1 + PAUSE_PER_SECOND_OF_WORK) * (ctx.elapsed() - began)
+            ctx.after(pause if self._unfinished else max(pause, self._due - ctx.now), self._work)
+
+    def _begin_round(self) -> None:
+        state, clusters = self._state, self._state.queue.clusters
+        self._due = state.ctx.now + self._interval()
+        state.watched = {number: None for number in state.watched if number in clusters}
+        for number in clusters if state.settings.system_rules else state.watched:
+            self._unfinished.setdefault(number, _sweep(state, clusters[number]))
+
+    def _take_turns(self, until: float) -> None:
+        elapsed = self._state.ctx.elapsed
+        for number in list(self._unfinished):
+            for _ in (sweep := self._unfinished.pop(number)):
+                if elapsed() > until:
+                    self._unfinished[number] = sweep
+                    return
 
 
-def _sweep(state: State) -> Chore:
-    clusters, examined = state.queue.clusters, 0
-    state.watched = {number: None for number in state.watched if number in clusters}
-    try:
-        for number in list(clusters if state.settings.system_rules else state.watched):
-            if (cluster := clusters.get(number)) is None:
-                continue
-            for proc in _worth_examining(state, cluster):
-                if cluster.holds(proc):
-                    _examine(state, cluster.view(proc))
-                examined += 1
-                if examined % CHORE_SLICE == 0:
-                    yield
-    finally:
-        schedule(state, examined)
+def _sweep(state: State, cluster: Cluster) -> Iterator[None]:
+    procs = _worth_examining(state, cluster)
+    yield
+    for proc in procs:
+        if cluster.holds(proc):
+            _examine(state, cluster.view(proc))
+            yield
 
 
 def _worth_examining(state: State, cluster: Cluster) -> list[int] | range:

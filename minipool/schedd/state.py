@@ -16,6 +16,8 @@ from minipool.schedd.settings import Settings
 
 # Long work is a generator that yields after about this many jobs, so that others get a turn.
 CHORE_SLICE = 2000
+# Or once the turn has taken this long, since a single expression may take a tenth of a second.
+LONG_TURN_SECONDS = 0.25
 Chore = Iterator[None]
 
 DISK_FULL = "The disk that holds the pool's home is full, so no job is taken or started."

@@ -1,10 +1,8 @@
 """Taking a cluster into the queue: from a client, or from the store at start-up."""
 
-import re
-from collections.abc import Iterable
 from typing import Any
 
-from minipool.classad import ClassAd, parse
+from minipool.classad import ClassAd
 from minipool.core.context import Caller
 from minipool.errors import MinipoolError
 from minipool.protocol.codes import GANG_UNIVERSES, SUBMIT_SIDE_UNIVERSES, Status, Universe
@@ -12,16 +10,13 @@ from minipool.protocol.identity import Principal
 from minipool.protocol.ids import RunId
 from minipool.protocol.message import Ad
 from minipool.protocol.requests import Submit
-from minipool.schedd import lifecycle, runs
+from minipool.schedd import lifecycle, runs, vetting
 from minipool.schedd.actions import SaveCluster, StoredCluster
-from minipool.schedd.dedicated import MAX_GANG_NODES
 from minipool.schedd.queue import Cluster, Job
 from minipool.schedd.records import ClusterRecord
 from minipool.schedd.state import DISK_FULL, DISK_FULL_FIX, State
 from minipool.schedd.traits import Traits
 
-MAX_ATTRIBUTES = 10_000
-MAX_LIST_DEPTH = 32
 # How far past the newest number a cluster may be: one handed out just before a restart is fine.
 MAX_NUMBER_GAP = 10_000
 
@@ -42,17 +37,17 @@ PROTECTED = frozenset(
         *("EnteredCurrentStatus", "LastJobStatus", "NumHolds", "NumVacates", "CompletionDate"),
         *("CumulativeRemoteUserCpu", "CumulativeRemoteSysCpu", "BytesSent", "BytesRecvd"),
         *("RemoteHost", "RemoteHosts", "RemoveReason", "ExitCode", "ExitSignal", "Story"),
-        *("LastCheckpointPlatform", "LastCheckpointTime", "GlobalJobId"),
+        *("LastCheckpointPlatform", "LastCheckpointTime", "GlobalJobId", "AllRemoteHosts"),
     )
 )
 # Read by their exact spelling, so stored with it.
 SPELLINGS = {
     name.lower(): name
-    for name in ("JobStatus", "JobUniverse", "UserLog", "AccountingGroup", "JobLeaseDuration")
+    for name in (
+        *("JobStatus", "JobUniverse", "UserLog", "AccountingGroup", "JobLeaseDuration"),
+        *vetting.PATHS,
+    )
 }
-
-_is_name = re.compile(r"[A-Za-z_][\w.]{0,255}", re.ASCII).fullmatch
-_SCALARS = frozenset({str, int, float, bool, type(None)})
 
 
 def on_submit(state: State, caller: Caller, request: Submit) -> None:
@@ -68,8 +63,14 @@ def on_submit(state: State, caller: Caller, request: Submit) -> None:
     if taken or number > queue.last_cluster + MAX_NUMBER_GAP:
         state.ctx.reply(caller, None)
         return
-    cluster = Cluster(_record(state, caller.principal, request))
-    check_gang_size(cluster.job_ad(proc) for proc in range(request.count) if cluster.is_gang)
+    record = _record(state, caller.principal, request)
+    vetting.check_size(record)
+    cluster = Cluster(record)
+    for proc in {0, cluster.size - 1}:
+        vetting.check_cost(cluster.job_ad(proc))
+    vetting.check_gang_size(
+        cluster.job_ad(proc) for proc in range(request.count) if cluster.is_gang
+    )
     state.tokens[key] = (number, request.count)
     state.ctx.act(SaveCluster(cluster.record))
     state.journal.submitted(cluster, state.address)
@@ -111,11 +112,12 @@ def _admit(state: State, cluster: Cluster) -> None:
 def _record(state: State, principal: Principal, request: Submit) -> ClusterRecord:
     settings, wall, owner = state.settings, state.ctx.wall, principal.name
     ad, columns = _without_protected(request.ad), _without_protected(request.columns)
-    check_attributes(ad)
+    for name, value in (dict.fromkeys(vetting.PATHS - columns.keys()) | ad).items():
+        vetting.check_values(name, [value])
     for name, column in columns.items():
         if len(column) != request.count:
             raise MinipoolError(f"{name} has {len(column)} values for {request.count} jobs.")
-        _check_values(name, column)
+        vetting.check_values(name, column)
         ad.pop(name, None)
     if "JobUniverse" in columns or ad.setdefault("JobUniverse", Universe.VANILLA) not in UNIVERSES:
         raise MinipoolError("A submit needs one universe that minipool has, for all of its jobs.")
@@ -144,8 +146,7 @@ def _record(state: State, principal: Principal, request: Submit) -> ClusterRecor
 
 
 def _without_protected(attributes: dict[str, Any]) -> dict[str, Any]:
-    if len(attributes) > MAX_ATTRIBUTES:
-        raise MinipoolError(f"A job may have at most {MAX_ATTRIBUTES} attributes.")
+    vetting.check_count(attributes)
     return {
         SPELLINGS.get(lower, name): value
         for name, value in attributes.items()
@@ -161,30 +162,3 @@ def own_account(principal: Principal, account: object) -> object:
         raise MinipoolError("AccountingGroup must be a string, not an expression.")
     own = account == principal.name or account.endswith(f".{principal.name}")
     return account if own else f"{account}.{principal.name}"
-
-
-def check_attributes(ad: Ad) -> None:
-    for name, value in ad.items():
-        _check_values(name, [value])
-
-
-def check_gang_size(ads: Iterable[ClassAd]) -> None:
-    total = 0
-    for ad in ads:
-        nodes = ad.get("MinHosts", 1)
-        if type(nodes) is not int or nodes < 1 or (total := total + nodes) > MAX_GANG_NODES:
-            raise MinipoolError(f"machine_count must be a whole number from 1 to {MAX_GANG_NODES}.")
-
-
-def _check_values(name: str, values: list[Any], depth: int = 0) -> None:
-    if not _is_name(name):
-        raise MinipoolError(f"{name[:80]!r} is not an attribute name.")
-    if _SCALARS.issuperset(map(type, values)):
-        return
-    for value in values:
-        if type(value) is list and depth < MAX_LIST_DEPTH:
-            _check_values(name, value, depth + 1)
-        elif type(value) is dict and len(value) == 1 and type(value.get("expr")) is str:
-            parse(value["expr"])
-        elif type(value) not in _SCALARS:
-            raise MinipoolError(f'{name} must be a literal, a list, or {{"expr": text}}.')

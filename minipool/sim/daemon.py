@@ -58,6 +58,7 @@ class Daemon(Process):
         if actions:
             self.crash_point("before its actions")
             self.perform(actions)
+            self.world.spring_ambush()
             self.crash_point("between its actions and its messages")
         self.transmit(board.take_frames())
         if ctx.finished:

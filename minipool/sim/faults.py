@@ -14,9 +14,9 @@ MAX_CLOCK_SKEW = 0.04
 # Under a long lease, none of these may cost a running job its work.
 HARMLESS = (
     *("kill_daemon", "kill_schedd", "kill_mover", "kill_master", "stall"),
-    *("storm", "partition", "jump_clock", "sleep", "fill_disk", "reconfigure"),
+    *("storm", "partition", "jump_clock", "sleep", "fill_disk", "reconfigure", "owner_returns"),
 )
-COSTLY = ("kill_starter", "power_cut", "restart_pool", "owner_returns", "corrupt_checkpoint")
+COSTLY = ("kill_starter", "power_cut", "restart_pool", "corrupt_checkpoint")
 
 
 class Faults:
@@ -34,6 +34,7 @@ class Faults:
             getattr(self, kind)(host)
 
     def calm(self) -> None:
+        self._world.ambushes.clear()
         for host in self._pool.hosts:
             for process in host.processes.values():
                 process.doom = 0
@@ -128,7 +129,7 @@ class Faults:
     def _kill(self, process: Process | None) -> None:
         """Now, or at one of its next crash points."""
         if process is not None and not process.host.asleep:
-            process.doom = self._random.randint(0, 12)
+            process.doom = self._random.randint(0, 7)
             if not process.doom:
                 process.end()
 

@@ -134,7 +134,7 @@ class StarterShell(Process):
         self._node.ranks.pop(run, None)
 
     def relay(self, message: Relay) -> None:
-        raise AssertionError("fake ranks send no MPI traffic")
+        """Fake ranks need no MPI traffic to keep in step."""
 
     def probe_criu(self, command: str) -> None:
         self._core.on_report(wire.CriuProbed(None))

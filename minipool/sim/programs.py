@@ -99,6 +99,7 @@ class Rank:
                 self.machine, f"process {self.run} is gone: {ended and ended.exit}"
             )
             self.on_gone()
+            self.crew.miss(self)
             if ended:
                 self.report(ended)
 
@@ -129,10 +130,16 @@ class Crew:
         if alone or len(self._ranks) == self.work.nodes:
             self._world.after(self.work.step_seconds, self._step)
 
+    def miss(self, dead: Rank) -> None:
+        """Some ranks crash when a peer has died, and others hang."""
+        for rank in self._ranks if self.work.universe == Universe.MPI else ():
+            if not (rank.ending or rank.signals or rank.stopped) and self._world.chance(0.5):
+                failure = RankFailure(rank.run.node, f"lost rank {dead.run.node}")
+                rank.end(Exit(1, None, True, failure))
+
     def _step(self) -> None:
         ranks = self._ranks
         if any(rank.ending for rank in ranks):
-            self._miss_peer()
             return
         if not any(r.stopped or r.host.asleep or r.released < self._generation for r in ranks):
             self.done += 1
@@ -161,9 +168,3 @@ class Crew:
     def _exit(self, code: int) -> None:
         for rank in self._ranks:
             rank.end(Exit(code, None, self.work.universe == Universe.MPI))
-
-    def _miss_peer(self) -> None:
-        """Some ranks crash when a peer has died, and others hang."""
-        for rank in self._ranks:
-            if not (rank.signals or rank.stopped) and self._world.chance(0.5):
-                rank.end(Exit(1, None, True, RankFailure(rank.run.node, "lost a peer")))

@@ -18,7 +18,7 @@ from minipool.sim.node import StartdShell
 from minipool.sim.pool import Pool
 from minipool.sim.promise import require
 from minipool.sim.work import USERS, random_work
-from minipool.sim.world import Violation, World
+from minipool.sim.world import TURN_SECONDS, Violation, World
 
 STORMY_SECONDS = 8.0
 FINISH_SECONDS = 200.0
@@ -34,7 +34,7 @@ QUIET_SETTINGS = (
 )
 EVICTING_SETTINGS = (
     'RANK = Owner == "ann"\n',
-    "PREEMPTION_REQUIREMENTS = RemoteUserPrio > SubmitterUserPrio\nPRIORITY_HALFLIFE = 30\n",
+    'PREEMPTION_REQUIREMENTS = TARGET.Owner == "bob"\nPRIORITY_HALFLIFE = 30\n',
     "START = KeyboardIdle > 2\nPREEMPT = KeyboardIdle < 2\n",
     "PREEMPT = KeyboardIdle < 2\nMaxJobRetirementTime = 5\n",
 )
@@ -67,7 +67,8 @@ class Scenario:
         self._world = world
         self._random = random = world.random
         self._undisturbed = world.chance(0.25)
-        settings = random.choice(QUIET_SETTINGS + EVICTING_SETTINGS * (not self._undisturbed))
+        choices = QUIET_SETTINGS + EVICTING_SETTINGS * 2 * (not self._undisturbed)
+        self._settings = settings = random.choice(choices)
         self._pool = pool = Pool(
             world, random.randint(1, 2), settings, random.choice(NODE_SETTINGS)
         )
@@ -83,6 +84,8 @@ class Scenario:
         self._plan()
         world.run(STORMY_SECONDS)
         self._faults.calm()
+        world.run(TURN_SECONDS)  # an ambush may just have been sprung
+        self._faults.calm()
         world.run(max(0.0, self._faults.calm_from - world.now))
         world.note("CALM", "the faults have stopped")
         self._await(self._unfinished, FINISH_SECONDS)
@@ -96,17 +99,21 @@ class Scenario:
             work = random_work(random, f"work{number}", lease)
             self._world.note("WORK", work)
             submit = partial(self._users[work.owner].submit, work, dies=random.random() < 0.1)
-            self._world.after(random.uniform(0, 0.6 * STORMY_SECONDS), submit)
+            self._world.after(random.uniform(0, 0.4 * STORMY_SECONDS), submit)
+        if "KeyboardIdle" in self._settings:
+            self._scatter(("owner_returns",), self._faults.strike)
         self._scatter(faults.HARMLESS + faults.COSTLY * 2 * costly, self._faults.strike)
         self._scatter(users.HARMLESS_COMMANDS + users.COSTLY_COMMANDS * costly, self._admin.command)
 
     def _scatter(self, kinds: tuple[str, ...], happen: Callable[[str], None]) -> None:
-        random = self._random
-        chosen = random.sample(kinds, random.randint(1, 5))
-        for _ in range(random.randint(2, 10)):
-            self._world.after(
-                random.uniform(0, STORMY_SECONDS), partial(happen, random.choice(chosen))
-            )
+        """Half come at any moment, and half just as a daemon has done something."""
+        random, world = self._random, self._world
+        chosen = random.choices(kinds, k=random.randint(1, 5))
+        for _ in range(random.randint(2, 4 + 2 * len(chosen))):
+            event = partial(happen, random.choice(chosen))
+            if world.chance(0.5):
+                event = partial(world.ambushes.append, event)
+            world.after(random.uniform(0, STORMY_SECONDS), event)
 
     def _await(self, obstacle: Callable[[], str | None], seconds: float) -> None:
         deadline = self._world.now + seconds

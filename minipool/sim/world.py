@@ -15,6 +15,7 @@ Callback = Callable[[], object]
 
 EPOCH = 1_800_000_000.0
 TURN_SECONDS = 0.001  # what arrives within this long is handled in one turn
+AMBUSH_CHANCE = 0.3
 MAX_STEPS = 200_000
 
 
@@ -35,6 +36,7 @@ class World:
         self.digest = 0  # of every byte sent, by which two runs are compared
         self.steps = 0
         self.seen: Counter[str] = Counter()  # what has happened, to show what a set of seeds covers
+        self.ambushes: list[Callback] = []  # each waits for some daemon to do something
         self._events: list[tuple[float, int, Callback]] = []
         self._serial = 0
 
@@ -58,6 +60,10 @@ class World:
             if self.steps > MAX_STEPS:
                 raise Violation(f"livelock: {MAX_STEPS} steps")
         self.now = end
+
+    def spring_ambush(self) -> None:
+        if self.ambushes and self.chance(AMBUSH_CHANCE):
+            self.after(self.random.random() * TURN_SECONDS, self.ambushes.pop())
 
     def absorb(self, data: bytes) -> None:
         self.digest = zlib.crc32(data, self.digest)
