@@ -53,7 +53,8 @@ def is_crowded(layout: Layout, node: int) -> bool:
     ranks = sum(
         n for each, n in zip(layout.nodes, layout.ranks, strict=True) if each.address == here
     )
-    return ranks > (os.cpu_count() or 1)
+    usable = len(os.sched_getaffinity(0)) if sys.platform == "linux" else os.cpu_count()
+    return ranks > (usable or 1)
 
 
 def common_environment(job: Mapping[str, str], checkpoint_code: int | None) -> dict[str, str]:
@@ -67,12 +68,16 @@ def common_environment(job: Mapping[str, str], checkpoint_code: int | None) -> d
 
 
 def pmi_defaults(layout: Layout, node: int) -> dict[str, str]:
+    defaults = {}
+    if is_crowded(layout, node):  # else a waiting rank spins while the one it waits for cannot run
+        defaults["MPIR_CVAR_ENABLE_HEAVY_YIELD"] = "1"
     address = own_address(layout, node)
-    interface = interface_of(address)
-    if address is None or interface is None:
-        return {}
-    names = ("UCX_NET_DEVICES", "FI_TCP_IFACE", "FI_SOCKETS_IFACE")
-    return dict.fromkeys(names, interface) | {"MPIR_CVAR_CH3_INTERFACE_HOSTNAME": address}
+    if address and (interface := interface_of(address)):
+        defaults["MPIR_CVAR_CH3_INTERFACE_HOSTNAME"] = address
+        defaults |= dict.fromkeys(
+            ("UCX_NET_DEVICES", "FI_TCP_IFACE", "FI_SOCKETS_IFACE"), interface
+        )
+    return defaults
 
 
 def pmi_variables(hosts: list[int], rank: int) -> dict[str, str]:

@@ -7,9 +7,10 @@ import struct
 from collections.abc import Mapping, Sequence
 from typing import Literal, NamedTuple
 
+from minipool.starter.diagnosis import HEAD_BYTES, peek
+
 Flavor = Literal["mpich", "openmpi"]
 
-MAX_READ_BYTES = 1024 * 1024
 MAX_WRAPPERS = 3  # as in `env`, then a script, then the `env` in its #! line
 PT_LOAD, PT_DYNAMIC = 1, 2
 DT_NEEDED, DT_STRTAB, DT_RPATH, DT_RUNPATH = 1, 5, 15, 29
@@ -21,28 +22,15 @@ class Finding(NamedTuple):
     certain: bool  # false for a Python program that may never import MPI
 
 
-def _read(path: str, offset: int = 0, size: int = MAX_READ_BYTES) -> bytes:
-    try:
-        descriptor = os.open(path, os.O_RDONLY | os.O_NONBLOCK)
-        try:
-            return os.pread(descriptor, min(size, MAX_READ_BYTES), offset)
-        finally:
-            os.close(descriptor)
-    except (OSError, ValueError, OverflowError):
-        return b""
-
-
 def linked_libraries(path: str) -> tuple[list[str], list[str]]:
     """The names that a 64-bit little-endian ELF file needs, and the folders that it searches."""
-    header = _read(path, size=64)
+    header = peek(path, size=64)
     if len(header) < 64 or not header.startswith(b"\x7fELF\x02\x01"):
         return [], []
     try:
         offset, count = struct.unpack_from("<32xQ16xH", header)
-        segments = list(struct.iter_unpack("<I4xQQ8xQ16x", _read(path, offset, 56 * count)))
-        dynamic = next(
-            _read(path, at, size) for kind, at, _, size in segments if kind == PT_DYNAMIC
-        )
+        segments = list(struct.iter_unpack("<I4xQQ8xQ16x", peek(path, offset, 56 * count)))
+        dynamic = next(peek(path, at, size) for kind, at, _, size in segments if kind == PT_DYNAMIC)
         entries = list(struct.iter_unpack("<qQ", dynamic))[:512]
         address = dict(entries)[DT_STRTAB]
         strings = next(
@@ -54,7 +42,7 @@ def linked_libraries(path: str) -> tuple[list[str], list[str]]:
         return [], []
 
     def texts(*tags: int) -> list[str]:
-        found = (_read(path, strings + value, 4096) for tag, value in entries if tag in tags)
+        found = (peek(path, strings + value, 4096) for tag, value in entries if tag in tags)
         return [os.fsdecode(text.partition(b"\0")[0]) for text in found]
 
     origin = os.path.dirname(os.path.realpath(path))
@@ -118,10 +106,10 @@ def detect(
     path = os.path.join(directory, executable)
     for _ in range(MAX_WRAPPERS + 1):
         name = os.path.basename(path)
-        head = _read(path, size=256)
+        head = peek(path, size=HEAD_BYTES)
         if name.startswith(("python", "pypy")) and not head.startswith(b"#!"):
             finding = _of_python(path, environment)
-            scripts = (_read(os.path.join(directory, word)) for word in arguments[:3])
+            scripts = (peek(os.path.join(directory, word)) for word in arguments[:3])
             mentioned = "mpi4py" in " ".join(arguments) or any(b"mpi4py" in s for s in scripts)
             return finding and finding._replace(certain=mentioned)
         if name == "env":

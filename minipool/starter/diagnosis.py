@@ -7,6 +7,7 @@ from minipool.protocol.codes import Hold
 from minipool.protocol.execution import Fault
 
 HEAD_BYTES = 256
+MAX_PEEK_BYTES = 1024 * 1024
 
 
 def directory_fault(directory: str, error: OSError) -> Fault:
@@ -33,12 +34,15 @@ def execution_fault(executable: str, error: OSError | ValueError) -> Fault:
     return Fault(Hold.CANNOT_START, number, f"Cannot execute {executable}: {reason}")
 
 
-def read_head(path: str) -> bytes:
-    """The start of a file, or nothing. Never waits for a FIFO."""
+def peek(path: str, offset: int = 0, size: int = MAX_PEEK_BYTES) -> bytes:
+    """Part of a file, or nothing. Never waits for a FIFO."""
     try:
-        with open(os.open(path, os.O_RDONLY | os.O_NONBLOCK), "rb") as file:
-            return file.read(HEAD_BYTES) or b""
-    except (OSError, ValueError):
+        descriptor = os.open(path, os.O_RDONLY | os.O_NONBLOCK)
+        try:
+            return os.pread(descriptor, min(size, MAX_PEEK_BYTES), offset)
+        finally:
+            os.close(descriptor)
+    except (OSError, ValueError, OverflowError):
         return b""
 
 
@@ -52,7 +56,7 @@ def _reason(path: str, error: OSError) -> str:
         return "it is a directory"
     if not os.access(path, os.X_OK):
         return f"it is not executable ({plain}). Run chmod +x on it"
-    head = read_head(path)
+    head = peek(path, size=HEAD_BYTES)
     first_line = head.partition(b"\n")[0]
     if head.startswith(b"\xef\xbb\xbf#!"):
         return "a byte-order mark stands before its #! line. Save it as UTF-8 without BOM"

@@ -7,6 +7,7 @@ from collections.abc import Callable
 from minipool.mpi.verdict import TAIL_BYTES
 from minipool.net import rights
 from minipool.protocol.starter import Account
+from minipool.starter.diagnosis import peek
 from minipool.starter.loop import Loop
 from minipool.starter.pipes import Inlet
 from minipool.starter.spawn import Launch, Stream, enter, open_stream, uses_fifo
@@ -94,10 +95,7 @@ class FileOutput(RankOutput):
     def _file_tail(self) -> bytes:
         path = os.path.join(self._launch.directory, str(self._launch.streams[2]))
         with contextlib.suppress(OSError), rights_of(self._launch.account):
-            if os.path.isfile(path):
-                with open(os.open(path, os.O_RDONLY | os.O_NONBLOCK), "rb") as file:
-                    file.seek(max(0, os.path.getsize(path) - TAIL_BYTES))
-                    return file.read(TAIL_BYTES)
+            return peek(path, max(0, os.path.getsize(path) - TAIL_BYTES), TAIL_BYTES)
         return b""
 
 

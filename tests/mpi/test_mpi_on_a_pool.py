@@ -1,14 +1,16 @@
 """Failing ranks, `minipool mpiexec` and HTCondor's wrapper scripts, through the whole product."""
 
+import os
 import shlex
 import shutil
+import signal
 import subprocess
 from pathlib import Path
 
 import pytest
 
 from minipool.mpi.openmpi import SCRIPTS
-from tests.harness import REPOSITORY
+from tests.harness import REPOSITORY, until
 
 
 def finish(pool, job):
@@ -108,3 +110,14 @@ def test_htcondors_wrapper_scripts(pool, programs, script, mpi):
 def test_the_shell_scripts_are_clean():
     fetchers = [REPOSITORY / "tests/mpi/get_mpis.sh", REPOSITORY / "tests/starter/get_criu.sh"]
     subprocess.run(["shellcheck", *Path(SCRIPTS).iterdir(), *fetchers], check=True)
+
+
+def test_a_gang_starts_up_across_the_death_of_a_startd(start_pool, programs):
+    pool = start_pool("--nodes", 2, "--cpus", 1)
+    script = f"echo; while [ ! -e go ]; do sleep 0.02; done; exec {programs.c()[0]}"
+    job = pool.shell(script, universe="mpi", machine_count=2, output="out")
+    until(lambda: pool.read("out") == "\n\n")
+    os.kill(pool.pid("startd-node2"), signal.SIGKILL)
+    (pool.folder / "go").touch()
+    ad = finish(pool, job)
+    assert (ad["ExitCode"], ad["NumJobStarts"], pool.read("out")) == (0, 1, "\n\n2 1 01\n")

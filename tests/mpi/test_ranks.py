@@ -1,8 +1,10 @@
 """Real MPI programs on two real starters."""
 
 import os
+import random
 import shlex
 import signal
+from pathlib import Path
 
 import pytest
 
@@ -177,3 +179,15 @@ time.sleep(60)
     driver.lines(2)
     driver.send(wire.Signal(run, signal.SIGTERM))
     assert driver.expect(wire.Ended, run).exit.code == 143 and driver.text().count("saved") == 2
+
+
+def test_a_damaged_binary_does_not_upset_detection(tmp_path, programs):
+    whole = Path(*programs.c()).read_bytes()
+    chance = random.Random(0)
+    for _ in range(200):
+        damaged = bytearray(whole[: chance.choice([70, 900, len(whole)])])
+        for _ in range(20):
+            damaged[chance.randrange(6, min(len(damaged), 900))] = chance.randrange(256)
+        (tmp_path / "job").write_bytes(damaged)
+        found = flavor.detect("job", [], str(tmp_path), {})
+        assert found is None or found.flavor == "mpich"
