@@ -1,6 +1,7 @@
 """`edit`."""
 
 import re
+from collections.abc import Sequence
 
 import click
 
@@ -50,10 +51,14 @@ def edit(job: str, changes: tuple[str, ...], constraint: str | None, as_json: bo
       minipool edit 12 request_memory=4GB
       minipool edit 12.3 Project '"soil"'
     """
+    report(Pool.connect().edit(job, edited_attributes(changes), constraint), "Edited", as_json)
+
+
+def edited_attributes(changes: Sequence[str]) -> dict[str, Plain]:
     attributes = dict(_attribute(name, text) for name, text in _pairs(list(changes)))
     if "MinHosts" in attributes:
         attributes["MaxHosts"] = attributes["MinHosts"]
-    report(Pool.connect().edit(job, attributes, constraint), "Edited", as_json)
+    return attributes
 
 
 def _pairs(words: list[str]) -> list[tuple[str, str]]:
@@ -68,7 +73,7 @@ def _pairs(words: list[str]) -> list[tuple[str, str]]:
         elif words:
             pairs.append((word, words.pop(0)))
         else:
-            raise click.UsageError(f"{word} has no value. Write NAME=VALUE.")
+            raise MinipoolError(f"{word} has no value. Write NAME=VALUE.")
     return pairs
 
 

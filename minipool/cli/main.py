@@ -1,12 +1,11 @@
 """The `minipool` command. A subcommand's module is imported only when it is called."""
 
-import os
 import sys
 from importlib import import_module
 
 import click
 
-from minipool.errors import MinipoolError
+from minipool.errors import MinipoolError, os_message
 from minipool.version import __version__
 
 # By section of the help: each command's module in this package, and its name there.
@@ -33,6 +32,7 @@ SECTIONS = {
     "Jobs": {
         "submit": "submit:submit",
         "run": "run:run",
+        "dag": "dag:dag",
         "q": "queue:q",
         "history": "queue:history",
         "wait": "wait:wait",
@@ -52,6 +52,7 @@ SECTIONS = {
     "Tools": {
         "eval": "evaluate:evaluate",
         "simulate": "simulate:simulate",
+        "condor-shims": "shims:condor_shims",
     },
 }
 COMMANDS = {name: target for section in SECTIONS.values() for name, target in section.items()}
@@ -93,8 +94,7 @@ def run_command(command: click.Command, name: str) -> None:
     except MinipoolError as error:
         sys.exit(f"{name}: {error}")
     except OSError as error:
-        where = f"{os.fsdecode(error.filename)}: " if error.filename else ""
-        sys.exit(f"{name}: {where}{error.strerror or error}")
+        sys.exit(f"{name}: {os_message(error)}")
 
 
 def main() -> None:

@@ -119,6 +119,18 @@ def finish_removal(state: State, job: Job) -> None:
     state.journal.tell(job, "removed", reason)
     state.journal.log(job, userlog.aborted(reason))
     leave(state, job)
+    if job.get("DAGFile") is not None:
+        _remove_nodes(state, job.cluster)
+
+
+def _remove_nodes(state: State, dag: Cluster) -> None:
+    """A DAG's engine does this itself, but a held or waiting DAG has no engine running."""
+    for cluster in list(state.queue.clusters.values()):
+        record = cluster.record
+        if record.ad.get("DAGManJobId") == dag.id and record.owner == dag.record.owner:
+            for proc in filter(cluster.holds, range(cluster.size)):
+                if (node := cluster.touch(proc)).status not in (Status.REMOVED, Status.COMPLETED):
+                    remove(state, node, f"its DAG, job {dag.id}, was removed")
 
 
 def leave(state: State, job: Job) -> None:

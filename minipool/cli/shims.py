@@ -1,0 +1,25 @@
+"""`condor-shims`."""
+
+import shlex
+from pathlib import Path
+
+import click
+
+from minipool.cli.display import json_option, print_json
+from minipool.compat.shims import write_shims
+
+
+@click.command("condor-shims")
+@click.argument("folder", metavar="DIR", type=click.Path(file_okay=False, path_type=Path))
+@json_option
+def condor_shims(folder: Path, as_json: bool) -> None:
+    """Write condor_submit, condor_q and their kin into DIR.
+
+    They act on the pool in $MINIPOOL_HOME. A file that is not one of them is never replaced.
+    """
+    paths = write_shims(folder.absolute())
+    if as_json:
+        print_json(list(map(str, paths)))
+    else:
+        click.echo(f"Wrote {len(paths)} commands. To use them:")
+        click.echo(f'  export PATH={shlex.quote(str(folder.absolute()))}:"$PATH"')

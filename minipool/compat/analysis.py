@@ -1,0 +1,64 @@
+"""condor_q -analyze: HTCondor's count of the slots that match, and then minipool's `why`."""
+
+from collections.abc import Iterable, Iterator
+from itertools import islice
+
+from minipool.classad import ClassAd, Expr, format_ad, is_true, nodes, parse
+from minipool.cli.display import printable
+from minipool.cli.why import explanation
+from minipool.client.jobs import Ad
+from minipool.client.pool import Pool
+from minipool.protocol.codes import SUBMIT_SIDE_UNIVERSES, Status
+
+MAX_JOBS_ANALYZED = 100
+
+
+def analyze(pool: Pool, ads: Iterable[Ad], detailed: bool) -> None:
+    slots = [ClassAd(ad) for ad in pool.status()]
+    ads = iter(ads)
+    for ad in islice(ads, MAX_JOBS_ANALYZED):
+        job, lines = ClassAd(ad), []
+        if ad["JobStatus"] == Status.IDLE and ad["JobUniverse"] not in SUBMIT_SIDE_UNIVERSES:
+            lines = [*(_conditions(job, slots) if detailed else ()), *_summary(job, slots)]
+        why = explanation(pool.why(f"{ad['ClusterId']}.{ad['ProcId']}"))
+        print(printable("\n".join([*lines, "", why])))
+    if next(ads, None):
+        print(f"\nOnly the first {MAX_JOBS_ANALYZED} jobs were analyzed. Name others by their ids.")
+
+
+def _conditions(job: ClassAd, slots: list[ClassAd]) -> Iterator[str]:
+    name = f"{job['ClusterId']}.{job['ProcId']:03}"
+    requirements = job.expr("Requirements") or parse("true")
+    read = job.dependencies(["Requirements"]).own - {"requirements"}
+    defined = format_ad({key: job[key] for key in sorted(job) if key.lower() in read})
+    yield f"The Requirements expression for job {name} is\n\n    {requirements}\n"
+    yield f"Job {name} defines the following attributes:\n"
+    yield from (f"    {line}" for line in defined.splitlines())
+    yield f"\nThe Requirements expression for job {name} reduces to these conditions:\n"
+    yield "        Slots\nStep   Matched  Condition\n----- --------- ---------"
+    for step, clause in enumerate(map(Expr, _conjuncts(requirements.tree))):
+        matched = sum(is_true(clause.evaluate(job, slot)) for slot in slots)
+        yield f"{f'[{step}]':<5} {matched:9}  {clause}"
+    yield ""
+
+
+def _conjuncts(node: nodes.Node) -> list[nodes.Node]:
+    node = nodes.ungroup(node)
+    if isinstance(node, nodes.Logical) and node.op == "&&":
+        return [part for operand in node.operands for part in _conjuncts(operand)]
+    return [node]
+
+
+def _summary(job: ClassAd, slots: list[ClassAd]) -> Iterator[str]:
+    wanted = [slot for slot in slots if job.boolean("Requirements", target=slot)]
+    willing = [slot for slot in wanted if slot.boolean("Requirements", target=job)]
+    machines = len({slot.get("Machine") for slot in slots})
+    yield (
+        f"\n{job['ClusterId']:03}.{job['ProcId']:03}:  Run analysis summary ignoring user "
+        f"priority.  Of {len(slots)} slots on {machines} machines,"
+    )
+    yield f"{len(slots) - len(wanted):7} slots are rejected by your job's requirements"
+    yield f"{len(wanted) - len(willing):7} slots reject your job because of their own requirements"
+    yield f"{len(willing):7} slots match and are willing to run your job"
+    if not wanted:
+        yield "\nWARNING:  Be advised:\n   No machines matched the job's constraints"

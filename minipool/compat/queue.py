@@ -1,0 +1,116 @@
+"""condor_q and condor_history."""
+
+import sys
+import time
+from collections.abc import Iterable, Sequence
+
+from minipool.client.jobs import Ad
+from minipool.client.pool import Pool
+from minipool.compat import listing
+from minipool.compat.flags import Arguments
+from minipool.compat.selection import (
+    CONSTRAINT_FLAG,
+    NAME_FLAG,
+    connect,
+    constraints,
+    owned_by,
+    select,
+)
+from minipool.protocol.codes import Status
+
+_Q_FLAGS = {
+    "all|users": "Everyone's jobs, not only yours",
+    "sub|mitter USER": "That user's jobs",
+    **CONSTRAINT_FLAG,
+    "ho|ld,he|ld": "Held jobs, with the reasons",
+    "r|un,running": "Running jobs, with their slots",
+    "id|le": "Idle jobs",
+    "lim|it N": "At most N jobs",
+    "nob|atch": "A line for each job",
+    "ba|tch": "A line for each batch (the default)",
+    "dag": "A line for each job, with the names of DAG nodes",
+    "tot|als": "Only the totals",
+    "w|ide:X": "Cut no line short (none ever is)",
+    "an|alyze,analyse": "Say why jobs wait",
+    "bet|ter-analyze,better-analyse": "The same, with the slots that each condition leaves",
+    **listing.FLAGS,
+    "g|lobal": "Every schedd; a pool has one",
+    **NAME_FLAG,
+}
+_HISTORY_FLAGS = {
+    **CONSTRAINT_FLAG,
+    "lim|it,m|atch N": "At most N jobs",
+    "back|wards": "Newest first (the default)",
+    "forw|ards": "Oldest first",
+    "w|ide:X": "Cut no line short (none ever is)",
+    **listing.FLAGS,
+    **NAME_FLAG,
+}
+_STATUS_OF = {"hold": Status.HELD, "run": Status.RUNNING, "idle": Status.IDLE}
+
+
+def q(words: list[str]) -> None:
+    arguments = Arguments(words, "condor_q [ID | OWNER]... [flags]", _Q_FLAGS)
+    pool, limit = connect(arguments), arguments.integer("limit", 1)
+    named = [*arguments.positional, *arguments.all("submitter")]
+    conditions = constraints(arguments)
+    if only := arguments.one_of(*_STATUS_OF):
+        conditions.append(f"JobStatus == {_STATUS_OF[only]}")
+    is_filtered = bool(conditions or limit or any("." in word for word in named))
+    if not named and not any(flag in arguments for flag in ("allusers", "global", "constraint")):
+        conditions.append(owned_by(pool.session.call("Ping")["user"]))
+
+    def fetch(attributes: Sequence[str] | None) -> Iterable[Ad]:
+        return pool.iterate(*select(named, conditions, "dag" in arguments), attributes, limit=limit)
+
+    if "analyze" in arguments or "better-analyze" in arguments:
+        from minipool.compat.analysis import analyze
+
+        print(f"\n\n{_banner(pool)}")
+        analyze(pool, fetch(None), detailed="better-analyze" in arguments)
+    elif not listing.print_listing(arguments, fetch):
+        _print_queue(pool, arguments, fetch, is_filtered)
+
+
+def _banner(pool: Pool) -> str:
+    address = pool.session.contact.endpoint("schedd").removeprefix("tcp://")
+    return f"-- Schedd: {pool.session.call('Ping')['name']} : <{address}?..."
+
+
+def _print_queue(pool: Pool, arguments: Arguments, fetch: listing.Fetch, is_filtered: bool) -> None:
+    from minipool.compat import job_tables as tables
+
+    ads = list(fetch(["JobStatus"] if "totals" in arguments else tables.ATTRIBUTES))
+    lines: Iterable[str]
+    if "totals" in arguments:
+        lines = []
+    elif "hold" in arguments:
+        lines = tables.held(ads)
+    elif "run" in arguments:
+        lines = tables.running(ads)
+    elif "nobatch" in arguments or ("dag" in arguments and "batch" not in arguments):
+        lines = tables.jobs(ads, node_names="dag" in arguments)
+    else:
+        lines = tables.batches(ads, whole_clusters=not is_filtered)
+    print(f"\n\n{_banner(pool)} @ {time.strftime('%m/%d/%y %H:%M:%S')}")
+    sys.stdout.writelines(f"{line}\n" for line in lines)
+    if "run" not in arguments or "totals" in arguments:
+        everyone = tables.totals("all users", pool.iterate(attributes=["JobStatus"]))
+        print(f"\n{tables.totals('query', ads)} \n{everyone}\n")
+
+
+def history(words: list[str]) -> None:
+    arguments = Arguments(words, "condor_history [ID | OWNER]... [flags]", _HISTORY_FLAGS)
+    pool, limit = connect(arguments), arguments.integer("limit", -1)
+    chosen = select(arguments.positional, constraints(arguments))
+    limit = None if limit == -1 else limit
+
+    def fetch(attributes: Sequence[str] | None) -> Iterable[Ad]:
+        if arguments.one_of("forwards", "backwards") == "forwards":
+            return pool.history(*chosen, attributes)[::-1][:limit]
+        return pool.iterate(*chosen, attributes, limit=limit, history=True)
+
+    if not listing.print_listing(arguments, fetch):
+        from minipool.compat import job_tables as tables
+
+        sys.stdout.writelines(f"{line}\n" for line in tables.past(fetch(tables.ATTRIBUTES)))

@@ -1,0 +1,83 @@
+"""The lines that concern a whole DAG, and those that minipool passes over or refuses."""
+
+import os
+import re
+
+from minipool.dag.model import Dag, DagError
+from minipool.dag.syntax import USAGE, Statement
+from minipool.macros import MacroTable
+from minipool.macros.origin import excerpt
+from minipool.macros.reader import Reader
+from minipool.macros.sources import file_text
+from minipool.submit.notes import nearest
+from minipool.submit.values import is_true
+
+_UNWRITTEN = ("DOT", "NODE-STATUS-FILE", "JOBSTATE-LOG", "SAVE-POINT-FILE")
+_REFUSED = {
+    "SERVICE": "submit the service as a job of its own, and remove it in a FINAL node",
+    "PROVISIONER": "make it a JOB that is the parent of the first nodes",
+    "DATA": "move the data in a JOB",
+    "WEAK": "give the parent a POST script that exits 0",
+    "TOLERANCE": "let a POST script judge the node's jobs",
+    **dict.fromkeys(("CONNECT", "PIN-IN", "PIN-OUT"), "join the splices with PARENT and CHILD"),
+}
+_THROTTLES = {
+    "DAGMAN_MAX_JOBS_SUBMITTED": "max_jobs",
+    "DAGMAN_MAX_JOBS_IDLE": "max_idle",
+    "DAGMAN_MAX_PRE_SCRIPTS": "max_pre",
+    "DAGMAN_MAX_POST_SCRIPTS": "max_post",
+}
+_ASSIGNMENT = re.compile(r"\s*([A-Za-z_][A-Za-z0-9_]*)\s*=\s*(.*)")
+
+
+def apply_to_dag(line: Statement, dag: Dag, folder: str) -> None:
+    if line.keyword == "CONFIG":
+        path = os.path.join(folder, line.word("the file"))
+        line.end()
+        _configure(dag, path, line)
+    elif line.keyword == "SET-JOB-ATTR":
+        dag.attributes.update([_assignment(line.rest(), line)])
+    elif line.keyword == "ENV":
+        if line.expect("GET", "SET") == "SET":  # GET has nothing to add: every variable is passed
+            entries = filter(str.strip, line.rest().split(";"))
+            dag.environment.update(_assignment(entry, line) for entry in entries)
+    elif line.keyword in _UNWRITTEN:
+        dag.warnings.append(f"{line.origin}: {line.written} is not supported; no file is written")
+    else:
+        raise DagError(_refusal(line), line.origin)
+
+
+def _refusal(line: Statement) -> str:
+    if line.keyword == "REJECT":
+        return "REJECT marks this DAG as one that must not run"
+    if line.keyword in _REFUSED:
+        return f"{line.written} is not supported; {_REFUSED[line.keyword]}"
+    cause = f"{excerpt(line.written)} is not a DAG command"
+    if "=" in line.written or line.text.startswith("="):
+        return f"{cause}; if this is a submit file, use `minipool submit`"
+    meant = nearest(line.keyword, USAGE, 0.6)
+    return f"{cause}; did you mean {meant}?" if meant else cause
+
+
+def _assignment(text: str, line: Statement) -> tuple[str, str]:
+    if not (match := _ASSIGNMENT.fullmatch(text)):
+        raise line.mistake(f"{excerpt(text)} is not an assignment")
+    return match[1], match[2]
+
+
+def _configure(dag: Dag, path: str, line: Statement) -> None:
+    table = MacroTable(environ=os.environ)
+    for statement in Reader(table).read_text(file_text(path, line.origin), path):
+        raise statement.not_understood()
+    for macro in table:
+        name, text = macro.name.upper(), (table.value(macro.name) or "").strip()
+        if name in _THROTTLES:
+            if not re.fullmatch("[0-9]{1,10}", text):
+                raise DagError(f"{name} must be a whole number, not {excerpt(text)}", macro.origin)
+            setattr(dag.settings, _THROTTLES[name], int(text))
+        elif name == "DAGMAN_ALWAYS_RUN_POST":
+            if (truth := is_true(text)) is None:
+                raise DagError(f"{name} must be true or false, not {excerpt(text)}", macro.origin)
+            dag.settings.always_run_post = truth
+        elif name.startswith("DAGMAN_"):
+            dag.warnings.append(f"{macro.origin}: {name} is not supported, and has no effect")

@@ -1,0 +1,77 @@
+"""Turns a node's submit description and VARS into a cluster."""
+
+import os
+import re
+from collections.abc import Mapping, Sequence
+from typing import TYPE_CHECKING
+
+from minipool.dag.model import Dag, Node
+from minipool.dag.reader import shown_path
+from minipool.errors import MinipoolError
+from minipool.macros.sources import file_text
+from minipool.submit.cluster import Cluster
+from minipool.submit.description import from_text
+from minipool.submit.errors import SubmitError
+from minipool.submit.reading import COMMAND_LINE
+
+if TYPE_CHECKING:
+    from minipool.config import Config
+
+# What a description sees before anything has run.
+FIRST_MACROS = {
+    "RETRY": "0",
+    "DAG_STATUS": "0",
+    "FAILED_COUNT": "0",
+    "DAGManJobId": "1",
+    "DAG_PARENT_NAMES": "",
+}
+_QUEUE = re.compile(r"^\s*queue(?![\w.])(?!\s*=)", re.IGNORECASE | re.MULTILINE)
+
+
+def literal(text: str) -> str:
+    """Text that the submit language must not expand."""
+    return text.replace("$", "$(DOLLAR)")
+
+
+def node_path(node: Node) -> str:
+    return os.path.join(node.folder, node.file)
+
+
+class Describer:
+    def __init__(self, dag: Dag, environ: Mapping[str, str], config: "Config | None") -> None:
+        self._dag, self._environ, self._config = dag, environ, config
+
+    def text(self, node: Node) -> str:
+        """A file is read each time, since a script or an earlier node may have written it."""
+        if node.inline is None:
+            return file_text(shown_path(node_path(node)))
+        text = self._dag.inlines[node.inline].text
+        return text if _QUEUE.search(text) else f"{text}\nqueue"
+
+    def build(
+        self, node: Node, number: int, macros: Mapping[str, str], last: Sequence[str] = ()
+    ) -> Cluster:
+        """`last` are assignments that override both the description and its VARS."""
+        given = {"JOB": literal(node.name), "NODE_NAME": literal(node.name), **macros}
+        leading = [f"{name}={text}" for name, text in (*given.items(), *node.prepended.items())]
+        trailing = [*(f"{name}={text}" for name, text in node.appended.items()), *last]
+        inline = None if node.inline is None else self._dag.inlines[node.inline]
+        name = inline.origin.file if inline else shown_path(node_path(node))
+
+        def relocated(message: str) -> str:
+            message = re.sub("^(the command line|an appended command):", "VARS:", message)
+            if inline is None:
+                return message
+            place = re.compile(rf"(?<={re.escape(name)}:)\d+")
+            return place.sub(lambda line: str(int(line[0]) + inline.origin.line), message)
+
+        try:
+            description = from_text(self.text(node), leading, append=trailing, name=name)
+            cluster = description.build(
+                number, cwd=node.folder, environ=self._environ, config=self._config
+            )
+        except MinipoolError as error:
+            raise SubmitError(relocated(str(error))) from error
+        unasked = tuple(f"{COMMAND_LINE}: {macro} is not" for macro in given)
+        cluster.warnings = [relocated(w) for w in cluster.warnings if not w.startswith(unasked)]
+        return cluster

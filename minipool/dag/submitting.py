@@ -1,0 +1,119 @@
+"""Queues each attempt of a node exactly once, however often the engine is started."""
+
+from functools import cached_property
+
+from msgspec.structs import replace
+
+from minipool.client.jobs import Ad
+from minipool.client.pool import Pool
+from minipool.dag.core import DagCore
+from minipool.dag.descriptions import Describer, literal, node_path
+from minipool.dag.facts import Submitted
+from minipool.dag.launch import Launch, engine_text, submit_config
+from minipool.dag.model import Options
+from minipool.errors import MinipoolError
+from minipool.home import NoPoolError
+from minipool.net.connection import UnreachableError
+from minipool.submit.arguments import split_words
+from minipool.submit.cluster import Cluster
+from minipool.submit.description import from_text
+
+OUT_OF_REACH = (UnreachableError, NoPoolError)
+MAX_PARENTS_NAMED = 100
+
+
+class NodeSubmitter:
+    def __init__(self, pool: Pool, core: DagCore, own: Ad, run: str, options: Options) -> None:
+        """`own` is the ad of the DAG's job."""
+        self._pool, self._core, self._own, self._run, self._options = pool, core, own, run, options
+        # Not os.environ: a node with `getenv` must not get this job's scratch folder or threads.
+        entries = (word.partition("=") for word in split_words(own["Environment"]))
+        self._environ = {name: value for name, _, value in entries} | core.dag.environment
+        self._describer = Describer(core.dag, self._environ, submit_config(pool))
+
+    def submit(self, index: int) -> tuple[Submitted, bool]:
+        """The node's cluster, and whether it is new. Raises MinipoolError if it has none."""
+        node, retry = self._core.dag.nodes[index], self._core.attempts[index].retry
+        numbers = []
+
+        def build(number: int) -> Cluster:
+            numbers.append(number)
+            return self._cluster(index, retry, number)
+
+        try:
+            jobs = self._pool.submit_cluster(build, token=f"dag#{self._run}#{index}#{retry}")
+        except OUT_OF_REACH:
+            raise
+        except (MinipoolError, OSError):
+            # Submitted just before a kill, the job may since have used up a file that it needed.
+            if self._own["NumShadowStarts"] > 1 and (
+                earlier := self._earlier.get((node.name, retry))
+            ):
+                return Submitted(index, *earlier), False
+            raise
+        return Submitted(index, jobs.cluster, jobs.count), numbers == [jobs.cluster]
+
+    def submit_successor(self, path: str) -> int:
+        """A job to run the FINAL node of a removed DAG, whose own job has only seconds left."""
+        cwd, options = self._own["Iwd"], self._options
+        description = from_text(engine_text(self._core.dag, path, cwd, options, self._run))
+        return self._pool.submit_cluster(
+            lambda number: description.build(number, cwd=cwd, environ=self._environ),
+            token=f"dag#{self._run}#successor",
+        ).cluster
+
+    @cached_property
+    def _earlier(self) -> dict[tuple[str, int], tuple[int, int]]:
+        names = ["DAGNodeName", "DAGManNodeRetry", "ClusterId", "TotalSubmitProcs"]
+        asked = (None, f"DAGManJobId =?= {self._own['ClusterId']}", names)
+        rows = (
+            map(ad.get, names) for ad in (*self._pool.query(*asked), *self._pool.history(*asked))
+        )
+        return {(name, retry): (cluster, count) for name, retry, cluster, count in rows}  # type: ignore[misc]
+
+    def _cluster(self, index: int, retry: int, number: int) -> Cluster:
+        core, own, node = self._core, self._own, self._core.dag.nodes[index]
+        parents, priority = self._parent_names(index), node.priority + self._options.priority
+        if node.is_subdag:
+            options = replace(
+                self._options,
+                priority=priority,
+                force=self._options.force and not retry,
+                rescue_from=None,
+                depth=self._options.depth + 1,
+            )
+            launch = Launch(self._pool, node_path(node), node.folder, options)
+            cluster = launch.cluster(number, self._environ)
+        else:
+            macros = {
+                "RETRY": str(retry),
+                "DAG_STATUS": str(core.status.value),
+                "FAILED_COUNT": str(len(core.failures)),
+                "DAGManJobId": str(own["ClusterId"]),
+                "DAG_PARENT_NAMES": literal(parents),
+            }
+            cluster = self._describer.build(node, number, macros)
+        attributes = {
+            "DAGManJobId": own["ClusterId"],
+            "DAGNodeName": node.name,
+            "DAGManNodeRetry": retry,
+            "DAGParentNodeNames": parents,
+            "JobBatchId": own["JobBatchId"],
+            **({"JobPrio": priority} if priority else {}),
+        }
+        if node.is_subdag or not (
+            "JobBatchName" in cluster.ad or "JobBatchName" in cluster.columns
+        ):
+            attributes["JobBatchName"] = own["JobBatchName"]
+        for name in attributes:
+            cluster.columns.pop(name, None)
+        cluster.ad.update(attributes)
+        return cluster
+
+    def _parent_names(self, index: int) -> str:
+        """Empty if there are many, as in DAGMan."""
+        above = self._core.graph.above[index]
+        if sum(len(dependency.parents) for dependency in above) > MAX_PARENTS_NAMED:
+            return ""
+        parents = {parent: None for dependency in above for parent in dependency.parents}
+        return ",".join(self._core.dag.nodes[parent].name for parent in parents)
