@@ -17,7 +17,13 @@ REAP_SECONDS = 0.5
 
 
 def live_daemons(home: Home) -> dict[str, int]:
-    names = (lock.stem for lock in (home.root / "run").glob("*.pid"))
+    try:
+        files = os.listdir(home.root / "run")
+    except (FileNotFoundError, NotADirectoryError):
+        return {}
+    except PermissionError:
+        raise MinipoolError(f"Only its owner can start or stop the pool in {home.root}.") from None
+    names = (file.removesuffix(".pid") for file in files if file.endswith(".pid"))
     return {name: pid for name in names if (pid := home.pid_of(name))}
 
 
@@ -66,10 +72,6 @@ def _terminate(home: Home, daemons: dict[str, int]) -> None:
                         os.kill(pid, number)
                 except ProcessLookupError:
                     pass
-                except PermissionError:
-                    raise MinipoolError(
-                        f"Only its owner can stop the pool in {home.root}."
-                    ) from None
 
     send(signal.SIGTERM, signal.SIGCONT)
     if _await(gone, 1.0):

@@ -1,0 +1,63 @@
+"""The Vagrantfile, the units and the scripts, as their own tools see them. No machine is booted."""
+
+import os
+import shutil
+import subprocess
+
+import pytest
+
+from tests.harness import MINIPOOL, REPOSITORY
+
+DEPLOY = REPOSITORY / "deploy"
+
+
+def check(tool, *arguments, **options):
+    if not shutil.which(tool):
+        pytest.skip(f"{tool} is not installed: run tests/cluster/get_tools.sh")
+    done = subprocess.run([tool, *arguments], capture_output=True, text=True, **options)
+    assert done.returncode == 0, done.stdout + done.stderr
+    return done.stdout + done.stderr
+
+
+def test_vagrant_validates_a_head_and_two_workers(tmp_path):
+    places = {"VAGRANT_HOME": str(tmp_path), "VAGRANT_DOTFILE_PATH": str(tmp_path / "state")}
+    env = {**os.environ, **places, "VAGRANT_CHECKPOINT_DISABLE": "1"}
+    said = check("vagrant", "validate", "--ignore-provider", cwd=REPOSITORY, env=env)
+    assert "head" in said and "worker2" in said and "worker3" not in said
+
+
+def test_systemd_has_nothing_to_say_about_the_units(tmp_path):
+    for unit in (DEPLOY / "systemd").iterdir():
+        # It checks that the command exists.
+        text = unit.read_text().replace("/usr/local/bin/minipool", MINIPOOL)
+        (tmp_path / unit.name).write_text(text)
+    assert "minipool-" not in check("systemd-analyze", "verify", *tmp_path.iterdir())
+
+
+def test_shellcheck_passes_the_scripts():
+    check("shellcheck", DEPLOY / "provision.sh", REPOSITORY / "tests/cluster/get_tools.sh")
+
+
+def test_provisioning_hands_the_daemons_to_systemd_once(lab):
+    """`systemctl` is a stand-in that runs the unit's own command."""
+    head = lab.add("head")
+    head.sh("mkdir -p /run/systemd/system")
+    head.write(
+        "/usr/local/bin/systemctl",
+        """
+        #!/bin/sh -e
+        case "$*" in
+        *is-active*) exec test -e /run/active ;;
+        start*)
+            setsid -f env -i $(sed -n 's/^ExecStart=//p' "/etc/systemd/system/$2") >/run/active 2>&1
+            timeout 60 sh -c 'until grep -q "is up" /run/active; do sleep 0.05; done' ;;
+        stop*) minipool down; rm /run/active ;;
+        esac
+        echo "$*" | grep -e enable -e start -e stop >>/run/calls || true
+        """,
+    )
+    for options in ([], [], ["--listen", head.address]):
+        head.provision("head", *options)
+    calls = head.read("/run/calls").replace("--quiet", "").replace("minipool-head.service", "")
+    assert calls.split() == ["enable", "start", "enable", "stop", "enable", "start"]
+    assert any("up --foreground" in line for line in head.processes().values())
