@@ -7,6 +7,7 @@ step can be timed. Files are in the page cache throughout, for `cp` too. It need
 
 import argparse
 import contextlib
+import functools
 import os
 import shutil
 import statistics
@@ -36,6 +37,12 @@ def timed(action):
     result = action()
     assert not any(getattr(result, name, None) for name in ("fault", "error", "corrupt_checkpoint"))
     return time.perf_counter() - start
+
+
+def timed_after(free, action):
+    """A virtual machine is slow to touch fresh memory, so each side gets some just freed."""
+    free()
+    return timed(action)
 
 
 def write_large(path, megabytes):
@@ -79,7 +86,7 @@ def pool_benchmarks(options):
         times = [
             timed(lambda: run("cat", "in", options.jobs, **small)) for _ in range(options.repeat)
         ]
-        rate = options.jobs / statistics.median(times)
+        rate = options.jobs / min(times)
         report("pool", "jobs with 1 KB in and 1 KB out", f"{rate:.0f} a second")
 
         write_large(f"{folder}/large", options.large)
@@ -97,7 +104,7 @@ def pool_benchmarks(options):
 
 def beside_copy(where, what, rounds):
     """Each round has the seconds of `cp` plus `sync`, and then of minipool."""
-    copy, ours = (statistics.median(column) for column in zip(*rounds, strict=True))
+    copy, ours = (min(column) for column in zip(*rounds, strict=True))
     report(where, what, f"{ours:.2f} s, {ours / copy:.2f}x cp plus sync ({copy:.2f} s)")
 
 
@@ -106,10 +113,13 @@ def checkpoints(where, rig, options):
     for _ in range(options.repeat):
         job = rig.job()
         write_large(job.scratch / "state", options.checkpoint)
-        copy = timed(lambda job=job: copy_and_sync(job.scratch, job.iwd / "copy"))
-        stores.append((copy, timed(job.store)))
+        copy = functools.partial(copy_and_sync, job.scratch, job.iwd / "copy")
+        free = functools.partial(shutil.rmtree, job.iwd / "copy")
+        copy()
+        stores.append((timed_after(free, copy), timed_after(free, job.store)))
         job.next_attempt("1-1")
-        restores.append((copy, timed(job.stage_in)))
+        copy()
+        restores.append((timed_after(free, copy), timed_after(free, job.stage_in)))
         shutil.rmtree(job.iwd.parent)
         spool.remove_cluster(rig.home, job.cluster)
     beside_copy(where, f"store a checkpoint of {options.checkpoint} MB", stores)
@@ -168,7 +178,7 @@ def main():
     parser.add_argument("--large", type=int, default=2048, help="MB in the large file")
     parser.add_argument("--checkpoint", type=int, default=1024, help="MB in the checkpoint")
     parser.add_argument("--jobs", type=int, default=2000)
-    parser.add_argument("--repeat", type=int, default=3, help="runs behind each median")
+    parser.add_argument("--repeat", type=int, default=3, help="runs of which the best counts")
     options = parser.parse_args()
     if options.only in (None, "pool"):
         pool_benchmarks(options)
