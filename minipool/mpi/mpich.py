@@ -1,4 +1,4 @@
-"""What MPICH leaves behind when its ranks are killed."""
+"""Two quirks of particular releases of MPICH."""
 
 import contextlib
 import glob
@@ -15,3 +15,17 @@ def remove_shared_memory(name: bytes) -> None:
     for path in glob.glob(f"/dev/shm/mpich_*_{digest:x}_*"):
         with contextlib.suppress(OSError):
             os.unlink(path)
+
+
+def deadlocks_in_finalize(pid: int) -> bool:
+    """MPICH 4.0 over UCX stops answering its peers in MPI_Finalize's PMI barrier.
+
+    Over TCP a peer that is still disconnecting then waits for ever. Let through the barrier, as
+    in later releases (pmodels/mpich pull request 6596), the rank exits and that peer gets an error.
+    """
+    try:
+        with open(f"/proc/{pid}/maps", "rb") as file:
+            libraries = file.read()
+    except OSError:
+        return False
+    return b"/libmpich.so.12.2." in libraries and b"/libucp." in libraries

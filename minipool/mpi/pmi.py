@@ -33,6 +33,8 @@ class Owner(Protocol):
 
     def on_initialised(self, rank: int) -> None: ...
 
+    def skips_last_barrier(self, rank: int) -> bool: ...
+
     def on_barrier(self, values: dict[bytes, bytes]) -> None: ...
 
     def on_abort(self, rank: int, code: int, message: str) -> None: ...
@@ -69,6 +71,7 @@ class _Client:
         self.partial = b""
         self.programs = 0  # a script may run one MPI program after another
         self.keys = 0
+        self.connected = False  # the last that it did with keys was to read its peers' addresses
         self.spawn: dict[bytes, bytes] | None = None  # a request of many lines, while it lasts
 
 
@@ -129,19 +132,23 @@ class PmiServer:
             return self._refuse_spawn(client, fields)
         match command := fields.get(b"cmd"):
             case b"get":
+                client.connected = fields.get(b"key", b"").startswith(b"-allgather")
                 if (value := self._values.get(fields.get(b"key", b""))) is None:
                     return b"get_result rc=-1 msg=key_not_found"
                 return b"get_result rc=0 value=%s" % value
             case b"put":
+                client.connected = False
                 return self._put(client, fields)
             case b"barrier_in":
+                if client.connected and self._owner.skips_last_barrier(rank):
+                    return b"barrier_out rc=0"
                 self._enter_barrier(rank)
             case b"init":
                 if fields.get(b"pmi_version") != b"1":
                     return b"response_to_init pmi_version=1 pmi_subversion=1 rc=-1"
                 client.stage = "initialised"
                 client.programs += 1
-                client.keys = 0
+                client.keys, client.connected = 0, False
                 self._owner.on_initialised(rank)
                 return b"response_to_init pmi_version=1 pmi_subversion=1 rc=0"
             case b"get_maxes":

@@ -28,6 +28,10 @@ _MISMATCHES = {
     "find-available:not-valid": WRONG_FOR_OPEN_MPI,
     "Found both env vars PMI_SIZE and PMIX_NAMESPACE": WRONG_FOR_MPICH,  # older ones just use PMI
 }
+FINALIZE_FAULT = (
+    "failed inside MPI_Finalize, after its work, from a fault of MPICH 4.0 over TCP. "
+    "Build it with a newer MPICH, such as the mpicc that comes with minipool"
+)
 ABSENT = "exited without calling MPI_Init, while other ranks wait for it"
 
 # What a rank says when it is a peer's death that has brought it down.
@@ -97,6 +101,8 @@ def _explain(rank: int, code: int, what: str, stderr: bytes) -> Verdict:
     for sign, diagnosis in _MISMATCHES.items():
         if sign in text:
             return Verdict(failed(rank, code, diagnosis), doubtful=False)
+    if "MPIDI_UCX_mpi_finalize_hook Endpoint timeout" in recent:
+        return Verdict(failed(rank, code, FINALIZE_FAULT, stderr), doubtful=True)
     exceptions = _EXCEPTION.findall(text)
     if note := _EXIT_NOTE.search(recent):
         what = note[1]

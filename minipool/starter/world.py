@@ -186,6 +186,10 @@ class PmiWorld(World):
             self.used_mpi = True
             self.member.tell(0, messages.Initialised(self.plan.number))
 
+    def skips_last_barrier(self, rank: int) -> bool:
+        pid = self.pids.get(rank)
+        return max(self._hosts) > 0 and pid is not None and mpich.deadlocks_in_finalize(pid)
+
     def on_barrier(self, values: dict[bytes, bytes]) -> None:
         self.member.tell(0, messages.BarrierIn(self.plan.number, values))
 

@@ -2,8 +2,8 @@
 
 import pytest
 
+from minipool.mpi.verdict import FINALIZE_FAULT
 from tests.cluster.hosts import new_lab
-from tests.mpi.installations import INSTALLATIONS
 from tests.starter.driver import Driver
 
 DECOY = """
@@ -24,7 +24,7 @@ def two_hosts(tmp_path_factory):
         driver.close()
 
 
-@pytest.mark.parametrize("mpi", INSTALLATIONS)
+@pytest.mark.parametrize("mpi", ["mpich-wheel", "openmpi4", "openmpi5"])
 def test_ranks_keep_their_order_when_hosts_alternate(two_hosts, programs, mpi):
     driver, _ = two_hosts
     ends = driver.run_gang(programs.c(mpi), [1, 2, 1], stdout=mpi)
@@ -45,3 +45,11 @@ MPI.COMM_WORLD.Barrier()
     failure = driver.run_gang([programs.python(mpi)[0], "-c", script], [1, 1])[0].exit.failure
     assert failure.rank == 1 and "ZeroDivisionError" in failure.what
     assert hosts[0].bytes_sent() - before > SIZE
+
+
+def test_mpich_4_0_is_not_left_hanging_in_finalize(two_hosts, programs):
+    """Under its own mpiexec, most such runs never end."""
+    driver, _ = two_hosts
+    ends = driver.run_gang(programs.c("mpich-debian"), [1, 2, 1], stdout="debian")
+    failures = {end.exit.failure.what for end in ends if end.exit.failure}
+    assert failures <= {FINALIZE_FAULT} and driver.text("debian") == "4 6 0112\n"
