@@ -29,8 +29,8 @@ class Site(Record):
 class StageIn(Message):
     """Fetch a sandbox's inputs, then restore a checkpoint over them. Only before the first start.
 
-    A restore also cuts the job's Out and Err back to where they were at that checkpoint, so a
-    run without a sandbox needs it too. Without a checkpoint, skip it if `plan.inputs` is empty.
+    A restore also cuts a sandbox's unstreamed Out and Err back to where they were at that
+    checkpoint. Without a checkpoint, skip it if `plan.inputs` is empty.
     """
 
     site: Site

@@ -39,7 +39,9 @@ class PartWriter:
         run, name = part.run, checkpoint_name(part.run.attempt, part.sequence)
         directory = spool.checkpoint_directory(home, run.cluster, run.proc, name)
         self._spool, self._final = home.spool, directory / str(run.node)
-        self._manifest = Manifest(name, run.node, grant.nodes, part.platform, _lengths(grant), [])
+        self._manifest = Manifest(
+            name, run.node, grant.nodes, part.platform, _unseen_lengths(grant), []
+        )
         spool.make_job_directory(home, run.cluster, run.proc)
         directory.parent.mkdir(exist_ok=True)
         self._draft = draft = drafts.name(login_name(), str(directory.parent))
@@ -148,6 +150,15 @@ def _stored_lengths(checkpoint: Path, nodes: int) -> dict[str, int]:
             for path, length in manifest.output_lengths.items():
                 lengths[path] = max(length, lengths.get(path, 0))
     return lengths
+
+
+def _unseen_lengths(grant: Grant) -> dict[str, int]:
+    """As in HTCondor, output that the user could watch as it was written is never taken back."""
+    if not grant.sandbox:
+        return {}
+    paths = plan.streams(grant.ad)
+    watched = {paths[name] for name in plan.streamed(grant.ad)}
+    return {path: length for path, length in _lengths(grant).items() if path not in watched}
 
 
 def _lengths(grant: Grant) -> dict[str, int]:

@@ -79,13 +79,14 @@ def test_a_gang_is_rewound_once_however_late_a_node_starts(rig):
     assert read_tree(job.iwd) == {"out": "a0\na1\nb0\nb1\n", "err0": "", "err1": ""}
 
 
-def test_a_job_that_runs_in_place_is_rewound_too(rig):
-    job = rig.job({"out": "1\n"}, sandbox=False, Out="out")
+@pytest.mark.parametrize("how", [{"sandbox": False}, {"StreamOut": True}])
+def test_output_that_could_be_watched_is_never_taken_back(rig, how):
+    job = rig.job({"out": ""}, Out="out", **how)
     assert job.store().error is None
     (job.iwd / "out").write_text("1\n2\n")
     job.next_attempt("1-1")
     assert job.stage_in().fault is None
-    assert read_tree(job.iwd) == {"out": "1\n"}
+    assert read_tree(job.iwd) == {"out": "1\n2\n"}
 
 
 @pytest.mark.parametrize("written", [False, True])
