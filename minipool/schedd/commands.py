@@ -15,6 +15,7 @@ from minipool.protocol.requests import Act, Edit
 from minipool.schedd import access, checkpoints, lifecycle, submission, suspension, usage, vetting
 from minipool.schedd.queue import Cluster, Job
 from minipool.schedd.state import CHORE_SLICE, LONG_TURN_SECONDS, Chore, State
+from minipool.submit.cluster import TEXT_ATTRIBUTES
 
 # Changes one job, or says why it cannot.
 Change = Callable[[Job], str | None]
@@ -82,6 +83,8 @@ def on_edit(state: State, caller: Caller, request: Edit) -> None:
         lower = name.lower()
         if lower in _UNEDITABLE:
             raise MinipoolError(f"{name} is kept by the pool and cannot be edited.")
+        if lower in TEXT_ATTRIBUTES and not isinstance(value, str | None):
+            raise MinipoolError(f"{name} must be a string, in double quotes: {name}='\"text\"'")
         vetting.check_values(submission.SPELLINGS.get(lower, name), [value])
         own = (
             submission.own_account(caller.principal, value) if lower == "accountinggroup" else value

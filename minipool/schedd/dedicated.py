@@ -13,7 +13,6 @@ from minipool.protocol.negotiation import Part
 from minipool.schedd.queue import Job
 from minipool.schedd.records import Attempt
 
-MAX_GANG_NODES = 100_000
 # After a rank that finalized MPI exits with an error, its peers get this long to finish printing.
 STRAGGLER_SECONDS = 2.0
 

@@ -11,8 +11,8 @@ from minipool.classad.limits import LimitError
 from minipool.classad.scope import Run, attribute
 from minipool.errors import MinipoolError
 from minipool.protocol.message import Ad
-from minipool.schedd.dedicated import MAX_GANG_NODES
 from minipool.schedd.records import ClusterRecord
+from minipool.submit.limits import MAX_NODES
 
 MAX_ATTRIBUTES = 10_000
 MAX_LIST_DEPTH = 32
@@ -96,5 +96,5 @@ def check_gang_size(ads: Iterable[ClassAd]) -> None:
     total = 0
     for ad in ads:
         nodes = ad.get("MinHosts", 1)
-        if type(nodes) is not int or nodes < 1 or (total := total + nodes) > MAX_GANG_NODES:
-            raise MinipoolError(f"machine_count must be a whole number from 1 to {MAX_GANG_NODES}.")
+        if type(nodes) is not int or nodes < 1 or (total := total + nodes) > MAX_NODES:
+            raise MinipoolError(f"machine_count must be a whole number from 1 to {MAX_NODES}.")

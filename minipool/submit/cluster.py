@@ -9,6 +9,23 @@ from typing import Any, TypeAlias
 Plain: TypeAlias = Any
 PlainAd: TypeAlias = dict[str, Plain]
 
+# Attributes that are read as strings and never evaluated, by their lower-case names.
+TEXT_ATTRIBUTES = {
+    name.lower(): name
+    for name in """Cmd Iwd In Out Err UserLog Args Arguments Environment InheritedEnvironment
+    ShouldTransferFiles WhenToTransferOutput TransferInput TransferOutput TransferOutputRemaps
+    TransferCheckpoint""".split()  # noqa: SIM905
+}
+# With should_transfer_files = IF_NEEDED, a job that names any of these expects a sandbox, even
+# on a shared file system.
+ASKS_FOR_SANDBOX = (
+    "TransferInput",
+    "TransferOutput",
+    "TransferOutputRemaps",
+    "TransferCheckpoint",
+    "SuccessCheckpointExitCode",
+)
+
 
 class Cluster:
     """`count` jobs. A name is in `ad` or in `columns`, never both, and has one spelling."""

@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING
 
 from minipool.submit import values
 from minipool.submit.arguments import split_words
-from minipool.submit.cluster import Plain
+from minipool.submit.cluster import TEXT_ATTRIBUTES, Plain
 from minipool.submit.columns import entries, transform
 from minipool.submit.commands import Setting
 from minipool.submit.environment import is_sendable
@@ -23,13 +23,7 @@ _POOL_SETS = frozenset(
     """clusterid procid mytype owner user qdate jobstatus globaljobid jobuniverse minhosts maxhosts
     submitorigins""".split()  # noqa: SIM905
 )
-_TEXT_ATTRIBUTES = {
-    name.lower(): name
-    for name in """Cmd Iwd In Out Err UserLog Args Arguments Environment InheritedEnvironment
-    ShouldTransferFiles WhenToTransferOutput TransferInput TransferOutput TransferOutputRemaps
-    TransferCheckpoint""".split()  # noqa: SIM905
-}
-_SPELLINGS = _TEXT_ATTRIBUTES | {
+_SPELLINGS = TEXT_ATTRIBUTES | {
     name.lower(): name
     for name in (
         *(name for name, _ in SIMPLE.values()),
@@ -113,7 +107,7 @@ def _set_custom(draft: Draft, command: str) -> None:
         commands.warn(command, f"the job runs outside this image: {NO_CONTAINERS}")
     if key == "wantparallelscheduling":
         commands.warn(command, "has no effect; write universe = parallel")
-    if key in _TEXT_ATTRIBUTES:
+    if key in TEXT_ATTRIBUTES:
         quoted_words = key == "arguments" or key.endswith("environment")
         value = commands.convert(command, _words if quoted_words else _string)
     elif key in _FLAGS:
