@@ -5,17 +5,9 @@ from minipool.protocol.codes import NODE_PLACEHOLDER, SUBMIT_SIDE_UNIVERSES, Uni
 from minipool.protocol.execution import MIN_LEASE_SECONDS
 from minipool.protocol.message import Ad
 from minipool.schedd.policy import PERIODIC_RULES
+from minipool.submit.cluster import ASKS_FOR_SANDBOX
 from minipool.submit.elsewhere import SANDBOX_COMMAND
 
-# With should_transfer_files = IF_NEEDED, a job that names any of these expects a sandbox, even
-# on a shared file system.
-_ASKS_FOR_SANDBOX = (
-    "TransferInput",
-    "TransferOutput",
-    "TransferOutputRemaps",
-    "TransferCheckpoint",
-    "SuccessCheckpointExitCode",
-)
 _LIMITS = ("AllowedExecuteDuration", "AllowedJobDuration")
 _EXIT_POLICY = ("OnExitHold", "OnExitRemove", "LeaveJobInQueue")
 
@@ -42,7 +34,7 @@ class Traits:
         self._transfer = ad.string("ShouldTransferFiles", "IF_NEEDED").upper()
         self._filesystem = ad.string("FileSystemDomain").lower()
         self._wants_sandbox = SANDBOX_COMMAND not in ad and (
-            any(ad.get(name) not in (None, "") for name in _ASKS_FOR_SANDBOX)
+            any(ad.get(name) not in (None, "") for name in ASKS_FOR_SANDBOX)
             or ad.string("WhenToTransferOutput").upper() == "ON_EXIT_OR_EVICT"
             or self.universe == Universe.STANDARD
         )

@@ -1,6 +1,7 @@
 """Finding a job's program, and telling in advance that it could not start."""
 
 import os
+import shlex
 import stat
 
 from minipool.submit.errors import SubmitError
@@ -24,7 +25,7 @@ def check_program(path: str, *, copied: bool = False) -> None:
     if not stat.S_ISREG(mode):
         raise SubmitError(f"the executable {path} is not a file; name the program itself")
     if not copied and not os.access(path, os.X_OK):
-        raise SubmitError(f"{path} is not executable; run: chmod +x {path}")
+        raise SubmitError(f"{path} is not executable; run: chmod +x {shlex.quote(path)}")
     try:
         with open(path, "rb", buffering=0) as file:
             first_line = file.read(256).partition(b"\n")[0]
@@ -35,7 +36,7 @@ def check_program(path: str, *, copied: bool = False) -> None:
     if first_line.startswith(b"#!") and first_line.endswith(b"\r"):
         raise SubmitError(
             f"the script {path} has Windows (CRLF) line endings, so its #! line cannot work; "
-            f"run: dos2unix {path}"
+            f"run: dos2unix {shlex.quote(path)}"
         )
     if first_line.startswith(b"\xef\xbb\xbf#!"):
         raise SubmitError(

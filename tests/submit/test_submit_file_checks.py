@@ -30,6 +30,9 @@ def folder(tmp_path):
         ("executable = absent", "there is no file"),
         ("executable = sh", "for the one on your PATH"),
         ("executable = plain", "chmod +x"),
+        ("executable = plain\nshould_transfer_files = YES\nuniverse = local", "chmod +x"),
+        ("executable = ~/absent", "$ENV(HOME)"),
+        ("output = good\ninput = good", "would be emptied"),
         ("executable = dos", "CRLF"),
         ("executable = run0", "is not a file"),
         ("initialdir = run$(Process)\nqueue 2", "initialdir of job 1: there is no folder"),
@@ -55,6 +58,8 @@ def test_a_real_submit_refuses_what_a_dry_run_warns_of(lines, cause, folder):
     [
         "executable = good\ninitialdir = run0\noutput = o\ntransfer_input_files = ../good, ./",
         "executable = plain\nshould_transfer_files = YES",
+        "executable = plain\ntransfer_input_files = good",
+        "input = good\noutput = good\nshould_transfer_files = YES",
         "executable = good.$$(Arch)\ninput = $$(Name)",
         "executable = good\ntransfer_executable = false\ninitialdir = run0\n"
         "transfer_input_files = ../good",

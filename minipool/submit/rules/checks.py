@@ -10,9 +10,10 @@ from functools import cache
 from typing import Any
 
 import minipool
-from minipool.protocol.codes import NODE_PLACEHOLDER
+from minipool.protocol.codes import NODE_PLACEHOLDER, SUBMIT_SIDE_UNIVERSES
 from minipool.submit import values
-from minipool.submit.columns import Column, RowError, Values, each, entries
+from minipool.submit.cluster import ASKS_FOR_SANDBOX
+from minipool.submit.columns import Column, RowError, Values, each, entries, transform
 from minipool.submit.defaults import GRID, JAVA, NO_FILE, VM
 from minipool.submit.errors import SubmitError
 from minipool.submit.programs import check_program, find_on_path
@@ -52,6 +53,10 @@ def check_files(draft: Draft) -> None:
         _check_executables(draft)
     if "input" in commands and draft["TransferIn"] is not False:
         _checked(draft, "input", _check_input, iwd, draft["In"])
+        for command, attribute in (("output", "Out"), ("error", "Err")):
+            if not set(entries(draft["In"])).isdisjoint(entries(draft[attribute])):
+                files = (iwd, draft["In"], draft[attribute], _sandboxed(draft))
+                _checked(draft, command, _check_input_survives, *files)
     if "transfer_input_files" in commands:
         _check_input_lists(draft)
     for command, attribute in (("output", "Out"), ("error", "Err"), ("log", "UserLog")):
@@ -81,6 +86,18 @@ def _known(folder: str, path: str | None) -> str | None:
     return None if "$$(" in full else full.replace(NODE_PLACEHOLDER, "0")
 
 
+def _sandboxed(draft: Draft) -> Values:
+    """Whether each job runs in a sandbox on any node."""
+
+    def sandboxed(universe: int, mode: str, *asked: bool) -> bool:
+        if universe in SUBMIT_SIDE_UNIVERSES or mode == "NO":
+            return False
+        return mode == "YES" or any(asked)
+
+    asked = [transform(lambda v: v not in (None, ""), draft[name]) for name in ASKS_FOR_SANDBOX]
+    return each(sandboxed, draft["JobUniverse"], draft["ShouldTransferFiles"], *asked)
+
+
 def _check_folder(path: str) -> None:
     folder = _known("", path)
     if folder and not os.path.isdir(folder):
@@ -90,18 +107,18 @@ def _check_folder(path: str) -> None:
 
 
 def _check_executables(draft: Draft) -> None:
-    def checked(path: str | None, copied: bool, transfer: str, iwd: str) -> str | None:
+    def checked(path: str | None, copied: bool, sandboxed: bool, iwd: str) -> str | None:
         full = _known(iwd, path)
         if path is None or full is None:
             return None
         if os.path.exists(full):
-            check_program(full, copied=copied and transfer == "YES")
+            check_program(full, copied=copied and sandboxed)
             return None
         return _stand_in(draft, path, full, copied)
 
     # Only an executable that is not copied can be relative to each job's own folder.
     iwd = draft.cwd if draft["TransferExecutable"] is True else draft["Iwd"]
-    job = (draft["Cmd"], draft["TransferExecutable"], draft["ShouldTransferFiles"], iwd)
+    job = (draft["Cmd"], draft["TransferExecutable"], _sandboxed(draft), iwd)
     draft.set("Cmd", _checked(draft, "executable", checked, *job))
 
 
@@ -114,7 +131,7 @@ def _stand_in(draft: Draft, path: str, full: str, copied: bool) -> str | None:
     found = find_on_path(name, draft.environ.get("PATH", os.defpath), draft.cwd)
     if copied:
         fix = f"for the one on your PATH, write {found}" if found else "check its path"
-        raise SubmitError(f"there is no file {full}; {fix}")
+        raise SubmitError(f"there is no file {full}; {_NAME_HINTS['~'] if '/~' in full else fix}")
     inputs = ",".join(filter(None, entries(draft["TransferInput"]))).split(",")
     if path.removeprefix("./") in map(os.path.basename, inputs):
         return None
@@ -130,6 +147,12 @@ def _check_input(iwd: str, name: str | None) -> None:
         problem = "you may not read" if os.path.exists(path) else "there is no file"
         hints = [hint for mark, hint in _NAME_HINTS.items() if mark in (name or "")]
         raise SubmitError("; ".join([f"{problem} {path}", *hints]))
+
+
+def _check_input_survives(iwd: str, read: str, written: str, sandboxed: bool) -> None:
+    path = None if sandboxed or read != written else _known(iwd, read)
+    if path and os.path.isfile(path):
+        raise SubmitError(f"{path} is also the input, and would be emptied; name another file")
 
 
 def _check_input_lists(draft: Draft) -> None:
