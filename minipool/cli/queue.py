@@ -19,7 +19,7 @@ from minipool.cli.display import (
 )
 from minipool.client.jobs import Ad
 from minipool.client.pool import Pool
-from minipool.protocol.codes import STATUS_NAMES, Status
+from minipool.protocol.codes import NODE_PLACEHOLDER, STATUS_NAMES, Status
 from minipool.wording import exit_phrase, plural
 
 WATCH_SECONDS = 1.0
@@ -92,7 +92,7 @@ def _table(ads: list[Ad]) -> str:
 def _command(ad: Ad) -> str:
     words = (
         f"{str(ad.get('Cmd', '')).rpartition('/')[2]} {ad.get('Arguments') or ad.get('Args') or ''}"
-    )
+    ).replace(NODE_PLACEHOLDER, "$(Node)")
     text = f"[{ad['JobBatchName']}] {words}" if ad.get("JobBatchName") else words
     return text.strip() if len(text) <= LONGEST_COMMAND else f"{text[: LONGEST_COMMAND - 3]}..."
 

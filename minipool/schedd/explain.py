@@ -95,7 +95,7 @@ def _own_reasons(state: State, job: Job) -> list[Entry]:
         text = f"{job.get('HoldReason')} (hold code {code}, subcode {subcode})"
         reasons.insert(0, _entry("held", text, last, fix))
     elif status == Status.REMOVED:
-        reasons.insert(0, _entry("removed", f"It was removed: {job.get('RemoveReason')}", last))
+        reasons.insert(0, _entry("removed", str(job.get("RemoveReason")), last))
     elif status == Status.COMPLETED and job.get("ExitCode") != job.traits.success_code:
         how = (
             job.get("ExitReason") or f"It {exit_phrase(job.get('ExitCode'), job.get('ExitSignal'))}"
