@@ -8,7 +8,8 @@ from minipool.cluster import members
 from minipool.cluster.invitations import Invitations, require_administrator
 from minipool.cluster.joining import log_in
 from minipool.cluster.token import Token
-from minipool.home import Home
+from minipool.home import Home, login_name
+from minipool.master.provision import closed_to_others
 from minipool.wording import duration
 
 
@@ -40,6 +41,8 @@ def add(name: str, remote: bool, expires: int, address: str | None, as_json: boo
         report(document, f"{name} can now submit, with MINIPOOL_HOME={home.root}", as_json)
         return
     token = Invitations(home).issue(expires, address, uses=1, user=name)
+    if name != login_name() and (closed := closed_to_others(home)):
+        warn(f"{name} will not be able to send files, as {closed}.")
     if account is None:
         say(
             f"note: there is no account {name} here. Its jobs will act as `nobody`, which is not "

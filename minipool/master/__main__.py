@@ -33,6 +33,8 @@ def main(tether: str | None = None) -> None:
 def _leave_caller_behind(first_unwanted: int) -> None:
     """Holds none of the caller's folders or pipes, and has a descriptor for every node and job."""
     os.chdir("/")
+    if os.geteuid() == 0:
+        os.umask(0o022)  # other users' jobs must be able to reach their sandboxes
     soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
     os.closerange(first_unwanted, min(soft, WANTED_DESCRIPTORS))
     wanted = WANTED_DESCRIPTORS if hard == resource.RLIM_INFINITY else min(hard, WANTED_DESCRIPTORS)

@@ -92,6 +92,26 @@ def publish_contact(home: Home, layout: Layout, earlier: Layout, server_key: str
     write_document(home.contact_file, contact._asdict(), 0o644)
 
 
+def closed_to_others(home: Home) -> str | None:
+    """Why other accounts cannot get into this home, if they cannot."""
+    for folder in reversed(home.root.resolve().parents):
+        if folder.exists() and not folder.stat().st_mode & 0o001:
+            return (
+                f"other accounts cannot get through {folder} to {home.root}. Set MINIPOOL_HOME to "
+                "a folder such as /var/lib/minipool"
+            )
+    return None
+
+
+def why_exclusive(home: Home, layout: Layout) -> str | None:
+    """Why a joined node takes only the jobs of its own account and of root, if it does."""
+    if layout.joined_as and os.geteuid() == 0:
+        return closed_to_others(home)
+    if layout.shared_pool:
+        return f"any other user's would have {login_name()}'s rights. Join as root to serve all"
+    return None
+
+
 def read_configs(home: Home, layout: Layout) -> dict[str | None, Config]:
     """The pool's settings under None, and each node's under its name. Raises if any is wrong."""
     machines = layout.machines()
@@ -103,8 +123,7 @@ def read_configs(home: Home, layout: Layout) -> dict[str | None, Config]:
     if layout.joined_as:
         # Cloned machines and containers have the head's host name, but not its files.
         facts["FILESYSTEM_DOMAIN"] = f"{layout.joined_as}.joined"
-    if layout.shared_pool and os.geteuid() != 0:
-        # Jobs here get this account's rights, which other users must not have.
+    if why_exclusive(home, layout):
         overrides["START"] = f'($(START)) && member(TARGET.Owner, {{"{login_name()}", "root"}})'
     pool = load_config(layout.configs, facts=facts, overrides=overrides)
     pool.check()

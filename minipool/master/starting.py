@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 
 from minipool.config import Config
 from minipool.errors import MinipoolError
-from minipool.home import Home
+from minipool.home import Home, login_name
 from minipool.master import provision
 from minipool.master.layout import Layout
 from minipool.master.spawning import spawn_daemon
@@ -29,7 +29,7 @@ HEAD_AD_TYPES = ["Collector", "Negotiator", "Scheduler"]
 
 class Started(NamedTuple):
     master_pid: int
-    notes: list[str]  # about settings that have no effect
+    notes: list[str]  # about settings that have no effect, and jobs that a node will not take
     adrift: str | None = None  # on a joined host: why it is still trying to reach the head
 
 
@@ -76,7 +76,7 @@ def start_pool(
         except BaseException:
             stop_pool(home, master)
             raise
-    return Started(master, _notes(layout, configs), adrift)
+    return Started(master, _notes(home, layout, configs), adrift)
 
 
 def reconfigure(home: Home) -> list[str]:
@@ -97,7 +97,7 @@ def reconfigure(home: Home) -> list[str]:
             raise MinipoolError(f"Not every daemon took the new settings. See {home.root / 'log'}.")
 
     _await_ads(home, layout, stamps, check)
-    return _notes(layout, configs)
+    return _notes(home, layout, configs)
 
 
 def _check_head(home: Home) -> str | None:
@@ -116,11 +116,16 @@ def _check_head(home: Home) -> str | None:
     return None
 
 
-def _notes(layout: Layout, configs: dict[str | None, Config]) -> list[str]:
+def _notes(home: Home, layout: Layout, configs: dict[str | None, Config]) -> list[str]:
+    cause = provision.why_exclusive(home, layout)
+    owners = " and ".join(dict.fromkeys((login_name(), "root")))
+    notes = [f"{layout.joined_as} takes only the jobs of {owners}, as {cause}."] if cause else []
     if not (layout.configs or layout.node_configs):
-        return []
+        return notes
     distinct = {id(config): config for machine, config in configs.items() if machine}
-    return list({str(note): None for config in distinct.values() for note in config.unused()})
+    return notes + list(
+        {str(note): None for config in distinct.values() for note in config.unused()}
+    )
 
 
 def _await_ready(home: Home, layout: Layout, master: int, stamps: set[str] | None) -> None:

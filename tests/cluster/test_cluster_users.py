@@ -174,6 +174,19 @@ def test_a_node_that_a_user_runs_takes_no_other_users_jobs(hosts, head):
     hosts[1].cli("down", **own)
 
 
+def test_a_root_node_serves_users_whatever_its_umask_or_says_that_it_cannot(hosts, head):
+    worker, token = hosts[1], head.cli("invite").stdout.strip()
+    worker.sh(f"umask 077; minipool join {token} --name strict", home="/srv/strict")
+    assert output_of(head, "id -un", "strict", **BOB) == "bob\n"
+    worker.sh("mkdir -m 700 /srv/closed")
+    said = worker.cli("join", token, "--name", "closed", home="/srv/closed/pool").stderr
+    assert "takes only the jobs of root" in said and "/srv/closed " in said
+    bobs = head.submit('shell = true\nrequirements = Machine == "closed"\nqueue', **BOB)
+    assert output_of(head, "id -un", "closed") == "root\n" and head.ad(bobs)["JobStatus"] == 1
+    for home in ("/srv/strict", "/srv/closed/pool"):
+        worker.cli("down", home=home)
+
+
 def test_a_personal_pool_admits_only_its_owner(hosts):
     worker, home = hosts[1], {"home": "/srv/home/alice/pool"}
     worker.sh("chmod 755 .; umask 0; minipool up", **ALICE, **home)
