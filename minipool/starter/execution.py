@@ -14,15 +14,17 @@ from minipool.starter.directories import disk_usage
 from minipool.starter.job_client import KEY_VARIABLE, LAUNCH_TOPIC, SOCKET_VARIABLE, within_limits
 from minipool.starter.job_server import JobConnection, JobServer
 from minipool.starter.spawn import CannotStart, Launch, spawn
-from minipool.starter.tree import Forest, send_signal
+from minipool.starter.tree import Forest, OnExit, send_signal
 
 if TYPE_CHECKING:
     from minipool.mpi.post import PostOffice
     from minipool.starter.member import GangMember
+    from minipool.starter.warm import WarmParents
 
 # How long an ended spawn waits for the last messages on its job channel.
 HEARING_SECONDS = 0.002
 HEARING_ROUNDS = 5
+FUNCTION_CALL = ["-P", "-m", "minipool.executor.call"]
 
 
 class Place:
@@ -44,6 +46,9 @@ class Services(Protocol):
 
     @property
     def post(self) -> "PostOffice": ...
+
+    @property
+    def warm(self) -> "WarmParents": ...
 
     def on_ended(self, ended: wire.Ended) -> None: ...
 
@@ -98,6 +103,13 @@ class Execution:
             self._start_processes()
         except CannotStart as failure:
             self.fail(failure.fault)
+
+    def spawn(self, launch: Launch, on_exit: OnExit, on_fault: Callable[[Fault], None]) -> int:
+        if launch.argv[1:4] == FUNCTION_CALL and (
+            pid := self.services.warm.start(launch, self.tree, on_exit)
+        ):
+            return pid
+        return spawn(launch, self.tree, on_exit, on_fault)
 
     def started(self, pid: int) -> None:
         self.pid = pid
@@ -180,7 +192,7 @@ class Execution:
 
     def _start_processes(self) -> None:
         if self.program.gang is None:
-            self.started(spawn(self.launch, self.tree, self.exited, self.fail))
+            self.started(self.spawn(self.launch, self.exited, self.fail))
         else:
             self._gang_member().start()
 

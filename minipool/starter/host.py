@@ -19,6 +19,7 @@ from minipool.starter.tree import Forest
 
 if TYPE_CHECKING:
     from minipool.mpi.post import PostOffice
+    from minipool.starter.warm import WarmParents
 
 MEASURE_SECONDS = 1.0
 MIN_MEASURED_AGE_SECONDS = 0.25
@@ -44,6 +45,12 @@ class RealHost:
         from minipool.mpi.post import PostOffice
 
         return PostOffice(self._loop.timers, self.report)
+
+    @functools.cached_property
+    def warm(self) -> "WarmParents":
+        from minipool.starter.warm import WarmParents
+
+        return WarmParents(self.forest)
 
     def prepare(self, run: RunId, setup: wire.Setup) -> Fault | None:
         if setup.account is not None and setup.account.uid == os.geteuid():

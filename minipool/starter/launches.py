@@ -14,8 +14,8 @@ from minipool.mpi.layout import MAX_RANKS_PER_NODE, Layout, spread
 from minipool.protocol.execution import Exit
 from minipool.starter.job_client import KEY_VARIABLE, LAUNCH_TOPIC
 from minipool.starter.job_server import JobConnection
-from minipool.starter.rank_output import ForwardedOutput, rights_of
-from minipool.starter.spawn import CannotStart, Launch
+from minipool.starter.rank_output import ForwardedOutput
+from minipool.starter.spawn import CannotStart, Launch, rights_of
 from minipool.starter.world import Plan, start_or_report
 
 if TYPE_CHECKING:

@@ -16,8 +16,8 @@ from minipool.protocol.execution import Exit, Fault, GangNode
 from minipool.starter.execution import Execution, Outcome
 from minipool.starter.job_server import JobConnection
 from minipool.starter.launches import Launches
-from minipool.starter.rank_output import FileOutput, rights_of
-from minipool.starter.spawn import CannotStart, Launch
+from minipool.starter.rank_output import FileOutput
+from minipool.starter.spawn import CannotStart, Launch, rights_of
 from minipool.starter.tree import family_prefix
 from minipool.starter.world import Plan, PmiWorld, World
 

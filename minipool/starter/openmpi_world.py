@@ -15,8 +15,7 @@ from minipool.protocol.execution import Exit
 from minipool.starter.job_client import LAUNCH_TOPIC
 from minipool.starter.job_server import JobConnection
 from minipool.starter.pipes import Inlet
-from minipool.starter.rank_output import rights_of
-from minipool.starter.spawn import CannotStart, spawn
+from minipool.starter.spawn import CannotStart, rights_of, spawn
 from minipool.starter.system import shared_memory_folder
 from minipool.starter.tree import OnExit, send_signal
 from minipool.starter.world import DOUBT_SECONDS, Plan, World

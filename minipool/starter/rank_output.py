@@ -5,20 +5,12 @@ import os
 from collections.abc import Callable
 
 from minipool.mpi.verdict import TAIL_BYTES
-from minipool.net import rights
-from minipool.protocol.starter import Account
 from minipool.starter.diagnosis import peek
 from minipool.starter.loop import Loop
 from minipool.starter.pipes import Inlet
-from minipool.starter.spawn import Launch, Stream, enter, open_stream, uses_fifo
+from minipool.starter.spawn import Launch, Stream, enter, open_stream, rights_of, uses_fifo
 
 MAX_UNTAKEN_BYTES = 512 * 1024  # from each node, on its way to `minipool mpiexec`
-
-
-def rights_of(account: Account | None) -> contextlib.AbstractContextManager[None]:
-    if account is None:
-        return contextlib.nullcontext()
-    return rights.acting_with(rights.Account(account.uid, account.gid, account.groups))
 
 
 class RankOutput:

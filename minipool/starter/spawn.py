@@ -15,6 +15,7 @@ from typing import NoReturn
 
 import msgspec
 
+from minipool.net import rights
 from minipool.protocol.execution import Fault
 from minipool.protocol.starter import Account
 from minipool.starter import system
@@ -70,6 +71,12 @@ def uses_fifo(launch: Launch) -> bool:
             except (OSError, ValueError):
                 continue
     return False
+
+
+def rights_of(account: Account | None) -> contextlib.AbstractContextManager[None]:
+    if account is None:
+        return contextlib.nullcontext()
+    return rights.acting_with(rights.Account(account.uid, account.gid, account.groups))
 
 
 def become(account: Account) -> None:

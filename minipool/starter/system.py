@@ -21,7 +21,7 @@ MAXRSS_PER_KB = 1024 if sys.platform == "darwin" else 1
 _TICKS = os.sysconf("SC_CLK_TCK")
 _PAGE_KB = os.sysconf("SC_PAGE_SIZE") // 1024
 _OWN_LIMIT = resource.getrlimit(RLIMIT_LOCKS) if LINUX else (0, 0)
-_CAN_TAG = _OWN_LIMIT[1] == resource.RLIM_INFINITY
+CAN_TAG = _OWN_LIMIT[1] == resource.RLIM_INFINITY
 _load_average = os.open("/proc/loadavg", os.O_RDONLY) if LINUX else -1
 
 
@@ -46,7 +46,7 @@ def adopt_orphans() -> None:
 
 def tag_children(tag: int | None) -> None:
     """Children made from now on bear `tag`. None goes back to this process's own."""
-    if _CAN_TAG:
+    if CAN_TAG:
         resource.setrlimit(RLIMIT_LOCKS, _OWN_LIMIT if tag is None else (tag, _OWN_LIMIT[1]))
 
 
@@ -59,7 +59,7 @@ def _read(pid: int, name: str) -> bytes:
 
 
 def limit_tag(pid: int) -> int | None:
-    if not _CAN_TAG:
+    if not CAN_TAG:
         return None
     try:
         return resource.prlimit(pid, RLIMIT_LOCKS)[0]
@@ -86,7 +86,7 @@ def environment_tag(pid: int) -> int | None:
 
 def last_pid() -> int:
     """The pid that was handed out last, or 0 where pids alone cannot show who is whose."""
-    return int(os.pread(_load_average, 100, 0).rpartition(b" ")[2]) if _CAN_TAG else 0
+    return int(os.pread(_load_average, 100, 0).rpartition(b" ")[2]) if CAN_TAG else 0
 
 
 def next_dead_child() -> int:

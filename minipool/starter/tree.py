@@ -131,7 +131,7 @@ class Tree:
     def add(self, pid: int, on_exit: OnExit) -> None:
         self._forest.children[pid] = (self, on_exit)
         self._living.add(pid)
-        self._first_pid = self._first_pid or pid
+        self._first_pid = min(self._first_pid or pid, pid)
 
     def count_reaped(self, pid: int, used: resource.struct_rusage) -> None:
         self._living.discard(pid)

@@ -16,7 +16,7 @@ from minipool.starter.execution import exit_of
 from minipool.starter.job_server import JobConnection
 from minipool.starter.pipes import Inlet
 from minipool.starter.rank_output import RankOutput
-from minipool.starter.spawn import CannotStart, Launch, spawn
+from minipool.starter.spawn import CannotStart, Launch
 from minipool.starter.tree import send_signal
 
 if TYPE_CHECKING:
@@ -87,9 +87,8 @@ class World:
         try:
             stdout, stderr, self._tails[rank] = self.plan.output.streams(lent)
             stdin = launch.streams[0] if rank == self.local.start else None
-            self.pids[rank] = spawn(
+            self.pids[rank] = self.member.execution.spawn(
                 replace(launch, environment=variables, streams=(stdin, stdout, stderr, lent[0])),
-                self.member.tree,
                 lambda code: self._on_exit(rank, code),
                 self.cannot_start,
             )
