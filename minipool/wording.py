@@ -1,5 +1,6 @@
 """Phrases that the daemons and the commands both use."""
 
+import re
 import signal
 
 
@@ -23,3 +24,8 @@ def exit_phrase(code: int | None, signal_number: int | None) -> str:
         return f"exited with code {code}"
     names = {known.value: f" ({known.name})" for known in signal.Signals}
     return f"was killed by signal {signal_number}{names.get(signal_number, '')}"
+
+
+def natural_order(name: str) -> str:
+    """A sort key that puts node10 after node9."""
+    return re.sub(r"\d+", lambda digits: digits[0].zfill(12), name)

@@ -17,6 +17,7 @@ SECTIONS = {
         "reconfig": "pool:reconfig",
         "drain": "admin:drain",
         "undrain": "admin:undrain",
+        "web": "web:web",
         "userprio": "admin:userprio",
         "doctor": "doctor:doctor",
         "config": "config:config",

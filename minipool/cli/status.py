@@ -1,6 +1,5 @@
 """`status`: slots, daemons and checkpoint platforms."""
 
-import re
 import time
 from collections import Counter
 
@@ -9,7 +8,7 @@ import click
 from minipool.cli.display import clock, constraint_option, json_option, print_json_list, table
 from minipool.client.jobs import Ad
 from minipool.client.pool import Pool
-from minipool.wording import plural
+from minipool.wording import natural_order, plural
 
 SHOWN = ["Name", "Machine", "State", "Activity", "Cpus", "Memory", "EnteredCurrentActivity"]
 SHOWN += ["JobId", "RemoteUser", "TotalCpus", "DynamicSlot"]
@@ -46,7 +45,7 @@ def status(daemons: bool, platforms: bool, constraint: str | None, as_json: bool
 def slot_order(ad: Ad) -> list[str]:
     """By machine, then slot, with node10 after node9."""
     texts = (str(ad.get("Machine")), str(ad.get("Name")).partition("@")[0])
-    return [re.sub(r"\d+", lambda digits: digits[0].zfill(12), text) for text in texts]
+    return list(map(natural_order, texts))
 
 
 def _slots(ads: list[Ad]) -> str:

@@ -1,7 +1,7 @@
 """Reads a job's output through the schedd, as it grows."""
 
 from collections.abc import Iterator
-from typing import TYPE_CHECKING, Literal
+from typing import TYPE_CHECKING, Any, Literal, NamedTuple
 
 from minipool.errors import MinipoolError
 from minipool.protocol.ids import JobId
@@ -13,6 +13,33 @@ if TYPE_CHECKING:
     from minipool.client.pool import Pool
 
 Stream = Literal["stdout", "stderr", "log"]
+
+
+class Tail(NamedTuple):
+    data: bytes
+    skipped: int  # the bytes before `data`
+    files: int  # how many the job has for this stream: none, one, or one for each node
+
+
+def read_tail(pool: "Pool", job: JobId, stream: Stream, size: int, node: int) -> Tail:
+    """Finds the end by bisection, since a running job's output may be split between two hosts."""
+
+    def read(offset: int, limit: int) -> Any:
+        where = {"stream": stream, "node": node, "offset": offset, "limit": limit}
+        return pool.session.call("ReadOutput", job=job, **where)
+
+    reached, beyond = 0, size
+    while read(beyond, 1)["data"]:
+        reached, beyond = beyond, beyond * 16
+    while reached and beyond - reached > 1:
+        middle = (reached + beyond) // 2
+        reached, beyond = (middle, beyond) if read(middle, 1)["data"] else (reached, middle)
+    start = beyond - size
+    answer = read(start, size)
+    data = answer["data"]
+    while 0 < len(data) < size and (more := read(start + len(data), size - len(data))["data"]):
+        data += more
+    return Tail(data, start, answer["nodes"])
 
 
 class OutputReader:

@@ -18,7 +18,7 @@ from minipool.client.jobs import (
     job_id,
     job_ids,
 )
-from minipool.client.output import OutputReader, Stream
+from minipool.client.output import OutputReader, Stream, Tail, read_tail
 from minipool.client.session import Session
 from minipool.client.submitting import Item, Submittable, Submitter
 from minipool.home import Home
@@ -157,18 +157,42 @@ class Pool:
         history: bool = False,
     ) -> Iterator[Ad]:
         """`query` or `history` a page at a time, for listings too long to hold."""
-        ids, after = job_ids(jobs), None
-        if jobs is not None and not ids:
-            return
-        asked = {"ids": ids, "constraint": constraint, "attributes": attributes, "story": story}
+        ids, after = None if jobs is None else job_ids(jobs), None
         while limit is None or limit > 0:
             size = min(limit or MAX_PAGE_JOBS, MAX_PAGE_JOBS)
-            page = self.session.call("Query", history=history, after=after, limit=size, **asked)
-            shared, rows = page["shared"], page["jobs"][:limit]
-            yield from [shared[index] | own for index, own in rows]
-            if (after := page["next"]) is None:
+            ads, after = self.page(
+                ids, constraint, attributes, size=size, after=after, story=story, history=history
+            )
+            yield from ads[:limit]
+            if after is None:
                 return
-            limit = limit and limit - len(rows)
+            limit = limit and limit - len(ads)
+
+    def page(
+        self,
+        jobs: JobRefs | None = None,
+        constraint: str | None = None,
+        attributes: Sequence[str] | None = None,
+        *,
+        size: int,
+        after: Sequence[int] | None = None,
+        stage: str | None = None,
+        story: bool = False,
+        history: bool = False,
+    ) -> tuple[list[Ad], list[int] | None]:
+        """About `size` ads, and what to give as `after` for the next page, if there may be one.
+
+        `stage` narrows the queue to its idle, running, suspended or held jobs.
+        """
+        ids = job_ids(jobs)
+        if jobs is not None and not ids:
+            return [], None
+        asked = {"ids": ids, "constraint": constraint, "attributes": attributes, "stage": stage}
+        page = self.session.call(
+            "Query", history=history, after=after, limit=size, story=story, **asked
+        )
+        shared = page["shared"]
+        return [shared[index] | own for index, own in page["jobs"]], page["next"]
 
     def ads(self, jobs: JobRefs, *, story: bool = False) -> list[Ad]:
         """These jobs' ads in id order, whether they are in the queue or in history."""
@@ -180,6 +204,18 @@ class Pool:
     def totals(self) -> list[dict[str, Any]]:
         """For each cluster in the queue: its owner, batch name and the counts of `Progress`."""
         return list(self.session.call("Totals"))
+
+    def clusters(
+        self, size: int, first: int = 0, stage: str | None = None
+    ) -> tuple[list[dict[str, Any]], int | None]:
+        """A page of `totals`, each with the `reason` that it waits, and the next page's `first`."""
+        page = self.session.call("Clusters", first=first, limit=size, stage=stage)
+        return page["clusters"], page["next"]
+
+    def census(self) -> dict[str, Any]:
+        """Counts of the queue's `clusters`, its `jobs` by stage and the schedd's `events` by kind,
+        and the ids of up to a thousand `active` jobs: those that run or lately started."""
+        return dict(self.session.call("Census"))
 
     def wait(
         self,
@@ -229,6 +265,10 @@ class Pool:
     def output(self, job: JobRef, stream: Stream = "stdout") -> bytes:
         """What a job has written so far; for a gang, each node's file in turn."""
         return b"".join(self.output_reader(job, stream).read())
+
+    def tail(self, job: JobRef, stream: Stream, size: int, node: int = 0) -> Tail:
+        """The last `size` bytes of one of a job's files, without reading the rest."""
+        return read_tail(self, job_id(job), stream, size, node)
 
     def output_reader(
         self, job: JobRef, stream: Stream = "stdout", claimed: set[str] | None = None

@@ -10,12 +10,13 @@ from msgspec import Meta
 
 from minipool.protocol.ids import JobId
 from minipool.protocol.message import Ad, Request
-from minipool.protocol.wire import MAX_PAGE_JOBS, MAX_POLL_SECONDS
+from minipool.protocol.wire import MAX_PAGE_JOBS, MAX_POLL_SECONDS, MAX_READ_BYTES
 
 MAX_JOBS_PER_SUBMIT = 2_000_000
 
 PollSeconds = Annotated[float, Meta(ge=0, le=MAX_POLL_SECONDS)]
 Offset = Annotated[int, Meta(ge=0, lt=2**62)]
+QueueStage = Literal["idle", "running", "suspended", "held"]
 Verb = Literal[
     "remove",
     "hold",
@@ -57,7 +58,7 @@ class Query(Request):
     The queue comes in id order, history newest first. A page may be short or empty while "next"
     is set; pass that as `after`. With `story`, each own ad has "Story": its events, oldest first,
     as {"time", "kind", "attempt", "machines", "message", ...}. Another user's job comes without
-    its arguments and environment.
+    its arguments and environment. `stage` narrows the queue, at no cost for the jobs passed over.
     """
 
     history: bool = False
@@ -67,11 +68,29 @@ class Query(Request):
     limit: Annotated[int, Meta(ge=1, le=MAX_PAGE_JOBS)] = MAX_PAGE_JOBS
     after: list[Offset] | None = None
     story: bool = False
+    stage: QueueStage | None = None
 
 
 class Totals(Request):
     """-> per cluster in the queue, {"cluster", "owner", "batch", "cmd", "submitted", "total"} and
     the counts of `Wait`. Its cost does not grow with the number of jobs in a cluster."""
+
+
+class Clusters(Request):
+    """-> {"clusters": a page of `Totals`, "next": the `first` of the next page, or None}.
+
+    Each row also has "reason": why its first job that waits does so. With `stage`, only the
+    clusters that have such a job are listed.
+    """
+
+    first: Offset = 0
+    limit: Annotated[int, Meta(ge=1, le=MAX_PAGE_JOBS)] = MAX_PAGE_JOBS
+    stage: QueueStage | None = None
+
+
+class Census(Request):
+    """-> {"clusters": how many are queued, "jobs": counts by stage, "events": counts by `Watch`'s
+    kinds since the schedd started, "active": the ids of some jobs that run or lately started}."""
 
 
 class Wait(Request):
@@ -124,6 +143,7 @@ class ReadOutput(Request):
     stream: Literal["stdout", "stderr", "log"]
     node: Offset = 0
     offset: Offset = 0
+    limit: Annotated[int, Meta(ge=1, le=MAX_READ_BYTES)] = MAX_READ_BYTES
 
 
 class Why(Request):
@@ -171,6 +191,8 @@ ScheddRequest = (
     | Submit
     | Query
     | Totals
+    | Clusters
+    | Census
     | Wait
     | Watch
     | Act

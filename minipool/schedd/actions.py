@@ -63,6 +63,7 @@ class ReadFile(NamedTuple):
     owner: str
     path: str
     offset: int
+    limit: int
     answer: dict[str, Any]
 
 

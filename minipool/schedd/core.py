@@ -23,6 +23,7 @@ from minipool.schedd import (
     listing,
     machines,
     output,
+    overview,
     periodic,
     reporting,
     runs,
@@ -102,7 +103,11 @@ class Schedd(Core):
             case requests.Query():
                 reply(caller, listing.answer(state, principal, request))
             case requests.Totals():
-                reply(caller, listing.totals(state, principal))
+                reply(caller, overview.totals(state, principal))
+            case requests.Clusters():
+                reply(caller, overview.clusters(state, principal, request))
+            case requests.Census():
+                reply(caller, overview.census(state))
             case requests.Watch():
                 state.journal.watch(caller, request)
             case _:

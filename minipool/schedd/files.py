@@ -3,12 +3,14 @@
 import contextlib
 import logging
 import os
+import re
+import shutil
+import time
 from typing import Any
 
 from minipool.core.context import Context
 from minipool.home import Home
 from minipool.net.rights import acting_as
-from minipool.protocol.wire import MAX_READ_BYTES
 from minipool.schedd.actions import (
     ClearSpool,
     EmptyFiles,
@@ -16,8 +18,12 @@ from minipool.schedd.actions import (
     PruneCheckpoints,
     ReadFile,
 )
+from minipool.schedd.database import Reader
 from minipool.schedd.log_files import NEVER_BLOCK, read_as
 from minipool.transfer import spool
+
+OUTPUT_RETENTION_SECONDS = 86_400  # from when the job that used the folder left the queue
+_OUTPUT_FOLDER = re.compile(rb"/output/([0-9a-f]+)/")
 
 log = logging.getLogger(__name__)
 
@@ -42,10 +48,25 @@ def touch_files(home: Home, ctx: Context, action: Any) -> None:
         log.info("%s failed: %s", type(action).__name__, error)
 
 
+def sweep_output(home: Home, reader: Reader) -> None:
+    """Removes the folders of `run` and of executors whose clients were killed."""
+    before = time.time() - OUTPUT_RETENTION_SECONDS
+    old = {}
+    for folder in (home.root / "output").glob("*"):
+        with contextlib.suppress(OSError):
+            if folder.lstat().st_mtime < before:
+                old[os.fsencode(folder.name)] = folder
+    for record in reader.records_since(before) if old else ():
+        for name in _OUTPUT_FOLDER.findall(record):
+            old.pop(name, None)
+    for folder in old.values():
+        shutil.rmtree(folder, ignore_errors=True)
+
+
 def _read(ctx: Context, action: ReadFile) -> None:
     data = b""
     try:
-        data = read_as(action.owner, action.path, action.offset, MAX_READ_BYTES)
+        data = read_as(action.owner, action.path, action.offset, action.limit)
     except (OSError, ValueError) as error:
         if not (isinstance(error, FileNotFoundError) and action.answer["live"]):
             cause = getattr(error, "strerror", error)

@@ -1,7 +1,7 @@
 """Tells of what happens to jobs: in their stories, in user logs, and to clients that watch."""
 
 import itertools
-from collections import deque
+from collections import Counter, deque
 from typing import Any
 
 from minipool.core.context import Caller, Context, Timer
@@ -13,12 +13,15 @@ from minipool.schedd.records import Happening
 
 MAX_STORY_LENGTH = 1000
 MAX_WATCHED_EVENTS = 50_000
+MAX_RECENT_STARTS = 500
 
 FeedEvent = tuple[int, int | None, str, float]
 
 
 class Journal:
     def __init__(self, ctx: Context) -> None:
+        self.counts: Counter[str] = Counter()  # of jobs' events, by kind
+        self.recent_starts: deque[tuple[int, int]] = deque(maxlen=MAX_RECENT_STARTS)
         self._ctx = ctx
         self._texts: dict[tuple[str, str], list[str]] = {}  # by owner and path, in this turn
         self._feed: deque[FeedEvent] = deque(maxlen=MAX_WATCHED_EVENTS)
@@ -34,6 +37,9 @@ class Journal:
             # Routine checkpoints go first: the causes of evictions are what people look for.
             routine = (i for i, entry in enumerate(record.story) if entry.kind == "checkpointed")
             del record.story[next(routine, 0)]
+        self.counts[kind] += 1
+        if kind == "started":
+            self.recent_starts.append((job.cluster.id, job.proc))
         self._publish((job.cluster.id, job.proc, kind, wall))
 
     def log(self, job: Job, event: userlog.Event, node: int = 0) -> None:
@@ -43,6 +49,7 @@ class Journal:
 
     def submitted(self, cluster: Cluster, address: str) -> None:
         record, wall = cluster.record, self._ctx.wall
+        self.counts["submitted"] += cluster.size
         self._publish((cluster.id, None, "submitted", wall))
         if "UserLog" not in record.ad and "UserLog" not in record.columns:
             return

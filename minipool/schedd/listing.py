@@ -7,7 +7,6 @@ import msgspec
 
 from minipool.classad import ClassAd, is_true, parse
 from minipool.protocol.identity import Principal
-from minipool.protocol.ids import JobId
 from minipool.protocol.message import Ad
 from minipool.protocol.requests import Query
 from minipool.protocol.selection import project
@@ -87,28 +86,9 @@ def answer(state: State, principal: Principal, query: Query) -> dict[str, Any]:
     return {"shared": page.shared, "jobs": page.jobs, "next": following}
 
 
-def totals(state: State, principal: Principal) -> list[dict[str, Any]]:
-    rows = []
-    for cluster in state.queue.in_order():
-        record, ad = cluster.record, cluster.job_ad(0)
-        owned = access.owns(principal, record)
-        rows.append(
-            {
-                "cluster": record.id,
-                "owner": record.owner,
-                "batch": ad.string("JobBatchName") if owned else "",
-                "cmd": ad.string("Cmd") if owned else "",
-                "submitted": record.submitted,
-                "total": cluster.size,
-                **dict(zip(STAGE_NAMES, cluster.tally, strict=True)),
-            }
-        )
-    return rows
-
-
 def _fill_from_queue(state: State, page: Page, query: Query) -> list[int] | None:
     start = (*(query.after or ()), 0, 0)[:2]
-    for seen, (cluster, proc) in enumerate(_queued(state, query.ids, *start)):
+    for seen, (cluster, proc) in enumerate(_queued(state, query, *start)):
         if page.full or seen >= MAX_PAGE_JOBS:
             return [cluster.id, proc]
         job = cluster.jobs.get(proc)
@@ -119,10 +99,9 @@ def _fill_from_queue(state: State, page: Page, query: Query) -> list[int] | None
     return None
 
 
-def _queued(
-    state: State, ids: list[JobId], first: int, after: int
-) -> Iterator[tuple[Cluster, int]]:
+def _queued(state: State, query: Query, first: int, after: int) -> Iterator[tuple[Cluster, int]]:
     """The listed jobs in id order, from proc `after` of cluster `first`."""
+    ids, stage = query.ids, query.stage and STAGE_NAMES.index(query.stage)
     chosen: dict[int, set[int | None]] = {}
     for job in sorted(ids, key=lambda job: job.cluster):
         if job.cluster >= first and job.cluster in state.queue.clusters:
@@ -133,12 +112,18 @@ def _queued(
         start = after if cluster.id == first else 0
         named = chosen.get(cluster.id, {None})
         if None in named or cluster.is_gang:
-            procs = cluster.listed(start)
+            procs = cluster.listed(start) if stage is None else _in_stage(cluster, stage, start)
         else:
             procs = (p for p in sorted(p for p in named if p is not None) if p >= start)
         for proc in procs:
-            if cluster.holds(proc):
+            if cluster.holds(proc) and (stage is None or cluster.stages[proc] == stage):
                 yield cluster, proc
+
+
+def _in_stage(cluster: Cluster, stage: int, proc: int) -> Iterator[int]:
+    while (proc := cluster.stages.find(stage, proc)) >= 0:
+        yield proc
+        proc += 1
 
 
 def _fill_from_history(state: State, page: Page, query: Query) -> list[int] | None:

@@ -6,7 +6,6 @@ from minipool.core.context import Caller
 from minipool.protocol.codes import NODE_PLACEHOLDER, Status
 from minipool.protocol.execution import PeekOutput
 from minipool.protocol.requests import ReadOutput
-from minipool.protocol.wire import MAX_READ_BYTES
 from minipool.schedd import access, dedicated, lifecycle
 from minipool.schedd.actions import ReadFile
 from minipool.schedd.launch import NULL_FILE
@@ -38,11 +37,12 @@ def on_read(state: State, caller: Caller, request: ReadOutput) -> None:
         state.questions.ask(
             caller,
             lifecycle.peer_of(attempt, node),
-            lambda number: PeekOutput(number, run, stream, request.offset, MAX_READ_BYTES),
+            lambda number: PeekOutput(number, run, stream, request.offset, request.limit),
             lambda data: answer | {"data": data or b""},
         )
     else:
-        state.ctx.act(ReadFile(caller, job.cluster.record.owner, path, request.offset, answer))
+        owner = job.cluster.record.owner
+        state.ctx.act(ReadFile(caller, owner, path, request.offset, request.limit, answer))
 
 
 def _paths_by_node(job: Job, name: str) -> list[str | None]:

@@ -1,0 +1,43 @@
+"""What a listing says of a job, in the terminal and on the dashboard alike."""
+
+import time
+from functools import lru_cache
+from typing import Any
+
+from minipool.client.jobs import Ad
+from minipool.protocol.codes import Status
+from minipool.wording import exit_phrase
+
+SHOWN = [
+    *("ClusterId", "ProcId", "Owner", "QDate", "RemoteWallClockTime", "JobStatus", "JobBatchName"),
+    *("Cmd", "Args", "Arguments", "WaitReason", "ExpectedStartDate", "HoldReason", "RemoveReason"),
+    *("RemoteHost", "RemoteHosts", "ExitCode", "ExitSignal", "ExitReason"),
+]
+
+
+def command_line(ad: Ad) -> str:
+    program = str(ad.get("Cmd", "")).rpartition("/")[2]
+    words = f"{program} {ad.get('Arguments') or ad.get('Args') or ''}".strip()
+    return f"[{ad['JobBatchName']}] {words}" if ad.get("JobBatchName") else words
+
+
+def note(ad: Ad) -> Any:
+    """Why it waits, where it runs, or how it ended."""
+    status = ad["JobStatus"]
+    if status == Status.COMPLETED:
+        known = ad.get("ExitCode") is not None or ad.get("ExitSignal") is not None
+        return (
+            ad.get("ExitReason")
+            or (known and exit_phrase(ad.get("ExitCode"), ad.get("ExitSignal")))
+            or ""
+        )
+    if status in (Status.HELD, Status.REMOVED):
+        return ad.get("HoldReason" if status == Status.HELD else "RemoveReason")
+    if expected := ad.get("ExpectedStartDate"):
+        return f"{ad['WaitReason']}; expected start {date(expected)}"
+    return ad.get("WaitReason") or ad.get("RemoteHosts") or ad.get("RemoteHost")
+
+
+@lru_cache(maxsize=64)
+def date(seconds: int | None) -> str:
+    return time.strftime("%m/%d %H:%M", time.localtime(seconds)) if seconds else ""

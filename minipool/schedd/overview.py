@@ -1,0 +1,67 @@
+"""The queue in sums. Nothing here costs more for a cluster of many jobs than for one of few."""
+
+from itertools import islice
+from operator import itemgetter
+from typing import Any
+
+from minipool.protocol.identity import Principal
+from minipool.protocol.ids import JobId
+from minipool.protocol.requests import Clusters
+from minipool.schedd import access, explain
+from minipool.schedd.queue import Cluster
+from minipool.schedd.records import STAGE_NAMES, Stage
+from minipool.schedd.state import State
+
+MAX_RUNNING_NAMED = 500
+
+Row = dict[str, Any]
+
+
+def totals(state: State, principal: Principal) -> list[Row]:
+    return [_row(cluster, principal) for cluster in state.queue.in_order()]
+
+
+def clusters(state: State, principal: Principal, request: Clusters) -> Row:
+    found = state.queue.in_order(request.first)
+    if request.stage is not None:
+        stage, first = STAGE_NAMES.index(request.stage), request.first
+        having = (c for c in state.queue.clusters.values() if c.tally[stage] and c.id >= first)
+        found = iter(sorted(having, key=lambda cluster: cluster.id))
+    rows = [
+        _row(cluster, principal) | {"reason": _reason(state, principal, cluster)}
+        for cluster in islice(found, request.limit)
+    ]
+    return {"clusters": rows, "next": next((cluster.id for cluster in found), None)}
+
+
+def census(state: State) -> Row:
+    tallies = [cluster.tally for cluster in state.queue.clusters.values()]
+    queued = range(Stage.HELD + 1)
+    runs = (run[:2] for runs in state.runs.values() for run in runs)
+    return {
+        "clusters": len(tallies),
+        "jobs": {STAGE_NAMES[stage]: sum(map(itemgetter(stage), tallies)) for stage in queued},
+        "events": dict(state.journal.counts),
+        "active": sorted({*islice(runs, MAX_RUNNING_NAMED), *state.journal.recent_starts}),
+    }
+
+
+def _row(cluster: Cluster, principal: Principal) -> Row:
+    record, ad = cluster.record, cluster.job_ad(0)
+    owned = access.owns(principal, record)
+    return {
+        "cluster": record.id,
+        "owner": record.owner,
+        "batch": ad.string("JobBatchName") if owned else "",
+        "cmd": ad.string("Cmd") if owned else "",
+        "submitted": record.submitted,
+        "total": cluster.size,
+        **dict(zip(STAGE_NAMES, cluster.tally, strict=True)),
+    }
+
+
+def _reason(state: State, principal: Principal, cluster: Cluster) -> str:
+    if not access.owns(principal, cluster.record):
+        return ""
+    notes = explain.waiting_notes(state, cluster, explain._pick(state, JobId(cluster.id)).proc or 0)
+    return str(notes["WaitReason"]) if notes else ""

@@ -1,0 +1,1 @@
+"""The dashboard: read-only pages over the Python client. It needs the `web` extra."""

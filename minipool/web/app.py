@@ -1,0 +1,68 @@
+"""The dashboard's routes. All of them only read."""
+
+from collections.abc import Callable
+
+from starlette.applications import Starlette
+from starlette.requests import Request
+from starlette.responses import HTMLResponse, Response
+from starlette.routing import Mount, Route
+from starlette.staticfiles import StaticFiles
+from starlette.types import ASGIApp
+
+from minipool.client.pool import Pool
+from minipool.errors import MinipoolError
+from minipool.home import Home
+from minipool.web import metrics, pages
+from minipool.web.access import Gate
+from minipool.web.link import OUTAGES, Link
+from minipool.web.render import render
+
+View = Callable[[Pool, pages.Asked], pages.Page]
+
+
+def build(home: Home, token: str, cookie: str) -> ASGIApp:
+    link = Link(home)
+
+    async def show(view: View, request: Request) -> Response:
+        """A view's template has the view's name."""
+        asked = {**request.query_params, **request.path_params}
+
+        def draw(pool: Pool) -> str:
+            return render(view.__name__, view(pool, asked) | {"asked": asked})
+
+        try:
+            return HTMLResponse(await link.ask(draw))
+        except OUTAGES as error:
+            return HTMLResponse(render("problem", {"down": True, "message": error}), 503)
+        except MinipoolError as error:
+            return HTMLResponse(render("problem", {"message": error}), 404)
+
+    def page(path: str, view: View) -> Route:
+        async def endpoint(request: Request) -> Response:
+            return await show(view, request)
+
+        return Route(path, endpoint)
+
+    async def job_or_cluster(request: Request) -> Response:
+        wanted = request.path_params.setdefault("id", request.query_params.get("id", ""))
+        return await show(pages.job if "." in wanted else pages.cluster, request)
+
+    async def scrape(_: Request) -> Response:
+        try:
+            text = await link.ask(metrics.exposition)
+        except OUTAGES:
+            text = metrics.exposition(None)
+        return Response(text, media_type=metrics.CONTENT_TYPE)
+
+    routes = [
+        page("/", pages.overview),
+        page("/queue", pages.queue),
+        page("/history", pages.history),
+        page("/machines", pages.machines),
+        page("/users", pages.users),
+        Route("/jobs", job_or_cluster),
+        Route("/jobs/{id}", job_or_cluster),
+        Route("/metrics", scrape),
+        Mount("/static", StaticFiles(packages=[("minipool.web", "static")])),
+    ]
+    return Gate(Starlette(routes=routes), token, cookie)

@@ -1,0 +1,161 @@
+"""What each page shows. No page asks the pool for more than a bounded number of jobs."""
+
+import time
+from collections.abc import Mapping
+from typing import Any
+
+from minipool.classad import format_ad
+from minipool.client.jobs import Ad
+from minipool.client.listing import SHOWN
+from minipool.client.output import Stream
+from minipool.client.pool import Pool
+from minipool.errors import MinipoolError
+from minipool.protocol.codes import GANG_UNIVERSES
+from minipool.protocol.ids import MAX_ID_DIGITS, JobId
+from minipool.web import slots, timeline
+from minipool.web.link import attempt
+
+PAGE_ROWS = 50
+OVERVIEW_ROWS = 8
+TIMELINE_HISTORY_JOBS = 500
+TAIL_BYTES = 32 * 1024
+STAGES = ("running", "idle", "suspended", "held")
+SPANS = {"auto": None, "1m": 60, "10m": 600, "1h": 3600, "1d": 86400}
+_LISTED = [*SHOWN, "EnteredCurrentStatus", "JobSuccessExitCode"]
+_DRAWN = ["ClusterId", "ProcId", "JobStatus", "JobUniverse", "JobBatchName", "Cmd"]
+
+Asked = Mapping[str, str]  # the address's parameters
+Page = dict[str, Any]
+
+
+def overview(pool: Pool, asked: Asked) -> Page:
+    census, survey = pool.census(), slots.survey(pool)
+    accounts, accounts_problem = attempt(pool.priorities)
+    span = _choice(asked, "span", tuple(SPANS)) or "auto"
+    return {
+        "census": census,
+        "slots": survey,
+        "clusters": pool.clusters(OVERVIEW_ROWS)[0],
+        "accounts": _by_use(accounts or []),
+        "accounts_problem": accounts_problem,
+        "span": span,
+        **_pool_timeline(pool, census["active"], survey.pool.machines, SPANS[span]),
+    }
+
+
+def queue(pool: Pool, asked: Asked) -> Page:
+    stage = _choice(asked, "stage", STAGES)
+    clusters, following = pool.clusters(PAGE_ROWS, _number(asked, "after"), stage)
+    return {"census": pool.census(), "stage": stage, "clusters": clusters, "next": following}
+
+
+def history(pool: Pool, asked: Asked) -> Page:
+    return _jobs(pool, None, asked, history=True)
+
+
+def machines(pool: Pool, asked: Asked) -> Page:
+    survey, first = slots.survey(pool), _number(asked, "after")
+    last = first + PAGE_ROWS
+    following = last if last < len(survey.machines) else None
+    return {"slots": survey, "machines": survey.machines[first:last], "next": following}
+
+
+def users(pool: Pool, asked: Asked) -> Page:
+    accounts, first = _by_use(pool.priorities()), _number(asked, "after")
+    last = first + PAGE_ROWS
+    following = last if last < len(accounts) else None
+    return {"accounts": accounts, "first": first, "next": following}
+
+
+def cluster(pool: Pool, asked: Asked) -> Page:
+    job = JobId(JobId.parse(asked["id"]).cluster)
+    progress = pool.progress(job)
+    stage = _choice(asked, "stage", (*STAGES, "ended"))
+    if stage is None and progress.done and not progress.held:
+        stage = "ended"
+    ended = stage == "ended"
+    listed = _jobs(pool, job, asked, history=ended, stage=None if ended else stage)
+    return {"id": job, "counts": progress._asdict(), "stage": stage, **listed}
+
+
+def job(pool: Pool, asked: Asked) -> Page:
+    wanted = JobId.parse(asked["id"])
+    if not (ads := pool.ads(wanted, story=True)):
+        pool.progress(wanted)  # refuses an id that never was
+        raise MinipoolError(f"Job {wanted} is behind those that max_idle lets into the queue.")
+    ad, now, node = ads[0], time.time(), _number(asked, "node")
+    runs = list(timeline.runs_of(ad, now))
+    streams: tuple[Stream, ...] = ("stdout", "stderr")
+    return {
+        "id": wanted,
+        "ad": ad,
+        "ad_text": format_ad({name: ad[name] for name in sorted(ad) if name != "Story"}),
+        "why": attempt(lambda: pool.why(wanted)),
+        "timeline": timeline.lay_out(runs, (), runs[0].began, runs[-1].ended) if runs else None,
+        "node": node,
+        "tails": {name: _tail(pool, wanted, name, node) for name in streams},
+    }
+
+
+def _tail(pool: Pool, job: JobId, stream: Stream, node: int) -> object:
+    return attempt(lambda: pool.tail(job, stream, TAIL_BYTES, node))
+
+
+def _jobs(
+    pool: Pool, job: JobId | None, asked: Asked, history: bool, stage: str | None = None
+) -> Page:
+    after = [_whole(part) for part in asked["after"].split(".")[:2]] if "after" in asked else None
+    ads, following = pool.page(
+        job, None, _LISTED, size=PAGE_ROWS, after=after, stage=stage, history=history
+    )
+    return {"jobs": ads, "next": following and ".".join(map(str, following))}
+
+
+def _pool_timeline(pool: Pool, active: list[list[int]], names: list[str], span: int | None) -> Page:
+    """The queue is asked first, so that a job which ends meanwhile is still found."""
+    wanted = {JobId(*job) for job in active}
+    ads = _by_id(pool.query(wanted, None, _DRAWN, story=True))
+    past = pool.history(None, None, _DRAWN, limit=TIMELINE_HISTORY_JOBS, story=True)
+    ads |= _by_id(past)
+    ads |= _by_id(pool.history(wanted - ads.keys(), None, _DRAWN, story=True))
+    now = time.time()
+    runs = [run for ad in ads.values() for run in timeline.runs_of(ad, now)]
+    start, end = min((run.began for run in runs), default=now), now
+    partial = len(past) >= TIMELINE_HISTORY_JOBS
+    if span is not None:
+        start = now - span
+    elif runs:
+        end = max(run.ended for run in runs)
+        ended = [run.began for run in runs if run.outcome in ("succeeded", "failed")]
+        if partial and ended:  # before this, machines would look idle when they were not
+            start = sorted(ended)[len(ended) // 20]
+    return {"timeline": timeline.lay_out(runs, names, start, end), "partial": partial}
+
+
+def _by_id(ads: list[Ad]) -> dict[JobId, Ad]:
+    """A gang is listed as each of its procs, with one story."""
+    return {
+        JobId(ad["ClusterId"], ad["ProcId"]): ad
+        for ad in ads
+        if not (ad["ProcId"] and ad["JobUniverse"] in GANG_UNIVERSES)
+    }
+
+
+def _by_use(accounts: list[Ad]) -> list[Ad]:
+    return sorted(accounts, key=lambda ad: (-ad["WeightedResourcesUsed"], -ad["Waiting"]))
+
+
+def _choice(asked: Asked, name: str, choices: tuple[str, ...]) -> str | None:
+    if (value := asked.get(name)) is not None and value not in choices:
+        raise MinipoolError(f"{name} must be one of {', '.join(choices)}, not {value!r}.")
+    return value
+
+
+def _number(asked: Asked, name: str) -> int:
+    return _whole(asked.get(name, "0"))
+
+
+def _whole(text: str) -> int:
+    if not (text.isdecimal() and len(text) <= MAX_ID_DIGITS):
+        raise MinipoolError(f"The address has {text!r} where a number belongs.")
+    return int(text)

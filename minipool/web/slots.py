@@ -1,0 +1,71 @@
+"""The slots' ads, summed by machine, state and checkpoint platform."""
+
+from collections import Counter
+from dataclasses import dataclass, field
+from typing import Any
+
+from minipool.client.jobs import Ad
+from minipool.client.pool import Pool
+from minipool.wording import natural_order
+
+STATES = ("Claimed", "Preempting", "Matched", "Owner", "Drained", "Unclaimed")
+_WANTED = (
+    "Name Machine State Activity Cpus Memory DynamicSlot Draining JobId RemoteUser "
+    "CheckpointPlatform"
+)
+
+
+@dataclass
+class Group:
+    """Some slots. A partitionable one counts only what is not yet cut from it."""
+
+    name: str
+    slots: list[Ad] = field(default_factory=list)
+    cpus: Counter[str] = field(default_factory=Counter)  # by state
+    memory: Counter[str] = field(default_factory=Counter)
+
+    def add(self, slot: Ad) -> None:
+        self.slots.append(slot)
+        self.cpus[slot["State"]] += _amount(slot.get("Cpus"))
+        self.memory[slot["State"]] += _amount(slot.get("Memory"))
+
+    @property
+    def machines(self) -> list[str]:
+        return list({slot["Machine"]: None for slot in self.slots})
+
+    @property
+    def jobs(self) -> list[str]:
+        return list({slot["JobId"]: None for slot in self.slots if slot.get("JobId")})
+
+    @property
+    def draining(self) -> bool:
+        return any(slot.get("Draining") is True for slot in self.slots)
+
+
+@dataclass
+class Slots:
+    pool: Group
+    machines: list[Group]
+    platforms: list[Group]
+
+
+def survey(pool: Pool) -> Slots:
+    whole = Group("")
+    machines: dict[str, Group] = {}
+    platforms: dict[str, Group] = {}
+    ads = pool.status(attributes=_WANTED.split())
+    for slot in sorted(ads, key=lambda ad: natural_order(f"{ad['Machine']} {ad['Name']}")):
+        whole.add(slot)
+        for groups, name in (machines, slot["Machine"]), (platforms, platform_of(slot)):
+            if name not in groups:
+                groups[name] = Group(name)
+            groups[name].add(slot)
+    return Slots(whole, list(machines.values()), list(platforms.values()))
+
+
+def platform_of(slot: Ad) -> str:
+    return str(slot.get("CheckpointPlatform", ""))
+
+
+def _amount(value: Any) -> int:
+    return int(value) if isinstance(value, int | float) else 0
