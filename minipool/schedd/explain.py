@@ -8,7 +8,7 @@ from minipool.protocol.ids import NEGOTIATOR, JobId
 from minipool.protocol.message import Ad
 from minipool.protocol.negotiation import Explain
 from minipool.protocol.requests import Why
-from minipool.schedd import access, machines, suspension
+from minipool.schedd import access, lifecycle, machines, suspension
 from minipool.schedd.dispatch import MAX_SUBMIT_SIDE_JOBS
 from minipool.schedd.queue import Cluster, Job
 from minipool.schedd.records import Attempt, Happening, Stage
@@ -112,8 +112,11 @@ def _text(value: object) -> str:
 
 
 def _idle_reason(state: State, job: Job) -> Entry:
+    left = duration(max(0, lifecycle.earliest_start(job) - state.ctx.wall))
+    if job.group is None and lifecycle.is_paced(job):
+        text = f"{job.record.story[-1].message}. After {job.record.attempts} runs, it waits {left}."
+        return _entry("deferred", text, [])
     if job.group is None and job.traits.deferred and job.in_queue:
-        left = duration(max(0, job.ad().real("DeferralTime") - state.ctx.wall))
         return _entry("deferred", f"Its deferral_time is {left} away.", [])
     if job.group is None:
         return _entry("max_idle", "It is behind the jobs that max_idle lets into the queue.", [])

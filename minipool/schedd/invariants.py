@@ -20,7 +20,8 @@ def check(state: State) -> None:
             attempt = job.record.attempt
             if job.status in (Status.RUNNING, Status.SUSPENDED, Status.REMOVED):
                 assert attempt is not None, f"{job} has no attempt"
-            if job.status == Status.IDLE and attempt is None and not job.traits.deferred:
+            may_wait = job.traits.deferred or lifecycle.is_paced(job)
+            if job.status == Status.IDLE and attempt is None and not may_wait:
                 assert job.group is not None, f"{job} is idle but not in line"
             if attempt is not None:
                 assert job.group is None and attempt.number == job.record.attempts

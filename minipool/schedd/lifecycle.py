@@ -13,6 +13,11 @@ from minipool.schedd.records import Attempt, Stage
 from minipool.schedd.state import State
 
 HARSHNESS = get_args(StopMode)
+# A job that exits at once and asks to run again would otherwise spin, and fill the disk with its
+# user log. After the free reruns, each one puts its next start a step further from its last.
+FREE_RERUNS = 10
+RERUN_STEP_SECONDS = 0.1
+LONGEST_RERUN_SECONDS = 60.0
 
 
 def set_status(state: State, job: Job, status: int, stage: int) -> None:
@@ -27,12 +32,30 @@ def offer(state: State, job: Job) -> None:
     """Puts an idle job in line for a match, unless its last attempt lives or it is deferred."""
     if not job.in_queue or job.status != Status.IDLE or job.record.attempt or job.group:
         return
-    early = job.ad().real("DeferralTime") - state.ctx.wall if job.traits.deferred else 0
+    early = earliest_start(job) - state.ctx.wall
     if early > 0:
         # Look again within a minute, in case the wall clock jumps.
         state.ctx.after(min(early, 60), lambda: offer(state, job))
     else:
         state.groups.enqueue(job)
+
+
+def is_paced(job: Job) -> bool:
+    """Whether its own policy has just queued it again, and has done so often."""
+    story = job.record.story
+    return bool(story and story[-1].kind == "requeued" and _paced_reruns(job) > 0)
+
+
+def earliest_start(job: Job) -> float:
+    start = job.ad().real("DeferralTime") if job.traits.deferred else 0.0
+    if is_paced(job):
+        gap = min(LONGEST_RERUN_SECONDS, _paced_reruns(job) * RERUN_STEP_SECONDS)
+        start = max(start, job.ad().real("JobCurrentStartDate") + gap)
+    return start
+
+
+def _paced_reruns(job: Job) -> int:
+    return job.record.attempts - FREE_RERUNS
 
 
 def advance_frontier(state: State, cluster: Cluster) -> None:
