@@ -8,6 +8,7 @@ import click
 from minipool.cli.display import json_option, print_json, print_json_list, warn
 from minipool.cli.wait import await_jobs
 from minipool.client.pool import Pool
+from minipool.macros.sources import input_text
 from minipool.submit.description import Description, from_text, read_file
 
 
@@ -26,7 +27,7 @@ def submit(
     FILE may be - for standard input. Each NAME=VALUE is set before the file is read.
     """
     if file == "-":
-        description = from_text(sys.stdin.read(), assignments, name="standard input")
+        description = from_text(input_text(), assignments, name="standard input")
     else:
         description = read_file(file, assignments)
     if dry_run:

@@ -15,6 +15,12 @@ def file_text(path: str | os.PathLike[str], origin: Origin | None = None) -> str
         raise MacroError(f"cannot read {os.fspath(path)}: {error.strerror}", origin) from None
 
 
+def input_text() -> str:
+    """Standard input, read as a file is."""
+    with open(0, "rb", closefd=False) as file:
+        return _decode(file.read(MAX_FILE_BYTES + 1), "standard input", None)
+
+
 def command_text(command: str, origin: Origin | None = None, *, cwd: str | None = None) -> str:
     """What a command prints. It is split into words as a shell would, but no shell runs."""
     import shlex

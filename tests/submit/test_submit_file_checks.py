@@ -33,6 +33,9 @@ def folder(tmp_path):
         ("executable = plain\nshould_transfer_files = YES\nuniverse = local", "chmod +x"),
         ("executable = ~/absent", "$ENV(HOME)"),
         ("output = good\ninput = good", "would be emptied"),
+        ('initialdir = "run0"', "no quotes"),
+        ("output = ~/o", "$ENV(HOME)"),
+        ('transfer_input_files = "good", "plain"', "no quotes"),
         ("executable = dos", "CRLF"),
         ("executable = run0", "is not a file"),
         ("initialdir = run$(Process)\nqueue 2", "initialdir of job 1: there is no folder"),
@@ -123,3 +126,18 @@ def test_a_command_loads_neither_language():
     loaded = subprocess.check_output([sys.executable, "-c", code], text=True).split()
     assert "minipool.submit.command" in loaded
     assert not {"minipool.macros", "minipool.classad"} & set(loaded)
+
+
+def test_two_inputs_that_arrive_under_one_name_get_a_warning(folder):
+    (folder / "run0" / "good").touch()
+    lines = "transfer_input_files = good, run0/good"
+    assert "both arrive as good" in warnings(lines, cwd=folder)
+    assert not warnings(lines + "\npreserve_relative_paths = true", cwd=folder)
+
+
+def test_standard_input_is_read_like_a_file_in_any_locale(site):
+    site.env["PYTHONIOENCODING"] = "utf-8:strict"
+    path = site.folder / "job.sub"
+    path.write_bytes(b"\xef\xbb\xbfexecutable = /bin/true\r\n# caf\xe9\r\nqueue")
+    with path.open("rb") as file:
+        assert 'Cmd = "/bin/true"' in site.cli("submit", "-", "--dry-run", stdin=file).stdout

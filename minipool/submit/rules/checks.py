@@ -26,6 +26,7 @@ _MPI_SCRIPT_FOLDER = os.path.join(os.path.dirname(minipool.__file__), "mpi", "sc
 _NAME_HINTS = {
     " ": "in a list, commas separate the names",
     "*": "wildcards work only in `queue ... matching`",
+    '"': "file names take no quotes, even with spaces",
     "~": "for your home folder, write $ENV(HOME)",
 }
 _TRANSFERS = {
@@ -98,10 +99,15 @@ def _sandboxed(draft: Draft) -> Values:
     return each(sandboxed, draft["JobUniverse"], draft["ShouldTransferFiles"], *asked)
 
 
+def _no_folder(folder: str) -> SubmitError:
+    fix = next((_NAME_HINTS[mark] for mark in '"~' if f"/{mark}" in folder), "create it first")
+    return SubmitError(f"there is no folder {folder}; {fix}")
+
+
 def _check_folder(path: str) -> None:
     folder = _known("", path)
     if folder and not os.path.isdir(folder):
-        raise SubmitError(f"there is no folder {folder}; create it first")
+        raise _no_folder(folder)
     if folder and not os.access(folder, os.X_OK):
         raise SubmitError(f"you may not enter the folder {folder}")
 
@@ -158,11 +164,20 @@ def _check_input_survives(iwd: str, read: str, written: str, sandboxed: bool) ->
 def _check_input_lists(draft: Draft) -> None:
     check_once = cache(_check_input)
 
-    def check(iwd: str, names: str | None) -> None:
+    def check(iwd: str, names: str | None, keeps_paths: bool | None) -> None:
+        arrivals: dict[str, str] = {}
         for name in (names or "").split(","):
-            check_once(iwd, name.strip())
+            check_once(iwd, name := name.strip())
+            last = name.rpartition("/")[2]
+            other = arrivals.setdefault(last, name)
+            if other != name and last and not keeps_paths:
+                cause = f"{other} and {name} both arrive as {last}; rename one, or set "
+                draft.commands.warn(
+                    "transfer_input_files", cause + "preserve_relative_paths = true"
+                )
 
-    _checked(draft, "transfer_input_files", check, draft["Iwd"], draft["TransferInput"])
+    lists = (draft["Iwd"], draft["TransferInput"], draft["PreserveRelativePaths"])
+    _checked(draft, "transfer_input_files", check, *lists)
 
 
 def _check_outputs(draft: Draft, command: str, paths: Values) -> None:
@@ -191,6 +206,6 @@ def _check_output(iwd: str, name: str | None) -> None:
         if not os.access(path, os.W_OK):
             raise SubmitError(f"you may not write to {path}")
     elif not os.path.isdir(folder):
-        raise SubmitError(f"there is no folder {folder}; create it first")
+        raise _no_folder(folder)
     elif not os.access(folder, os.W_OK | os.X_OK):
         raise SubmitError(f"you may not write in the folder {folder}")
