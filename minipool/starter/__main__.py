@@ -8,19 +8,17 @@ import time
 from minipool.starter.attach import LISTENER_FD, lease_clock, starter_name
 
 LOCK_SECONDS = 30.0
-MAX_LOG_BYTES = 1024 * 1024
 
 
 def main(machine: str, boottime: bool) -> None:
     # Before the imports below, which open descriptors of their own.
     os.closerange(LISTENER_FD + 1, os.sysconf("SC_OPEN_MAX"))
     from minipool.home import Home
+    from minipool.starter.loop import log
     from minipool.starter.shell import Shell
 
     home = Home.locate()
     os.chdir("/")
-    if os.fstat(2).st_size > MAX_LOG_BYTES:
-        os.ftruncate(2, 0)
     listener = socket.socket(fileno=LISTENER_FD)
     listener.set_inheritable(False)
     listener.setblocking(False)
@@ -31,6 +29,7 @@ def main(machine: str, boottime: bool) -> None:
         if time.monotonic() > deadline:
             sys.exit(f"The {name} of {home.root} is already running.")
         time.sleep(0.01)
+    log.path = str(home.log_file(name))
     Shell(home.node_directory(machine), listener, lease_clock(boottime)).run()
     os._exit(0)  # at once, so that the link closes only as the process ends
 

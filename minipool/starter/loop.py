@@ -1,5 +1,6 @@
 """The starter's event loop: descriptors, signals and timers, with no ZeroMQ and no threads."""
 
+import contextlib
 import math
 import os
 import select
@@ -13,14 +14,29 @@ from minipool.core.context import Context
 Callback = Callable[[], None]
 
 MAX_WAIT_SECONDS = 10.0
+MAX_LOG_BYTES = 1024 * 1024
 
 
-def log(text: str) -> None:
-    """The startd points the starter's stderr at its log file."""
-    try:
-        os.write(2, f"{time.strftime('%F %T')} {text}\n".encode(errors="replace"))
-    except OSError:
-        return  # a full disk must not stop the jobs
+class Log:
+    """Writes to stderr, which the startd has pointed at the file `path`."""
+
+    path = ""
+
+    def __call__(self, text: str) -> None:
+        with contextlib.suppress(OSError):  # a full disk must not stop the jobs
+            if os.fstat(2).st_size > MAX_LOG_BYTES:
+                self._rotate()
+        with contextlib.suppress(OSError):
+            os.write(2, f"{time.strftime('%F %T')} {text}\n".encode(errors="replace"))
+
+    def _rotate(self) -> None:
+        os.rename(self.path, f"{self.path}.1")
+        with open(self.path, "ab") as file:
+            os.dup2(file.fileno(), 1)
+            os.dup2(file.fileno(), 2)
+
+
+log = Log()
 
 
 def guarded(callback: Callable[..., None], *arguments: object) -> None:

@@ -9,8 +9,10 @@ import psutil
 import pytest
 
 from minipool.protocol import starter as wire
+from minipool.starter import system
 from minipool.starter.attach import stop_starter
 from minipool.starter.cgroups import writable_parents
+from minipool.starter.loop import MAX_LOG_BYTES
 from tests.harness import is_alive, until
 from tests.starter.driver import setup
 
@@ -131,3 +133,18 @@ def test_what_a_killed_starter_left_is_killed_first(open_driver, successor):
     else:
         assert stop_starter(driver.home, "node0")
     assert not any(map(is_alive, children)) and not os.path.exists(driver.paths(run).directory)
+
+
+def test_the_log_of_a_living_starter_rotates(open_driver):
+    log = open_driver.home.log_file("starter-node0")
+    os.truncate(log, MAX_LOG_BYTES + 1)
+    open_driver.attach()
+    assert "Lost the startd" in log.read_text() and log.stat().st_size < 1000
+    assert os.path.getsize(f"{log}.1") > MAX_LOG_BYTES
+
+
+def test_the_portable_process_table_agrees_with_the_one_from_proc():
+    tables = (system.process_table(), system._portable_table())
+    ours, portable = (next(p for p in table if p.pid == os.getpid()) for table in tables)
+    assert (ours.parent, ours.session) == (portable.parent, portable.session)
+    assert ours.resident_kb == pytest.approx(portable.resident_kb, rel=0.2)
