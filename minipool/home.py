@@ -81,6 +81,11 @@ class Home:
         return self.root / "keys"
 
     @property
+    def invitations(self) -> Path:
+        """On the head. It is made with the first token."""
+        return self.keys / "invitations"
+
+    @property
     def daemon_key_file(self) -> Path:
         """On the head, the pool's own key; on a joined host, its node's."""
         return self.keys / "daemon.key"

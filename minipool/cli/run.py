@@ -7,18 +7,20 @@ import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from functools import partial
-from typing import BinaryIO
+from typing import TYPE_CHECKING, BinaryIO
 
 import click
 
 from minipool.cli.display import say, warn
 from minipool.cli.logs import follow_output
 from minipool.client import file_systems
-from minipool.client.jobs import Jobs, Progress
+from minipool.client.jobs import Ad, Jobs, Progress
 from minipool.client.pool import Pool
 from minipool.errors import MinipoolError
 from minipool.submit.command import command_cluster
-from minipool.submit.portable import FolderCopy
+
+if TYPE_CHECKING:
+    from minipool.submit.portable import FolderCopy
 
 # A job that has waited this long says why.
 QUIET_SECONDS = 1.0
@@ -51,29 +53,25 @@ def run(
         signal.signal(number, lambda received, _: sys.exit(128 + received))
     with _stream_files(pool, stdin) as files:
         extra = files | {"StreamOut": True, "StreamErr": True}
-        cwd = os.getcwd()
         build = partial(
             command_cluster,
             command,
-            cwd=cwd,
+            cwd=os.getcwd(),
             environ=os.environ,
             ranks=ranks,
             cpus=cpus,
             memory=memory,
         )
-        job = build(1).ad
-        copy = FolderCopy(cwd, job["Cmd"], command)
-        if copy.lacks and file_systems.fits_in_place(pool.session, job):
-            extra["ShouldTransferFiles"] = "NO"
-        else:
-            extra |= copy.attributes()
+        alone = file_systems.is_one_host(pool.session)
+        copy = None if alone else _folder_copy(pool, build(1).ad, command)
+        extra |= copy.attributes() if copy else {"ShouldTransferFiles": "NO"}
         # A signal between the commit and its answer would leave a job that nobody removes.
         signal.pthread_sigmask(signal.SIG_BLOCK, _STOP_SIGNALS)
         jobs = pool.submit_cluster(partial(build, extra=extra))
         try:
             signal.pthread_sigmask(signal.SIG_UNBLOCK, _STOP_SIGNALS)
             code = _attend(pool, jobs)
-            if "TransferInput" in extra and (code or copy.lacks):
+            if copy and (code or copy.lacks):
                 _note_copy(pool, jobs, copy)
         except BaseException:
             with suppress(MinipoolError, TimeoutError):
@@ -110,7 +108,15 @@ def _attend(pool: Pool, jobs: Jobs) -> int:
     return int(128 + ad["ExitSignal"] if ad["ExitBySignal"] else ad["ExitCode"])
 
 
-def _note_copy(pool: Pool, jobs: Jobs, copy: FolderCopy) -> None:
+def _folder_copy(pool: Pool, job: Ad, command: tuple[str, ...]) -> "FolderCopy | None":
+    """None if the job had better wait for a node that has the real folder."""
+    from minipool.submit.portable import FolderCopy
+
+    copy = FolderCopy(job["Iwd"], job["Cmd"], command)
+    return None if copy.lacks and file_systems.fits_in_place(pool.session, job) else copy
+
+
+def _note_copy(pool: Pool, jobs: Jobs, copy: "FolderCopy") -> None:
     if machines := file_systems.foreign_machines(pool.session, jobs.ads()[0]):
         got = copy.lacks or "it got a copy of this folder, without hidden files"
         say(f"note: the job ran on {', '.join(machines)}, away from this host's files: {got}.")

@@ -2,8 +2,16 @@
 
 from minipool.client.jobs import Ad
 from minipool.client.session import Session
+from minipool.master.layout import Layout
 
 _ATTRIBUTES = "MyType Machine FileSystemDomain DynamicSlot Draining TotalSlotCpus TotalSlotMemory"
+
+
+def is_one_host(session: Session) -> bool:
+    """Whether no other host is in the pool or is expected. It asks no daemon, to be quick."""
+    home = session.home
+    alone = session.contact.bound == "127.0.0.1" and not home.invitations.exists()
+    return alone and Layout.load(home).nodes != 0
 
 
 def sharing_slots(session: Session) -> list[Ad]:

@@ -1,13 +1,14 @@
 """Gets a cluster into the queue exactly once."""
 
 import os
+import sys
 from collections.abc import Callable, Iterable, Mapping
 from typing import TYPE_CHECKING, Any, TypeAlias
 
 from minipool.client.session import Session
 from minipool.errors import MinipoolError
 from minipool.submit.cluster import Cluster
-from minipool.submit.portable import mark_pool_command
+from minipool.submit.elsewhere import POOL_COMMAND, POOL_FOLDER
 
 if TYPE_CHECKING:
     from minipool.config import Config
@@ -103,6 +104,22 @@ class NothingToQueueError(MinipoolError):
     def __init__(self, warnings: list[str]) -> None:
         super().__init__("\n".join(["There are no jobs to queue.", *warnings]))
         self.warnings = warnings
+
+
+def mark_pool_command(cluster: Cluster) -> None:
+    """The pool's Python is at another path on another host, and a copy would lose its packages."""
+    folder, command = os.path.dirname(sys.executable), cluster.ad.get("Cmd")
+    cluster.ad[POOL_FOLDER] = folder
+    if not isinstance(command, str) or "TransferExecutable" in cluster.columns:
+        return
+    if os.path.dirname(os.path.normpath(command)) != folder:
+        return
+    name = os.path.basename(command)
+    if name.startswith("python") and os.path.realpath(command) == os.path.realpath(sys.executable):
+        name = "python3"
+    elif sys.prefix == sys.base_prefix:
+        return  # such a folder holds the rest of the system too
+    cluster.ad.update({POOL_COMMAND: name, "TransferExecutable": False})
 
 
 def _one_of_each_kind(cluster: Cluster) -> list[int]:

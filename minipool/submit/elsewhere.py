@@ -1,6 +1,6 @@
 """How a node reads a job whose paths were written on another host. No I/O.
 
-`portable` sets these attributes at submit.
+The client sets these attributes at submit.
 """
 
 import posixpath

@@ -1,18 +1,17 @@
-"""Makes a job able to run on a node that does not share the submitter's files.
+"""What `minipool run` sends to a node that does not share the caller's files.
 
-A command from `minipool run` gets a copy of its folder there, and its changes come back. Programs
-that are installed, rather than the user's own, are expected on the node.
+The command gets a copy of its folder there, and its changes come back. Programs that are
+installed, rather than the user's own, are expected on the node.
 """
 
 import os
 import re
 import stat
-import sys
 from collections.abc import Sequence
 
 from minipool.submit.arguments import join_arguments
-from minipool.submit.cluster import Cluster, PlainAd
-from minipool.submit.elsewhere import POOL_COMMAND, POOL_FOLDER, SANDBOX_COMMAND
+from minipool.submit.cluster import PlainAd
+from minipool.submit.elsewhere import SANDBOX_COMMAND
 from minipool.submit.environment import is_sendable
 
 MAX_COPIED_ENTRIES = 1000
@@ -20,26 +19,9 @@ MAX_COPIED_BYTES = 32 * 1024 * 1024
 MAX_WORDS_EXAMINED = 1000
 
 _SYSTEM = re.compile(r"/(s?bin|lib\w*|usr|opt|etc|dev|proc|sys|run|nix|snap)(/|$)")
-_PYTHON = re.compile(r"python[\d.]*")
 _UNLISTABLE = re.compile(r",|\$\$\(|^\s|\s$")  # what a list of files cannot hold
 _SCRIPTS = (".py", ".sh")
 _SAME_FILES = "TARGET.FileSystemDomain =?= MY.FileSystemDomain"
-
-
-def mark_pool_command(cluster: Cluster) -> None:
-    """The pool's Python is at another path on another host, and a copy would lose its packages."""
-    folder, command = os.path.dirname(sys.executable), cluster.ad.get("Cmd")
-    cluster.ad[POOL_FOLDER] = folder
-    if not isinstance(command, str) or "TransferExecutable" in cluster.columns:
-        return
-    if os.path.dirname(os.path.normpath(command)) != folder:
-        return
-    name = os.path.basename(command)
-    if _PYTHON.fullmatch(name) and os.path.realpath(command) == os.path.realpath(sys.executable):
-        name = "python3"
-    elif sys.prefix == sys.base_prefix:
-        return  # such a folder holds the rest of the system too
-    cluster.ad.update({POOL_COMMAND: name, "TransferExecutable": False})
 
 
 class _Uncopyable(Exception):

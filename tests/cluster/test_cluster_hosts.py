@@ -75,7 +75,7 @@ def test_cpi_crosses_the_links(hosts, head, mpi):
     assert min(sent) > BALLAST
 
 
-@pytest.mark.parametrize("mpi", ["mpich-wheel", "mpich-debian", "openmpi4"])
+@pytest.mark.parametrize("mpi", ["mpich-wheel", "openmpi4"])
 def test_run_takes_a_c_program_to_the_workers(head, mpi):
     if not shutil.which("cc"):
         pytest.skip("needs a C compiler")

@@ -7,6 +7,7 @@ import sys
 
 import pytest
 
+from minipool.client.submitting import mark_pool_command
 from minipool.cluster import addresses, slurm
 from minipool.cluster.token import Token
 from minipool.errors import MinipoolError
@@ -126,6 +127,6 @@ def test_of_a_large_folder_only_the_named_files_go(tmp_path, monkeypatch, limit)
 def test_the_pools_python_is_never_copied():
     python, other = Cluster(1, {"Cmd": sys.executable}), Cluster(1, {"Cmd": "/home/me/python3"})
     for cluster in (python, other):
-        portable.mark_pool_command(cluster)
+        mark_pool_command(cluster)
     assert python.ad["PoolCommand"] == "python3" and python.ad["TransferExecutable"] is False
     assert not {"PoolCommand", "TransferExecutable"} & set(other.ad)
