@@ -28,6 +28,14 @@ _MISMATCHES = {
     "find-available:not-valid": WRONG_FOR_OPEN_MPI,
     "Found both env vars PMI_SIZE and PMIX_NAMESPACE": WRONG_FOR_MPICH,  # older ones just use PMI
 }
+# A `parallel` script may run an mpirun of its own, so there the trap is only for a rank with no
+# mpirun. Open MPI 4 fails on it; 5 runs on, but says that it found PMI and no PMIx.
+LONE_RANK_TRAP = "minipool_found_a_rank_with_no_mpirun"
+_LONE_RANK_SIGNS = (LONE_RANK_TRAP.encode(), b"no-pmix-but", b"singletons will be started")
+LONE_RANK = (
+    "uses Open MPI but was started by a script with no mpirun, so each rank would run alone. "
+    "Start it with `minipool mpiexec`"
+)
 FINALIZE_FAULT = (
     "failed inside MPI_Finalize, after its work, from a fault of MPICH 4.0 over TCP. "
     "Build it with a newer MPICH, such as the mpicc that comes with minipool"
@@ -75,6 +83,16 @@ def has_failed(code: int, stage: Stage | None, strict: bool) -> bool:
     if stage == "finalized":
         return code < 0
     return code != 0 and strict
+
+
+def open_mpi_trap(strict: bool) -> dict[str, str]:
+    if strict:
+        return {"OMPI_MCA_pml": OPEN_MPI_TRAP}
+    return {"OMPI_MCA_ess_singleton_server": f"file:/{LONE_RANK_TRAP}"}
+
+
+def ran_alone(stderr: bytes) -> bool:
+    return any(sign in stderr for sign in _LONE_RANK_SIGNS)
 
 
 def judge_exit(rank: int, code: int, stage: Stage | None, stderr: bytes) -> Verdict:

@@ -138,7 +138,9 @@ class World:
         self._codes[rank] = code
         stage, stderr = self._stage(rank), self._tails[rank]()
         excused = code == self.member.checkpoint_code
-        if not excused and verdict.has_failed(code, stage, self.plan.strict):
+        if not self.plan.strict and self.plan.layout.size > 1 and verdict.ran_alone(stderr):
+            self.report(verdict.failed(rank, code, verdict.LONE_RANK))
+        elif not excused and verdict.has_failed(code, stage, self.plan.strict):
             self._condemn(rank, verdict.judge_exit(rank, code, stage, stderr))
         elif not excused and stage == "new" and not self.member.saving_seconds:
             self.member.tell(0, messages.Absent(self.plan.number, rank, verdict.last_lines(stderr)))
@@ -161,8 +163,8 @@ class PmiWorld(World):
         shared = environment.pmi_defaults(self.plan.layout, self.member.node) | self._environment
         for rank in self.local:
             own = environment.pmi_variables(self._hosts, rank)
-            if self.plan.strict and len(self._hosts) > 1:  # a script may run an mpirun of its own
-                own["OMPI_MCA_pml"] = verdict.OPEN_MPI_TRAP
+            if len(self._hosts) > 1:
+                own |= verdict.open_mpi_trap(self.plan.strict)
             self.spawn_rank(rank, shared | own)
 
     def on_message(self, message: messages.BetweenNodes) -> None:

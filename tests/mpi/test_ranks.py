@@ -54,6 +54,18 @@ def test_the_wrong_flavor_is_diagnosed(driver, programs, mpi):
     assert f"mpi_flavor = {right}" in ends[0].exit.failure.what and driver.text() == ""
 
 
+@pytest.mark.parametrize("mpi", ["openmpi4", "openmpi5"])
+def test_a_parallel_script_that_runs_open_mpi_ranks_alone_fails(driver, programs, mpi):
+    ends = driver.run_gang(f"{programs.c(mpi)[0]}; true", [1, 1], mpi=False)
+    assert "minipool mpiexec" in ends[0].exit.failure.what
+
+
+def test_a_parallel_script_may_run_its_own_mpirun(driver, programs):
+    mpirun = "mpirun.openmpi --allow-run-as-root --oversubscribe -n 2"
+    script = f"[ $PMI_RANK = 1 ] || {mpirun} {programs.c('openmpi4')[0]}"
+    assert succeeded(driver.run_gang(script, [1, 1], mpi=False)) and driver.text() == "2 1 00\n"
+
+
 def test_a_stated_flavor_serves_a_program_behind_a_script(driver, programs):
     assert succeeded(driver.run_gang(programs.c("openmpi4")[0], [1, 1], flavor="openmpi"))
     assert driver.text() == "2 1 01\n"
