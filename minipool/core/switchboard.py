@@ -6,7 +6,7 @@ The real shell and the simulator drive a daemon only through this class: `advanc
 """
 
 import traceback
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
 import msgspec
@@ -40,6 +40,7 @@ _encode = msgspec.msgpack.Encoder().encode
 _to_listener = msgspec.msgpack.Decoder(ToListener)
 _to_dialer = msgspec.msgpack.Decoder(ToDialer)
 MALFORMED = (msgspec.DecodeError, UnicodeDecodeError, RecursionError, OverflowError)
+UNENCODABLE = (TypeError, UnicodeEncodeError, RecursionError, OverflowError)
 
 
 # A frame and where it goes: to a client's route, or to a dialed peer by name.
@@ -60,6 +61,7 @@ class Switchboard:
         self.ctx = core.ctx
         self.name = name
         self._forgiving = forgiving
+        self._failure = f"The {name} failed on this request. See its log."
         self._decoders = {kind: msgspec.msgpack.Decoder(t) for kind, t in core.accepts.items()}
         self._requests = core.requests and msgspec.msgpack.Decoder(core.requests)
         self._links: dict[str, Session] = {}  # by peer
@@ -157,7 +159,7 @@ class Switchboard:
         messages, ctx.messages = ctx.messages, {}
         for peer, batch in messages.items():
             if session := self._links.get(peer):
-                for data in session.pack(map(_encode, batch), ctx.now):
+                for data in session.pack(self._encoded(batch), ctx.now):
                     self._emit(session.route or peer, data)
         actions, ctx.actions = ctx.actions, []
         return actions
@@ -166,7 +168,8 @@ class Switchboard:
         """What is ready to transmit, replies made while performing actions included."""
         replies, self.ctx.replies = self.ctx.replies, []
         for caller, error, value in replies:
-            frame = _encode(Result(caller.id, error, value))
+            encoded = list(self._encoded([Result(caller.id, error, value)]))
+            frame = encoded[0] if encoded else _encode(Result(caller.id, self._failure))
             if len(frame) > MAX_MESSAGE_BYTES:
                 frame = _encode(Result(caller.id, "The answer is too large. Ask for less."))
             self._frames.append((caller.route, frame))
@@ -175,6 +178,16 @@ class Switchboard:
 
     def _emit(self, destination: bytes | str, packet: Packet) -> None:
         self._frames.append((destination, _encode(packet)))
+
+    def _encoded(self, messages: Iterable[object]) -> Iterator[bytes]:
+        """With `forgiving`, one that cannot be encoded is logged and left out."""
+        for message in messages:
+            try:
+                yield _encode(message)
+            except UNENCODABLE:
+                if not self._forgiving:
+                    raise
+                self.ctx.log(f"Internal error:\n{traceback.format_exc()}")
 
     def _guarded(self, handler: Callable[..., None], *arguments: object) -> bool:
         try:
@@ -195,7 +208,7 @@ class Switchboard:
         if call.version != PROTOCOL_VERSION:
             self.ctx.refuse(caller, version_mismatch(call.version))
         elif not self._guarded(self._serve, caller, call.request):
-            self.ctx.refuse(caller, f"The {self.name} failed on this request. See its log.")
+            self.ctx.refuse(caller, self._failure)
 
     def _serve(self, caller: Caller, raw: msgspec.Raw) -> None:
         try:

@@ -7,9 +7,10 @@ and whatever depends on the clock or on chance is forgotten at each `Columns.tic
 from bisect import insort
 from collections.abc import Callable, Hashable, Iterator
 from typing import Any, Generic, TypeVar
+from weakref import WeakValueDictionary
 
 from minipool.classad import ERROR, ClassAd, Expr, Value
-from minipool.classad.limits import LimitError
+from minipool.classad.limits import MAX_REGEX_SECONDS, MAX_STEPS, LimitError
 from minipool.classad.scope import Run
 from minipool.matching.journal import EVERY_SLOT
 from minipool.matching.reading import Stability, read, sides, stability
@@ -19,10 +20,19 @@ from minipool.matching.table import SlotTable
 from minipool.matching.traits import Kind, Trait
 
 MAX_COLUMNS = 20_000
-MAX_RUNAWAYS = 3  # each costs a tenth of a second, so after these the value is ERROR everywhere
+# Tighter than the language's own limits, since a match may be tried for every job on every slot.
+MAX_MATCH_STEPS = 20_000
+MAX_MATCH_REGEX_SECONDS = 0.02
+MAX_RUNAWAYS = 3  # after these, an expression is ERROR on every slot, for its whole cluster
 _SPARE_VALUES = 1000  # remembered, beyond one for each slot
 
 V = TypeVar("V", bool, float, str)
+
+
+class Runaways:
+    """Counts the evaluations that passed a limit."""
+
+    count = 0
 
 
 class Survey(Generic[V]):
@@ -71,7 +81,9 @@ class Column(Generic[V]):
         self._traits: list[Trait] = traits
         self._values: dict[Hashable, V] = {}
         self._tick = columns.ticks
-        self.runaways = 0  # evaluations that passed a limit of the language
+        self.cluster: int | None = None  # set while only that one uses it
+        self.tally = Runaways()  # then shared with that cluster's other columns for the expression
+        self.runaways = 0  # values that are ERROR because of a limit
         self.stability = least
         self.reads_capacity = any(trait.capacity for trait in traits)
         self.reads_slots = bool(traits) or least is Stability.OPAQUE
@@ -95,13 +107,13 @@ class Column(Generic[V]):
         return value
 
     def _computed(self, slot: Slot, amounts: Amounts) -> Value:
-        if self.runaways >= MAX_RUNAWAYS:
-            return ERROR
-        try:
-            return self._evaluate(slot.seen_with(amounts))
-        except (LimitError, RecursionError):
-            self.runaways += 1
-            return ERROR
+        if self.tally.count < MAX_RUNAWAYS:
+            try:
+                return self._evaluate(slot.seen_with(amounts))
+            except (LimitError, RecursionError):
+                self.tally.count += 1
+        self.runaways += 1
+        return ERROR
 
     def where(self, value: V, room: Room, among: int = EVERY_SLOT) -> int:
         return among & self.survey(room, among).masks.get(value, 0)
@@ -167,6 +179,7 @@ class Columns:
         self.table = table
         self.ticks = 0
         self._known: dict[Hashable, Column[Any]] = {}
+        self._runaways: WeakValueDictionary[Hashable, Runaways] = WeakValueDictionary()
         self._epoch = table.epoch
 
     def tick(self) -> None:
@@ -184,13 +197,25 @@ class Columns:
         signature, traits, least = self._follow(job, job_names, slot_names)
         least = max(least, stability(expr))
         key = (expr, in_slot, convert, job if least is Stability.OPAQUE else signature)
-        if key not in self._known:
+        cluster = job.integer("ClusterId")
+        column: Column[V] | None = self._known.get(key)
+        if column is not None and column.cluster not in (cluster, None):
+            if column.runaways:
+                column = None
+            else:  # this cluster must not suffer for the first one's other jobs
+                column.cluster, column.tally = None, Runaways()
+        if column is None:
 
             def evaluate(slot: ClassAd) -> Value:
-                return expr.code(slot, job, Run()) if in_slot else expr.code(job, slot, Run())
+                run = Run()
+                run.steps = MAX_STEPS - MAX_MATCH_STEPS
+                run.regex_seconds = MAX_REGEX_SECONDS - MAX_MATCH_REGEX_SECONDS
+                return expr.code(slot, job, run) if in_slot else expr.code(job, slot, run)
 
-            self._known[key] = Column(self, evaluate, convert, traits, least)
-        return self._known[key]
+            column = self._known[key] = Column(self, evaluate, convert, traits, least)
+            column.cluster = cluster
+            column.tally = self._runaways.setdefault((expr, cluster), column.tally)
+        return column
 
     def _follow(
         self, job: ClassAd, job_names: set[str], slot_names: set[str]

@@ -36,7 +36,7 @@ def brief(state: State, outcome: Pass, want: Want) -> Waiting:
     if reservation and reservation.want.gang:
         if reservation.want is want:
             reason = f"gathering {plural(want.need.nodes, 'slot')}{_after(reservation.awaited)}"
-            return Waiting(want.id, reason, round(reservation.start))
+            return Waiting(want.id, reason, round(reservation.start, 0))
         if want.reach() & reservation.want.reach():
             return Waiting(want.id, f"slots are busy, or kept for gang {reservation.want.job}")
     return Waiting(want.id, "the slots that suit it are busy")

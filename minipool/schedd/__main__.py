@@ -13,6 +13,7 @@ from minipool.schedd.database import open_database
 from minipool.schedd.effects import Effects, Tend
 from minipool.schedd.files import touch_files
 from minipool.schedd.log_files import LogFiles
+from minipool.schedd.output_folders import sweep_output
 from minipool.schedd.reserve import ReserveFile
 from minipool.schedd.store import Store
 from minipool.transfer import spool
@@ -34,6 +35,7 @@ def main(descriptor: str) -> None:
         """Goes by the last commit, so it may run in the middle of a turn."""
         ctx.after(SWEEP_SECONDS, sweep)
         spool.sweep(home, store.is_queued)
+        sweep_output(home, store)
 
     sweep()
     shell.listen(int(descriptor))

@@ -125,6 +125,11 @@ class Reader:
         sql = "SELECT 1 FROM jobs WHERE key = ? AND departure IS NOT NULL"
         return query(sql, (cluster << PROC_BITS | proc,)).fetchone() is None
 
+    def records_since(self, time: float) -> Iterator[bytes]:
+        """The clusters that have had a job in the queue since then, as they are stored."""
+        sql = "SELECT record FROM clusters WHERE finished IS NULL OR finished >= ?"
+        return (row[0] for row in self.connection.execute(sql, (time,)))
+
     def history(self, ids: list[JobId], before: int | None, limit: int) -> list[PastJob]:
         select = "SELECT departure, key, record FROM jobs WHERE departure < ?"
         newest = " ORDER BY departure DESC LIMIT ?"

@@ -3,9 +3,6 @@
 import contextlib
 import logging
 import os
-import re
-import shutil
-import time
 from typing import Any
 
 from minipool.core.context import Context
@@ -18,12 +15,8 @@ from minipool.schedd.actions import (
     PruneCheckpoints,
     ReadFile,
 )
-from minipool.schedd.database import Reader
 from minipool.schedd.log_files import NEVER_BLOCK, read_as
 from minipool.transfer import spool
-
-OUTPUT_RETENTION_SECONDS = 86_400  # from when the job that used the folder left the queue
-_OUTPUT_FOLDER = re.compile(rb"/output/([0-9a-f]+)/")
 
 log = logging.getLogger(__name__)
 
@@ -46,21 +39,6 @@ def touch_files(home: Home, ctx: Context, action: Any) -> None:
                 spool.remove_cluster(home, cluster)
     except OSError as error:
         log.info("%s failed: %s", type(action).__name__, error)
-
-
-def sweep_output(home: Home, reader: Reader) -> None:
-    """Removes the folders of `run` and of executors whose clients were killed."""
-    before = time.time() - OUTPUT_RETENTION_SECONDS
-    old = {}
-    for folder in (home.root / "output").glob("*"):
-        with contextlib.suppress(OSError):
-            if folder.lstat().st_mtime < before:
-                old[os.fsencode(folder.name)] = folder
-    for record in reader.records_since(before) if old else ():
-        for name in _OUTPUT_FOLDER.findall(record):
-            old.pop(name, None)
-    for folder in old.values():
-        shutil.rmtree(folder, ignore_errors=True)
 
 
 def _read(ctx: Context, action: ReadFile) -> None:

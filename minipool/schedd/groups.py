@@ -95,6 +95,12 @@ class Groups:
         job.group = group
         self._push(group, job.cluster, job.proc, job.proc + 1, 1)
 
+    def kinds(self, cluster: Cluster) -> int:
+        """How many groups a new cluster's jobs would fall into."""
+        reads = self._reads(cluster, cluster.job_ad(0))[1]
+        columns = _telling_columns(cluster, reads).values()
+        return len(set(map(repr, zip(*columns, strict=True)))) or 1
+
     def dequeue(self, job: Job) -> None:
         if (group := job.group) is not None:
             job.group = None
@@ -176,15 +182,18 @@ class Groups:
 
     def _group_for(self, cluster: Cluster, ad: ClassAd) -> tuple[Group, frozenset[str]]:
         """The group of a job with this ad, and the attributes that decide it."""
+        key, reads = self._reads(cluster, ad)
+        group = self._by_key.get(key) or self._make(key, ad, [Part(ad.to_plain())], gang=False)
+        return group, reads
+
+    def _reads(self, cluster: Cluster, ad: ClassAd) -> tuple[str, frozenset[str]]:
         requests = [key for key in (*cluster.ad.entries, *ad.entries) if key.startswith("request")]
         reads, _, volatile = ad.dependencies([*ALWAYS_SIGNIFICANT, *self.significant, *requests])
         values = [(name, ad.get(name)) for name in sorted(reads) if name in ad]
         if volatile and "eval" in repr(values).lower():  # eval() can read any attribute
             values = sorted((name.lower(), value) for name, value in ad.to_plain().items())
             reads = frozenset(name for name, _ in values)
-        key = repr(values)
-        group = self._by_key.get(key) or self._make(key, ad, [Part(ad.to_plain())], gang=False)
-        return group, reads
+        return repr(values), reads
 
     def _make(self, key: Hashable, ad: ClassAd, parts: list[Part], gang: bool) -> Group:
         self._serial += 1

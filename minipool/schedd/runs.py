@@ -49,6 +49,8 @@ def on_report(state: State, machine: str, report: Report) -> None:
             seat.suspended = report.cause
             suspension.reconcile(state, job, attempt)
         case RunEvicting() if job.cluster.is_gang:
+            _blame_eviction(attempt, run.node, report.cause)
+            state.queue.changed(job)
             lifecycle.stop(state, job, "vacate", report.cause)
         case RunExited():
             _on_exited(state, job, attempt, run.node, report.exit)
@@ -131,6 +133,8 @@ def _on_started(state: State, job: Job, attempt: Attempt, node: int) -> None:
 def _on_evicted(state: State, job: Job, attempt: Attempt, node: int, cause: Cause) -> None:
     """Ranks die when a peer's node does, so a lost node outweighs a failure that came first."""
     seat, lost = attempt.seats[node], cause.code in LOST
+    if cause.code != Evicted.VACATED:  # which is what "finish" itself is reported as
+        _blame_eviction(attempt, node, cause)
     if attempt.stop == "finish" and not lost:
         return
     decided = attempt.deciding_node
@@ -142,6 +146,15 @@ def _on_evicted(state: State, job: Job, attempt: Attempt, node: int, cause: Caus
     if lost or not job.cluster.is_gang:
         attempt.cause = cause
     lifecycle.stop(state, job, "kill" if lost else "vacate", cause)
+
+
+def _blame_eviction(attempt: Attempt, node: int, cause: Cause) -> None:
+    """News of an eviction may come after that of the peers which it has brought down."""
+    decided = attempt.deciding_node
+    exit = None if decided is None else attempt.seats[decided].exit
+    if exit is not None and exit.failure is not None and node != decided:
+        attempt.seats[node].interrupted = True
+        attempt.cause = attempt.cause or cause
 
 
 def _on_exited(state: State, job: Job, attempt: Attempt, node: int, exit: Exit) -> None:

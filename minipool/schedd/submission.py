@@ -68,6 +68,7 @@ def on_submit(state: State, caller: Caller, request: Submit) -> None:
     cluster = Cluster(record)
     for proc in {0, cluster.size - 1}:
         vetting.check_cost(cluster.job_ad(proc))
+    vetting.check_variety(record, lambda: state.groups.kinds(cluster))
     vetting.check_gang_size(
         cluster.job_ad(proc) for proc in range(request.count) if cluster.is_gang
     )

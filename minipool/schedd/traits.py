@@ -8,6 +8,7 @@ from minipool.schedd.policy import PERIODIC_RULES
 from minipool.submit.cluster import ASKS_FOR_SANDBOX
 from minipool.submit.elsewhere import SANDBOX_COMMAND
 
+MAX_STATED_SECONDS = 1e9  # so that an expected start is still a date
 _LIMITS = ("AllowedExecuteDuration", "AllowedJobDuration")
 _EXIT_POLICY = ("OnExitHold", "OnExitRemove", "LeaveJobInQueue")
 
@@ -30,7 +31,8 @@ class Traits:
         self.rules = [rule for rule in PERIODIC_RULES if ad.get(rule.name)]
         limits = [limit for name in _LIMITS if (limit := ad.real(name)) > 0]
         self.watched = bool(self.rules or limits or ad.get("LeaveJobInQueue"))
-        self.stated = max(0.0, ad.real("EstimatedRuntime")) or min(limits, default=None)
+        stated = max(0.0, ad.real("EstimatedRuntime")) or min(limits, default=None)
+        self.stated = stated and min(stated, MAX_STATED_SECONDS)
         self._transfer = ad.string("ShouldTransferFiles", "IF_NEEDED").upper()
         self._filesystem = ad.string("FileSystemDomain").lower()
         self._wants_sandbox = SANDBOX_COMMAND not in ad and (

@@ -1,7 +1,7 @@
 """What a submit or an edit may put in a job's ad. Whatever passes is safe to store and to load."""
 
 import re
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from typing import Any
 
 import msgspec
@@ -19,6 +19,8 @@ MAX_LIST_DEPTH = 32
 # An ad travels whole to the negotiator and to nodes, and a gang's ads all in one message.
 MAX_AD_BYTES = 8 * 1024 * 1024
 MAX_GANG_AD_BYTES = 64 * 1024 * 1024
+# Jobs that match differently each send their whole ad to the negotiator, which keeps it.
+MAX_DISTINCT_AD_BYTES = 256 * 1024 * 1024
 # For all of `BOOKKEEPING` together, which the schedd evaluates for each job with no limit on time.
 MAX_BOOKKEEPING_STEPS = 2000
 
@@ -77,6 +79,16 @@ def check_size(record: ClusterRecord, changes: Ad | None = None, proc: int | Non
         raise MinipoolError(
             f"A gang's ads may take {MAX_GANG_AD_BYTES >> 20} MB in all. Queue fewer kinds of "
             "node, each with a larger machine_count."
+        )
+
+
+def check_variety(record: ClusterRecord, count_kinds: Callable[[], int]) -> None:
+    size = len(_encode(record.ad))
+    most = MAX_DISTINCT_AD_BYTES // size
+    if record.count > most and not record.is_gang and (kinds := count_kinds()) > most:
+        raise MinipoolError(
+            f"These jobs have {kinds:,} different requests or requirements, and with ads of "
+            f"{size:,} bytes one submit may have {most:,}. Round the requests, or submit in parts."
         )
 
 

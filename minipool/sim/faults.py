@@ -14,7 +14,16 @@ MAX_CLOCK_SKEW = 0.04
 # Under a long lease, none of these may cost a running job its work.
 HARMLESS = (
     *("kill_daemon", "kill_schedd", "kill_mover", "kill_master", "stall"),
-    *("storm", "partition", "jump_clock", "sleep", "fill_disk", "reconfigure", "owner_returns"),
+    *(
+        "storm",
+        "partition",
+        "jump_clock",
+        "sleep",
+        "fill_disk",
+        "reconfigure",
+        "owner_returns",
+        "owner_unplugs",
+    ),
 )
 COSTLY = ("kill_starter", "power_cut", "restart_pool", "corrupt_checkpoint")
 
@@ -109,6 +118,11 @@ class Faults:
 
     def owner_returns(self, host: Host) -> None:
         self._pool.nodes[host.name].typed_at = self._world.now
+
+    def owner_unplugs(self, host: Host) -> None:
+        """What the machine's policy then does, the schedd hears of late."""
+        self.owner_returns(host)
+        self.partition(host)
 
     def corrupt_checkpoint(self, host: Host) -> None:
         spool = self._pool.disk.spool

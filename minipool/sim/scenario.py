@@ -101,7 +101,7 @@ class Scenario:
             submit = partial(self._users[work.owner].submit, work, dies=random.random() < 0.1)
             self._world.after(random.uniform(0, 0.4 * STORMY_SECONDS), submit)
         if "KeyboardIdle" in self._settings:
-            self._scatter(("owner_returns",), self._faults.strike)
+            self._scatter(("owner_returns", "owner_unplugs"), self._faults.strike)
         self._scatter(faults.HARMLESS + faults.COSTLY * 2 * costly, self._faults.strike)
         self._scatter(users.HARMLESS_COMMANDS + users.COSTLY_COMMANDS * costly, self._admin.command)
 

@@ -3,6 +3,8 @@
 import pytest
 from negotiator_rig import EPOCH, SCHEDULER, Rig, expr, job_ad, slot_ad
 
+from minipool.classad import ClassAd, is_true, parse
+from minipool.matching.column import Columns
 from minipool.protocol import negotiation as wire
 
 DESKTOP = (
@@ -167,7 +169,21 @@ def test_a_runaway_expression_is_not_tried_on_every_slot():
     rig = Rig([slot_ad(f"m{n}", N=n) for n in range(50)])
     job = rig.submit(job_ad("size(string(L0)) > N", L40=1, **doubling))
     says(rig.why(job)[0], "job_requirements", "too much work")
-    assert rig.core.state.wants[1].need.first.conditions[0].column.runaways == 3
+    assert rig.core.state.wants[1].need.first.conditions[0].column.tally.count == 3
+
+
+def test_nor_for_every_job_of_its_cluster_and_other_clusters_do_not_suffer():
+    doubling = {f"L{n}": expr(f"{{ L{n + 1}, L{n + 1} }}") for n in range(40)}
+    table = Rig([slot_ad("m")]).core.state.table
+    columns, test = Columns(table), parse("Kind == 0 || size(string(L0)) > 0")
+
+    def column(cluster, kind):
+        return columns.get(test, ClassAd({"ClusterId": cluster, "Kind": kind, **doubling}), is_true)
+
+    ours, _, theirs = [column(1, kind) for kind in range(1, 50)], column(1, 0), column(2, 0)
+    assert not any(each.where(True, table.whole) for each in ours)
+    assert {each.tally.count for each in ours} == {3}
+    assert theirs.where(True, table.whole)
 
 
 def test_pools_that_offer_nothing():
