@@ -13,6 +13,7 @@ demo: $(VENV)/.installed
 	cat cpi.out
 
 test: lint
+	"$(BIN)/python" -m compileall -q minipool
 	"$(BIN)/pytest" $(PYTEST_FLAGS)
 
 lint: $(VENV)/.installed-test
@@ -22,6 +23,7 @@ lint: $(VENV)/.installed-test
 	"$(BIN)/lint-imports"
 
 bench: $(VENV)/.installed-bench
+	"$(BIN)/python" -m compileall -q minipool
 	"$(BIN)/python" -m benchmarks $(BENCH_FLAGS)
 
 $(VENV)/pyvenv.cfg:

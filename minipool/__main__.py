@@ -1,5 +1,23 @@
-"""`python -m minipool` is the `minipool` command."""
+"""The entry point of the `minipool` command, and of `python -m minipool`."""
 
-from minipool.cli.main import main
+import atexit
+import gc
 
-main()
+ALLOCATIONS_BETWEEN_COLLECTIONS = 100_000
+
+
+def spare_the_collector() -> None:
+    """Looking for cycles while importing, and again at exit, is a sixth of a short command."""
+    gc.set_threshold(ALLOCATIONS_BETWEEN_COLLECTIONS)
+    atexit.register(gc.freeze)
+
+
+def main() -> None:
+    spare_the_collector()
+    from minipool.cli import main as commands
+
+    commands.main()
+
+
+if __name__ == "__main__":
+    main()
