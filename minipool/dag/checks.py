@@ -17,8 +17,9 @@ from minipool.dag.descriptions import FIRST_MACROS, Describer, node_path
 from minipool.dag.graph import Countdown
 from minipool.dag.limits import MAX_NESTING
 from minipool.dag.model import Dag, DagError, Node, Options
-from minipool.dag.reader import read_dag, shown_path
+from minipool.dag.reader import read_dag
 from minipool.dag.scripts import find_program
+from minipool.dag.syntax import shown_path
 from minipool.errors import MinipoolError
 from minipool.macros.origin import Origin
 from minipool.submit.limits import MAX_WARNINGS

@@ -4,7 +4,7 @@ import os
 import re
 
 from minipool.dag.model import Dag, DagError
-from minipool.dag.syntax import USAGE, Statement
+from minipool.dag.syntax import USAGE, Statement, shown_path
 from minipool.macros import MacroTable
 from minipool.macros.origin import excerpt
 from minipool.macros.reader import Reader
@@ -32,7 +32,7 @@ _ASSIGNMENT = re.compile(r"\s*([A-Za-z_][A-Za-z0-9_]*)\s*=\s*(.*)")
 
 def apply_to_dag(line: Statement, dag: Dag, folder: str) -> None:
     if line.keyword == "CONFIG":
-        path = os.path.join(folder, line.word("the file"))
+        path = shown_path(os.path.join(folder, line.word("the file")))
         line.end()
         _configure(dag, path, line)
     elif line.keyword == "SET-JOB-ATTR":

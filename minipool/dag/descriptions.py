@@ -6,7 +6,7 @@ from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING
 
 from minipool.dag.model import Dag, Node
-from minipool.dag.reader import shown_path
+from minipool.dag.syntax import shown_path
 from minipool.errors import MinipoolError
 from minipool.macros.sources import file_text
 from minipool.submit.cluster import Cluster

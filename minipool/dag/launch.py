@@ -18,7 +18,8 @@ from minipool.dag.facts import Closed, Removed
 from minipool.dag.journal import Journal
 from minipool.dag.limits import MAX_ENGINE_KILLS, MAX_NESTING
 from minipool.dag.model import Dag, DagError, Options
-from minipool.dag.reader import read_dag, shown_path
+from minipool.dag.reader import read_dag
+from minipool.dag.syntax import shown_path
 from minipool.dag.tracking import Tracker
 from minipool.protocol.codes import Status
 from minipool.protocol.wire import MAX_POLL_SECONDS

@@ -14,7 +14,7 @@ from minipool.dag.dag_commands import apply_to_dag
 from minipool.dag.graph import refuse_cycles
 from minipool.dag.model import Dag, DagError, Dependency, Inline, Node, Options, Settings
 from minipool.dag.node_commands import read_change, scoped_category
-from minipool.dag.syntax import Statement, statements
+from minipool.dag.syntax import Statement, shown_path, statements
 from minipool.macros.origin import Origin, excerpt
 from minipool.macros.sources import file_text
 from minipool.submit.notes import nearest
@@ -45,10 +45,6 @@ def read_dag(file: str, cwd: str, options: Options) -> Dag:
         if (chosen := getattr(options, name)) is not None:
             setattr(dag.settings, name, chosen)
     return dag
-
-
-def shown_path(path: str) -> str:
-    return path.removeprefix(os.path.join(os.getcwd(), ""))
 
 
 class _Reading:

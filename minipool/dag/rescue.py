@@ -6,8 +6,7 @@ import os
 from minipool.dag.core import DagCore
 from minipool.dag.limits import MAX_RESCUE_NUMBER
 from minipool.dag.model import Dag, DagError, Options
-from minipool.dag.reader import shown_path
-from minipool.dag.syntax import statements
+from minipool.dag.syntax import shown_path, statements
 from minipool.macros.sources import file_text
 
 FAILURES_LISTED = 100

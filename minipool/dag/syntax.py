@@ -1,5 +1,6 @@
 """The lines of a DAG file, and a cursor over the words of one."""
 
+import os
 import re
 from collections.abc import Iterator
 
@@ -33,6 +34,10 @@ _WORD = re.compile(r""""([^"]*)"(?!\S)|'([^']*)'(?!\S)|(\S+)""")
 _INTEGER = re.compile(r"[+-]?[0-9]{1,10}")
 _BLOCK_START = re.compile(r"(?<=\s)@=(\w+)$|\{$")
 _TAKES_BLOCK = ("JOB", "FINAL", "SUBMIT-DESCRIPTION")
+
+
+def shown_path(path: str) -> str:
+    return path.removeprefix(os.path.join(os.getcwd(), ""))
 
 
 def _keyword(word: str) -> str:
