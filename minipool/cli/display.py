@@ -1,6 +1,7 @@
 """How commands print: one JSON document or a plain table on stdout, anything else on stderr."""
 
 import json
+import os
 import re
 import sys
 import time
@@ -13,6 +14,9 @@ json_option = click.option("--json", "as_json", is_flag=True, help="Print one JS
 constraint_option = click.option(
     "--constraint", metavar="EXPR", help="Only those for which this ClassAd expression is true."
 )
+
+GAP = "  "
+ROOMY_COLUMN = 40
 
 _CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]")
 
@@ -42,11 +46,43 @@ def print_json_list(items: Iterable[object]) -> None:
     write("[]\n" if lead == "[" else "\n]\n")
 
 
-def table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> str:
+def table(
+    header: Sequence[str],
+    rows: Iterable[Sequence[object]],
+    spare: Sequence[str] = (),
+    wrap: bool = True,
+) -> str:
+    """A terminal that is too narrow loses the `spare` columns, in that order, to make room for
+    the last one, which is then wrapped or cut. A pipe always gets everything."""
     lines = [tuple(header), *(tuple(map(cell, row)) for row in rows)]
-    widths = [max(map(len, column)) for column in zip(*lines, strict=True)]
-    template = "  ".join(f"{{:{width}}}" for width in widths[:-1]) + "  {}"
+    *widths, last = [max(map(len, column)) for column in zip(*lines, strict=True)]
+    kept = dict(enumerate(widths))
+    if spare and (screen := terminal_size()):
+        room = screen.columns - sum(widths) - len(GAP) * len(widths)
+        for name in spare:
+            if room < min(last, ROOMY_COLUMN, screen.columns // 3):
+                room += kept.pop(header.index(name)) + len(GAP)
+        if last > room > 0:
+            import textwrap
+
+            joint = "\n" + " " * (screen.columns - room)
+            fit = lru_cache(lambda t: joint.join(textwrap.wrap(t, room)) if wrap else cut(t, room))
+            lines = [(*line[:-1], fit(line[-1])) for line in lines]
+    template = "".join(f"{{{i}:{width}}}{GAP}" for i, width in kept.items()) + f"{{{len(widths)}}}"
     return "\n".join(template.format(*line).rstrip() for line in lines)
+
+
+def cut(text: str, width: int) -> str:
+    return text if len(text) <= width else f"{text[: max(0, width - 3)]}..."[:width]
+
+
+def terminal_size() -> os.terminal_size | None:
+    """None when stdout is a pipe or a file."""
+    if not sys.stdout.isatty():
+        return None
+    import shutil
+
+    return shutil.get_terminal_size()
 
 
 def say(text: str) -> None:

@@ -6,10 +6,13 @@ from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 
 from minipool.client.jobs import Progress
+from minipool.wording import duration
 
 QUIET_SECONDS = 0.3
+EXPLAIN_SECONDS = 1.0
+RIGHT_MARGIN = 3  # an echoed ^C must not wrap, or the bar would be left behind
 
-# Takes how much is done, the total, and a note to show beside them.
+# Takes how much is done, the total, and a note: its first line goes beside the bar, the rest below.
 Update = Callable[[int, int, str], None]
 
 
@@ -33,29 +36,45 @@ def progress_bar() -> Iterator[Update | None]:
 
 
 @contextmanager
-def job_progress() -> Iterator[Callable[[Progress], None] | None]:
+def job_progress(explain: Callable[[], str]) -> Iterator[Callable[[Progress], None] | None]:
+    """While jobs wait and none runs, `explain` says why under the bar."""
+    reason, asked = "", time.monotonic()
     with progress_bar() as update:
 
         def show(progress: Progress) -> None:
+            nonlocal reason, asked
+            if progress.running or not progress.idle:
+                reason, asked = "", time.monotonic()
+            elif time.monotonic() - asked > EXPLAIN_SECONDS:
+                reason, asked = explain(), time.monotonic()
             counts = progress._asdict()
             kinds = ("running", "idle", "suspended", "held", "failed", "removed")
             note = ", ".join(f"{counts[kind]} {kind}" for kind in kinds if counts[kind])
             ended = progress.succeeded + progress.failed + progress.removed
             if update is not None:
-                update(ended, progress.total, f"{ended}/{progress.total}  {note}")
+                update(ended, progress.total, f"{ended}/{progress.total}  {note}\n{reason}")
 
         yield show if update else None
 
 
 def _start_drawing(stack: ExitStack) -> Update:
-    from rich import progress as rich
-    from rich.console import Console
+    from rich.console import Console, Group
+    from rich.live import Live
+    from rich.padding import Padding
+    from rich.progress_bar import ProgressBar
+    from rich.table import Column, Table
+    from rich.text import Text
 
-    columns = (
-        rich.BarColumn(),
-        rich.TimeElapsedColumn(),
-        rich.TextColumn("{task.description}", markup=False),
-    )
-    bar = stack.enter_context(rich.Progress(*columns, console=Console(stderr=True), transient=True))
-    task = bar.add_task("")
-    return lambda done, total, note: bar.update(task, completed=done, total=total, description=note)
+    console, began = Console(stderr=True), time.monotonic() - QUIET_SECONDS
+    live = stack.enter_context(Live(console=console, transient=True, refresh_per_second=8))
+    console.show_cursor()  # or a kill or Ctrl-Z would leave it hidden
+
+    def draw(done: int, total: int, note: str) -> None:
+        beside, _, below = note.partition("\n")
+        words = Text(f"{beside}  ({duration(time.monotonic() - began)})")
+        line = Table.grid(Column(), Column(no_wrap=True), padding=(0, 1))
+        line.add_row(ProgressBar(total, done, width=min(40, console.width // 3)), words)
+        parts = Group(line, Text(below, "dim")) if below else line
+        live.update(Padding(parts, (0, RIGHT_MARGIN, 0, 0), expand=False))
+
+    return draw

@@ -1,34 +1,29 @@
 """`q` and `history`."""
 
-import contextlib
-import sys
 import time
 from collections import Counter
 from collections.abc import Callable
-from typing import Any
 
 import click
 
 from minipool.cli.display import (
     clock,
     constraint_option,
-    date,
+    cut,
     json_option,
     print_json_list,
     table,
+    terminal_size,
 )
 from minipool.client.jobs import Ad
+from minipool.client.listing import SHOWN, command_line, date, note
 from minipool.client.pool import Pool
-from minipool.protocol.codes import NODE_PLACEHOLDER, STATUS_NAMES, Status
-from minipool.wording import exit_phrase, plural
+from minipool.protocol.codes import STATUS_NAMES
+from minipool.wording import plural
 
 WATCH_SECONDS = 1.0
+WATCH_MARGIN_LINES = 4  # the header, a gap, the summary and the cursor
 LONGEST_COMMAND = 48
-SHOWN = [
-    *("ClusterId", "ProcId", "Owner", "QDate", "RemoteWallClockTime", "JobStatus", "JobBatchName"),
-    *("Cmd", "Args", "Arguments", "WaitReason", "ExpectedStartDate", "HoldReason", "RemoveReason"),
-    *("RemoteHost", "RemoteHosts", "ExitCode", "ExitSignal", "ExitReason"),
-]
 
 ids_argument = click.argument("ids", nargs=-1, metavar="[ID]...")
 limit_option = click.option("--limit", type=click.IntRange(1), metavar="N", help="At most N jobs.")
@@ -50,7 +45,7 @@ def q(
     if as_json:
         print_json_list(pool.iterate(ids or None, constraint, limit=limit))
     elif watch:
-        _watch(lambda rows: pool.query(ids or None, constraint, SHOWN, limit=limit or rows), pool)
+        _watch(lambda most: pool.query(ids or None, constraint, SHOWN, limit=most), limit, pool)
     else:
         ads = pool.query(ids or None, constraint, SHOWN, limit=limit)
         click.echo(
@@ -73,7 +68,9 @@ def history(ids: tuple[str, ...], constraint: str | None, limit: int | None, as_
         click.echo(_table(list(ads)))
 
 
-def _table(ads: list[Ad]) -> str:
+def _table(ads: list[Ad], wrap: bool = True) -> str:
+    screen = terminal_size()
+    longest = min(LONGEST_COMMAND, screen.columns // 4) if screen else LONGEST_COMMAND
     rows = (
         (
             f"{ad['ClusterId']}.{ad['ProcId']}",
@@ -81,36 +78,13 @@ def _table(ads: list[Ad]) -> str:
             date(ad["QDate"]),
             clock(ad["RemoteWallClockTime"]),
             STATUS_NAMES[ad["JobStatus"]],
-            _command(ad),
-            _note(ad),
+            cut(command_line(ad), longest),
+            note(ad),
         )
         for ad in ads
     )
-    return table(("ID", "OWNER", "SUBMITTED", "RUN TIME", "STATUS", "COMMAND", "NOTE"), rows)
-
-
-def _command(ad: Ad) -> str:
-    words = (
-        f"{str(ad.get('Cmd', '')).rpartition('/')[2]} {ad.get('Arguments') or ad.get('Args') or ''}"
-    ).replace(NODE_PLACEHOLDER, "$(Node)")
-    text = f"[{ad['JobBatchName']}] {words}" if ad.get("JobBatchName") else words
-    return text.strip() if len(text) <= LONGEST_COMMAND else f"{text[: LONGEST_COMMAND - 3]}..."
-
-
-def _note(ad: Ad) -> Any:
-    status = ad["JobStatus"]
-    if status == Status.COMPLETED:
-        known = ad.get("ExitCode") is not None or ad.get("ExitSignal") is not None
-        return (
-            ad.get("ExitReason")
-            or (known and exit_phrase(ad.get("ExitCode"), ad.get("ExitSignal")))
-            or ""
-        )
-    if status in (Status.HELD, Status.REMOVED):
-        return ad.get("HoldReason" if status == Status.HELD else "RemoveReason")
-    if expected := ad.get("ExpectedStartDate"):
-        return f"{ad['WaitReason']}; expected start {date(expected)}"
-    return ad.get("WaitReason") or ad.get("RemoteHosts") or ad.get("RemoteHost")
+    header = ("ID", "OWNER", "SUBMITTED", "RUN TIME", "STATUS", "COMMAND", "NOTE")
+    return table(header, rows, ("SUBMITTED", "OWNER", "RUN TIME", "COMMAND"), wrap)
 
 
 def _summary(counts: Counter[str]) -> str:
@@ -118,23 +92,28 @@ def _summary(counts: Counter[str]) -> str:
     return f"{plural(counts.total(), 'job')}{': ' if parts else ''}{parts}"
 
 
-def _watch(fetch: Callable[[int | None], list[Ad]], pool: Pool) -> None:
+def _watch(fetch: Callable[[int | None], list[Ad]], limit: int | None, pool: Pool) -> None:
     """On a terminal it redraws one screenful; in a pipe it prints the list whenever it changes."""
-    import shutil
-
-    terminal, shown = sys.stdout.isatty(), ""
-    with contextlib.suppress(KeyboardInterrupt):
+    shown: object = None
+    click.clear()
+    try:
         while True:
-            width, height = shutil.get_terminal_size()
-            counts: Counter[str] = Counter()
-            for cluster in pool.totals():
-                counts.update(
-                    {kind: cluster[kind] for kind in ("running", "idle", "suspended", "held")}
-                )
-            lines = _table(fetch(max(1, height - 4) if terminal else None)).splitlines()
-            text = "\n".join(line[:width] if terminal else line for line in lines)
-            text += f"\n\nThe whole queue has {_summary(counts)}"
-            if text != shown:
-                click.clear()
-                click.echo(shown := text)
+            screen = terminal_size()
+            fitting = max(1, screen.lines - WATCH_MARGIN_LINES) if screen else None
+            ads = fetch(min(filter(None, (limit, fitting)), default=None))
+            summary = _summary(Counter(pool.census()["jobs"]))
+            text = f"{_table(ads, wrap=False)}\n\nThe whole queue has {summary}\n"
+            if (text, screen) != shown:
+                click.echo(_redrawn(text) if screen else text, nl=not screen)
+            shown = text, screen
             time.sleep(WATCH_SECONDS)
+    except KeyboardInterrupt:
+        click.echo()
+
+
+def _redrawn(text: str) -> str:
+    """Written over the last screenful, since clearing it first flickers. No line may wrap."""
+    home, erase_line, erase_below = "\x1b[H", "\x1b[2K", "\x1b[J"
+    wrap_off, wrap_on = "\x1b[?7l", "\x1b[?7h"
+    lines = "".join(erase_line + line for line in text.splitlines(keepends=True))
+    return f"{home}{wrap_off}{lines}{wrap_on}{erase_below}"

@@ -61,9 +61,8 @@ def _slots(ads: list[Ad]) -> str:
     cpus = {ad.get("Machine"): ad.get("TotalCpus", 0) for ad in ads}
     claimed = sum(ad.get("Cpus", 0) for ad in ads if ad.get("State") in ("Claimed", "Preempting"))
     summary = f"{plural(len(cpus), 'machine')}; {claimed} of {sum(cpus.values()):g} CPUs claimed"
-    return (
-        f"{table(('NAME', 'STATE', 'ACTIVITY', 'CPUS', 'MEMORY', 'FOR', 'JOB'), rows)}\n\n{summary}"
-    )
+    header = ("NAME", "STATE", "ACTIVITY", "CPUS", "MEMORY", "FOR", "JOB")
+    return f"{table(header, rows, spare=('FOR', 'MEMORY', 'ACTIVITY', 'CPUS'))}\n\n{summary}"
 
 
 def _daemons(ads: list[Ad]) -> str:

@@ -1,11 +1,12 @@
 """`wait`, and the waiting that `submit --wait` shares with it."""
 
+import signal
 import sys
 from collections.abc import Sequence
 
 import click
 
-from minipool.cli.display import json_option, print_json, say
+from minipool.cli.display import cell, json_option, print_json, say
 from minipool.cli.progress import job_progress
 from minipool.client.jobs import JobRef, Progress
 from minipool.client.pool import Pool
@@ -33,14 +34,28 @@ def wait(ids: tuple[str, ...], timeout: float | None, as_json: bool) -> None:
 
 def await_jobs(pool: Pool, jobs: Sequence[JobRef], timeout: float | None) -> tuple[int, Progress]:
     try:
-        with job_progress() as show:
+        with job_progress(lambda: _why_idle(pool, jobs)) as show:
             progress = pool.wait(jobs, timeout, show)
     except TimeoutError as error:
         say(f"Timed out: {error}. `minipool why` explains a job that waits.")
         return TIMED_OUT, pool.progress(jobs)
+    except KeyboardInterrupt:
+        say("\nStopped waiting. The jobs go on; `minipool rm` removes them.")
+        # Dying of the signal tells a shell's loop to stop, and cannot pass for a failed job.
+        signal.signal(signal.SIGINT, signal.SIG_DFL)
+        signal.raise_signal(signal.SIGINT)
+    if progress.ok and sys.stderr.isatty():
+        say(f"{plural(progress.total, 'job')} succeeded.")
     if not progress.ok:
         _explain_failures(pool, jobs, progress.total - progress.succeeded)
     return 0 if progress.ok else 1, progress
+
+
+def _why_idle(pool: Pool, jobs: Sequence[JobRef]) -> str:
+    ads, _ = pool.page(jobs, None, ["ClusterId", "ProcId", "WaitReason"], size=1, stage="idle")
+    if not ads or "WaitReason" not in ads[0]:
+        return ""
+    return f"Job {ads[0]['ClusterId']}.{ads[0]['ProcId']} waits: {cell(ads[0]['WaitReason'])}"
 
 
 def _explain_failures(pool: Pool, jobs: Sequence[JobRef], count: int) -> None:

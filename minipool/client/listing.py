@@ -5,7 +5,7 @@ from functools import lru_cache
 from typing import Any
 
 from minipool.client.jobs import Ad
-from minipool.protocol.codes import Status
+from minipool.protocol.codes import NODE_PLACEHOLDER, Status
 from minipool.wording import exit_phrase
 
 SHOWN = [
@@ -18,6 +18,7 @@ SHOWN = [
 def command_line(ad: Ad) -> str:
     program = str(ad.get("Cmd", "")).rpartition("/")[2]
     words = f"{program} {ad.get('Arguments') or ad.get('Args') or ''}".strip()
+    words = words.replace(NODE_PLACEHOLDER, "$(Node)")
     return f"[{ad['JobBatchName']}] {words}" if ad.get("JobBatchName") else words
 
 
