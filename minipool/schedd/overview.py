@@ -63,5 +63,8 @@ def _row(cluster: Cluster, principal: Principal) -> Row:
 def _reason(state: State, principal: Principal, cluster: Cluster) -> str:
     if not access.owns(principal, cluster.record):
         return ""
-    notes = explain.waiting_notes(state, cluster, explain._pick(state, JobId(cluster.id)).proc or 0)
+    proc = explain._pick(state, JobId(cluster.id)).proc or 0
+    if cluster.stages[proc] == Stage.HELD:
+        return str(cluster.view(proc).get("HoldReason", ""))
+    notes = explain.waiting_notes(state, cluster, proc)
     return str(notes["WaitReason"]) if notes else ""

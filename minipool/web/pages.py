@@ -2,6 +2,7 @@
 
 import time
 from collections.abc import Mapping
+from itertools import groupby
 from typing import Any
 
 from minipool.classad import format_ad
@@ -71,7 +72,7 @@ def cluster(pool: Pool, asked: Asked) -> Page:
     job = JobId(JobId.parse(asked["id"]).cluster)
     progress = pool.progress(job)
     stage = _choice(asked, "stage", (*STAGES, "ended"))
-    if stage is None and progress.done and not progress.held:
+    if stage is None and "after" not in asked and not pool.query(job, None, [], limit=1):
         stage = "ended"
     ended = stage == "ended"
     listed = _jobs(pool, job, asked, history=ended, stage=None if ended else stage)
@@ -90,11 +91,23 @@ def job(pool: Pool, asked: Asked) -> Page:
         "id": wanted,
         "ad": ad,
         "ad_text": format_ad({name: ad[name] for name in sorted(ad) if name != "Story"}),
+        "events": _folded(ad["Story"]),
         "why": attempt(lambda: pool.why(wanted)),
         "timeline": timeline.lay_out(runs, (), runs[0].began, runs[-1].ended) if runs else None,
         "node": node,
         "tails": {name: _tail(pool, wanted, name, node) for name in streams},
     }
+
+
+def _folded(story: list[dict[str, Any]]) -> list[dict[str, Any]]:
+    """A series of checkpoints is one line, so that it does not bury an eviction."""
+    events = []
+    for routine, group in groupby(story, lambda event: event["kind"] == "checkpointed"):
+        series = list(group)
+        if routine and len(series) > 1:
+            series = [series[-1] | {"message": f"The last of {len(series)} in a row."}]
+        events += series
+    return events
 
 
 def _tail(pool: Pool, job: JobId, stream: Stream, node: int) -> object:
