@@ -12,7 +12,6 @@ from minipool.macros.sources import file_text
 from minipool.submit.cluster import Cluster
 from minipool.submit.description import from_text
 from minipool.submit.errors import SubmitError
-from minipool.submit.reading import COMMAND_LINE
 
 if TYPE_CHECKING:
     from minipool.config import Config
@@ -53,7 +52,7 @@ class Describer:
     ) -> Cluster:
         """`last` are assignments that override both the description and its VARS."""
         given = {"JOB": literal(node.name), "NODE_NAME": literal(node.name), **macros}
-        leading = [f"{name}={text}" for name, text in (*given.items(), *node.prepended.items())]
+        leading = [f"{name}={text}" for name, text in node.prepended.items()]
         trailing = [*(f"{name}={text}" for name, text in node.appended.items()), *last]
         inline = None if node.inline is None else self._dag.inlines[node.inline]
         name = inline.origin.file if inline else shown_path(node_path(node))
@@ -66,12 +65,13 @@ class Describer:
             return place.sub(lambda line: str(int(line[0]) + inline.origin.line), message)
 
         try:
-            description = from_text(self.text(node), leading, append=trailing, name=name)
+            description = from_text(
+                self.text(node), leading, append=trailing, name=name, macros=given
+            )
             cluster = description.build(
                 number, cwd=node.folder, environ=self._environ, config=self._config
             )
         except MinipoolError as error:
             raise SubmitError(relocated(str(error))) from error
-        unasked = tuple(f"{COMMAND_LINE}: {macro} is not" for macro in given)
-        cluster.warnings = [relocated(w) for w in cluster.warnings if not w.startswith(unasked)]
+        cluster.warnings = list(map(relocated, cluster.warnings))
         return cluster

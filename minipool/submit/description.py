@@ -85,11 +85,13 @@ def from_text(
     append: Sequence[str] = (),
     queue: str | None = None,
     name: str = "<text>",
+    macros: Mapping[str, str] | None = None,
 ) -> Description:
     """The text of a submit file.
 
     As with condor_submit, `NAME=VALUE` assignments come before the text and appended ones just
     before `queue`. `queue` is the statement, such as "3" or "x in a b", for a text without one.
+    `macros` are defined like the built-in ones: nothing is said if they go unused.
     """
     leading = [_assignment(line) for line in assignments]
     statements = [line.strip() for line in append if _QUEUE.fullmatch(line.strip())]
@@ -99,6 +101,8 @@ def from_text(
 
     def read(table: SubmitTable, notes: Notes) -> None:
         reader = Reader(table, job_attributes=True, on_warning=notes.warn)
+        for key, value in (macros or {}).items():
+            table.set(key, value)
         for key, value in leading:
             table.set(key, value, COMMAND_LINE)
         for statement in reader.read_text(text, name):

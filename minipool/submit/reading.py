@@ -6,6 +6,7 @@ Nothing is expanded per job here, so that a description past a limit is refused 
 import re
 import time
 from collections.abc import Collection, Mapping
+from functools import lru_cache
 from itertools import islice
 
 from minipool.macros import MacroTable, Origin, Template
@@ -100,7 +101,7 @@ class SubmitTable(MacroTable):
                 continue
             if name.startswith(_UNIVERSE_FAMILIES):
                 self._notes.warn(f"{name} is for a universe that minipool lacks", macro.origin)
-            elif command := nearest(name, NAMES):
+            elif command := _nearest_command(name):
                 message = f"{macro.name} is not a command; did you mean {command}?"
                 self._notes.warn(message, macro.origin)
             elif macro.origin != COMMAND_LINE:  # a workflow passes every file the same variables
@@ -159,6 +160,12 @@ class SubmitTable(MacroTable):
         if "\u201c" in bare or "\u201d" in bare:
             slip = 'typographic quotes (\u201c \u201d) are ordinary characters; to quote, type "'
             self._notes.warn(f"{name}: {slip}", origin)
+
+
+@lru_cache(maxsize=1024)
+def _nearest_command(name: str) -> str | None:
+    """Remembered, because a DAG gives the same variables to thousands of submits."""
+    return nearest(name, NAMES)
 
 
 def macro_name(name: str) -> str:
