@@ -3,6 +3,8 @@
 import contextlib
 import glob
 import os
+import re
+from collections.abc import Iterable
 
 FNV_BASIS, FNV_PRIME = 2166136261, 16777619
 
@@ -12,7 +14,16 @@ def remove_shared_memory(name: bytes) -> None:
     digest = FNV_BASIS
     for byte in name:
         digest = (digest ^ byte) * FNV_PRIME % 2**32
-    for path in glob.glob(f"/dev/shm/mpich_*_{digest:x}_*"):
+    remove_segments(glob.glob(f"/dev/shm/mpich_*_{digest:x}_*"))
+
+
+def mapped_segments(pid: int) -> set[str]:
+    """For a rank whose world's name has been lost."""
+    return set(re.findall(r" (/dev/shm/mpich_\w+)$", _memory_map(pid), re.MULTILINE))
+
+
+def remove_segments(paths: Iterable[str]) -> None:
+    for path in paths:
         with contextlib.suppress(OSError):
             os.unlink(path)
 
@@ -23,9 +34,13 @@ def deadlocks_in_finalize(pid: int) -> bool:
     Over TCP a peer that is still disconnecting then waits for ever. Let through the barrier, as
     in later releases (pmodels/mpich pull request 6596), the rank exits and that peer gets an error.
     """
+    libraries = _memory_map(pid)
+    return "/libmpich.so.12.2." in libraries and "/libucp." in libraries
+
+
+def _memory_map(pid: int) -> str:
     try:
-        with open(f"/proc/{pid}/maps", "rb") as file:
-            libraries = file.read()
+        with open(f"/proc/{pid}/maps", errors="replace") as file:
+            return file.read()
     except OSError:
-        return False
-    return b"/libmpich.so.12.2." in libraries and b"/libucp." in libraries
+        return ""

@@ -14,6 +14,9 @@ TAIL_LINES = 12
 # Under PMI each rank of an Open MPI program would run as a world of one, and seem to succeed.
 # Asked for this component, its MPI_Init fails instead, and quotes the name or its help topic.
 OPEN_MPI_TRAP = "minipool_launched_this_for_mpich"
+# A `parallel` script may run an mpirun of its own, so this second trap is only for a rank with no
+# mpirun. Open MPI 4 fails on it; 5 runs on, but says that it found PMI and no PMIx.
+LONE_RANK_TRAP = "minipool_found_a_rank_with_no_mpirun"
 
 WRONG_FOR_OPEN_MPI = (
     "uses Open MPI but was launched for MPICH, so each rank would have run alone. "
@@ -25,12 +28,10 @@ WRONG_FOR_MPICH = (
 )
 _MISMATCHES = {
     OPEN_MPI_TRAP: WRONG_FOR_OPEN_MPI,
+    LONE_RANK_TRAP: WRONG_FOR_OPEN_MPI,
     "find-available:not-valid": WRONG_FOR_OPEN_MPI,
     "Found both env vars PMI_SIZE and PMIX_NAMESPACE": WRONG_FOR_MPICH,  # older ones just use PMI
 }
-# A `parallel` script may run an mpirun of its own, so there the trap is only for a rank with no
-# mpirun. Open MPI 4 fails on it; 5 runs on, but says that it found PMI and no PMIx.
-LONE_RANK_TRAP = "minipool_found_a_rank_with_no_mpirun"
 _LONE_RANK_SIGNS = (LONE_RANK_TRAP.encode(), b"no-pmix-but", b"singletons will be started")
 LONE_RANK = (
     "uses Open MPI but was started by a script with no mpirun, so each rank would run alone. "
@@ -86,9 +87,8 @@ def has_failed(code: int, stage: Stage | None, strict: bool) -> bool:
 
 
 def open_mpi_trap(strict: bool) -> dict[str, str]:
-    if strict:
-        return {"OMPI_MCA_pml": OPEN_MPI_TRAP}
-    return {"OMPI_MCA_ess_singleton_server": f"file:/{LONE_RANK_TRAP}"}
+    lone = {"OMPI_MCA_ess_singleton_server": f"file:/{LONE_RANK_TRAP}"}
+    return lone | {"OMPI_MCA_pml": OPEN_MPI_TRAP} if strict else lone
 
 
 def ran_alone(stderr: bytes) -> bool:

@@ -7,6 +7,7 @@ import signal
 import time
 from pathlib import Path
 
+from minipool.mpi import mpich
 from minipool.starter import system
 from minipool.starter.cgroups import Cgroup, writable_parents
 from minipool.starter.loop import log
@@ -32,6 +33,8 @@ def kill_family(family: int) -> None:
     cgroup = Cgroup.find(writable_parents(), family_prefix(family))
     deadline = time.monotonic() + PATIENCE_SECONDS
     while pids := _survivors(family, cgroup):
+        for pid in pids:
+            mpich.remove_segments(mpich.mapped_segments(pid))
         cgroup.kill()
         send_signal(pids, signal.SIGKILL)
         if time.monotonic() > deadline:

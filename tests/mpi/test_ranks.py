@@ -10,6 +10,7 @@ import pytest
 
 from minipool.mpi import flavor
 from minipool.protocol import starter as wire
+from tests.harness import until
 from tests.mpi.installations import INSTALLATIONS
 from tests.starter.driver import ENVIRONMENT
 
@@ -56,7 +57,7 @@ def test_the_wrong_flavor_is_diagnosed(driver, programs, mpi):
 
 @pytest.mark.parametrize("mpi", ["openmpi4", "openmpi5"])
 def test_a_parallel_script_that_runs_open_mpi_ranks_alone_fails(driver, programs, mpi):
-    ends = driver.run_gang(f"{programs.c(mpi)[0]}; true", [1, 1], mpi=False)
+    ends = driver.run_gang(f"OMPI_MCA_btl=self {programs.c(mpi)[0]}; true", [1, 1], mpi=False)
     assert "minipool mpiexec" in ends[0].exit.failure.what
 
 
@@ -159,9 +160,19 @@ def test_lost_relays_only_delay_the_start(driver, programs):
     assert succeeded(driver.run_gang(programs.c(), [1, 1])) and next(losses, None) is None
 
 
-def test_killed_ranks_leave_no_shared_memory(driver, programs):
-    statement = "print(open('/proc/self/maps').read(), flush=True); os.kill(os.getpid(), 9)"
-    driver.run_gang([*programs.python(), statement], [3])
+@pytest.mark.parametrize("victim", ["ranks", "starter"])
+def test_no_shared_memory_is_left_after_a_kill(open_driver, programs, victim):
+    driver = open_driver
+    statement = "print(open('/proc/self/maps').read(), 'end', flush=True); os.system('sleep 60')"
+    (run,) = driver.spawn_gang([*programs.python(), statement], [3])
+    until(lambda: driver.text().endswith("end\n"))
+    if victim == "ranks":
+        driver.send(wire.Kill(run))
+        driver.expect(wire.Ended, run)
+    else:
+        os.kill(driver.pids["node0"], signal.SIGKILL)
+        os.waitpid(driver.pids["node0"], 0)
+        driver.attach()
     segments = {word for word in driver.text().split() if word.startswith("/dev/shm/mpich")}
     if not segments:
         pytest.skip("this MPICH keeps no named segment")

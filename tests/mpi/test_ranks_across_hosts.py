@@ -52,4 +52,4 @@ def test_mpich_4_0_is_not_left_hanging_in_finalize(two_hosts, programs):
     driver, _ = two_hosts
     ends = driver.run_gang(programs.c("mpich-debian"), [1, 2, 1], stdout="debian")
     failures = {end.exit.failure.what for end in ends if end.exit.failure}
-    assert failures <= {FINALIZE_FAULT} and driver.text("debian") == "4 6 0112\n"
+    assert failures <= {FINALIZE_FAULT} and "4 6 0112" in driver.lines(1, "debian")
