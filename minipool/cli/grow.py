@@ -33,7 +33,7 @@ def grow() -> None:
     required=True,
     help="For how long: minutes, H:M:S or D-H as in Slurm, or 2h30m.",
 )
-@click.option("--cpus", type=click.IntRange(1), metavar="C", help="CPUs of each node.")
+@click.option("--cpus", type=click.IntRange(1), metavar="C", help="CPUs each, not whole nodes.")
 @click.option("--memory", type=click.IntRange(1), metavar="MB", help="Memory of each node.")
 @click.option("--idle", type=Duration(), default="10m", help="Leave after this long idle (10m).")
 @click.option(

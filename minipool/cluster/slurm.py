@@ -59,7 +59,7 @@ def batch_script(growth: Growth, token: Token) -> str:
         "--ntasks=1",
         "--no-requeue",
         f"--time={growth.seconds // 60}",
-        *([f"--cpus-per-task={growth.cpus}"] if growth.cpus else []),
+        f"--cpus-per-task={growth.cpus}" if growth.cpus else "--exclusive",
         *([f"--mem={growth.memory}M"] if growth.memory else []),
         *growth.sbatch_options,
     ]

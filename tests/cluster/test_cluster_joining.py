@@ -29,8 +29,8 @@ def head_home(tmp_path_factory, xprocess):
 
 @pytest.fixture
 def head(head_home, tmp_path):
-    (tmp_path / "work").mkdir()
-    site = Site(head_home, tmp_path / "work")
+    (tmp_path / "on head").mkdir()
+    site = Site(head_home, tmp_path / "on head")
     yield site
     site.forget_client()
 
@@ -140,6 +140,16 @@ def test_a_revoked_node_is_out_until_it_is_invited_again(head, other):
     assert "revoked" in refusal(node, "up") and "withdrawn" in refusal(node, "join", token)
     assert "No node named" in refusal(head, "node", "revoke", "gone")
     assert enrol(node, invite(head)) == "gone"
+
+
+def test_a_node_changes_pools_only_once_it_is_down(head, site, other):
+    site.cli("up", "--nodes", 0)
+    node, token = other(), invite(site)
+    node.cli("join", invite(head), "--name", "mover")
+    assert "running node of another pool" in refusal(node, "join", token)
+    node.cli("down")
+    node.cli("join", token)
+    assert len(site.client.status()) == 1
 
 
 def test_the_head_cannot_take_a_joined_nodes_name(site, other):

@@ -60,7 +60,7 @@ def until_given_back(login):
 def test_a_pool_without_nodes_runs_cpi_on_grown_ones_which_leave_when_idle(login):
     assert not login.machines()
     job = login.json("submit", EXAMPLES / "cpi/cpi.sub", "ranks=4")["cluster"]
-    login.cli("grow", "slurm", "--nodes", 2, "--time", "10", "--cpus", 2, "--idle", "5s")
+    login.cli("grow", "slurm", "--nodes", 2, "--time", "10", "--idle", "5s")
     login.cli("wait", job, "--timeout", 60)
     *ranks, result = login.read("cpi.out").splitlines()
     machines = {line.split()[-1] for line in ranks}
@@ -79,7 +79,9 @@ def test_a_node_checkpoints_its_jobs_before_its_time_ends(login):
         output = slow.out
         stream_output = true
         queue""")
-    login.cli("grow", "slurm", "--time", "1", "--grace", "52s", "--", "--partition", "p")
+    login.cli(
+        "grow", "slurm", "--cpus", 1, "--time", "1", "--grace", "52s", "--", "--partition", "p"
+    )
     [slot, *_] = until(lambda: login.json("status"))
     assert (slot["TotalCpus"], slot["TotalMemory"]) == (1, 300)
     until_given_back(login)
