@@ -59,8 +59,8 @@ def job_progress(explain: Callable[[], str]) -> Iterator[Callable[[Progress], No
 
 def _start_drawing(stack: ExitStack) -> Update:
     from rich.console import Console, Group
+    from rich.constrain import Constrain
     from rich.live import Live
-    from rich.padding import Padding
     from rich.progress_bar import ProgressBar
     from rich.table import Column, Table
     from rich.text import Text
@@ -75,6 +75,6 @@ def _start_drawing(stack: ExitStack) -> Update:
         line = Table.grid(Column(), Column(no_wrap=True), padding=(0, 1))
         line.add_row(ProgressBar(total, done, width=min(40, console.width // 3)), words)
         parts = Group(line, Text(below, "dim")) if below else line
-        live.update(Padding(parts, (0, RIGHT_MARGIN, 0, 0), expand=False))
+        live.update(Constrain(parts, console.width - RIGHT_MARGIN))
 
     return draw

@@ -104,16 +104,16 @@ def _watch(fetch: Callable[[int | None], list[Ad]], limit: int | None, pool: Poo
             summary = _summary(Counter(pool.census()["jobs"]))
             text = f"{_table(ads, wrap=False)}\n\nThe whole queue has {summary}\n"
             if (text, screen) != shown:
-                click.echo(_redrawn(text) if screen else text, nl=not screen)
+                click.echo(_redrawn(text, screen.columns) if screen else text, nl=not screen)
             shown = text, screen
             time.sleep(WATCH_SECONDS)
     except KeyboardInterrupt:
         click.echo()
 
 
-def _redrawn(text: str) -> str:
+def _redrawn(text: str, width: int) -> str:
     """Written over the last screenful, since clearing it first flickers. No line may wrap."""
     home, erase_line, erase_below = "\x1b[H", "\x1b[2K", "\x1b[J"
     wrap_off, wrap_on = "\x1b[?7l", "\x1b[?7h"
-    lines = "".join(erase_line + line for line in text.splitlines(keepends=True))
+    lines = "".join(f"{erase_line}{cut(line, width)}\n" for line in text.splitlines())
     return f"{home}{wrap_off}{lines}{wrap_on}{erase_below}"

@@ -95,7 +95,7 @@ def test_wait_says_why_nothing_runs_and_ctrl_c_leaves_the_jobs(pool, terminal):
     screen = terminal("wait", jobs.cluster, columns=32)
     screen.until(f"Job {jobs.cluster}.0 waits: no machine")
     assert "0/2  2 idle" in screen.text
-    assert max(len(line.rstrip()) for line in screen.text.splitlines()) <= 30
+    assert max(map(len, screen.text.splitlines())) <= 30  # room for an echoed ^C
     assert screen.raw.rfind("\x1b[?25h") > screen.raw.rfind("\x1b[?25l")
     screen.process.send_signal(signal.SIGINT)
     assert screen.finish() == -signal.SIGINT and "The jobs go on" in screen.text
