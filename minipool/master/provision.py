@@ -114,9 +114,9 @@ def why_exclusive(home: Home, layout: Layout) -> str | None:
 
 def read_configs(home: Home, layout: Layout) -> dict[str | None, Config]:
     """The pool's settings under None, and each node's under its name. Raises if any is wrong."""
+    if (layout.nodes or 0) > MAX_LOCAL_NODES:
+        raise MinipoolError(f"One host runs at most {MAX_LOCAL_NODES} nodes, not {layout.nodes}.")
     machines = layout.machines()
-    if len(machines) > MAX_LOCAL_NODES:
-        raise MinipoolError(f"One host runs at most {MAX_LOCAL_NODES} nodes, not {len(machines)}.")
     facts = {"LOCAL_DIR": str(home.root)}
     given = {"NUM_CPUS": layout.cpus, "MEMORY": layout.memory}
     overrides = {name: str(value) for name, value in given.items() if value is not None}

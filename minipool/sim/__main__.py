@@ -1,13 +1,14 @@
 """`python -m minipool.sim --seeds N`, or `--seed S --trace` to watch one of them."""
 
+import multiprocessing
 import sys
 import time
 from collections import Counter
-from concurrent.futures import ProcessPoolExecutor
+from collections.abc import Iterable
 
 import click
 
-from minipool.sim.scenario import run_seed
+from minipool.sim.scenario import Outcome, run_seed
 
 MAX_FAILURES_SHOWN = 20
 
@@ -26,16 +27,19 @@ def main(
     counted = context.get_parameter_source("seeds") is click.core.ParameterSource.COMMANDLINE
     if trace and counted:
         raise click.UsageError("--trace follows one seed. Name it with --seed.")
-    began = time.monotonic()
+    began, outcomes = time.monotonic(), []
+    failed: list[Outcome] = []
     if not counted and (trace or first is not None):
-        outcomes = [run_seed(first or 0, print if trace else None)]
+        results: Iterable[Outcome] = [run_seed(first or 0, print if trace else None)]
     else:
-        with ProcessPoolExecutor(jobs) as workers:
-            numbers = range(first or 0, (first or 0) + seeds)
-            outcomes = list(workers.map(run_seed, numbers, chunksize=10))
-    failed = [outcome for outcome in outcomes if outcome.failure]
-    for outcome in failed[:MAX_FAILURES_SHOWN]:
-        print(f"Seed {outcome.seed} failed {outcome.failure}")
+        workers = context.with_resource(multiprocessing.Pool(jobs))
+        results = workers.imap(run_seed, range(first or 0, (first or 0) + seeds), chunksize=10)
+    for outcome in results:
+        outcomes.append(outcome)
+        if outcome.failure:
+            failed.append(outcome)
+            if len(failed) <= MAX_FAILURES_SHOWN:
+                print(f"Seed {outcome.seed} failed {outcome.failure}", flush=True)
     if coverage:
         for what, count in sorted(sum((each.seen for each in outcomes), Counter[str]()).items()):
             print(f"{count:9,} {what}")

@@ -32,11 +32,13 @@ EXPRESSIONS = [
 ]
 SUBMITS = [
     'executable = a\narguments = "x \'y z\'"\nenvironment = "A=1"\nrequest_memory = 2GB\n+X = 1\n'
-    "if defined a\nlog = $Fn(x)$INT(Step,%03d)\nendif\nmax_retries = 2\nqueue 2 a,b from (\n1 2\n)\n",
+    "if defined a\nlog = $Fn(x)$INT(Step,%03d)\nendif\nmax_retries = 2\n"
+    "queue 2 a,b from (\n1 2\n)\n",
     "executable = a\nrequest_gpus = 1\nconcurrency_limits = a:2\nqueue x in [1:3] (a, b, c)\n",
 ]
 CONFIGS = [
-    "A = $(B:x) $ENV(C) $INT(1+2) $CHOICE(0,a,b)\nif version >= 8.1\nSTART = $(START) && A\nendif\n",
+    "A = $(B:x) $ENV(C) $INT(1+2) $CHOICE(0,a,b)\n"
+    "if version >= 8.1\nSTART = $(START) && A\nendif\n",
     "use POLICY : Desktop\nuse FEATURE : StaticSlots\nX @=end\n1\n@end\nMEMORY = 4 * 1024\n",
     "SLOT_TYPE_1 = cpus=2, memory=25%, disk=1/4\nNUM_SLOTS_TYPE_1 = 2\nMACHINE_RESOURCE_x = a b\n",
 ]

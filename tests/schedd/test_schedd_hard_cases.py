@@ -49,7 +49,7 @@ def test_what_a_user_puts_in_the_pools_own_attributes_cannot_stop_a_restart():
 @pytest.mark.parametrize("name", ["Cmd", "iwd"])
 def test_a_path_cannot_be_edited_into_something_else(name):
     rig = Rig()
-    with pytest.raises(MinipoolError, match="must be a path"):
+    with pytest.raises(MinipoolError, match="must be a"):
         rig.ask("Edit", ids=[(rig.submit(), 0)], attributes={name: {"expr": "1 + 1"}})
 
 

@@ -1,0 +1,201 @@
+"""Input past each limit of docs/limits.md: `python -m tests.fuzz.limit_cases [CONSTANT...]`.
+
+Each case has a process of its own, under a cap on memory and on processor time.
+"""
+
+import multiprocessing
+import os
+import re
+import resource
+import sys
+import tempfile
+import time
+from pathlib import Path
+from unittest.mock import Mock
+
+from minipool.classad import ERROR, ClassAd, parse
+from minipool.config.loading import config_from_text
+from minipool.config.slots import slot_layout
+from minipool.dag.reader import Options, read_dag
+from minipool.errors import MinipoolError
+from minipool.home import Home
+from minipool.master.layout import Layout
+from minipool.master.provision import read_configs
+from minipool.mpi.pmi import PmiError, PmiServer
+from minipool.net.connection import _pack
+from minipool.submit.description import from_text
+from tests.schedd.rig import Rig
+
+MEMORY_BYTES = 2 * 2**30
+PROCESSOR_SECONDS = 60
+
+
+def lines(template, count):
+    return "".join(template.format(n=n, next=n + 1) + "\n" for n in range(count))
+
+
+def evaluate(text, **attributes):
+    ad = ClassAd({name: {"expr": value} for name, value in attributes.items()})
+    if parse(text).evaluate(ad) is ERROR:
+        raise MinipoolError("error")
+
+
+def config(text, name="A0", **files):
+    write(files)
+    config_from_text(text).text(name)
+
+
+def write(files):
+    for name, text in files.items():
+        Path(name).write_text(text)
+
+
+def submit(text):
+    from_text(f"executable = a\n{text}\n").build(1, cwd=os.getcwd(), environ={}, dry_run=True)
+
+
+def enqueue(ad, count=1):
+    ad = {"Cmd": "/bin/true", "Iwd": "/", **ad}
+    Rig().ask("Submit", cluster=1, token="token", count=count, ad=ad)
+
+
+def dag(**files):
+    write(files)
+    read_dag(next(iter(files)), os.getcwd(), Options())
+
+
+def pmi(text):
+    PmiServer(Mock(), range(1), [0]).feed(0, text.encode())
+
+
+def nested(depth):
+    return [nested(depth - 1)] if depth else 1
+
+
+def tree(line, depth, leaf=""):
+    """Files of which each names the next twice."""
+    files = {f"f{n}": (line * 2).format(f"f{n + 1}", "a", f"f{n + 1}", "b") for n in range(depth)}
+    return files | {f"f{depth}": leaf}
+
+
+DOUBLING = {f"L{n}": f"strcat(L{n + 1}, L{n + 1})" for n in range(60)} | {"L60": '"x"'}
+CHAIN = {f"A{n}": f"A{n + 1} + 1" for n in range(5000)} | {"A5000": "1"}
+NODES = lines("JOB n{n} a.sub", 5000)
+
+# By constant: what the refusal must say, and the input.
+CASES = {
+    "classad.limits.MAX_TEXT": ("1,048,576", lambda: parse('"' + "x" * 2**26 + '"')),
+    "classad.limits.MAX_TOKENS": ("100,000", lambda: parse("1+" * 400_000 + "1")),
+    "classad.limits.MAX_DEPTH": ("deep", lambda: parse("(" * 40_000 + "1" + ")" * 40_000)),
+    "classad.limits.MAX_STEPS": ("error", lambda: evaluate("L0", **DOUBLING)),
+    "classad.limits.MAX_REFERENCE_DEPTH": ("error", lambda: evaluate("A0", **CHAIN)),
+    "classad.limits.MAX_PATTERN": ("error", lambda: evaluate('regexp("((a{999}){999}){999}", "")')),
+    "classad.limits.MAX_REGEX_SECONDS": (
+        "error",
+        lambda: evaluate(f'regexp("(a|aa)+$", "{"a" * 99}b")'),
+    ),
+    "macros.limits.MAX_FILE_BYTES": ("64", lambda: config("include : /dev/zero")),
+    "macros.limits.MAX_COMMAND_SECONDS": ("60", lambda: config("include command : sleep 70")),
+    "macros.limits.MAX_INCLUDE_DEPTH": ("20", lambda: config("include : f", f="include : f")),
+    "macros.limits.MAX_INCLUDES": (
+        "2,?000",
+        lambda: config("include : f0", **tree("include : {}\n#{}\n", 18)),
+    ),
+    "macros.limits.MAX_IF_DEPTH": ("64", lambda: config("if true\n" * 10**5)),
+    "macros.limits.MAX_EXPANSION_DEPTH": ("100", lambda: config(lines("A{n} = $(A{next})", 5000))),
+    "macros.limits.MAX_VALUE_LENGTH": (
+        "4,?194,?304|4 MB",
+        lambda: config(lines("A{n} = $(A{next})$(A{next})", 12) + "A12 = " + "x" * 2**20),
+    ),
+    "macros.limits.MAX_REFERENCES": (
+        "50,?000",
+        lambda: config(
+            "A0 = "
+            + lines("$(B{n})", 10**5).replace("\n", "")
+            + "\n"
+            + lines("B{n} = $ENV(X:)", 10**5)
+        ),
+    ),
+    "config.slots.MAX_SLOTS": (
+        "10,?000",
+        lambda: slot_layout(config_from_text("NUM_CPUS = 999999999\nNUM_SLOTS = 999999999")),
+    ),
+    "master.layout.MAX_LOCAL_NODES": ("256", lambda: read_configs(Home("."), Layout(10**10))),
+    "submit.limits.MAX_JOBS": ("2,000,000", lambda: submit("queue 999999999999")),
+    "submit.limits.MAX_QUEUE_STATEMENTS": ("100,000", lambda: submit("queue\n" * 10**6)),
+    "submit.limits.MAX_ITEM_FIELDS": (
+        "20,000,000",
+        lambda: submit(f"queue {lines('v{n}', 999).replace(chr(10), ' ')} in ({'1 ' * 10**5})"),
+    ),
+    "submit.limits.MAX_EXPANDED_CHARACTERS": (
+        "1,024 MB",
+        lambda: submit(f"arguments = $(Process){'x' * 10**5}\nqueue 1000000"),
+    ),
+    "submit.limits.MAX_NODES": (
+        "100,?000",
+        lambda: submit("universe = mpi\nmachine_count = 999999999\nqueue"),
+    ),
+    "protocol.wire.MAX_MESSAGE_BYTES": ("256 MB", lambda: _pack(["x" * (257 << 20)])),
+    "schedd.vetting.MAX_ATTRIBUTES": ("10000", lambda: enqueue({f"A{n}": 1 for n in range(10**5)})),
+    "schedd.vetting.MAX_LIST_DEPTH": ("32 deep", lambda: enqueue({"A": nested(200)})),
+    "schedd.vetting.MAX_AD_BYTES": ("8 MB", lambda: enqueue({"A": "x" * 2**25})),
+    "schedd.vetting.MAX_GANG_AD_BYTES": (
+        "64 MB",
+        lambda: enqueue({"JobUniverse": 11, "A": "x" * 2**20}, 10**5),
+    ),
+    "schedd.vetting.MAX_DISTINCT_AD_BYTES": (
+        "different requests",
+        lambda: enqueue({"Rank": {"expr": "ProcId"}, "A": "x" * 2**20}, 10**5),
+    ),
+    "schedd.vetting.MAX_BOOKKEEPING_STEPS": (
+        "JobPrio takes too long",
+        lambda: enqueue({n: {"expr": e} for n, e in (DOUBLING | {"JobPrio": "L0"}).items()}),
+    ),
+    "dag.limits.MAX_NODES": ("500,000", lambda: dag(w=lines("JOB n{n} a.sub", 600_000))),
+    "dag.limits.MAX_ITEMS": ("10,000,000", lambda: dag(w=NODES + "RETRY ALL_NODES 1\n" * 10**5)),
+    "dag.limits.MAX_FILES": ("20,000", lambda: dag(**tree("INCLUDE {}\n#{}\n", 30))),
+    "dag.limits.MAX_NESTING": (
+        "32 deep",
+        lambda: dag(**{f"f{n}": f"INCLUDE f{n + 1}" for n in range(50)}),
+    ),
+    "dag.limits.MAX_NAME_LENGTH": ("1000", lambda: dag(w=f"JOB {'n' * 10**6} a.sub")),
+    "mpi.pmi.MAX_LINE_BYTES": ("4096", lambda: pmi("x" * 10**7)),
+    "mpi.pmi.MAX_KEYS_PER_RANK": ("1024", lambda: pmi(lines("cmd=put key={n} value=v", 10**5))),
+}
+SLOW = {
+    "macros.limits.MAX_COMMAND_SECONDS",
+    "submit.limits.MAX_QUEUE_STATEMENTS",
+    "dag.limits.MAX_NODES",
+    "dag.limits.MAX_ITEMS",
+}
+
+
+def try_case(name, folder):
+    if sys.platform == "linux":  # elsewhere the cap on memory cannot be set
+        resource.setrlimit(resource.RLIMIT_AS, (MEMORY_BYTES, MEMORY_BYTES))
+    resource.setrlimit(resource.RLIMIT_CPU, (PROCESSOR_SECONDS, PROCESSOR_SECONDS))
+    os.chdir(folder)
+    wanted, case = CASES[name]
+    try:
+        case()
+    except (MinipoolError, PmiError) as error:
+        print(f"{name:42}{time.process_time():5.2f} s  {str(error)[-150:]!r}", flush=True)
+        sys.exit(0 if re.search(wanted, str(error)) else f"{name}: that does not name the limit")
+    sys.exit(f"{name} was not refused")
+
+
+def main(names):
+    failed = []
+    for name in names or CASES:
+        with tempfile.TemporaryDirectory() as folder:
+            child = multiprocessing.get_context("fork").Process(
+                target=try_case, args=(name, folder)
+            )
+            child.start()
+            child.join()
+        failed += [name] if child.exitcode else []
+    sys.exit(f"Failed: {failed}" if failed else 0)
+
+
+if __name__ == "__main__":
+    main(sys.argv[1:])
