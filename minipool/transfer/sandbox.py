@@ -72,8 +72,6 @@ def _checkpoint_files(site: Site, notes: Notes) -> Pieces:
     entries = plan.listed(site.ad, "TransferCheckpoint")
     if entries is None and not site.sandbox:
         return  # its files are on a shared file system, and stay there
-    if entries is None and (outputs := plan.listed(site.ad, "TransferOutput")):
-        entries = [entry for entry in outputs if os.path.exists(_path(site, entry))]
     if entries is not None:
         yield from pieces_of(_checkpoint_item(site, entry) for entry in entries)
     else:

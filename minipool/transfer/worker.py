@@ -107,8 +107,6 @@ class Worker:
             return 0, {}
         unpacker = self._unpacker(below(site.directory))
         await self._link.download(wire.Inputs(self._run), unpacker)
-        if plan.listed(site.ad, "TransferOutput"):
-            return unpacker.size, {}
         with self._rights():
             names = (entry.name for entry in unpacker.entries)
             return unpacker.size, {n: fingerprint(os.stat(self._path(n))) for n in names}
@@ -187,17 +185,15 @@ class Worker:
     async def _peek(self, order: Peek) -> bytes:
         name = getattr(plan.layout(self._site.ad), order.stream)
         earlier = (Notes.load(self._site).earlier or {}).get(name, 0)
-        limit = min(order.limit, MAX_PEEK_BYTES)
-        if order.offset < earlier:
-            limit = min(limit, earlier - order.offset)
-            request = wire.ReadEarlier(self._run, name, order.offset, limit)
-            return (await self._link.call(request)).data
-        with self._rights():
-            return (
-                b""
-                if name == plan.NULL
-                else read_at(self._path(name), order.offset - earlier, limit)
-            )
+        offset, limit, data = order.offset, min(order.limit, MAX_PEEK_BYTES), b""
+        if offset < earlier:
+            request = wire.ReadEarlier(self._run, name, offset, min(limit, earlier - offset))
+            data = (await self._link.call(request)).data
+            offset += len(data)
+        if offset < earlier or name == plan.NULL:
+            return data
+        with self._rights():  # readers take a short answer for the end, so do not stop at the seam
+            return data + read_at(self._path(name), offset - earlier, limit - len(data))
 
     def _path(self, name: str) -> str:
         return os.path.join(self._site.directory, name)

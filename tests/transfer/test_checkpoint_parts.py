@@ -10,6 +10,8 @@ from minipool.checkpoint.manifest import DamagedManifestError, Entry, Manifest
 from minipool.transfer import spool
 from tests.transfer.rig import read_tree, write_tree
 
+EVERY_CHANGE = {"state": "s", "d/e/f": "f", "d/empty/": "", "edited": "new"}
+
 
 def part_of(job, name="1-1", node=0):
     return spool.checkpoint_directory(job.rig.home, job.cluster, 0, name) / str(node)
@@ -18,17 +20,17 @@ def part_of(job, name="1-1", node=0):
 @pytest.mark.parametrize(
     ("ad", "restored"),
     [
-        ({}, {"state": "s", "d/e/f": "f", "d/empty/": "", "edited": "new"}),
+        ({}, EVERY_CHANGE),
         ({"TransferCheckpoint": "d/e/f"}, {"d/e/f": "f"}),
         ({"TransferCheckpoint": "d/"}, {"d/e/f": "f", "d/empty/": ""}),
-        ({"TransferOutput": "state,not-yet"}, {"state": "s"}),
+        ({"TransferOutput": "result"}, EVERY_CHANGE),
     ],
 )
 def test_what_a_checkpoint_holds(rig, ad, restored):
     inputs = {"edited": "old", "same": "input"}
     job = rig.job(inputs, TransferInput="edited,same", **ad)
     job.stage_in()
-    job.write({"state": "s", "d/e/f": "f", "d/empty/": "", "edited": "new"})
+    job.write(EVERY_CHANGE)
     assert job.store().size == sum(map(len, restored.values()))
     job.next_attempt("1-1")
     assert not job.stage_in().has_side

@@ -58,7 +58,7 @@ def test_a_restart_drops_the_output_of_work_that_is_done_again(rig):
     job.stage_in()
     job.print("2\n3\n")
     peeks = [rig.do(Peek(job.site, 1, "stdout", offset, 100)).data for offset in (0, 2, 4, 6)]
-    assert peeks == [b"1\n", b"2\n3\n", b"3\n", b""]
+    assert peeks == [b"1\n2\n3\n", b"2\n3\n", b"3\n", b""]
     rig.restart_mover()
     job.stage_out()
     assert (job.iwd / "out").read_text() == "1\n2\n3\n"
