@@ -9,6 +9,8 @@ from minipool.cli.display import date, json_option, print_json, printable
 from minipool.client.pool import Pool
 
 MACHINES_SHOWN = 8
+SETBACKS_SHOWN = 10
+_SETBACK_LEADS = {"held": "It was held: ", "suspended": "", "requeued": "", "checkpoint_failed": ""}
 
 
 @click.command()
@@ -33,13 +35,28 @@ def explanation(answer: dict[str, Any]) -> str:
     ]
     for reason in answer["reasons"]:
         lines += entry_lines(reason, "")
-    if answer.get("evictions"):
-        lines += ["", "Evictions:"]
-        for eviction in answer["evictions"]:
-            lines += entry_lines(
-                eviction, f"Attempt {eviction['attempt']}, {date(int(eviction['time']))}: "
-            )
+    lines += _past_lines("Evictions", answer.get("evictions", []))
+    setbacks = _setbacks(answer)
+    shown = setbacks[-SETBACKS_SHOWN:]
+    part = f" (the last {len(shown)} of {len(setbacks)})" if shown != setbacks else ""
+    lines += _past_lines(f"Other setbacks{part}", shown)
     return printable("\n".join(lines))
+
+
+def _setbacks(answer: dict[str, Any]) -> list[dict[str, Any]]:
+    """What else has cost the job time, apart from what the reasons already say."""
+    found = [entry for entry in answer.get("story", []) if entry["kind"] in _SETBACK_LEADS]
+    if found and any(found[-1]["message"] in reason["message"] for reason in answer["reasons"]):
+        found.pop()
+    return [each | {"message": _SETBACK_LEADS[each["kind"]] + each["message"]} for each in found]
+
+
+def _past_lines(title: str, entries: list[dict[str, Any]]) -> list[str]:
+    lines = ["", f"{title}:"] if entries else []
+    for entry in entries:
+        attempt = f"Attempt {entry['attempt']}, " if entry["attempt"] else ""
+        lines += entry_lines(entry, f"{attempt}{date(int(entry['time']))}: ")
+    return lines
 
 
 def entry_lines(entry: dict[str, Any], lead: str) -> list[str]:

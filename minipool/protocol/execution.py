@@ -192,6 +192,13 @@ class RunSuspended(Message):
     cause: Cause | None
 
 
+class RunListening(Message):
+    """Whether its program uses `minipool.checkpoint` now, and so would save when asked."""
+
+    run: RunId
+    active: bool
+
+
 class RunEvicting(Message):
     """The machine has begun to vacate the run, so the rest of its gang must go too."""
 
@@ -271,6 +278,7 @@ FromStartd = (
     | RunStarted
     | RunUsage
     | RunSuspended
+    | RunListening
     | RunEvicting
     | RunExited
     | CheckpointStored

@@ -1,11 +1,12 @@
 """Which stored checkpoints count. One counts once every node's part of it is in the spool."""
 
-from minipool.protocol.codes import Hold
+from minipool.protocol.codes import Hold, Universe
 from minipool.protocol.execution import (
     CheckpointSettled,
     CheckpointsOver,
     CheckpointStored,
     Fault,
+    RequestCheckpoint,
     checkpoint_name,
 )
 from minipool.schedd import dedicated, lifecycle, usage, userlog
@@ -13,6 +14,24 @@ from minipool.schedd.actions import PruneCheckpoints
 from minipool.schedd.queue import Job
 from minipool.schedd.records import Attempt, Checkpoint
 from minipool.schedd.state import State
+
+
+def request(state: State, job: Job, attempt: Attempt) -> str | None:
+    """Asks every node for a checkpoint now, or says why nobody would answer."""
+    if (
+        any(seat.listening for seat in attempt.seats)
+        or job.get("JobUniverse") == Universe.STANDARD
+        or job.ad().boolean("WantCheckpointSignal")
+    ):
+        for node in lifecycle.live_nodes(attempt):
+            state.ctx.send(lifecycle.peer_of(attempt, node), RequestCheckpoint(job.run_id(node)))
+        return None
+    if job.get("SuccessCheckpointExitCode") is not None:
+        return "chooses when to checkpoint, and has no +WantCheckpointSignal by which to be asked"
+    return (
+        "cannot checkpoint now: it is not inside a minipool.checkpoint.Checkpointer, has no "
+        "+WantCheckpointSignal, and is not in universe = standard"
+    )
 
 
 def on_stored(state: State, job: Job, attempt: Attempt, stored: CheckpointStored) -> None:
@@ -47,6 +66,7 @@ def settle_if_ready(state: State, job: Job, attempt: Attempt) -> None:
         _commit(state, job, attempt, parts)
     else:
         text = f"Checkpoint {sequence} of this attempt does not count: {problem}"
+        state.journal.tell(job, "checkpoint_failed", text)
         state.journal.log(job, userlog.remark(seats[0].slot, text))
     job.record.changes.setdefault("LastCheckpointTime", 0)  # marks it as having used the spool
     state.queue.changed(job)

@@ -7,7 +7,7 @@ from minipool.core.context import Caller
 from minipool.errors import MinipoolError
 from minipool.protocol.claims import Cause
 from minipool.protocol.codes import STATUS_NAMES, Evicted, Hold, Status
-from minipool.protocol.execution import Fault, RequestCheckpoint
+from minipool.protocol.execution import Fault
 from minipool.protocol.identity import Principal
 from minipool.protocol.ids import JobId
 from minipool.protocol.message import Ad
@@ -66,8 +66,7 @@ def _apply(state: State, job: Job, verb: str, reason: str, user: str) -> str | N
     elif verb == "vacate":
         lifecycle.stop(state, job, "vacate", Cause(Evicted.VACATED, f"It was vacated {reason}"))
     elif verb == "checkpoint":
-        for node in lifecycle.live_nodes(attempt):
-            state.ctx.send(lifecycle.peer_of(attempt, node), RequestCheckpoint(job.run_id(node)))
+        return checkpoints.request(state, job, attempt)
     elif attempt.user_suspended == (verb == "suspend"):
         return "is suspended" if attempt.user_suspended else "is suspended by its machine's policy"
     else:

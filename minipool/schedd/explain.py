@@ -8,7 +8,7 @@ from minipool.protocol.ids import NEGOTIATOR, JobId
 from minipool.protocol.message import Ad
 from minipool.protocol.negotiation import Explain
 from minipool.protocol.requests import Why
-from minipool.schedd import access, lifecycle, machines, suspension
+from minipool.schedd import access, lifecycle, machines, reporting, suspension
 from minipool.schedd.dispatch import MAX_SUBMIT_SIDE_JOBS
 from minipool.schedd.queue import Cluster, Job
 from minipool.schedd.records import Attempt, Happening, Stage
@@ -38,6 +38,7 @@ def on_why(state: State, caller: Caller, request: Why) -> None:
     }
     group = None if state.disk_full else job.group
     if group is not None and not group.submit_side and (group.wanted or request.only_permanent):
+        reporting.report(state, lazy_too=True)
         state.questions.ask(
             caller,
             NEGOTIATOR,
@@ -133,10 +134,12 @@ def _idle_reason(state: State, job: Job) -> Entry:
 def _attempt_reasons(state: State, job: Job, attempt: Attempt) -> list[Entry]:
     reasons = []
     used = list({seat.claim.machine: None for seat in attempt.seats if not seat.over})
-    if (why := suspension.reason(attempt)) is not None:
-        where = [seat.claim.machine for seat in attempt.seats if seat.suspended] or used
-        fix = f"Run `minipool continue {job}`." if attempt.user_suspended else ""
-        reasons.append(_entry("suspended", why, where, fix))
+    if attempt.user_suspended:
+        fix = f"Run `minipool continue {job}`."
+        reasons.append(_entry("suspended", suspension.BY_USER, used, fix))
+    by_policy = {seat.claim.machine: seat.suspended for seat in attempt.seats if seat.suspended}
+    if cause := next(iter(by_policy.values()), None):
+        reasons.append(_entry("suspended", cause.message, list(by_policy), cause.fix))
     for machine in used:
         if machine not in state.claims.machines:
             quiet = duration(machines.silence(state, machine))

@@ -14,6 +14,7 @@ from minipool.schedd.records import Happening
 MAX_STORY_LENGTH = 1000
 MAX_WATCHED_EVENTS = 50_000
 MAX_RECENT_STARTS = 500
+_ROUTINE = ("checkpointed", "checkpoint_failed")
 
 FeedEvent = tuple[int, int | None, str, float]
 
@@ -35,7 +36,7 @@ class Journal:
         record.story.append(Happening(wall, kind, record.attempts, machines, message, code, fix))
         if len(record.story) > MAX_STORY_LENGTH:
             # Routine checkpoints go first: the causes of evictions are what people look for.
-            routine = (i for i, entry in enumerate(record.story) if entry.kind == "checkpointed")
+            routine = (i for i, entry in enumerate(record.story) if entry.kind in _ROUTINE)
             del record.story[next(routine, 0)]
         self.counts[kind] += 1
         if kind == "started":

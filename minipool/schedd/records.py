@@ -65,6 +65,7 @@ class Seat(Record):
     usage: Usage | None = None
     suspended: Cause | None = None  # by its machine's policy
     stored: CheckpointStored | None = None
+    listening: bool = False  # its program would save when asked
 
 
 class Attempt(Record):

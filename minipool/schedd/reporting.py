@@ -62,7 +62,7 @@ def report(state: State, lazy_too: bool = False) -> None:
             continue
         elif lazy_too or wanted > (group.believed or 0) or (group.believed and not wanted):
             _report_group(state, group)
-        elif wanted != group.believed:
+        elif wanted or wanted != group.believed:  # the same count may have a new first job
             state.groups.changed[group] = None
     if lazy_too:
         for held in state.claims.unreported.values():

@@ -10,6 +10,7 @@ from minipool.protocol.execution import (
     RunEnded,
     RunEvicting,
     RunExited,
+    RunListening,
     RunStarted,
     RunSuspended,
     RunUsage,
@@ -22,7 +23,14 @@ from minipool.schedd.records import Attempt
 from minipool.schedd.state import State
 
 Report = (
-    RunStarted | RunUsage | RunSuspended | RunEvicting | RunExited | CheckpointStored | RunEnded
+    RunStarted
+    | RunUsage
+    | RunSuspended
+    | RunListening
+    | RunEvicting
+    | RunExited
+    | CheckpointStored
+    | RunEnded
 )
 LOST = (Evicted.NODE_FAILED, Evicted.LEASE_EXPIRED)
 
@@ -48,6 +56,8 @@ def on_report(state: State, machine: str, report: Report) -> None:
         case RunSuspended() if (report.cause is None) != (seat.suspended is None):
             seat.suspended = report.cause
             suspension.reconcile(state, job, attempt)
+        case RunListening():
+            seat.listening = report.active
         case RunEvicting() if job.cluster.is_gang:
             _blame_eviction(attempt, run.node, report.cause)
             state.queue.changed(job)

@@ -16,7 +16,7 @@ def order_for(job: Job, attempt: Attempt, node: int) -> SuspendRun:
     return SuspendRun(job.run_id(node), attempt.user_suspended or others)
 
 
-def reason(attempt: Attempt) -> str | None:
+def _reason(attempt: Attempt) -> str | None:
     by_policy = (seat.suspended.message for seat in attempt.seats if seat.suspended)
     return BY_USER if attempt.user_suspended else next(by_policy, None)
 
@@ -26,7 +26,7 @@ def reconcile(state: State, job: Job, attempt: Attempt) -> None:
     nodes = lifecycle.live_nodes(attempt)
     for node in nodes:
         state.ctx.send(lifecycle.peer_of(attempt, node), order_for(job, attempt, node))
-    why, wall = reason(attempt), state.ctx.wall
+    why, wall = _reason(attempt), state.ctx.wall
     if why is not None and job.status == Status.RUNNING:
         attempt.suspended_since = wall
         lifecycle.set_status(state, job, Status.SUSPENDED, Stage.SUSPENDED)

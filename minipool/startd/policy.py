@@ -70,12 +70,15 @@ def _preempt(run: Run, rule: str) -> None:
 
 
 def _cause(code: str, verb: str, slot: Slot, rule: str, job: ClassAd) -> Cause:
-    where = f" at {origin}" if (origin := slot.rules.origins.get(rule)) else ""
-    return Cause(
-        code,
-        f"The policy of {slot.name} {verb} it: {slot.explain(rule, job)}.",
-        f"If that is not intended, change {rule.upper()}{where} and run `minipool reconfig`.",
-    )
+    fix = f"If that is not intended, change {_cited(slot, rule)} and run `minipool reconfig`."
+    if code == SUSPENDED_CODE:
+        fix = f"It goes on when {_cited(slot, _form(slot, 'Continue', job))} is true. {fix}"
+    return Cause(code, f"The policy of {slot.name} {verb} it: {slot.explain(rule, job)}.", fix)
+
+
+def _cited(slot: Slot, rule: str) -> str:
+    origin = slot.rules.origins.get(rule)
+    return f"{rule.upper()} at {origin}" if origin else rule.upper()
 
 
 def _form(slot: Slot, attribute: str, job: ClassAd) -> str:

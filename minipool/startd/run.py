@@ -106,6 +106,7 @@ class Run:
         if record.has_begun:
             found.append(execution.RunUsage(self.id, record.usage))
             found.append(execution.RunSuspended(self.id, record.paused_by_policy))
+            found.append(execution.RunListening(self.id, record.saves.library))
         if record.stop and record.stop.by_machine:
             found.append(execution.RunEvicting(self.id, record.stop.cause))
         if save and save.stored:

@@ -12,7 +12,7 @@ import msgspec
 
 from minipool.checkpoint import notes
 from minipool.protocol import starter, transfer
-from minipool.protocol.execution import CheckpointSettled, CheckpointStored
+from minipool.protocol.execution import CheckpointSettled, CheckpointStored, RunListening
 from minipool.startd import job
 from minipool.startd.launch import image_directory, state_directory
 from minipool.startd.record import Save
@@ -46,7 +46,8 @@ class Saving:
         return self._saves.current is not None and self._is_wanted()
 
     def on_spawn(self) -> None:
-        self._saves.library, self._saves.generation = False, 0
+        self._set_listening(False)
+        self._saves.generation = 0
         self._saved_at = self._run.ctx.now
 
     def resume(self) -> None:
@@ -155,11 +156,16 @@ class Saving:
         run.proceed()
 
     def _on_listening(self, note: notes.Listening) -> None:
-        saves = self._saves
-        saves.library, saves.interval, saves.has_own = note.active, note.interval, True
+        self._set_listening(note.active)
+        self._saves.interval, self._saves.has_own = note.interval, True
         self._run.remember()
         if not note.active:
             self._run.stopping.signal()
+
+    def _set_listening(self, active: bool) -> None:
+        if active != self._saves.library:
+            self._saves.library = active
+            self._run.node.tell_schedd(RunListening(self._run.id, active))
 
     def _on_saved(self, note: notes.Saved) -> None:
         if note.generation > self._saves.generation:

@@ -70,8 +70,9 @@ def test_the_desktop_policy_suspends_continues_and_at_last_evicts():
     run = node.start()
     type_for(node, 5)
     assert node.state() == "Claimed/Suspended" and node.one(Suspend).suspended
-    assert "SUSPEND = " in (cause := node.one(RunSuspended).cause.message)
-    assert "(pool.conf:1) is true, with KeyboardIdle = 5" in cause
+    assert "SUSPEND = " in (cause := node.one(RunSuspended).cause).message
+    assert "(pool.conf:1) is true, with KeyboardIdle = 5" in cause.message
+    assert "It goes on when CONTINUE at pool.conf:1 is true" in cause.fix
     node.wait(305)
     assert node.state() == "Claimed/Busy" and node.one(RunSuspended).cause is None
     node.take(Suspend)

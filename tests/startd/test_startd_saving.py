@@ -12,6 +12,7 @@ from minipool.protocol.execution import (
     RequestCheckpoint,
     RunEnded,
     RunExited,
+    RunListening,
     StopRun,
 )
 from minipool.protocol.starter import Dump, Dumped, FromJob, Spawn, ToJob
@@ -101,6 +102,16 @@ def test_a_checkpoint_goes_on_through_restarts_of_the_startd():
     node.tell(CheckpointSettled(run, 1, True))
     node.restart()
     assert node.one(Spawn).serial == 2 and not node.take(StoreCheckpoint | RunEnded)
+
+
+def test_the_schedd_knows_whether_the_library_listens():
+    node = Bench()
+    run = with_library(node)
+    assert node.one(RunListening).active
+    node.restart()
+    assert node.one(RunListening).active
+    say(node, run, notes.LISTENING, notes.Listening(False, None))
+    assert not node.one(RunListening).active
 
 
 def test_the_checkpoint_signal_is_periodic_and_must_be_answered():
