@@ -11,6 +11,7 @@ from minipool.doctor.mpi import try_mpi
 from minipool.doctor.settings import unused_settings
 from minipool.doctor.slots import closed_slots, scheduler_names
 from minipool.home import Home, NoPoolError
+from minipool.master.layout import Layout
 from minipool.matching.slots import is_matchable
 from minipool.matching.table import SlotTable
 
@@ -39,10 +40,12 @@ def _gather(pool: Pool) -> Patient:
     has_schedd = any(ad["MyType"] == "Scheduler" for ad in daemons)
     jobs = pool.iterate(limit=MAX_JOBS_READ) if has_schedd else ()
     nodes = {machine: _config(pool.home, machine) for machine in table.machine_masks}
+    config = _config(pool.home, None)
     return Patient(
         table,
         daemons,
-        _config(pool.home, None),
+        Layout.load(pool.home).machines() if config else [],
+        config,
         {machine: config for machine, config in nodes.items() if config},
         {name.lower() for ad in jobs for name in ad},
     )
@@ -62,6 +65,12 @@ def _reachable(patient: Patient) -> Iterator[Finding]:
         if my_type not in running:
             fix = f"Read log/{name}.log in the pool's home."
             yield Finding("daemon_down", "error", f"The {name} is not running.", fix=fix)
+    startds = {ad["Name"] for ad in patient.daemons if ad["MyType"] == "StartD"}
+    for machine in patient.own_machines:
+        if machine not in startds:
+            message = f"The startd of {machine} has stopped, or does not answer."
+            fix = f"Read log/startd-{machine}.log in the pool's home."
+            yield Finding("daemon_down", "warning", message, [machine], fix)
     if patient.config is None:
         message = "The head's own settings cannot be read from here, so only slots were checked."
         fix = "Run `minipool doctor` on the head, as the user who started the pool."

@@ -26,6 +26,7 @@ class Finding(NamedTuple):
 class Patient(NamedTuple):
     table: SlotTable
     daemons: list[Ad]
+    own_machines: list[str]  # those that `up` started
     config: Config | None  # the head's; None where this user may not read it
     node_configs: dict[str, Config]  # of the nodes on this host
     job_attributes: set[str]  # in lower case: those of the jobs in the queue

@@ -49,7 +49,8 @@ def _about_job(state: State, outcome: Pass, question: Explain) -> list[Reason]:
     permanent = waiting.permanent_reasons(state, asked.need)
     if permanent or question.only_permanent:
         return permanent
-    return waiting.present_reasons(state, outcome, state.wants.get(asked.id, asked), asked.need)
+    want = state.wants.get(asked.id, asked)
+    return waiting.present_reasons(state, outcome, want, question.job, asked.need)
 
 
 def _about_machine(state: State, outcome: Pass, machine: str) -> Iterator[Reason]:
@@ -91,7 +92,7 @@ def _about_idle_slots(state: State, outcome: Pass, idle: int) -> Iterator[Reason
     for want in islice(state.waiting.values(), MAX_DEMANDS_EXPLAINED):
         if want.reach() & idle:
             found = waiting.permanent_reasons(state, want.need)
-            found = found or waiting.present_reasons(state, outcome, want, want.need)
+            found = found or waiting.present_reasons(state, outcome, want, want.job, want.need)
         else:
             found = obstacles(want.need, idle) or list(waiting.refused(state, want))
         for reason in found[:1]:

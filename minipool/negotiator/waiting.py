@@ -46,11 +46,11 @@ def permanent_reasons(state: State, need: Need) -> list[Reason]:
     return [*_limits_too_small(state, need), *permanent_obstacles(need)]
 
 
-def present_reasons(state: State, outcome: Pass, want: Want, need: Need) -> list[Reason]:
-    """Never empty. They end with why the other slots would not take `need`, one of its jobs."""
+def present_reasons(state: State, outcome: Pass, want: Want, job: str, need: Need) -> list[Reason]:
+    """For `job`, one of the want's. Never empty. They end with why other slots would not do."""
     found = [*refused(state, want), *_preempting(want), *_limits_in_use(state, outcome, want)]
     if want.is_viable() and not want.promises and (want.entry.count or not want.matches):
-        found += _no_room(state, outcome, want)
+        found += _no_room(state, outcome, want, job)
     if not found:
         return [Reason("starting", "Nothing holds it back: it is being matched and started.")]
     return found + obstacles(need, state.table.present)
@@ -117,24 +117,53 @@ def _preempting(want: Want) -> Iterator[Reason]:
     if victims := [victim for promise in want.promises for victim in promise.victims]:
         yield Reason(
             "preempting",
-            f"It starts as soon as {listing(jobs_on(victims))} has retired and left.",
+            f"It starts once the eviction of {listing(jobs_on(victims))} is over.",
             list(dict.fromkeys(victim.claim.machine for victim in victims)),
         )
 
 
-def _no_room(state: State, outcome: Pass, want: Want) -> Iterator[Reason]:
+def _no_room(state: State, outcome: Pass, want: Want, job: str) -> Iterator[Reason]:
     reservation = outcome.reservation
     is_reserved = reservation is not None and reservation.want is want
     is_behind = reservation and not is_reserved and reservation.want.reach() & want.reach()
     is_limited = state.limits.shortage(want.need, outcome.kept_limits).closed
     fits = place(want.need, state.ledger.free, want.reach())
     if not fits:
-        yield _busy(state, want, reservation if is_reserved else forecast(state, want), is_reserved)
+        coming = reservation if is_reserved else forecast(state, want)
+        if own := _own_jobs_first(state, want, job, is_reserved):
+            yield from (_busy(state, want, None, False), own)  # the next room is not this job's
+        else:
+            yield _busy(state, want, coming, is_reserved)
         if reservation and is_behind and reservation.want.gang:
             yield _behind(state, want, reservation)
         yield from _fair_share(state, want)
     elif reservation and not (is_reserved or is_limited) and want.entry.count:
         yield _behind(state, want, reservation)
+
+
+def _own_jobs_first(state: State, want: Want, job: str, is_reserved: bool) -> Reason | None:
+    """Gangs have an order of their own, and the reservation says where they stand."""
+    if want.gang:
+        return None
+    ahead = [
+        other
+        for other in ([] if is_reserved else state.waiting.values())
+        if other.submitter == want.submitter
+        and not other.gang
+        and other.order < want.order
+        and other.reach() & want.reach()
+    ]
+    first = min([*ahead, want], key=lambda other: other.order)
+    if first.job in (job, ""):
+        return None
+    return Reason(
+        "own_jobs_first",
+        f"It is one of {sum(other.entry.count for other in [*ahead, want]):,} jobs of "
+        f"{want.submitter} in line for these slots. They start by priority, then in order of "
+        f"submission, and job {first.job} is next.",
+        state.table.machines(want.reach()),
+        f"`minipool edit {job} priority={first.entry.priority + 1}` puts it first.",
+    )
 
 
 def _busy(state: State, want: Want, coming: Forecast | None, is_reserved: bool) -> Reason:
@@ -158,8 +187,10 @@ def _busy(state: State, want: Want, coming: Forecast | None, is_reserved: bool) 
     if is_reserved:
         message += f" It is first in line, and is expected to start in {when}"
     else:
-        message += f" Room for it is expected in {when} at the earliest"
+        message += f" Room for it is expected in {when}"
     message += f"{', after ' * bool(coming.awaited)}{listing(jobs_on(coming.awaited))}."
+    if any(h.predicted is None and h.stated is None and not h.is_idle for h in coming.awaited):
+        message += " That is a guess: it waits for a job with no estimated_runtime and no history."
     code = GANG_WAITING if want.gang else RESOURCES
     return Reason(code, message, table.machines(reach), expected_start=coming.start)
 

@@ -1,5 +1,7 @@
 """`minipool doctor`, on real pools."""
 
+from tests.harness import until
+
 FAULTS = """
 PREEMPT = KeybordIdle < 60
 KILL = False && LoadAvg > 1
@@ -40,6 +42,13 @@ def test_each_fault_is_named_with_its_line(start_pool):
     assert "did you mean KeyboardIdle?" in messages
     assert "no-such-library.so" in messages
     assert not report["ok"]
+
+
+def test_a_node_that_has_gone_is_named(start_pool):
+    site = start_pool("--nodes", 2, node_configs={2: "STARTD_NOCLAIM_SHUTDOWN = 1"})
+    until(lambda: "node2" not in {ad["Name"] for ad in site.client.daemons()})
+    [finding] = site.json("doctor")["findings"]
+    assert (finding["code"], finding["machines"]) == ("daemon_down", ["node2"])
 
 
 def test_without_a_pool(site):

@@ -203,3 +203,28 @@ def test_why_a_machine_takes_nothing():
     says(rig.why_machine("w1")[0], "busy", "job 2.0")
     says(rig.why_machine("w2")[0], "machine_start", "Job 1.0", "Scheduler")
     assert "did you mean head?" in rig.ask(wire.ExplainMachine(1, "heads")).error
+
+
+def test_a_job_behind_its_submitters_own_is_not_told_that_it_is_first():
+    rig = Rig([slot_ad("m")])
+    flood, other = rig.submit(count=5, priority=2), rig.submit(job_ad(memory=200))
+    busy, own = rig.why(other)
+    says(own, "own_jobs_first", "one of 5 jobs", "job 1.0 is next", "edit 2.0 priority=3")
+    assert "expected_start" not in busy
+    _, own = rig.ask(wire.Explain(1, flood.demand, "1.3")).value["reasons"]
+    says(own, "own_jobs_first", "one of 4 jobs")
+    (busy,) = rig.why(flood)
+    says(busy, "resources", "first in line")
+
+
+@pytest.mark.parametrize("known", [True, False])
+def test_an_expected_start_that_rests_on_nothing_is_called_a_guess(known):
+    rig = Rig([slot_ad("m")])
+    rig.submit(seconds=100, known=known)
+    assert ("is a guess" in rig.why(rig.gang(1))[0]["message"]) != known
+
+
+def test_a_gang_that_no_slot_suits_is_not_told_to_shrink():
+    rig = Rig([slot_ad("a"), slot_ad("b")])
+    memory, gang = rig.why(rig.gang(2, job_ad(memory=9000)))
+    assert (memory["code"], gang["code"], gang.get("fix")) == ("resources", "gang_too_large", None)

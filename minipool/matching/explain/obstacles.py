@@ -188,7 +188,8 @@ def _too_large(need: Need, others: list[Reason]) -> Reason:
         ways.append(f"machine_count = {seated} would fit.")
         change = Change("job", "MinHosts", seated, len(table.machines(serving)))
         ways += _smaller_nodes(need)
-    ways.append("Or add machines." if ways else "Ask for fewer nodes, or add machines.")
+    if seated:  # with none, a smaller gang would meet the same obstacles
+        ways.append("Or add machines." if ways else "Ask for fewer nodes, or add machines.")
     return Reason("gang_too_large", message, table.machines(serving), " ".join(ways), change)
 
 
