@@ -39,7 +39,13 @@ def _throttle(flag: str, name: str, text: str) -> Callable[[Function], Function]
 @_throttle("--maxpre", "max_pre", "At most N PRE scripts at once (default 20).")
 @_throttle("--maxpost", "max_post", "At most N POST scripts at once (default 20).")
 @click.option("--always-run-post", is_flag=True, default=None, help="Even after a failed PRE.")
-@click.option("--priority", type=int, default=0, metavar="N", help="Add N to each node's priority.")
+@click.option(
+    "--priority",
+    type=click.IntRange(-(2**31), 2**31),
+    default=0,
+    metavar="N",
+    help="Add N to each node's priority.",
+)
 @click.option("--batch-name", metavar="NAME", help="The name of its jobs in the queue.")
 @click.option("--usedagdir", "use_dag_dir", is_flag=True, help="Start paths from FILE's folder.")
 @click.option("--allow-missing", is_flag=True, help="Trust earlier nodes to write submit files.")
@@ -87,7 +93,7 @@ def _await_dag(pool: Pool, cluster: int, timeout: float | None) -> int:
             if update is not None:
                 update(*_standing(pool.ads(cluster)[0]))
     ad = pool.ads(cluster)[0]
-    otherwise = ad.get("HoldReason" if progress.held else "RemoveReason")
+    otherwise = ad.get("HoldReason" if progress.held else "RemoveReason") or f"see {ad['Err']}"
     for text in (ad.get("DAG_Failures"), ad.get("DAG_Summary") or f"The DAG stopped: {otherwise}"):
         if text:
             say(text)

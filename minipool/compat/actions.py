@@ -145,5 +145,5 @@ def qedit(words: list[str]) -> None:
     outcome = connect(arguments).edit(ids, attributes, constraint)
     if not outcome.changed:
         raise MinipoolError(f"{outcome.why_not or 'No job matches'}, so nothing was set.")
-    for name in attributes:
+    for name in (name for name, value in attributes.items() if value is not None):
         print(f'Set attribute "{name}" for {outcome.changed} matching jobs.')

@@ -8,6 +8,7 @@ from minipool.client.submitting import NothingToQueueError
 from minipool.compat.flags import Arguments
 from minipool.compat.selection import NAME_FLAG, connect
 from minipool.errors import MinipoolError
+from minipool.macros.sources import input_text
 from minipool.submit.cluster import Cluster
 from minipool.submit.description import Description, from_text, read_file
 
@@ -75,7 +76,7 @@ def _description(arguments: Arguments) -> Description:
         append.append("skip_filechecks = true")
     queue = " ".join(statement) or None
     if files in ([], ["-"]):
-        text = sys.stdin.read()
+        text = input_text()
         return from_text(text, assignments, append=append, queue=queue, name="standard input")
     return read_file(files[0], assignments, append=append, queue=queue)
 

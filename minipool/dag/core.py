@@ -51,7 +51,7 @@ class DagCore:
         self.dag = dag
         self.graph = Countdown(dag)
         self.attempts: dict[int, Attempt] = {}
-        self.done = {index for index, node in enumerate(dag.nodes) if node.done} - {dag.final}
+        self.done = {index for index, node in enumerate(dag.nodes) if node.done}
         self.failures: dict[int, str] = {}
         self.active: Counter[Step] = Counter()
         self.status = DagStatus.OK

@@ -40,6 +40,8 @@ def read_dag(file: str, cwd: str, options: Options) -> Dag:
     dag = reading.dag
     if not dag.nodes:
         raise DagError(f"{shown_path(path)} has no nodes; add a line such as: JOB A a.sub")
+    if dag.final is not None and (final := dag.nodes[dag.final]).done:
+        raise DagError("a FINAL node always runs, so it cannot be DONE", final.origin)
     refuse_cycles(dag)
     for name in Settings.__struct_fields__:
         if (chosen := getattr(options, name)) is not None:

@@ -40,7 +40,7 @@ def resume(dag: Dag, dag_path: str, options: Options) -> str | None:
         name = line.word("the node's name")
         line.end()
         if name in nodes:
-            nodes[name].done = True
+            nodes[name].done = dag.final is None or nodes[name] is not dag.nodes[dag.final]
         else:
             dag.warnings.append(f"{line.origin}: the DAG no longer has a node {name}")
     return file

@@ -1,14 +1,16 @@
 """DAGs on real pools: what their nodes see, and what they survive."""
 
 import os
+import re
 import shutil
 import signal
+from subprocess import PIPE, Popen
 
 import psutil
 import pytest
 
 from minipool.protocol.codes import Status
-from tests.harness import EXAMPLES, until
+from tests.harness import EXAMPLES, MINIPOOL, until
 
 # A node that runs its `do` variable, and then notes that it ran.
 SHELL = "shell = $(do:true) && echo $(JOB) >> ran\nqueue\n"
@@ -178,12 +180,22 @@ def test_a_dag_removed_while_held_loses_its_nodes_but_not_its_progress(pool):
 def test_a_dag_waits_for_a_held_node_and_runs_its_hold_script(pool):
     pool.write("n.sub", f"on_exit_hold = NumJobStarts < 2\n{SHELL}")
     pool.write("w.dag", "JOB A n.sub\nSCRIPT HOLD A /bin/touch $JOB")
-    waited = pool.cli("dag", "w.dag", "--timeout", 0, check=False)
-    dag = int(waited.stdout.split()[-1].rstrip("."))
-    until(lambda: (pool.folder / "A").exists())
-    assert waited.returncode == 124
-    pool.client.release(nodes(pool, dag)[0]["ClusterId"])
-    assert finish(pool, dag) == 0
+    command = [MINIPOOL, "dag", "w.dag", "--timeout", "60"]
+    with Popen(command, cwd=pool.folder, env=pool.env, stderr=PIPE, text=True) as waiting:
+        assert waiting.stderr.readline().startswith("Node A is held: ")
+        until(lambda: (pool.folder / "A").exists())
+        pool.client.release(re.search(r"release (\d+)", waiting.stderr.readline())[1])
+        assert waiting.wait() == 0
+
+
+def test_maxidle_counts_jobs_until_they_start(pool):
+    lines = "".join(f"JOB {name} n.sub\n" for name in "ABC")
+    dag = start(pool, f'{lines}VARS ALL_NODES do="sleep 60" request_cpus="99"', "--maxidle", 1)
+    until(lambda: pool.ad(dag).get("DAG_NodesQueued"))
+    [first] = nodes(pool, dag)
+    pool.client.edit(first["ClusterId"], {"RequestCpus": 1})
+    until(lambda: pool.ad(dag)["DAG_NodesQueued"] > 1)
+    assert [ad["DAGNodeName"] for ad in nodes(pool, dag)] == ["A", "B"]
 
 
 def test_a_node_that_the_journal_missed_is_adopted_though_its_file_has_gone(pool):

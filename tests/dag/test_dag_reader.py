@@ -119,6 +119,7 @@ def test_splices_join_at_their_outermost_nodes_and_keep_their_names_apart(write)
         ("SCRIPT POST A x.sh $EXIT_CODES", "$EXIT_CODES is not supported"),
         ("SERVICE S t.sub", "SERVICE is not supported"),
         ("PIN_IN A 1", "PIN_IN is not supported"),
+        ("FINAL F t.sub DONE", "cannot be DONE"),
         ("REJECT", "must not run"),
         ("PRIORTY A 1", "did you mean PRIORITY?"),
         ("executable = x", "minipool submit"),
