@@ -37,6 +37,9 @@ def command_text(command: str, origin: Origin | None = None, *, cwd: str | None 
                 check=True,
                 cwd=cwd,
             )
+        except subprocess.TimeoutExpired:
+            cause = f"the command {command!r} did not end within {MAX_COMMAND_SECONDS} s"
+            raise MacroError(cause, origin) from None
         except (OSError, ValueError, subprocess.SubprocessError) as error:
             raise MacroError(f"the command {excerpt(command)} failed: {error}", origin) from None
         output.seek(0)
