@@ -12,14 +12,26 @@ import click
 
 from benchmarks.measure import HEADER
 
-SUITES = ("throughput", "latency", "gangs", "scale", "swarm")
+SUITES = (
+    "throughput",
+    "latency",
+    "gangs",
+    "matching",
+    "scale",
+    "workflows",
+    "dashboard",
+    "swarm",
+    "checkpoint_library",
+)
 
 
 def isolate() -> None:
     """HyperQueue listens on every interface, so run where there is only loopback."""
     if [name for _, name in socket.if_nameindex()] != ["lo"] and "BENCH_ISOLATED" not in os.environ:
         as_root = [] if os.geteuid() == 0 else ["--map-root-user"]
-        script = 'ip link set lo up && BENCH_ISOLATED=1 exec "$@"'
+        # Slurm resolves no address at all on a host that has only 127.0.0.1.
+        script = "ip link set lo up && ip address add 127.0.0.2/8 dev lo && "
+        script += 'BENCH_ISOLATED=1 exec "$@"'
         os.execvp(
             "unshare", ["unshare", "--net", *as_root, "sh", "-c", script, "sh", *sys.orig_argv]
         )

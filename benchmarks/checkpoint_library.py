@@ -26,24 +26,21 @@ def loop():
     print(inside / (time.perf_counter() - began))
 
 
-def main():
-    import os
-    import tempfile
+def rows(repeats):
+    from benchmarks.measure import Row, finish, running_pool
 
-    import minipool
-
-    job = {"executable": sys.executable, "arguments": [os.path.abspath(__file__), "loop"]}
-    job |= {"transfer_executable": False, "output": "out"}
+    job = {"executable": sys.executable, "arguments": [__file__], "output": "out"}
     kinds = {"serial": {}, "2 ranks": {"universe": "mpi", "machine_count": 2}}
-    with tempfile.TemporaryDirectory() as folder, minipool.Pool.start(nodes=2) as pool:
+    with running_pool("--nodes", 2) as pool:
         for name, commands in kinds.items():
             shares = []
-            for _ in range(3):
-                jobs = pool.submit(job | commands, cwd=folder)
-                assert jobs.wait(120).ok
-                shares.append(max(map(float, pool.output(jobs).split())))
-            print(f"{name}: {sorted(shares)[1]:.3%} of the loop (median of 3, worst rank)")
+            for _ in range(repeats):
+                finish(pool, jobs := pool.submit(job | commands))
+                shares.append(100 * max(map(float, pool.output(jobs).split())))
+            yield Row(
+                f"`minipool.checkpoint` in a loop of 1 ms steps, {name}", "%", shares, target="1%"
+            )
 
 
 if __name__ == "__main__":
-    loop() if sys.argv[1:] == ["loop"] else main()
+    loop()

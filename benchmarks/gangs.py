@@ -1,9 +1,12 @@
 """MPI jobs, beside bare mpiexec, HyperQueue and Slurm."""
 
 import sys
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+
+import click
 
 import minipool
+from benchmarks import slurm
 from benchmarks.measure import (
     BIN,
     CPI,
@@ -60,10 +63,21 @@ def rows(repeats: int) -> Iterator[Row]:
         yield Row("the same across 4 nodes", "ms", across, "`mpiexec`", bare)
         yield Row("4-rank cpi, by `run -n 4`", "ms", cli, "`mpiexec`", bare, "1.35x")
         yield from _executor_rows(pool, repeats)
-        with hyperqueue() as peer:
-            ours, theirs = interleaved(
-                repeats,
-                lambda: finish(pool, [pool.submit(GANG) for _ in range(GANGS)]),
-                lambda: peer.run(MPIEXEC, GANGS, cpus=RANKS),
-            )
-    yield Row("20 cpi gangs at once", "/s", rates(GANGS, ours), "HyperQueue", rates(GANGS, theirs))
+        yield from _many_gangs(pool, repeats)
+
+
+def _many_gangs(pool: minipool.Pool, repeats: int) -> Iterator[Row]:
+    def ours() -> None:
+        finish(pool, [pool.submit(GANG) for _ in range(GANGS)])
+
+    def row(peer: str, theirs: Callable[[], object], target: str = "") -> Row:
+        mine, others = (rates(GANGS, taken) for taken in interleaved(repeats, ours, theirs))
+        return Row(f"{GANGS} cpi gangs at once", "/s", mine, peer, others, target)
+
+    with hyperqueue() as peer:
+        yield row("HyperQueue", lambda: peer.run(MPIEXEC, GANGS, cpus=RANKS))
+    if not slurm.is_available():
+        click.echo("Slurm is left out: it needs root, slurm-wlm and munge.", err=True)
+        return
+    with slurm.running():
+        yield row("Slurm", lambda: slurm.run_gangs(GANGS, RANKS, PROGRAM), "2x")

@@ -1,10 +1,9 @@
-"""Times the negotiator's core on a large pool, in CPU seconds: python benchmarks/matching.py
+"""Times the negotiator's core on a large pool, in CPU seconds.
 
 Messages are decoded from bytes and its own are encoded, as in the daemon; there are no sockets.
 Each figure is the median of several runs, each on a new negotiator with nothing parsed or cached.
 """
 
-import argparse
 import functools
 import gc
 import random
@@ -13,6 +12,7 @@ import time
 
 import msgspec
 
+from benchmarks.measure import Row, milliseconds
 from minipool.checkpoint.platform import DEFAULT_GATE
 from minipool.config.loading import config_from_text
 from minipool.core.advert import Identity
@@ -160,32 +160,18 @@ def freed(slots, kinds, memory):
     return statistics.median(times)
 
 
-def main():
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--slots", type=int, default=5000)
-    parser.add_argument("--runs", type=int, default=5)
-    options = parser.parse_args()
-    n = options.slots
-    each = max(n // 300, 1)
-    cases = {
-        f"read {n} slots, match 300 kinds, one job each": lambda: cold(n, 300, 1),
-        f"the same, {each} jobs each": lambda: cold(n, 300, each),
-        "one job each, every slot different for START": lambda: cold(n, 300, 1, desktop=True),
-        "a lone job, 4 slots": lambda: lone(4),
-        f"a lone job, {n} slots": lambda: lone(n),
-        f"a gang of 16, {n} slots": lambda: lone(n, 16),
-        f"a claim ends, 3000 kinds wait for {n // 10} slots' CPUs": lambda: freed(
-            n // 10, 3000, 100
-        ),
-        "the same, for their memory": lambda: freed(n // 10, 3000, 3000),
-        f"why, {n} slots": lambda: why(n),
-        f"why for a gang of 64, {n} slots": lambda: why(n, 64),
-    }
-    for name, case in cases.items():
-        times = [case() * 1000 for _ in range(options.runs)]
-        spread = f"({min(times):.2f} to {max(times):.2f})"
-        print(f"{name:<58}{statistics.median(times):9.2f} ms  {spread}", flush=True)
-
-
-if __name__ == "__main__":
-    main()
+def rows(repeats):
+    slots, stated = 5000, ("HTCondor, stated", [9700], "500 ms")
+    cases = [
+        ("match 300 kinds of job with 5,000 slots, cold", lambda: cold(slots, 300, 1), stated),
+        ("the same, 16 jobs of each kind", lambda: cold(slots, 300, 16), ()),
+        ("one of each, START differing on every slot", lambda: cold(slots, 300, 1, True), ()),
+        ("match a lone job, 5,000 slots", lambda: lone(slots), ()),
+        ("match a gang of 16, 5,000 slots", lambda: lone(slots, 16), ()),
+        ("a claim ends while 3,000 kinds wait for CPUs", lambda: freed(500, 3000, 100), ()),
+        ("the same, for memory", lambda: freed(500, 3000, 3000), ()),
+        ("`why`, 5,000 slots", lambda: why(slots), ("", (), "500 ms")),
+        ("`why` for a gang of 64, 5,000 slots", lambda: why(slots, 64), ("", (), "500 ms")),
+    ]
+    for work, case, beside in cases:
+        yield Row(work, "ms", milliseconds([case() for _ in range(repeats)]), *beside)
