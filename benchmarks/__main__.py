@@ -21,6 +21,7 @@ SUITES = (
     "workflows",
     "dashboard",
     "swarm",
+    "transfer",
     "checkpoint_library",
 )
 
