@@ -4,7 +4,6 @@ import json
 import os
 import re
 import sys
-import time
 from collections.abc import Iterable, Sequence
 from functools import lru_cache
 
@@ -98,8 +97,3 @@ def clock(seconds: object) -> str:
     minutes, second = divmod(int(seconds) if isinstance(seconds, int | float) else 0, 60)
     hours, minute = divmod(minutes, 60)
     return f"{hours // 24}+{hours % 24:02}:{minute:02}:{second:02}"
-
-
-@lru_cache(maxsize=64)
-def date(seconds: int | None) -> str:
-    return time.strftime("%m/%d %H:%M", time.localtime(seconds)) if seconds else ""

@@ -5,7 +5,8 @@ from typing import Any
 
 import click
 
-from minipool.cli.display import date, json_option, print_json, printable
+from minipool.cli.display import json_option, print_json, printable
+from minipool.client.listing import date
 from minipool.client.pool import Pool
 
 MACHINES_SHOWN = 8

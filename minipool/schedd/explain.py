@@ -66,12 +66,17 @@ def waiting_notes(state: State, cluster: Cluster, proc: int) -> Ad | None:
     return None
 
 
+def proc_of_interest(cluster: Cluster) -> int:
+    """The job that speaks for its cluster: the first that is held, or else that waits."""
+    found = (cluster.stages.find(stage) for stage in _OF_INTEREST)
+    return next((proc for proc in found if proc >= 0), 0)
+
+
 def _pick(state: State, job: JobId) -> JobId:
     cluster = state.queue.clusters.get(job.cluster)
     if job.proc is not None or cluster is None:
         return job
-    found = (cluster.stages.find(stage) for stage in _OF_INTEREST)
-    return JobId(job.cluster, next((proc for proc in found if proc >= 0), 0))
+    return JobId(job.cluster, proc_of_interest(cluster))
 
 
 def _entry(code: str, message: str, machines: list[str], fix: str = "") -> Entry:

@@ -28,6 +28,8 @@ def check(state: State) -> None:
                 nodes = lifecycle.live_nodes(attempt)
                 assert nodes, f"{job} has an attempt that is over"
                 live_runs |= {(attempt.seats[n].claim.machine, job.run_id(n)) for n in nodes}
+    tallies = [cluster.tally for cluster in state.queue.clusters.values()]
+    assert state.queue.tally == [sum(t[s] for t in tallies) for s in range(len(STAGE_NAMES))]
     assert live_runs == {(machine, run) for machine, runs in state.runs.items() for run in runs}
     held = state.claims.by_id.values()
     for number, group in state.groups.by_id.items():

@@ -1,11 +1,9 @@
 """The queue in sums. Nothing here costs more for a cluster of many jobs than for one of few."""
 
 from itertools import islice
-from operator import itemgetter
 from typing import Any
 
 from minipool.protocol.identity import Principal
-from minipool.protocol.ids import JobId
 from minipool.protocol.requests import Clusters
 from minipool.schedd import access, explain
 from minipool.schedd.queue import Cluster
@@ -24,9 +22,8 @@ def totals(state: State, principal: Principal) -> list[Row]:
 def clusters(state: State, principal: Principal, request: Clusters) -> Row:
     found = state.queue.in_order(request.first)
     if request.stage is not None:
-        stage, first = STAGE_NAMES.index(request.stage), request.first
-        having = (c for c in state.queue.clusters.values() if c.tally[stage] and c.id >= first)
-        found = iter(sorted(having, key=lambda cluster: cluster.id))
+        stage = STAGE_NAMES.index(request.stage)
+        found = (c for c in (found if state.queue.tally[stage] else ()) if c.tally[stage])
     rows = [
         _row(cluster, principal) | {"reason": _reason(state, principal, cluster)}
         for cluster in islice(found, request.limit)
@@ -35,12 +32,10 @@ def clusters(state: State, principal: Principal, request: Clusters) -> Row:
 
 
 def census(state: State) -> Row:
-    tallies = [cluster.tally for cluster in state.queue.clusters.values()]
-    queued = range(Stage.HELD + 1)
     runs = (run[:2] for runs in state.runs.values() for run in runs)
     return {
-        "clusters": len(tallies),
-        "jobs": {STAGE_NAMES[stage]: sum(map(itemgetter(stage), tallies)) for stage in queued},
+        "clusters": len(state.queue.clusters),
+        "jobs": dict(zip(STAGE_NAMES[: Stage.SUCCEEDED], state.queue.tally, strict=False)),
         "events": dict(state.journal.counts),
         "active": sorted({*islice(runs, MAX_RUNNING_NAMED), *state.journal.recent_starts}),
     }
@@ -63,7 +58,7 @@ def _row(cluster: Cluster, principal: Principal) -> Row:
 def _reason(state: State, principal: Principal, cluster: Cluster) -> str:
     if not access.owns(principal, cluster.record):
         return ""
-    proc = explain._pick(state, JobId(cluster.id)).proc or 0
+    proc = explain.proc_of_interest(cluster)
     if cluster.stages[proc] == Stage.HELD:
         return str(cluster.view(proc).get("HoldReason", ""))
     notes = explain.waiting_notes(state, cluster, proc)

@@ -7,6 +7,7 @@ columns. Touching it makes a `Job`, which is saved whenever it is marked as chan
 import bisect
 import heapq
 from collections.abc import Iterator
+from operator import add, sub
 from typing import TYPE_CHECKING, Any
 
 from minipool.classad import ClassAd
@@ -153,12 +154,14 @@ class Queue:
         self.clusters: dict[int, Cluster] = {}
         self.last_cluster = last_cluster  # the highest number handed out
         self.stirred: dict[int, Cluster] = {}  # clusters that changed in this turn
+        self.tally = [0] * len(STAGE_NAMES)  # the sum of its clusters' tallies
         self._order: list[int] = []
         self._changed: dict[Job, None] = {}
         self._emptied: list[int] = []
 
     def add(self, cluster: Cluster) -> None:
         self.clusters[cluster.id] = cluster
+        self.tally = list(map(add, self.tally, cluster.tally))
         self.last_cluster = max(self.last_cluster, cluster.id)
         bisect.insort(self._order, cluster.id)
 
@@ -172,6 +175,8 @@ class Queue:
         self._changed[job] = None
 
     def set_stage(self, job: Job, stage: int) -> None:
+        self.tally[job.cluster.stages[job.proc]] -= 1
+        self.tally[stage] += 1
         job.cluster.set_stage(job.proc, stage)
         self.stirred[job.cluster.id] = job.cluster
         self._changed[job] = None
@@ -205,6 +210,6 @@ class Queue:
             self._changed.clear()
         for cluster in self._emptied:
             self._ctx.act(FinishCluster(cluster, self._ctx.wall))
-            del self.clusters[cluster]
+            self.tally = list(map(sub, self.tally, self.clusters.pop(cluster).tally))
             del self._order[bisect.bisect_left(self._order, cluster)]
         self._emptied.clear()
