@@ -139,9 +139,8 @@ def _pool_timeline(pool: Pool, active: list[list[int]], names: list[str], span: 
         start = now - span
     elif runs:
         end = max(run.ended for run in runs)
-        ended = [run.began for run in runs if run.outcome in ("succeeded", "failed")]
-        if partial and ended:  # before this, machines would look idle when they were not
-            start = sorted(ended)[len(ended) // 20]
+        if partial and (oldest := [*timeline.runs_of(past[-1], now)]):
+            start = oldest[-1].began  # before this, machines would look idle when they were not
     return {"timeline": timeline.lay_out(runs, names, start, end), "partial": partial}
 
 

@@ -9,6 +9,8 @@ from tests.harness import until
 from tests.web.dashboard import HOSTILE, serving
 
 CHROMIUM = shutil.which("chromium") or shutil.which("chromium-browser")
+# No name or address but 127.0.0.1 resolves. Chromium still asks the kernel whether there is an
+# IPv6 route, by connecting a UDP socket on which it sends nothing.
 ONLY_LOOPBACK = [
     "--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1",
     "--no-proxy-server",

@@ -95,3 +95,21 @@ def test_it_follows_a_pool_that_comes_and_goes(site):
             until(lambda: "node1" in web.get("/machines", None).text)
             assert "minipool_up 1" in web.get("/metrics").body
             site.cli("down")
+
+
+def test_a_frozen_pool_does_not_keep_it_from_ending(start_pool):
+    site = start_pool("--nodes", 0)
+    schedd = psutil.Process(site.pid("schedd"))
+    with serving(site, "--port", 0) as web, socket.create_connection(("127.0.0.1", web.port)) as s:
+        schedd.suspend()
+        try:
+            s.sendall(
+                f"GET /metrics?token={web.token} HTTP/1.1\r\nHost: localhost\r\n\r\n".encode()
+            )
+            port = site.client.session.contact.port + 1
+            server = psutil.Process(web.process.pid)
+            until(lambda: any(c.raddr and c.raddr.port == port for c in server.net_connections()))
+            web.process.terminate()
+            assert web.process.wait(30) == 0
+        finally:
+            schedd.resume()
