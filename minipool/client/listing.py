@@ -34,7 +34,8 @@ def note(ad: Ad) -> Any:
         )
     if status in (Status.HELD, Status.REMOVED):
         return ad.get("HoldReason" if status == Status.HELD else "RemoveReason")
-    if expected := ad.get("ExpectedStartDate"):
+    expected = ad.get("ExpectedStartDate")  # a submit file may set it too, to anything
+    if "WaitReason" in ad and isinstance(expected, int) and 0 < expected < 2**32:
         return f"{ad['WaitReason']}; expected start {date(expected)}"
     return ad.get("WaitReason") or ad.get("RemoteHosts") or ad.get("RemoteHost")
 

@@ -81,10 +81,8 @@ def cluster(pool: Pool, asked: Asked) -> Page:
 
 def job(pool: Pool, asked: Asked) -> Page:
     wanted = JobId.parse(asked["id"])
-    if not (ads := pool.ads(wanted, story=True)):
-        pool.progress(wanted)  # refuses an id that never was
-        raise MinipoolError(f"Job {wanted} is behind those that max_idle lets into the queue.")
-    ad, now, node = ads[0], time.time(), _number(asked, "node")
+    pool.progress(wanted)  # refuses an id that never was
+    ad, now, node = pool.ads(wanted, story=True)[0], time.time(), _number(asked, "node")
     runs = list(timeline.runs_of(ad, now))
     streams: tuple[Stream, ...] = ("stdout", "stderr")
     return {

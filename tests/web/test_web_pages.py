@@ -74,6 +74,20 @@ def test_a_gang_is_drawn_on_each_machine_and_has_each_nodes_output(pool, web):
     assert "from-1" in web.get(f"/jobs/{jobs.cluster}.0?node=1").text
 
 
+@pytest.mark.parametrize("value", ["5", "1e30", '{1, "a"}'])
+def test_a_jobs_own_attributes_cannot_break_a_page(pool, web, value):
+    names = ("JobBatchName", "ExpectedStartDate", "MemoryUsage", "ExitCode")
+    odd = {f"+{name}": value for name in names}
+    running, idle = (
+        pool.shell("sleep 100", **odd),
+        pool.shell("true", 9, max_idle=1, **odd, **STUCK),
+    )
+    pool.until_started(running)
+    for job in running.cluster, idle.cluster, running.ids[0], idle.ids[-1]:
+        assert str(job) in web.get(f"/jobs/{job}").text
+    assert len(web.get("/").ids) == 2
+
+
 def test_metrics_and_users_count_what_the_pool_does(pool, web):
     before = scrape(web)
     pool.shell("exit 3").wait()
