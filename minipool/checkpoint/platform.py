@@ -42,6 +42,11 @@ DEFAULT_GATE = (
 )
 
 
+def site_gate(expression: str) -> str:
+    """Like the default, a site's own gate never stops a job that has no checkpoint."""
+    return f"{_JOB} =?= undefined || ({expression})"
+
+
 class Platform(NamedTuple):
     """A field that the text lacks is empty."""
 

@@ -2,7 +2,7 @@
 
 from typing import NamedTuple
 
-from minipool.checkpoint.platform import DEFAULT_GATE
+from minipool.checkpoint.platform import DEFAULT_GATE, site_gate
 from minipool.classad import ClassAd, Expr
 from minipool.config import Config
 from minipool.config.slots import SlotSpec, slot_attributes, slot_config
@@ -56,6 +56,8 @@ def read_rules(config: Config, spec: SlotSpec, node_ad: ClassAd) -> Rules:
     for setting, name in ATTRIBUTES.items():
         if own.expr(setting) is not None:
             ad[name], origins[name] = own.plain(setting), own.origin(setting)
+    if (gate := own.expr("IS_VALID_CHECKPOINT_PLATFORM")) is not None:
+        ad["IsValidCheckpointPlatform"] = {"expr": site_gate(str(gate))}
     del ad["CheckpointPlatform"]  # checkpoints are stamped with the node's, so none may hide it
     known = {name: str(origin) for name, origin in origins.items() if origin}
     ad["ConfigOrigins"] = [f"{name}={origin}" for name, origin in known.items()]

@@ -93,6 +93,12 @@ def test_a_site_s_gate_replaces_the_built_in_one():
     assert isinstance(node.claim(job=older | {"LastCheckpointPlatform": "other"}), ClaimGranted)
 
 
+def test_a_site_s_gate_never_stops_a_job_with_no_checkpoint():
+    node = Bench("IS_VALID_CHECKPOINT_PLATFORM = LastCheckpointPlatform == CheckpointPlatform")
+    node.start()
+    assert node.take(Spawn) and not node.take(RunEnded)
+
+
 def test_the_platform_is_probed_again_on_a_timer_and_at_reconfig():
     node = Bench("CHECKPOINT_PLATFORM_PROBE_INTERVAL = 30")
     node.platform = "LINUX X86_64 7.x normal N/A"

@@ -140,11 +140,6 @@ def _gate_reasons(job: Job, gated: int, among: int) -> Iterator[Reason]:
         offered = slots[0].ad.string("CheckpointPlatform")
         own_gate = places(slots, _GATE)
         rule = f"IS_VALID_CHECKPOINT_PLATFORM{own_gate}" if own_gate else ""
-        if not saved:
-            gate = clipped(str(slots[0].ad.expr(_GATE)))
-            message = f"{rule} on {naming(table, mask)} refuses a job with no checkpoint: {gate}."
-            yield Reason(CHECKPOINT_PLATFORM, message, table.machines(mask), f"Correct {rule}.")
-            continue
         found = differences(saved, offered, "exact" if own_gate else mode)
         message = (
             f'The checkpoint was made on "{saved}", and the platform of {naming(table, mask)} is '
