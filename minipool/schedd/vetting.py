@@ -48,6 +48,8 @@ def check_values(name: str, values: list[Any], depth: int = 0) -> None:
     kinds = set(map(type, values))
     if name in PATHS and kinds != {str}:
         raise MinipoolError(f"{name} must be a path, as a string.")
+    if str in kinds and any("\0" in value for value in values if type(value) is str):
+        raise MinipoolError(f"{name} has a NUL character, which no path or argument can hold.")
     if kinds <= _SCALARS:
         return
     for value in values:

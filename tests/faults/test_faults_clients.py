@@ -123,3 +123,25 @@ def test_a_runaway_expression_stalls_neither_matching_nor_other_jobs_policies(si
     assert page["next"] is not None
     with pytest.raises(MinipoolError, match="RequestCpus takes too long"):
         site.shell("true", request_cpus=SLOW, **{"+Words": WORDS})
+
+
+@pytest.mark.parametrize("transfer", ["YES", "NO"])
+def test_absurd_paths_and_arguments_reach_no_further_than_their_job(pool, transfer):
+    """The starter and the file server, which the simulator does not have, get these too."""
+    sound = {"Cmd": "/bin/true", "Iwd": str(pool.folder), "ShouldTransferFiles": transfer}
+    paths = ["Cmd", "Iwd", "In", "Out", "UserLog", "TransferInput", "TransferOutput"]
+    others = ["Arguments", "Environment", "TransferOutputRemaps"]
+    odd = [(name, text) for name in paths + others for text in ("a=a\nb", "x" * 200_000, "")]
+    odd += [(name, value) for name in paths[2:] + others for value in (1.5, [1], {"expr": "error"})]
+    clusters = []
+    for name, value in odd:
+        clusters.append(number := pool.client.session.call("NewCluster"))
+        ad = sound | {name: value}
+        pool.client.session.call("Submit", cluster=number, token=f"odd{number}", count=1, ad=ad)
+    with pytest.raises(MinipoolError, match="Out has a NUL"):
+        ad = sound | {"Out": "a\0b"}
+        pool.client.session.call("Submit", cluster=number + 1, token="nul", count=1, ad=ad)
+    pool.client.wait(clusters, timeout=60)
+    for number in clusters:
+        assert pool.client.why(number)["status"] in ("held", "completed")
+    assert runs_a_job(pool)

@@ -109,3 +109,20 @@ def test_a_restart_clears_the_spool_and_output_of_jobs_that_have_left(start_pool
     os.kill(site.pid("schedd"), signal.SIGKILL)
     until(lambda: not ((site.home / "spool/77").exists() or abandoned.exists()))
     assert kept.exists() and in_use.exists() and fresh.exists()
+
+
+def test_with_the_reserve_gone_too_a_submit_is_refused_and_nothing_is_lost(small_home):
+    site, filler = small_home, small_home.home / "filler"
+    site.cli("up", "--cpus", 1)
+    ledger = Ledger(site)
+    ledger.submit("gate")
+    until(lambda: ledger.lines("started"))
+    os.truncate(site.home / "state/reserve", 0)
+    fill(filler)
+    with pytest.raises(MinipoolError, match="is full"):
+        site.shell("true", count=5000, log="other.log")
+    ledger.open_gate()
+    until(lambda: ledger.lines("finished"))
+    filler.unlink()
+    ledger.wait(timeout=60)
+    assert ledger.check() == 0
