@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from minipool.errors import MinipoolError
+from minipool.files import replacing
 
 if TYPE_CHECKING:
     from minipool.config import Config
@@ -44,13 +45,9 @@ def login_name() -> str:
 
 def write_document(path: Path, document: dict[str, Any], mode: int = 0o600) -> None:
     """Stores a small versioned JSON file, whole or not at all."""
-    draft = path.with_name(f".{path.name}.{os.getpid()}")
-    with open(os.open(draft, os.O_WRONLY | os.O_CREAT | os.O_TRUNC, mode), "w") as file:
-        os.fchmod(file.fileno(), mode)
-        json.dump({"format": HOME_FORMAT, **document}, file, indent=1)
-        file.flush()
-        os.fsync(file.fileno())
-    draft.replace(path)
+    with replacing(path, mode) as file:
+        os.fchmod(file.fileno(), mode)  # whatever the umask
+        file.write(json.dumps({"format": HOME_FORMAT, **document}, indent=1).encode())
 
 
 def read_document(path: Path) -> dict[str, Any]:

@@ -1,7 +1,10 @@
 """Phrases that the daemons and the commands both use."""
 
 import re
-import signal
+from collections.abc import Iterable
+
+EXCERPT_CHARACTERS = 80
+_COMPARED_CHARACTERS = 100  # of a misspelt name, since the comparison is quadratic
 
 
 def duration(seconds: float) -> str:
@@ -19,11 +22,37 @@ def plural(count: int, noun: str) -> str:
     return f"{count} {noun}{'' if count == 1 else 's'}"
 
 
+def clipped(text: str, most: int) -> str:
+    return text if len(text) <= most else text[:most] + "..."
+
+
+def excerpt(text: str) -> str:
+    """A user's text, quoted for a message and cut short if it is long."""
+    return repr(clipped(text, EXCERPT_CHARACTERS))
+
+
+def nearest(name: str, names: Iterable[str], cutoff: float = 0.75) -> str | None:
+    """The one of `names` that `name` is most likely a misspelling of, whatever its case."""
+    from difflib import get_close_matches
+
+    spellings = {each.lower(): each for each in names}
+    close = get_close_matches(name.lower()[:_COMPARED_CHARACTERS], spellings, 1, cutoff)
+    return spellings[close[0]] if close else None
+
+
+def signal_phrase(number: int) -> str:
+    from signal import Signals
+
+    try:
+        return f"signal {number} ({Signals(number).name})"
+    except ValueError:
+        return f"signal {number}"
+
+
 def exit_phrase(code: int | None, signal_number: int | None) -> str:
     if signal_number is None:
         return f"exited with code {code}"
-    names = {known.value: f" ({known.name})" for known in signal.Signals}
-    return f"was killed by signal {signal_number}{names.get(signal_number, '')}"
+    return f"was killed by {signal_phrase(signal_number)}"
 
 
 def natural_order(name: str) -> str:

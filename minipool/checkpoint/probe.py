@@ -8,6 +8,7 @@ import os
 import sys
 
 from minipool.checkpoint.platform import Platform
+from minipool.host import arch_name, opsys_name
 
 # Linux's names. Every processor of the architecture has what is left out below these.
 _X86 = """pni ssse3 sse4_1 sse4_2 sse4a popcnt cx16 lahf_lm abm movbe aes pclmulqdq rdrand rdseed
@@ -18,7 +19,6 @@ _ARM = """fp asimd aes pmull sha1 sha2 sha3 sha512 sm3 sm4 crc32 atomics fphp js
 _FEATURES = frozenset((_X86 + " " + _ARM).split())
 _FAMILIES = ("avx512", "avx10", "avx_", "amx_", "asimd", "sve", "sme2")
 
-_ARCH = {"x86_64": "X86_64", "amd64": "X86_64", "i386": "INTEL", "i686": "INTEL"}
 _DARWIN_NAMES = {"sse3": "pni", "supplementalsse3": "ssse3", "avx1_0": "avx", "avx2_0": "avx2"}
 
 
@@ -31,9 +31,9 @@ def probe_platform() -> str:
 def platform_of(system: str, machine: str, release: str, flags: set[str]) -> str:
     """The memory model and the address are constants: no kernel in use today varies them."""
     features = sorted(flag for flag in flags if flag in _FEATURES or flag.startswith(_FAMILIES))
-    name = "MACOS" if system == "Darwin" else system.upper()
+    name, arch = opsys_name(system), arch_name(machine)
     series = release.partition(".")[0] + ".x"
-    return str(Platform(name, _ARCH.get(machine, machine), series, "normal", "N/A", (*features,)))
+    return str(Platform(name, arch, series, "normal", "N/A", (*features,)))
 
 
 def common_flags(cpuinfo: str) -> set[str]:

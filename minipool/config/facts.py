@@ -4,10 +4,8 @@ import os
 
 from minipool.config.catalog import SUBSYSTEMS
 from minipool.home import login_name
+from minipool.host import arch_name, opsys_name, usable_cpus
 from minipool.macros.conditions import HTCONDOR_VERSION
-
-_OPSYS = {"Darwin": "MACOS"}
-_ARCH = {"x86_64": "X86_64", "amd64": "X86_64", "i386": "INTEL", "i686": "INTEL"}
 
 
 def detect_facts(local_dir: str) -> dict[str, str]:
@@ -18,8 +16,8 @@ def detect_facts(local_dir: str) -> dict[str, str]:
         "FULL_HOSTNAME": system.nodename,
         "HOSTNAME": system.nodename.partition(".")[0],
         "IP_ADDRESS": "127.0.0.1",
-        "ARCH": _ARCH.get(system.machine, system.machine),
-        "OPSYS": _OPSYS.get(system.sysname, system.sysname.upper()),
+        "ARCH": arch_name(system.machine),
+        "OPSYS": opsys_name(system.sysname),
         "UNAME_ARCH": system.machine,
         "UNAME_OPSYS": system.sysname,
         "UTSNAME_SYSNAME": system.sysname,
@@ -53,8 +51,7 @@ def subsystem_facts(subsystem: str) -> dict[str, str]:
 
 
 def _cpus() -> int:
-    affinity = getattr(os, "sched_getaffinity", None)
-    cpus = len(affinity(0)) if affinity else os.cpu_count() or 1
+    cpus = usable_cpus()
     match _container_limit("cpu.max"):
         case [quota, period]:
             return min(cpus, -(-quota // period))

@@ -13,10 +13,9 @@ from minipool.config.templates import template_text
 from minipool.config.values import Config, Note
 from minipool.macros import MacroError, MacroTable, Origin
 from minipool.macros.limits import MAX_INCLUDES
+from minipool.macros.origin import COMMAND_LINE
 from minipool.macros.reader import Reader, Statement, locate
 from minipool.macros.sources import command_text, file_text
-
-COMMAND_LINE = Origin("the command line")
 
 _NOTHING: Mapping[str, str] = MappingProxyType({})
 _VARIABLE = re.compile(r"_CONDOR_([\w.]+)", re.IGNORECASE | re.ASCII)

@@ -7,8 +7,8 @@ from fractions import Fraction
 from minipool.config.values import size_in_bytes
 from minipool.macros import MacroError
 from minipool.macros.expressions import number
-from minipool.macros.origin import excerpt
 from minipool.macros.syntax import split_arguments
+from minipool.wording import excerpt
 
 _BY_INITIAL = {"c": "Cpus", "r": "Memory", "m": "Memory", "d": "Disk", "s": "Swap", "v": "Swap"}
 _UNIT_BYTES = {"Memory": 2**20, "Disk": 2**10}

@@ -1,6 +1,7 @@
 """The texts that `use CATEGORY : Name` inserts."""
 
 from minipool.macros import MacroError
+from minipool.wording import nearest
 
 _DESKTOP_MACROS = """
 ActivationTimer = ifThenElse(JobStart =!= UNDEFINED, (time() - JobStart), 0)
@@ -223,7 +224,5 @@ def template_text(category: str, name: str) -> str:
         return templates[by_key[name.lower()]]
     if not name:
         return ""
-    from difflib import get_close_matches
-
-    nearest = by_key[get_close_matches(name.lower()[:100], by_key, n=1, cutoff=0)[0]]
-    raise MacroError(f"there is no template {category}:{name}; the nearest is {nearest}")
+    meant = nearest(name, templates, cutoff=0)
+    raise MacroError(f"there is no template {category}:{name}; the nearest is {meant}")

@@ -2,7 +2,6 @@
 
 import re
 from collections.abc import Iterator
-from difflib import get_close_matches
 
 from minipool.config.catalog import EXACT, split_subsystem, without_slot_prefix
 from minipool.config.defaults import SETTINGS
@@ -10,6 +9,7 @@ from minipool.config.foreign import why_irrelevant
 from minipool.config.usage import listed_attributes, settings_in_use, views
 from minipool.config.values import Config, Note
 from minipool.macros import Macro
+from minipool.wording import nearest
 
 _SURE_TYPO = 0.92
 _LIKELY_TYPO = 0.8
@@ -34,7 +34,7 @@ def unused(config: Config) -> list[Note]:
             wanted.append(note.name)
     idle = [macro for macro in config.table if _is_reported(macro, config)]
     for index, macro in enumerate(idle):
-        known = _known_names(macro.name, wanted) if index < _MOST_SUGGESTIONS else {}
+        known = _known_names(macro.name, wanted) if index < _MOST_SUGGESTIONS else []
         notes.append(_explain(macro, known))
     return list(dict.fromkeys(notes))
 
@@ -61,29 +61,23 @@ def _incomplete(config: Config, in_use: list[str]) -> Iterator[Note]:
             yield Note("incomplete", name, config.origin(setting), message)
 
 
-def _known_names(name: str, wanted: list[str]) -> dict[str, str]:
-    """What `name` may have been meant as, by upper-case spelling."""
+def _known_names(name: str, wanted: list[str]) -> list[str]:
+    """What `name` may have been meant as."""
     digits = re.search(r"\d+", name)
     numbered = (each.name.replace("<n>", digits[0] if digits else "1") for each in SETTINGS)
-    return {
-        each.upper(): each for each in (*numbered, *wanted[:_MOST_SUGGESTIONS]) if "<" not in each
-    }
+    return [each for each in (*numbered, *wanted[:_MOST_SUGGESTIONS]) if "<" not in each]
 
 
-def _explain(macro: Macro, known: dict[str, str]) -> Note:
+def _explain(macro: Macro, known: list[str]) -> Note:
     name, bare = macro.name, split_subsystem(macro.name)[1].upper()[:100]
-
-    def nearest(cutoff: float) -> str | None:
-        matches = get_close_matches(bare, known, n=1, cutoff=cutoff)
-        return known[matches[0]] if matches else None
-
     reason = why_irrelevant(bare)
-    if not reason and (meant := nearest(_LIKELY_TYPO if reason is None else _SURE_TYPO)):
+    cutoff = _LIKELY_TYPO if reason is None else _SURE_TYPO
+    if not reason and (meant := nearest(bare, known, cutoff)):
         message = f"{name} is not a setting; did you mean {meant}?"
         return Note("typo", name, macro.origin, message, meant)
     if reason:
         return Note("irrelevant", name, macro.origin, f"{name} has no effect in minipool: {reason}")
-    near = nearest(_NEAR)
+    near = nearest(bare, known, _NEAR)
     hint = f"; the nearest setting is {near}" if near else ""
     if reason is None:
         message = f"{name} is not a setting of minipool, and none refers to it{hint}"

@@ -10,7 +10,7 @@ from minipool.config.catalog import find_setting
 from minipool.config.setting import Kind
 from minipool.macros import Macro, MacroError, MacroTable, Origin
 from minipool.macros.expressions import number, parsed
-from minipool.macros.origin import excerpt
+from minipool.wording import excerpt
 
 if TYPE_CHECKING:
     from minipool.classad import Expr, Plain

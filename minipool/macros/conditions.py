@@ -6,7 +6,8 @@ from collections.abc import Callable
 
 from minipool.macros.expressions import evaluate
 from minipool.macros.limits import MAX_IF_DEPTH
-from minipool.macros.origin import MacroError, Origin, excerpt
+from minipool.macros.origin import MacroError, Origin
+from minipool.wording import excerpt
 
 HTCONDOR_VERSION = (25, 14, 0)
 """The release whose language this is, for `if version`."""

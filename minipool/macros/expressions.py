@@ -4,7 +4,8 @@ import math
 import re
 from typing import TYPE_CHECKING
 
-from minipool.macros.origin import MacroError, excerpt
+from minipool.macros.origin import MacroError
+from minipool.wording import excerpt
 
 if TYPE_CHECKING:
     from minipool.classad import Expr, Value

@@ -7,7 +7,8 @@ from functools import lru_cache, partial
 from typing import NamedTuple
 
 from minipool.macros.expressions import evaluate, evaluate_to_text, number
-from minipool.macros.origin import MacroError, excerpt
+from minipool.macros.origin import MacroError
+from minipool.wording import excerpt
 
 _PATH_FUNCTION = re.compile(r"F[fpduwnxbqaFPDUWNXBQA]*")
 _PRINTF = re.compile(

@@ -4,9 +4,10 @@ import re
 
 from minipool.classad import ERROR, UNDEFINED, ClassAd, Value
 from minipool.macros.expressions import as_text, parsed
-from minipool.macros.origin import MacroError, excerpt
+from minipool.macros.origin import MacroError
 from minipool.macros.syntax import closing_parentheses
 from minipool.macros.template import check_size
+from minipool.wording import excerpt
 
 _ATTRIBUTE = re.compile(r"\s*([A-Za-z_][\w.]*)\s*(?::(.*))?", re.DOTALL)
 _OPENING = re.compile(r"\$\$\(")

@@ -3,8 +3,7 @@
 from typing import NamedTuple
 
 from minipool.errors import MinipoolError
-
-_EXCERPT_LENGTH = 80
+from minipool.wording import excerpt as excerpt
 
 
 class Origin(NamedTuple):
@@ -17,6 +16,9 @@ class Origin(NamedTuple):
         return f"{self.file}:{self.line}" if self.line else self.file
 
 
+COMMAND_LINE = Origin("the command line")
+
+
 class MacroError(MinipoolError):
     """A mistake in a configuration or submit file."""
 
@@ -24,8 +26,3 @@ class MacroError(MinipoolError):
         super().__init__(f"{origin}: {cause}" if origin else cause)
         self.cause = cause
         self.origin = origin
-
-
-def excerpt(text: str) -> str:
-    """Quote a user's text for a message, cut short if it is long."""
-    return repr(text if len(text) <= _EXCERPT_LENGTH else text[:_EXCERPT_LENGTH] + "...")

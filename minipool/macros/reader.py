@@ -8,14 +8,16 @@ import re
 from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
+from minipool.files import replacing
 from minipool.macros.conditions import Branches, holds
 from minipool.macros.limits import MAX_INCLUDE_DEPTH, MAX_INCLUDES
 from minipool.macros.lines import Lines
-from minipool.macros.origin import MacroError, Origin, excerpt
+from minipool.macros.origin import MacroError, Origin
 from minipool.macros.sources import command_text, file_text
 from minipool.macros.syntax import NAME
 from minipool.macros.table import MacroTable
 from minipool.macros.uses import template_calls, with_arguments
+from minipool.wording import excerpt
 
 _ASSIGNMENT = re.compile(r"(\+?)\s*((?:[\w./]++|\$\w*\([^=\s]*\))++)\s*(@?)=\s*(.*)")
 _BRANCH = re.compile(r"(if|elif|else\s+if|else|endif)(?![\w.])\s*(.*)", re.IGNORECASE)
@@ -206,11 +208,9 @@ def _cached_output(command: str, cache: str, origin: Origin) -> str:
     if os.path.exists(path):
         return file_text(path, origin)
     text = command_text(command, origin)
-    partial = f"{path}.{os.getpid()}"  # several daemons may read one configuration at once
     try:
-        with open(partial, "w", encoding="utf-8", errors="surrogateescape") as file:
-            file.write(text)
-        os.replace(partial, path)
+        with replacing(path) as file:
+            file.write(text.encode(errors="surrogateescape"))
     except OSError as error:
         raise MacroError(f"cannot write {path}: {error.strerror}", origin) from None
     return text

@@ -3,7 +3,8 @@
 import os
 
 from minipool.macros.limits import MAX_COMMAND_SECONDS, MAX_FILE_BYTES
-from minipool.macros.origin import MacroError, Origin, excerpt
+from minipool.macros.origin import MacroError, Origin
+from minipool.wording import excerpt
 
 
 def file_text(path: str | os.PathLike[str], origin: Origin | None = None) -> str:

@@ -2,8 +2,9 @@
 
 import re
 
-from minipool.macros.origin import MacroError, Origin, excerpt
+from minipool.macros.origin import MacroError, Origin
 from minipool.macros.syntax import closing_parentheses, split_arguments
+from minipool.wording import excerpt
 
 _TEMPLATE_NAME = re.compile(r"[\s,]*(\w+)\s*")
 _PARAMETER = re.compile(r"\$\((\d)(?:([?+#])|:((?:[^()]|\([^()]*\))*))?\)")

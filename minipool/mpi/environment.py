@@ -1,11 +1,12 @@
 """The variables that a rank gets besides the job's own. The job's setting of a default wins."""
 
+import contextlib
 import ipaddress
 import os
-import socket
 import sys
 from collections.abc import Mapping
 
+from minipool.host import address_toward, usable_cpus
 from minipool.mpi.layout import Layout
 
 PMI_DESCRIPTOR = 3
@@ -29,10 +30,8 @@ def own_address(layout: Layout, node: int) -> str | None:
         return own if others else None
     for other in others:  # a node on the head, which joined by loopback
         if not _is_loopback(other):
-            family = socket.AF_INET6 if ":" in other else socket.AF_INET
-            with socket.socket(family, socket.SOCK_DGRAM) as probe:
-                if probe.connect_ex((other, 1)) == 0:  # picks a route, and sends nothing
-                    return str(probe.getsockname()[0])
+            with contextlib.suppress(OSError):
+                return address_toward(other, 1)
     return None
 
 
@@ -53,8 +52,7 @@ def is_crowded(layout: Layout, node: int) -> bool:
     ranks = sum(
         n for each, n in zip(layout.nodes, layout.ranks, strict=True) if each.address == here
     )
-    usable = len(os.sched_getaffinity(0)) if sys.platform == "linux" else os.cpu_count()
-    return ranks > (usable or 1)
+    return ranks > usable_cpus()
 
 
 def common_environment(job: Mapping[str, str], checkpoint_code: int | None) -> dict[str, str]:

@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 from minipool.mpi.pmi import Stage
 from minipool.protocol.execution import Exit, RankFailure
+from minipool.wording import signal_phrase
 
 TAIL_BYTES = 8192
 TAIL_LINES = 12
@@ -64,13 +65,6 @@ def last_lines(stderr: bytes) -> str:
     return "\n".join(stderr.decode(errors="replace").rstrip().splitlines()[-TAIL_LINES:])
 
 
-def signal_name(number: int) -> str:
-    try:
-        return f"signal {number} ({signal.Signals(number).name})"
-    except ValueError:
-        return f"signal {number}"
-
-
 def failed(rank: int, code: int, what: str, stderr: bytes = b"") -> Exit:
     """`code` is an exit code, or minus a signal. A failure never has the code of success."""
     failure = RankFailure(rank, what, last_lines(stderr))
@@ -97,7 +91,7 @@ def ran_alone(stderr: bytes) -> bool:
 
 def judge_exit(rank: int, code: int, stage: Stage | None, stderr: bytes) -> Verdict:
     if code < 0:
-        what = f"was killed by {signal_name(-code)}"
+        what = f"was killed by {signal_phrase(-code)}"
     elif stage == "initialised":
         what = f"exited with code {code} without calling MPI_Finalize"
     else:

@@ -3,7 +3,6 @@
     planner = Planner(POLICIES["default"])      # keep it: it remembers who holds the reservation
     planner.put(Entry(...))                     # add or replace one waiting entry
     planner.remove(entry_id)
-    planner.replace_all(entries)                # or hand over the whole queue before a pass
     reservation = planner.run(machine, now, share)
 
 `run` starts work through `machine` (see `Machine`), one job or gang a call, and returns the

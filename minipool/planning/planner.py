@@ -8,7 +8,7 @@ Nothing starves, because each way of being overtaken is bounded:
 """
 
 import math
-from collections.abc import Callable, Hashable, Iterable
+from collections.abc import Callable, Hashable
 from itertools import count
 from typing import Any
 
@@ -53,13 +53,6 @@ class Planner:
         ticket = self._tickets.pop(entry_id, None)
         if ticket is not None:
             self._unfile(ticket)
-
-    def replace_all(self, entries: Iterable[Entry]) -> None:
-        """Make `entries` the whole queue. The reservation stays with its entry's id."""
-        self._tickets.clear()
-        self._backlogs.clear()
-        for entry in entries:
-            self.put(entry)
 
     def run(self, machine: Machine, now: float, share: Share | None = None) -> Reservation | None:
         """Start all that should start now. `machine.start` may put new entries meanwhile."""

@@ -1,4 +1,4 @@
-"""HTCondor's numbers, as plain integers so that they travel in ads unchanged."""
+"""HTCondor's numbers and marks, as plain values so that they travel in ads unchanged."""
 
 from typing import Final
 
@@ -27,8 +27,11 @@ class Universe:
     VANILLA: Final = 5
     SCHEDULER: Final = 7
     MPI: Final = 8
+    GRID: Final = 9
+    JAVA: Final = 10
     PARALLEL: Final = 11
     LOCAL: Final = 12
+    VM: Final = 13
 
 
 GANG_UNIVERSES: Final = (Universe.MPI, Universe.PARALLEL)
@@ -36,12 +39,13 @@ SUBMIT_SIDE_UNIVERSES: Final = (Universe.SCHEDULER, Universe.LOCAL)
 
 # What `$(Node)` is until a gang's nodes are numbered.
 NODE_PLACEHOLDER: Final = "#pArAlLeLnOdE#"
+# The input or output of a job that has none.
+NULL_FILE: Final = "/dev/null"
 
 
 class Hold:
     USER_REQUEST: Final = 1
     JOB_POLICY: Final = 3
-    JOB_POLICY_UNDEFINED: Final = 5
     CANNOT_START: Final = 6
     CANNOT_OPEN_OUTPUT: Final = 7
     CANNOT_OPEN_INPUT: Final = 8
@@ -49,9 +53,7 @@ class Hold:
     INPUT_TRANSFER: Final = 13
     BAD_INITIAL_DIRECTORY: Final = 14
     SUBMITTED_ON_HOLD: Final = 15
-    SPOOLING_INPUT: Final = 16
     STARTD_POLICY: Final = 21
-    CANNOT_OPEN_USER_LOG: Final = 22
     SYSTEM_POLICY: Final = 26
     OUT_OF_RESOURCES: Final = 34
     CHECKPOINT_FAILED: Final = 36

@@ -35,7 +35,7 @@ def run_paths(node_directory: str, run: RunId) -> RunPaths:
     return RunPaths(top, f"{top}/scratch", f"{top}/job.ad", f"{top}/machine.ad")
 
 
-class Account(Record, frozen=True):
+class Account(Record, frozen=True):  # type: ignore[misc]  # msgspec allows it
     uid: int
     gid: int
     groups: tuple[int, ...]

@@ -6,6 +6,7 @@ import os
 from typing import Any
 
 from minipool.core.context import Context
+from minipool.files import NEVER_BLOCK
 from minipool.home import Home
 from minipool.net.rights import acting_as
 from minipool.schedd.actions import (
@@ -15,7 +16,7 @@ from minipool.schedd.actions import (
     PruneCheckpoints,
     ReadFile,
 )
-from minipool.schedd.log_files import NEVER_BLOCK, read_as
+from minipool.schedd.log_files import read_as
 from minipool.transfer import spool
 
 log = logging.getLogger(__name__)

@@ -5,7 +5,7 @@ import posixpath
 from minipool.classad import ClassAd
 from minipool.errors import MinipoolError
 from minipool.macros.matchtime import expand_match_time
-from minipool.protocol.codes import NODE_PLACEHOLDER, Hold, Status, Universe
+from minipool.protocol.codes import NODE_PLACEHOLDER, NULL_FILE, Hold, Status, Universe
 from minipool.protocol.execution import Activate, Fault, GangNode
 from minipool.protocol.message import Ad
 from minipool.schedd import dedicated, lifecycle
@@ -15,8 +15,6 @@ from minipool.schedd.queue import Job
 from minipool.schedd.records import Attempt, Seat, Stage
 from minipool.schedd.state import State
 from minipool.schedd.traits import late_bound
-
-NULL_FILE = "/dev/null"
 
 
 def launch(state: State, job: Job, claims: list[Held]) -> bool:

@@ -5,11 +5,11 @@ import os
 import stat
 import threading
 
+from minipool.files import NEVER_BLOCK
 from minipool.net.rights import acting_as
 
 # With more logs than this to flush, one sync() is cheaper than a descriptor for each.
 MAX_OPEN_LOGS = 64
-NEVER_BLOCK = os.O_NONBLOCK | os.O_NOCTTY  # a user's path may name a FIFO or a terminal
 
 
 def read_as(owner: str, path: str, start: int, length: int) -> bytes:

@@ -3,12 +3,11 @@
 import posixpath
 
 from minipool.core.context import Caller
-from minipool.protocol.codes import NODE_PLACEHOLDER, Status
+from minipool.protocol.codes import NODE_PLACEHOLDER, NULL_FILE, Status
 from minipool.protocol.execution import PeekOutput
 from minipool.protocol.requests import ReadOutput
 from minipool.schedd import access, dedicated, lifecycle
 from minipool.schedd.actions import ReadFile
-from minipool.schedd.launch import NULL_FILE
 from minipool.schedd.queue import Job
 from minipool.schedd.state import State
 

@@ -4,6 +4,7 @@ from collections.abc import Iterator
 
 from minipool.classad import ClassAd, Expr, is_true, nodes, unparse, unparse_plain
 from minipool.startd.rules import ATTRIBUTES, Rules
+from minipool.wording import clipped
 
 MAX_VALUES = 12
 MAX_NESTING = 8
@@ -14,14 +15,15 @@ _SETTINGS = {attribute: setting for setting, attribute in ATTRIBUTES.items()}
 
 def explain(attribute: str, rules: Rules, slot: ClassAd, job: ClassAd | None) -> str:
     """As in `PREEMPT = KeyboardIdle < 60 (pool.conf:3) is true, with KeyboardIdle = 2`."""
-    text = _clipped(unparse_plain(slot.get(attribute)))
+    text = clipped(unparse_plain(slot.get(attribute)), MAX_TEXT_CHARACTERS)
     origin = rules.origins.get(attribute, "the default")
     outcome = unparse(slot.evaluate(attribute, job))
     sentence = f"{_SETTINGS.get(attribute, attribute)} = {text} ({origin}) is {outcome}"
     values: dict[str, str] = {}
     for term in _deciding_terms(nodes.Reference(attribute), slot, job, set()):
         expr = Expr(term)
-        values[_clipped(str(expr))] = _clipped(unparse(expr.evaluate(slot, job)))
+        value = clipped(unparse(expr.evaluate(slot, job)), MAX_TEXT_CHARACTERS)
+        values[clipped(str(expr), MAX_TEXT_CHARACTERS)] = value
         if len(values) > MAX_VALUES:
             break
     values.pop(attribute, None)
@@ -51,7 +53,3 @@ def _deciding_terms(
                 yield side
     for part in parts:
         yield from _deciding_terms(part, slot, job, seen)
-
-
-def _clipped(text: str) -> str:
-    return text if len(text) <= MAX_TEXT_CHARACTERS else text[:MAX_TEXT_CHARACTERS] + "..."

@@ -9,7 +9,7 @@ from typing import Any
 from minipool.checkpoint.notes import DIRECTORY_VARIABLE
 from minipool.classad import ClassAd, format_ad
 from minipool.protocol.claims import SUBMIT_SIDE_SLOT
-from minipool.protocol.codes import Universe
+from minipool.protocol.codes import NULL_FILE, Universe
 from minipool.protocol.execution import Activate
 from minipool.protocol.message import Ad
 from minipool.protocol.starter import Gang, Program, RunPaths, Setup
@@ -53,7 +53,7 @@ def image_directory(paths: RunPaths, sequence: int) -> str:
 
 
 def _stream(path: str) -> str | None:
-    return None if path in ("", plan.NULL) else path
+    return None if path in ("", NULL_FILE) else path
 
 
 class Launcher:

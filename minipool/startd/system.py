@@ -4,7 +4,6 @@ import contextlib
 import os
 import pwd
 import re
-import socket
 import sys
 import time
 import zlib
@@ -12,6 +11,7 @@ from pathlib import Path
 
 from minipool.errors import MinipoolError
 from minipool.home import Contact, login_name
+from minipool.host import address_toward
 from minipool.net.rights import account_of
 from minipool.protocol.message import Ad
 from minipool.protocol.starter import Account
@@ -48,16 +48,11 @@ def describe_system() -> Ad:
 
 
 def own_address(contact: Contact) -> str:
-    """That of the interface which leads to the head. Connecting a UDP socket sends nothing."""
-    family = socket.AF_INET6 if ":" in contact.host else socket.AF_INET
-    with socket.socket(family, socket.SOCK_DGRAM) as probe:
-        try:
-            probe.connect((contact.host, contact.port))
-        except OSError as error:
-            raise MinipoolError(
-                f"No route to the head at {contact.host}: {error.strerror}"
-            ) from None
-        return str(probe.getsockname()[0])
+    """That of the interface which leads to the head."""
+    try:
+        return address_toward(contact.host, contact.port)
+    except OSError as error:
+        raise MinipoolError(f"No route to the head at {contact.host}: {error.strerror}") from None
 
 
 def place_sandboxes(node_directory: Path, execute: str | None) -> None:

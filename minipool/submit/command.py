@@ -11,8 +11,9 @@ from minipool.submit.arguments import join_arguments
 from minipool.submit.cluster import Cluster, PlainAd
 from minipool.submit.defaults import default_ad, requirements
 from minipool.submit.environment import is_sendable, join_environment, sendable_variables
-from minipool.submit.errors import SubmitError, shown
+from minipool.submit.errors import SubmitError
 from minipool.submit.programs import check_program, find_on_path
+from minipool.wording import excerpt
 
 
 def command_cluster(
@@ -36,7 +37,7 @@ def command_cluster(
             raise SubmitError(f"{what} must be at least 1, not {amount}")
     for word in (cwd, *argv):
         if not is_sendable(word):
-            raise SubmitError(f"{shown(word)} is not UTF-8 text, so a job cannot be given it")
+            raise SubmitError(f"{excerpt(word)} is not UTF-8 text, so a job cannot be given it")
     variables, warnings = sendable_variables(environ)
     ad = default_ad(cluster_id, cwd)
     ad["Cmd"] = _program(argv, cwd, environ)
@@ -68,6 +69,6 @@ def _program(argv: Sequence[str], cwd: str, environ: Mapping[str, str]) -> str:
     if path is None:
         here = os.path.exists(os.path.join(cwd, name))
         fix = f"for the file in this folder, write ./{name}" if here else "give its full path"
-        raise SubmitError(f"there is no command {shown(name)} on PATH; {fix}")
+        raise SubmitError(f"there is no command {excerpt(name)} on PATH; {fix}")
     check_program(path)
     return path

@@ -3,16 +3,12 @@
 import os
 from collections.abc import Collection, Iterable
 
-from minipool.protocol.codes import SUBMIT_SIDE_UNIVERSES, Universe
+from minipool.host import arch_name, opsys_name
+from minipool.protocol.codes import NULL_FILE, SUBMIT_SIDE_UNIVERSES, Universe
 from minipool.submit.cluster import PlainAd
 
-GRID, JAVA, VM = 9, 10, 13  # universes that only a dry run accepts
-NO_FILE = "/dev/null"
-
-_HOST = os.uname()
-_ARCH_NAMES = {"x86_64": "X86_64", "amd64": "X86_64", "i686": "INTEL", "i386": "INTEL"}
-ARCH = _ARCH_NAMES.get(_HOST.machine, _HOST.machine)
-OPSYS = "MACOS" if _HOST.sysname == "Darwin" else _HOST.sysname.upper()
+ARCH = arch_name(os.uname().machine)
+OPSYS = opsys_name(os.uname().sysname)
 
 
 def default_ad(cluster_id: int, cwd: str) -> PlainAd:
@@ -23,9 +19,9 @@ def default_ad(cluster_id: int, cwd: str) -> PlainAd:
         "JobUniverse": Universe.VANILLA,
         "Iwd": cwd,
         "Environment": "",
-        "In": NO_FILE,
-        "Out": NO_FILE,
-        "Err": NO_FILE,
+        "In": NULL_FILE,
+        "Out": NULL_FILE,
+        "Err": NULL_FILE,
         "MinHosts": 1,
         "MaxHosts": 1,
         "RequestCpus": 1,

@@ -11,6 +11,7 @@ from itertools import islice
 from typing import TYPE_CHECKING
 
 from minipool.macros import Origin
+from minipool.macros.origin import COMMAND_LINE
 from minipool.macros.reader import Reader
 from minipool.macros.sources import file_text
 from minipool.submit.arguments import join_arguments
@@ -18,12 +19,13 @@ from minipool.submit.cluster import Cluster
 from minipool.submit.commands import Commands
 from minipool.submit.defaults import default_ad
 from minipool.submit.environment import is_sendable, join_environment
-from minipool.submit.errors import SubmitError, shown
+from minipool.submit.errors import SubmitError
 from minipool.submit.limits import MAX_JOBS
 from minipool.submit.notes import Notes, located
 from minipool.submit.queueing import Queue, check_job_count
-from minipool.submit.reading import COMMAND_LINE, SubmitTable, macro_name
+from minipool.submit.reading import SubmitTable, macro_name
 from minipool.submit.rules import build_cluster
+from minipool.wording import excerpt
 
 if TYPE_CHECKING:
     from minipool.config import Config
@@ -56,7 +58,7 @@ class Description:
         """
         cwd = os.path.abspath(cwd)
         if not is_sendable(cwd):
-            raise SubmitError(f"the folder name {shown(cwd)} is not UTF-8; rename the folder")
+            raise SubmitError(f"the folder name {excerpt(cwd)} is not UTF-8; rename the folder")
         notes = Notes(dry_run)
         table = SubmitTable(cluster_id, self._name, cwd, environ, notes)
         self._read(table, notes)
@@ -163,7 +165,7 @@ def _append(table: SubmitTable, assignments: list[tuple[str, str]]) -> None:
 def _assignment(line: str) -> tuple[str, str]:
     name, equals, value = line.partition("=")
     if not equals:
-        raise SubmitError(f"{shown(line)} is not an assignment; write NAME=VALUE")
+        raise SubmitError(f"{excerpt(line)} is not an assignment; write NAME=VALUE")
     return _checked_name(name.strip()), value.strip()
 
 

@@ -11,9 +11,9 @@ from minipool.classad import ParseError, from_old_syntax, to_plain
 from minipool.submit.cluster import PlainAd
 from minipool.submit.description import from_mapping
 from minipool.submit.errors import SubmitError
-from minipool.submit.notes import nearest
 from minipool.submit.rules.files import STREAMS
 from minipool.submit.vocabulary import NAMES, SIMPLE, command_named
+from minipool.wording import nearest
 
 # These also shape an expression or a name that other commands of the job have a share in.
 _ENTANGLED = (

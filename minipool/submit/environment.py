@@ -7,7 +7,8 @@ kept once, in `InheritedEnvironment`, and `Environment` overrides that.
 from collections.abc import Iterable, Mapping
 
 from minipool.submit.arguments import Attributes, join_arguments, split_words, strip_double_quotes
-from minipool.submit.errors import SubmitError, shown
+from minipool.submit.errors import SubmitError
+from minipool.wording import excerpt
 
 
 def job_environment(ad: Attributes) -> dict[str, str]:
@@ -26,7 +27,7 @@ def join_environment(variables: Mapping[str, str]) -> str:
     """The text of `Environment` that gives the job exactly these variables."""
     for name in variables:
         if not name or "=" in name:
-            raise SubmitError(f"{shown(name)} cannot be the name of an environment variable")
+            raise SubmitError(f"{excerpt(name)} cannot be the name of an environment variable")
     return join_arguments([f"{name}={value}" for name, value in variables.items()])
 
 
@@ -43,7 +44,7 @@ def parse_environment(value: str) -> dict[str, str]:
         name, equals, text = entry.partition("=")
         if not (name and equals):
             raise SubmitError(
-                f"{shown(entry)} is not NAME=value; write, for example, \"A=1 B='two words'\""
+                f"{excerpt(entry)} is not NAME=value; write, for example, \"A=1 B='two words'\""
             )
         variables[name] = text
     return variables
@@ -56,7 +57,9 @@ def sendable_variables(environ: Mapping[str, str]) -> tuple[dict[str, str], list
         if name and "=" not in name and is_sendable(name + value):
             kept[name] = value
         else:
-            warnings.append(f"the variable {shown(name)} is not UTF-8 text, so jobs do not get it")
+            warnings.append(
+                f"the variable {excerpt(name)} is not UTF-8 text, so jobs do not get it"
+            )
     return kept, warnings
 
 

@@ -1,10 +1,9 @@
 """The warnings of one submit, and what it does about things that a dry run only warns of."""
 
-from collections.abc import Iterable
-
 from minipool.macros import Origin
 from minipool.submit.errors import SubmitError
 from minipool.submit.limits import MAX_WARNINGS
+from minipool.wording import nearest as nearest
 
 
 class Notes:
@@ -33,12 +32,3 @@ class Notes:
 
 def located(message: str, origin: Origin | None) -> str:
     return f"{origin}: {message}" if origin else message
-
-
-def nearest(name: str, names: Iterable[str], cutoff: float = 0.75) -> str | None:
-    """The name that `name` is most likely a misspelling of."""
-    from difflib import get_close_matches
-
-    spellings = {each.lower(): each for each in names}
-    close = get_close_matches(name.lower()[:100], spellings, 1, cutoff)
-    return spellings[close[0]] if close else None

@@ -12,8 +12,9 @@ from minipool.macros.expressions import number
 from minipool.macros.limits import MAX_FILE_BYTES
 from minipool.macros.sources import command_text, file_text
 from minipool.submit.environment import is_sendable
-from minipool.submit.errors import SubmitError, shown
+from minipool.submit.errors import SubmitError
 from minipool.submit.limits import MAX_ITEM_FIELDS, MAX_JOBS
+from minipool.wording import excerpt
 
 _KEYWORD = re.compile(r"(?<![^\s,])(in|from|matching)(?![^\s(\[])", re.IGNORECASE)
 _WORD = re.compile(r"[^\s,]+")
@@ -51,7 +52,7 @@ class Queue(NamedTuple):
             if "" in field:
                 row = field.index("")
                 yield (
-                    f"item {self.rows[row] + 1}, which starts {shown(first[row])}, has no value "
+                    f"item {self.rows[row] + 1}, which starts {excerpt(first[row])}, has no value "
                     f"for {name}; commas or spaces separate the fields"
                 )
 
@@ -119,7 +120,7 @@ def _steps(text: str) -> int:
     if steps < 0:
         macro = f"; for a macro's value, write $({text})" if text.isidentifier() else ""
         raise SubmitError(
-            f"{shown(text)} is not a number of jobs{macro}. The forms are `queue 10`, "
+            f"{excerpt(text)} is not a number of jobs{macro}. The forms are `queue 10`, "
             "`queue x in a b`, `queue x from FILE` and `queue x matching *.dat`"
         )
     return int(steps)
@@ -139,7 +140,7 @@ def _checked_names(names: list[str]) -> list[str]:
     seen = set()
     for name in names:
         if not _VARIABLE.fullmatch(name):
-            raise SubmitError(f"{shown(name)} cannot be the name of a variable")
+            raise SubmitError(f"{excerpt(name)} cannot be the name of a variable")
         if name.lower() in seen:
             raise SubmitError(f"the variable {name} is named twice")
         seen.add(name.lower())
@@ -203,7 +204,7 @@ def _matches(patterns: list[str], kind: str, cwd: str) -> list[str]:
         ]
         for name in sorted(names):
             if not is_sendable(name):
-                raise SubmitError(f"the file name {shown(name)} is not UTF-8; rename the file")
+                raise SubmitError(f"the file name {excerpt(name)} is not UTF-8; rename the file")
             if kind == "any" or name.endswith("/") == (kind == "dir"):
                 found[name] = None
     return list(found)

@@ -10,14 +10,16 @@ from functools import lru_cache
 from itertools import islice
 
 from minipool.macros import MacroTable, Origin, Template
+from minipool.macros.origin import COMMAND_LINE
 from minipool.protocol.codes import NODE_PLACEHOLDER
 from minipool.submit.commands import PROC, ROW, STEP, Block, Setting
 from minipool.submit.defaults import ARCH, OPSYS
 from minipool.submit.errors import SubmitError
-from minipool.submit.notes import Notes, located, nearest
+from minipool.submit.notes import Notes, located
 from minipool.submit.queueing import Following, Queue, parse_queue
 from minipool.submit.size import SubmitSize
 from minipool.submit.vocabulary import NAMES, command_named
+from minipool.wording import nearest
 
 # These are ordinary macros over the live numbers, so that a file may redefine them.
 _JOB_NUMBERS = {"Process": PROC, "ProcId": PROC, "Step": STEP, "Row": ROW, "ItemIndex": ROW}
@@ -31,7 +33,6 @@ _FIXED_MACROS = {
     "IsLinux": "true" if OPSYS == "LINUX" else "false",
     "IsWindows": "false",
 }
-COMMAND_LINE = Origin("the command line")
 _CANDIDATES = 1000  # names to compare a misspelt one with
 _QUOTED = re.compile(r'"[^"]*"')
 _COMMENT = re.compile(r"(?:^|\s)#")

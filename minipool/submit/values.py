@@ -11,7 +11,8 @@ from typing import Any
 from minipool.macros import MacroError
 from minipool.macros.expressions import evaluate
 from minipool.submit.cluster import Plain
-from minipool.submit.errors import SubmitError, shown
+from minipool.submit.errors import SubmitError
+from minipool.wording import excerpt
 
 _INTEGER = re.compile(r"[-+]?(?:0|[1-9][0-9]{0,17})")
 _SIMPLE_STRING = re.compile(r'"([^"\\]*)"')
@@ -52,7 +53,7 @@ def expression_text(value: Plain) -> str:
 def condition(text: str) -> Plain:
     value = expression(text)
     if isinstance(value, str | list):
-        raise SubmitError(f"{shown(text)} can never be true; write the condition without quotes")
+        raise SubmitError(f"{excerpt(text)} can never be true; write the condition without quotes")
     return value
 
 
@@ -62,7 +63,7 @@ def amount(text: str) -> Plain:
     if isinstance(value, dict):
         return value
     if not isinstance(value, int | float) or value < 0:
-        raise SubmitError(f"{shown(text)} is not a number of zero or more, nor an expression")
+        raise SubmitError(f"{excerpt(text)} is not a number of zero or more, nor an expression")
     return int(value) if isinstance(value, bool) else value
 
 
@@ -74,7 +75,7 @@ def whole_amount(text: str) -> Plain:
 def integer(text: str) -> int:
     value = _constant(text)
     if isinstance(value, bool) or not isinstance(value, int | float) or value % 1 != 0:
-        raise SubmitError(f"{shown(text)} is not a whole number")
+        raise SubmitError(f"{excerpt(text)} is not a whole number")
     return _fitting(int(value), text)
 
 
@@ -95,7 +96,7 @@ def boolean(text: str) -> bool:
         return value
     result = _constant(text)
     if not isinstance(result, int):
-        raise SubmitError(f"{shown(text)} is neither true nor false")
+        raise SubmitError(f"{excerpt(text)} is neither true nor false")
     return bool(result)
 
 
@@ -111,7 +112,7 @@ def choice(*words: str, **meanings: Any) -> Callable[[str], Any]:
 
     def convert(text: str) -> Any:
         if text.lower() not in table:
-            raise SubmitError(f"{shown(text)} is not one of: {listed}")
+            raise SubmitError(f"{excerpt(text)} is not one of: {listed}")
         return table[text.lower()]
 
     return convert
@@ -134,7 +135,7 @@ def seconds(text: str) -> Plain:
 def duration(text: str) -> int:
     value = _duration(text) or rounded_up(text)
     if not value:
-        raise SubmitError(f"{shown(text)} is not a length of time such as 90, 20m or 1h30m")
+        raise SubmitError(f"{excerpt(text)} is not a length of time such as 90, 20m or 1h30m")
     return value
 
 
@@ -151,7 +152,7 @@ def signal_name(text: str) -> str:
     try:
         return signal.Signals(int(text)).name if text.isdecimal() else signal.Signals[name].name
     except (KeyError, ValueError):
-        raise SubmitError(f"{shown(text)} is not a signal such as SIGTERM or 15") from None
+        raise SubmitError(f"{excerpt(text)} is not a signal such as SIGTERM or 15") from None
 
 
 def unquoted(text: str) -> str:
@@ -196,5 +197,5 @@ def _constant(text: str) -> object:
 
 def _fitting(value: int, text: str) -> int:
     if abs(value) > _LARGEST:
-        raise SubmitError(f"{shown(text)} is too large")
+        raise SubmitError(f"{excerpt(text)} is too large")
     return value

@@ -5,6 +5,7 @@ A command is known by its first name here, in lower case.
 
 from collections.abc import Callable
 
+from minipool.checkpoint import platform
 from minipool.submit import values
 from minipool.submit.cluster import Plain
 from minipool.submit.limits import MAX_NODES
@@ -25,7 +26,7 @@ SIMPLE: dict[str, tuple[str, Converter]] = {
     "checkpoint_interval": ("CheckpointInterval", values.duration),
     "checkpoint_platform": (
         "CheckpointPlatformMode",
-        values.choice("compatible", "exact", "arch", "any"),
+        values.choice(*platform.MODES),
     ),
     "dag_node_name": ("DAGNodeName", str),
     "dagman_job_id": ("DAGManJobId", values.integer),

@@ -4,6 +4,7 @@ import errno
 import os
 import stat
 
+from minipool.protocol.codes import NULL_FILE
 from minipool.protocol.message import Ad
 from minipool.transfer import plan
 from minipool.transfer.files import not_regular
@@ -46,7 +47,7 @@ class Destinations:
 
 def remapped_target(path: str, rest: str) -> Target | None:
     """Where an output that is remapped to `path` goes, or with `rest` something inside it."""
-    if path == plan.NULL:
+    if path == NULL_FILE:
         return None
     return Target(path + rest) if rest else named_target(path, make_parents=True)
 

@@ -7,12 +7,12 @@ import resource
 import stat
 from collections.abc import Callable, Iterator
 
+from minipool.files import NEVER_BLOCK
 from minipool.transfer.wire import TransferError
 
 # Gives a context in which files are opened with someone's rights. Never await inside one.
 Rights = Callable[[], contextlib.AbstractContextManager[None]]
 
-NEVER_BLOCK = os.O_NONBLOCK | os.O_NOCTTY
 OPEN_FILES = 10_240
 
 

@@ -11,7 +11,8 @@ from collections.abc import Callable, Generator, Iterable
 
 from xxhash import xxh3_64
 
-from minipool.transfer.files import NEVER_BLOCK, Rights, not_regular
+from minipool.files import NEVER_BLOCK
+from minipool.transfer.files import Rights, not_regular
 from minipool.transfer.plan import Item
 from minipool.transfer.wire import BATCH_BYTES, BATCH_PIECES, Batch, Piece, TransferError
 

@@ -7,12 +7,11 @@ import posixpath
 import re
 from typing import NamedTuple
 
-from minipool.protocol.codes import GANG_UNIVERSES
+from minipool.protocol.codes import GANG_UNIVERSES, NULL_FILE
 from minipool.protocol.execution import Exit
 from minipool.protocol.message import Ad
 from minipool.protocol.transfer import StreamName
 
-NULL = "/dev/null"
 STDOUT = "_condor_stdout"
 STDERR = "_condor_stderr"
 RESERVED = ("_condor_", ".minipool", ".job.ad", ".machine.ad")
@@ -67,11 +66,11 @@ def layout(ad: Ad) -> Layout:
         executable = posixpath.basename(executable)
     elif not posixpath.isabs(ad["Cmd"]):
         executable = ad["Cmd"]
-    if stdin != NULL and moves(ad, "In"):
+    if stdin != NULL_FILE and moves(ad, "In"):
         stdin = posixpath.basename(stdin)
     out, err = _standard_file(ad, "Out"), _standard_file(ad, "Err")
-    stdout = STDOUT if out != NULL and moves(ad, "Out") else out
-    stderr = STDERR if err != NULL and moves(ad, "Err") else err
+    stdout = STDOUT if out != NULL_FILE and moves(ad, "Out") else out
+    stderr = STDERR if err != NULL_FILE and moves(ad, "Err") else err
     return Layout(executable, stdin, stdout, stdout if out == err else stderr)
 
 
@@ -180,7 +179,7 @@ def is_inside(name: str) -> bool:
 
 def _standard_file(ad: Ad, attribute: str) -> str:
     path = ad.get(attribute)
-    return at_home(ad, path) if isinstance(path, str) and path else NULL
+    return at_home(ad, path) if isinstance(path, str) and path else NULL_FILE
 
 
 def _when(ad: Ad) -> str:

@@ -11,7 +11,7 @@ import posixpath
 import re
 
 from minipool.errors import MinipoolError
-from minipool.protocol.codes import NODE_PLACEHOLDER
+from minipool.protocol.codes import NODE_PLACEHOLDER, NULL_FILE
 from minipool.protocol.message import Ad
 from minipool.submit.cluster import Cluster
 from minipool.transfer import plan
@@ -59,7 +59,7 @@ class Rehoming:
         for attribute, name in (("Out", names.stdout), ("Err", names.stderr)):
             if name in plan.streams(job):
                 new[attribute] = self._output(job, job[attribute])
-        if job.get("UserLog", plan.NULL) != plan.NULL:
+        if job.get("UserLog", NULL_FILE) != NULL_FILE:
             new["UserLog"] = f"{iwd}/{self._output(job, job['UserLog'])}"
         if remaps := plan.remaps(job):
             new["TransferOutputRemaps"] = ";".join(self._remap(job, *r) for r in remaps.items())
@@ -86,7 +86,7 @@ class Rehoming:
         return f".minipool-{number}" + (f"-{NODE_PLACEHOLDER}" if NODE_PLACEHOLDER in path else "")
 
     def _remap(self, job: Ad, name: str, path: str) -> str:
-        if path != plan.NULL:
+        if path != NULL_FILE:
             path = self._output(job, plan.remapped(name, path))
         return re.sub(r"[=;]", r"\\\g<0>", name) + "=" + path
 

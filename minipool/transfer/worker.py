@@ -10,7 +10,7 @@ import os
 from collections.abc import Awaitable, Callable, Iterator
 
 from minipool.net.rights import acting_as
-from minipool.protocol.codes import Hold
+from minipool.protocol.codes import NULL_FILE, Hold
 from minipool.protocol.execution import Fault
 from minipool.protocol.transfer import (
     PartStored,
@@ -190,7 +190,7 @@ class Worker:
             request = wire.ReadEarlier(self._run, name, offset, min(limit, earlier - offset))
             data = (await self._link.call(request)).data
             offset += len(data)
-        if offset < earlier or name == plan.NULL:
+        if offset < earlier or name == NULL_FILE:
             return data
         with self._rights():  # readers take a short answer for the end, so do not stop at the seam
             return data + read_at(self._path(name), offset - earlier, limit - len(data))

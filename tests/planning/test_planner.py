@@ -44,7 +44,8 @@ def gang(name, user="ann", at=0.0, width=4, **rest):
 
 def planner_of(*entries, policy="default"):
     planner = Planner(POLICIES[policy])
-    planner.replace_all(entries)
+    for entry in entries:
+        planner.put(entry)
     return planner
 
 
@@ -111,12 +112,11 @@ def test_only_what_is_known_to_end_in_time_uses_the_gap(policy, expected):
     assert machine.started == expected
 
 
-def test_the_reservation_outlives_a_change_in_fair_share_and_a_rebuilt_queue():
+def test_the_reservation_outlives_a_change_in_fair_share_and_a_replaced_entry():
     planner = planner_of(gang("g"))
     assert holder(planner, Slots(1)) == "g"
-    planner.replace_all(
-        [serial("flood", "bob", count=99), gang("other", "bob", width=2), gang("g")]
-    )
+    for entry in (serial("flood", "bob", count=99), gang("other", "bob", width=2), gang("g")):
+        planner.put(entry)
     machine = Slots(3)
     machine.usage["ann"] = 1000
     assert holder(planner, machine) == "g"

@@ -5,12 +5,13 @@ import os
 import pytest
 
 from minipool.home import Home
+from minipool.protocol.codes import NULL_FILE
 from minipool.protocol.execution import Exit, RankFailure
 from minipool.transfer import plan, spool
 from tests.harness import until
 from tests.transfer.rig import read_tree, write_tree
 
-NULL, OUT, ERR = plan.NULL, plan.STDOUT, plan.STDERR
+NULL, OUT, ERR = NULL_FILE, plan.STDOUT, plan.STDERR
 
 
 @pytest.mark.parametrize(

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
+from minipool import wording
 from minipool.classad import Plain
 from minipool.matching.table import SlotTable
 from minipool.wording import plural
@@ -53,7 +54,7 @@ def naming(table: SlotTable, mask: int) -> str:
 
 
 def clipped(text: str) -> str:
-    return text if len(text) <= MAX_QUOTED_CHARACTERS else text[:MAX_QUOTED_CHARACTERS] + "..."
+    return wording.clipped(text, MAX_QUOTED_CHARACTERS)
 
 
 def would_match(action: str, machines: int) -> str:

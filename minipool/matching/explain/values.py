@@ -3,12 +3,11 @@
 from bisect import bisect_left
 from collections import Counter
 from collections.abc import Iterator, Sequence
-from difflib import get_close_matches
 
 from minipool.classad import UNDEFINED, ClassAd, Expr, Value, ambient, is_true, nodes, unparse
 from minipool.matching.explain.reason import clipped, listing
 from minipool.matching.reading import Stability, read, sides, stability
-from minipool.wording import duration
+from minipool.wording import duration, nearest
 
 MAX_VALUES = 8
 IDLE_TIMERS = ("keyboardidle", "consoleidle")
@@ -48,9 +47,8 @@ def summary(values: list[Value]) -> str:
 
 
 def misspelling(name: str, known: Sequence[str]) -> str:
-    spelling = {each.lower(): each for each in known}
-    close = get_close_matches(name.lower()[:100], spelling, n=1, cutoff=0.8)
-    return f" (did you mean {spelling[close[0]]}?)" if close else ""
+    meant = nearest(name, known, 0.8)
+    return f" (did you mean {meant}?)" if meant else ""
 
 
 def time_left(expr: Expr, slot: ClassAd, job: ClassAd, *, in_slot: bool) -> str:

@@ -10,17 +10,17 @@ from functools import cache
 from typing import Any
 
 import minipool
-from minipool.protocol.codes import NODE_PLACEHOLDER, SUBMIT_SIDE_UNIVERSES
+from minipool.protocol.codes import NODE_PLACEHOLDER, NULL_FILE, SUBMIT_SIDE_UNIVERSES, Universe
 from minipool.submit import values
 from minipool.submit.cluster import ASKS_FOR_SANDBOX
 from minipool.submit.columns import Column, RowError, Values, each, entries, transform
-from minipool.submit.defaults import GRID, JAVA, NO_FILE, VM
 from minipool.submit.errors import SubmitError
 from minipool.submit.programs import check_program, find_on_path
 from minipool.submit.rules.draft import Draft
 from minipool.submit.rules.files import full_path
 from minipool.submit.unsupported import NO_URLS
 
+_NO_PROGRAM_TO_CHECK = (Universe.GRID, Universe.JAVA, Universe.VM)
 _MPI_SCRIPTS = ("openmpiscript", "mp2script")
 _MPI_SCRIPT_FOLDER = os.path.join(os.path.dirname(minipool.__file__), "mpi", "scripts")
 _NAME_HINTS = {
@@ -50,7 +50,7 @@ def check_files(draft: Draft) -> None:
         return
     iwd = draft["Iwd"]
     _checked(draft, "initialdir", _check_folder, iwd)
-    if "executable" in commands and draft["JobUniverse"] not in (GRID, JAVA, VM):
+    if "executable" in commands and draft["JobUniverse"] not in _NO_PROGRAM_TO_CHECK:
         _check_executables(draft)
     if "input" in commands and draft["TransferIn"] is not False:
         _checked(draft, "input", _check_input, iwd, draft["In"])
@@ -81,7 +81,7 @@ def _url_schemes(files: str) -> str | None:
 
 def _known(folder: str, path: str | None) -> str | None:
     """The full path that is worth looking at; for a gang, node 0's."""
-    if not path or path == NO_FILE or "://" in path:
+    if not path or path == NULL_FILE or "://" in path:
         return None
     full = full_path(folder, path)
     return None if "$$(" in full else full.replace(NODE_PLACEHOLDER, "0")

@@ -3,8 +3,9 @@
 import re
 
 from minipool.submit.columns import Column, Values, entries
-from minipool.submit.errors import SubmitError, shown
+from minipool.submit.errors import SubmitError
 from minipool.submit.rules.draft import Draft
+from minipool.wording import excerpt
 
 STREAMS = {"input": "In", "output": "Out", "error": "Err"}
 
@@ -84,4 +85,4 @@ def _check_remaps(remaps: str | None) -> None:
     for remap in _REMAP_GAP.split(remaps or ""):
         name, _, target = remap.partition("=")
         if remap.strip() and not (name.strip() and target.strip()):
-            raise SubmitError(f'{shown(remap.strip())} is not a remap; write "a = b; c = d"')
+            raise SubmitError(f'{excerpt(remap.strip())} is not a remap; write "a = b; c = d"')

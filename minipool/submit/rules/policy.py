@@ -5,8 +5,9 @@ import re
 from minipool.submit import values
 from minipool.submit.cluster import Plain
 from minipool.submit.columns import transform
-from minipool.submit.errors import SubmitError, shown
+from minipool.submit.errors import SubmitError
 from minipool.submit.rules.draft import Draft
+from minipool.wording import excerpt
 
 _DEFAULT_RETRIES = 2
 _ON_HOLD = {
@@ -96,12 +97,12 @@ def _login_name(draft: Draft) -> str:
 
 def _check_account_name(name: str | None) -> None:
     if name and (" " in name or not name.isprintable()):
-        raise SubmitError(f"{shown(name)} is not a name: it may not have spaces")
+        raise SubmitError(f"{excerpt(name)} is not a name: it may not have spaces")
 
 
 def _limits(text: str) -> str | None:
     limits = sorted(values.unquoted(text).lower().replace(",", " ").split())
     for limit in limits:
         if not _LIMIT.fullmatch(limit):
-            raise SubmitError(f"{shown(limit)} is not a limit; write NAME or NAME:AMOUNT")
+            raise SubmitError(f"{excerpt(limit)} is not a limit; write NAME or NAME:AMOUNT")
     return ",".join(limits) or None

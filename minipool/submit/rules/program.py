@@ -3,10 +3,10 @@
 import re
 from collections.abc import Mapping
 
+from minipool.protocol.codes import Universe
 from minipool.submit import values
 from minipool.submit.arguments import quote_word, split_words, strip_double_quotes
 from minipool.submit.columns import Column, Values, entries, transform
-from minipool.submit.defaults import GRID, VM
 from minipool.submit.environment import join_environment, parse_environment, sendable_variables
 from minipool.submit.errors import SubmitError
 from minipool.submit.rules.draft import Draft
@@ -64,7 +64,7 @@ def _executable(cwd: str, name: str, copied: bool) -> str | None:
 def _needs_no_executable(draft: Draft) -> bool:
     commands = draft.commands
     in_image = "docker_image" in commands or "container_image" in commands
-    return in_image or "my.cmd" in commands or draft["JobUniverse"] in (GRID, VM)
+    return in_image or "my.cmd" in commands or draft["JobUniverse"] in (Universe.GRID, Universe.VM)
 
 
 def _check_alone(shell: str, arguments: str) -> None:

@@ -7,12 +7,12 @@ from minipool.submit import values
 from minipool.submit.cluster import Plain
 from minipool.submit.columns import transform
 from minipool.submit.defaults import requirements
-from minipool.submit.errors import SubmitError, shown
+from minipool.submit.errors import SubmitError
 from minipool.submit.limits import MAX_MEMORY_RETRIES
-from minipool.submit.notes import nearest
 from minipool.submit.rules.attributes import drop_memory_default
 from minipool.submit.rules.draft import Draft
 from minipool.submit.vocabulary import NAMES
+from minipool.wording import excerpt, nearest
 
 _REQUESTS = {
     "request_cpus": ("RequestCpus", values.whole_amount),
@@ -177,5 +177,5 @@ def _next_size(text: str, previous: int | None) -> int:
     if isinstance(size, dict) and previous is not None:
         size = values.rounded_up(re.sub(r"(?i)\b(MY\.)?RequestMemory\b", str(previous), text))
     if type(size) is not int or size <= (previous or 0):
-        raise SubmitError(f"{shown(text)} is not a size above the request before it")
+        raise SubmitError(f"{excerpt(text)} is not a size above the request before it")
     return size

@@ -3,7 +3,7 @@
 import os
 
 from minipool.protocol.codes import GANG_UNIVERSES, Universe
-from minipool.submit import defaults, values
+from minipool.submit import values
 from minipool.submit.columns import Column, entries
 from minipool.submit.errors import SubmitError
 from minipool.submit.limits import MAX_NODES
@@ -19,9 +19,9 @@ _NUMBERS = {
     "local": Universe.LOCAL,
     "container": Universe.VANILLA,
     "docker": Universe.VANILLA,
-    "grid": defaults.GRID,
-    "java": defaults.JAVA,
-    "vm": defaults.VM,
+    "grid": Universe.GRID,
+    "java": Universe.JAVA,
+    "vm": Universe.VM,
 }
 _BY_NUMBER = {str(number): name for name, number in reversed(_NUMBERS.items())}
 _REFUSED = {

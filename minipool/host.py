@@ -1,0 +1,31 @@
+"""Facts about this host that several parts need. Commands load this, so it stays light."""
+
+import os
+import sys
+
+_ARCH_NAMES = {"x86_64": "X86_64", "amd64": "X86_64", "i386": "INTEL", "i686": "INTEL"}
+
+
+def arch_name(machine: str) -> str:
+    """HTCondor's `Arch` for a machine as `uname` names it."""
+    return _ARCH_NAMES.get(machine, machine)
+
+
+def opsys_name(system: str) -> str:
+    """HTCondor's `OpSys` for a system as `uname` names it."""
+    return "MACOS" if system == "Darwin" else system.upper()
+
+
+def usable_cpus() -> int:
+    """The processors on which this process may run."""
+    return len(os.sched_getaffinity(0)) if sys.platform == "linux" else os.cpu_count() or 1
+
+
+def address_toward(host: str, port: int) -> str:
+    """The address of the interface that leads to `host`. Raises OSError if none does."""
+    import socket
+
+    family = socket.AF_INET6 if ":" in host else socket.AF_INET
+    with socket.socket(family, socket.SOCK_DGRAM) as probe:
+        probe.connect((host, port))  # picks a route, and sends nothing
+        return str(probe.getsockname()[0])
