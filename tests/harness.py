@@ -2,6 +2,7 @@
 
 import json
 import os
+import shutil
 import subprocess
 import sys
 import textwrap
@@ -9,6 +10,7 @@ import time
 from pathlib import Path
 
 import psutil
+import pytest
 
 import minipool
 from minipool.home import Home
@@ -16,6 +18,18 @@ from minipool.home import Home
 MINIPOOL = str(Path(sys.executable).with_name("minipool"))
 REPOSITORY = Path(__file__).parent.parent
 EXAMPLES = REPOSITORY / "examples"
+# Other people's submit files, configurations and traces. They are not distributed with minipool.
+CASES = Path(os.environ.get("MINIPOOL_TEST_CASES") or REPOSITORY.parent / "shared" / "cases")
+# What the get_*.sh scripts fetch.
+CACHE = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "minipool-tests"
+CRIU = os.environ.get("MINIPOOL_TEST_CRIU") or str(CACHE / "criu" / "criu")
+
+needs_root = pytest.mark.skipif(os.geteuid() != 0, reason="switching users needs root")
+needs_cc = pytest.mark.skipif(not shutil.which("cc"), reason="needs a C compiler")
+needs_criu = pytest.mark.skipif(
+    not (os.path.exists(CRIU) and shutil.which("cc")),
+    reason="needs a C compiler and a working CRIU, which tests/starter/get_criu.sh fetches",
+)
 
 
 def until(condition, timeout=30, what=None):
@@ -60,6 +74,15 @@ class Site:
         assert not check or done.returncode == 0, f"{arguments}: {done.stdout}{done.stderr}"
         return done
 
+    def run(self, *argv):
+        """The output of a program that must succeed, run with `minipool` on its PATH."""
+        env = self.env | {"PATH": f"{Path(MINIPOOL).parent}:{self.env['PATH']}"}
+        done = subprocess.run(
+            argv, cwd=self.folder, env=env, capture_output=True, text=True, timeout=110
+        )
+        assert done.returncode == 0, done.stdout + done.stderr
+        return done.stdout
+
     def json(self, *arguments):
         return json.loads(self.cli(*arguments, "--json").stdout)
 
@@ -89,6 +112,11 @@ class Site:
     def ad(self, job):
         """The first job's ad, from the queue or from history."""
         return self.client.ads(job)[0]
+
+    def finish(self, job):
+        """The first job's ad, once all have ended or are held."""
+        self.client.wait(job, timeout=60)
+        return self.ad(job)
 
     def until_started(self, job, starts=1):
         until(lambda: self.ad(job)["NumJobStarts"] >= starts, what=f"start {starts} of {job}")

@@ -12,8 +12,7 @@ import pytest
 
 from minipool.classad import quote
 from minipool.startd.node import UNPROBED
-from tests.harness import EXAMPLES, MINIPOOL, until
-from tests.starter.test_criu import CRIU, needs_criu
+from tests.harness import CRIU, EXAMPLES, needs_criu, until
 
 # Runs the cpi example at a gentle pace, and notes when rank 0 ends each step.
 TRACED_CPI = f"""
@@ -200,10 +199,7 @@ def test_the_checkpoint_signal_makes_a_checkpoint(pool):
 
 
 def run_example(site, path):
-    env = site.env | {"PATH": os.pathsep.join([os.path.dirname(MINIPOOL), os.environ["PATH"]])}
-    done = subprocess.run([EXAMPLES / path], env=env, capture_output=True, text=True, timeout=100)
-    assert done.returncode == 0, done.stdout + done.stderr
-    return " ".join(done.stdout.split())
+    return " ".join(site.run(EXAMPLES / path).split())
 
 
 def test_scenario_3_names_the_stale_field_and_restarts_by_itself(site):

@@ -3,7 +3,6 @@
 import random
 
 import pytest
-from classad_generator import MY, TARGET, Generator
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
@@ -22,6 +21,7 @@ from minipool.classad import (
     quote,
     unparse,
 )
+from tests.classad.generator import MY, TARGET, Generator
 
 SEEDED = settings(derandomize=True, deadline=None, max_examples=200)
 

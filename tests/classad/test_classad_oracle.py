@@ -11,11 +11,11 @@ from importlib.util import find_spec
 from pathlib import Path
 
 import pytest
-from classad_generator import MY, TARGET, Generator
 from hypothesis import HealthCheck, Phase, given, settings
 from hypothesis import strategies as st
 
 from minipool.classad import ClassAd, parse, parse_ad
+from tests.classad.generator import MY, TARGET, Generator
 
 EXPRESSIONS = int(os.environ.get("MINIPOOL_ORACLE_EXPRESSIONS", "3000"))
 BATCH = 100
@@ -24,7 +24,7 @@ pytestmark = pytest.mark.skipif(not find_spec("classad2"), reason="needs the htc
 
 
 def describe(value):
-    """The same form as classad_oracle.py gives."""
+    """The same form as oracle.py gives."""
     if isinstance(value, list):
         return [describe(item) for item in value]
     return sorted(name.lower() for name in value) if isinstance(value, ClassAd) else repr(value)
@@ -32,7 +32,7 @@ def describe(value):
 
 @pytest.fixture(scope="module")
 def oracle():
-    command = [sys.executable, str(Path(__file__).with_name("classad_oracle.py")), MY, TARGET]
+    command = [sys.executable, str(Path(__file__).with_name("oracle.py")), MY, TARGET]
     environment = {**os.environ, "CONDOR_CONFIG": "ONLY_ENV"}
     with subprocess.Popen(
         command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True, env=environment

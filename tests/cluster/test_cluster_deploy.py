@@ -3,9 +3,11 @@
 import os
 import shutil
 import subprocess
+from pathlib import Path
 
 import pytest
 
+from minipool.mpi.openmpi import SCRIPTS
 from tests.harness import MINIPOOL, REPOSITORY
 
 DEPLOY = REPOSITORY / "deploy"
@@ -35,7 +37,8 @@ def test_systemd_has_nothing_to_say_about_the_units(tmp_path):
 
 
 def test_shellcheck_passes_the_scripts():
-    check("shellcheck", DEPLOY / "provision.sh", REPOSITORY / "tests/cluster/get_tools.sh")
+    fetchers = REPOSITORY.glob("tests/*/get_*.sh")
+    check("shellcheck", DEPLOY / "provision.sh", *Path(SCRIPTS).iterdir(), *fetchers)
 
 
 def test_provisioning_hands_the_daemons_to_systemd_once(lab):

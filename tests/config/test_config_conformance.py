@@ -1,13 +1,13 @@
 """Public configuration files expand to what HTCondor made of them."""
 
 import json
-from pathlib import Path
 
 import pytest
 
 from minipool.config.loading import load_config
+from tests.harness import CASES
 
-CASES = sorted((Path(__file__).parents[3] / "shared" / "cases" / "config").glob("*.conf"))
+FILES = sorted((CASES / "config").glob("*.conf"))
 
 
 def meaning(text):
@@ -15,8 +15,8 @@ def meaning(text):
     return text.lower() if text and text.lower() in ("true", "false") else text
 
 
-@pytest.mark.skipif(not CASES, reason="no public configurations in ../shared/cases/config")
-@pytest.mark.parametrize("path", CASES, ids=[path.stem for path in CASES])
+@pytest.mark.skipif(not FILES, reason="needs config/ in $MINIPOOL_TEST_CASES")
+@pytest.mark.parametrize("path", FILES, ids=[path.stem for path in FILES])
 def test_agrees_with_htcondor(path):
     answer = json.loads(path.with_suffix(".expected.json").read_text())
     config = load_config([path])

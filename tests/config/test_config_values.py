@@ -1,5 +1,4 @@
 import re
-from pathlib import Path
 
 import pytest
 
@@ -9,6 +8,7 @@ from minipool.config.loading import config_from_text
 from minipool.config.reference import reference_page
 from minipool.config.templates import TEMPLATES
 from minipool.errors import MinipoolError
+from tests.harness import REPOSITORY
 
 
 def test_typed_values():
@@ -39,7 +39,7 @@ def test_the_defaults_are_valid_and_evict_nothing():
 
 
 def test_the_reference_page_is_current():
-    page = Path(__file__).parents[2] / "docs" / "settings.md"
+    page = REPOSITORY / "docs" / "settings.md"
     assert page.read_text(encoding="utf-8") == reference_page() + "\n"
 
 

@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 import pytest
 
-from tests.starter.fixtures import CACHE
+from tests.harness import CACHE
 
 # Prints the world's size, the sum of its ranks and each rank's node. `ACTION RANK` misbehaves.
 C_SOURCE = r"""

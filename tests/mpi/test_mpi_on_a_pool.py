@@ -4,24 +4,16 @@ import os
 import shlex
 import shutil
 import signal
-import subprocess
-from pathlib import Path
 
 import pytest
 
-from minipool.mpi.openmpi import SCRIPTS
-from tests.harness import REPOSITORY, until
-
-
-def finish(pool, job):
-    pool.client.wait(job, timeout=60)
-    return pool.ad(job)
+from tests.harness import until
 
 
 def parallel(pool, script, nodes=2, **commands):
     files = {"output": "out.$(Node)", "error": "err.$(Node)"}
     job = pool.shell(script, universe="parallel", machine_count=nodes, **files, **commands)
-    return finish(pool, job)
+    return pool.finish(job)
 
 
 @pytest.mark.parametrize(
@@ -102,14 +94,8 @@ def test_htcondors_wrapper_scripts(pool, programs, script, mpi):
         error = err.$(Node)
         queue
     """)
-    assert finish(pool, job)["ExitCode"] == 0, pool.read("err.0")
+    assert pool.finish(job)["ExitCode"] == 0, pool.read("err.0")
     assert pool.read("out.0") == "4 6 0011\n"
-
-
-@pytest.mark.skipif(not shutil.which("shellcheck"), reason="needs shellcheck")
-def test_the_shell_scripts_are_clean():
-    fetchers = [REPOSITORY / "tests/mpi/get_mpis.sh", REPOSITORY / "tests/starter/get_criu.sh"]
-    subprocess.run(["shellcheck", *Path(SCRIPTS).iterdir(), *fetchers], check=True)
 
 
 def test_a_gang_starts_up_across_the_death_of_a_startd(start_pool, programs):
@@ -119,5 +105,5 @@ def test_a_gang_starts_up_across_the_death_of_a_startd(start_pool, programs):
     until(lambda: pool.read("out") == "\n\n")
     os.kill(pool.pid("startd-node2"), signal.SIGKILL)
     (pool.folder / "go").touch()
-    ad = finish(pool, job)
+    ad = pool.finish(job)
     assert (ad["ExitCode"], ad["NumJobStarts"], pool.read("out")) == (0, 1, "\n\n2 1 01\n")

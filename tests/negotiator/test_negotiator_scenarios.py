@@ -2,32 +2,14 @@
 
 import os
 import re
-import shutil
-import subprocess
-from pathlib import Path
 
-import pytest
-
-from tests.harness import EXAMPLES, MINIPOOL, until
-
-needs_cc = pytest.mark.skipif(not shutil.which("cc"), reason="mpicc needs a C compiler")
+from tests.harness import EXAMPLES, needs_cc, until
 
 
-def run_example(name):
-    path = f"{Path(MINIPOOL).parent}{os.pathsep}{os.environ['PATH']}"
-    script = EXAMPLES / name / "run.sh"
-    done = subprocess.run(
-        ["sh", script],
-        env={**os.environ, "PATH": path},
-        capture_output=True,
-        text=True,
-        timeout=110,
-    )
-    assert done.returncode == 0, done.stdout + done.stderr
-    return {
-        command: text
-        for command, _, text in (part.partition("\n") for part in done.stdout.split("\n$ "))
-    }
+def run_example(site, name):
+    """What the script shows for each command."""
+    parts = site.run("sh", EXAMPLES / name / "run.sh").split("\n$ ")
+    return {command: text for command, _, text in (part.partition("\n") for part in parts)}
 
 
 def holds(text, *patterns):
@@ -36,8 +18,8 @@ def holds(text, *patterns):
 
 
 @needs_cc
-def test_the_mpi_job_that_never_starts():
-    shown = run_example("scenario1-idle-mpi")
+def test_the_mpi_job_that_never_starts(site):
+    shown = run_example(site, "scenario1-idle-mpi")
     assert shown["minipool status"].count("Owner") == 3
     holds(shown["cat cpi.0.out"], r"3\.14159")
     holds(
@@ -51,8 +33,8 @@ def test_the_mpi_job_that_never_starts():
     holds(shown["minipool doctor"], "MPI_CONDOR_RSH_PATH has no effect")
 
 
-def test_the_evictions_that_nobody_could_explain():
-    shown = run_example("scenario2-evictions")
+def test_the_evictions_that_nobody_could_explain(site):
+    shown = run_example(site, "scenario2-evictions")
     for command in ("minipool why 1", "cat heavy.log"):
         holds(
             shown[command],

@@ -2,7 +2,6 @@
 
 import random
 from itertools import accumulate
-from pathlib import Path
 
 import pytest
 
@@ -11,8 +10,9 @@ from minipool.replay.engine import replay
 from minipool.replay.metrics import measure
 from minipool.replay.swf import read_swf
 from minipool.replay.workload import Job, Workload
+from tests.harness import CASES
 
-KTH = Path(__file__).resolve().parents[3] / "shared" / "cases" / "KTH-SP2.swf"
+KTH = CASES / "KTH-SP2.swf"
 
 
 def starts_of(jobs, cpus, policy="default"):
@@ -130,7 +130,7 @@ def test_a_huge_machine_is_only_a_number():
     assert replay(huge, POLICIES["easy"]) == replay(small, POLICIES["easy"])
 
 
-@pytest.mark.skipif(not KTH.exists(), reason="needs the KTH-SP2 trace in ../shared/cases")
+@pytest.mark.skipif(not KTH.exists(), reason="needs KTH-SP2.swf in $MINIPOOL_TEST_CASES")
 def test_kth_sp2():
     workload = read_swf(KTH)
     results = {name: measure(workload, replay(workload, POLICIES[name])) for name in POLICIES}

@@ -10,15 +10,18 @@ from minipool.core.advert import Identity
 from minipool.core.base import Reconfigured
 from minipool.core.context import Context, Log
 from minipool.protocol import ads, execution, starter
-from minipool.protocol.claims import Claim
-from minipool.protocol.execution import Exit, Usage
+from minipool.protocol.claims import Cause, Claim
+from minipool.protocol.execution import Exit, GangNode, Usage
 from minipool.protocol.ids import COLLECTOR, SCHEDD, RunId
 from minipool.protocol.message import Synced
+from minipool.protocol.transfer import StagedIn, StageIn
 from minipool.startd import host
 from minipool.startd.core import Startd
 
 EPOCH = 1_800_000_000
 PLATFORM = "LINUX X86_64 6.x normal N/A ssse3 sse4_1"
+VACATED = Cause("vacated", "Vacated by ann.")
+GANG = [GangNode("node", "10.0.0.1", 2, 4), GangNode("far", "10.0.0.2", 2, 4)]
 JOB = {
     "Owner": "ann",
     "User": "ann@lab",
@@ -199,3 +202,12 @@ class Bench:
         if isinstance(action, starter.Spawn):
             self.serials[action.run], self.signals[action.run] = action.serial, []
         self.actions.append(action)
+
+
+def in_sandbox(node, **job):
+    run = node.start(sandbox=True, **job)
+    node.report(starter.Prepared(run))
+    node.one(StageIn)
+    node.event(StagedIn(run, 100))
+    node.spawned(run)
+    return run

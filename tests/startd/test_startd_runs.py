@@ -4,25 +4,12 @@ import pytest
 
 from minipool.core.base import Shutdown
 from minipool.protocol import execution, starter, transfer
-from minipool.protocol.claims import Cause
-from minipool.protocol.execution import Fault, ForgetRun, GangNode, Hello, RunEnded, StopRun, Usage
+from minipool.protocol.execution import Fault, ForgetRun, Hello, RunEnded, StopRun, Usage
 from minipool.protocol.message import Answer, Synced
 from minipool.protocol.starter import Forget, Kill, Quit, Spawn
 from minipool.protocol.transfer import Cancel, Cancelled, StagedIn, StagedOut, StageIn, StageOut
 from minipool.startd.host import MoverLost, StarterLost
-from tests.startd.bench import Bench
-
-VACATED = Cause("vacated", "Vacated by ann.")
-GANG = [GangNode("node", "10.0.0.1", 2, 4), GangNode("far", "10.0.0.2", 2, 4)]
-
-
-def in_sandbox(node, **job):
-    run = node.start(sandbox=True, **job)
-    node.report(starter.Prepared(run))
-    node.one(StageIn)
-    node.event(StagedIn(run, 100))
-    node.spawned(run)
-    return run
+from tests.startd.bench import GANG, VACATED, Bench, in_sandbox
 
 
 def test_a_job_gets_its_command_line_and_environment():

@@ -17,8 +17,7 @@ from minipool.protocol.execution import (
 )
 from minipool.protocol.starter import Dump, Dumped, FromJob, Spawn, ToJob
 from minipool.protocol.transfer import PartStored, StagedIn, StagedOut, StageIn, StoreCheckpoint
-from tests.startd.bench import PLATFORM, Bench
-from tests.startd.test_startd_runs import GANG, VACATED, in_sandbox
+from tests.startd.bench import GANG, PLATFORM, VACATED, Bench, in_sandbox
 
 SELF_SAVING = {"SuccessCheckpointExitCode": 85}
 

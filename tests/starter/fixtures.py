@@ -1,6 +1,5 @@
 """Real starters, without the rest of a pool."""
 
-import os
 import shutil
 import tempfile
 from pathlib import Path
@@ -10,10 +9,7 @@ import pytest
 from minipool.protocol import starter as wire
 from tests.starter.driver import Driver
 
-CACHE = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "minipool-tests"
 NOBODY = wire.Account(65534, 65534, (65534,))
-
-needs_root = pytest.mark.skipif(os.getuid() != 0, reason="only root can run a job as another user")
 
 
 @pytest.fixture(scope="session")

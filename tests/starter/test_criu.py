@@ -8,16 +8,9 @@ import subprocess
 import pytest
 
 from minipool.protocol import starter as wire
-from tests.harness import until
+from tests.harness import CRIU, needs_criu, needs_root, until
 from tests.starter.driver import setup
-from tests.starter.fixtures import CACHE, NOBODY, needs_root
-
-CRIU = os.environ.get("MINIPOOL_TEST_CRIU") or str(CACHE / "criu" / "criu")
-
-needs_criu = pytest.mark.skipif(
-    not (os.path.exists(CRIU) and shutil.which("cc")),
-    reason="needs a C compiler and a working CRIU, which tests/starter/get_criu.sh fetches",
-)
+from tests.starter.fixtures import NOBODY
 
 # Counts on stdout and into a file in its scratch directory, until a file named "stop" appears.
 COUNTER = r"""

@@ -11,9 +11,9 @@ import pytest
 
 from minipool.protocol import starter as wire
 from minipool.protocol.codes import Hold
-from tests.harness import REPOSITORY, until
+from tests.harness import REPOSITORY, needs_root, until
 from tests.starter.driver import setup
-from tests.starter.fixtures import NOBODY, needs_root
+from tests.starter.fixtures import NOBODY
 
 linux_only = pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
 WHO = "import os, sys; print('warm' in sys.argv[0], os.getuid(), file=sys.stderr)"

@@ -4,13 +4,13 @@ import json
 import random
 
 import msgpack
-from submit_helpers import build
 
 from minipool.classad import parse
 from minipool.errors import MinipoolError
 from minipool.submit.preview import preview
 from minipool.submit.unsupported import UNSUPPORTED
 from minipool.submit.vocabulary import NAMES
+from tests.submit.helpers import build
 
 HONOURED = [name for name in NAMES if name not in UNSUPPORTED]
 OTHERS = ["container_image", "notification", "request_x", "+X", "x"]

@@ -1,13 +1,13 @@
 import re
-from pathlib import Path
 
 import pytest
-from submit_helpers import ad, build, warnings
 
 from minipool.classad import ClassAd
 from minipool.errors import MinipoolError
 from minipool.submit.preview import preview
 from minipool.submit.vocabulary import SIMPLE
+from tests.harness import REPOSITORY
+from tests.submit.helpers import ad, build, warnings
 
 
 @pytest.mark.parametrize(
@@ -210,5 +210,5 @@ periodic_remove = (RemoteWallClockTime - CumulativeSuspensionTime) > 3600"""
 
 
 def test_the_manual_names_every_command_that_sets_an_attribute():
-    page = (Path(__file__).parents[2] / "docs" / "submit-files.md").read_text()
+    page = (REPOSITORY / "docs" / "submit-files.md").read_text()
     assert [name for name in SIMPLE if not re.search(rf"`{name}\b", page)] == []

@@ -3,7 +3,6 @@
 import json
 import os
 import shutil
-from pathlib import Path
 
 import pytest
 
@@ -12,12 +11,13 @@ from minipool.classad.plain import tree_to_plain
 from minipool.errors import MinipoolError
 from minipool.submit.description import read_file
 from minipool.submit.preview import preview
+from tests.harness import CASES
 
-CASES = Path(__file__).resolve().parents[3] / "shared" / "cases" / "submit"
-NAMES = sorted(path.stem for path in CASES.glob("*.sub"))
+FOLDER = CASES / "submit"
+NAMES = sorted(path.stem for path in FOLDER.glob("*.sub"))
 PATHS = ("Cmd", "Iwd", "UserLog")
 
-pytestmark = pytest.mark.skipif(not NAMES, reason=f"there are no public submit files in {CASES}")
+pytestmark = pytest.mark.skipif(not NAMES, reason="needs submit/ in $MINIPOOL_TEST_CASES")
 
 
 def meaning(name, value):
@@ -28,13 +28,13 @@ def meaning(name, value):
 
 @pytest.mark.parametrize("name", NAMES or ["none"])
 def test_public_file_agrees_with_htcondor(name, tmp_path):
-    answer_text = (CASES / f"{name}.expected.json").read_text()
+    answer_text = (FOLDER / f"{name}.expected.json").read_text()
     answer = json.loads(answer_text.replace('"/home/user/submit', f'"{tmp_path}'))
-    if (CASES / f"{name}.files").exists():
-        shutil.copytree(CASES / f"{name}.files", tmp_path, dirs_exist_ok=True)
+    if (FOLDER / f"{name}.files").exists():
+        shutil.copytree(FOLDER / f"{name}.files", tmp_path, dirs_exist_ok=True)
 
     def build():
-        description = read_file(CASES / f"{name}.sub")
+        description = read_file(FOLDER / f"{name}.sub")
         return description.build(1, cwd=tmp_path, environ=answer["env"], dry_run=True)
 
     if "error" in answer:

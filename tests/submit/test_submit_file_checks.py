@@ -3,12 +3,12 @@ import subprocess
 import sys
 
 import pytest
-from submit_helpers import ENVIRON, ad, build, warnings
 
 from minipool.errors import MinipoolError
 from minipool.submit.arguments import job_arguments
 from minipool.submit.command import command_cluster
 from minipool.submit.environment import job_environment
+from tests.submit.helpers import ENVIRON, ad, build, warnings
 
 
 @pytest.fixture

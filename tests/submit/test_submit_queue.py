@@ -1,9 +1,9 @@
 import pytest
-from submit_helpers import ENVIRON, arguments, build, warnings
 
 from minipool.errors import MinipoolError
 from minipool.submit.description import from_mapping, from_text, read_file
 from minipool.submit.preview import preview
+from tests.submit.helpers import ENVIRON, arguments, build, warnings
 
 
 @pytest.fixture

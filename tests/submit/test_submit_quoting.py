@@ -1,13 +1,13 @@
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from submit_helpers import ENVIRON, arguments, build, warnings
 
 from minipool.errors import MinipoolError
 from minipool.submit.arguments import job_arguments, join_arguments
 from minipool.submit.description import from_mapping
 from minipool.submit.environment import job_environment, join_environment
 from minipool.submit.preview import preview
+from tests.submit.helpers import ENVIRON, arguments, build, warnings
 
 PIECES = [*" \t\n\r'\"\\$()#;=a\xa0\u2028é", "$$(", "$(Process)", "$ENV(HOME)", "''"]
 awkward = st.lists(st.sampled_from(PIECES), max_size=6).map("".join)

@@ -12,7 +12,7 @@ from minipool.protocol.codes import NODE_PLACEHOLDER, Status, Universe
 from minipool.submit.cluster import Cluster
 from minipool.transfer import spool
 from minipool.transfer.remote import fetch_outputs, spool_inputs
-from tests.harness import until
+from tests.harness import needs_root, until
 from tests.transfer.rig import read_tree, write_tree
 
 
@@ -123,7 +123,7 @@ def test_a_user_cannot_fetch_anothers_outputs(client):
     assert Path(ad["Iwd"]).is_dir()
 
 
-@pytest.mark.skipif(os.geteuid() != 0, reason="switching users needs root")
+@needs_root
 def test_an_area_is_its_users_alone(joined_rig, tmp_path):
     client = Client(joined_rig, tmp_path, "daemon")
     write_tree(tmp_path, {"in": "1"})

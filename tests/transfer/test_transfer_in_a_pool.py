@@ -17,11 +17,6 @@ from tests.transfer.rig import drafts_in, read_tree, write_tree
 SANDBOX = {"should_transfer_files": "YES"}
 
 
-def finish(site, job):
-    site.client.wait(job, timeout=60)
-    return site.ad(job)
-
-
 def gate(site, name="go"):
     """A line of sh that waits until the test makes a file."""
     return f"until [ -e {site.folder / name} ]; do sleep 0.02; done"
@@ -41,7 +36,7 @@ def test_inputs_go_out_and_new_files_come_home(pool):
         transfer_input_files = data, flat/
         queue
     """)
-    ad = finish(pool, job)
+    ad = pool.finish(job)
     assert (ad["ExitCode"], ad["BytesRecvd"]) == (0, len(script) + 10)
     home = {name: text for name, text in read_tree(pool.folder).items() if ".sub" not in name}
     assert home.pop("err").startswith(str(pool.home))
@@ -57,7 +52,7 @@ def test_listed_outputs_folders_and_remaps(pool):
         transfer_output_files="d/e, g",
         transfer_output_remaps='"g = results/g.$(Process)"',
     )
-    finish(pool, job)
+    pool.finish(job)
     assert read_tree(pool.folder) == {"p/q/in": "1", "d/e/f": "1", "results/g.0": "2\n"}
 
 
@@ -69,7 +64,7 @@ def test_output_can_be_read_while_the_job_runs(pool, streamed):
     until(lambda: pool.client.output(job) == b"1\n")
     until(lambda: pool.read("out") == ("1\n" if streamed else ""))
     pool.write("go", "")
-    finish(pool, job)
+    pool.finish(job)
     assert pool.read("out") == "1\n2\n"
 
 
@@ -79,7 +74,7 @@ def test_output_can_be_read_while_the_job_runs(pool, streamed):
 )
 def test_when_to_transfer_output(pool, when, code, arrives):
     script = f"touch result; echo why >&2; exit {code}"
-    ad = finish(pool, pool.shell(script, error="err", when_to_transfer_output=when, **SANDBOX))
+    ad = pool.finish(pool.shell(script, error="err", when_to_transfer_output=when, **SANDBOX))
     assert (ad["ExitCode"], pool.read("err")) == (code, "why\n")
     assert (pool.folder / "result").exists() == arrives
 
@@ -92,31 +87,31 @@ def test_a_sandbox_is_fresh_unless_it_is_saved_at_eviction(pool, when, seen):
     pool.client.vacate(job)
     pool.until_started(job, 2)
     pool.write("go", "")
-    finish(pool, job)
+    pool.finish(job)
     assert pool.read("tally") == seen
     assert pool.read("out") == seen.replace("x", "started")
 
 
 def test_a_missing_input_holds_the_job_until_it_is_there(pool):
     job = pool.shell("cp late copy", transfer_input_files="late", skip_filechecks=True)
-    ad = finish(pool, job)
+    ad = pool.finish(job)
     assert (ad["HoldReasonCode"], ad["HoldReasonSubCode"]) == (Hold.INPUT_TRANSFER, errno.ENOENT)
     assert f"{pool.folder}/late: No such file" in ad["HoldReason"]
     pool.write("late", "here")
     pool.client.release(job)
-    finish(pool, job)
+    pool.finish(job)
     assert pool.read("copy") == "here"
 
 
 def test_a_missing_output_never_hides_the_jobs_own_failure(pool):
     script = "echo broke >&2; echo 1 >partial; exit 7"
-    ad = finish(pool, pool.shell(script, error="err", transfer_output_files="result, partial"))
+    ad = pool.finish(pool.shell(script, error="err", transfer_output_files="result, partial"))
     assert read_tree(pool.folder) == {"err": "broke\n", "partial": "1\n"}
     assert ad["ExitCode"] == 7
 
 
 def test_a_missing_output_holds_a_job_that_succeeded(pool):
-    ad = finish(pool, pool.shell("true", transfer_output_files="result"))
+    ad = pool.finish(pool.shell("true", transfer_output_files="result"))
     assert (ad["HoldReasonCode"], ad["HoldReasonSubCode"]) == (Hold.OUTPUT_TRANSFER, errno.ENOENT)
     assert "cannot read result" in ad["HoldReason"]
 
@@ -131,7 +126,7 @@ def test_a_gang_shares_one_output_file(pool):
         **SANDBOX,
         **{"+ParallelShutdownPolicy": '"WAIT_FOR_ALL"'},
     )
-    finish(pool, job)
+    pool.finish(job)
     assert sorted(pool.read("out").split()) == ["0", "1", "2", "3"]
     until(lambda: not (pool.home / "spool" / str(pool.ad(job)["ClusterId"])).exists())
 
@@ -153,7 +148,7 @@ def test_output_is_neither_doubled_nor_lost_across_a_restart(pool):
     until(lambda: pool.read("out") == "1\n2\n3\n")
     pool.write("go", "")
     pool.client.release(job)
-    finish(pool, job)
+    pool.finish(job)
     assert pool.read("out") == "1\n2\n3\n4\n"
 
 
@@ -165,7 +160,7 @@ def test_a_corrupt_checkpoint_falls_back_to_the_one_before(pool):
     latest.write_text("9\n")
     pool.write("go", "")
     pool.client.release(job)
-    finish(pool, job)
+    pool.finish(job)
     assert pool.read("out") == "1\n2\n3\n4\n"
     assert not latest.exists()
 
@@ -180,7 +175,7 @@ def test_a_crash_during_an_upload_loses_nothing(start_pool, victim):
     (link / "big").unlink()
     os.kill(site.pid(victim), signal.SIGKILL)
     until(lambda: not is_alive(mover))
-    assert finish(site, job)["ExitCode"] == 0
+    assert site.finish(job)["ExitCode"] == 0
     assert site.read("out") == "1\n2\n3\n4\n"
     assert drafts_in(site.home) == []
 
@@ -189,7 +184,7 @@ def test_a_full_spool_is_logged_and_the_job_goes_on(site, small_disk, start_pool
     small_disk(site.home / "spool")
     start_pool("--nodes", 1)
     job = counting(site, "truncate -s 2M big", log="log")
-    assert (finish(site, job)["ExitCode"], site.ad(job)["NumCkpts"]) == (0, 2)
+    assert (site.finish(job)["ExitCode"], site.ad(job)["NumCkpts"]) == (0, 2)
     assert "No space left" in site.read("log")
     assert site.read("out") == "1\n2\n3\n4\n"
 
@@ -198,9 +193,9 @@ def test_a_full_sandbox_holds_the_job_with_the_reason(site, small_disk, start_po
     small_disk(site.home / "nodes/node1/execute")
     start_pool("--nodes", 1)
     write_tree(site.folder, {"big": bytes(2_000_000), "small": "1"})
-    ad = finish(site, site.shell("true", transfer_input_files="big"))
+    ad = site.finish(site.shell("true", transfer_input_files="big"))
     assert (ad["HoldReasonCode"], ad["HoldReasonSubCode"]) == (Hold.INPUT_TRANSFER, errno.ENOSPC)
-    assert finish(site, site.shell("cat small", transfer_input_files="small"))["ExitCode"] == 0
+    assert site.finish(site.shell("cat small", transfer_input_files="small"))["ExitCode"] == 0
 
 
 def test_a_submit_from_another_host(pool):

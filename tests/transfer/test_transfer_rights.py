@@ -18,9 +18,8 @@ from minipool.schedd.grants import GrantReader
 from minipool.transfer import wire
 from minipool.transfer.network_link import NetworkLink
 from minipool.transfer.service import Service
+from tests.harness import needs_root
 from tests.transfer.rig import MACHINE, read_tree
-
-needs_root = pytest.mark.skipif(os.geteuid() != 0, reason="switching users needs root")
 
 
 def ask(rig, key, *requests):
