@@ -59,11 +59,27 @@ class Submitter:
             except MinipoolError:
                 call("AbandonCluster", cluster=number)
                 raise
-            fields = {"count": cluster.count, "ad": cluster.ad, "columns": cluster.columns}
-            answer = call("Submit", cluster=number, token=token, **fields)
+            answer = call("Submit", **_fields(number, cluster, token))
             if answer is not None:
                 return answer["cluster"], cluster
         raise MinipoolError("The schedd kept restarting during the submit. Nothing was queued.")
+
+    def reserve(self, count: int) -> range:
+        """Cluster numbers for `submit_many`."""
+        first = self._session.call("NewCluster", count=count)
+        return range(first, first + count)
+
+    def submit_many(self, batch: Iterable[tuple[int, Cluster, str]]) -> list[int | None]:
+        """Queues each cluster under its number and token, all in one commit.
+
+        Gives the number that each token has. None means "not queued": leave that one to `submit`.
+        """
+        submits = [
+            {"type": "Submit", **_fields(number, self._for_the_pool(cluster), token)}
+            for number, cluster, token in batch
+        ]
+        answers = self._session.call("SubmitMany", submits=submits)
+        return [answer and answer["cluster"] for answer in answers]
 
     def never_fits(self, number: int, cluster: Cluster) -> list[str]:
         """A warning for each kind of job in the cluster that no machine in the pool could run."""
@@ -120,6 +136,11 @@ def mark_pool_command(cluster: Cluster) -> None:
     elif sys.prefix == sys.base_prefix:
         return  # such a folder holds the rest of the system too
     cluster.ad.update({POOL_COMMAND: name, "TransferExecutable": False})
+
+
+def _fields(number: int, cluster: Cluster, token: str) -> dict[str, object]:
+    contents = {"count": cluster.count, "ad": cluster.ad, "columns": cluster.columns}
+    return {"cluster": number, "token": token, **contents}
 
 
 def _one_of_each_kind(cluster: Cluster) -> list[int]:

@@ -39,9 +39,8 @@ def config_val(words: list[str]) -> int:
         print(f"{name} = {value or ''}" if dump or verbose else value)
         if verbose:
             origin = macro.origin
-            print(
-                f" # at: {f'{origin.file}, line {origin.line}' if origin and origin.line else origin or '<Default>'}"
-            )
+            where = f"{origin.file}, line {origin.line}" if origin and origin.line else origin
+            print(f" # at: {where or '<Default>'}")
             print(f" # raw: {name} = {macro.raw}\n")
     return code
 

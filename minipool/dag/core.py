@@ -94,6 +94,12 @@ class DagCore:
     def wake_time(self) -> float | None:
         return self._deferred[0][0] if self._deferred else None
 
+    @property
+    def jobs_in_line(self) -> int:
+        """At most so many nodes could be submitted now."""
+        lined_up, limit = len(self._lines["JOB"]), self.dag.settings.max_jobs
+        return min(lined_up, limit - self.active["JOB"]) if limit else lined_up
+
     def take(self, now: float, idle_jobs: int) -> int | None:
         """A node whose step the caller must now start, if the throttles allow one."""
         while self._deferred and self._deferred[0][0] <= now:

@@ -17,11 +17,11 @@ from minipool.classad import quote
 from minipool.client.jobs import Ad, Event
 from minipool.client.pool import Pool
 from minipool.dag import reporting, rescue
-from minipool.dag.facts import Closed, Code, Ended, Fact, Removed
+from minipool.dag.facts import Closed, Code, Ended, Fact, Removed, Submitted
 from minipool.dag.journal import Journal
 from minipool.dag.model import Options, ScriptKind
 from minipool.dag.scripts import ScriptExit, Scripts
-from minipool.dag.submitting import OUT_OF_REACH, NodeSubmitter
+from minipool.dag.submitting import BATCH_SIZE, OUT_OF_REACH, NodeSubmitter
 from minipool.dag.tracking import Tracker
 from minipool.errors import MinipoolError
 from minipool.protocol.codes import Status
@@ -33,7 +33,6 @@ Inbox = SimpleQueue[Event | ScriptExit | int]
 PUBLISH_SECONDS = 0.25
 RETRY_SECONDS = 0.5
 LEAVING_SECONDS = 3.0  # within the default REMOVE_GRACE_TIME, after which SIGKILL comes
-STARTS_PER_TURN = 32
 
 
 def patiently(request: Callable[[], T]) -> T:
@@ -173,31 +172,42 @@ class Engine:
             reason = f"its DAG, job {self._job}, was {core.status.name.lower()}"
             self._pool.act("remove", None, constraint, reason)
             self._halts_served = core.halts
-            self._tracker.doubt_all()
 
     def _start_steps(self) -> bool:
-        """Whether there may be more to start."""
-        core = self._core
-        for _ in range(STARTS_PER_TURN):
-            if self._halts_served < core.halts:
+        """Whether there may be more to do at once. Jobs go in a batch, to share one commit."""
+        core, submitter = self._core, self._submitter
+        node, alone = None, []
+        for _ in range(BATCH_SIZE):
+            idle = self._tracker.idle_jobs + submitter.jobs_in_batch
+            if (node := core.take(time.monotonic(), idle)) is None:
                 break
-            if (node := core.take(time.monotonic(), self._tracker.idle_jobs)) is None:
-                return self._tracker.has_doubts
             if (step := core.attempts[node].step) != "JOB":
                 self._start_script(node, step)
-            elif core.dag.nodes[node].noop:
-                self._end_step(Ended(node, 0), sync=False)
-            else:
-                self._submit(node)
-        return True
+            elif core.dag.nodes[node].noop or not submitter.add_to_batch(node):
+                alone.append(node)
+                break
+        batch = submitter.submit_batch()
+        for result in filter(None, batch.values()):
+            self._follow(*result)
+        for index in (*(index for index, result in batch.items() if not result), *alone):
+            if self._halts_served == core.halts:
+                self._submit_alone(index)
+        return node is not None or None in batch.values() or self._tracker.has_doubts
 
-    def _submit(self, node: int) -> None:
+    def _submit_alone(self, node: int) -> None:
+        if self._core.dag.nodes[node].noop:
+            self._end_step(Ended(node, 0), sync=False)
+            return
         try:
-            submitted, is_new = patiently(lambda: self._submitter.submit(node))
+            result = patiently(lambda: self._submitter.submit(node))
         except (MinipoolError, OSError) as error:
             why = f"its job could not be submitted: {error}"
             self._end_step(Ended(node, Code.NOT_SUBMITTED, why), sync=True)
-            return
+        else:
+            self._follow(*result)
+
+    def _follow(self, submitted: Submitted, is_new: bool) -> None:
+        node = submitted.node
         self._record(submitted, sync=False)
         self._tracker.follow(node, submitted.cluster, submitted.count, is_new=is_new)
         retry = self._core.attempts[node].retry

@@ -1,11 +1,13 @@
 """Queues each attempt of a node exactly once, however often the engine is started."""
 
+from collections import deque
 from functools import cached_property
 
 from msgspec.structs import replace
 
 from minipool.client.jobs import Ad
 from minipool.client.pool import Pool
+from minipool.client.submitting import Submitter
 from minipool.dag.core import DagCore
 from minipool.dag.descriptions import Describer, literal, node_path
 from minipool.dag.facts import Submitted
@@ -19,6 +21,7 @@ from minipool.submit.cluster import Cluster
 from minipool.submit.description import from_text
 
 OUT_OF_REACH = (UnreachableError, NoPoolError)
+BATCH_SIZE = 64
 MAX_PARENTS_NAMED = 100
 
 
@@ -30,6 +33,37 @@ class NodeSubmitter:
         entries = (word.partition("=") for word in split_words(own["Environment"]))
         self._environ = {name: value for name, _, value in entries} | core.dag.environment
         self._describer = Describer(core.dag, self._environ, submit_config(pool))
+        self._batcher = Submitter(pool.session)
+        self._numbers: deque[int] = deque()
+        self._batch: dict[int, tuple[int, Cluster, str]] = {}  # by node
+        self.jobs_in_batch = 0
+
+    def add_to_batch(self, index: int) -> bool:
+        """False if the node is one for `submit`, which can say what is wrong with it."""
+        if self._core.dag.nodes[index].is_subdag:
+            return False
+        try:
+            if not self._numbers:
+                self._numbers += self._batcher.reserve(min(BATCH_SIZE, self._core.jobs_in_line + 1))
+            cluster = self._cluster(index, self._core.attempts[index].retry, self._numbers[0])
+        except (MinipoolError, OSError):
+            return False
+        if cluster.count:
+            self._batch[index] = (self._numbers.popleft(), cluster, self._token(index))
+            self.jobs_in_batch += cluster.count
+        return bool(cluster.count)
+
+    def submit_batch(self) -> dict[int, tuple[Submitted, bool] | None]:
+        """What `submit` would give for each node, or None if it must be asked after all."""
+        batch, self._batch, self.jobs_in_batch = self._batch, {}, 0
+        try:
+            answers = self._batcher.submit_many(batch.values()) if batch else []
+        except MinipoolError:
+            return dict.fromkeys(batch)
+        return {
+            index: (Submitted(index, answer, cluster.count), answer == number) if answer else None
+            for (index, (number, cluster, _)), answer in zip(batch.items(), answers, strict=True)
+        }
 
     def submit(self, index: int) -> tuple[Submitted, bool]:
         """The node's cluster, and whether it is new. Raises MinipoolError if it has none."""
@@ -41,7 +75,7 @@ class NodeSubmitter:
             return self._cluster(index, retry, number)
 
         try:
-            jobs = self._pool.submit_cluster(build, token=f"dag#{self._run}#{index}#{retry}")
+            jobs = self._pool.submit_cluster(build, token=self._token(index))
         except OUT_OF_REACH:
             raise
         except (MinipoolError, OSError):
@@ -70,6 +104,9 @@ class NodeSubmitter:
             map(ad.get, names) for ad in (*self._pool.query(*asked), *self._pool.history(*asked))
         )
         return {(name, retry): (cluster, count) for name, retry, cluster, count in rows}  # type: ignore[misc]
+
+    def _token(self, index: int) -> str:
+        return f"dag#{self._run}#{index}#{self._core.attempts[index].retry}"
 
     def _cluster(self, index: int, retry: int, number: int) -> Cluster:
         core, own, node = self._core, self._own, self._core.dag.nodes[index]

@@ -4,6 +4,7 @@ The usual events of a cluster of one job are enough by themselves. For any other
 in the events, the schedd is asked where the cluster stands.
 """
 
+from collections import deque
 from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Self
@@ -15,6 +16,7 @@ from minipool.dag.facts import Code, Ended
 from minipool.protocol.codes import Status
 from minipool.wording import exit_phrase
 
+_SELF_EXPLANATORY = ("started", "succeeded", "removed")
 _SIBLING_FAILED = "another job of its DAG node failed"
 _FAILED = f"JobStatus == {Status.COMPLETED} && ExitCode =!= (JobSuccessExitCode ?: 0)"
 _ABOUT_FAILURE = ["ClusterId", "ProcId", "ExitCode", "ExitSignal", "ExitReason", "DAG_Failures"]
@@ -28,11 +30,15 @@ class _Followed:
     stopping: bool = False
 
 
+def _removal(cluster: int) -> tuple[int, str]:
+    return Code.REMOVED, f"job {cluster} was removed"
+
+
 class Tracker:
     def __init__(self, pool: Pool) -> None:
         self._pool = pool
         self._clusters: dict[int, _Followed] = {}
-        self._succeeded: list[int] = []
+        self._ended: deque[tuple[int, bool]] = deque()  # and whether with success
         self._in_doubt: dict[int, None] = {}
         self.idle_jobs = 0  # held ones too
 
@@ -59,25 +65,23 @@ class Tracker:
         followed = self._clusters.get(event.job.cluster) if event.job else None
         return None if followed is None else followed.node
 
-    def doubt_all(self) -> None:
-        self._in_doubt = dict.fromkeys(self._clusters)
-
     def note(self, event: Event) -> None:
         if event.job is None:
-            self.doubt_all()
+            self._in_doubt = dict.fromkeys(self._clusters)
         elif (cluster := event.job.cluster) in self._clusters and event.kind != "submitted":
-            if not self._clusters[cluster].is_single or event.kind not in ("started", "succeeded"):
+            if not self._clusters[cluster].is_single or event.kind not in _SELF_EXPLANATORY:
                 self._in_doubt[cluster] = None
             elif event.kind == "started":
                 self._set_idle(cluster, 0)
             else:
-                self._succeeded.append(cluster)
+                self._ended.append((cluster, event.kind == "succeeded"))
 
     def endings(self) -> Iterator[Ended]:
         """The nodes whose jobs are all over. It may be called again after a failed request."""
-        while self._succeeded:
-            if (cluster := self._succeeded.pop()) in self._clusters:
-                yield Ended(self._forget(cluster), 0)
+        while self._ended:
+            cluster, succeeded = self._ended.popleft()
+            if cluster in self._clusters:
+                yield Ended(self._forget(cluster), *((0, "") if succeeded else _removal(cluster)))
         for cluster in list(self._in_doubt):
             result = self._examine(cluster)
             del self._in_doubt[cluster]
@@ -100,7 +104,7 @@ class Tracker:
         asked = (cluster, _FAILED, _ABOUT_FAILURE)
         failed = self._pool.query(*asked, limit=1) or self._pool.history(*asked)
         if not failed:
-            return Code.REMOVED, f"job {cluster} was removed"
+            return _removal(cluster)
         ad = failed[-1]
         code, signal = ad.get("ExitCode"), ad.get("ExitSignal")
         why = f"job {cluster}.{ad['ProcId']} {exit_phrase(code, signal)}"

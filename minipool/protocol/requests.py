@@ -13,6 +13,7 @@ from minipool.protocol.message import Ad, Request
 from minipool.protocol.wire import MAX_PAGE_JOBS, MAX_POLL_SECONDS, MAX_READ_BYTES
 
 MAX_JOBS_PER_SUBMIT = 2_000_000
+MAX_SUBMITS_AT_ONCE = 100
 
 PollSeconds = Annotated[float, Meta(ge=0, le=MAX_POLL_SECONDS)]
 Offset = Annotated[int, Meta(ge=0, lt=2**62)]
@@ -30,7 +31,9 @@ Verb = Literal[
 
 
 class NewCluster(Request):
-    """-> an unused cluster number, for `$(Cluster)`."""
+    """-> an unused cluster number, for `$(Cluster)`; or the first of `count` in a row."""
+
+    count: Annotated[int, Meta(ge=1, le=MAX_SUBMITS_AT_ONCE)] = 1
 
 
 class AbandonCluster(Request):
@@ -50,6 +53,13 @@ class Submit(Request):
     count: Annotated[int, Meta(ge=1, le=MAX_JOBS_PER_SUBMIT)]
     ad: Ad
     columns: dict[str, list[Any]] = {}
+
+
+class SubmitMany(Request):
+    """-> the answer to each, after one commit. One that is refused gets None: sent alone, it is
+    told why."""
+
+    submits: Annotated[list[Submit], Meta(max_length=MAX_SUBMITS_AT_ONCE)]
 
 
 class Query(Request):
@@ -189,6 +199,7 @@ ScheddRequest = (
     NewCluster
     | AbandonCluster
     | Submit
+    | SubmitMany
     | Query
     | Totals
     | Clusters

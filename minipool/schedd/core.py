@@ -91,9 +91,9 @@ class Schedd(Core):
             return
         principal.require("admin", "user", to="submit, read or change jobs")
         match request:
-            case requests.NewCluster():
-                state.queue.last_cluster += 1
-                reply(caller, state.queue.last_cluster)
+            case requests.NewCluster(count):
+                reply(caller, state.queue.last_cluster + 1)
+                state.queue.last_cluster += count
             case requests.AbandonCluster(number):
                 unused = number not in state.queue.clusters and not state.archive.cluster(number)
                 state.queue.last_cluster -= unused and number == state.queue.last_cluster > 0
@@ -227,6 +227,7 @@ _FROM_STARTD: dict[type, Any] = {
 }
 _REQUESTS: dict[type, Any] = {
     requests.Submit: submission.on_submit,
+    requests.SubmitMany: submission.on_submit_many,
     requests.Act: commands.on_act,
     requests.Edit: commands.on_edit,
     requests.Why: explain.on_why,

@@ -9,7 +9,7 @@ from minipool.protocol.codes import GANG_UNIVERSES, SUBMIT_SIDE_UNIVERSES, Statu
 from minipool.protocol.identity import Principal
 from minipool.protocol.ids import RunId
 from minipool.protocol.message import Ad
-from minipool.protocol.requests import Submit
+from minipool.protocol.requests import MAX_JOBS_PER_SUBMIT, Submit, SubmitMany
 from minipool.schedd import lifecycle, runs, vetting
 from minipool.schedd.actions import SaveCluster, StoredCluster
 from minipool.schedd.queue import Cluster, Job
@@ -51,19 +51,33 @@ SPELLINGS = {
 
 
 def on_submit(state: State, caller: Caller, request: Submit) -> None:
-    owner, queue = caller.principal.name, state.queue
+    state.ctx.reply(caller, _submit(state, caller.principal, request))
+
+
+def on_submit_many(state: State, caller: Caller, request: SubmitMany) -> None:
+    answers: list[dict[str, int] | None] = []
+    room = MAX_JOBS_PER_SUBMIT
+    for submit in request.submits:
+        room -= submit.count
+        try:
+            answers.append(_submit(state, caller.principal, submit) if room >= 0 else None)
+        except MinipoolError:
+            answers.append(None)
+    state.ctx.reply(caller, answers)
+
+
+def _submit(state: State, principal: Principal, request: Submit) -> dict[str, int] | None:
+    owner, queue = principal.name, state.queue
     key = (owner, request.token)
     if earlier := state.tokens.get(key) or state.archive.submitted(*key):
-        state.ctx.reply(caller, {"cluster": earlier[0], "count": earlier[1]})
-        return
+        return {"cluster": earlier[0], "count": earlier[1]}
     if state.disk_full:
         raise MinipoolError(f"{DISK_FULL} Nothing was queued. {DISK_FULL_FIX}")
     number = request.cluster
     taken = number in queue.clusters or state.archive.cluster(number) is not None
     if taken or number > queue.last_cluster + MAX_NUMBER_GAP:
-        state.ctx.reply(caller, None)
-        return
-    record = _record(state, caller.principal, request)
+        return None
+    record = _record(state, principal, request)
     vetting.check_size(record)
     cluster = Cluster(record)
     for proc in {0, cluster.size - 1}:
@@ -76,7 +90,7 @@ def on_submit(state: State, caller: Caller, request: Submit) -> None:
     state.ctx.act(SaveCluster(cluster.record))
     state.journal.submitted(cluster, state.address)
     _admit(state, cluster)
-    state.ctx.reply(caller, {"cluster": number, "count": request.count})
+    return {"cluster": number, "count": request.count}
 
 
 def restore(state: State, stored: StoredCluster) -> None:

@@ -121,6 +121,25 @@ def test_a_failed_dag_resumes_from_its_rescue_file_and_so_does_its_subdag(pool):
     assert not list(pool.folder.glob("*.rescue00?"))
 
 
+def test_a_node_that_cannot_be_submitted_fails_alone(pool):
+    dag = start(
+        pool,
+        f"""
+        JOB first n.sub
+        JOB A n.sub
+        JOB unbuilt n.sub
+        VARS unbuilt input="never-made"
+        JOB refused n.sub
+        VARS refused +{"TooLongForTheSchedd" * 20}="1"
+        JOB B n.sub
+        PARENT first CHILD A refused unbuilt B
+        """,
+    )
+    assert (finish(pool, dag), rescued(pool)) == (1, ["first", "A", "B"])
+    refused, unbuilt = sorted(pool.ad(dag)["DAG_Failures"].splitlines())
+    assert "could not be submitted" in refused and "never-made" in unbuilt
+
+
 def test_force_ignores_rescue_files(pool):
     pool.write("w.dag.rescue001", "DONE A")
     assert finish(pool, start(pool, "JOB A n.sub", "--force")) == 0
