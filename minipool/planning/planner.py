@@ -33,6 +33,7 @@ class Planner:
         self._cutoff = math.inf
         self._old_before = -math.inf
         self._last_started = Bulk.SINGLE
+        self._last_started_in: dict[str, Bulk] = {}  # by queue
 
     def put(self, entry: Entry, arrival: int | None = None) -> None:
         """Add an entry, or replace the one with its id.
@@ -114,8 +115,25 @@ class Planner:
         if machine.free() >= blocked.entry.width:
             # It lacks something other than CPUs, so its turn must not hold up others' gangs.
             return self._first(share, least_bulk)
-        bulkier = self._first_beside(blocked, least_bulk)
-        return bulkier if bulkier and bulkier.entry.priority >= blocked.entry.priority else None
+        return self._bulkier_behind(blocked, least_bulk) or self._overtaken(least_bulk)
+
+    def _bulkier_behind(self, head: Ticket, least_bulk: int) -> Ticket | None:
+        bulkier = self._first_beside(head, max(least_bulk, head.bulk + 1))
+        return bulkier if bulkier and bulkier.entry.priority >= head.entry.priority else None
+
+    def _overtaken(self, least_bulk: int) -> Ticket | None:
+        """The oldest entry whose submitter's last turn went to smaller work that still waits.
+
+        Such work can hold its submitter's whole share, and then that turn never comes again.
+        """
+        found = []
+        for queue, backlog in self._backlogs.items():
+            last = self._last_started_in.get(queue, Bulk.GANG)
+            if (place := backlog.head(Bulk.SINGLE, self._old_before)) and (
+                bulkier := self._bulkier_behind(place[1], max(least_bulk, last + 1))
+            ):
+                found.append(bulkier)
+        return min(found, key=lambda ticket: ticket.age_key[1:], default=None)
 
     def _reserve(self, entry: Entry, machine: Machine, now: float) -> Reservation | None:
         cutoff = self._cutoff if entry.id == self._holder else math.inf
@@ -151,7 +169,7 @@ class Planner:
         entry = ticket.entry
         if not machine.start(entry, spare_only):
             return False
-        self._last_started = ticket.bulk
+        self._last_started = self._last_started_in[self._queue_of(entry)] = ticket.bulk
         if entry.id == self._holder:
             self._holder = None
         entry.count -= 1

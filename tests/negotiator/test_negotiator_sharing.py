@@ -198,6 +198,31 @@ def test_a_gang_starts_despite_endless_serial_jobs(user, known):
     assert gang.starts
 
 
+def two_floods():
+    rig = Rig([slot_ad(name, 6) for name in "ab"], "PRIORITY_HALFLIFE = 30")
+    for user, seconds in (("ann", 5), ("bob", 5.7)):
+        rig.submit(count=FLOOD, user=user, seconds=seconds)
+        rig.run(1.3)
+    rig.run(100)
+    return rig
+
+
+@pytest.mark.parametrize("user", ["ann", "bob"])
+def test_a_gang_starts_although_its_owners_serial_jobs_hold_their_whole_share(user):
+    rig = two_floods()
+    gang = rig.gang(12, user=user, seconds=1)
+    rig.run(20)
+    assert gang.starts
+
+
+def test_each_gang_out_of_turn_costs_its_owner_a_turn():
+    rig = two_floods()
+    rig.accounts(submitter="ann@localhost", factor=1e9)
+    gangs = [rig.gang(12, user="ann", seconds=20) for _ in range(3)]
+    rig.run(300)
+    assert sum(len(gang.starts) for gang in gangs) == 1
+
+
 def test_the_default_configuration_evicts_nothing():
     rig = Rig([slot_ad("a", 4)], QUICK)
     rig.submit(count=4)
