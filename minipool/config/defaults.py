@@ -12,12 +12,15 @@ def _vanilla_form(name: str) -> Setting:
 
 def _system_periodic(action: str, verb: str) -> list[Setting]:
     name = f"SYSTEM_PERIODIC_{action}"
+    subcode = Setting(f"{name}_SUBCODE", None, EXPRESSION, "The subcode to record.")
+    has_subcode = action in ("HOLD", "VACATE")
+    takes = "_REASON and _SUBCODE" if has_subcode else "_REASON"
     return [
         Setting(name, None, EXPRESSION, f"When to {verb}."),
         Setting(f"{name}_NAMES", None, LIST, f"The names of further rules for when to {verb}."),
         Setting(f"{name}_REASON", None, EXPRESSION, "The reason to record."),
-        Setting(f"{name}_SUBCODE", None, EXPRESSION, "The subcode to record."),
-        Setting(f"{name}_<name>", None, EXPRESSION, "One such rule. Takes _REASON and _SUBCODE."),
+        *[subcode] * has_subcode,
+        Setting(f"{name}_<name>", None, EXPRESSION, f"One such rule. Takes {takes}."),
     ]
 
 

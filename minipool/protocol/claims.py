@@ -25,3 +25,4 @@ class Cause(Record):
     code: str  # one of codes.Evicted
     message: str
     fix: str = ""
+    subcode: int = 0  # the job's or the site's own, for the user log

@@ -129,7 +129,8 @@ def _record_eviction(state: State, job: Job, attempt: Attempt) -> None:
     job.add("NumVacates", 1)
     state.journal.tell(job, "evicted", text, cause.code, cause.fix)
     used, moved = usage.of_attempt(attempt), (attempt.bytes_sent, attempt.bytes_received)
-    state.journal.log(job, userlog.evicted(Cause(cause.code, text), saved, used, moved))
+    logged = Cause(cause.code, text, subcode=cause.subcode)
+    state.journal.log(job, userlog.evicted(logged, saved, used, moved))
 
 
 def _retry_with_more_memory(state: State, job: Job, attempt: Attempt, fault: Fault) -> bool:

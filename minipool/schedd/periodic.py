@@ -98,7 +98,8 @@ def _examine(state: State, job: Job) -> None:
     elif rule.verb == "remove":
         lifecycle.remove(state, job, verdict.message)
     else:
-        lifecycle.stop(state, job, "vacate", Cause(Evicted.VACATED, verdict.message))
+        cause = Cause(Evicted.VACATED, verdict.message, subcode=verdict.subcode)
+        lifecycle.stop(state, job, "vacate", cause)
 
 
 def _overrun(job: Job, ad: ClassAd, wall: float) -> Fault | None:

@@ -77,8 +77,9 @@ def checkpointed(usage: Usage, size: int) -> Event:
 
 def evicted(cause: Cause, saved: bool, usage: Usage, moved: tuple[int, int]) -> Event:
     kept = "(1) Job was checkpointed." if saved else "(0) CPU times"
+    code = VACATE_CODES.get(cause.code, 1000)
     return 4, (
-        f"Job was evicted. Code {VACATE_CODES.get(cause.code, 1000)} Subcode 0\n\t{kept}"
+        f"Job was evicted. Code {code} Subcode {cause.subcode}\n\t{kept}"
         f"{_cpu(usage, 'Run')}{_bytes(moved, 'Run')}\n\tReason: {_line(cause.message)}"
     )
 
