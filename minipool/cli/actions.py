@@ -65,7 +65,9 @@ _discard = click.option(
 )
 
 rm = _action("rm", "remove", "Removed", "Remove jobs, ending all of their processes.", _reason)
-hold = _action("hold", "hold", "Held", "Stop jobs, and keep them idle until released.", _reason)
+hold = _action(
+    "hold", "hold", "Held", "Stop jobs, and keep them from running until released.", _reason
+)
 release = _action("release", "release", "Released", "Let held jobs run again.", _reason)
 vacate = _action(
     "vacate", "vacate", "Vacating", "Checkpoint and evict jobs, to run again.", _reason

@@ -14,7 +14,10 @@ from minipool.wording import plural
 @click.command()
 @json_option
 def doctor(as_json: bool) -> None:
-    """Look for settings that evict jobs, keep them idle or do nothing, and try MPI."""
+    """Look for settings that cause trouble, and try MPI.
+
+    It finds those that evict jobs, keep them idle or do nothing.
+    """
     findings = examine(Pool.connect())
     counts = Counter(finding.severity for finding in findings)
     if as_json:

@@ -10,7 +10,7 @@ from minipool.client.pool import Pool
 @click.argument("ids", nargs=-1, required=True, metavar="ID...")
 @json_option
 def fetch(ids: tuple[str, ...], as_json: bool) -> None:
-    """Bring home the output of jobs that were submitted from another host than the head.
+    """Bring home the output of jobs submitted from outside the head.
 
     `wait` does this by itself for jobs that have ended. Of any other, such as a held one, this
     brings a copy of what the head has so far.

@@ -18,7 +18,7 @@ _SETBACK_LEADS = {"held": "It was held: ", "suspended": "", "requeued": "", "che
 @click.argument("subject", metavar="ID|NODE")
 @json_option
 def why(subject: str, as_json: bool) -> None:
-    """Say why a job waits, is held or was evicted, or why a node takes nothing."""
+    """Say why a job waits or was stopped, or why a node takes nothing."""
     pool = Pool.connect()
     is_job = subject.replace(".", "", 1).isdecimal()
     answer = pool.why(subject) if is_job else pool.why_machine(subject)

@@ -75,20 +75,25 @@ def _apply(state: State, job: Job, verb: str, reason: str, user: str) -> str | N
     return None
 
 
-def on_edit(state: State, caller: Caller, request: Edit) -> None:
-    vetting.check_count(request.attributes)
+def _vetted(principal: Principal, attributes: Ad) -> Ad:
+    """The edits as they will be stored. Refuses any that no job may have."""
+    vetting.check_count(attributes)
     edits: Ad = {}
-    for name, value in request.attributes.items():
+    for name, value in attributes.items():
         lower = name.lower()
         if lower in _UNEDITABLE:
             raise MinipoolError(f"{name} is kept by the pool and cannot be edited.")
         if lower in TEXT_ATTRIBUTES and not isinstance(value, str | None):
             raise MinipoolError(f"{name} must be a string, in double quotes: {name}='\"text\"'")
-        vetting.check_values(submission.SPELLINGS.get(lower, name), [value])
-        own = (
-            submission.own_account(caller.principal, value) if lower == "accountinggroup" else value
-        )
-        edits[submission.SPELLINGS.get(lower, name)] = own
+        spelled = submission.SPELLINGS.get(lower, name)
+        vetting.check_values(spelled, [value])
+        is_account = lower == "accountinggroup"
+        edits[spelled] = submission.own_account(principal, value) if is_account else value
+    return edits
+
+
+def on_edit(state: State, caller: Caller, request: Edit) -> None:
+    edits = _vetted(caller.principal, request.attributes)
     lowered = {name.lower() for name in edits}
     for job_id in request.ids:
         record = access.known_record(state, job_id)

@@ -5,7 +5,7 @@ from typing import Any
 from minipool.config import Config
 from minipool.core.advert import Identity, daemon_ad
 from minipool.core.base import Core, Reconfigured, Shutdown
-from minipool.core.context import Caller, Context, Timer
+from minipool.core.context import Caller, Context
 from minipool.protocol import execution, negotiation, requests
 from minipool.protocol.ads import Advertise, FromCollector
 from minipool.protocol.claims import Cause
@@ -18,6 +18,7 @@ from minipool.schedd import (
     commands,
     dispatch,
     explain,
+    history,
     invariants,
     lifecycle,
     listing,
@@ -29,14 +30,12 @@ from minipool.schedd import (
     runs,
     submission,
 )
-from minipool.schedd.actions import Archive, DiskState, PruneHistory
-from minipool.schedd.queue import Cluster, Job
+from minipool.schedd.actions import Archive, DiskState
+from minipool.schedd.pings import Pings
 from minipool.schedd.settings import Settings
 from minipool.schedd.state import DISK_FULL, State
 from minipool.schedd.waiting import Waiters
 
-PRUNE_SECONDS = 60.0
-JOBS_TO_LEARN_FROM = 500
 # Startds get SHUTDOWN_GRACEFUL_TIMEOUT to vacate; this is for their last reports to arrive.
 SHUTDOWN_MARGIN_SECONDS = 3.0
 
@@ -54,14 +53,14 @@ class Schedd(Core):
         self.state = state = State(ctx, Settings(config), archive, identity.address)
         self._identity, self._started = identity, ctx.wall
         self._waiters = Waiters(state)
-        self._pings: dict[Caller, tuple[list[str], Timer]] = {}
+        self._pings = Pings(state)
         for stored in archive.queued_clusters():
             submission.restore(state, stored)
         for machine in list(state.runs):
             machines.watch_leases(state, machine)
-        self._learn_run_times()
+        history.learn_run_times(state)
         periodic.Sweeper(state)
-        ctx.after(PRUNE_SECONDS, self._prune_history)
+        history.keep_pruned(state)
 
     def on_connect(self, peer: str) -> None:
         if peer == COLLECTOR:
@@ -87,7 +86,7 @@ class Schedd(Core):
     def on_request(self, caller: Caller, request: Any) -> None:
         state, reply, principal = self.state, self.ctx.reply, caller.principal
         if type(request) is Ping:
-            self._on_ping(caller, request)
+            self._pings.on_ping(caller, request)
             return
         principal.require("admin", "user", to="submit, read or change jobs")
         match request:
@@ -141,9 +140,7 @@ class Schedd(Core):
                 dispatch.claim_submit_side(state)
             reporting.report(state)
             self._waiters.wake()
-            for caller, (wanted, _) in list(self._pings.items()):
-                if self._is_ready(wanted):
-                    self._pong(caller)
+            self._pings.wake()
         finally:  # whatever has been said in this turn must be on disk before it is sent
             state.tokens.clear()
             state.journal.flush()
@@ -172,44 +169,6 @@ class Schedd(Core):
         ad["DedicatedScheduler"] = settings.dedicated_name
         ad["FileSystemDomain"] = settings.filesystem_domain
         self.ctx.send(COLLECTOR, Advertise(ad))
-
-    def _is_ready(self, wanted: list[str]) -> bool:
-        linked = self.state.claims.machines
-        return self.state.negotiator_linked and all(machine in linked for machine in wanted)
-
-    def _on_ping(self, caller: Caller, ping: Ping) -> None:
-        if caller not in self._pings:
-            timer = self.ctx.after(ping.timeout, lambda: self._pong(caller))
-            self._pings[caller] = (ping.machines, timer)
-
-    def _pong(self, caller: Caller) -> None:
-        wanted, timer = self._pings.pop(caller)
-        timer.cancel()
-        role, user = caller.principal
-        answer = {"name": self.state.settings.name, "user": user, "role": role}
-        linked = sorted(self.state.claims.machines)
-        self.ctx.reply(caller, answer | {"ready": self._is_ready(wanted), "machines": linked})
-
-    def _prune_history(self) -> None:
-        settings = self.state.settings
-        self.ctx.act(PruneHistory(settings.history_jobs, self.ctx.wall - settings.history_seconds))
-        self.ctx.after(PRUNE_SECONDS, self._prune_history)
-
-    def _learn_run_times(self) -> None:
-        clusters: dict[int, Cluster] = {}
-        for past in reversed(self.state.archive.history([], None, JOBS_TO_LEARN_FROM)):
-            if "CompletionDate" in past.record.changes:
-                if past.cluster.id not in clusters:
-                    clusters[past.cluster.id] = Cluster(past.cluster)
-                job = Job(clusters[past.cluster.id], past.proc, past.record)
-                traits, nodes = job.traits, job.get("AllRemoteHosts", "").count(",") + 1
-                self.state.predictor.record(
-                    past.cluster.owner,
-                    traits.executable,
-                    traits.cpus * nodes,
-                    traits.stated,
-                    job.get("RemoteWallClockTime"),
-                )
 
 
 _FROM_NEGOTIATOR: dict[type, Any] = {

@@ -99,9 +99,9 @@ class StartdShell:
                 self._save_drain(cause)
 
     def _saved_drain(self) -> Cause | None:
-        return (
-            Cause(*read_document(self._drain_file)["cause"]) if self._drain_file.exists() else None
-        )
+        if not self._drain_file.exists():
+            return None
+        return Cause(*read_document(self._drain_file)["cause"])
 
     def _save_drain(self, cause: Cause | None) -> None:
         try:
