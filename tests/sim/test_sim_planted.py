@@ -15,7 +15,7 @@ from minipool.startd.layout import Layout
 from minipool.startd.run import Run
 from minipool.startd.slots import Slots
 
-MAX_SEEDS = 400
+MAX_SEEDS = 1000
 
 
 def acknowledge_before_the_commit(patch):
