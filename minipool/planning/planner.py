@@ -34,6 +34,7 @@ class Planner:
         self._old_before = -math.inf
         self._last_started = Bulk.SINGLE
         self._last_started_in: dict[str, Bulk] = {}  # by queue
+        self._wide_since_gang: set[str] = set()  # queues that started a wide job after any gang
 
     def put(self, entry: Entry, arrival: int | None = None) -> None:
         """Add an entry, or replace the one with its id.
@@ -109,9 +110,12 @@ class Planner:
         self, blocked: Ticket, machine: Machine, share: Share | None
     ) -> Ticket | None:
         """A bulkier entry to reserve for instead, when the blocked one's kind has had its turn."""
-        if not self.policy.favours_short or blocked.bulk > self._last_started:
+        served = self._last_started
+        if blocked.bulk is Bulk.WIDE and self._queue_of(blocked.entry) in self._wide_since_gang:
+            served = Bulk.WIDE  # or wide and one-CPU jobs would take turns for ever
+        if not self.policy.favours_short or blocked.bulk > served:
             return None
-        least_bulk = self._last_started + 1
+        least_bulk = served + 1
         if machine.free() >= blocked.entry.width:
             # It lacks something other than CPUs, so its turn must not hold up others' gangs.
             return self._first(share, least_bulk)
@@ -169,7 +173,12 @@ class Planner:
         entry = ticket.entry
         if not machine.start(entry, spare_only):
             return False
-        self._last_started = self._last_started_in[self._queue_of(entry)] = ticket.bulk
+        queue = self._queue_of(entry)
+        self._last_started = self._last_started_in[queue] = ticket.bulk
+        if ticket.bulk is Bulk.WIDE:
+            self._wide_since_gang.add(queue)
+        elif ticket.bulk is Bulk.GANG:
+            self._wide_since_gang.clear()
         if entry.id == self._holder:
             self._holder = None
         entry.count -= 1

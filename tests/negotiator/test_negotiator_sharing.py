@@ -215,6 +215,30 @@ def test_a_gang_starts_although_its_owners_serial_jobs_hold_their_whole_share(us
     assert gang.starts
 
 
+ON_A = 'Machine == "a"'
+
+
+@pytest.mark.parametrize("owner", ["ann", "bob"])
+@pytest.mark.parametrize(
+    "floods",
+    [
+        [("ann", job_ad()), ("ann", job_ad(cpus=2))],
+        [("ann", job_ad(ON_A, cpus=2)), ("ann", job_ad())],
+        [("ann", job_ad(ON_A, cpus=2)), ("bob", job_ad())],
+        [("bob", job_ad()), ("ann", job_ad(ON_A, cpus=2)), ("ann", job_ad(ON_A))],
+    ],
+)
+def test_a_gang_starts_among_floods_of_several_widths(floods, owner):
+    rig = Rig([slot_ad(name, 2) for name in "abc"])
+    for number, (user, ad) in enumerate(floods):
+        rig.submit(ad, FLOOD, user=user, seconds=2.3 + 1.7 * number)
+        rig.run(1)
+    rig.run(30)
+    gang = rig.gang(5, user=owner, seconds=1)
+    rig.run(60)
+    assert gang.starts
+
+
 def test_each_gang_out_of_turn_costs_its_owner_a_turn():
     rig = two_floods()
     rig.accounts(submitter="ann@localhost", factor=1e9)
