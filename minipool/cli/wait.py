@@ -10,11 +10,12 @@ from minipool.cli.display import cell, json_option, print_json, say
 from minipool.cli.progress import job_progress
 from minipool.client.jobs import JobRef, Progress
 from minipool.client.pool import Pool
+from minipool.protocol.codes import Status
 from minipool.wording import plural
 
 TIMED_OUT = 124
 MOST_FAILURES_SHOWN = 5
-_UNSUCCESSFUL = "JobStatus != 4 || ExitCode =!= (JobSuccessExitCode ?: 0)"
+_UNSUCCESSFUL = f"JobStatus != {Status.COMPLETED} || ExitCode =!= (JobSuccessExitCode ?: 0)"
 
 
 @click.command()

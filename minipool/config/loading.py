@@ -53,18 +53,11 @@ def load_config(
     return loader.finish(overrides)
 
 
-def config_from_text(
-    text: str,
-    *,
-    name: str = "config",
-    subsystem: str = "",
-    facts: Mapping[str, str] = _NOTHING,
-    overrides: Mapping[str, str] = _NOTHING,
-) -> Config:
+def config_from_text(text: str, *, name: str = "config", subsystem: str = "") -> Config:
     """The same on every host: an empty environment, and a `localhost` of 4 CPUs and 8,192 MB."""
-    loader = _Loader(subsystem, {**_IMAGINARY_HOST, **facts}, _NOTHING)
+    loader = _Loader(subsystem, _IMAGINARY_HOST, _NOTHING)
     loader.read(text, name)
-    return loader.finish(overrides)
+    return loader.finish(_NOTHING)
 
 
 class _SettingsTable(MacroTable):

@@ -19,11 +19,21 @@ PREFIX = ".minipool-draft-"
 JOURNAL_DIRECTORIES = 256  # past this, the journal is emptied when nothing is arriving
 
 
+class DraftNames:
+    """Names that no other process uses, and that show which one left a draft behind."""
+
+    def __init__(self) -> None:
+        self.token = os.urandom(6).hex()
+        self._serials = itertools.count()
+
+    def new(self, directory: str) -> str:
+        return f"{directory}/{PREFIX}{self.token}-{next(self._serials)}"
+
+
 class Drafts:
     def __init__(self, home: Home) -> None:
         self._directory = _journals(home)
-        self._token = os.urandom(6).hex()
-        self._serials = itertools.count()
+        self._names = DraftNames()
         self._listed: set[tuple[str, str]] = set()
         self._journal: int | None = None
 
@@ -34,7 +44,7 @@ class Drafts:
         with contextlib.suppress(OSError):
             self._directory.mkdir(mode=0o700, parents=True, exist_ok=True)
             flags = os.O_WRONLY | os.O_CREAT | os.O_APPEND
-            self._journal = os.open(self._directory / self._token, flags, 0o600)
+            self._journal = os.open(self._directory / self._names.token, flags, 0o600)
             fcntl.flock(self._journal, fcntl.LOCK_EX)
 
     def name(self, login: str, directory: str) -> str:
@@ -47,7 +57,7 @@ class Drafts:
 
     def unlisted_name(self, directory: str) -> str:
         """For a directory that is itself a draft."""
-        return f"{directory}/{PREFIX}{self._token}-{next(self._serials)}"
+        return self._names.new(directory)
 
     def all_settled(self) -> None:
         if self._journal is not None and len(self._listed) > JOURNAL_DIRECTORIES:

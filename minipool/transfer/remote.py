@@ -6,7 +6,6 @@ Both calls block, and need a user's key. `on_progress` gets the number of bytes 
 import asyncio
 import contextlib
 import glob
-import itertools
 import os
 import re
 import shutil
@@ -22,7 +21,7 @@ from minipool.protocol.message import Ad
 from minipool.submit.cluster import Cluster
 from minipool.transfer import plan, wire
 from minipool.transfer.destinations import remapped_target
-from minipool.transfer.drafts import PREFIX
+from minipool.transfer.drafts import DraftNames
 from minipool.transfer.link import Link, Progress, Result, persist
 from minipool.transfer.network_link import NetworkLink
 from minipool.transfer.packer import Packer, Pieces, pieces_of
@@ -72,7 +71,7 @@ def fetch_outputs(
     async def download(link: Link) -> list[str]:
         arrivals = _Arrivals(job_ad, with_log=ended)
         unpacker = Unpacker(
-            arrivals.place, contextlib.nullcontext, arrivals.draft_in, durable=True, partial=True
+            arrivals.place, contextlib.nullcontext, arrivals.drafts.new, durable=True, partial=True
         )
         try:
             await link.download(job, unpacker, on_progress)
@@ -91,12 +90,9 @@ class _Arrivals:
 
     def __init__(self, job: Ad, with_log: bool) -> None:
         self._job, self._with_log = job, with_log
-        self._token, self._serials = os.urandom(6).hex(), itertools.count()
+        self.drafts = DraftNames()
         self._log: tuple[str, str] | None = None  # the arriving events, and the log
         self.paths: list[str] = []
-
-    def draft_in(self, directory: str) -> str:
-        return f"{directory}/{PREFIX}{self._token}-{next(self._serials)}"
 
     def place(self, name: str) -> Target | None:
         if (named := named_destination(self._job, name)) is None:
@@ -104,7 +100,7 @@ class _Arrivals:
         elif name != os.path.basename(self._job.get("UserLog", "")):
             target = remapped_target(*named)
         elif self._with_log:
-            self._log = self.draft_in(os.path.dirname(named[0])), named[0]
+            self._log = self.drafts.new(os.path.dirname(named[0])), named[0]
             return Target(self._log[0])
         else:
             return None
