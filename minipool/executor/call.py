@@ -1,5 +1,6 @@
 """The job's side: `python -m minipool.executor.call MARKER [mpi]` runs the task on its stdin."""
 
+import contextlib
 import os
 import pickle
 import sys
@@ -8,6 +9,7 @@ import traceback
 import cloudpickle
 
 from minipool.executor.envelope import seal
+from minipool.executor.own_modules import SourceImporter
 
 
 def main(marker: str, mpi: str = "") -> int:
@@ -19,7 +21,9 @@ def main(marker: str, mpi: str = "") -> int:
         rank, task = MPI.COMM_WORLD.rank, Intracomm(MPI.COMM_WORLD).bcast(task)
     outcome: tuple[int, bytes, str | None]
     try:
-        sys.path[:0], call = pickle.loads(task)
+        sys.path[:0], sources, call = pickle.loads(task)
+        if sources:
+            sys.meta_path.append(SourceImporter(sources))
         function, arguments, keywords = pickle.loads(call)
         outcome = (rank, cloudpickle.dumps(function(*arguments, **keywords)), None)
     except BaseException as error:
@@ -34,12 +38,23 @@ def main(marker: str, mpi: str = "") -> int:
 
 
 def _pickled(error: BaseException) -> bytes:
-    try:
-        pickled: bytes = cloudpickle.dumps(error)
-        pickle.loads(pickled)  # many exceptions pickle, but cannot be made again
-    except Exception:
-        return pickle.dumps(RuntimeError(f"{type(error).__name__}: {error}"))
-    return pickled
+    for form in (error, _WithoutInit(error)):
+        with contextlib.suppress(Exception):
+            pickled: bytes = cloudpickle.dumps(form)
+            pickle.loads(pickled)  # many exceptions pickle, but cannot be made again
+            return pickled
+    return pickle.dumps(RuntimeError(f"{type(error).__name__}: {error}"))
+
+
+class _WithoutInit:
+    """Unpickles as an exception whose `__init__` does not take its own `args`."""
+
+    def __init__(self, error: BaseException) -> None:
+        self._error = error
+
+    def __reduce__(self) -> tuple[object, ...]:
+        kind = type(self._error)
+        return kind.__new__, (kind, *self._error.args), vars(self._error)
 
 
 if __name__ == "__main__":

@@ -2,22 +2,26 @@
 
 import atexit
 import contextlib
+import itertools
 import os
 import pickle
 import shutil
 import sys
 import threading
-from collections.abc import Callable, Iterator
+import warnings
+from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Executor, Future, InvalidStateError
 from pathlib import Path
 from typing import Any, ParamSpec, TypeVar
 
 import cloudpickle
 
+from minipool.client.file_systems import is_one_host
 from minipool.client.jobs import Ad, Event
 from minipool.client.pool import Pool
 from minipool.errors import MinipoolError
 from minipool.executor.outcome import JobFailedError, collect
+from minipool.executor.own_modules import imported_sources
 from minipool.protocol.codes import NODE_PLACEHOLDER
 from minipool.submit.command import command_cluster
 
@@ -60,21 +64,49 @@ class PoolExecutor(Executor):
         self._changed = threading.Condition()
         self._watching = False
         self._closed = False
+        # Every call asks for the same, so only the first need be checked.
+        self._check_fit = bool(ranks or cpus or memory or attributes)
 
     def submit(self, fn: Callable[P, T], /, *args: P.args, **kwargs: P.kwargs) -> JobFuture:
-        task = pickle.dumps((sys.path, cloudpickle.dumps((fn, args, kwargs))))
+        sources = {} if is_one_host(self._pool.session) else imported_sources()
+        task = pickle.dumps((sys.path, sources, cloudpickle.dumps((fn, args, kwargs))))
         with self._changed:  # so that the job's end cannot be seen before it is known
             if self._closed:
                 raise RuntimeError("cannot schedule new futures after shutdown")
             events = None if self._watching else self._pool.events(QUIET_SECONDS)
-            future = self._queue(task, getattr(fn, "__name__", type(fn).__name__))
+            future, advice = self._queue(task, _name(fn))
             self._pending[future.cluster] = future
             if events is not None:
                 self._watching = True
                 atexit.register(self._abandon)
                 threading.Thread(target=self._watch, args=(events,), daemon=True).start()
         future.add_done_callback(lambda _: self._on_done(future))
+        for warning in advice:
+            warnings.warn(warning, RuntimeWarning, stacklevel=2)
         return future
+
+    def map(
+        self,
+        fn: Callable[..., T],
+        *iterables: Iterable[Any],
+        timeout: float | None = None,
+        chunksize: int = 1,
+    ) -> Iterator[T]:
+        """Each `chunksize` calls make one job."""
+        if chunksize < 1:
+            raise ValueError("chunksize must be >= 1.")
+
+        def run_chunk(chunk: list[tuple[Any, ...]]) -> list[T]:
+            return [fn(*arguments) for arguments in chunk]
+
+        run_chunk.__name__ = _name(fn)
+        calls = zip(*iterables, strict=False)
+        chunks = iter(lambda: list(itertools.islice(calls, chunksize)), [])
+        return self._unchunked(super().map(run_chunk, chunks, timeout=timeout))
+
+    def _unchunked(self, chunks: Iterator[list[Any]]) -> Iterator[Any]:
+        for chunk in chunks:  # from an MPI job, a list of results for each rank
+            yield from chunk if self._ranks is None else map(list, zip(*chunk, strict=True))
 
     def shutdown(self, wait: bool = True, *, cancel_futures: bool = False) -> None:
         with self._changed:
@@ -92,7 +124,7 @@ class PoolExecutor(Executor):
             self._abandon()
         self.shutdown()
 
-    def _queue(self, task: bytes, name: str) -> JobFuture:
+    def _queue(self, task: bytes, name: str) -> tuple[JobFuture, list[str]]:
         folder = self._pool.home.make_output_folder()
         node = "0" if self._ranks is None else NODE_PLACEHOLDER
         files = {"In": "task", "Out": f"out.{node}", "Err": f"err.{node}"}
@@ -106,12 +138,14 @@ class PoolExecutor(Executor):
             jobs = self._pool.submit_cluster(
                 lambda number: command_cluster(
                     argv, number, cwd=os.getcwd(), environ=os.environ, extra=extra, **wishes
-                )
+                ),
+                check_fit=self._check_fit,
             )
         except BaseException:
             shutil.rmtree(folder, ignore_errors=True)
             raise
-        return JobFuture(jobs.cluster, folder)
+        self._check_fit = False
+        return JobFuture(jobs.cluster, folder), jobs.warnings
 
     def _watch(self, events: Iterator[Event]) -> None:
         try:
@@ -198,3 +232,7 @@ class PoolExecutor(Executor):
             future.cancel()
         with self._changed:
             self._changed.wait_for(lambda: not self._pending, timeout=10)
+
+
+def _name(function: object) -> str:
+    return getattr(function, "__name__", type(function).__name__)

@@ -4,6 +4,7 @@ import pickle
 import sys
 from typing import Any, TextIO
 
+from minipool.client.file_systems import foreign_machines
 from minipool.client.output import Stream
 from minipool.client.pool import Pool
 from minipool.errors import MinipoolError
@@ -32,7 +33,10 @@ def collect(pool: Pool, cluster: int, marker: bytes, ranks: int | None) -> Any:
     for rank, (pickled, trace) in outcomes.items():
         if trace is not None:
             where = f"job {cluster}.0" + ("" if ranks is None else f", rank {rank}")
-            raise pickle.loads(pickled) from RemoteTraceback(f"in {where}\n{trace.rstrip()}")
+            error = pickle.loads(pickled)
+            if isinstance(error, ImportError | FileNotFoundError):
+                _note_other_hosts(pool, cluster, error)
+            raise error from RemoteTraceback(f"in {where}\n{trace.rstrip()}")
     if len(outcomes) < (ranks or 1):
         causes = " ".join(reason["message"] for reason in pool.why(cluster)["reasons"])
         tail = errors[-LAST_ERROR_BYTES:].decode(errors="replace")
@@ -43,6 +47,15 @@ def collect(pool: Pool, cluster: int, marker: bytes, ranks: int | None) -> Any:
     _pass_on(errors, sys.stderr)
     results = [pickle.loads(outcomes[rank][0]) for rank in sorted(outcomes)]
     return results[0] if ranks is None else results
+
+
+def _note_other_hosts(pool: Pool, cluster: int, error: BaseException) -> None:
+    for ad in pool.ads(cluster):
+        if machines := foreign_machines(pool.session, ad):
+            error.add_note(
+                f"The call ran on {', '.join(machines)}, away from this host's files. It got only "
+                "its arguments, and those of your own modules that this program had imported."
+            )
 
 
 def _output(pool: Pool, cluster: int, stream: Stream) -> bytes:

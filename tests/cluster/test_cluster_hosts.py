@@ -102,6 +102,23 @@ def test_run_takes_a_python_program_and_its_folder_to_the_workers(head):
     assert "without hidden files" in head.refusal("run", "--", "sh", "-c", "cat .hidden")
 
 
+def test_functions_take_their_own_modules_to_the_workers(head):
+    head.write("space/package/__init__.py", "from .words import WORD")
+    head.write("space/package/words.py", "WORD = 'hello'")
+    head.write("helper.py", "from space import package\ndef greet(): return package.WORD")
+    head.write(
+        "main.py",
+        """
+        import minipool, helper
+        pool = minipool.Pool.connect()
+        print(pool.executor(ranks=3).submit(helper.greet).result(60))
+        print(pool.executor().submit(open, "main.py").exception(60).__notes__)
+        """,
+    )
+    results, notes = head.sh(f"{head.prefix}/bin/python main.py").splitlines()
+    assert results == str(["hello"] * 3) and "away from this host's files" in notes
+
+
 def test_a_checkpointed_gang_moves_but_not_to_the_old_platform(head):
     head.sh(f"cp {EXAMPLES}/checkpoint-cpi/cpi.py slow.py")
     head.cli("drain", "worker2")

@@ -76,6 +76,34 @@ def test_an_exception_comes_with_its_remote_traceback(pool):
             executor.submit(lambda: os.kill(os.getpid(), 9)).result()
 
 
+def test_an_exception_with_its_own_init_keeps_its_class(pool):
+    class RefusedError(Exception):
+        def __init__(self, code, why):
+            super().__init__(f"{code}: {why}")
+            self.code = code
+
+    def refuse():
+        raise RefusedError(7, "no")
+
+    with pytest.raises(RefusedError, match=r"^7: no$") as caught:
+        pool.client.executor().submit(refuse).result()
+    assert caught.value.code == 7
+
+
+@pytest.mark.parametrize("ranks", [None, 2])
+def test_map_makes_a_job_of_each_chunk(pool, ranks):
+    def tagged(a, b):
+        return a + b, os.environ["MINIPOOL_JOB"]
+
+    with pool.client.executor(ranks) as executor:
+        results = list(executor.map(tagged, range(7), range(100), chunksize=3))
+    if ranks:
+        assert all(first == second for first, second in results)
+        results = [first for first, _ in results]
+    sums, jobs = zip(*results, strict=True)
+    assert sums == tuple(range(0, 14, 2)) and len(set(jobs)) == 3
+
+
 def test_cancelling_removes_the_job_even_while_it_runs(pool):
     path = pool.folder / "pid"
     with pool.client.executor() as executor:
@@ -90,7 +118,8 @@ def test_cancelling_removes_the_job_even_while_it_runs(pool):
 
 def test_a_held_job_fails_its_future(pool):
     with pool.client.executor(memory=1_000_000) as executor:
-        future = executor.submit(int)
+        with pytest.warns(RuntimeWarning, match="no machine in the pool can ever run"):
+            future = executor.submit(int)
         pool.client.hold(future.job_id, "never")
         with pytest.raises(JobFailedError, match="never"):
             future.result()
