@@ -1,4 +1,4 @@
-"""Facts about this host that several parts need. Commands load this, so it stays light."""
+"""What several parts ask of this host. Commands load this, so it stays light."""
 
 import os
 import sys
@@ -19,6 +19,15 @@ def opsys_name(system: str) -> str:
 def usable_cpus() -> int:
     """The processors on which this process may run."""
     return len(os.sched_getaffinity(0)) if sys.platform == "linux" else os.cpu_count() or 1
+
+
+def allow_open_files(wanted: int) -> None:
+    """Raises this process's limit to `wanted`, or as far towards it as is allowed."""
+    import resource
+
+    soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+    most = wanted if hard == resource.RLIM_INFINITY else min(hard, wanted)
+    resource.setrlimit(resource.RLIMIT_NOFILE, (max(soft, most), hard))
 
 
 def address_toward(host: str, port: int) -> str:

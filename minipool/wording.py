@@ -31,6 +31,11 @@ def excerpt(text: str) -> str:
     return repr(clipped(text, EXCERPT_CHARACTERS))
 
 
+def with_origin(setting: str, origin: object) -> str:
+    """As in "START (worker.conf:3)", where the file and line are known."""
+    return f"{setting} ({origin})" if origin else setting
+
+
 def nearest(name: str, names: Iterable[str], cutoff: float = 0.75) -> str | None:
     """The one of `names` that `name` is most likely a misspelling of, whatever its case."""
     from difflib import get_close_matches

@@ -54,9 +54,8 @@ def _action(
         click.argument("ids", nargs=-1, metavar="[ID]..."),
     ):
         command = decorate(command)
-    return click.command(name, help=f"{text}\n\nAn ID is 12.3, or 12 for the whole cluster.")(
-        command
-    )
+    described = click.command(name, help=f"{text}\n\nAn ID is 12.3, or 12 for the whole cluster.")
+    return described(command)
 
 
 _reason = click.option("--reason", metavar="TEXT", help="Why, for the job's ad and its log.")

@@ -2,7 +2,7 @@
 
 import click
 
-from minipool.cli.display import json_option, print_json, print_json_list, table
+from minipool.cli.display import json_option, print_json_list, print_result, table
 from minipool.client.pool import Pool
 
 
@@ -15,7 +15,7 @@ def drain(node: str, as_json: bool) -> None:
     Its jobs get their retirement time, are checkpointed where they can be, and run elsewhere.
     """
     Pool.connect().drain(node)
-    _report(node, True, as_json)
+    print_result({"machine": node, "draining": True}, f"{node} is draining.", as_json)
 
 
 @click.command()
@@ -24,14 +24,7 @@ def drain(node: str, as_json: bool) -> None:
 def undrain(node: str, as_json: bool) -> None:
     """Let a drained NODE take jobs again."""
     Pool.connect().undrain(node)
-    _report(node, False, as_json)
-
-
-def _report(node: str, draining: bool, as_json: bool) -> None:
-    if as_json:
-        print_json({"machine": node, "draining": draining})
-    else:
-        click.echo(f"{node} is draining." if draining else f"{node} takes jobs again.")
+    print_result({"machine": node, "draining": False}, f"{node} takes jobs again.", as_json)
 
 
 @click.command()

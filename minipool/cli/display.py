@@ -36,6 +36,13 @@ def print_json(document: object) -> None:
     sys.stdout.write(json.dumps(document) + "\n")
 
 
+def print_result(document: object, text: str, as_json: bool) -> None:
+    if as_json:
+        print_json(document)
+    else:
+        click.echo(text)
+
+
 def print_json_list(items: Iterable[object]) -> None:
     """An item a line, as they come, so that a long listing is never held whole."""
     write, encode, lead = sys.stdout.write, json.JSONEncoder().encode, "["

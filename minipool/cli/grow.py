@@ -5,9 +5,9 @@ from typing import Any
 
 import click
 
-from minipool.cli.display import json_option, print_json
-from minipool.cli.join import Duration, address_option, expires_option, note_if_local, report
+from minipool.cli.display import json_option, print_json, print_result
 from minipool.cli.pool import config_option
+from minipool.cli.tokens import Duration, address_option, expires_option, note_if_local
 from minipool.cluster.invitations import MAX_KEYS, Invitations, require_administrator
 from minipool.cluster.slurm import Growth, batch_script, default_grace, parse_time, submit
 from minipool.config.loading import load_config
@@ -71,7 +71,7 @@ def slurm(
         raise
     note_if_local(token)
     if job is not None:
-        report(
+        print_result(
             {"slurm_job": job, "nodes": growth.nodes, "seconds": growth.seconds},
             f"Asked Slurm for {plural(growth.nodes, 'node')} for {duration(growth.seconds)}, as "
             f"job {job}. To give them back early: scancel {job}",

@@ -1,79 +1,19 @@
 """`invite`, `join` and `node`: the hosts of a pool."""
 
 import os
-import sys
-from collections.abc import Callable
-from typing import Any, TypeVar
+from typing import Any
 
 import click
 
-from minipool.cli.display import json_option, print_json, print_json_list, say, table
+from minipool.cli.display import json_option, print_json_list, print_result, table
 from minipool.cli.pool import bring_up, config_option, foreground_option
-from minipool.cluster import addresses, members
+from minipool.cli.tokens import address_option, expires_option, print_token, token_argument
+from minipool.cluster import members
 from minipool.cluster.invitations import Invitations, require_administrator
 from minipool.cluster.joining import enrol_node
-from minipool.cluster.token import MAX_TOKEN_CHARACTERS, Token
-from minipool.errors import MinipoolError
+from minipool.cluster.token import Token
 from minipool.home import Home
-from minipool.submit.values import duration as parse_duration
 from minipool.wording import duration, plural
-
-LONGEST_SECONDS = 10 * 366 * 86400
-
-Command = TypeVar("Command", bound=Callable[..., Any])
-
-
-class Duration(click.ParamType[int]):
-    name = "time"
-
-    def __init__(self, parse: Callable[[str], int] = parse_duration) -> None:
-        self._parse = parse
-
-    def convert(self, value: str, param: click.Parameter | None, ctx: click.Context | None) -> int:
-        try:
-            seconds = self._parse(value)
-        except MinipoolError as error:
-            self.fail(str(error), param, ctx)
-        if seconds > LONGEST_SECONDS:
-            self.fail("it must be under ten years", param, ctx)
-        return seconds
-
-
-def _read_token(ctx: click.Context, _: object, text: str) -> Token:
-    if text == "-":
-        text = sys.stdin.buffer.read(MAX_TOKEN_CHARACTERS).decode(errors="replace")
-    return Token.parse(text)
-
-
-token_argument = click.argument("token", callback=_read_token)
-address_option = click.option(
-    "--address",
-    metavar="HOST[:PORT]",
-    help="The head as other hosts reach it, if not as it listens.",
-)
-
-
-def expires_option(default: str) -> Callable[[Command], Command]:
-    text = "How long the token is good for."
-    return click.option("--expires", type=Duration(), default=default, show_default=True, help=text)
-
-
-def note_if_local(token: Token) -> None:
-    if all(map(addresses.is_loopback, token.hosts)):
-        say(
-            "note: the pool listens on loopback, so only this machine can reach it, from another "
-            "MINIPOOL_HOME. For other hosts: minipool down; minipool up --listen 0.0.0.0"
-        )
-
-
-def print_token(token: Token, advice: str, as_json: bool) -> None:
-    say(advice)
-    note_if_local(token)
-    if as_json:
-        where = {"addresses": token.hosts, "port": token.port}
-        print_json({"token": str(token), "expires": token.expires, **where})
-    else:
-        click.echo(token)
 
 
 @click.command()
@@ -94,7 +34,7 @@ def invite(
     require_administrator(home, "invite nodes")
     if withdraw:
         count = Invitations(home).withdraw(lambda invitation: invitation.user is None)
-        report({"withdrawn": count}, f"Withdrew {plural(count, 'token')}.", as_json)
+        print_result({"withdrawn": count}, f"Withdrew {plural(count, 'token')}.", as_json)
         return
     token = Invitations(home).issue(expires, address, uses=uses)
     nodes = plural(uses, "node") if uses else "any number of nodes"
@@ -155,11 +95,4 @@ def revoke(name: str, as_json: bool) -> None:
     require_administrator(home, "revoke a node's key")
     withdrawn = members.revoke_node(home, name)
     text = f"Revoked the key of {name}{', and the token that it joined with' * withdrawn}."
-    report({"name": name, "token_withdrawn": withdrawn}, text, as_json)
-
-
-def report(document: dict[str, object], text: str, as_json: bool) -> None:
-    if as_json:
-        print_json(document)
-    else:
-        click.echo(text)
+    print_result({"name": name, "token_withdrawn": withdrawn}, text, as_json)

@@ -8,14 +8,14 @@ from typing import Any
 
 import click
 
-from minipool.cli.display import json_option, print_json, warn
+from minipool.cli.display import json_option, print_json, print_result, warn
 from minipool.errors import MinipoolError
 from minipool.home import Home
 from minipool.master.layout import Layout
 from minipool.wording import plural
 
 
-def _node_config(
+def _numbered_files(
     ctx: click.Context, _: object, given: tuple[str, ...]
 ) -> tuple[tuple[int, str], ...]:
     pairs = []
@@ -50,7 +50,7 @@ foreground_option = click.option(
     "node_configs",
     multiple=True,
     metavar="I:FILE",
-    callback=_node_config,
+    callback=_numbered_files,
     help="A configuration file for node I alone.",
 )
 @click.option("--listen", metavar="ADDR[:PORT]", help="Let other hosts join at this address.")
@@ -133,10 +133,8 @@ def down(as_json: bool) -> None:
 
     home = Home.locate()
     stopped = stop_pool(home)
-    if as_json:
-        print_json({"home": str(home.root), "stopped": stopped})
-    else:
-        click.echo("The pool is down." if stopped else f"No pool was running in {home.root}.")
+    text = "The pool is down." if stopped else f"No pool was running in {home.root}."
+    print_result({"home": str(home.root), "stopped": stopped}, text, as_json)
 
 
 @click.command()
@@ -151,7 +149,4 @@ def reconfig(as_json: bool) -> None:
     notes = reconfigure(Home.locate())
     for note in notes:
         warn(note)
-    if as_json:
-        print_json({"warnings": notes})
-    else:
-        click.echo("The new configuration is in force.")
+    print_result({"warnings": notes}, "The new configuration is in force.", as_json)

@@ -48,9 +48,8 @@ def q(
         _watch(lambda most: pool.query(ids or None, constraint, SHOWN, limit=most), limit, pool)
     else:
         ads = pool.query(ids or None, constraint, SHOWN, limit=limit)
-        click.echo(
-            f"{_table(ads)}\n\n{_summary(Counter(STATUS_NAMES[ad['JobStatus']] for ad in ads))}"
-        )
+        counts = Counter(STATUS_NAMES[ad["JobStatus"]] for ad in ads)
+        click.echo(f"{_table(ads)}\n\n{_summary(counts)}")
 
 
 @click.command()

@@ -32,10 +32,8 @@ def status(daemons: bool, platforms: bool, constraint: str | None, as_json: bool
     elif platforms:
         ads, show = _by_platform(pool.status(constraint)), _platforms
     else:
-        ads, show = (
-            sorted(pool.status(constraint, None if as_json else SHOWN), key=slot_order),
-            _slots,
-        )
+        slots = pool.status(constraint, None if as_json else SHOWN)
+        ads, show = sorted(slots, key=slot_order), _slots
     if as_json:
         print_json_list(ads)
     else:

@@ -2,8 +2,8 @@
 
 import click
 
-from minipool.cli.display import json_option, print_json_list, say, table, warn
-from minipool.cli.join import address_option, expires_option, print_token, report, token_argument
+from minipool.cli.display import json_option, print_json_list, print_result, say, table, warn
+from minipool.cli.tokens import address_option, expires_option, print_token, token_argument
 from minipool.cluster import members
 from minipool.cluster.invitations import Invitations, require_administrator
 from minipool.cluster.joining import log_in
@@ -38,7 +38,7 @@ def add(name: str, remote: bool, expires: int, address: str | None, as_json: boo
         for obstacle in members.add_local_user(home, account):
             warn(obstacle)
         document: dict[str, object] = {"name": name, "key_file": str(home.user_key_file(name))}
-        report(document, f"{name} can now submit, with MINIPOOL_HOME={home.root}", as_json)
+        print_result(document, f"{name} can now submit, with MINIPOOL_HOME={home.root}", as_json)
         return
     token = Invitations(home).issue(expires, address, uses=1, user=name)
     if name != login_name() and (closed := closed_to_others(home)):
@@ -76,7 +76,7 @@ def remove(name: str, as_json: bool) -> None:
     members.remove_user(home, name)
     command = f"minipool rm --constraint 'Owner == \"{name}\"'"
     text = f"Revoked the keys of {name}. To remove their jobs too: {command}"
-    report({"name": name}, text, as_json)
+    print_result({"name": name}, text, as_json)
 
 
 @click.command()
@@ -88,6 +88,6 @@ def login(token: Token, as_json: bool) -> None:
     From then on, commands here go to that pool. TOKEN may be - for standard input.
     """
     head = log_in(Home.locate(), token).host
-    report(
+    print_result(
         {"user": token.user, "head": head}, f"You are {token.user} in the pool at {head}.", as_json
     )

@@ -35,9 +35,8 @@ def parse_time(text: str) -> int:
     if found := _SLURM_TIME.fullmatch(text.strip()):
         parts = [int(part) for part in found.groups()[1:] if part]
         units = (3600, 60, 1) if found[1] or len(parts) == 3 else (60, 1)
-        seconds = int(found[1] or 0) * 86400 + sum(
-            n * u for n, u in zip(parts, units, strict=False)
-        )
+        days = int(found[1] or 0)
+        seconds = days * 86400 + sum(n * u for n, u in zip(parts, units, strict=False))
     else:
         seconds = duration(text)
     if not seconds:

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, NamedTuple, TypeVar
 from minipool.config.catalog import find_setting
 from minipool.config.setting import Kind
 from minipool.macros import Macro, MacroError, MacroTable, Origin
-from minipool.macros.expressions import number, parsed
+from minipool.macros.expressions import TRUTH_WORDS, number, parsed
 from minipool.wording import excerpt
 
 if TYPE_CHECKING:
@@ -17,7 +17,6 @@ if TYPE_CHECKING:
 
 T = TypeVar("T")
 
-_TRUTH = {"true": True, "t": True, "yes": True, "false": False, "f": False, "no": False}
 _SIZE = re.compile(r"(\d{1,18}(?:\.\d*)?)\s*(?:([KMGT])i?B?|B)", re.IGNORECASE)
 _STRING = re.compile(r'"[^"]*"')
 _COMMENT = re.compile(r"\s#")
@@ -214,8 +213,8 @@ def _bounded_number(name: str, text: str) -> float:
 
 
 def _truth(text: str) -> bool:
-    if text.lower() in _TRUTH:
-        return _TRUTH[text.lower()]
+    if text.lower() in TRUTH_WORDS:
+        return TRUTH_WORDS[text.lower()]
     try:
         return bool(number(text))
     except MacroError:

@@ -3,10 +3,11 @@
 from collections.abc import Collection, Iterator
 
 from minipool.classad import ClassAd, Expr, nodes
-from minipool.doctor.finding import Finding, Patient, located
+from minipool.doctor.finding import Finding, Patient
 from minipool.matching.explain.values import misspelling
 from minipool.submit.defaults import default_ad
 from minipool.submit.vocabulary import SIMPLE
+from minipool.wording import with_origin
 
 # What the pool adds to a slot while it is claimed, to a job, and during a preemption.
 _SOMETIMES_DEFINED = """
@@ -68,7 +69,7 @@ def _check(
         yield Finding(
             "undefined_attribute",
             "warning",
-            f"{located(setting, where)} reads {name}{misspelling(name, hints)}, which no slot "
+            f"{with_origin(setting, where)} reads {name}{misspelling(name, hints)}, which no slot "
             "and no job in the queue defines.",
             fix=f"Correct the name, list {name} in STARTD_ATTRS, or have jobs set +{name}.",
             setting=setting,

@@ -4,10 +4,11 @@ from collections.abc import Iterator
 
 from minipool.classad import ClassAd, unparse_plain
 from minipool.config import Config
-from minipool.doctor.finding import Finding, Patient, located
+from minipool.doctor.finding import Finding, Patient
 from minipool.matching.explain.reason import clipped
 from minipool.matching.origins import origin
 from minipool.matching.reading import clauses, is_never, read
+from minipool.wording import with_origin
 
 _SYSTEM_ACTIONS = {"VACATE": "evicts", "HOLD": "evicts and holds", "REMOVE": "removes"}
 
@@ -26,7 +27,7 @@ def evicting_settings(patient: Patient) -> Iterator[Finding]:
 
 
 def _finding(setting: str, text: str, where: str, effect: str, remedy: str) -> Finding:
-    message = f"{located(setting, where)} {effect}: {clipped(text.strip())}"
+    message = f"{with_origin(setting, where)} {effect}: {clipped(text.strip())}"
     fix = f"If jobs should run undisturbed, set {setting} = {remedy} and run `minipool reconfig`."
     return Finding("can_evict", "warning", message, (), fix, setting, where)
 

@@ -32,10 +32,6 @@ class Patient(NamedTuple):
     job_attributes: set[str]  # in lower case: those of the jobs in the queue
 
 
-def located(setting: str, origin: object) -> str:
-    return f"{setting} ({origin})" if origin else setting
-
-
 def merged(findings: Iterable[Finding]) -> list[Finding]:
     """Findings that differ only in their machines become one. The gravest come first."""
     machines: dict[Finding, set[str]] = {}

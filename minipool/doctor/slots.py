@@ -3,12 +3,13 @@
 from collections.abc import Iterator
 
 from minipool.classad import ClassAd, nodes, quote, unparse
-from minipool.doctor.finding import Finding, Patient, located
+from minipool.doctor.finding import Finding, Patient
 from minipool.matching.explain.slot_side import refusals_of_all, start_sentences
 from minipool.matching.job import SCHEDULER_NAME
 from minipool.matching.origins import origin
 from minipool.matching.reading import Clause, read, sides
 from minipool.matching.slots import CPUS, MEMORY, Slot, lowest
+from minipool.wording import with_origin
 
 _PREFIX = "dedicatedscheduler@"
 # What a slot's own policy can see change without a new configuration.
@@ -38,7 +39,7 @@ def closed_slots(patient: Patient) -> Iterator[Finding]:
             message = f"No job can start there for now. {refusal} {wait}".strip()
             yield Finding("closed_for_now", "note", message, machines, "", "START", where)
         else:
-            fix = f"Change {located('START', where)} and run `minipool reconfig`."
+            fix = f"Change {with_origin('START', where)} and run `minipool reconfig`."
             message = f"No job can ever start there. {refusal}"
             yield Finding("never_starts", "error", message, machines, fix, "START", where)
     if draining := table.machines(table.draining):
@@ -61,7 +62,7 @@ def scheduler_names(patient: Patient) -> Iterator[Finding]:
                 yield Finding(
                     SCHEDULER_NAME,
                     "error",
-                    f"{located(setting, where)} names {named}, but this pool's dedicated "
+                    f"{with_origin(setting, where)} names {named}, but this pool's dedicated "
                     f"scheduler is {quote(own)}, so no MPI or parallel job can use these slots.",
                     [slot.machine],
                     f"Change the name on that line to {quote(own)} and run `minipool reconfig`.",

@@ -10,6 +10,8 @@ from minipool.wording import excerpt
 if TYPE_CHECKING:
     from minipool.classad import Expr, Value
 
+TRUTH_WORDS = {"true": True, "t": True, "yes": True, "false": False, "f": False, "no": False}
+
 _INTEGER = re.compile(r"\s*[-+]?[0-9]{1,18}\s*")
 
 

@@ -19,10 +19,14 @@ class Origin(NamedTuple):
 COMMAND_LINE = Origin("the command line")
 
 
+def located(message: str, origin: Origin | None) -> str:
+    return f"{origin}: {message}" if origin else message
+
+
 class MacroError(MinipoolError):
     """A mistake in a configuration or submit file."""
 
     def __init__(self, cause: str, origin: Origin | None = None) -> None:
-        super().__init__(f"{origin}: {cause}" if origin else cause)
+        super().__init__(located(cause, origin))
         self.cause = cause
         self.origin = origin

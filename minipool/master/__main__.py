@@ -7,6 +7,7 @@ import sys
 
 from minipool.core.base import Shutdown
 from minipool.home import Home
+from minipool.host import allow_open_files
 from minipool.master.children import Children, daemons_of
 from minipool.master.core import Master
 from minipool.master.layout import Layout
@@ -35,10 +36,9 @@ def _leave_caller_behind(first_unwanted: int) -> None:
     os.chdir("/")
     if os.geteuid() == 0:
         os.umask(0o022)  # other users' jobs must be able to reach their sandboxes
-    soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+    soft, _ = resource.getrlimit(resource.RLIMIT_NOFILE)
     os.closerange(first_unwanted, min(soft, WANTED_DESCRIPTORS))
-    wanted = WANTED_DESCRIPTORS if hard == resource.RLIM_INFINITY else min(hard, WANTED_DESCRIPTORS)
-    resource.setrlimit(resource.RLIMIT_NOFILE, (max(soft, wanted), hard))
+    allow_open_files(WANTED_DESCRIPTORS)
 
 
 def _stop_when_closed(shell: Shell, tether: int) -> None:

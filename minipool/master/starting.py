@@ -17,7 +17,7 @@ from minipool.master.spawning import spawn_daemon
 from minipool.master.stopping import has_exited, live_daemons, stop_pool
 from minipool.net.connection import Connection, KeyRefusedError, StrangerError, UnreachableError
 from minipool.net.keys import KeyPair
-from minipool.protocol.ids import COLLECTOR, MASTER, SCHEDD
+from minipool.protocol.ids import COLLECTOR, MASTER, SCHEDD, STARTER
 
 START_SECONDS = 60.0
 RECONFIG_SECONDS = 20.0
@@ -62,7 +62,7 @@ def start_pool(
             stop_pool(home)
         if layout.joined_as is None:
             key = provision.make_head_keys(home)
-            if all(name.startswith("starter-") for name in live_daemons(home)):
+            if all(name.startswith(STARTER) for name in live_daemons(home)):
                 provision.publish_contact(home, layout, earlier, key.public)
         stamps = provision.save_configs(home, configs)
         layout.save(home)

@@ -8,7 +8,7 @@ from collections.abc import Callable
 
 from minipool.errors import MinipoolError
 from minipool.home import Home
-from minipool.protocol.ids import MASTER, holds_jobs
+from minipool.protocol.ids import MASTER, STARTER, holds_jobs
 
 POLL_SECONDS = 0.005
 # Past the daemons' own bound on a graceful stop.
@@ -45,7 +45,7 @@ def stop_pool(home: Home, new_master: int | None = None) -> bool:
     stages: list[Callable[[str], bool]] = [
         lambda name: name == MASTER,
         holds_jobs,
-        lambda name: not name.startswith("starter-"),
+        lambda name: not name.startswith(STARTER),
     ]
     for in_stage in stages:
         if daemons := {name: pid for name, pid in live_daemons(home).items() if in_stage(name)}:

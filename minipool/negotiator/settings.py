@@ -6,6 +6,7 @@ from minipool.errors import MinipoolError
 from minipool.matching.job import SiteRanks
 from minipool.matching.reading import is_never
 from minipool.planning import POLICIES
+from minipool.wording import with_origin
 
 NICE_PREFIX = "nice-user."
 
@@ -59,5 +60,4 @@ class Settings:
             return False
 
     def cited(self, name: str) -> str:
-        origin = self.config.origin(name)
-        return f"{name} ({origin})" if origin else name
+        return with_origin(name, self.config.origin(name))

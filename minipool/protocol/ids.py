@@ -8,6 +8,7 @@ COLLECTOR = "collector"
 NEGOTIATOR = "negotiator"
 SCHEDD = "schedd"
 STARTD = "startd"
+STARTER = "starter"
 MASTER = "master"
 FILE_SERVER = "files"
 

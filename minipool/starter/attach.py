@@ -9,6 +9,7 @@ import time
 from collections.abc import Callable
 
 from minipool.home import Home
+from minipool.protocol.ids import STARTER
 from minipool.protocol.starter import FromStarter, Quit
 from minipool.starter.channel import Channel, ChannelClosed, connect, listen
 
@@ -27,7 +28,7 @@ def lease_clock(boottime: bool) -> Callable[[], float]:
 
 def starter_name(machine: str) -> str:
     """For `Home.pid_of` and `Home.log_file`."""
-    return f"starter-{machine}"
+    return f"{STARTER}-{machine}"
 
 
 class StarterLink(Channel):

@@ -5,10 +5,11 @@ from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 from minipool.macros import Origin, Template
+from minipool.macros.origin import located
 from minipool.macros.template import Columns
 from minipool.submit.columns import Column, RowError, Values, collapsed, each
 from minipool.submit.errors import SubmitError
-from minipool.submit.notes import Notes, located
+from minipool.submit.notes import Notes
 from minipool.submit.queueing import Queue
 
 PROC, STEP, ROW = "live/0", "live/1", "live/2"

@@ -11,7 +11,7 @@ from itertools import islice
 from typing import TYPE_CHECKING
 
 from minipool.macros import Origin
-from minipool.macros.origin import COMMAND_LINE
+from minipool.macros.origin import COMMAND_LINE, located
 from minipool.macros.reader import Reader
 from minipool.macros.sources import file_text
 from minipool.submit.arguments import join_arguments
@@ -21,7 +21,7 @@ from minipool.submit.defaults import default_ad
 from minipool.submit.environment import is_sendable, join_environment
 from minipool.submit.errors import SubmitError
 from minipool.submit.limits import MAX_JOBS
-from minipool.submit.notes import Notes, located
+from minipool.submit.notes import Notes
 from minipool.submit.queueing import Queue, check_job_count
 from minipool.submit.reading import SubmitTable, macro_name
 from minipool.submit.rules import build_cluster

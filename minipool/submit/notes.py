@@ -1,6 +1,7 @@
 """The warnings of one submit, and what it does about things that a dry run only warns of."""
 
 from minipool.macros import Origin
+from minipool.macros.origin import located
 from minipool.submit.errors import SubmitError
 from minipool.submit.limits import MAX_WARNINGS
 from minipool.wording import nearest as nearest
@@ -28,7 +29,3 @@ class Notes:
         if not self.dry_run:
             raise SubmitError(located(message, origin))
         self.warn(message + " (a real submit stops here)", origin)
-
-
-def located(message: str, origin: Origin | None) -> str:
-    return f"{origin}: {message}" if origin else message

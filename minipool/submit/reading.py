@@ -10,12 +10,12 @@ from functools import lru_cache
 from itertools import islice
 
 from minipool.macros import MacroTable, Origin, Template
-from minipool.macros.origin import COMMAND_LINE
+from minipool.macros.origin import COMMAND_LINE, located
 from minipool.protocol.codes import NODE_PLACEHOLDER
 from minipool.submit.commands import PROC, ROW, STEP, Block, Setting
 from minipool.submit.defaults import ARCH, OPSYS
 from minipool.submit.errors import SubmitError
-from minipool.submit.notes import Notes, located
+from minipool.submit.notes import Notes
 from minipool.submit.queueing import Following, Queue, parse_queue
 from minipool.submit.size import SubmitSize
 from minipool.submit.vocabulary import NAMES, command_named

@@ -9,7 +9,7 @@ from collections.abc import Callable, Mapping
 from typing import Any
 
 from minipool.macros import MacroError
-from minipool.macros.expressions import evaluate
+from minipool.macros.expressions import TRUTH_WORDS, evaluate
 from minipool.submit.cluster import Plain
 from minipool.submit.errors import SubmitError
 from minipool.wording import excerpt
@@ -23,7 +23,6 @@ _DURATION = re.compile(
     re.IGNORECASE,
 )
 _CLOCK = re.compile(r"([0-9]{1,6}):([0-5][0-9]):([0-5][0-9])")
-_BOOLEANS = {"true": True, "yes": True, "t": True, "false": False, "no": False, "f": False}
 _LARGEST = 2**63 - 1
 
 
@@ -91,7 +90,7 @@ def integer_between(least: int, most: int = _LARGEST) -> Callable[[str], int]:
 
 
 def boolean(text: str) -> bool:
-    value = _BOOLEANS.get(text.lower())
+    value = TRUTH_WORDS.get(text.lower())
     if value is not None:
         return value
     result = _constant(text)
@@ -102,7 +101,7 @@ def boolean(text: str) -> bool:
 
 def is_true(text: str) -> bool | None:
     """True or false for a word that is one of them, and otherwise None."""
-    return _BOOLEANS.get(text.lower(), {"1": True, "0": False}.get(text))
+    return TRUTH_WORDS.get(text.lower(), {"1": True, "0": False}.get(text))
 
 
 def choice(*words: str, **meanings: Any) -> Callable[[str], Any]:

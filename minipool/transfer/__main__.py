@@ -11,6 +11,7 @@ import sys
 import msgspec
 
 from minipool.home import Home
+from minipool.host import allow_open_files
 from minipool.net.daemon_log import start_logging
 from minipool.net.keys import KeyPair, Keyring
 from minipool.net.listener import Listener
@@ -18,7 +19,7 @@ from minipool.protocol.identity import Principal
 from minipool.protocol.packets import Call
 from minipool.protocol.wire import PROTOCOL_VERSION
 from minipool.schedd.grants import GrantReader
-from minipool.transfer.files import allow_many_open_files
+from minipool.transfer.files import OPEN_FILES
 from minipool.transfer.polling import Watch
 from minipool.transfer.service import Service
 from minipool.transfer.wire import FileRequest, Reply
@@ -90,7 +91,7 @@ def main() -> None:
     if home.lock("files") is None:
         sys.exit(f"The file server of {home.root} is already running.")
     start_logging(home.log_file("files"), home.load_config())
-    allow_many_open_files()
+    allow_open_files(OPEN_FILES)
     asyncio.run(serve(home, int(sys.argv[1])))
 
 

@@ -3,7 +3,6 @@
 import contextlib
 import errno
 import os
-import resource
 import stat
 from collections.abc import Callable, Iterator
 
@@ -45,9 +44,3 @@ def read_at(path: str, offset: int, limit: int) -> bytes:
 def write_all(descriptor: int, data: memoryview) -> None:
     while data:
         data = data[os.write(descriptor, data) :]
-
-
-def allow_many_open_files() -> None:
-    soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
-    most = OPEN_FILES if hard == resource.RLIM_INFINITY else min(hard, OPEN_FILES)
-    resource.setrlimit(resource.RLIMIT_NOFILE, (max(soft, most), hard))

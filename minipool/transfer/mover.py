@@ -14,6 +14,7 @@ from collections.abc import Awaitable, Callable, Coroutine
 from typing import Any
 
 from minipool.home import Home
+from minipool.host import allow_open_files
 from minipool.protocol.ids import RunId
 from minipool.protocol.transfer import (
     Cancel,
@@ -27,7 +28,7 @@ from minipool.protocol.transfer import (
     ToMover,
 )
 from minipool.starter.channel import Channel, ChannelClosed
-from minipool.transfer.files import allow_many_open_files
+from minipool.transfer.files import OPEN_FILES
 from minipool.transfer.link import Link
 from minipool.transfer.worker import Worker
 
@@ -164,7 +165,7 @@ def main() -> None:
         signal.signal(number, signal.SIG_IGN)
     while home.lock(f"mover-{machine}") is None:  # a dead startd's mover is on its way out
         time.sleep(LOCK_RETRY_SECONDS)
-    allow_many_open_files()
+    allow_open_files(OPEN_FILES)
     asyncio.run(_serve(home, machine, "--joined" in sys.argv[2:]))
 
 

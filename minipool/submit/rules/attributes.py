@@ -3,6 +3,7 @@
 import re
 from typing import TYPE_CHECKING
 
+from minipool.macros.origin import located
 from minipool.submit import values
 from minipool.submit.arguments import split_words
 from minipool.submit.cluster import TEXT_ATTRIBUTES, Plain
@@ -10,7 +11,6 @@ from minipool.submit.columns import entries, transform
 from minipool.submit.commands import Setting
 from minipool.submit.environment import is_sendable
 from minipool.submit.errors import SubmitError
-from minipool.submit.notes import located
 from minipool.submit.rules.draft import Draft
 from minipool.submit.unsupported import NO_CONTAINERS
 from minipool.submit.vocabulary import SIMPLE
