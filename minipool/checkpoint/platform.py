@@ -7,8 +7,6 @@ A platform is five words and then the processor's features, as in
 from itertools import takewhile
 from typing import NamedTuple
 
-MODES = ("compatible", "exact", "arch", "any")
-
 _FIELDS = {
     "os": "operating system",
     "arch": "architecture",

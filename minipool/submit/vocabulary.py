@@ -5,7 +5,7 @@ A command is known by its first name here, in lower case.
 
 from collections.abc import Callable
 
-from minipool.checkpoint import platform
+from minipool.protocol.codes import PLATFORM_MODES
 from minipool.submit import values
 from minipool.submit.cluster import Plain
 from minipool.submit.limits import MAX_NODES
@@ -26,7 +26,7 @@ SIMPLE: dict[str, tuple[str, Converter]] = {
     "checkpoint_interval": ("CheckpointInterval", values.duration),
     "checkpoint_platform": (
         "CheckpointPlatformMode",
-        values.choice(*platform.MODES),
+        values.choice(*PLATFORM_MODES),
     ),
     "dag_node_name": ("DAGNodeName", str),
     "dagman_job_id": ("DAGManJobId", values.integer),
