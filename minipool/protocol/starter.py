@@ -67,7 +67,8 @@ class Gang(Record):
 class Program(Record):
     """Paths are absolute or relative to `directory`. A stream that is None is /dev/null.
 
-    The starter adds to `environment` only MPI's variables and those of the job channel.
+    The starter adds to `environment` only MPI's variables and those of the job channel, and
+    gives a TMPDIR that is the scratch directory a shorter name if it needs one.
     """
 
     executable: str  # PATH is not searched

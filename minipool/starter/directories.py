@@ -11,6 +11,7 @@ from collections.abc import Iterator
 
 from minipool.protocol.ids import RunId
 from minipool.protocol.starter import RunPaths, Setup, run_paths
+from minipool.starter.shortcut import Shortcut
 from minipool.starter.tree import Forest
 
 PRIVATE = 0o700
@@ -85,6 +86,7 @@ class Directories:
         self._node = node_directory
         self._execute = f"{node_directory}/execute"
         self._trash = f"{self._execute}/.trash"
+        self.shortcut = Shortcut(self._execute, f"{node_directory}/shortcut")
         self._forest = forest
         self._spares: list[str] = []
         self._unwanted: list[str] = []  # that could not be moved to the trash
@@ -126,6 +128,7 @@ class Directories:
 
     def remove_all(self) -> None:
         """Blocks until it is done."""
+        self.shortcut.remove()
         if self._remover:
             os.waitpid(self._remover, 0)
         self._throw_away_spares()

@@ -63,6 +63,9 @@ class RealHost:
         return None
 
     def spawn(self, run: RunId, serial: int, program: wire.Program) -> None:
+        scratch = self._places[run].paths.scratch
+        names = [n for n in ("TMPDIR", "TMP", "TEMP") if program.environment.get(n) == scratch]
+        program.environment.update(dict.fromkeys(names, self.directories.shortcut.to(scratch)))
         kind = Execution
         if program.criu is not None:
             from minipool.starter.dumpable import DumpableExecution
