@@ -59,6 +59,8 @@ class SubmitTable(MacroTable):
             super().set(name, text)
 
     def set(self, name: str, text: str, origin: Origin | None = None) -> None:
+        if origin and origin != COMMAND_LINE:
+            self._warn_if_given(name, text, origin)
         super().set(name, text, origin)
         if command := command_named(name.lower()):
             self._commands[command] = None
@@ -152,6 +154,14 @@ class SubmitTable(MacroTable):
         ):
             message += f"; did you mean $({meant})?"
         self._notes.warn(message, origin)
+
+    def _warn_if_given(self, name: str, text: str, origin: Origin) -> None:
+        given = self.get(name)
+        if not given or given.origin != COMMAND_LINE or given.used or self.statements:
+            return
+        if given.raw != text and f"({name.lower()}" not in text.lower():
+            fix = f"to make it a default, write {name} = $({name}:VALUE)"
+            self._notes.warn(f"this overrides the {name} that the submit was given; {fix}", origin)
 
     def _warn_of_slips(self, name: str, text: str, origin: Origin | None) -> None:
         bare = _QUOTED.sub('""', text)

@@ -3,7 +3,7 @@ import pytest
 from minipool.errors import MinipoolError
 from minipool.submit.description import from_mapping, from_text, read_file
 from minipool.submit.preview import preview
-from tests.submit.helpers import ENVIRON, arguments, build, warnings
+from tests.submit.helpers import ENVIRON, ad, arguments, build, warnings
 
 
 @pytest.fixture
@@ -105,6 +105,14 @@ def test_no_jobs():
     assert "queues no jobs" in warnings("queue x matching none*")
     with pytest.raises(MinipoolError, match="no queue statement"):
         from_text("executable = /bin/echo").build(1, cwd="/", environ={})
+
+
+def test_an_assignment_that_the_file_overrides_is_warned_of():
+    given = {"assignments": ["request_cpus=3"]}
+    assert "job.sub:2: this overrides the request_cpus" in warnings("request_cpus = 2", **given)
+    default = "request_cpus = $(request_cpus:2)"
+    assert not warnings(default, **given) and not warnings(default)
+    assert [ad(default, **options)["RequestCpus"] for options in (given, {})] == [3, 2]
 
 
 def test_what_the_command_line_adds():
