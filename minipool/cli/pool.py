@@ -133,7 +133,12 @@ def down(as_json: bool) -> None:
 
     home = Home.locate()
     stopped = stop_pool(home)
-    text = "The pool is down." if stopped else f"No pool was running in {home.root}."
+    if not stopped:
+        text = f"No pool was running in {home.root}."
+    elif node := Layout.load(home).joined_as:
+        text = f"{node} is down. The rest of the pool is not affected."
+    else:
+        text = "The pool is down."
     print_result({"home": str(home.root), "stopped": stopped}, text, as_json)
 
 

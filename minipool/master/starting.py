@@ -83,6 +83,8 @@ def reconfigure(home: Home) -> list[str]:
     """Reads the files given to `up` again. If any is wrong, nothing changes."""
     if (master := home.pid_of(MASTER)) is None:
         raise home.no_pool()
+    if not os.access(home.config_snapshot().parent, os.W_OK):
+        raise MinipoolError(f"Only its owner can reconfigure the pool in {home.root}.")
     layout = Layout.load(home)
     try:
         configs = provision.read_configs(home, layout)

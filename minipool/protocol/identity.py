@@ -7,6 +7,10 @@ from minipool.protocol.ids import MASTER, STARTD, peer_kind, peer_machine
 
 Role = Literal["daemon", "admin", "user", "node", "invite"]
 
+_FROM_A_NODE = (
+    " Run this on the head, or `minipool login` with a token from `minipool user add NAME --token`."
+)
+
 
 class Principal(NamedTuple):
     """`name` is a user's login or a node's Machine. The head's own daemons share one key."""
@@ -25,4 +29,5 @@ class Principal(NamedTuple):
 
     def require(self, *roles: Role, to: str) -> None:
         if self.role not in roles:
-            raise MinipoolError(f"The {self.role} key of {self.name} may not {to}.")
+            fix = _FROM_A_NODE if self.role == "node" and "user" in roles else ""
+            raise MinipoolError(f"The {self.role} key of {self.name} may not {to}.{fix}")

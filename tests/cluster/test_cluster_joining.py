@@ -76,12 +76,14 @@ def test_a_node_joins_stops_and_comes_back(head, other):
     node.cli("join", invited.stdout)
     assert node.pid("master") == master and node.json("status")[0]["Machine"] == "w"
     assert "node key of w may not submit" in refusal(node, "run", "--", "true")
+    assert "minipool login" in refusal(node, "q")
+    assert "not_checked" in {finding["code"] for finding in node.json("doctor")["findings"]}
     assert "Only the head" in refusal(node, "invite")
     assert "already the node w" in refusal(node, "join", invited.stdout, "--name", "x")
     assert "takes no --nodes" in refusal(node, "up", "--nodes", 2)
     head.cli("invite", "--withdraw")
     for again in (["up"], ["join", invited.stdout]):
-        node.cli("down")
+        assert node.cli("down").stdout.startswith("w is down")
         assert not node.processes()
         until(lambda: not head.client.status())
         node.cli(*again)

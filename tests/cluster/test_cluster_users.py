@@ -65,7 +65,7 @@ def test_each_user_has_a_key_that_only_they_can_read(head):
 def test_users_cannot_administer(head):
     commands = "invite|user add bob|user remove alice|node revoke worker|drain worker|down|reconfig"
     for command in (*commands.split("|"), "userprio --set-factor bob 0.1", "up"):
-        head.refusal(*command.split(), **BOB)
+        assert "Permission denied" not in head.refusal(*command.split(), **BOB)
     assert head.machines() == {"head", "worker"}
 
 
