@@ -50,7 +50,7 @@ def test_the_usual_clean_up(saved):
         ("\ufeff" + TRACE.replace("\n", "\r\n\r\n"), "t.swf"),
         (TRACE.replace(" ", "\t").replace("\n", "\r").upper().strip(), "t.txt"),
         (b"; Caf\xe9\n" + TRACE.replace("-1\n", "-1 ; note\n").encode(), "t.swf"),
-        (gzip.compress(TRACE.encode()), "t.swf.GZ"),
+        (gzip.compress(TRACE.encode(), mtime=0), "t.swf.GZ"),
     ],
 )
 def test_files_as_people_save_them(saved, content, name):
@@ -72,8 +72,8 @@ def test_the_machine_size(saved):
         (TRACE + "1" * 20_000, "t.swf", "line 6: longer than"),
         (TRACE.replace("Procs: 4", "Procs: 1,024"), "t.swf", "line 2: MaxProcs is '1,024'"),
         (TRACE.encode("utf-16"), "t.swf", "line 1: not text"),
-        (gzip.compress(TRACE.encode()), "t.swf", "end its name in .gz"),
-        (gzip.compress(TRACE.encode())[:-20], "t.gz", "cannot read"),
+        (gzip.compress(TRACE.encode(), mtime=0), "t.swf", "end its name in .gz"),
+        (gzip.compress(TRACE.encode(), mtime=0)[:-20], "t.gz", "cannot read"),
         (TRACE.removeprefix(HEADER), "t.swf", "--cpus"),
         (HEADER + line(0, 1, 8, 9), "t.swf", "fits on 4 CPUs"),
         ("", "t.swf", "holds no jobs"),
