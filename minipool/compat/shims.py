@@ -7,6 +7,7 @@ from pathlib import Path
 
 from minipool.compat import COMMANDS
 from minipool.errors import MinipoolError
+from minipool.files import replacing
 
 _HEAD = b"#!/bin/sh\n# Written by `minipool condor-shims`, which may replace it.\n"
 
@@ -23,10 +24,8 @@ def write_shims(folder: Path) -> list[Path]:
     for path in paths:
         # -P keeps the caller's folder off sys.path, where a file could stand in for a module.
         line = f'exec {shlex.quote(sys.executable)} -P -m minipool.compat {path.name} "$@"\n'
-        draft = folder / f".{path.name}.{os.getpid()}"
-        with open(os.open(draft, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o777), "wb") as file:
+        with replacing(path, 0o777) as file:
             file.write(_HEAD + os.fsencode(line))
-        draft.replace(path)
     return paths
 
 

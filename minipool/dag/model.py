@@ -5,7 +5,7 @@ from typing import Literal
 from msgspec import Struct, field
 
 from minipool.errors import MinipoolError
-from minipool.macros.origin import Origin
+from minipool.macros.origin import Origin, located
 
 ScriptKind = Literal["PRE", "POST", "HOLD"]
 
@@ -14,7 +14,7 @@ class DagError(MinipoolError):
     """A mistake in a DAG, or a reason why it cannot start."""
 
     def __init__(self, cause: str, origin: Origin | None = None) -> None:
-        super().__init__(f"{origin}: {cause}" if origin else cause)
+        super().__init__(located(cause, origin))
 
 
 class Options(Struct, omit_defaults=True):

@@ -9,7 +9,7 @@ from typing import cast
 
 from minipool.dag.model import DagError, Node, Script, ScriptKind
 from minipool.dag.syntax import Statement
-from minipool.macros.origin import excerpt
+from minipool.wording import excerpt
 
 Change = Callable[[Node], None]
 

@@ -15,9 +15,9 @@ from minipool.dag.graph import refuse_cycles
 from minipool.dag.model import Dag, DagError, Dependency, Inline, Node, Options, Settings
 from minipool.dag.node_commands import read_change, scoped_category
 from minipool.dag.syntax import Statement, shown_path, statements
-from minipool.macros.origin import Origin, excerpt
+from minipool.macros.origin import Origin
 from minipool.macros.sources import file_text
-from minipool.submit.notes import nearest
+from minipool.wording import excerpt, nearest
 
 _ABOUT_NODES = (
     "VARS",

@@ -7,6 +7,7 @@ from minipool.dag.core import DagCore
 from minipool.dag.limits import MAX_RESCUE_NUMBER
 from minipool.dag.model import Dag, DagError, Options
 from minipool.dag.syntax import shown_path, statements
+from minipool.files import replacing
 from minipool.macros.sources import file_text
 
 FAILURES_LISTED = 100
@@ -63,11 +64,8 @@ def write_rescue(dag_path: str, number: int, core: DagCore) -> str:
         "",
         *(f"DONE {_quoted(nodes[node].name)}" for node in done),
     ]
-    with open(f"{path}.tmp", "w", encoding="utf-8") as file:
-        file.write("\n".join(lines) + "\n")
-        file.flush()
-        os.fsync(file.fileno())
-    os.replace(file.name, path)
+    with replacing(path) as file:
+        file.write(("\n".join(lines) + "\n").encode())
     return path
 
 

@@ -6,7 +6,8 @@ from collections.abc import Iterator
 
 from minipool.dag.model import DagError
 from minipool.macros.lines import Lines
-from minipool.macros.origin import Origin, excerpt
+from minipool.macros.origin import Origin
+from minipool.wording import excerpt
 
 _NODE = "[DIR folder] [NOOP] [DONE]"
 USAGE = {

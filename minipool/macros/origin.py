@@ -3,7 +3,6 @@
 from typing import NamedTuple
 
 from minipool.errors import MinipoolError
-from minipool.wording import excerpt as excerpt
 
 
 class Origin(NamedTuple):

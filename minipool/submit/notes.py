@@ -4,7 +4,6 @@ from minipool.macros import Origin
 from minipool.macros.origin import located
 from minipool.submit.errors import SubmitError
 from minipool.submit.limits import MAX_WARNINGS
-from minipool.wording import nearest as nearest
 
 
 class Notes:
