@@ -1,13 +1,13 @@
 """Which slot a job or a gang gets."""
 
 import pytest
-from negotiator_rig import SCHEDULER, Rig, expr, job_ad, slot_ad
 
 from minipool.protocol import negotiation as wire
 from minipool.protocol.ads import Advertise, Invalidate
 from minipool.protocol.claims import Claim
 from minipool.protocol.ids import COLLECTOR, SCHEDD
 from minipool.protocol.message import Synced
+from tests.negotiator.rig import SCHEDULER, Rig, expr, job_ad, slot_ad
 
 
 def test_nothing_is_matched_until_both_peers_have_synced():

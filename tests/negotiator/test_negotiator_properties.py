@@ -3,11 +3,11 @@
 import random
 
 import pytest
-from negotiator_rig import SCHEDULER, Rig, expr, job_ad, slot_ad
 
 from minipool.classad import ClassAd
 from minipool.protocol.ads import Invalidate
 from minipool.protocol.ids import COLLECTOR
+from tests.negotiator.rig import SCHEDULER, Rig, expr, job_ad, slot_ad
 
 JOB_CLAUSES = [
     'Arch == "{arch}"',

@@ -3,11 +3,11 @@
 import json
 
 import pytest
-from negotiator_rig import Rig, expr, job_ad, slot_ad
 
 from minipool.errors import MinipoolError
 from minipool.negotiator.store import load_accounts, save_accounts
 from minipool.protocol import negotiation as wire
+from tests.negotiator.rig import Rig, expr, job_ad, slot_ad
 
 FLOOD = 10**9
 BY_PRIORITY = "PREEMPTION_REQUIREMENTS = RemoteUserPrio > SubmitterUserPrio * 1.2\n"

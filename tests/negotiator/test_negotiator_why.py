@@ -1,11 +1,11 @@
 """What `why` says about a waiting job, and about a machine."""
 
 import pytest
-from negotiator_rig import EPOCH, SCHEDULER, Rig, expr, job_ad, slot_ad
 
 from minipool.classad import ClassAd, is_true, parse
 from minipool.matching.column import Columns
 from minipool.protocol import negotiation as wire
+from tests.negotiator.rig import EPOCH, SCHEDULER, Rig, expr, job_ad, slot_ad
 
 DESKTOP = (
     "KeyboardIdle > 15 * 60 && "
