@@ -185,6 +185,6 @@ def test_the_pytest_fixture_serves_another_project(site):
         """,
     )
     done = subprocess.run(
-        [sys.executable, "-m", "pytest", "-q"], cwd=site.folder, capture_output=True, text=True
+        [sys.executable, "-m", "pytest"], cwd=site.folder, capture_output=True, text=True
     )
     assert "2 passed" in done.stdout, done.stdout

@@ -7,7 +7,7 @@ import signal
 
 import pytest
 
-from tests.harness import until
+from tests.harness import MINIPOOL, until
 
 
 def parallel(pool, script, nodes=2, **commands):
@@ -72,7 +72,7 @@ def test_mpiexec_passes_on_a_flood_and_names_a_failure(pool, programs):
 
 
 def test_mpiexec_uses_a_serial_jobs_cpus_and_is_refused_outside_a_job(pool, programs):
-    done = pool.cli("run", "--cpus", 2, "--", "minipool", "mpiexec", *programs.c())
+    done = pool.cli("run", "--cpus", 2, "--", MINIPOOL, "mpiexec", *programs.c())
     assert done.stdout == "2 1 00\n"
     assert "only inside a job" in pool.cli("mpiexec", "true", check=False).stderr
 

@@ -2,6 +2,7 @@
 
 import glob
 import os
+import resource
 import signal
 import sys
 
@@ -92,7 +93,10 @@ def test_usage_covers_a_daemon_and_counts_shared_memory_once(driver):
 
 def test_a_short_jobs_peak_memory_is_its_own(driver):
     assert driver.run(["/bin/true"]).usage.memory_kb < 5000
-    assert driver.run([sys.executable, "-c", "b'x' * (90 << 20)"]).usage.memory_kb > 90 << 10
+    # This starter inherited pytest's peak, and sees only what passes it.
+    kilobytes = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss + (50 << 10)
+    hog = [sys.executable, "-c", f"b'x' * ({kilobytes} << 10)"]
+    assert driver.run(hog).usage.memory_kb > kilobytes
 
 
 def test_a_cgroup_caps_memory_and_is_removed(driver):

@@ -163,7 +163,9 @@ def test_a_warm_parent_serves_only_its_own_account(open_driver):
     call = ["/usr/bin/python3", "-P", "-m", "minipool.executor.call", "marker"]
     if not os.path.exists(call[0]) or subprocess.run([*call[:2], "-c", ""]).returncode:
         pytest.skip("needs a system Python of 3.11 or later, which any account can run")
-    (open_driver.work / "task").write_bytes(pickle.dumps(([], pickle.dumps((exec, (WHO,), {})))))
+    (open_driver.work / "task").write_bytes(
+        pickle.dumps(([], {}, pickle.dumps((exec, (WHO,), {}))))
+    )
     path = {"PYTHONPATH": f"{REPOSITORY}:{sysconfig.get_path('purelib')}"}
 
     def warm_uid(account):
