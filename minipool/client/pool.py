@@ -291,7 +291,7 @@ class Pool:
         constraint: str | None = None,
         reason: str | None = None,
     ) -> Outcome:
-        """Applies remove, hold, release, vacate, suspend, continue, checkpoint or
+        """Applies remove, hold, release, vacate, vacate_fast, suspend, continue, checkpoint or
         discard_checkpoint. With `jobs` None, to all of the caller's that match `constraint`."""
         return self._change("Act", jobs, verb=verb, constraint=constraint, reason=reason)
 

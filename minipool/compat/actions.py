@@ -42,7 +42,9 @@ def release(words: list[str]) -> int:
 
 
 def vacate_job(words: list[str]) -> int:
-    return _act("vacate_job", "vacate", "vacated", words, {})
+    return _act(
+        "vacate_job", "vacate", "vacated", words, {"f|ast": "Kill at once, with no checkpoint"}
+    )
 
 
 def _act(command: str, verb: str, done: str, words: list[str], extra: Table) -> int:
@@ -51,6 +53,8 @@ def _act(command: str, verb: str, done: str, words: list[str], extra: Table) -> 
         raise MinipoolError("Name the jobs by id, by owner or by -constraint, or give -all.")
     pool, code = connect(arguments), 0
     reason = arguments.last("reason") or f"via condor_{command}"
+    if "fast" in arguments:
+        verb, done = "vacate_fast", "fast-vacated"
     for subject, chosen in targets:
         try:
             outcome = pool.act(verb, *chosen, reason)

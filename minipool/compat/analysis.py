@@ -8,7 +8,7 @@ from minipool.cli.display import printable
 from minipool.cli.why import explanation
 from minipool.client.jobs import Ad
 from minipool.client.pool import Pool
-from minipool.protocol.codes import SUBMIT_SIDE_UNIVERSES, Status
+from minipool.protocol.codes import STATUS_NAMES, SUBMIT_SIDE_UNIVERSES, Status
 
 MAX_JOBS_ANALYZED = 100
 
@@ -22,6 +22,25 @@ def analyze(pool: Pool, ads: Iterable[Ad], detailed: bool) -> None:
             lines = [*(_conditions(job, slots) if detailed else ()), *_summary(job, slots)]
         why = explanation(pool.why(f"{ad['ClusterId']}.{ad['ProcId']}"))
         print(printable("\n".join([*lines, "", why])))
+    _say_if_more(ads)
+
+
+def summarize(pool: Pool, ads: Iterable[Ad]) -> None:
+    """A line for each job: the slots that it accepts, those that refuse it, and the rest."""
+    slots = [ClassAd(ad) for ad in pool.status()]
+    ads = iter(ads)
+    print(f"Analyzing matches for {len(slots)} slots")
+    print("JobId        Status     Matches  Rejects  Willing")
+    for ad in islice(ads, MAX_JOBS_ANALYZED):
+        line = f"{ad['ClusterId']}.{ad['ProcId']}".ljust(12) + f" {STATUS_NAMES[ad['JobStatus']]:9}"
+        if ad["JobUniverse"] not in SUBMIT_SIDE_UNIVERSES:
+            wanted, willing = _matches(ClassAd(ad), slots)
+            line += f" {len(wanted):8} {len(wanted) - len(willing):8} {len(willing):8}"
+        print(line.rstrip())
+    _say_if_more(ads)
+
+
+def _say_if_more(ads: Iterator[Ad]) -> None:
     if next(ads, None):
         print(f"\nOnly the first {MAX_JOBS_ANALYZED} jobs were analyzed. Name others by their ids.")
 
@@ -49,9 +68,13 @@ def _conjuncts(node: nodes.Node) -> list[nodes.Node]:
     return [node]
 
 
-def _summary(job: ClassAd, slots: list[ClassAd]) -> Iterator[str]:
+def _matches(job: ClassAd, slots: list[ClassAd]) -> tuple[list[ClassAd], list[ClassAd]]:
     wanted = [slot for slot in slots if job.boolean("Requirements", target=slot)]
-    willing = [slot for slot in wanted if slot.boolean("Requirements", target=job)]
+    return wanted, [slot for slot in wanted if slot.boolean("Requirements", target=job)]
+
+
+def _summary(job: ClassAd, slots: list[ClassAd]) -> Iterator[str]:
+    wanted, willing = _matches(job, slots)
     machines = len({slot.get("Machine") for slot in slots})
     yield (
         f"\n{job['ClusterId']:03}.{job['ProcId']:03}:  Run analysis summary ignoring user "

@@ -13,7 +13,7 @@ ATTRIBUTES = [
     *("ClusterId", "ProcId", "Owner", "QDate", "JobStatus", "JobPrio", "RemoteWallClockTime"),
     *("Cmd", "Args", "Arguments", "JobDescription", "ImageSize", "MemoryUsage", "CompletionDate"),
     *("EnteredCurrentStatus", "HoldReason", "HoldReasonCode", "HoldReasonSubCode", "RemoteHost"),
-    *("JobBatchName", "TotalSubmitProcs", "DAGNodeName"),
+    *("JobBatchName", "TotalSubmitProcs", "DAGNodeName", "JobCurrentStartDate"),
     *("DAG_NodesTotal", "DAG_NodesDone"),
 ]
 _LETTERS = dict(zip(STATUS_NAMES, "IRXCHS", strict=True))
@@ -31,6 +31,14 @@ def totals(whose: str, ads: Iterable[Ad]) -> str:
     counts = Counter(STATUS_NAMES[ad["JobStatus"]] for ad in ads)
     parts = ", ".join(f"{counts[status]} {status}" for status in _TOTALS)
     return f"Total for {whose}: {counts.total()} jobs; {parts}"
+
+
+def with_current_run(ad: Ad) -> Ad:
+    """A running job's RUN_TIME, without its earlier runs."""
+    if ad["JobStatus"] not in (Status.RUNNING, Status.SUSPENDED):
+        return ad
+    lasted = max(0, time.time() - ad.get("JobCurrentStartDate", 0))
+    return ad | {"RemoteWallClockTime": min(lasted, ad["RemoteWallClockTime"])}
 
 
 def jobs(ads: list[Ad], node_names: bool = False) -> Iterator[str]:

@@ -3,6 +3,8 @@
 import sys
 import time
 from collections.abc import Iterable, Sequence
+from itertools import dropwhile, islice, takewhile
+from operator import itemgetter
 
 from minipool.client.jobs import Ad
 from minipool.client.pool import Pool
@@ -11,11 +13,15 @@ from minipool.compat.flags import Arguments
 from minipool.compat.selection import (
     CONSTRAINT_FLAG,
     NAME_FLAG,
+    Selection,
     connect,
     constraints,
+    expression,
+    is_id,
     owned_by,
     select,
 )
+from minipool.errors import MinipoolError
 from minipool.protocol.codes import Status
 
 _Q_FLAGS = {
@@ -31,8 +37,9 @@ _Q_FLAGS = {
     "dag": "A line for each job, with the names of DAG nodes",
     "tot|als": "Only the totals",
     "w|ide:X": "Cut no line short (none ever is)",
-    "an|alyze,analyse": "Say why jobs wait",
-    "bet|ter-analyze,better-analyse": "The same, with the slots that each condition leaves",
+    "cur|rentrun": "RUN_TIME without a running job's earlier runs",
+    "an|alyze,analyse:summary": "Say why jobs wait; with :summary, a line for each",
+    "bet|ter-analyze,better-analyse:summary": "The same, with the slots that each condition leaves",
     **listing.FLAGS,
     "g|lobal": "Every schedd; a pool has one",
     **NAME_FLAG,
@@ -40,6 +47,8 @@ _Q_FLAGS = {
 _HISTORY_FLAGS = {
     **CONSTRAINT_FLAG,
     "lim|it,m|atch N": "At most N jobs",
+    "since ID_OR_EXPR": "Stop at that job, or at the newest for which EXPR is true",
+    "completedsince TIME": "Stop at the newest job that ended by that Unix time",
     "back|wards": "Newest first (the default)",
     "forw|ards": "Oldest first",
     "w|ide:X": "Cut no line short (none ever is)",
@@ -64,12 +73,24 @@ def q(words: list[str]) -> None:
         return pool.iterate(*select(named, conditions, "dag" in arguments), attributes, limit=limit)
 
     if "analyze" in arguments or "better-analyze" in arguments:
-        from minipool.compat.analysis import analyze
+        from minipool.compat.analysis import analyze, summarize
 
+        is_summary = _wants_summary(arguments)
         print(f"\n\n{_banner(pool)}")
-        analyze(pool, fetch(None), detailed="better-analyze" in arguments)
+        if is_summary:
+            summarize(pool, fetch(None))
+        else:
+            analyze(pool, fetch(None), detailed="better-analyze" in arguments)
     elif not listing.print_listing(arguments, fetch):
         _print_queue(pool, arguments, fetch, is_filtered)
+
+
+def _wants_summary(arguments: Arguments) -> bool:
+    uses = [use for use in arguments.uses if use.name.endswith("analyze") and use.modifiers]
+    for use in uses:
+        if not "summary".startswith(use.modifiers.lower()):
+            raise MinipoolError(f"-{use.name}:{use.modifiers} is not supported; only :summary is.")
+    return bool(uses)
 
 
 def _banner(pool: Pool) -> str:
@@ -81,6 +102,8 @@ def _print_queue(pool: Pool, arguments: Arguments, fetch: listing.Fetch, is_filt
     from minipool.compat import job_tables as tables
 
     ads = list(fetch(["JobStatus"] if "totals" in arguments else tables.ATTRIBUTES))
+    if "currentrun" in arguments and "totals" not in arguments:
+        ads = list(map(tables.with_current_run, ads))
     lines: Iterable[str]
     if "totals" in arguments:
         lines = []
@@ -103,14 +126,45 @@ def history(words: list[str]) -> None:
     arguments = Arguments(words, "condor_history [ID | OWNER]... [flags]", _HISTORY_FLAGS)
     pool, limit = connect(arguments), arguments.integer("limit", -1)
     chosen = select(arguments.positional, constraints(arguments))
-    limit = None if limit == -1 else limit
+    limit, stop = None if limit == -1 else limit, _stop(arguments)
 
     def fetch(attributes: Sequence[str] | None) -> Iterable[Ad]:
-        if arguments.one_of("forwards", "backwards") == "forwards":
-            return pool.history(*chosen, attributes)[::-1][:limit]
-        return pool.iterate(*chosen, attributes, limit=limit, history=True)
+        forwards = arguments.one_of("forwards", "backwards") == "forwards"
+        ads: Iterable[Ad]
+        if stop:
+            ads = _newer_than(pool, stop, chosen, attributes)
+        else:
+            ads = pool.iterate(*chosen, attributes, limit=None if forwards else limit, history=True)
+        return islice(list(ads)[::-1] if forwards else ads, limit)
 
     if not listing.print_listing(arguments, fetch):
         from minipool.compat import job_tables as tables
 
         sys.stdout.writelines(f"{line}\n" for line in tables.past(fetch(tables.ATTRIBUTES)))
+
+
+def _stop(arguments: Arguments) -> Selection | None:
+    """The jobs at which a scan of the history ends."""
+    if (flag := arguments.one_of("since", "completedsince")) is None:
+        return None
+    text = arguments.all(flag)[-1]
+    if flag == "completedsince":  # a removed job has no CompletionDate
+        return Selection(None, f"EnteredCurrentStatus <= ({expression(flag, text)})")
+    return select([text], []) if is_id(text) else Selection(None, expression(flag, text))
+
+
+def _newer_than(
+    pool: Pool, stop: Selection, chosen: Selection, attributes: Sequence[str] | None
+) -> Iterable[Ad]:
+    """The job that ends the scan need not be among the chosen."""
+    names = ["ClusterId", "ProcId"]
+    key = itemgetter(*names)
+    last = [key(ad) for ad in pool.iterate(*stop, names, limit=1, history=True)]
+    every = map(key, pool.iterate(attributes=names, history=True))
+    newer = set(takewhile(lambda job: job not in last, every))
+    asked = set(map(str.lower, attributes or ()))
+    added = [name for name in names if asked and name.lower() not in asked]
+    ads = pool.iterate(*chosen, attributes and [*attributes, *added], history=True)
+    unseen_skipped = dropwhile(lambda ad: key(ad) not in newer, ads)  # those that have just ended
+    for ad in takewhile(lambda ad: key(ad) in newer, unseen_skipped):
+        yield {name: value for name, value in ad.items() if name not in added}

@@ -44,14 +44,16 @@ def all_of(clauses: list[str]) -> str | None:
 
 def constraints(arguments: Arguments) -> list[str]:
     """Each is parsed alone, so that a mistake is reported in the user's own words."""
-    if not (texts := arguments.all("constraint")):
-        return []
+    return [expression("constraint", text) for text in arguments.all("constraint")]
+
+
+def expression(flag: str, text: str) -> str:
     from minipool.classad import ParseError, from_old_syntax, parse
 
     try:
-        return [str(parse(from_old_syntax(text))) for text in texts]
+        return str(parse(from_old_syntax(text)))
     except ParseError as error:
-        raise MinipoolError(f"-constraint: {error}") from None
+        raise MinipoolError(f"-{flag}: {error}") from None
 
 
 def select(words: list[str], conditions: list[str], with_nodes: bool = False) -> Selection:

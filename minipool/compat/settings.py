@@ -32,6 +32,10 @@ def config_val(words: list[str]) -> int:
     for name in names:
         macro = config.macro(name)
         value = macro.raw if macro and "raw" in arguments else config.expanded(name)
+        if name.upper() == "CONDOR_HOST" and not value:
+            host = home.contact().host
+            print(f"{name} = {host}\n # at: <Detected>\n" if verbose else host)
+            continue
         if macro is None or not (value or dump):
             print(f"Not defined: {name}", file=sys.stderr)
             code = 1

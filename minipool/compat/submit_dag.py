@@ -26,6 +26,7 @@ _FLAGS = {
     "allow-m|issing": "Trust earlier nodes to write missing submit files",
     "a|ppend LINE": "Add LINE to the description of the DAG's own job",
     "no_s|ubmit": "Only check the DAG, and write FILE.condor.sub for condor_submit",
+    "v|erbose": "Give errors in full (always so)",
     "import_env": "Pass on the whole environment (always so)",
     "update|_submit": "Replace FILE.condor.sub (always so)",
     "no_r|ecurse": "Prepare a sub-DAG when its turn comes (always so)",

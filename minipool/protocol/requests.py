@@ -23,6 +23,7 @@ Verb = Literal[
     "hold",
     "release",
     "vacate",
+    "vacate_fast",
     "suspend",
     "continue",
     "checkpoint",

@@ -26,6 +26,7 @@ _ALLOWED_FROM = {
     "hold": (Status.IDLE, *_ACTIVE),
     "release": (Status.HELD,),
     "vacate": _ACTIVE,
+    "vacate_fast": _ACTIVE,
     "suspend": _ACTIVE,
     "continue": (Status.SUSPENDED,),
     "checkpoint": (Status.RUNNING,),
@@ -63,8 +64,9 @@ def _apply(state: State, job: Job, verb: str, reason: str, user: str) -> str | N
         lifecycle.offer(state, job)
     elif verb == "discard_checkpoint":
         return "is still being stopped"
-    elif verb == "vacate":
-        lifecycle.stop(state, job, "vacate", Cause(Evicted.VACATED, f"It was vacated {reason}"))
+    elif verb in ("vacate", "vacate_fast"):
+        cause = Cause(Evicted.VACATED, f"It was vacated {reason}")
+        lifecycle.stop(state, job, "vacate" if verb == "vacate" else "kill", cause)
     elif verb == "checkpoint":
         return checkpoints.request(state, job, attempt)
     elif attempt.user_suspended == (verb == "suspend"):

@@ -182,6 +182,7 @@ def test_status_settings_and_priorities(pool, condor):
 
     assert condor("config_val", "remove_grace_time") == "1\n"
     assert condor("config_val", "NO_SUCH", fails=True) == "Not defined: NO_SUCH\n"
+    assert condor("config_val", "CONDOR_HOST") == f"{pool.client.session.contact.host}\n"
     condor("userprio", "-setfactor", "ada@lab", 20)
     assert re.search(r"\nada@lab +10.00 +0.50 +20.00 ", condor("userprio", "-allusers"))
 
@@ -204,9 +205,56 @@ def test_dry_run_and_wait(pool, condor):
 def test_a_dag_is_one_batch_and_can_be_submitted_from_its_own_submit_file(pool, condor):
     pool.write("w.dag", "JOB A s.sub NOOP\nJOB B s.sub\nJOB C s.sub")
     pool.write("s.sub", f"{SLEEP}queue")
-    condor("submit_dag", "-no_submit", "-MaxJobs", 1, "w.dag")
+    condor("submit_dag", "-no_submit", "-verbose", "-MaxJobs", 1, "w.dag")
     assert pool.client.query() == []
     dag = condor("submit", "-terse", "w.dag.condor.sub").partition(".")[0]
     until(lambda: pool.ad(dag).get("DAG_NodesQueued") and pool.ad(int(dag) + 1)["NumJobStarts"])
     assert re.search(rf" w.dag\+{dag} .* 1 +1 +_ +3 \d+\.0\n", condor("q"))
     assert " |-B " in condor("q", "-dag", dag)
+
+
+def test_views_of_a_busy_pool_and_a_fast_vacate(pool, condor):
+    script = "#!/bin/sh\ntrap 'touch warned' TERM\ntouch ready\nwhile :; do sleep 1; done\n"
+    pool.write("stubborn", script, executable=True)
+    text = "executable = stubborn\nqueue\nrequest_memory = 100 GB\nqueue"
+    job = condor("submit", "-terse", input=text).partition(".")[0]
+    until((pool.folder / "ready").exists)
+    [slot] = until(lambda: [ad for ad in pool.client.status() if ad["Activity"] == "Busy"])
+    row = condor("status", "-compact", slot["Machine"]).splitlines()[2].split()
+    cpus = slot["TotalCpus"]
+    assert row[2:7] + row[9:] == ["1", str(cpus), "0", "2.00", str(cpus - 1), "Cb"]
+    assert condor("status", "-compact", "-af", "Name").count("\n") == 4
+    assert re.search(rf"{slot['Name']} +1 .* Claimed +0\+\S+ Busy ", condor("status", "-state"))
+    assert re.search(rf"\n{login_name()} .* 1 +1 +0\n", condor("status", "-submitters"))
+    assert condor("status", "-submitters", "-af", "IdleJobs") == "1\n"
+    assert "-schedd" in condor("status", "-compact", "-schedd", fails=True)
+    assert re.search(rf"\n{job}\.1 +idle +0 +0 +0\n", condor("q", "-analyze:summary"))
+    assert "analyze:reverse" in condor("q", "-analyze:reverse", fails=True)
+    assert re.search(rf" {job}\.0 .* 0\+00:00:\d\d R ", condor("q", "-nobatch", "-currentrun"))
+
+    assert condor("vacate_job", "-fast", f"{job}.0") == f"Job {job}.0 fast-vacated\n"
+    pool.until_started(f"{job}.0", 2)
+    assert "condor_vacate_job" in pool.ad(f"{job}.0")["VacateReason"]
+    assert not (pool.folder / "warned").exists()
+
+
+def test_the_current_run_leaves_out_earlier_ones(monkeypatch):
+    monkeypatch.setattr(job_tables.time, "time", lambda: 1000)
+    ad = {"JobStatus": Status.RUNNING, "RemoteWallClockTime": 75, "JobCurrentStartDate": 990}
+    assert job_tables.with_current_run(ad)["RemoteWallClockTime"] == 10
+
+
+def test_history_since(pool, condor):
+    job = condor("submit", "-terse", input=f"{SLEEP}hold = true\nqueue 4").partition(".")[0]
+    for proc in (2, 0, 3, 1):
+        pool.client.remove(f"{job}.{proc}")
+
+    def procs(*flags):
+        return "".join(condor("history", job, *flags, "-af", "ProcId").split())
+
+    assert procs("-since", f"{job}.0") == "13"
+    assert procs("-since", "ProcId == 2", "-forwards", "-limit", 2) == "03"
+    assert procs("-since", f"{job}.0", "-constraint", "ProcId > 1") == "3"
+    assert procs("-completedsince", "time() - 3600") == "1302"
+    assert procs("-completedsince", "time() + 3600") == ""
+    assert "-since:" in condor("history", "-since", "1 +", fails=True)
