@@ -2,6 +2,7 @@
 
 import os
 
+from minipool.errors import os_cause
 from minipool.macros.limits import MAX_COMMAND_SECONDS, MAX_FILE_BYTES
 from minipool.macros.origin import MacroError, Origin
 from minipool.wording import excerpt
@@ -13,7 +14,7 @@ def file_text(path: str | os.PathLike[str], origin: Origin | None = None) -> str
         with open(path, "rb") as file:
             return _decode(file.read(MAX_FILE_BYTES + 1), os.fspath(path), origin)
     except OSError as error:
-        raise MacroError(f"cannot read {os.fspath(path)}: {error.strerror}", origin) from None
+        raise MacroError(f"cannot read {os.fspath(path)}: {os_cause(error)}", origin) from None
 
 
 def input_text() -> str:

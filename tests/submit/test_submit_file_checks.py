@@ -33,6 +33,9 @@ def folder(tmp_path):
         ("executable = plain\nshould_transfer_files = YES\nuniverse = local", "chmod +x"),
         ("executable = ~/absent", "$ENV(HOME)"),
         ("output = good\ninput = good", "would be emptied"),
+        ("output = ./good\ninput = good", "would be emptied"),
+        ("error = run0/../good\ninput = good", "would be emptied"),
+        ("output = $(o)\ninput = good\nqueue o in new ./good", "of job 1: "),
         ('initialdir = "run0"', "no quotes"),
         ("output = ~/o", "$ENV(HOME)"),
         ('transfer_input_files = "good", "plain"', "no quotes"),
@@ -67,6 +70,9 @@ def test_a_real_submit_refuses_what_a_dry_run_warns_of(lines, cause, folder):
         "executable = good\ntransfer_executable = false\ninitialdir = run0\n"
         "transfer_input_files = ../good",
         "universe = mpi\nmachine_count = 1\noutput = run$(Node)/o",
+        "input = good\noutput = plain\nerror = plain",
+        "output = /dev/null\nerror = e$(Process)\nlog = l\nqueue 2",
+        "output = o\nqueue initialdir in . run0",
         "input = absent\nskip_filechecks = true",
         "output = /absent/o\ntransfer_output = false",
     ],
@@ -141,3 +147,36 @@ def test_standard_input_is_read_like_a_file_in_any_locale(site):
     path.write_bytes(b"\xef\xbb\xbfexecutable = /bin/true\r\n# caf\xe9\r\nqueue")
     with path.open("rb") as file:
         assert 'Cmd = "/bin/true"' in site.cli("submit", "-", "--dry-run", stdin=file).stdout
+
+
+def test_an_output_that_is_a_link_to_the_input(folder):
+    (folder / "link").symlink_to("good")
+    assert "would be emptied" in warnings("input = good\noutput = link", cwd=folder)
+
+
+@pytest.mark.parametrize(
+    ("lines", "cause"),
+    [
+        ("output = o\nqueue 3", "output: jobs 0 and 1 both write"),
+        ("error = e$(Step)\nqueue 2 x in a b", "error: jobs 0 and 2 both write"),
+        ("output = ./l\nlog = l", "is also the log"),
+        ("error = l$(Process)\nlog = run0/../l1\nqueue 2", "l1 is also the log"),
+    ],
+)
+def test_a_file_with_two_writers_gets_a_warning(lines, cause, folder):
+    assert cause in warnings(lines, cwd=folder, dry_run=False)
+
+
+@pytest.mark.parametrize("file", ["job.sub", "-"])
+def test_a_deleted_working_folder_is_named_as_the_cause(site, file):
+    (site.folder / "gone").mkdir()
+    script = 'rmdir "$PWD" && exec "$0" -m minipool submit --dry-run "$1"'
+    done = subprocess.run(
+        ["sh", "-c", script, sys.executable, file],
+        cwd=site.folder / "gone",
+        env=site.env | {"PWD": str(site.folder / "gone")},
+        input="executable = /bin/true\nqueue",
+        capture_output=True,
+        text=True,
+    )
+    assert done.returncode == 1 and "working folder has been deleted" in done.stderr

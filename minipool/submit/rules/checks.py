@@ -5,12 +5,19 @@ matched, so it is passed over.
 """
 
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from functools import cache
+from itertools import islice, repeat
 from typing import Any
 
 import minipool
-from minipool.protocol.codes import NODE_PLACEHOLDER, NULL_FILE, SUBMIT_SIDE_UNIVERSES, Universe
+from minipool.protocol.codes import (
+    GANG_UNIVERSES,
+    NODE_PLACEHOLDER,
+    NULL_FILE,
+    SUBMIT_SIDE_UNIVERSES,
+    Universe,
+)
 from minipool.submit import values
 from minipool.submit.cluster import ASKS_FOR_SANDBOX
 from minipool.submit.columns import Column, RowError, Values, each, entries, transform
@@ -20,6 +27,9 @@ from minipool.submit.rules.draft import Draft
 from minipool.submit.rules.files import full_path
 from minipool.submit.unsupported import NO_URLS
 
+JOBS_COMPARED = 1000  # for warnings of files that are written twice
+
+_DEVICES = ("/dev/null", "/dev/std", "/dev/tty", "/dev/fd/")
 _NO_PROGRAM_TO_CHECK = (Universe.GRID, Universe.JAVA, Universe.VM)
 _MPI_SCRIPTS = ("openmpiscript", "mp2script")
 _MPI_SCRIPT_FOLDER = os.path.join(os.path.dirname(minipool.__file__), "mpi", "scripts")
@@ -55,7 +65,7 @@ def check_files(draft: Draft) -> None:
     if "input" in commands and draft["TransferIn"] is not False:
         _checked(draft, "input", _check_input, iwd, draft["In"])
         for command, attribute in (("output", "Out"), ("error", "Err")):
-            if not set(entries(draft["In"])).isdisjoint(entries(draft[attribute])):
+            if command in commands:
                 files = (iwd, draft["In"], draft[attribute], _sandboxed(draft))
                 _checked(draft, command, _check_input_survives, *files)
     if "transfer_input_files" in commands:
@@ -64,6 +74,11 @@ def check_files(draft: Draft) -> None:
         # A stream that is not transferred is a file on the job's own machine.
         if command in commands and draft[f"Transfer{attribute}"] is not False:
             _check_outputs(draft, command, draft[attribute])
+    for command, attribute in (("output", "Out"), ("error", "Err")):
+        if command in commands and draft[f"Transfer{attribute}"] is not False:
+            _warn_if_shared(draft, command, draft[attribute])
+            if "log" in commands:
+                _warn_if_the_log(draft, command, draft[attribute])
 
 
 def _checked(draft: Draft, command: str, check: Callable[..., Any], *arguments: Values) -> Values:
@@ -156,9 +171,46 @@ def _check_input(iwd: str, name: str | None) -> None:
 
 
 def _check_input_survives(iwd: str, read: str, written: str, sandboxed: bool) -> None:
-    path = None if sandboxed or read != written else _known(iwd, read)
-    if path and os.path.isfile(path):
+    path = None if sandboxed else _known(iwd, written)
+    source = path and os.path.isfile(path) and _known(iwd, read)
+    if path and source and os.path.exists(source) and os.path.samefile(path, source):
         raise SubmitError(f"{path} is also the input, and would be emptied; name another file")
+
+
+def _rows(count: int, *arguments: Values) -> Iterator[tuple[Any, ...]]:
+    spread = [value if type(value) is Column else repeat(value) for value in arguments]
+    return islice(zip(*spread, strict=False), count)
+
+
+def _stream_file(iwd: str, name: str | None) -> str | None:
+    """None for a device, which any number of writers may share."""
+    path = _known(iwd, name)
+    return None if path is None or path.startswith(_DEVICES) else path
+
+
+def _warn_if_shared(draft: Draft, command: str, names: Values) -> None:
+    count = draft.commands.count
+    if count == 1 or (type(names) is Column and len(set(names)) == count):
+        return
+    writers: dict[str, int] = {}
+    jobs = _rows(min(count, JOBS_COMPARED), draft["Iwd"], names, draft["JobUniverse"])
+    for proc, (iwd, name, universe) in enumerate(jobs):
+        path = None if universe in GANG_UNIVERSES else _stream_file(iwd, name)
+        if path and (first := writers.setdefault(path, proc)) != proc:
+            cause = f"jobs {first} and {proc} both write {path}, and will overwrite each other"
+            draft.commands.warn(command, f"{cause}; put $(Process) in the name")
+            return
+
+
+def _warn_if_the_log(draft: Draft, command: str, names: Values) -> None:
+    files = (draft["Iwd"], names, draft["UserLog"])
+    for iwd, name, log in _rows(min(draft.commands.count, JOBS_COMPARED), *files):
+        if name and log and log.endswith(name.rpartition("/")[2]):
+            path = _stream_file(iwd, name)
+            if path and os.path.realpath(path) == os.path.realpath(log):
+                cause = f"{path} is also the log, whose events would be lost; name another file"
+                draft.commands.warn(command, cause)
+                return
 
 
 def _check_input_lists(draft: Draft) -> None:
