@@ -10,6 +10,7 @@ from minipool.config import Config
 from minipool.core.advert import Identity, daemon_ad
 from minipool.core.base import Core, Reconfigured, Shutdown
 from minipool.core.context import Context, Timer
+from minipool.core.links import HEARTBEAT_SECONDS
 from minipool.protocol import execution, starter, transfer
 from minipool.protocol.ads import FromCollector
 from minipool.protocol.claims import Cause
@@ -26,6 +27,8 @@ from minipool.startd.slots import Slots
 
 SLOW_POLL_SECONDS = 60.0
 FAREWELL_SECONDS = 3.0  # at shutdown, for the schedd to acknowledge the last results
+GIVE_UP_SECONDS = 3 * HEARTBEAT_SECONDS  # at shutdown, the silence that means the link is down
+LISTEN_SECONDS = 0.5
 
 # What each message about one run asks of it. Those about unknown runs are ignored.
 _RUN_HANDLERS: dict[type, Callable[[Run, Any], None]] = {
@@ -59,7 +62,7 @@ class Startd(Core):
         self._own_ad = daemon_ad("StartD", identity.machine, identity, ctx.wall, config.stamp)
         self._schedd_up = False
         self._runs_known = False
-        self._drift_advertised = ctx.now
+        self._drift_advertised = self._greeted_at = ctx.now
         self._timers: dict[str, Timer] = {}
         self._schedule()
 
@@ -164,7 +167,7 @@ class Startd(Core):
         node = self.node
         if node.linked or not (self._schedd_up and self._runs_known):
             return
-        node.linked = True
+        node.linked, self._greeted_at = True, self.ctx.now
         runs = self.runs.all.values()
         claims = [
             (run.id, run.tenancy.grant.claim if run.tenancy.is_open else None) for run in runs
@@ -280,6 +283,17 @@ class Startd(Core):
         self._evict_all(node.leaving)
         longest = max(settings.shutdown_grace, settings.remove_grace)
         self._after("quit", longest + FAREWELL_SECONDS, self._quit)
+        self._after("listen", LISTEN_SECONDS, self._leave_if_unheard)
+
+    def _leave_if_unheard(self) -> None:
+        """Once the programs are dead, all that is left is to send things, which needs a link."""
+        heard = max(self._greeted_at, self.ctx.confirmed.get(SCHEDD, self._greeted_at))
+        running = any(run.record.phase == "running" for run in self.runs.all.values())
+        if self._runs_known and not running and self.ctx.now - heard > GIVE_UP_SECONDS:
+            self.ctx.log("Stopping without the schedd, which does not answer")
+            self._quit()
+        else:
+            self._after("listen", LISTEN_SECONDS, self._leave_if_unheard)
 
     def _evict_all(self, cause: Cause) -> None:
         """A checkpoint is worth waiting for only if the schedd is there to commit it."""

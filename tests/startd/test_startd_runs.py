@@ -295,3 +295,17 @@ def test_shutdown_does_not_wait_long_for_an_absent_schedd():
     node.event(Shutdown())
     node.wait(8.1)
     assert node.ctx.finished and node.take(Quit)
+
+
+@pytest.mark.parametrize("answers", [True, False])
+def test_shutdown_waits_to_send_outputs_only_while_the_schedd_answers(answers):
+    node = Bench()
+    run = in_sandbox(node)
+    node.reachable = answers  # a cut cable, or a revoked key, closes no link
+    node.event(Shutdown())
+    node.end(run, signal=SIGTERM)
+    node.one(StageOut)
+    node.wait(5)
+    assert not node.ctx.finished
+    node.wait(2)
+    assert node.ctx.finished != answers
