@@ -1,16 +1,23 @@
-"""Where a pool keeps things under $MINIPOOL_HOME. Every command loads this, so it stays light."""
+"""Where a pool keeps things under $MINIPOOL_HOME. Every command loads this, so it stays light.
+
+What a client needs to reach the pool is plain text, since importing pathlib takes 2 ms.
+"""
+
+from __future__ import annotations
 
 import fcntl
 import json
 import os
 import pwd
-from pathlib import Path
+from functools import cached_property
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from minipool.errors import MinipoolError
 from minipool.files import replacing
 
 if TYPE_CHECKING:
+    from pathlib import Path
+
     from minipool.config import Config
 
 HOME_FORMAT = 1
@@ -43,16 +50,17 @@ def login_name() -> str:
         return f"uid{os.geteuid()}"
 
 
-def write_document(path: Path, document: dict[str, Any], mode: int = 0o600) -> None:
+def write_document(path: str | Path, document: dict[str, Any], mode: int = 0o600) -> None:
     """Stores a small versioned JSON file, whole or not at all."""
     with replacing(path, mode) as file:
         os.fchmod(file.fileno(), mode)  # whatever the umask
         file.write(json.dumps({"format": HOME_FORMAT, **document}, indent=1).encode())
 
 
-def read_document(path: Path) -> dict[str, Any]:
+def read_document(path: str | Path) -> dict[str, Any]:
     try:
-        document: dict[str, Any] = json.loads(path.read_bytes())
+        with open(path, "rb") as file:
+            document: dict[str, Any] = json.load(file)
         newer = document.pop("format") > HOME_FORMAT
     except (ValueError, KeyError, TypeError, AttributeError) as error:
         raise MinipoolError(f"{path} is damaged ({error}). Restore or delete it.") from None
@@ -63,32 +71,38 @@ def read_document(path: Path) -> dict[str, Any]:
 
 class Home:
     def __init__(self, root: str | os.PathLike[str]) -> None:
-        self.root = Path(os.path.abspath(os.path.expanduser(root)))
+        self.path = os.path.abspath(os.path.expanduser(root))
+
+    @cached_property
+    def root(self) -> Path:
+        from pathlib import Path
+
+        return Path(self.path)
 
     @classmethod
-    def locate(cls) -> "Home":
+    def locate(cls) -> Home:
         return cls(os.environ.get("MINIPOOL_HOME") or "~/.minipool")
 
     @property
-    def contact_file(self) -> Path:
-        return self.root / "contact.json"
+    def contact_file(self) -> str:
+        return f"{self.path}/contact.json"
 
     @property
     def keys(self) -> Path:
         return self.root / "keys"
 
     @property
-    def invitations(self) -> Path:
+    def invitations(self) -> str:
         """On the head. It is made with the first token."""
-        return self.keys / "invitations"
+        return f"{self.path}/keys/invitations"
 
     @property
     def daemon_key_file(self) -> Path:
         """On the head, the pool's own key; on a joined host, its node's."""
         return self.keys / "daemon.key"
 
-    def user_key_file(self, login: str) -> Path:
-        return self.keys / "users" / f"{login}.key"
+    def user_key_file(self, login: str) -> str:
+        return f"{self.path}/keys/users/{login}.key"
 
     @property
     def spool(self) -> Path:
@@ -107,10 +121,10 @@ class Home:
         """A line for each time that a daemon has failed, by which `up` knows not to wait for it."""
         return self.root / "run" / "failures"
 
-    def make_output_folder(self) -> Path:
+    def make_output_folder(self) -> str:
         """A private folder for the streams of a job that a client is waiting on."""
-        folder = self.root / "output" / os.urandom(8).hex()
-        folder.mkdir(0o700)
+        folder = f"{self.path}/output/{os.urandom(8).hex()}"
+        os.mkdir(folder, 0o700)
         return folder
 
     def node_directory(self, machine: str) -> Path:
@@ -125,7 +139,7 @@ class Home:
     def config_snapshot(self, machine: str | None = None) -> Path:
         return self.root / "config" / (f"node-{machine}.json" if machine else "pool.json")
 
-    def load_config(self, machine: str | None = None, subsystem: str = "") -> "Config":
+    def load_config(self, machine: str | None = None, subsystem: str = "") -> Config:
         """The settings in force: those of the last good `up` or `reconfig`."""
         from minipool.config.snapshot import load_snapshot
 

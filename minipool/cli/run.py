@@ -125,16 +125,16 @@ def _note_copy(pool: Pool, jobs: Jobs, copy: "FolderCopy") -> None:
 @contextmanager
 def _stream_files(pool: Pool, stdin: BinaryIO | None) -> Iterator[dict[str, object]]:
     folder = pool.home.make_output_folder()
-    files = {"Out": folder / "out", "Err": folder / "err"}
+    files: dict[str, object] = {"Out": f"{folder}/out", "Err": f"{folder}/err"}
     try:
         if stdin is not None:
             import shutil
 
-            files["In"] = folder / "in"
-            with files["In"].open("wb") as copy:
+            files["In"] = f"{folder}/in"
+            with open(f"{folder}/in", "wb") as copy:
                 shutil.copyfileobj(stdin, copy)
-        yield {name: str(path) for name, path in files.items()}
+        yield files
     finally:
-        for path in folder.iterdir():
-            path.unlink()
-        folder.rmdir()
+        for name in os.listdir(folder):
+            os.unlink(f"{folder}/{name}")
+        os.rmdir(folder)

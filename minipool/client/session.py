@@ -51,7 +51,7 @@ class Session:
     def _load_key(self) -> KeyPair:
         user = login_name()
         # On a joined host, the node's key at least shows the pool's slots.
-        spare = [] if self.on_head else [self.home.daemon_key_file]
+        spare = [] if self.on_head else [str(self.home.daemon_key_file)]
         for path in (self.home.user_key_file(user), *spare):
             with contextlib.suppress(FileNotFoundError, PermissionError):
                 return KeyPair.load(path)

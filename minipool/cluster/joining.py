@@ -3,6 +3,7 @@
 The host makes its own key, and saves it before asking, so an interrupted try can be repeated.
 """
 
+import os
 import socket
 import time
 from contextlib import closing
@@ -73,7 +74,7 @@ def log_in(home: Home, token: Token) -> Contact:
             f"{home.root} is a node of another pool. Set MINIPOOL_HOME to a folder for this one."
         )
     provision.make_folders(home)
-    contact, key_file = _find_head(token), home.user_key_file(login_name())
+    contact, key_file = _find_head(token), Path(home.user_key_file(login_name()))
     if not (same_pool and _is_admitted(contact, key_file, token.user)):
         _enrol(home, token, contact, {})[1].replace(key_file)
     write_document(home.contact_file, contact._asdict(), 0o644)
@@ -82,7 +83,7 @@ def log_in(home: Home, token: Token) -> Contact:
 
 def _is_same_pool(home: Home, token: Token) -> bool:
     """Raises if the home is in use for something that the token would displace."""
-    if not home.contact_file.exists():
+    if not os.path.exists(home.contact_file):
         return False
     contact = home.contact()
     if contact.bound:

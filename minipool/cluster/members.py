@@ -5,6 +5,7 @@ import pwd
 import re
 import sys
 from collections import Counter
+from pathlib import Path
 
 from minipool.cluster.invitations import Invitations
 from minipool.errors import MinipoolError
@@ -54,7 +55,12 @@ def add_local_user(home: Home, account: pwd.struct_passwd) -> list[str]:
 def users(home: Home) -> list[dict[str, object]]:
     counts = Counter(who for who in Keyring(home).entries().values() if who.role in _USER_ROLES)
     return [
-        {"name": name, "role": role, "keys": keys, "local": home.user_key_file(name).exists()}
+        {
+            "name": name,
+            "role": role,
+            "keys": keys,
+            "local": os.path.exists(home.user_key_file(name)),
+        }
         for (role, name), keys in sorted(counts.items())
     ]
 
@@ -75,7 +81,7 @@ def remove_user(home: Home, name: str) -> None:
     for key in set(keys) - {kept}:
         keyring.revoke(key)
     if name != login_name():
-        home.user_key_file(name).unlink(missing_ok=True)
+        Path(home.user_key_file(name)).unlink(missing_ok=True)
 
 
 def node_keys(home: Home) -> dict[str, str]:

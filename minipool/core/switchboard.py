@@ -21,7 +21,7 @@ from minipool.core.links import (
 )
 from minipool.errors import MinipoolError
 from minipool.protocol.identity import Principal
-from minipool.protocol.ids import peer_kind
+from minipool.protocol.ids import COLLECTOR, peer_kind
 from minipool.protocol.packets import (
     Call,
     Data,
@@ -68,6 +68,7 @@ class Switchboard:
         self._sessions: dict[str, Session] = {}  # accepted ones, by session name
         self._offers: dict[str, tuple[str, Session]] = {}  # by peer, with the dialer's nonce
         self._opening: dict[str, str] = {}  # dialed peers that are down, with our nonce
+        self._beats = 0
         self._refusals: dict[str, str] = {}
         self._frames: list[Frame] = []
         self.ctx.after(HEARTBEAT_SECONDS, self._beat)
@@ -275,11 +276,13 @@ class Switchboard:
                 handle(peer, message)
 
     def _beat(self) -> None:
+        """No lease rides on a link to the collector, so half as many beats will do there."""
         now = self.ctx.now
         self.ctx.after(HEARTBEAT_SECONDS, self._beat)
+        self._beats += 1
         for session in list(self._links.values()):
             if now - session.heard > SILENCE_SECONDS:
                 self.ctx.log(f"Nothing heard from {session.peer} for {now - session.heard:.0f} s")
                 self.drop(session.peer)
-            elif session.route is None:
+            elif session.route is None and (session.peer != COLLECTOR or self._beats % 2):
                 self._emit(session.peer, session.wrap([], now))

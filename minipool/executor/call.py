@@ -5,11 +5,23 @@ import os
 import pickle
 import sys
 import traceback
+from collections.abc import Callable
 
 import cloudpickle
 
 from minipool.executor.envelope import seal
 from minipool.executor.own_modules import SourceImporter
+
+
+class ForEach:
+    """One chunk of a `map`. It is defined here so that unpickling it loads nothing more."""
+
+    def __init__(self, function: Callable[..., object], name: str) -> None:
+        self._function = function
+        self.__name__ = name
+
+    def __call__(self, chunk: list[tuple[object, ...]]) -> list[object]:
+        return [self._function(*arguments) for arguments in chunk]
 
 
 def main(marker: str, mpi: str = "") -> int:

@@ -20,6 +20,7 @@ from minipool.client.file_systems import is_one_host
 from minipool.client.jobs import Ad, Event
 from minipool.client.pool import Pool
 from minipool.errors import MinipoolError
+from minipool.executor.call import ForEach
 from minipool.executor.outcome import JobFailedError, collect
 from minipool.executor.own_modules import imported_sources
 from minipool.protocol.codes import NODE_PLACEHOLDER
@@ -95,14 +96,9 @@ class PoolExecutor(Executor):
         """Each `chunksize` calls make one job."""
         if chunksize < 1:
             raise ValueError("chunksize must be >= 1.")
-
-        def run_chunk(chunk: list[tuple[Any, ...]]) -> list[T]:
-            return [fn(*arguments) for arguments in chunk]
-
-        run_chunk.__name__ = _name(fn)
         calls = zip(*iterables, strict=False)
         chunks = iter(lambda: list(itertools.islice(calls, chunksize)), [])
-        return self._unchunked(super().map(run_chunk, chunks, timeout=timeout))
+        return self._unchunked(super().map(ForEach(fn, _name(fn)), chunks, timeout=timeout))
 
     def _unchunked(self, chunks: Iterator[list[Any]]) -> Iterator[Any]:
         for chunk in chunks:  # from an MPI job, a list of results for each rank
@@ -125,7 +121,7 @@ class PoolExecutor(Executor):
         self.shutdown()
 
     def _queue(self, task: bytes, name: str) -> tuple[JobFuture, list[str]]:
-        folder = self._pool.home.make_output_folder()
+        folder = Path(self._pool.home.make_output_folder())
         node = "0" if self._ranks is None else NODE_PLACEHOLDER
         files = {"In": "task", "Out": f"out.{node}", "Err": f"err.{node}"}
         extra = {"JobBatchName": name, **self._attributes}

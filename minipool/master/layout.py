@@ -21,14 +21,14 @@ class Layout(NamedTuple):
     @classmethod
     def load(cls, home: Home) -> "Layout":
         try:
-            stored = cls(**read_document(home.root / "layout.json"))
+            stored = cls(**read_document(f"{home.path}/layout.json"))
         except FileNotFoundError:
             return cls()
         pairs = tuple((number, path) for number, path in stored.node_configs)
         return stored._replace(configs=tuple(stored.configs), node_configs=pairs)
 
     def save(self, home: Home) -> None:
-        write_document(home.root / "layout.json", self._asdict(), 0o644)
+        write_document(f"{home.path}/layout.json", self._asdict(), 0o644)
 
     def machines(self) -> list[str]:
         """With no nodes there is still a startd, without slots, for local-universe jobs."""

@@ -51,7 +51,7 @@ def make_folders(home: Home) -> None:
 
 
 def make_head_keys(home: Home) -> KeyPair:
-    _ensure_key(home, home.user_key_file(login_name()), "admin", login_name())
+    _ensure_key(home, Path(home.user_key_file(login_name())), "admin", login_name())
     return _ensure_key(home, home.daemon_key_file, "daemon", "the head")
 
 
@@ -65,7 +65,7 @@ def _ensure_key(home: Home, path: Path, role: Role, name: str) -> KeyPair:
 
 
 def check_may_be_head(home: Home, layout: Layout) -> None:
-    if home.contact_file.exists() and not (contact := home.contact()).bound:
+    if os.path.exists(home.contact_file) and not (contact := home.contact()).bound:
         raise MinipoolError(
             f"{home.root} is logged in to the pool at {contact.host}. For a pool of your own, set "
             "MINIPOOL_HOME to another folder, or delete this one."
@@ -82,7 +82,7 @@ def publish_contact(home: Home, layout: Layout, earlier: Layout, server_key: str
     """Other hosts remember the port of a pool that listens, so only a private pool's may move."""
     host, port = ports.parse_listen(layout.listen)
     address = ports.resolve(host)
-    before = home.contact().port if home.contact_file.exists() else None
+    before = home.contact().port if os.path.exists(home.contact_file) else None
     if layout.listen is None:
         port = ports.choose(address, None, before)
     else:

@@ -70,7 +70,9 @@ def pmi_defaults(layout: Layout, node: int) -> dict[str, str]:
     if is_crowded(layout, node):  # else a waiting rank spins while the one it waits for cannot run
         defaults["MPIR_CVAR_ENABLE_HEAVY_YIELD"] = "1"
     address = own_address(layout, node)
-    if address and (interface := interface_of(address)):
+    if address is None:  # one host: opening TCP on every interface would only cost time
+        defaults["UCX_TLS"] = "^tcp"
+    elif interface := interface_of(address):
         defaults["MPIR_CVAR_CH3_INTERFACE_HOSTNAME"] = address
         defaults |= dict.fromkeys(
             ("UCX_NET_DEVICES", "FI_TCP_IFACE", "FI_SOCKETS_IFACE"), interface

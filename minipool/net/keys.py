@@ -1,13 +1,17 @@
 """CURVE key pairs, and the head's record of which public keys are let in."""
 
+from __future__ import annotations
+
 import time
-from pathlib import Path
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 import zmq
 
 from minipool.home import Home, read_document, write_document
 from minipool.protocol.identity import Principal
+
+if TYPE_CHECKING:
+    from pathlib import Path
 
 
 class KeyPair(NamedTuple):
@@ -15,19 +19,19 @@ class KeyPair(NamedTuple):
     secret: str
 
     @classmethod
-    def generate(cls) -> "KeyPair":
+    def generate(cls) -> KeyPair:
         public, secret = zmq.curve_keypair()
         return cls(public.decode(), secret.decode())
 
     @classmethod
-    def from_secret(cls, secret: str) -> "KeyPair":
+    def from_secret(cls, secret: str) -> KeyPair:
         return cls(zmq.curve_public(secret.encode()).decode(), secret)
 
     @classmethod
-    def load(cls, path: Path) -> "KeyPair":
+    def load(cls, path: str | Path) -> KeyPair:
         return cls(**read_document(path))
 
-    def save(self, path: Path) -> None:
+    def save(self, path: str | Path) -> None:
         write_document(path, self._asdict())
 
 
