@@ -19,7 +19,7 @@ from benchmarks.measure import (
     rates,
     running_pool,
 )
-from benchmarks.peers import hyperqueue
+from benchmarks.peers import batch, hyperqueue
 
 RANKS = 4
 GANGS = 20
@@ -74,10 +74,10 @@ def _many_gangs(pool: minipool.Pool, repeats: int) -> Iterator[Row]:
         mine, others = (rates(GANGS, taken) for taken in interleaved(repeats, ours, theirs))
         return Row(f"{GANGS} cpi gangs at once", "/s", mine, peer, others, target)
 
-    with hyperqueue() as peer:
-        yield row("HyperQueue", lambda: peer.run(MPIEXEC, GANGS, cpus=RANKS))
+    yield row("HyperQueue", lambda: hyperqueue(batch, MPIEXEC, GANGS, False, RANKS))
     if not slurm.is_available():
         click.echo("Slurm is left out: it needs root, slurm-wlm and munge.", err=True)
         return
     with slurm.running():
-        yield row("Slurm", lambda: slurm.run_gangs(GANGS, RANKS, PROGRAM), "2x")
+        yield row("Slurm, `sbatch`", lambda: slurm.batch_gangs(GANGS, RANKS, PROGRAM), "2x")
+        yield row("Slurm, `srun`", lambda: slurm.run_gangs(GANGS, RANKS, PROGRAM), "2x")

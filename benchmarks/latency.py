@@ -19,7 +19,7 @@ from benchmarks.measure import (
     running_pool,
     seconds,
 )
-from benchmarks.peers import hyperqueue
+from benchmarks.peers import first_job, hyperqueue, one_at_a_time
 from minipool.home import Home
 from minipool.master.stopping import live_daemons
 
@@ -29,9 +29,8 @@ IMPORTS = "`import zmq, msgpack, click`"
 
 def rows(repeats: int) -> Iterator[Row]:
     with running_pool("--cpus", SLOTS) as pool:
-        with hyperqueue() as peer:
-            [ours] = interleaved(40 * repeats, lambda: finish(pool, pool.submit(TRUE)))
-            [theirs] = interleaved(40 * repeats, lambda: peer.run(["/bin/true"]))
+        [ours] = interleaved(40 * repeats, lambda: finish(pool, pool.submit(TRUE)))
+        theirs = hyperqueue(one_at_a_time, 10 * repeats)
         yield Row(
             "one job, by API", "ms", milliseconds(ours), "HyperQueue", milliseconds(theirs), "10 ms"
         )
@@ -46,7 +45,7 @@ def rows(repeats: int) -> Iterator[Row]:
             work = f"`minipool {' '.join(words)}`"
             yield Row(work, "ms", milliseconds(ours), IMPORTS, milliseconds(floor), "1.3x")
     ours, theirs = zip(
-        *((_first_job(), _their_first_job()) for _ in range(2 * repeats)), strict=True
+        *((_first_job(), hyperqueue(first_job)) for _ in range(2 * repeats)), strict=True
     )
     yield Row("`up` to a first finished job", "s", list(ours), "HyperQueue", theirs, "0.6 s")
     yield from _idle()
@@ -57,13 +56,6 @@ def _first_job() -> float:
     command("minipool", "down")
     shutil.rmtree(Home.locate().root)
     return taken
-
-
-def _their_first_job() -> float:
-    began = time.perf_counter()
-    with hyperqueue() as peer:
-        peer.run(["/bin/true"])
-        return time.perf_counter() - began
 
 
 def _idle() -> Iterator[Row]:

@@ -48,10 +48,14 @@ def _spread(samples: Sequence[float]) -> str:
     return f"{middle} ({short(min(samples))}-{short(max(samples))})" if samples[1:] else middle
 
 
+class Timed(float):
+    """Seconds that a work has measured itself, leaving out its own set-up."""
+
+
 def seconds(work: Callable[[], object]) -> float:
     began = time.perf_counter()
-    work()
-    return time.perf_counter() - began
+    result = work()
+    return result if isinstance(result, Timed) else time.perf_counter() - began
 
 
 def interleaved(repeats: int, *works: Callable[[], object]) -> list[Samples]:

@@ -19,7 +19,7 @@ from benchmarks.measure import (
     running_pool,
     seconds,
 )
-from benchmarks.peers import hyperqueue
+from benchmarks.peers import hyperqueue, submission
 
 SWEEP = TRUE | {"arguments": "--seed $(Process)"}
 STUCK = SWEEP | {"requirements": "Memory > 1e9"}
@@ -28,9 +28,9 @@ RATE_JOBS = 5000
 
 
 def rows(repeats: int) -> Iterator[Row]:
-    with running_pool("--cpus", SLOTS) as pool, hyperqueue(cores=0) as peer:
+    with running_pool("--cpus", SLOTS) as pool:
         ours, theirs = interleaved(
-            repeats, lambda: pool.submit(STUCK, 10_000), lambda: peer.submit(["/bin/true"], 10_000)
+            repeats, lambda: pool.submit(STUCK, 10_000), lambda: hyperqueue(submission, 10_000)
         )
         yield Row(
             "submit 10,000 jobs",

@@ -7,7 +7,8 @@ import socket
 import subprocess
 import tempfile
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
@@ -41,13 +42,23 @@ def is_available() -> bool:
 
 
 def run_gangs(count: int, ranks: int, argv: list[str]) -> None:
+    line = ["srun", "--quiet", "--mpi=pmi2", f"--ntasks={ranks}", *argv]
+    with ThreadPoolExecutor(count) as threads:
+        _check(threads.map(lambda _: command(*line), range(count)), ranks)
+
+
+def batch_gangs(count: int, ranks: int, argv: list[str]) -> None:
     """`sbatch --wait` adds seconds, so the queue is polled."""
     line = f"srun --mpi=pmi2 {shlex.join(argv)}"
     outputs = [Path(f"slurm.{number}.out") for number in range(count)]
     for output in outputs:
         command("sbatch", "--ntasks", ranks, "--output", output, "--wrap", line)
     _await(lambda: not command("squeue", "--noheader"))
-    if not all(f"of {ranks}" in output.read_text() for output in outputs):
+    _check((output.read_text() for output in outputs), ranks)
+
+
+def _check(outputs: Iterable[str], ranks: int) -> None:
+    if not all(f"of {ranks}" in output for output in outputs):
         raise RuntimeError("Slurm's gangs did not run as one communicator")
 
 

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from benchmarks.measure import SLOTS, TRUE, Row, command, finish, interleaved, rates, running_pool
-from benchmarks.peers import hyperqueue, spawn_loop
+from benchmarks.peers import batch, hyperqueue, spawn_loop
 
 JOBS = 4000
 HTCONDOR_RATE = 49.0
@@ -15,15 +15,15 @@ TRANSFER = {"should_transfer_files": "YES", "transfer_input_files": "input.txt"}
 def rows(repeats: int) -> Iterator[Row]:
     Path("true.sub").write_text(f"executable = /bin/true\nqueue {JOBS}\n")
     Path("input.txt").write_text("some input\n" * 100)
-    with running_pool("--cpus", SLOTS) as pool, hyperqueue() as peer:
+    with running_pool("--cpus", SLOTS) as pool:
         timings = interleaved(
             repeats,
             lambda: finish(pool, pool.submit(TRUE, JOBS)),
             lambda: command("minipool", "submit", "true.sub", "--wait"),
-            lambda: peer.run(["/bin/true"], JOBS),
+            lambda: hyperqueue(batch, ["/bin/true"], JOBS),
             lambda: spawn_loop(JOBS),
             lambda: finish(pool, pool.submit(TRUE | FILES, JOBS)),
-            lambda: peer.run(["/bin/true"], JOBS, output=True),
+            lambda: hyperqueue(batch, ["/bin/true"], JOBS, True),
             lambda: finish(pool, pool.submit(TRUE | FILES | TRANSFER, JOBS)),
         )
     api, cli, theirs, floor, files, their_files, moved = (rates(JOBS, t) for t in timings)
