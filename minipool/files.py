@@ -1,4 +1,4 @@
-"""Two ways with files that several parts need. Commands load this, so it stays light."""
+"""Ways with files, and their errors, that many parts need. Commands load this: keep it light."""
 
 import contextlib
 import os
@@ -23,3 +23,23 @@ def replacing(path: str | os.PathLike[str], mode: int = 0o666) -> Iterator[Binar
         with contextlib.suppress(OSError):
             os.unlink(draft)
         raise
+
+
+def os_message(error: OSError) -> str:
+    name = (
+        error.filename.decode(errors="replace") if type(error.filename) is bytes else error.filename
+    )
+    where = f"{name}: " if name else ""
+    return f"{where}{os_cause(error)}"
+
+
+def os_cause(error: OSError) -> str:
+    """The system says only "No such file" when it is the working folder that has gone."""
+    name = error.filename
+    is_absolute = isinstance(name, str | bytes | os.PathLike) and os.path.isabs(name)
+    if isinstance(error, FileNotFoundError) and not is_absolute:
+        try:
+            os.getcwd()
+        except FileNotFoundError:
+            return 'the working folder has been deleted; cd to another, or cd "$PWD" if it is back'
+    return str(error.strerror or error)

@@ -5,7 +5,8 @@ from importlib import import_module
 
 import click
 
-from minipool.errors import MinipoolError, os_message
+from minipool.errors import MinipoolError
+from minipool.files import os_message
 from minipool.version import __version__
 
 # By section of the help: each command's module in this package, and its name there.

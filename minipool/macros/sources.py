@@ -2,7 +2,7 @@
 
 import os
 
-from minipool.errors import os_cause
+from minipool.files import os_cause
 from minipool.macros.limits import MAX_COMMAND_SECONDS, MAX_FILE_BYTES
 from minipool.macros.origin import MacroError, Origin
 from minipool.wording import excerpt
