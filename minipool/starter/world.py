@@ -24,6 +24,8 @@ if TYPE_CHECKING:
 
 # A failure that looks like the effect of another waits this long for its cause to be reported.
 DOUBT_SECONDS = 1.0
+# A rank that may have finalized MPI before its bad exit leaves its peers this long to print.
+LAST_WORDS_SECONDS = 0.4
 
 
 class Plan(NamedTuple):
@@ -127,6 +129,8 @@ class World:
         self._condemned.add(rank)
         if found.doubtful:
             self._loop.after(DOUBT_SECONDS, lambda: self.report(found.exit))
+        elif self._stage(rank) is None and found.exit.signal is None:
+            self._loop.after(LAST_WORDS_SECONDS, lambda: self.report(found.exit))
         else:
             self.report(found.exit)
 

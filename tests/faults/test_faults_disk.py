@@ -6,6 +6,7 @@ import os
 import signal
 import sqlite3
 import subprocess
+from pathlib import Path
 
 import pytest
 
@@ -99,7 +100,7 @@ def test_logs_rotate_and_take_stderr_with_them(start_pool):
 
 def test_a_restart_clears_the_spool_and_output_of_jobs_that_have_left(start_pool):
     site = start_pool()
-    in_use, abandoned, fresh = (site.client.home.make_output_folder() for _ in range(3))
+    in_use, abandoned, fresh = (Path(site.client.home.make_output_folder()) for _ in range(3))
     held = site.shell("true", hold=True, output=str(in_use / "out"))
     for folder in (in_use, abandoned):
         os.utime(folder, (0, 0))
