@@ -27,7 +27,8 @@ _MODIFIERS = "jhlroVt,ng"
 _KEYWORDS = ("true", "false", "undefined", "error", "currenttime", "my", "target")
 _SIZE = rf"\d{{0,{MAX_FIELD_DIGITS}}}"
 _FORMAT = re.compile(
-    rf"((?:[^%]|%%)*+)(?:%([-+ #0]*+{_SIZE}(?:\.{_SIZE})?)[lh]{{0,2}}([a-zA-Z])((?:[^%]|%%)*+))?"
+    r"((?>(?:[^%]++|%%)*))"
+    rf"(?:%([-+ #0]*+{_SIZE}(?:\.{_SIZE})?)[lh]{{0,2}}([a-zA-Z])((?>(?:[^%]++|%%)*)))?"
 )
 _ESCAPES = {"n": "\n", "t": "\t", "r": "\r", "\\": "\\", '"': '"', "'": "'"}
 

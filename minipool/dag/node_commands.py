@@ -13,7 +13,7 @@ from minipool.wording import excerpt
 
 Change = Callable[[Node], None]
 
-_VARIABLE = re.compile(r'\s*(\+?[A-Za-z0-9_.]+)\s*=\s*"((?:[^"\\]|\\.)*+)"')
+_VARIABLE = re.compile(r'\s*(\+?[A-Za-z0-9_.]+)\s*=\s*"((?>(?:[^"\\]++|\\.)*))"')
 _ESCAPE = re.compile(r'\\(["\\])')
 _ABSENT_MACROS = ("$FUTILE_COUNT", "$EXIT_CODES", "$EXIT_CODE_COUNTS", "$JOB_ABORT_COUNT")
 

@@ -19,7 +19,7 @@ from minipool.macros.table import MacroTable
 from minipool.macros.uses import template_calls, with_arguments
 from minipool.wording import excerpt
 
-_ASSIGNMENT = re.compile(r"(\+?)\s*((?:[\w./]++|\$\w*\([^=\s]*\))++)\s*(@?)=\s*(.*)")
+_ASSIGNMENT = re.compile(r"(\+?)\s*((?>(?:[\w./]++|\$\w*\([^=\s]*\))+))\s*(@?)=\s*(.*)")
 _BRANCH = re.compile(r"(if|elif|else\s+if|else|endif)(?![\w.])\s*(.*)", re.IGNORECASE)
 _DIRECTIVE = re.compile(r"@?(include|use|error|warning)(?=[\s:])([^:]*):(.*)", re.IGNORECASE)
 _INCLUDE_OPTIONS = re.compile(r"(ifexists?\b)?\s*(command(?:\s+into\s+(.+))?)?", re.IGNORECASE)

@@ -8,7 +8,7 @@ NAME = re.compile(r"[A-Za-z0-9_./]*")
 
 _OPENING = re.compile(r"\$\$|\$([A-Za-z_]*)\(")
 _PARENTHESIS = re.compile(r"[()]")
-_SEPARATOR = re.compile(r'"(?:[^"\\]|\\.)*+"?|[(){}\[\],]')
+_SEPARATOR = re.compile(r'"(?>(?:[^"\\]++|\\.)*)"?|[(){}\[\],]')
 
 
 class Reference(NamedTuple):

@@ -11,8 +11,8 @@ from typing import Any, Protocol
 from minipool.submit.errors import SubmitError
 
 _OLD_WORD = re.compile(r"[^ \t\r\n]+")
-_NEW_WORD = re.compile(r"(?:[^ \t\r\n']++|'[^']*+')++|'")
-_GROUP = re.compile(r"'((?:[^']++|'')*+)'")
+_NEW_WORD = re.compile(r"(?>(?:[^ \t\r\n']++|'[^']*+')+)|'")
+_GROUP = re.compile(r"'((?>(?:[^']++|'')*))'")
 _NEEDS_QUOTES = re.compile(r"[ \t\r\n']|\$\$\(")
 
 

@@ -138,7 +138,7 @@ def test_a_session_with_the_queue(pool, condor):
     assert re.search(rf" {job}\.0 .* 1/0 +tea", condor("q", "-hold"))
     assert re.search(rf" {job}\.1 .* slot1_\d+@node\d\n$", condor("q", "-run", "-all"))
     assert condor("q", login_name(), "-const", "tag > 1", "-af", "procid") == "1\n"
-    assert condor("q", "-submitter", "nobody", "-af", "ProcId") == ""
+    assert condor("q", "-submitter", "no-such-user", "-af", "ProcId") == ""
     assert "is held" in condor("hold", f"{job}.0", fails=True)
 
     assert '"RequestMemory" for 1 matching' in condor("qedit", f"{job}.0", "RequestMemory", 99999)

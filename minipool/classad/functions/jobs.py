@@ -11,13 +11,13 @@ from minipool.classad.operators import mismatch
 from minipool.classad.scope import Run
 from minipool.classad.values import ERROR, UNDEFINED, Value
 
-_QUOTED = r"'((?:[^']++|'')*+)'"
+_QUOTED = r"'((?>(?:[^']++|'')*))'"
 
 
 def _split_words(run: Run, text: str) -> list[str] | None:
     if text.count("'") % 2:
         return None
-    words = re.findall(r"(?:[^ \t\r\n']++|'[^']*+')++", text)
+    words = re.findall(r"(?>(?:[^ \t\r\n']++|'[^']*+')+)", text)
     run.spend(len(words) + text.count("'"))
     return [re.sub(_QUOTED, lambda part: part[1].replace("''", "'"), word) for word in words]
 

@@ -22,7 +22,7 @@ _REQUESTS = {
 }
 # Many sites take a time limit as +RequestRuntime, which no machine has a stock of.
 _NOT_EXTRA_RESOURCES = ("cpus", "memory", "disk", "memorydefaulted", "runtime", "walltime", "")
-_STRING_OR_NAME = re.compile(r'"(?:[^"\\]|\\.)*+"|(\w+)')
+_STRING_OR_NAME = re.compile(r'"(?>(?:[^"\\]++|\\.)*)"|(\w+)')
 
 
 def set_requests(draft: Draft) -> None:
