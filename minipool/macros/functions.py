@@ -12,7 +12,8 @@ from minipool.wording import excerpt
 
 _PATH_FUNCTION = re.compile(r"F[fpduwnxbqaFPDUWNXBQA]*")
 _PRINTF = re.compile(
-    r"((?>(?:[^%]++|%%)*)%[-+ #0]*+\d{0,3}(?:\.\d{0,3})?)(?:hh?|ll?|L)?([a-zA-Z])((?>(?:[^%]++|%%)*))"
+    r"((?>(?:[^%]++|%%)*)%[-+ #0]*+\d{0,3}(?:\.\d{0,3})?)"
+    r"(?:hh?|ll?|L)?([a-zA-Z])((?>(?:[^%]++|%%)*))"
 )
 
 
