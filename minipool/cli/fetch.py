@@ -3,7 +3,7 @@
 import click
 
 from minipool.cli.display import json_option, print_json, printable, say
-from minipool.client.pool import Pool
+from minipool.cli.progress import connect_with_progress
 
 
 @click.command()
@@ -15,7 +15,7 @@ def fetch(ids: tuple[str, ...], as_json: bool) -> None:
     `wait` does this by itself for jobs that have ended. Of any other, such as a held one, this
     brings a copy of what the head has so far.
     """
-    paths = Pool.connect().fetch(ids)
+    paths = connect_with_progress().fetch(ids)
     if as_json:
         print_json({"files": paths})
     elif paths:

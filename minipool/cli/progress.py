@@ -6,14 +6,16 @@ from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 
 from minipool.client.jobs import Progress
+from minipool.client.pool import Pool
 from minipool.wording import duration
 
 QUIET_SECONDS = 0.3
 EXPLAIN_SECONDS = 1.0
 RIGHT_MARGIN = 3  # an echoed ^C must not wrap, or the bar would be left behind
 
-# Takes how much is done, the total, and a note: its first line goes beside the bar, the rest below.
-Update = Callable[[int, int, str], None]
+# Takes how much is done, the total if it is known, and a note: its first line goes beside the
+# bar, the rest below.
+Update = Callable[[int, int | None, str], None]
 
 
 @contextmanager
@@ -25,7 +27,7 @@ def progress_bar() -> Iterator[Update | None]:
     draw: Update | None = None
     with ExitStack() as stack:
 
-        def update(done: int, total: int, note: str) -> None:
+        def update(done: int, total: int | None, note: str) -> None:
             nonlocal draw
             if draw is None and time.monotonic() - began > QUIET_SECONDS:
                 draw = _start_drawing(stack)
@@ -39,7 +41,8 @@ def progress_bar() -> Iterator[Update | None]:
 def job_progress(explain: Callable[[], str]) -> Iterator[Callable[[Progress], None] | None]:
     """While jobs wait and none runs, `explain` says why under the bar."""
     reason, asked = "", time.monotonic()
-    with progress_bar() as update:
+    with ExitStack() as drawing:
+        update = drawing.enter_context(progress_bar())
 
         def show(progress: Progress) -> None:
             nonlocal reason, asked
@@ -53,8 +56,23 @@ def job_progress(explain: Callable[[], str]) -> Iterator[Callable[[Progress], No
             ended = progress.succeeded + progress.failed + progress.removed
             if update is not None:
                 update(ended, progress.total, f"{ended}/{progress.total}  {note}\n{reason}")
+            if progress.done:  # a transfer's bar may follow
+                drawing.close()
 
         yield show if update else None
+
+
+@contextmanager
+def transfer_progress(verb: str) -> Iterator[Callable[[int], None] | None]:
+    """For the files that a user on another host sends to the head, or fetches from it."""
+    with progress_bar() as update:
+        yield update and (lambda moved: update(moved, None, f"{moved / 2**20:,.1f} MB {verb}"))
+
+
+def connect_with_progress() -> Pool:
+    pool = Pool.connect()
+    pool.session.watch_transfer = transfer_progress
+    return pool
 
 
 def _start_drawing(stack: ExitStack) -> Update:
@@ -69,7 +87,7 @@ def _start_drawing(stack: ExitStack) -> Update:
     live = stack.enter_context(Live(console=console, transient=True, refresh_per_second=8))
     console.show_cursor()  # or a kill or Ctrl-Z would leave it hidden
 
-    def draw(done: int, total: int, note: str) -> None:
+    def draw(done: int, total: int | None, note: str) -> None:
         beside, _, below = note.partition("\n")
         words = Text(f"{beside}  ({duration(time.monotonic() - began)})")
         line = Table.grid(Column(), Column(no_wrap=True), padding=(0, 1))

@@ -6,8 +6,8 @@ import sys
 import click
 
 from minipool.cli.display import json_option, print_json, print_json_list, warn
+from minipool.cli.progress import connect_with_progress
 from minipool.cli.wait import await_jobs
-from minipool.client.pool import Pool
 from minipool.macros.sources import input_text
 from minipool.submit.description import Description, from_text, read_file
 
@@ -33,7 +33,7 @@ def submit(
     if dry_run:
         _preview(description, as_json)
         return
-    pool = Pool.connect()
+    pool = connect_with_progress()
     jobs = pool.submit(description, check_fit=True)
     for warning in jobs.warnings:
         warn(warning)

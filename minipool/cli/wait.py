@@ -7,7 +7,7 @@ from collections.abc import Sequence
 import click
 
 from minipool.cli.display import cell, json_option, print_json, say
-from minipool.cli.progress import job_progress
+from minipool.cli.progress import connect_with_progress, job_progress
 from minipool.client.jobs import JobRef, Progress
 from minipool.client.pool import Pool
 from minipool.protocol.codes import Status
@@ -27,7 +27,7 @@ def wait(ids: tuple[str, ...], timeout: float | None, as_json: bool) -> None:
 
     Exits 0 if all of them exited 0; 1 if one failed, was removed or is held; 124 on time-out.
     """
-    code, progress = await_jobs(Pool.connect(), ids, timeout)
+    code, progress = await_jobs(connect_with_progress(), ids, timeout)
     if as_json:
         print_json(progress._asdict())
     sys.exit(code)

@@ -3,6 +3,7 @@
 import contextlib
 import os
 import threading
+from collections.abc import Callable
 from typing import Any
 
 from minipool.errors import MinipoolError
@@ -11,12 +12,16 @@ from minipool.net.connection import Connection
 from minipool.net.keys import KeyPair
 from minipool.protocol.ids import COLLECTOR, MASTER, SCHEDD
 
+# Given "sent" or "fetched", it lasts for one transfer, and yields what takes the bytes so far.
+TransferWatcher = Callable[[str], contextlib.AbstractContextManager[Callable[[int], None] | None]]
+
 
 class Session:
     def __init__(self, home: Home) -> None:
         self.home = home
         self.contact = home.contact()
         self.key = self._load_key()
+        self.watch_transfer: TransferWatcher = lambda _: contextlib.nullcontext()
         self._local = threading.local()
 
     def call(self, request_type: str, /, **fields: object) -> Any:

@@ -23,7 +23,8 @@ if TYPE_CHECKING:
 
 
 def send_inputs(session: Session, cluster: Cluster) -> Cluster:
-    spooled = remote.spool_inputs(session.contact, session.key, cluster)
+    with session.watch_transfer("sent") as on_progress:
+        spooled = remote.spool_inputs(session.contact, session.key, cluster, on_progress)
     record = _record(session, spooled.ad)
     record.parent.mkdir(0o700, exist_ok=True)
     record.touch()
@@ -87,7 +88,11 @@ def _fetch_once(
 
 
 def _fetch_each(session: Session, jobs: Iterable[Ad]) -> list[str]:
-    return [path for ad in jobs for path in remote.fetch_outputs(session.contact, session.key, ad)]
+    paths = []
+    for ad in jobs:
+        with session.watch_transfer("fetched") as on_progress:
+            paths += remote.fetch_outputs(session.contact, session.key, ad, on_progress)
+    return paths
 
 
 def _record(session: Session, ad: Ad) -> Path:

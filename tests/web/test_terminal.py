@@ -6,11 +6,14 @@ import pty
 import re
 import signal
 import subprocess
+import sys
 import termios
 
 import pytest
 
-from tests.harness import MINIPOOL, until
+from minipool.cli import progress
+from minipool.home import login_name
+from tests.harness import MINIPOOL, Site, until
 
 STUCK = {"requirements": "Memory > 1e9", "batch_name": "a sweep with quite a long name"}
 ESCAPE = re.compile(r"\x1b\[[0-9;?]*[A-Za-z]")
@@ -141,3 +144,25 @@ def test_a_reader_that_leaves_early_causes_no_noise(pool, options):
         process.stdout.close()
         pool.shell("true", **STUCK)  # something new for --watch to print
         assert process.stderr.read() == b""
+
+
+def test_a_remote_submit_shows_how_much_it_has_sent(start_pool, tmp_path):
+    head = start_pool("--nodes", 1)
+    laptop = Site(tmp_path / "laptop", head.folder)
+    laptop.cli("login", head.cli("user", "add", login_name(), "--token").stdout)
+    laptop.write("job.sub", "shell = true\ntransfer_input_files = large\nqueue\n")
+    (laptop.folder / "large").write_bytes(bytes(3 << 20))
+    moved = []
+    laptop.client.session.watch_transfer = lambda verb: contextlib.nullcontext(moved.append)
+    assert laptop.client.submit(laptop.folder / "job.sub", cwd=str(laptop.folder)).wait(30).ok
+    assert max(moved) >= 3 << 20
+    laptop.forget_client()
+
+
+def test_a_transfers_bar_gives_the_megabytes(monkeypatch, capsys):
+    monkeypatch.setattr(progress, "QUIET_SECONDS", -1)
+    monkeypatch.setattr(sys.stderr, "isatty", lambda: True)
+    monkeypatch.setenv("TERM", "xterm")
+    with progress.transfer_progress("sent") as show:
+        show(3 << 20)
+    assert "3.0 MB sent" in capsys.readouterr().err
