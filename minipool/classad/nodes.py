@@ -129,6 +129,18 @@ def ungroup(node: Node) -> Node:
     return node
 
 
+def conjuncts(node: Node) -> list[Node]:
+    """The parts that `&&` joins, through any parentheses."""
+    found, pending = [], [node]
+    while pending:
+        node = ungroup(pending.pop())
+        if isinstance(node, Logical) and node.op == "&&":
+            pending.extend(reversed(node.operands))
+        else:
+            found.append(node)
+    return found
+
+
 def children(node: Node) -> tuple[Node, ...]:
     match node:
         case Literal() | Reference():

@@ -67,7 +67,7 @@ def up(reset: bool, foreground: bool, as_json: bool, **options: Any) -> None:
     remembered = Layout.load(home)
     fresh = Layout(joined_as=remembered.joined_as, shared_pool=remembered.shared_pool)
     layout = fresh if reset else remembered
-    layout = layout._replace(**{k: v for k, v in options.items() if v not in (None, ())})
+    layout = layout.with_options(options)
     if layout.joined_as and (layout.nodes is not None or layout.listen):
         raise click.UsageError(
             f"{home.root} is the node {layout.joined_as} of another host's pool, so it takes no "

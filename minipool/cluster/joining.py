@@ -39,7 +39,7 @@ def enrol_node(
     if name is not None:
         check_node_name(name)
     same_pool = _is_same_pool(home, token)
-    layout = Layout.load(home)._replace(**{k: v for k, v in options.items() if v not in (None, ())})
+    layout = Layout.load(home).with_options(options)
     # A wrong file must not use up the token.
     provision.read_configs(home, layout._replace(joined_as=layout.joined_as or "node"))
     provision.make_folders(home)

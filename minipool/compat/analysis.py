@@ -55,17 +55,10 @@ def _conditions(job: ClassAd, slots: list[ClassAd]) -> Iterator[str]:
     yield from (f"    {line}" for line in defined.splitlines())
     yield f"\nThe Requirements expression for job {name} reduces to these conditions:\n"
     yield "        Slots\nStep   Matched  Condition\n----- --------- ---------"
-    for step, clause in enumerate(map(Expr, _conjuncts(requirements.tree))):
+    for step, clause in enumerate(map(Expr, nodes.conjuncts(requirements.tree))):
         matched = sum(is_true(clause.evaluate(job, slot)) for slot in slots)
         yield f"{f'[{step}]':<5} {matched:9}  {clause}"
     yield ""
-
-
-def _conjuncts(node: nodes.Node) -> list[nodes.Node]:
-    node = nodes.ungroup(node)
-    if isinstance(node, nodes.Logical) and node.op == "&&":
-        return [part for operand in node.operands for part in _conjuncts(operand)]
-    return [node]
 
 
 def _matches(job: ClassAd, slots: list[ClassAd]) -> tuple[list[ClassAd], list[ClassAd]]:

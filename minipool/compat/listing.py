@@ -51,6 +51,17 @@ def print_listing(arguments: Arguments, fetch: Fetch) -> bool:
     return bool(columns or form or names)
 
 
+def among(ads: list[Ad]) -> Fetch:
+    """For ads that are already here."""
+    from minipool.protocol.selection import project
+
+    def fetch(attributes: Sequence[str] | None) -> Iterable[Ad]:
+        names = frozenset(map(str.lower, attributes or ()))
+        return [project(ad, names) for ad in ads] if names else ads
+
+    return fetch
+
+
 def _sorted(ad: Ad) -> Ad:
     return {name: ad[name] for name in sorted(ad, key=str.lower)}
 

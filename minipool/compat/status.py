@@ -1,7 +1,5 @@
 """condor_status."""
 
-from collections.abc import Iterable, Sequence
-
 from minipool.classad import ClassAd, from_old_syntax, parse
 from minipool.cli.display import cell
 from minipool.cli.status import slot_order
@@ -12,7 +10,7 @@ from minipool.compat import machine_tables as tables
 from minipool.compat.flags import Arguments
 from minipool.compat.selection import CONSTRAINT_FLAG, all_of, constraints
 from minipool.errors import MinipoolError
-from minipool.protocol.selection import project, selector
+from minipool.protocol.selection import selector
 
 _FLAGS = {
     "st|artd,slot|s": "Slots (the default)",
@@ -51,12 +49,7 @@ def status(words: list[str]) -> None:
     arguments.one_of("compact", "claimed")  # claims are on the slots that -compact leaves out
     found = _ads(Pool.connect(), kind)
     ads = _chosen([ad for ad in found if view != "compact" or not ad.get("DynamicSlot")], arguments)
-
-    def fetch(attributes: Sequence[str] | None) -> Iterable[Ad]:
-        names = frozenset(map(str.lower, attributes or ()))
-        return [project(ad, names) for ad in ads] if names else ads
-
-    if listing.print_listing(arguments, fetch) or not ads:
+    if listing.print_listing(arguments, listing.among(ads)) or not ads:
         return
     if view == "compact":
         machines = {ad["Machine"] for ad in ads}

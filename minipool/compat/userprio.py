@@ -10,7 +10,6 @@ from minipool.compat import listing
 from minipool.compat.flags import Arguments
 from minipool.compat.job_tables import short_date
 from minipool.errors import MinipoolError
-from minipool.protocol.selection import project
 
 _FLAGS = {
     "setf|actor USER FACTOR": "Set a priority factor; twice the factor is half the share",
@@ -45,10 +44,7 @@ def userprio(words: list[str]) -> None:
     if changes:
         return
     ads = sorted(pool.priorities(), key=lambda ad: ad["Priority"])
-    if not listing.print_listing(
-        arguments,
-        lambda names: [project(ad, frozenset(map(str.lower, names or ad))) for ad in ads],
-    ):
+    if not listing.print_listing(arguments, listing.among(ads)):
         print("\n".join(_table(ads, time.time())))
 
 

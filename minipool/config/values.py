@@ -10,6 +10,7 @@ from minipool.config.catalog import find_setting
 from minipool.config.setting import Kind
 from minipool.macros import Macro, MacroError, MacroTable, Origin
 from minipool.macros.expressions import TRUTH_WORDS, number, parsed
+from minipool.macros.origin import located
 from minipool.wording import excerpt
 
 if TYPE_CHECKING:
@@ -36,7 +37,7 @@ class Note(NamedTuple):
     nearest: str | None = None
 
     def __str__(self) -> str:
-        return f"{self.origin}: {self.message}" if self.origin else self.message
+        return located(self.message, self.origin)
 
 
 class Config:

@@ -38,14 +38,15 @@ def _gather(pool: Pool) -> Patient:
     for ad in sorted(filter(is_matchable, pool.status()), key=lambda ad: ad["Name"]):
         table.put(ad)
     has_schedd = any(ad["MyType"] == "Scheduler" for ad in daemons)
-    may_read_jobs = Layout.load(pool.home).joined_as is None  # a node's key may not
+    layout = Layout.load(pool.home)
+    may_read_jobs = layout.joined_as is None  # a node's key may not
     jobs = pool.iterate(limit=MAX_JOBS_READ) if has_schedd and may_read_jobs else ()
     nodes = {machine: _config(pool.home, machine) for machine in table.machine_masks}
     config = _config(pool.home, None) if pool.session.on_head else None
     return Patient(
         table,
         daemons,
-        Layout.load(pool.home).machines() if config else [],
+        layout.machines() if config else [],
         config,
         {machine: config for machine, config in nodes.items() if config},
         {name.lower() for ad in jobs for name in ad},

@@ -1,7 +1,7 @@
 """The shape that `up` or `join` gave this host, remembered so that a bare `up` brings it back."""
 
 import os
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from minipool.home import Home, read_document, write_document
 
@@ -26,6 +26,10 @@ class Layout(NamedTuple):
             return cls()
         pairs = tuple((number, path) for number, path in stored.node_configs)
         return stored._replace(configs=tuple(stored.configs), node_configs=pairs)
+
+    def with_options(self, options: dict[str, Any]) -> "Layout":
+        """An option that was not given leaves its field as it is."""
+        return self._replace(**{k: v for k, v in options.items() if v not in (None, ())})
 
     def save(self, home: Home) -> None:
         write_document(f"{home.path}/layout.json", self._asdict(), 0o644)

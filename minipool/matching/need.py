@@ -23,7 +23,6 @@ class Need:
     def __init__(
         self, parts: Sequence[tuple[ClassAd, int]], gang: bool, columns: Columns, site: SiteRanks
     ) -> None:
-        self.gang = gang
         self.columns = columns
         self.site = site
         self.table = columns.table

@@ -119,13 +119,8 @@ def _opened(ad: ClassAd, whole: Expr, path: tuple[str, ...]) -> Iterator[Clause]
 
 @lru_cache(_CACHED)
 def _conjuncts(whole: Expr) -> list[tuple[Expr, str]]:
-    found, pending = [], [whole.tree]
-    while pending:
-        node = nodes.ungroup(pending.pop())
-        if isinstance(node, nodes.Logical) and node.op == "&&":
-            pending.extend(reversed(node.operands))
-        else:
-            expr = Expr(node)
-            text = str(expr)
-            found.append((_BY_TEXT.setdefault(text, expr), text))
+    found = []
+    for expr in map(Expr, nodes.conjuncts(whole.tree)):
+        text = str(expr)
+        found.append((_BY_TEXT.setdefault(text, expr), text))
     return found

@@ -271,11 +271,8 @@ ToStartd = (
     | DrainMachine
     | Relay
 )
-FromStartd = (
-    Hello
-    | ClaimGranted
-    | ClaimClosed
-    | RunStarted
+RunReport = (
+    RunStarted
     | RunUsage
     | RunSuspended
     | RunListening
@@ -283,6 +280,5 @@ FromStartd = (
     | RunExited
     | CheckpointStored
     | RunEnded
-    | Relay
-    | Answer
 )
+FromStartd = Hello | ClaimGranted | ClaimClosed | RunReport | Relay | Answer

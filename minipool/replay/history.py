@@ -5,11 +5,10 @@ from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 from minipool.errors import MinipoolError
+from minipool.protocol.codes import Status
 from minipool.replay.workload import Job, Workload
 
 Ad = Mapping[str, Any]
-
-_COMPLETED = 4
 
 
 def pool_cpus(slots: Iterable[Ad]) -> int:
@@ -29,7 +28,7 @@ def from_history(ads: Sequence[Ad], cpus: int) -> Workload:
 
 def _job(ad: Ad) -> Job | None:
     submitted, run_time = _number(ad, "QDate"), _run_time(ad)
-    if ad.get("JobStatus") != _COMPLETED or submitted is None or run_time is None:
+    if ad.get("JobStatus") != Status.COMPLETED or submitted is None or run_time is None:
         return None
     hosts = int(_number(ad, "MinHosts") or 1)
     return Job(

@@ -102,7 +102,7 @@ def _apply_exit_policy(
     changes, wall, traits = job.record.changes, state.ctx.wall, job.traits
     stage = Stage.SUCCEEDED if succeeded else Stage.FAILED
     if job.status == Status.HELD:  # it ended by itself before the hold reached it
-        job.unset("HoldReason", "HoldReasonCode", "HoldReasonSubCode")
+        job.unset(*lifecycle.OF_HOLD)
     lifecycle.set_status(state, job, Status.COMPLETED, stage)
     changes["CompletionDate"] = int(wall)
     state.journal.tell(job, "succeeded" if succeeded else "failed")

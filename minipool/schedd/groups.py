@@ -141,7 +141,7 @@ class Groups:
     def regroup(self, significant: frozenset[str], clusters: Iterable[Cluster]) -> None:
         """Empties every serial group, and sorts its jobs again by a new set of attributes."""
         self.significant = significant
-        self._by_key = {key: g for key, g in self._by_key.items() if g.demand.gang}
+        self._by_key.clear()
         for group in self.by_id.values():
             if not group.demand.gang:
                 group.empty()

@@ -13,6 +13,7 @@ from minipool.schedd.records import Attempt, Stage
 from minipool.schedd.state import State
 
 HARSHNESS = get_args(StopMode)
+OF_HOLD = ("HoldReason", "HoldReasonCode", "HoldReasonSubCode")
 # A job that exits at once and asks to run again would otherwise spin, and fill the disk with its
 # user log. After the free reruns, each one puts its next start a step further from its last.
 FREE_RERUNS = 10
@@ -114,9 +115,10 @@ def hold(state: State, job: Job, fault: Fault) -> None:
 
 
 def release(state: State, job: Job, reason: str) -> None:
-    held = ("HoldReason", "HoldReasonCode", "HoldReasonSubCode")
-    job.record.changes.update({f"Last{name}": job.get(name) for name in held}, ReleaseReason=reason)
-    job.unset(*held)
+    job.record.changes.update(
+        {f"Last{name}": job.get(name) for name in OF_HOLD}, ReleaseReason=reason
+    )
+    job.unset(*OF_HOLD)
     set_status(state, job, Status.IDLE, Stage.IDLE)
     state.journal.tell(job, "released", reason)
     state.journal.log(job, userlog.released(reason))

@@ -9,6 +9,7 @@ from minipool.protocol.requests import ReadOutput
 from minipool.schedd import access, dedicated, lifecycle
 from minipool.schedd.actions import ReadFile
 from minipool.schedd.queue import Job
+from minipool.schedd.records import Seat
 from minipool.schedd.state import State
 
 _ATTRIBUTES = {"stdout": "Out", "stderr": "Err", "log": "UserLog"}
@@ -30,7 +31,7 @@ def on_read(state: State, caller: Caller, request: ReadOutput) -> None:
         attempt
         and request.stream != "log"
         and by_node.count(path) == 1
-        and _is_only_on_node(job, name, node)
+        and _is_only_on_node(job, name, attempt.seats[node])
     ):
         run, stream = job.run_id(node), request.stream
         state.questions.ask(
@@ -54,9 +55,6 @@ def _paths_by_node(job: Job, name: str) -> list[str | None]:
     return paths
 
 
-def _is_only_on_node(job: Job, name: str, node: int) -> bool:
-    attempt = job.record.attempt
-    seat = attempt.seats[node] if attempt else None
-    if seat is None or not seat.sandbox or not seat.started or seat.over:
-        return False
-    return not job.ad().boolean(f"Stream{name}")
+def _is_only_on_node(job: Job, name: str, seat: Seat) -> bool:
+    in_sandbox = seat.sandbox and seat.started and not seat.over
+    return in_sandbox and not job.ad().boolean(f"Stream{name}")

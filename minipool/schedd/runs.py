@@ -11,6 +11,7 @@ from minipool.protocol.execution import (
     RunEvicting,
     RunExited,
     RunListening,
+    RunReport,
     RunStarted,
     RunSuspended,
     RunUsage,
@@ -22,20 +23,10 @@ from minipool.schedd.queue import Job
 from minipool.schedd.records import Attempt
 from minipool.schedd.state import State
 
-Report = (
-    RunStarted
-    | RunUsage
-    | RunSuspended
-    | RunListening
-    | RunEvicting
-    | RunExited
-    | CheckpointStored
-    | RunEnded
-)
 LOST = (Evicted.NODE_FAILED, Evicted.LEASE_EXPIRED)
 
 
-def on_report(state: State, machine: str, report: Report) -> None:
+def on_report(state: State, machine: str, report: RunReport) -> None:
     run = report.run
     job = state.runs.get(machine, {}).get(run)
     if type(report) is RunEnded:

@@ -7,7 +7,6 @@ from minipool.core.context import Caller
 from minipool.errors import MinipoolError
 from minipool.protocol.codes import GANG_UNIVERSES, SUBMIT_SIDE_UNIVERSES, Status, Universe
 from minipool.protocol.identity import Principal
-from minipool.protocol.ids import RunId
 from minipool.protocol.message import Ad
 from minipool.protocol.requests import MAX_JOBS_PER_SUBMIT, Submit, SubmitMany
 from minipool.schedd import lifecycle, runs, vetting
@@ -107,10 +106,7 @@ def restore(state: State, stored: StoredCluster) -> None:
         if (attempt := job.record.attempt) is None:
             continue
         for node in lifecycle.live_nodes(attempt):
-            claim, run = (
-                attempt.seats[node].claim,
-                RunId(cluster.id, job.proc, attempt.number, node),
-            )
+            claim, run = attempt.seats[node].claim, job.run_id(node)
             state.runs.setdefault(claim.machine, {})[run] = job
             state.claims.occupy(state.claims.add(claim, None), run)
         if attempt.deciding_node is not None:

@@ -91,10 +91,9 @@ class Launcher:
         notes = f"{self._node.host.node_directory}/{NOTES}/{order.run}"
         return Site(order.run, ad, self._login.name, order.sandbox, directory, notes)
 
-    def program(self, order: Activate, job: ClassAd, paths: RunPaths) -> Program:
-        """Raises MinipoolError if the job's arguments or environment are malformed."""
-        if order.sandbox:
-            site = self.site(order, job, paths)
+    def program(self, order: Activate, job: ClassAd, paths: RunPaths, site: Site | None) -> Program:
+        """`site` is its sandbox. Raises MinipoolError for malformed arguments or environment."""
+        if site is not None:
             directory, names = site.directory, plan.layout(site.ad)
         else:
             directory = job.string("Iwd")

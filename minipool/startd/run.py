@@ -218,8 +218,9 @@ class Run:
     def _spawn(self, lease_until: float | None = None) -> None:
         """With a lease, the run is new to the starter."""
         record = self.record
+        site = self.site if record.order.sandbox else None
         try:
-            program = self._launcher.program(record.order, self.job, self.paths)
+            program = self._launcher.program(record.order, self.job, self.paths, site)
         except MinipoolError as error:
             record.fault = Fault(Hold.CANNOT_START, 0, f"Bad arguments or environment: {error}")
             self._end()

@@ -2,6 +2,7 @@
 
 import contextlib
 import os
+from abc import ABC, abstractmethod
 from collections.abc import Callable
 
 from minipool.mpi.verdict import TAIL_BYTES
@@ -13,19 +14,19 @@ from minipool.starter.spawn import Launch, Stream, enter, open_stream, rights_of
 MAX_UNTAKEN_BYTES = 512 * 1024  # from each node, on its way to `minipool mpiexec`
 
 
-class RankOutput:
+class RankOutput(ABC):
     def __init__(self, loop: Loop) -> None:
         self._loop = loop
         self._inlets: list[Inlet] = []
 
+    @abstractmethod
     def streams(self, lent: list[int]) -> tuple[Stream, Stream, Callable[[], bytes]]:
         """For one process: stdout, stderr, and a call that drains them and gives stderr's tail.
 
         The caller closes the descriptors added to `lent` once it has spawned the process.
         """
-        raise NotImplementedError
 
-    def taken(self, size: int) -> None:
+    def taken(self, size: int) -> None:  # noqa: B027 (only forwarded output has a reader)
         """This much of what was forwarded has reached its reader."""
 
     def close(self) -> None:

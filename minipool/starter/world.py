@@ -3,6 +3,7 @@
 import os
 import signal
 import socket
+from abc import ABC, abstractmethod
 from collections.abc import Callable
 from typing import TYPE_CHECKING, NamedTuple
 
@@ -36,7 +37,7 @@ class Plan(NamedTuple):
     strict: bool  # a bad exit is a failure even before MPI_Init
 
 
-class World:
+class World(ABC):
     has_daemons = False
 
     def __init__(self, member: "GangMember", plan: Plan) -> None:
@@ -55,9 +56,9 @@ class World:
             plan.launch.environment, member.checkpoint_code
         )
 
+    @abstractmethod
     def start(self) -> None:
         """Raises CannotStart."""
-        raise NotImplementedError
 
     def conclude(self, exit: Exit, on_concluded: Callable[[Exit], None]) -> None:
         """On node 0, once every node has reported: the launcher's last word on `exit`."""
@@ -112,8 +113,9 @@ class World:
     def _stage(self, rank: int) -> Stage | None:
         return None
 
+    @abstractmethod
     def _on_pmi(self, rank: int, data: bytes) -> None:
-        raise NotImplementedError
+        """A rank has written to its PMI socket."""
 
     def _on_rank_gone(self, rank: int, code: int) -> None:
         self._sockets[rank].drain()

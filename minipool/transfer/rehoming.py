@@ -28,13 +28,14 @@ class Rehoming:
     def __init__(self, original: Cluster, area_path: str, area_name: str) -> None:
         self._area = area_path
         self.inputs: dict[Item, None] = {}
-        gang = plan.is_gang(original.job(0))
+        first = original.job(0)
+        gang = plan.is_gang(first)
         self.folders = range(1 if gang else original.count)
         self._destinations: dict[str, int] = {}
         changes = []
         for proc in range(original.count):
             job, folder = original.job(proc), 0 if gang else proc
-            if gang and (job["Iwd"] != original.job(0)["Iwd"] or NODE_PLACEHOLDER in job["Iwd"]):
+            if gang and (job["Iwd"] != first["Iwd"] or NODE_PLACEHOLDER in job["Iwd"]):
                 raise MinipoolError("From another host, a gang's nodes must share one initialdir.")
             if not gang:
                 self._destinations = {}

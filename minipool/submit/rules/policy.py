@@ -2,6 +2,7 @@
 
 import re
 
+from minipool.protocol.codes import Hold, Status
 from minipool.submit import values
 from minipool.submit.cluster import Plain
 from minipool.submit.columns import transform
@@ -11,9 +12,9 @@ from minipool.wording import excerpt
 
 _DEFAULT_RETRIES = 2
 _ON_HOLD = {
-    "JobStatus": 5,
+    "JobStatus": Status.HELD,
     "HoldReason": "submitted on hold at user's request",
-    "HoldReasonCode": 15,
+    "HoldReasonCode": Hold.SUBMITTED_ON_HOLD,
 }
 _LIMIT = re.compile(r"[a-z_]\w*(?:\.\w+)?(?::[0-9]+(?:\.[0-9]*)?)?", re.ASCII)
 _NICE_GROUP = "nice-user"
