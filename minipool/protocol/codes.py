@@ -64,6 +64,13 @@ class Hold:
     EXECUTE_DURATION: Final = 47
 
 
+class Transferred:
+    """Subcodes of `Hold.OUTPUT_TRANSFER` that hold no job, because the transfer lost nothing."""
+
+    CONFLICT: Final = -3  # an output has another name than it should, so the job has failed
+    NOTE: Final = -4  # all outputs are in place, and there is something to tell
+
+
 class Evicted:
     """Why an attempt ended early: the stable codes that `why` reports."""
 

@@ -3,7 +3,7 @@
 import errno
 
 from minipool.protocol.claims import Cause
-from minipool.protocol.codes import Evicted, Hold, Status
+from minipool.protocol.codes import Evicted, Hold, Status, Transferred
 from minipool.protocol.execution import Exit, Fault, Usage
 from minipool.schedd import checkpoints, lifecycle, policy, usage, userlog
 from minipool.schedd.queue import Job
@@ -12,6 +12,8 @@ from minipool.schedd.state import State
 from minipool.wording import duration, exit_phrase
 
 _OF_LAST_EXIT = ("ExitCode", "ExitSignal", "ExitReason", "FailedRank", "FailedRankStderr")
+_TRANSFER_REPORTS = {Transferred.CONFLICT: "TransferConflicts", Transferred.NOTE: "TransferNote"}
+MAX_REPORT_CHARACTERS = 10_000
 
 
 def conclude(state: State, job: Job, attempt: Attempt) -> None:
@@ -35,6 +37,18 @@ def conclude(state: State, job: Job, attempt: Attempt) -> None:
         elif job.status != Status.IDLE:
             lifecycle.set_status(state, job, Status.IDLE, Stage.IDLE)
         lifecycle.offer(state, job)
+
+
+def note_transfer(state: State, job: Job, slot: str, fault: Fault) -> bool:
+    """Records what a node says of outputs that all came home. False if the fault is a real one."""
+    name = _TRANSFER_REPORTS.get(fault.subcode) if fault.code == Hold.OUTPUT_TRANSFER else None
+    if name is None:
+        return False
+    told = str(job.record.changes.get(name, ""))
+    if fault.message not in told and len(told) < MAX_REPORT_CHARACTERS:
+        job.record.changes[name] = f"{told}; {fault.message}" if told else fault.message
+    state.journal.log(job, userlog.remark(slot, fault.message))
+    return True
 
 
 def _settle_outcome(state: State, job: Job, attempt: Attempt) -> Fault | None:
@@ -100,6 +114,8 @@ def _apply_exit_policy(
             state.journal.log(job, userlog.requeued(exit, reason, used, moved))
             return None
     changes, wall, traits = job.record.changes, state.ctx.wall, job.traits
+    if "TransferConflicts" in changes:  # only now, since running it again would not help
+        exit, succeeded = _fail_for_conflicts(job, exit, succeeded), False
     stage = Stage.SUCCEEDED if succeeded else Stage.FAILED
     if job.status == Status.HELD:  # it ended by itself before the hold reached it
         job.unset(*lifecycle.OF_HOLD)
@@ -113,6 +129,17 @@ def _apply_exit_policy(
     width, owner = traits.cpus * len(attempt.seats), job.cluster.record.owner
     state.predictor.record(owner, traits.executable, width, traits.stated, wall - attempt.began)
     return None
+
+
+def _fail_for_conflicts(job: Job, exit: Exit, succeeded: bool) -> Exit:
+    """Whatever reads only the exit code, as a DAG does, must not go on with the wrong file."""
+    changes = job.record.changes
+    how = changes.get("ExitReason") or f"The program {exit_phrase(exit.code, exit.signal)}"
+    changes["ExitReason"] = f"{how}. Not all its files are in place: {changes['TransferConflicts']}"
+    if not succeeded:
+        return exit
+    changes["ExitCode"] = code = 2 if job.traits.success_code == 1 else 1
+    return Exit(code, None, exit.used_mpi)
 
 
 def _record_eviction(state: State, job: Job, attempt: Attempt) -> None:

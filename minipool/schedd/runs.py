@@ -1,5 +1,7 @@
 """What startds report about runs. Every report may arrive twice, or for an attempt that is over."""
 
+from msgspec.structs import replace
+
 from minipool.protocol.claims import Cause
 from minipool.protocol.codes import Evicted, Hold
 from minipool.protocol.execution import (
@@ -92,6 +94,8 @@ def end_run(state: State, job: Job, attempt: Attempt, ended: RunEnded) -> None:
     attempt.bytes_sent += ended.bytes_sent
     attempt.corrupt_checkpoint = attempt.corrupt_checkpoint or ended.corrupt_checkpoint
     state.queue.changed(job)
+    if ended.fault and endings.note_transfer(state, job, seat.slot, ended.fault):
+        ended = replace(ended, fault=None)
     if ended.fault and (attempt.fault is None or attempt.fault.code == Hold.OUTPUT_TRANSFER):
         attempt.fault = ended.fault
     if ended.evicted is not None:

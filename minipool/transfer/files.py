@@ -6,8 +6,10 @@ import os
 import stat
 from collections.abc import Callable, Iterator
 
+from xxhash import xxh3_64
+
 from minipool.files import NEVER_BLOCK
-from minipool.transfer.wire import TransferError
+from minipool.transfer.wire import BATCH_BYTES, TransferError
 
 # Gives a context in which files are opened with someone's rights. Never await inside one.
 Rights = Callable[[], contextlib.AbstractContextManager[None]]
@@ -39,6 +41,18 @@ def read_at(path: str, offset: int, limit: int) -> bytes:
         return b""
     except OSError as error:
         raise TransferError.of(error, f"read {path}") from None
+
+
+def digest_of(path: str) -> int | None:
+    """The XXH3 of a file. None if there is no regular file there that can be read."""
+    digest = xxh3_64()
+    try:
+        with regular_file(path, os.O_RDONLY) as descriptor:
+            while data := os.read(descriptor, BATCH_BYTES):
+                digest.update(data)
+    except OSError:
+        return None
+    return digest.intdigest()
 
 
 def write_all(descriptor: int, data: memoryview) -> None:

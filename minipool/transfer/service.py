@@ -21,6 +21,7 @@ from minipool.protocol.grant import Grant
 from minipool.protocol.identity import Principal
 from minipool.protocol.ids import RunId
 from minipool.transfer import appends, areas, parts, plan, wire
+from minipool.transfer.conflicts import Placer, label_of
 from minipool.transfer.destinations import Destinations
 from minipool.transfer.drafts import Drafts, remove_orphans
 from minipool.transfer.files import read_at
@@ -156,7 +157,9 @@ class Service:
         if isinstance(subject, wire.Inputs):
             return Packer(pieces_of(plan.inputs(grant.ad)), rights)
         draft_in = functools.partial(drafts.name, grant.owner)
-        return Unpacker(Destinations(grant.ad), rights, draft_in, durable=True, partial=True)
+        placer = Placer(label_of(subject.run, grant.nodes))
+        place = Destinations(grant.ad)
+        return Unpacker(place, rights, draft_in, durable=True, partial=True, placer=placer)
 
     def _authorise(self, who: Principal, subject: Subject) -> Grant | None:
         if isinstance(subject, wire.Area | wire.AreaJob):

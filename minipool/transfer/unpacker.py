@@ -10,6 +10,7 @@ from typing import NamedTuple
 from xxhash import xxh3_64
 
 from minipool.checkpoint.manifest import Entry
+from minipool.transfer.conflicts import Placer
 from minipool.transfer.durability import Unflushed, start_writing
 from minipool.transfer.files import Rights, write_all
 from minipool.transfer.plan import is_inside
@@ -46,7 +47,8 @@ class Unpacker:
 
     `draft_in(directory)` gives a path for a new file there. Files that are not `durable` are for
     a sandbox: they are not flushed, and keep their times. With `partial`, the other files still
-    arrive after one has failed, and the commit raises afterwards.
+    arrive after one has failed, and the commit raises afterwards. It also raises what a `placer`
+    reports; without one, a file replaces whatever has its name.
     """
 
     def __init__(
@@ -57,11 +59,12 @@ class Unpacker:
         *,
         durable: bool,
         partial: bool = False,
+        placer: Placer | None = None,
     ) -> None:
         self._place, self._rights, self._draft_in = place, rights, draft_in
-        self._durable, self._partial = durable, partial
+        self._durable, self._partial, self._placer = durable, partial, placer
         self._arriving: _Arriving | None = None
-        self._whole: list[tuple[str, str]] = []  # draft, and final path
+        self._whole: list[tuple[str, str, int]] = []  # draft, final path and digest
         self._made: list[str] = []
         self._unflushed = Unflushed()
         self._problems: list[TransferError] = []
@@ -93,8 +96,8 @@ class Unpacker:
             await self._unflushed.flush()
         except OSError as error:
             raise TransferError.of(error, "flush the files to disk") from None
-        if self._problems:
-            raise summary(self._problems)
+        if problems := self._problems + (self._placer.reports() if self._placer else []):
+            raise summary(problems)
 
     def close(self) -> None:
         self._unflushed.close()
@@ -155,7 +158,7 @@ class Unpacker:
         if not self._durable:
             os.utime(file.descriptor, ns=(piece.modified, piece.modified))
         self._arriving = None
-        self._whole.append((file.draft, file.target.path))
+        self._whole.append((file.draft, file.target.path, piece.digest))
         self.entries.append(
             Entry(piece.text_name, piece.mode, piece.modified, file.size, piece.digest)
         )
@@ -181,9 +184,12 @@ class Unpacker:
     def _rename_all(self) -> set[str]:
         """Returns the directories that changed."""
         changed = {os.path.dirname(path) for path in self._made}
-        for draft, path in self._whole:
+        for draft, path, digest in self._whole:
             try:
-                os.rename(draft, path)
+                if self._placer:
+                    self._placer.put(draft, path, digest)
+                else:
+                    os.rename(draft, path)
                 changed.add(os.path.dirname(path))
             except OSError as error:
                 _remove(draft)

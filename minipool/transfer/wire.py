@@ -7,11 +7,13 @@ is interrupted is simply begun again. Names are bytes, since a file's name need 
 
 import errno
 import os
+from collections.abc import Sequence
 from typing import Annotated
 
 import msgspec
 
 from minipool.errors import MinipoolError
+from minipool.protocol.codes import Transferred
 from minipool.protocol.ids import RunId
 from minipool.protocol.message import Message, Record
 
@@ -30,7 +32,7 @@ Count = Annotated[int, msgspec.Meta(ge=0, lt=2**63 - 1)]
 
 class TransferError(MinipoolError):
     def __init__(self, number: int, message: str) -> None:
-        """`number` is an errno, or one of the three above."""
+        """`number` is an errno, one of the three above, or one of `Transferred`."""
         super().__init__(message.encode(errors="backslashreplace").decode())
         self.number = number
 
@@ -40,9 +42,15 @@ class TransferError(MinipoolError):
 
 
 def summary(problems: list[TransferError]) -> TransferError:
-    """The first few of several problems, as one."""
-    more = f"; and {len(problems) - 3} more" if len(problems) > 3 else ""
-    return TransferError(problems[0].number, "; ".join(map(str, problems[:3])) + more)
+    """Several problems as one, with the gravest first."""
+    slight = {Transferred.CONFLICT: 1, Transferred.NOTE: 2}
+    problems = sorted(problems, key=lambda problem: slight.get(problem.number, 0))
+    return TransferError(problems[0].number, listing(problems, "; ", 3))
+
+
+def listing(items: Sequence[object], gap: str = ", ", most: int = 10) -> str:
+    more = f"{gap}and {len(items) - most} more" if len(items) > most else ""
+    return gap.join(map(str, items[:most])) + more
 
 
 class Piece(Record):

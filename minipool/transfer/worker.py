@@ -10,7 +10,7 @@ import os
 from collections.abc import Awaitable, Callable, Iterator
 
 from minipool.net.rights import acting_as
-from minipool.protocol.codes import NULL_FILE, Hold
+from minipool.protocol.codes import NULL_FILE, Hold, Transferred
 from minipool.protocol.execution import Fault
 from minipool.protocol.transfer import (
     PartStored,
@@ -223,4 +223,6 @@ def _noting(problems: list[TransferError]) -> Iterator[None]:
 
 
 def _fault(code: int, doing: str, error: TransferError) -> Fault:
+    if error.number in (Transferred.CONFLICT, Transferred.NOTE):
+        return Fault(code, error.number, str(error))
     return Fault(code, error.number, f"{doing} failed: {error}")
