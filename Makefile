@@ -3,7 +3,7 @@ VENV ?= .venv
 BIN := $(abspath $(VENV))/bin
 PYTEST_FLAGS ?= -n 3 --dist loadfile
 
-.PHONY: demo test lint bench
+.PHONY: demo test test-real-codes lint bench
 
 demo: $(VENV)/.installed
 	@set -e; work=$$(mktemp -d); cd "$$work"; export MINIPOOL_HOME="$$work/pool"; \
@@ -15,6 +15,10 @@ demo: $(VENV)/.installed
 test: lint
 	"$(BIN)/python" -m compileall -q minipool
 	"$(BIN)/pytest" $(PYTEST_FLAGS)
+
+test-real-codes: $(VENV)/.installed-test
+	tests/real_codes/get_codes.sh
+	"$(BIN)/pytest" tests/real_codes --timeout 900
 
 lint: $(VENV)/.installed-test
 	"$(BIN)/ruff" check .

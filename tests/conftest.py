@@ -9,6 +9,8 @@ from minipool.home import Home
 from minipool.master.stopping import stop_pool
 from tests.harness import MINIPOOL, Site
 
+collect_ignore = ["real_codes"]  # unless it is named, as `make test-real-codes` does
+
 
 def start_in_foreground(xprocess, site, arguments):
     class Starter(ProcessStarter):
