@@ -1,6 +1,8 @@
 """Ways with files, and their errors, that many parts need. Commands load this: keep it light."""
 
 import contextlib
+import errno
+import fcntl
 import os
 from collections.abc import Iterator
 from typing import BinaryIO
@@ -17,12 +19,36 @@ def replacing(path: str | os.PathLike[str], mode: int = 0o666) -> Iterator[Binar
         with open(os.open(draft, os.O_WRONLY | os.O_CREAT | os.O_EXCL, mode), "wb") as file:
             yield file
             file.flush()
-            os.fsync(file.fileno())
+            sync(file.fileno())
         os.replace(draft, path)
     except BaseException:
         with contextlib.suppress(OSError):
             os.unlink(draft)
         raise
+    sync_folder(folder or ".")
+
+
+def sync(descriptor: int) -> None:
+    """Returns once the file would survive a power cut."""
+    if hasattr(fcntl, "F_FULLFSYNC"):  # on macOS, fsync stops at the drive's cache
+        with contextlib.suppress(OSError):  # network file systems have only fsync
+            fcntl.fcntl(descriptor, fcntl.F_FULLFSYNC)
+            return
+    os.fsync(descriptor)
+
+
+def sync_folder(path: str | os.PathLike[str]) -> None:
+    """Makes a new or renamed file's name survive a power cut."""
+    try:
+        descriptor = os.open(path, os.O_RDONLY | os.O_DIRECTORY)
+        try:
+            sync(descriptor)
+        finally:
+            os.close(descriptor)
+    except OSError as error:
+        # A drop box cannot be read, and some file systems cannot sync a folder.
+        if error.errno not in (errno.EACCES, errno.EINVAL):
+            raise
 
 
 def os_message(error: OSError) -> str:

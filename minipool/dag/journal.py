@@ -9,6 +9,7 @@ import os
 
 import msgspec
 
+from minipool import files
 from minipool.dag.core import DagCore
 from minipool.dag.facts import Fact
 from minipool.dag.model import Dag, DagError
@@ -56,15 +57,13 @@ class Journal:
         self.plan, self._facts, self.is_empty = plan, [], False
         self._file.truncate(0)
         self.append(plan, sync=True)
-        folder = os.open(os.path.dirname(self._path), os.O_RDONLY)
-        os.fsync(folder)
-        os.close(folder)
+        files.sync_folder(os.path.dirname(self._path))
 
     def append(self, record: Fact | Plan, sync: bool) -> None:
         self._file.write(msgspec.json.encode(record) + b"\n")
         self._file.flush()
         if sync:
-            os.fsync(self._file.fileno())
+            files.sync(self._file.fileno())
 
     def close(self) -> None:
         self._file.close()

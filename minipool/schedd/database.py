@@ -61,6 +61,7 @@ def open_database(path: Path | str) -> sqlite3.Connection:
             raise MinipoolError(f"{path} was written by a newer minipool. Upgrade this one.")
         connection.execute("PRAGMA journal_mode = WAL")
         connection.execute("PRAGMA synchronous = FULL")
+        connection.execute("PRAGMA fullfsync = ON")  # which only macOS needs
         connection.execute("PRAGMA journal_size_limit = 16777216")
         if version == 0:
             connection.executescript(SCHEMA)

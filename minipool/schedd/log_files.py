@@ -5,7 +5,7 @@ import os
 import stat
 import threading
 
-from minipool.files import NEVER_BLOCK
+from minipool.files import NEVER_BLOCK, sync
 from minipool.net.rights import acting_as
 
 # With more logs than this to flush, one sync() is cheaper than a descriptor for each.
@@ -78,7 +78,7 @@ class LogFiles:
 def _flush(descriptors: list[int], everything: bool) -> None:
     for descriptor in descriptors:
         with contextlib.suppress(OSError):
-            os.fsync(descriptor)
+            sync(descriptor)
         os.close(descriptor)
     if everything:
         os.sync()

@@ -9,6 +9,8 @@ import sys
 from collections.abc import Iterable
 from concurrent.futures import ThreadPoolExecutor
 
+from minipool.files import sync
+
 # Past this many files, one flush of their whole file system is cheaper than one each.
 SINGLE_FLUSHES = 32
 _SYNC_FILE_RANGE_WRITE = 2
@@ -61,7 +63,7 @@ def _flush(descriptors: list[int], whole: bool) -> None:
                 _flush_file_system(descriptor)
         else:
             for descriptor in descriptors:
-                os.fsync(descriptor)
+                sync(descriptor)
     finally:
         for descriptor in descriptors:
             os.close(descriptor)

@@ -14,6 +14,7 @@ from collections.abc import Awaitable, Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 
 from minipool.errors import MinipoolError
+from minipool.files import sync
 from minipool.home import Contact
 from minipool.net.keys import KeyPair
 from minipool.protocol.codes import NODE_PLACEHOLDER, Status
@@ -113,7 +114,7 @@ class _Arrivals:
             with open(self._log[0], "rb") as events, open(self._log[1], "ab") as log:
                 shutil.copyfileobj(events, log)
                 log.flush()
-                os.fsync(log.fileno())
+                sync(log.fileno())
             self.paths.append(self._log[1])
 
     def close(self) -> None:
