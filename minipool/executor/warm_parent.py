@@ -15,14 +15,13 @@ import time
 
 from minipool.executor import call
 
-CONTROL_DESCRIPTOR = 3
 MAX_ORDER_BYTES = 128 * 1024
 MAX_STREAMS = 4
 
 
 def _fork_spares() -> socket.socket:
     """Returns only in a spare."""
-    with socket.socket(fileno=CONTROL_DESCRIPTOR) as control:
+    with socket.socket(fileno=int(os.environ["MINIPOOL_CONTROL_FD"])) as control:
         while descriptors := socket.recv_fds(control, 1, 1)[1]:
             if middle := os.fork():
                 os.close(descriptors[0])
@@ -40,7 +39,7 @@ def _fork_spares() -> socket.socket:
 
 def _become_job(line: socket.socket) -> list[str]:
     """Returns the call's arguments."""
-    with line, open(os.devnull):  # which keeps what arrives clear of descriptor 3
+    with line:
         line.send(b"\0")
         data, descriptors, _, _ = socket.recv_fds(line, MAX_ORDER_BYTES, MAX_STREAMS)
     if not data:
@@ -48,12 +47,13 @@ def _become_job(line: socket.socket) -> list[str]:
     order = json.loads(data)
     resource.setrlimit(order["limit"], order["tag"])
     os.chdir(order["directory"])
-    for number, descriptor in enumerate(descriptors):
+    for number, descriptor in enumerate(descriptors[:3]):
         os.dup2(descriptor, number)
         os.close(descriptor)
     for name in os.environ.keys() - order["environment"].keys():
         del os.environ[name]
     os.environ.update(order["environment"])
+    os.environ.update(zip(order["passed"], map(str, descriptors[3:]), strict=True))
     arguments: list[str] = order["arguments"]
     return arguments
 

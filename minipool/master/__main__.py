@@ -1,7 +1,6 @@
 """The master's shell. Given a pipe's descriptor, it stops the pool when that pipe closes."""
 
 import os
-import resource
 import signal
 import sys
 
@@ -19,7 +18,7 @@ WANTED_DESCRIPTORS = 65_536
 
 def main(tether: str | None = None) -> None:
     home = Home.locate()
-    _leave_caller_behind(first_unwanted=3 if tether is None else int(tether) + 1)
+    _leave_caller_behind()
     layout = Layout.load(home)
     shell = Shell(home, peer_name(MASTER, layout.joined_as or os.uname().nodename))
     shell.attach(Master(shell.ctx, shell.config, shell.identity(), daemons_of(layout)))
@@ -31,13 +30,11 @@ def main(tether: str | None = None) -> None:
     shell.run(children.perform)
 
 
-def _leave_caller_behind(first_unwanted: int) -> None:
-    """Holds none of the caller's folders or pipes, and has a descriptor for every node and job."""
+def _leave_caller_behind() -> None:
+    """Holds none of the caller's folders, and has a descriptor for every node and job."""
     os.chdir("/")
     if os.geteuid() == 0:
         os.umask(0o022)  # other users' jobs must be able to reach their sandboxes
-    soft, _ = resource.getrlimit(resource.RLIMIT_NOFILE)
-    os.closerange(first_unwanted, min(soft, WANTED_DESCRIPTORS))
     allow_open_files(WANTED_DESCRIPTORS)
 
 
@@ -46,7 +43,6 @@ def _stop_when_closed(shell: Shell, tether: int) -> None:
         shell.unwatch(tether)
         shell.board.event(Shutdown())
 
-    os.set_inheritable(tether, False)
     shell.watch(tether, closed)
 
 

@@ -10,8 +10,8 @@ from minipool.home import SERVICES
 from minipool.master import ports
 from minipool.master.core import Exited, Signal, Start
 from minipool.master.layout import Layout
-from minipool.master.spawning import spawn_daemon
 from minipool.net.shell import Shell
+from minipool.processes import start_daemon
 from minipool.protocol.ids import COLLECTOR, FILE_SERVER, NEGOTIATOR, SCHEDD, STARTD
 
 ADOPTED_POLL_SECONDS = 0.5
@@ -67,7 +67,7 @@ class Children:
         kind, _, machine = daemon.partition("-")
         if daemon not in SERVICES:
             arguments = [machine, "--joined"] if self._layout.joined_as else [machine]
-            self._pids[daemon] = spawn_daemon(
+            self._pids[daemon] = start_daemon(
                 self._home, daemon, kind, arguments if machine else []
             )
             return
@@ -78,11 +78,11 @@ class Children:
             self._shell.watch(listener.fileno(), lambda: self._wake_file_server(listener))
         else:
             with listener:
-                self._pids[daemon] = spawn_daemon(self._home, daemon, kind, (), listener.fileno())
+                self._pids[daemon] = start_daemon(self._home, daemon, kind, (), listener.fileno())
 
     def _wake_file_server(self, listener: socket.socket) -> None:
         with self._take_dormant(listener):
-            pid = spawn_daemon(self._home, FILE_SERVER, "transfer", (), listener.fileno())
+            pid = start_daemon(self._home, FILE_SERVER, "transfer", (), listener.fileno())
             self._pids[FILE_SERVER] = pid
 
     def _take_dormant(self, listener: socket.socket) -> socket.socket:

@@ -13,10 +13,10 @@ from minipool.errors import MinipoolError
 from minipool.home import Home, login_name
 from minipool.master import provision
 from minipool.master.layout import Layout
-from minipool.master.spawning import spawn_daemon
 from minipool.master.stopping import has_exited, live_daemons, stop_pool
 from minipool.net.connection import Connection, KeyRefusedError, StrangerError, UnreachableError
 from minipool.net.keys import KeyPair
+from minipool.processes import start_daemon
 from minipool.protocol.ids import COLLECTOR, MASTER, SCHEDD, STARTER
 
 START_SECONDS = 60.0
@@ -67,7 +67,7 @@ def start_pool(
         stamps = provision.save_configs(home, configs)
         layout.save(home)
         home.failures_file.unlink(missing_ok=True)
-        master = spawn_daemon(home, MASTER, MASTER, (), tether)
+        master = start_daemon(home, MASTER, MASTER, (), tether)
         try:
             if adrift is None:
                 _await_ready(home, layout, master, stamps)

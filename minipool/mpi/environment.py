@@ -9,7 +9,6 @@ from collections.abc import Mapping
 from minipool.host import address_toward, usable_cpus
 from minipool.mpi.layout import Layout
 
-PMI_DESCRIPTOR = 3
 HOOK_FOLDER = os.path.join(os.path.dirname(__file__), "hook")
 # What some other launcher left in the environment that a job was submitted from.
 _FOREIGN = ("PMI_", "PMIX_RANK", "PMIX_NAMESPACE", "PMIX_SERVER_URI", "OMPI_COMM_WORLD_")
@@ -82,7 +81,6 @@ def pmi_defaults(layout: Layout, node: int) -> dict[str, str]:
 
 def pmi_variables(hosts: list[int], rank: int) -> dict[str, str]:
     return {
-        "PMI_FD": str(PMI_DESCRIPTOR),
         "PMI_RANK": str(rank),
         "PMI_SIZE": str(len(hosts)),
         "MPI_LOCALNRANKS": str(hosts.count(hosts[rank])),

@@ -1,25 +1,24 @@
-"""`python -m minipool.starter MACHINE [--boottime]`, as started by `StarterLink`."""
+"""`python -m minipool.starter MACHINE CLOCK DESCRIPTOR`, as started by `StarterLink`."""
 
 import os
+import signal
 import socket
 import sys
 import time
 
-from minipool.starter.attach import LISTENER_FD, lease_clock, starter_name
+from minipool.home import Home
+from minipool.starter.attach import lease_clock, starter_name
+from minipool.starter.loop import log
+from minipool.starter.shell import Shell
 
 LOCK_SECONDS = 30.0
 
 
-def main(machine: str, boottime: bool) -> None:
-    # Before the imports below, which open descriptors of their own.
-    os.closerange(LISTENER_FD + 1, os.sysconf("SC_OPEN_MAX"))
-    from minipool.home import Home
-    from minipool.starter.loop import log
-    from minipool.starter.shell import Shell
-
+def main(machine: str, clock: str, descriptor: str) -> None:
+    signal.pthread_sigmask(signal.SIG_SETMASK, ())  # jobs inherit this
     home = Home.locate()
     os.chdir("/")
-    listener = socket.socket(fileno=LISTENER_FD)
+    listener = socket.socket(fileno=int(descriptor))
     listener.set_inheritable(False)
     listener.setblocking(False)
     name = starter_name(machine)
@@ -30,8 +29,8 @@ def main(machine: str, boottime: bool) -> None:
             sys.exit(f"The {name} of {home.root} is already running.")
         time.sleep(0.01)
     log.path = str(home.log_file(name))
-    Shell(home.node_directory(machine), listener, lease_clock(boottime)).run()
+    Shell(home.node_directory(machine), listener, lease_clock(clock == "boottime")).run()
     os._exit(0)  # at once, so that the link closes only as the process ends
 
 
-main(sys.argv[1], "--boottime" in sys.argv[2:])
+main(*sys.argv[1:])

@@ -4,16 +4,15 @@ import contextlib
 import os
 import select
 import socket
-import sys
 import time
 from collections.abc import Callable
 
 from minipool.home import Home
+from minipool.processes import start_daemon
 from minipool.protocol.ids import STARTER
 from minipool.protocol.starter import FromStarter, Quit
 from minipool.starter.channel import Channel, ChannelClosed, connect, listen
 
-LISTENER_FD = 3
 STOP_SECONDS = 10.0
 
 
@@ -60,22 +59,10 @@ class StarterLink(Channel):
 
 
 def _start(home: Home, machine: str, boottime: bool, listener: socket.socket) -> int:
-    log = home.log_file(starter_name(machine))
-    log.parent.mkdir(exist_ok=True)
-    argv = [sys.executable, "-P", "-m", "minipool.starter", machine]
-    return os.posix_spawn(
-        sys.executable,
-        [*argv, "--boottime"] if boottime else argv,
-        {**os.environ, "MINIPOOL_HOME": str(home.root)},
-        file_actions=[
-            (os.POSIX_SPAWN_DUP2, listener.fileno(), LISTENER_FD),
-            (os.POSIX_SPAWN_OPEN, 0, os.devnull, os.O_RDONLY, 0),
-            (os.POSIX_SPAWN_OPEN, 2, log, os.O_WRONLY | os.O_CREAT | os.O_APPEND, 0o644),
-            (os.POSIX_SPAWN_DUP2, 2, 1),
-        ],
-        setsid=True,
-        setsigmask=(),
-    )
+    name = starter_name(machine)
+    home.log_file(name).parent.mkdir(exist_ok=True)
+    arguments = [machine, "boottime" if boottime else "monotonic"]
+    return start_daemon(home, name, STARTER, arguments, listener.fileno())
 
 
 def stop_starter(home: Home, machine: str) -> bool:

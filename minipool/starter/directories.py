@@ -9,6 +9,7 @@ import os
 import stat
 from collections.abc import Iterator
 
+from minipool.processes import start_process
 from minipool.protocol.ids import RunId
 from minipool.protocol.starter import RunPaths, Setup, run_paths
 from minipool.starter.shortcut import Shortcut
@@ -194,7 +195,8 @@ class Directories:
         self._forest.children[self._remover] = (None, self._on_removed)
 
     def _start_removing(self, directory: str) -> int:
-        return os.posix_spawn("/bin/sh", ["sh", "-c", REMOVE, directory], {"PATH": os.defpath})
+        argv = ["sh", "-c", REMOVE, directory]
+        return start_process("/bin/sh", argv, {"PATH": os.defpath}, (0, 1, 2))
 
     def _on_removed(self, _code: int) -> None:
         self._remover = 0

@@ -1,7 +1,7 @@
 """Starts one process in a session of its own, with no descriptor but those asked for.
 
-posix_spawn serves where it can. A process under another account, or one that must wait for the
-other end of a FIFO, is forked, and sets itself up while the starter goes on.
+A process under another account, or one that must wait for the other end of a FIFO, is forked, and
+sets itself up while the starter goes on.
 """
 
 import contextlib
@@ -16,6 +16,7 @@ from typing import NoReturn
 import msgspec
 
 from minipool.net import rights
+from minipool.processes import close_descriptors_except, start_process
 from minipool.protocol.execution import Fault
 from minipool.protocol.starter import Account
 from minipool.starter import system
@@ -25,7 +26,7 @@ from minipool.starter.tree import OnExit, Tree
 EXEC_WAIT_SECONDS = 0.05
 MAX_FAULT_BYTES = 4096  # so that writing one to a pipe never blocks
 
-# A descriptor, a path, or None for /dev/null. The n-th becomes the process's descriptor n.
+# Stdin, stdout or stderr: a descriptor, a path, or None for /dev/null.
 Stream = int | str | None
 
 _ALL_SIGNALS = signal.valid_signals()
@@ -46,6 +47,12 @@ class Launch(msgspec.Struct):
     append: bool
     account: Account | None
     nice: int = 0
+    passed: dict[str, int] = {}  # more descriptors, each by the variable that gives its number
+
+    def variables(self) -> dict[str, str]:
+        if not self.passed:
+            return self.environment
+        return self.environment | {name: str(number) for name, number in self.passed.items()}
 
 
 def spawn(launch: Launch, tree: Tree, on_exit: OnExit, on_fault: Callable[[Fault], None]) -> int:
@@ -122,18 +129,9 @@ def spawn_directly(launch: Launch) -> int:
     """Under this process's own account."""
     opened: list[int] = []
     try:
-        enter(launch.directory)  # the starter has no threads, and Python no chdir action
-        actions = [
-            (os.POSIX_SPAWN_DUP2, descriptor, number)
-            for number, descriptor in enumerate(open_streams(launch, opened))
-        ]
-        pid = os.posix_spawn(
-            launch.executable,
-            launch.argv,  # type: ignore[arg-type]
-            launch.environment,
-            file_actions=actions,
-            setsid=True,
-        )
+        enter(launch.directory)  # relative streams are opened from there
+        streams, passed = open_streams(launch, opened), launch.passed.values()
+        pid = start_process(launch.executable, launch.argv, launch.variables(), streams, passed)
     except (OSError, ValueError) as error:
         raise CannotStart(execution_fault(launch.executable, error)) from None
     finally:
@@ -165,11 +163,7 @@ def _detach(keep: Sequence[int]) -> None:
     for number in _ALL_SIGNALS:
         if callable(signal.getsignal(number)):
             signal.signal(number, signal.SIG_DFL)
-    start = 3
-    for descriptor in sorted({*keep, _null}):
-        os.closerange(start, descriptor)
-        start = max(start, descriptor + 1)
-    os.closerange(start, os.sysconf("SC_OPEN_MAX"))
+    close_descriptors_except({*keep, _null})
 
 
 def _execute(launch: Launch) -> NoReturn:
@@ -183,7 +177,9 @@ def _execute(launch: Launch) -> NoReturn:
         enter(launch.directory)
         for number, descriptor in enumerate(open_streams(launch, [], may_wait=True)):
             os.dup2(descriptor, number)
-        os.execve(launch.executable, list(launch.argv), launch.environment)
+        for descriptor in launch.passed.values():
+            os.set_inheritable(descriptor, True)
+        os.execve(launch.executable, list(launch.argv), launch.variables())
     except (OSError, ValueError) as error:
         raise CannotStart(execution_fault(launch.executable, error)) from None
 
@@ -196,7 +192,8 @@ def _fork(
     except OSError as error:
         raise CannotStart(execution_fault(launch.executable, error)) from None
     try:
-        pid = fork_detached([complain, *(s for s in launch.streams if isinstance(s, int))])
+        streams = (stream for stream in launch.streams if isinstance(stream, int))
+        pid = fork_detached([complain, *streams, *launch.passed.values()])
         if pid == 0:
             _run_forked(launch, complain)
     except OSError as error:

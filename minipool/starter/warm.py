@@ -34,6 +34,8 @@ LIFE_SECONDS = 600.0  # so that a change to the installation is picked up even w
 # They differ from job to job, and nothing reads them while Python starts.
 PER_JOB = ("_CONDOR_", "MINIPOOL_", "PMI_", "MPI_LOCAL", "TMP", "TEMP")
 
+CONTROL = "MINIPOOL_CONTROL_FD"
+
 _CREDENTIALS = struct.Struct("iII")
 
 
@@ -55,7 +57,7 @@ class WarmParent:
         self._control, theirs = _socket_pair()
         # One that cannot start closes its socket, and all its calls then start cold.
         with theirs, contextlib.suppress(CannotStart):
-            launch = replace(launch, streams=(None, None, None, theirs.fileno()))
+            launch = replace(launch, streams=(None,) * 3, passed={CONTROL: theirs.fileno()})
             spawn(launch, self._tree, lambda _: None, lambda _: None)
 
     def start(self, launch: Launch, tree: Tree, on_exit: OnExit) -> int | None:
@@ -117,6 +119,7 @@ class WarmParent:
             "tag": (tree.tag, -1),
             "directory": launch.directory,
             "environment": launch.environment,
+            "passed": list(launch.passed),
             "arguments": launch.argv[4:],
         }
         data = json.dumps(order).encode()
@@ -124,7 +127,7 @@ class WarmParent:
         try:
             with rights_of(launch.account):
                 enter(launch.directory)
-                descriptors = open_streams(launch, opened)
+                descriptors = [*open_streams(launch, opened), *launch.passed.values()]
             return len(data) <= MAX_ORDER_BYTES and socket.send_fds(line, [data], descriptors) > 0
         except (CannotStart, OSError):  # spawning will say what is wrong
             return False

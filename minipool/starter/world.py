@@ -90,8 +90,9 @@ class World(ABC):
         try:
             stdout, stderr, self._tails[rank] = self.plan.output.streams(lent)
             stdin = launch.streams[0] if rank == self.local.start else None
+            streams, passed = (stdin, stdout, stderr), {"PMI_FD": lent[0]}
             self.pids[rank] = self.member.execution.spawn(
-                replace(launch, environment=variables, streams=(stdin, stdout, stderr, lent[0])),
+                replace(launch, environment=variables, streams=streams, passed=passed),
                 lambda code: self._on_exit(rank, code),
                 self.cannot_start,
             )

@@ -3,9 +3,10 @@
 import os
 import signal
 import socket
-import sys
 
 from minipool.home import Home
+from minipool.processes import start_daemon
+from minipool.protocol.ids import STARTD
 from minipool.protocol.transfer import FromMover
 from minipool.starter.channel import Channel
 
@@ -20,15 +21,10 @@ class MoverLink(Channel):
     def __init__(self, home: Home, machine: str, joined: bool) -> None:
         """A node that is not `joined` is on the head, and copies files with no file server."""
         ours, theirs = socket.socketpair()
-        arguments = [sys.executable, "-P", "-m", "minipool.transfer.mover", machine]
+        arguments = [machine, "joined" if joined else "local"]
         with theirs:
-            self.pid = os.posix_spawn(
-                sys.executable,
-                [*arguments, "--joined"] if joined else arguments,
-                {**os.environ, "MINIPOOL_HOME": str(home.root)},
-                file_actions=[(os.POSIX_SPAWN_DUP2, theirs.fileno(), 0)],
-                setsigmask=(),
-            )
+            log = f"{STARTD}-{machine}"
+            self.pid = start_daemon(home, log, "transfer.mover", arguments, theirs.fileno())
         super().__init__(ours, FromMover)
 
     def close(self) -> None:

@@ -1,4 +1,4 @@
-"""The mover: `python -m minipool.transfer.mover MACHINE [--joined]`, with its startd on stdin.
+"""The mover: `python -m minipool.transfer.mover MACHINE joined|local DESCRIPTOR`.
 
 It does many runs' orders at once, and exits as soon as the startd's end of the channel closes.
 """
@@ -146,8 +146,8 @@ def _link_to_head(home: Home, machine: str, joined: bool) -> Link:
     return NetworkLink(home.contact(), KeyPair.load(home.daemon_key_file), patient=True)
 
 
-async def _serve(home: Home, machine: str, joined: bool) -> None:
-    channel = Channel(socket.socket(fileno=0), ToMover)
+async def _serve(home: Home, machine: str, joined: bool, descriptor: int) -> None:
+    channel = Channel(socket.socket(fileno=descriptor), ToMover)
     mover = Mover(channel, _link_to_head(home, machine, joined))
     gc.freeze()
     await mover.orphaned.wait()
@@ -159,15 +159,16 @@ async def _serve(home: Home, machine: str, joined: bool) -> None:
     os._exit(0)  # without waiting for a flush that nobody wants any more
 
 
-def main() -> None:
-    home, machine = Home.locate(), sys.argv[1]
+def main(machine: str, place: str, descriptor: str) -> None:
+    home = Home.locate()
     for number in (signal.SIGINT, signal.SIGHUP):  # those are for the startd
         signal.signal(number, signal.SIG_IGN)
+    signal.pthread_sigmask(signal.SIG_SETMASK, ())
     while home.lock(f"mover-{machine}") is None:  # a dead startd's mover is on its way out
         time.sleep(LOCK_RETRY_SECONDS)
     allow_open_files(OPEN_FILES)
-    asyncio.run(_serve(home, machine, "--joined" in sys.argv[2:]))
+    asyncio.run(_serve(home, machine, place == "joined", int(descriptor)))
 
 
 if __name__ == "__main__":
-    main()
+    main(*sys.argv[1:])

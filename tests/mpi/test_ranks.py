@@ -150,7 +150,7 @@ def test_after_a_soft_signal_ranks_may_take_their_time(driver):
 
 
 def test_garbage_on_the_pmi_socket_is_a_failure(driver):
-    (end,) = driver.run_gang("echo nonsense >&$PMI_FD; sleep 60", [1])
+    (end,) = driver.run_gang("bash -c 'echo nonsense >&$PMI_FD'; sleep 60", [1])
     assert "nonsense" in end.exit.failure.what
 
 
