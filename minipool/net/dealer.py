@@ -34,7 +34,9 @@ def new_socket(kind: int) -> Socket:
 class Dealer:
     """A DEALER, and a monitor socket that says what becomes of its connection."""
 
-    def __init__(self, endpoint: str, server_key: str, key: KeyPair) -> None:
+    def __init__(
+        self, endpoint: str, server_key: str, key: KeyPair, watched: int = WATCHED
+    ) -> None:
         self.socket = socket = new_socket(zmq.DEALER)
         socket.set(zmq.IPV6, "[" in endpoint)
         socket.set(zmq.CURVE_SERVERKEY, server_key.encode())
@@ -46,7 +48,7 @@ class Dealer:
         socket.set(zmq.RECONNECT_IVL_MAX, 500)
         socket.set(zmq.CONNECT_TIMEOUT, 3000)
         watch = f"inproc://monitor-{os.urandom(8).hex()}"
-        socket.monitor(watch, WATCHED)
+        socket.monitor(watch, watched)
         self.monitor: Socket = zmq.Context.instance().socket(zmq.PAIR)
         self.monitor.set(zmq.RCVHWM, 0)  # a full monitor pipe would block the I/O thread
         self.monitor.connect(watch)

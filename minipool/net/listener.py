@@ -1,6 +1,5 @@
 """The listening end of encrypted links: a ROUTER that admits only keys on the keyring."""
 
-import contextlib
 import logging
 import socket
 import time
@@ -84,11 +83,14 @@ class Listener:
             if principal := trusted[public]:
                 yield route, principal, frame.buffer
 
-    def send(self, route: bytes, frame: bytes) -> None:
-        """Never blocks. A frame for a peer that is gone or not reading is dropped."""
-        with contextlib.suppress(zmq.ZMQError):
+    def send(self, route: bytes, frame: bytes | bytearray | memoryview) -> bool:
+        """Never blocks: a frame for a peer that is not reading is dropped. False if it is gone."""
+        try:
             self.socket.send(route, zmq.SNDMORE | zmq.DONTWAIT)
             self.socket.send(frame, zmq.DONTWAIT)
+        except zmq.ZMQError as error:
+            return bool(error.errno == zmq.EAGAIN)
+        return True
 
     def close(self, linger_ms: int = 0) -> None:
         self.socket.close(linger_ms)

@@ -62,6 +62,7 @@ class Hold:
     CHECKPOINT_FAILED: Final = 36
     JOB_DURATION: Final = 46
     EXECUTE_DURATION: Final = 47
+    CLIENT_GONE: Final = 1000  # minipool's own. Nobody would release the job, so it is removed
 
 
 class Transferred:

@@ -1,9 +1,10 @@
 """Between a startd and its mover, the child that moves its runs' files.
 
 Every order carries all that it needs, so after a crash of either side the startd just gives a new
-mover the orders that had no result, and `Stream` again. A run's orders are done in turn, except
-`Peek` and `Cancel`. An order waits for an absent file server until it is cancelled. Cancel a run
-that has an order without a result, or a `Stream` without a `StageOut`; others cost nothing.
+mover the orders that had no result, and `Stream` and `Bridge` again. A run's orders are done in
+turn, except `Peek` and `Cancel`. An order waits for an absent file server until it is cancelled.
+Cancel a run that has an order without a result, or a `Stream` without a `StageOut`; others cost
+nothing.
 """
 
 from typing import Literal
@@ -13,6 +14,11 @@ from minipool.protocol.ids import RunId
 from minipool.protocol.message import Ad, Message, Record
 
 StreamName = Literal["stdout", "stderr"]
+
+
+def bridge_socket(node_directory: str) -> str:
+    """Where the mover listens for its starter, after `Bridge`."""
+    return f"{node_directory}/bridge.sock"
 
 
 class Site(Record):
@@ -42,6 +48,10 @@ class Stream(Message):
     """Send output home as it is written, until `StageOut`. For `plan.streamed` jobs. No result."""
 
     site: Site
+
+
+class Bridge(Message):
+    """From now on, pass the starter's stream channels on to the file server. No result."""
 
 
 class StageOut(Message):
@@ -116,5 +126,5 @@ class Cancelled(Message):
     run: RunId
 
 
-ToMover = StageIn | Stream | StageOut | StoreCheckpoint | Peek | Cancel
+ToMover = StageIn | Stream | Bridge | StageOut | StoreCheckpoint | Peek | Cancel
 FromMover = StagedIn | StagedOut | PartStored | Peeked | Cancelled

@@ -2,7 +2,15 @@
 
 from minipool.core.context import Context
 from minipool.protocol.ids import RunId
-from minipool.protocol.transfer import Cancel, Site, StageIn, StageOut, StoreCheckpoint, Stream
+from minipool.protocol.transfer import (
+    Bridge,
+    Cancel,
+    Site,
+    StageIn,
+    StageOut,
+    StoreCheckpoint,
+    Stream,
+)
 from minipool.transfer import plan
 
 Order = StageIn | StageOut | StoreCheckpoint
@@ -14,6 +22,7 @@ class Staging:
         self._run = run
         self._pending: Order | Cancel | None = None
         self._stream: Stream | None = None
+        self._bridged = False
 
     @property
     def busy(self) -> bool:
@@ -30,6 +39,10 @@ class Staging:
             self._stream = Stream(site)
             self._ctx.act(self._stream)
 
+    def bridge(self) -> None:
+        self._bridged = True
+        self._ctx.act(Bridge())
+
     def cancel(self) -> None:
         if (self._pending or self._stream) and not isinstance(self._pending, Cancel):
             self._pending, self._stream = Cancel(self._run), None
@@ -44,6 +57,8 @@ class Staging:
 
     def repeat(self) -> None:
         """For a new mover."""
+        if self._bridged:
+            self.bridge()
         if self._stream:
             self._ctx.act(self._stream)
         if self._pending:

@@ -74,7 +74,7 @@ class Launches:
         def forward(descriptor: int, data: bytes) -> None:
             member.tell(0, messages.Output(number, member.node, descriptor, data))
 
-        output = ForwardedOutput(member.loop, forward)
+        output = ForwardedOutput(member.loop, launch.account, forward)
         layout = Layout(member.nodes, order.ranks)
         member.make_world(Plan(number, layout, launch, output, strict=True), order.mpirun)
         self._due[number] = order

@@ -2,13 +2,23 @@
 
 import contextlib
 import os
+import sys
 from collections.abc import Callable
 
 from minipool.mpi.verdict import TAIL_BYTES
+from minipool.protocol.starter import Account
 from minipool.starter.loop import Loop
 
 READ_BYTES = 64 * 1024
 MAX_DRAIN_READS = 32  # more than a pipe holds, in case a child of the rank still writes
+
+
+def job_pipe(account: Account | None) -> tuple[int, int]:
+    """A pipe that the job may open again by a name such as /dev/stdout, as only its owner can."""
+    readable, writable = os.pipe()
+    if account is not None and sys.platform == "linux":
+        os.fchown(readable, account.uid, account.gid)
+    return readable, writable
 
 
 class Inlet:
@@ -23,9 +33,11 @@ class Inlet:
         self.pause(False)
 
     @classmethod
-    def pipe(cls, loop: Loop, on_data: Callable[[bytes], None]) -> tuple["Inlet", int]:
+    def pipe(
+        cls, loop: Loop, on_data: Callable[[bytes], None], account: Account | None = None
+    ) -> tuple["Inlet", int]:
         """With the end for the child, which the caller closes."""
-        readable, writable = os.pipe()
+        readable, writable = job_pipe(account)
         return cls(loop, readable, on_data), writable
 
     def pause(self, paused: bool) -> None:
@@ -46,6 +58,10 @@ class Inlet:
         for _ in range(MAX_DRAIN_READS):
             if not self._read():
                 return
+
+    def drained_tail(self) -> bytes:
+        self.drain()
+        return self.tail
 
     def close(self) -> None:
         if self._descriptor is not None:

@@ -6,6 +6,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable
 
 from minipool.mpi.verdict import TAIL_BYTES
+from minipool.protocol.starter import Account
 from minipool.starter.diagnosis import peek
 from minipool.starter.loop import Loop
 from minipool.starter.pipes import Inlet
@@ -15,8 +16,8 @@ MAX_UNTAKEN_BYTES = 512 * 1024  # from each node, on its way to `minipool mpiexe
 
 
 class RankOutput(ABC):
-    def __init__(self, loop: Loop) -> None:
-        self._loop = loop
+    def __init__(self, loop: Loop, account: Account | None) -> None:
+        self._loop, self._account = loop, account
         self._inlets: list[Inlet] = []
 
     @abstractmethod
@@ -35,7 +36,7 @@ class RankOutput(ABC):
             inlet.close()
 
     def _pipe(self, on_data: Callable[[bytes], None], lent: list[int]) -> Inlet:
-        inlet, end = Inlet.pipe(self._loop, on_data)
+        inlet, end = Inlet.pipe(self._loop, on_data, self._account)
         self._inlets.append(inlet)
         lent.append(end)
         return inlet
@@ -48,7 +49,7 @@ class FileOutput(RankOutput):
     """
 
     def __init__(self, loop: Loop, launch: Launch, ordered: bool) -> None:
-        super().__init__(loop)
+        super().__init__(loop, launch.account)
         self._launch = launch
         _, stdout, stderr = launch.streams
         self._direct = uses_fifo(launch) or (ordered and stderr is not None and stdout == stderr)
@@ -67,12 +68,7 @@ class FileOutput(RankOutput):
         if self._direct:
             return stdout, stderr, self._file_tail
         inlet = self._pipe(self._write, lent)
-
-        def tail() -> bytes:
-            inlet.drain()
-            return inlet.tail
-
-        return stdout, lent[-1], tail
+        return stdout, lent[-1], inlet.drained_tail
 
     def close(self) -> None:
         super().close()
@@ -95,8 +91,10 @@ class FileOutput(RankOutput):
 class ForwardedOutput(RankOutput):
     """Ranks that write faster than `minipool mpiexec` takes it are made to wait."""
 
-    def __init__(self, loop: Loop, forward: Callable[[int, bytes], None]) -> None:
-        super().__init__(loop)
+    def __init__(
+        self, loop: Loop, account: Account | None, forward: Callable[[int, bytes], None]
+    ) -> None:
+        super().__init__(loop, account)
         self._forward = forward
         self._untaken = 0
 

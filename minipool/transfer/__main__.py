@@ -19,6 +19,8 @@ from minipool.protocol.identity import Principal
 from minipool.protocol.packets import Call
 from minipool.protocol.wire import PROTOCOL_VERSION
 from minipool.schedd.grants import GrantReader
+from minipool.streams.packets import is_packet
+from minipool.streams.relay import Relay
 from minipool.transfer.files import OPEN_FILES
 from minipool.transfer.polling import Watch
 from minipool.transfer.service import Service
@@ -33,14 +35,17 @@ log = logging.getLogger(__name__)
 
 
 class Server:
-    def __init__(self, listener: Listener, service: Service) -> None:
-        self._listener, self._service = listener, service
+    def __init__(self, listener: Listener, service: Service, relay: Relay) -> None:
+        self._listener, self._service, self._relay = listener, service, relay
         self._tasks: set[asyncio.Task[None]] = set()
         Watch(listener.zap, listener.authenticate)
         self._watch = Watch(listener.socket, self._receive)
 
     def _receive(self) -> None:
         for route, who, frame in self._listener.receive():
+            if is_packet(frame):
+                self._relay.forward(route, who, frame)
+                continue
             try:
                 call = _decode_call(frame)
             except _MALFORMED as error:
@@ -72,8 +77,9 @@ class Server:
 
 async def serve(home: Home, descriptor: int) -> None:
     listener = Listener(descriptor, KeyPair.load(home.daemon_key_file), Keyring(home))
-    service = Service(home, GrantReader(home.queue_file).grant)
-    Server(listener, service)
+    grant_of = GrantReader(home.queue_file).grant
+    service = Service(home, grant_of)
+    Server(listener, service, Relay(listener.send, grant_of))
     stopping = asyncio.Event()
     signal.signal(signal.SIGHUP, signal.SIG_IGN)  # it has no settings to read again
     for number in (signal.SIGTERM, signal.SIGINT):

@@ -4,6 +4,8 @@ It does many runs' orders at once, and exits as soon as the startd's end of the 
 """
 
 import asyncio
+import contextlib
+import functools
 import gc
 import os
 import signal
@@ -17,6 +19,7 @@ from minipool.home import Home
 from minipool.host import allow_open_files
 from minipool.protocol.ids import RunId
 from minipool.protocol.transfer import (
+    Bridge,
     Cancel,
     Cancelled,
     FromMover,
@@ -46,8 +49,8 @@ class _Run:
 
 
 class Mover:
-    def __init__(self, channel: Channel, link: Link) -> None:
-        self._channel, self._link = channel, link
+    def __init__(self, channel: Channel, link: Link, open_bridge: Callable[[], object]) -> None:
+        self._channel, self._link, self._open_bridge = channel, link, open_bridge
         self._loop = asyncio.get_running_loop()
         self._runs: dict[RunId, _Run] = {}
         self._results: list[FromMover] = []
@@ -73,6 +76,9 @@ class Mover:
     def _begin(self, order: ToMover) -> None:
         if isinstance(order, Cancel):
             self._cancel(order.run)
+            return
+        if isinstance(order, Bridge):
+            self._open_bridge()
             return
         name = order.site.run
         run = self._runs.get(name) or self._runs.setdefault(
@@ -146,12 +152,21 @@ def _link_to_head(home: Home, machine: str, joined: bool) -> Link:
     return NetworkLink(home.contact(), KeyPair.load(home.daemon_key_file), patient=True)
 
 
+def _bridge(home: Home, machine: str) -> Callable[[], None]:
+    """Opens it, and gives what closes it. A mover on the head has no other use for ZeroMQ."""
+    from minipool.streams.bridge import Bridge
+
+    return Bridge(home, machine).close
+
+
 async def _serve(home: Home, machine: str, joined: bool, descriptor: int) -> None:
     channel = Channel(socket.socket(fileno=descriptor), ToMover)
-    mover = Mover(channel, _link_to_head(home, machine, joined))
-    gc.freeze()
-    await mover.orphaned.wait()
-    await mover.stop()
+    with contextlib.ExitStack() as bridges:
+        open_bridge = functools.cache(lambda: bridges.callback(_bridge(home, machine)))
+        mover = Mover(channel, _link_to_head(home, machine, joined), open_bridge)
+        gc.freeze()
+        await mover.orphaned.wait()
+        await mover.stop()
     if joined:
         import zmq
 
