@@ -11,7 +11,10 @@ from minipool.client.pool import Pool
 
 MACHINES_SHOWN = 8
 SETBACKS_SHOWN = 10
-_SETBACK_LEADS = {"held": "It was held: ", "suspended": "", "requeued": "", "checkpoint_failed": ""}
+_SETBACK_LEADS = {
+    "held": "It was held: ",
+    **dict.fromkeys(("suspended", "requeued", "checkpoint_failed", "killed"), ""),
+}
 
 
 @click.command()

@@ -60,6 +60,13 @@ class Fault(Record):
     message: str
 
 
+class Stopped(Record):
+    """How a run took the soft signal."""
+
+    signal: int
+    exit: Exit | None  # None: it was still running when its time was up, and was killed
+
+
 class GangNode(Record):
     machine: str
     address: str  # the IP address by which that machine joined the pool
@@ -243,6 +250,7 @@ class RunEnded(Message):
     refusal: str | None = None
     corrupt_checkpoint: str | None = None  # what was wrong with the one it was told to restore
     bytes_sent: Amount = 0
+    stopped: Stopped | None = None
 
 
 class Relay(Message):

@@ -19,6 +19,7 @@ from minipool.protocol.message import Message, Record, Synced
 
 MAX_JOB_MESSAGE_BYTES = 64 * 1024
 MAX_JOB_TOPICS = 4096  # for each run
+SAVING_SECONDS = 600.0  # to act on a signal that no kill follows
 
 
 class RunPaths(NamedTuple):
@@ -120,12 +121,14 @@ class Renew(Message):
 class Signal(Message):
     """To the main process (each rank's, in a gang), or with `tree` to every process.
 
+    Those that such a process leaves when it ends get the signal too, and its end waits for theirs.
     For some minutes after it, a rank that exits or dies of it is no failure: peers may be saving.
     """
 
     run: RunId
     number: int
     tree: bool = False
+    seconds: float = SAVING_SECONDS  # how long they have to act on it
 
 
 class Suspend(Message):

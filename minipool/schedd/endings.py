@@ -4,12 +4,12 @@ import errno
 
 from minipool.protocol.claims import Cause
 from minipool.protocol.codes import Evicted, Hold, Status, Transferred
-from minipool.protocol.execution import Exit, Fault, Usage
+from minipool.protocol.execution import Exit, Fault, Stopped, Usage
 from minipool.schedd import checkpoints, lifecycle, policy, usage, userlog
 from minipool.schedd.queue import Job
 from minipool.schedd.records import Attempt, Stage
 from minipool.schedd.state import State
-from minipool.wording import duration, exit_phrase
+from minipool.wording import duration, exit_phrase, signal_phrase
 
 _OF_LAST_EXIT = ("ExitCode", "ExitSignal", "ExitReason", "FailedRank", "FailedRankStderr")
 _TRANSFER_REPORTS = {Transferred.CONFLICT: "TransferConflicts", Transferred.NOTE: "TransferNote"}
@@ -146,18 +146,37 @@ def _record_eviction(state: State, job: Job, attempt: Attempt) -> None:
     cause, wall = attempt.cause, state.ctx.wall
     if cause is None or attempt.executing_since is None:
         return
+    stops = [seat.stopped for seat in attempt.seats if seat.stopped]
+    stopped = max(stops, key=lambda each: each.exit is None, default=None)
+    how = _how_it_stopped(stopped) if stopped else ""
     if cause.code in (Evicted.HELD, Evicted.REMOVED):
-        return  # the event that says so is the whole story
+        if stopped and stopped.exit is None:
+            state.journal.tell(job, "killed", how)
+        return  # the event that says so is all that its log needs
     lost = max(0.0, wall - (attempt.unsaved_since or attempt.began))
     saved = bool(job.record.checkpoints)
     since = "since its last checkpoint" if saved else "as it has no checkpoint"
-    text = f"{cause.message.rstrip('.')}. Run time lost: {duration(lost)}, {since}."
+    cost = f"Run time lost: {duration(lost)}, {since}."
+    if stopped and stopped.exit and stopped.exit.signal is None and not saved:
+        cost = f"Run time lost: {duration(lost)}, unless it resumes from files of its own."
+    text = " ".join(filter(None, (f"{cause.message.rstrip('.')}.", how, cost)))
     job.record.changes.update(VacateReason=text, LastVacateTime=int(wall))
     job.add("NumVacates", 1)
     state.journal.tell(job, "evicted", text, cause.code, cause.fix)
     used, moved = usage.of_attempt(attempt), (attempt.bytes_sent, attempt.bytes_received)
     logged = Cause(cause.code, text, subcode=cause.subcode)
     state.journal.log(job, userlog.evicted(logged, saved, used, moved))
+
+
+def _how_it_stopped(stopped: Stopped) -> str:
+    sent, exit = signal_phrase(stopped.signal), stopped.exit
+    if exit is None:
+        return f"It was sent {sent}, was still running when its time was up, and was killed."
+    if exit.signal is None:
+        return f"It stopped by itself after {sent}, with exit code {exit.code}."
+    if exit.signal == stopped.signal:
+        return f"It was killed by {sent}, the soft signal."
+    return f"It was sent {sent}, and {exit_phrase(None, exit.signal)}."
 
 
 def _retry_with_more_memory(state: State, job: Job, attempt: Attempt, fault: Fault) -> bool:

@@ -4,7 +4,7 @@ from typing import Final
 
 from minipool.protocol.claims import Cause, Claim
 from minipool.protocol.codes import GANG_UNIVERSES
-from minipool.protocol.execution import CheckpointStored, Exit, Fault, StopMode, Usage
+from minipool.protocol.execution import CheckpointStored, Exit, Fault, StopMode, Stopped, Usage
 from minipool.protocol.message import Ad, Record
 
 
@@ -66,6 +66,7 @@ class Seat(Record):
     suspended: Cause | None = None  # by its machine's policy
     stored: CheckpointStored | None = None
     listening: bool = False  # its program would save when asked
+    stopped: Stopped | None = None
 
 
 class Attempt(Record):

@@ -88,7 +88,7 @@ def end_run(state: State, job: Job, attempt: Attempt, ended: RunEnded) -> None:
         del state.runs[seat.claim.machine]
     if ended.exit is not None and not seat.started:
         _on_started(state, job, attempt, node)
-    seat.over = True
+    seat.over, seat.stopped = True, ended.stopped
     if ended.usage != Usage():
         seat.usage = ended.usage
     attempt.bytes_sent += ended.bytes_sent

@@ -105,7 +105,7 @@ class StarterShell(Process):
         crew = Crew(self.world, promise.work_of(run.cluster), lambda: promise.on_finish(run))
         rank.start(self._pool.crews.setdefault((run[:3], serial), crew))
 
-    def signal(self, run: RunId, number: int, tree: bool) -> None:
+    def signal(self, run: RunId, number: int, tree: bool, seconds: float) -> None:
         self._node.ranks[run].signal(number)
 
     def suspend(self, run: RunId, suspended: bool) -> None:

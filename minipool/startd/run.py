@@ -290,6 +290,7 @@ class Run:
             None,
             record.corrupt_checkpoint,
             record.bytes_sent,
+            self.stopping.outcome(),
         )
 
     def _lease_expiry(self) -> Cause:

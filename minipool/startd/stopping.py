@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from signal import Signals
 from typing import TYPE_CHECKING, get_args
 
 from minipool.core.context import Timer
@@ -88,7 +89,7 @@ class Stopping:
         to_save = stop.mode == "vacate" and "KillSig" not in run.job and checkpoint_signal(run.job)
         stop.signal = to_save or soft_signal(run.job, _SIGNAL_ATTRIBUTES.get(stop.mode, "KillSig"))
         run.remember()
-        run.ctx.act(starter.Signal(run.id, stop.signal))
+        run.ctx.act(starter.Signal(run.id, stop.signal, seconds=stop.deadline - run.ctx.now))
         run.saving.release()
 
     def kill(self, why: str) -> None:
@@ -103,6 +104,13 @@ class Stopping:
         """False if the program had ended by itself before anything reached it."""
         stop = self._record.stop
         return stop is not None and (ended.stopped == "kill" or stop.signal in ended.signals)
+
+    def outcome(self) -> execution.Stopped | None:
+        record, stop = self._record, self._record.stop
+        if not (stop and stop.signal and record.evicted and record.exit):
+            return None
+        killed = stop.killed and record.exit.signal == Signals.SIGKILL
+        return execution.Stopped(stop.signal, None if killed else record.exit)
 
     def mark_evicted(self) -> None:
         record = self._record

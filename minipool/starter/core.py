@@ -31,7 +31,7 @@ class Host(Protocol):
 
     def spawn(self, run: RunId, serial: int, program: wire.Program) -> None: ...
 
-    def signal(self, run: RunId, number: int, tree: bool) -> None: ...
+    def signal(self, run: RunId, number: int, tree: bool, seconds: float) -> None: ...
 
     def suspend(self, run: RunId, suspended: bool) -> None: ...
 
@@ -222,8 +222,8 @@ class StarterCore:
                 self._keep(run, wire.Dumped(name, directory, "the program is not running"))
             case wire.Dump(name, directory, stop):
                 self._host.dump(name, directory, stop)
-            case wire.Signal(name, number, tree) if run.alive:
-                self._host.signal(name, number, tree)
+            case wire.Signal(name, number, tree, seconds) if run.alive:
+                self._host.signal(name, number, tree, seconds)
             case wire.Suspend(name, suspended) if run.alive:
                 self._host.suspend(name, suspended)
             case wire.ToJob(name, topic, payload) if run.alive:

@@ -2,7 +2,7 @@
 
 import os
 import signal
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import TYPE_CHECKING, Literal, NamedTuple, Protocol
 
 from minipool.protocol import starter as wire
@@ -13,8 +13,9 @@ from minipool.starter.core import Report
 from minipool.starter.directories import disk_usage
 from minipool.starter.job_client import KEY_VARIABLE, LAUNCH_TOPIC, SOCKET_VARIABLE, within_limits
 from minipool.starter.job_server import JobConnection, JobServer
+from minipool.starter.soft_signal import SoftSignal
 from minipool.starter.spawn import CannotStart, Launch, spawn
-from minipool.starter.tree import Forest, OnExit, send_signal
+from minipool.starter.tree import Forest, OnExit
 
 if TYPE_CHECKING:
     from minipool.mpi.post import PostOffice
@@ -80,6 +81,8 @@ class Execution:
         self.pid = 0
         self._member: GangMember | None = None
         self._signals: tuple[int, ...] = ()
+        self._signal_seconds = wire.SAVING_SECONDS
+        self._signalled: dict[int, SoftSignal] = {}  # by pid
         self._notes: dict[str, bytes] = {}
         self._topics: set[str] = set()
         self._key = f"{self.tree.tag}-{os.urandom(12).hex()}"
@@ -115,18 +118,29 @@ class Execution:
         self.pid = pid
         self.services.report(wire.Spawned(self.run, self.serial, pid))
 
-    def signal(self, number: int, tree: bool) -> None:
+    def signal(self, number: int, tree: bool, seconds: float) -> None:
         if self.outcome is not None or self._ended_by_itself():
             return
         if number not in self._signals:
             self._signals += (number,)
         if self._member is not None:
             self._member.expect_deaths(number)
+        self._signal_seconds = seconds
         self._deliver(number, tree)
+
+    def signal_each(self, pids: Iterable[int], number: int) -> None:
+        """To processes that it spawned, and after each has ended to those that it leaves."""
+        for pid in list(pids):
+            if pid not in self._signalled:
+                code, alone = self.program.checkpoint_exit_code, self._member is None
+                self._signalled[pid] = SoftSignal(self.services.forest, self.tree, pid, code, alone)
+            self._signalled[pid].send(number, self._signal_seconds)
 
     def suspend(self, suspended: bool) -> None:
         if self.outcome is None:
             if suspended:
+                for soft in self._signalled.values():
+                    soft.leave_stopped()
                 self.tree.stop()
             else:
                 self.tree.signal(signal.SIGCONT)
@@ -136,6 +150,8 @@ class Execution:
             return
         if self._member is not None and self._member.result is not None:
             self.finish(Outcome(self._member.result))
+        elif self.program.gang is None and self._has_exited_for_checkpoint():
+            self.finish(Outcome(Exit(self.program.checkpoint_exit_code)))
         elif self._member is not None or not self._ended_by_itself():
             self.finish(Outcome(Exit(None, int(signal.SIGKILL)), stopped="kill"))
 
@@ -158,6 +174,8 @@ class Execution:
             outcome = outcome._replace(stopped="memory")
             self.tree.usage.memory_kb = max(self.tree.usage.memory_kb, self.program.memory_limit_kb)
         self.outcome = outcome
+        for soft in self._signalled.values():
+            soft.cancel()
         self.tree.destroy(self._hear_out)
 
     def usage(self) -> Usage:
@@ -200,7 +218,7 @@ class Execution:
         if tree:
             self.tree.signal(number)
         else:
-            send_signal(self._main_pids(), number)
+            self.signal_each(self._main_pids(), number)
 
     def _gang_member(self) -> "GangMember":
         if self._member is None:
@@ -218,7 +236,12 @@ class Execution:
         if self._member is not None and self._member.result is not None:
             return True
         pids = self._main_pids()
-        return bool(pids) and all(map(system.has_died, pids))
+        return bool(pids) and all(p not in self._signalled and system.has_died(p) for p in pids)
+
+    def _has_exited_for_checkpoint(self) -> bool:
+        """Its checkpoint is then good, whatever becomes of the processes that it left."""
+        soft, code = self._signalled.get(self.pid), self.program.checkpoint_exit_code
+        return soft is not None and code is not None and soft.code == code
 
     def _hear_out(self, rounds: int = HEARING_ROUNDS) -> None:
         if rounds and self.services.job_server.is_hearing(self):

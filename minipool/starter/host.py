@@ -81,8 +81,8 @@ class RealHost:
             execution.fail(Fault(Hold.CANNOT_START, 0, f"Cannot start the job: {error}"))
             raise
 
-    def signal(self, run: RunId, number: int, tree: bool) -> None:
-        self._executions[run].signal(number, tree)
+    def signal(self, run: RunId, number: int, tree: bool, seconds: float) -> None:
+        self._executions[run].signal(number, tree, seconds)
 
     def suspend(self, run: RunId, suspended: bool) -> None:
         self._executions[run].suspend(suspended)

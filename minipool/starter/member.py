@@ -13,6 +13,7 @@ from minipool.mpi.leader import Leader
 from minipool.mpi.messages import MAIN_WORLD
 from minipool.protocol.codes import Hold
 from minipool.protocol.execution import Exit, Fault, GangNode
+from minipool.protocol.starter import SAVING_SECONDS
 from minipool.starter.execution import Execution, Outcome
 from minipool.starter.job_server import JobConnection
 from minipool.starter.launches import Launches
@@ -21,7 +22,6 @@ from minipool.starter.spawn import CannotStart, Launch, rights_of
 from minipool.starter.tree import family_prefix
 from minipool.starter.world import Plan, PmiWorld, World
 
-SAVING_SECONDS = 600.0  # how long after a soft signal ranks may die one by one
 DESERTED_SECONDS = 600.0  # of silence from node 0, after which a finished node stops waiting
 
 _decode_request = msgspec.msgpack.Decoder(messages.FromHelper).decode
@@ -143,7 +143,8 @@ class GangMember:
         self._launches.start_those_due()
         # Open MPI's daemons must outlive the ranks, and a script on node 0 may yet need this slot.
         lendable = self.node and not world.plan.strict and exit.code == 0 and not exit.used_mpi
-        if 0 in self.gone or not (lendable or world.has_daemons):
+        saving = self.node and self.saving_seconds and len(self.worlds) > 1  # node 0's ranks
+        if 0 in self.gone or not (lendable or saving or world.has_daemons):
             self._end(self.result)
         elif self.node:
             self._end_if_deserted()

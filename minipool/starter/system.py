@@ -50,7 +50,7 @@ def tag_children(tag: int | None) -> None:
         resource.setrlimit(RLIMIT_LOCKS, _OWN_LIMIT if tag is None else (tag, _OWN_LIMIT[1]))
 
 
-def _read(pid: int, name: str) -> bytes:
+def read_proc(pid: int, name: str) -> bytes:
     try:
         with open(f"/proc/{pid}/{name}", "rb", buffering=0) as file:
             return file.readall()
@@ -66,13 +66,14 @@ def limit_tag(pid: int) -> int | None:
     except ProcessLookupError:
         return None
     except PermissionError:  # another account's process; the file is open to all
-        words = _read(pid, "limits").partition(b"Max file locks")[2].split(maxsplit=1)
+        words = read_proc(pid, "limits").partition(b"Max file locks")[2].split(maxsplit=1)
         return int(words[0]) if words and words[0].isdigit() else None
 
 
 def environment_tag(pid: int) -> int | None:
     if LINUX:
-        key = _read(pid, "environ").partition(f"{KEY_VARIABLE}=".encode())[2][:40].decode("latin1")
+        variables = read_proc(pid, "environ")
+        key = variables.partition(f"{KEY_VARIABLE}=".encode())[2][:40].decode("latin1")
     else:
         import psutil
 
@@ -111,7 +112,7 @@ def process_table() -> list[Process]:
         return _portable_table()
     table = []
     for name in os.listdir("/proc"):
-        if name.isdigit() and (stat := _read(int(name), "stat").rpartition(b")")[2].split()):
+        if name.isdigit() and (stat := read_proc(int(name), "stat").rpartition(b")")[2].split()):
             table.append(
                 Process(
                     pid=int(name),
@@ -151,7 +152,7 @@ def _portable_table() -> list[Process]:
 
 def proportional_kb(process: Process) -> int:
     """Its memory, with each shared page divided among those who share it."""
-    words = _read(process.pid, "smaps_rollup").partition(b"\nPss:")[2].split(maxsplit=1)
+    words = read_proc(process.pid, "smaps_rollup").partition(b"\nPss:")[2].split(maxsplit=1)
     if words:
         return int(words[0])
     return 0 if LINUX and not os.path.exists(f"/proc/{process.pid}") else process.resident_kb

@@ -67,7 +67,7 @@ class World(ABC):
     def on_message(self, message: messages.BetweenNodes) -> None:
         if isinstance(message, messages.SignalWorld):
             self.member.expect_deaths(message.number)
-            send_signal(self.pids.values(), message.number)
+            self.member.execution.signal_each(self.pids.values(), message.number)
         elif isinstance(message, messages.OutputTaken):
             self.plan.output.taken(message.size)
 
