@@ -20,9 +20,9 @@ from minipool.submit.commands import Commands
 from minipool.submit.defaults import default_ad
 from minipool.submit.environment import is_sendable, join_environment
 from minipool.submit.errors import SubmitError
-from minipool.submit.limits import MAX_JOBS
+from minipool.submit.limits import MAX_JOBS, check_job_count
 from minipool.submit.notes import Notes
-from minipool.submit.queueing import Queue, check_job_count
+from minipool.submit.queueing import Queue
 from minipool.submit.reading import SubmitTable, macro_name
 from minipool.submit.rules import build_cluster
 from minipool.wording import excerpt

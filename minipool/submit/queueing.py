@@ -2,18 +2,17 @@
 
 import os
 import re
-import sys
 from collections.abc import Iterator, Sequence
 from itertools import chain, islice, repeat
 from typing import NamedTuple, TypeVar
 
 from minipool.macros import MacroError, Origin
 from minipool.macros.expressions import number
-from minipool.macros.limits import MAX_FILE_BYTES
-from minipool.macros.sources import command_text, file_text
+from minipool.macros.sources import command_text, file_text, input_text
 from minipool.submit.environment import is_sendable
 from minipool.submit.errors import SubmitError
-from minipool.submit.limits import MAX_ITEM_FIELDS, MAX_JOBS
+from minipool.submit.limits import MAX_JOBS, check_field_count, check_job_count
+from minipool.submit.tables import TITLE_ADVICE, read_table
 from minipool.wording import excerpt
 
 _KEYWORD = re.compile(r"(?<![^\s,])(in|from|matching)(?![^\s(\[])", re.IGNORECASE)
@@ -36,6 +35,7 @@ class Queue(NamedTuple):
     steps: int = 1
     rows: range = range(1)
     fields: dict[str, Sequence[str]] = {}
+    is_table: bool = False  # in which an empty field is meant
 
     @property
     def jobs(self) -> int:
@@ -49,7 +49,7 @@ class Queue(NamedTuple):
         if any(map(str.startswith, first, repeat("#"))):
             yield "a line that starts with `#` is an item too: a file of items has no comments"
         for name, field in others[-1:]:
-            if "" in field:
+            if "" in field and not self.is_table:
                 row = field.index("")
                 yield (
                     f"item {self.rows[row] + 1}, which starts {excerpt(first[row])}, has no value "
@@ -60,13 +60,6 @@ class Queue(NamedTuple):
         if self.steps == 1:
             return per_item
         return list(chain.from_iterable(map(repeat, per_item, repeat(self.steps))))
-
-
-def check_job_count(count: int) -> None:
-    if count > MAX_JOBS:
-        raise SubmitError(
-            f"this makes more than {MAX_JOBS:,} jobs, the limit of one submit; split it up"
-        )
 
 
 def parse_queue(text: str, following: Following, cwd: str) -> Queue:
@@ -82,18 +75,30 @@ def parse_queue(text: str, following: Following, cwd: str) -> Queue:
         raise SubmitError(f"nothing follows `{form}`")
     listed = _parenthesised(rest, following) if rest[0] == "(" else None
     if form == "from":
-        items = _lines(rest, cwd) if listed is None else listed
-        if option and items:
-            names = _checked_names(_WORD.findall(items.pop(0)))
+        lines = _lines(rest, cwd) if listed is None else listed
+        if option:
+            return _table_queue(steps, window, lines)
+        items = list(filter(None, [line.strip(" \t") for line in lines]))
     else:
         items = _WORD.findall(rest if listed is None else " ".join(listed))
         if form == "matching":
             items = _matches(items, option[1].lower() if option else "any", cwd)
     rows = range(len(items))[window]
     check_job_count(steps * len(rows))
-    if len(names) * len(rows) > MAX_ITEM_FIELDS:
-        raise SubmitError(f"the items have more than {MAX_ITEM_FIELDS:,} fields; split them up")
+    check_field_count(len(names) * len(rows))
     return Queue(steps, rows, _fields(items[window], names or ["Item"]))
+
+
+def _table_queue(steps: int, window: slice, lines: list[str]) -> Queue:
+    names, columns = read_table(lines)
+    try:
+        _checked_names(names)
+    except SubmitError as error:
+        raise SubmitError(f"{error}. {TITLE_ADVICE}") from None
+    rows = range(len(columns[0]) if columns else 0)[window]
+    check_job_count(steps * len(rows))
+    fields = {name: column[window] for name, column in zip(names, columns, strict=True)}
+    return Queue(steps, rows, dict(fields), is_table=True)
 
 
 def _fields(items: list[str], names: list[str]) -> dict[str, Sequence[str]]:
@@ -140,7 +145,10 @@ def _checked_names(names: list[str]) -> list[str]:
     seen = set()
     for name in names:
         if not _VARIABLE.fullmatch(name):
-            raise SubmitError(f"{excerpt(name)} cannot be the name of a variable")
+            raise SubmitError(
+                f"{excerpt(name)} cannot be the name of a variable, which has only ASCII letters, "
+                "digits and underscores, and starts with no digit"
+            )
         if name.lower() in seen:
             raise SubmitError(f"the variable {name} is named twice")
         seen.add(name.lower())
@@ -175,21 +183,19 @@ def _parenthesised(text: str, following: Following) -> list[str]:
 def _lines(source: str, cwd: str) -> list[str]:
     try:
         if source == "-":
-            text = sys.stdin.read(MAX_FILE_BYTES + 1)
+            text = input_text()
         elif source.endswith("|"):
             text = command_text(source[:-1].strip(), cwd=cwd)
         else:
             text = file_text(os.path.join(cwd, source))
     except MacroError as error:
         raise SubmitError(error.cause) from None
-    if len(text) > MAX_FILE_BYTES:
-        raise SubmitError(f"the items are larger than the limit of {MAX_FILE_BYTES >> 20} MB")
     if not is_sendable(text):
         raise SubmitError(f"{source} is not UTF-8 text; save it as UTF-8")
     lines = text.replace("\r\n", "\n").replace("\r", "\n").split("\n", 2 * MAX_JOBS)
     if "\n" in lines[-1]:
         raise SubmitError(f"{source} has more than {2 * MAX_JOBS:,} lines; split it up")
-    return list(filter(None, [line.strip(" \t") for line in lines]))
+    return lines
 
 
 def _matches(patterns: list[str], kind: str, cwd: str) -> list[str]:

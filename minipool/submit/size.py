@@ -3,8 +3,7 @@
 from minipool.macros import Template
 from minipool.submit.commands import Block, Setting
 from minipool.submit.errors import SubmitError
-from minipool.submit.limits import MAX_EXPANDED_CHARACTERS, MAX_QUEUE_STATEMENTS
-from minipool.submit.queueing import check_job_count
+from minipool.submit.limits import MAX_EXPANDED_CHARACTERS, MAX_QUEUE_STATEMENTS, check_job_count
 
 # What a column's entry and a queue statement's copy of a command cost beyond their text.
 _ENTRY_BYTES = 8

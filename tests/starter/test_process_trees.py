@@ -86,9 +86,10 @@ def test_usage_covers_a_daemon_and_counts_shared_memory_once(driver):
 
     def complete(report):
         used = report.usage
-        return used.disk_kb >= 2048 and used.user_seconds + used.system_seconds > 0.25
+        busy = used.user_seconds + used.system_seconds > 0.25
+        return busy and used.disk_kb >= 2048 and used.memory_kb > 80 << 10
 
-    assert 80 << 10 < driver.expect(wire.Measured, run, where=complete).usage.memory_kb < 160 << 10
+    assert driver.expect(wire.Measured, run, where=complete).usage.memory_kb < 160 << 10
 
 
 def test_a_short_jobs_peak_memory_is_its_own(driver):
