@@ -7,6 +7,7 @@ from pathlib import Path
 from minipool.client.pool import Pool
 from minipool.doctor.finding import Finding
 from minipool.errors import MinipoolError
+from minipool.mpi.pythons import missing_mpi_fix
 
 RANKS = 2
 PATIENCE_SECONDS = 30
@@ -18,6 +19,9 @@ if MPI.COMM_WORLD.allreduce(1) != {ranks}:
 
 
 def try_mpi() -> Finding | None:
+    if command := missing_mpi_fix():
+        message = "This Python has no MPI, so mpi4py programs cannot run on this host."
+        return Finding("no_mpi", "warning", message, fix=f"Install one: {command}")
     try:
         problem = _run_ranks()
     except TimeoutError:
@@ -30,8 +34,7 @@ def try_mpi() -> Finding | None:
         "broken_mpi",
         "error",
         f"A job of {RANKS} mpi4py ranks failed on this host: {problem}",
-        fix=f"Check the MPI variables of this environment, or run `{sys.executable} -m pip "
-        "install --force-reinstall mpich mpi4py`.",
+        fix="Check the MPI variables of this environment, or install its MPI and mpi4py again.",
     )
 
 

@@ -94,5 +94,5 @@ def blame(complaint: bytes) -> tuple[int, str]:
     if b"MPI_ABORT" in complaint:
         return rank, "called MPI_Abort"
     if b"improperly" in complaint:
-        return rank, "exited without calling MPI_Init or MPI_Finalize"
+        return rank, "exited without completing MPI_Init or MPI_Finalize"
     return rank, "failed"

@@ -40,7 +40,7 @@ LONE_RANK = (
 )
 FINALIZE_FAULT = (
     "failed inside MPI_Finalize, after its work, from a fault of MPICH 4.0 over TCP. "
-    "Build it with a newer MPICH, such as the mpicc that comes with minipool"
+    "Build it with a newer MPICH, such as that of minipool's extra [mpich]"
 )
 ABSENT = "exited without calling MPI_Init, while other ranks wait for it"
 
@@ -92,8 +92,8 @@ def ran_alone(stderr: bytes) -> bool:
 def judge_exit(rank: int, code: int, stage: Stage | None, stderr: bytes) -> Verdict:
     if code < 0:
         what = f"was killed by {signal_phrase(-code)}"
-    elif stage == "initialised":
-        what = f"exited with code {code} without calling MPI_Finalize"
+    elif stage == "initialised":  # it may have made the call, and been refused
+        what = f"exited with code {code} without completing MPI_Finalize"
     else:
         what = f"exited with code {code}"
     return _explain(rank, code, what, stderr)

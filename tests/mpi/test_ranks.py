@@ -17,7 +17,7 @@ from tests.starter.driver import ENVIRONMENT
 EVERY_MPI = pytest.mark.parametrize("mpi", INSTALLATIONS)
 WITH_PYTHON = pytest.mark.parametrize("mpi", [n for n, i in INSTALLATIONS.items() if i.python])
 ONE_OF_EACH = pytest.mark.parametrize("mpi", ["mpich-wheel", "openmpi4", "openmpi5"])
-UNFINALIZED = "exited with code {} without calling MPI_Finalize"
+UNFINALIZED = "exited with code {} without completing MPI_Finalize"
 
 
 def succeeded(ends):

@@ -48,7 +48,7 @@ def _on_exit_request(code: object) -> None:
     if _abort_at_exit(status):
         import time
 
-        note = f"minipool: this rank exited with code {status} without calling MPI_Finalize"
+        note = f"minipool: this rank exited with code {status} without completing MPI_Finalize"
         atexit.register(time.sleep, PEERS_SECONDS)
         atexit.register(print, note, file=sys.stderr, flush=True)
 
