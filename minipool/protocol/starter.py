@@ -65,6 +65,16 @@ class Gang(Record):
     flavor: str | None = None  # the job's MpiFlavor: "mpich", "openmpi", or else detect it
 
 
+class Client(Record):
+    """Who waits for the program, and has its standard streams. See `minipool.streams`."""
+
+    token: bytes
+    socket: str
+    direct: bool  # the socket is the client's own, and not the mover's
+    stdin: bool
+    merged: bool  # one pipe is both stdout and stderr
+
+
 class Program(Record):
     """Paths are absolute or relative to `directory`. A stream that is None is /dev/null.
 
@@ -86,6 +96,7 @@ class Program(Record):
     criu: str | None = None  # universe = standard: the command that `ProbeCriu` approved
     restore_from: str | None = None  # with `criu`: go on from this `Dump` instead of starting
     checkpoint_exit_code: int | None = None  # a rank that exits with it has not failed
+    client: Client | None = None  # in place of `stdin`, `stdout` and `stderr`
 
 
 class Prepare(Message):

@@ -12,9 +12,9 @@ from minipool.protocol.claims import SUBMIT_SIDE_SLOT
 from minipool.protocol.codes import NULL_FILE, Universe
 from minipool.protocol.execution import Activate
 from minipool.protocol.message import Ad
-from minipool.protocol.starter import Gang, Program, RunPaths, Setup
-from minipool.protocol.transfer import Site
-from minipool.startd.host import NOTES
+from minipool.protocol.starter import Client, Gang, Program, RunPaths, Setup
+from minipool.protocol.transfer import Site, bridge_socket
+from minipool.startd.host import NOTES, Host
 from minipool.startd.job import checkpoint_exit_code, is_standard, memory_limit_kb
 from minipool.startd.node import Node
 from minipool.startd.record import Grant, RunRecord, to_memo
@@ -56,6 +56,16 @@ def _stream(path: str) -> str | None:
     return None if path in ("", NULL_FILE) else path
 
 
+def client_of(job: ClassAd, host: Host) -> Client | None:
+    """The client that waits for a job, from the attributes of `minipool.streams`."""
+    if not (token := job.string("ClientToken")):
+        return None
+    own = job.string("ClientSocket") if host.submit_side else ""
+    names = job.string("ClientStreams").split(",")
+    socket = own or bridge_socket(host.node_directory)
+    return Client(token.encode(), socket, bool(own), "stdin" in names, "stderr" not in names)
+
+
 class Launcher:
     def __init__(self, node: Node, slot: Slot, grant: Grant, shared: Ad) -> None:
         self.shared = shared
@@ -67,6 +77,7 @@ class Launcher:
         domain = self._shared_ad.string("FileSystemDomain")
         self._is_foreign = domain.lower() != node.settings.filesystem_domain.lower()
         self._commands = node.host.path.partition(":")[0]
+        self.client = client_of(self._shared_ad, node.host)
         self._own_names: tuple[str, ...] | None = None
         self._shared_text = ""
         self._environment_key: tuple[Any, ...] = ()
@@ -116,6 +127,7 @@ class Launcher:
             append=order.sandbox or order.checkpoint is not None,
             nice=NICE_USER_INCREMENT if job.boolean("NiceUser") else 0,
             checkpoint_exit_code=checkpoint_exit_code(job),
+            client=self.client,
         )
         if self._node.settings.enforce_cgroups:
             program.memory_limit_kb = self.memory_limit_kb(job)

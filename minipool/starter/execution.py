@@ -5,6 +5,8 @@ import signal
 from collections.abc import Callable, Iterable
 from typing import TYPE_CHECKING, Literal, NamedTuple, Protocol
 
+from msgspec.structs import replace
+
 from minipool.protocol import starter as wire
 from minipool.protocol.execution import Exit, Fault, Usage
 from minipool.protocol.ids import RunId
@@ -13,6 +15,7 @@ from minipool.starter.core import Report
 from minipool.starter.directories import disk_usage
 from minipool.starter.job_client import KEY_VARIABLE, LAUNCH_TOPIC, SOCKET_VARIABLE, within_limits
 from minipool.starter.job_server import JobConnection, JobServer
+from minipool.starter.rank_output import FileOutput, RankOutput
 from minipool.starter.soft_signal import SoftSignal
 from minipool.starter.spawn import CannotStart, Launch, spawn
 from minipool.starter.tree import Forest, OnExit
@@ -80,6 +83,7 @@ class Execution:
         self.outcome: Outcome | None = None  # set once its processes are being killed
         self.pid = 0
         self._member: GangMember | None = None
+        self._files: FileOutput | None = None
         self._signals: tuple[int, ...] = ()
         self._signal_seconds = wire.SAVING_SECONDS
         self._signalled: dict[int, SoftSignal] = {}  # by pid
@@ -113,6 +117,12 @@ class Execution:
         ):
             return pid
         return spawn(launch, self.tree, on_exit, on_fault)
+
+    def open_output(self) -> RankOutput:
+        """Where its processes' stdout and stderr go. Raises CannotStart."""
+        loop, gang = self.services.forest.loop, self.program.gang
+        self._files = FileOutput(loop, self.launch, gang, self.fail)
+        return self._files
 
     def started(self, pid: int) -> None:
         self.pid = pid
@@ -209,10 +219,23 @@ class Execution:
             connection.close()
 
     def _start_processes(self) -> None:
-        if self.program.gang is None:
-            self.started(self.spawn(self.launch, self.exited, self.fail))
-        else:
+        program = self.program
+        if program.gang is not None:
             self._gang_member().start()
+        elif program.stdout or program.stderr or program.client:
+            self._start_with_output()
+        else:
+            self.started(self.spawn(self.launch, self.exited, self.fail))
+
+    def _start_with_output(self) -> None:
+        lent: list[int] = []
+        try:
+            stdout, stderr, _ = self.open_output().streams(lent)
+            launch = replace(self.launch, streams=(self.launch.streams[0], stdout, stderr))
+            self.started(self.spawn(launch, self.exited, self.fail))
+        finally:
+            for descriptor in lent:
+                os.close(descriptor)
 
     def _deliver(self, number: int, tree: bool) -> None:
         if tree:
@@ -254,6 +277,10 @@ class Execution:
         del self.services.job_server.listeners[self._key]
         if self._member is not None:
             self._member.close()
+        if self._files is not None:
+            self._files.close()
+            if self._files.fault and not self.outcome.stopped:
+                self.outcome = Outcome(fault=self._files.fault)
         for connection in list(self.connections):
             connection.close()
         place = self.place

@@ -11,6 +11,7 @@ from minipool.protocol.codes import Hold
 from minipool.protocol.execution import Fault, Relay
 from minipool.protocol.ids import RunId
 from minipool.starter import system
+from minipool.starter.attached import AttachedExecution
 from minipool.starter.directories import Directories, disk_usage
 from minipool.starter.execution import Execution, Place
 from minipool.starter.job_server import JobServer
@@ -71,6 +72,8 @@ class RealHost:
             from minipool.starter.dumpable import DumpableExecution
 
             kind = DumpableExecution
+        elif program.client is not None:
+            kind = AttachedExecution
         execution = self._executions[run] = kind(self, run, serial, program, self._places[run])
         if not self._measuring:
             self._measuring = True

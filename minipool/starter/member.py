@@ -17,7 +17,6 @@ from minipool.protocol.starter import SAVING_SECONDS
 from minipool.starter.execution import Execution, Outcome
 from minipool.starter.job_server import JobConnection
 from minipool.starter.launches import Launches
-from minipool.starter.rank_output import FileOutput
 from minipool.starter.spawn import CannotStart, Launch, rights_of
 from minipool.starter.tree import family_prefix
 from minipool.starter.world import Plan, PmiWorld, World
@@ -66,7 +65,7 @@ class GangMember:
         if self.gang.mpi and self.node:
             launch = replace(launch, streams=(None, *launch.streams[1:]))
         mpirun = self.choose_mpirun(launch, all_mpi=self.gang.mpi)
-        output = FileOutput(self.loop, launch, ordered=not self.gang.mpi)
+        output = self.execution.open_output()
         strict = self.gang.mpi or mpirun is not None
         world = self.make_world(Plan(MAIN_WORLD, layout, launch, output, strict), mpirun)
         if self.node == 0:

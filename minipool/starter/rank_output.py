@@ -1,16 +1,17 @@
-"""Where a world's output goes: into the job's own files, or back to `minipool mpiexec`."""
+"""Where a job's processes write: into the job's own files, or back to `minipool mpiexec`."""
 
-import contextlib
 import os
+import stat
 from abc import ABC, abstractmethod
 from collections.abc import Callable
+from functools import partial
 
-from minipool.mpi.verdict import TAIL_BYTES
-from minipool.protocol.starter import Account
-from minipool.starter.diagnosis import peek
+from minipool.protocol.codes import Hold
+from minipool.protocol.execution import Fault
+from minipool.protocol.starter import Account, Gang
 from minipool.starter.loop import Loop
 from minipool.starter.pipes import Inlet
-from minipool.starter.spawn import Launch, Stream, enter, open_stream, rights_of, uses_fifo
+from minipool.starter.spawn import CannotStart, Launch, Stream, enter, open_stream, rights_of
 
 MAX_UNTAKEN_BYTES = 512 * 1024  # from each node, on its way to `minipool mpiexec`
 
@@ -43,49 +44,80 @@ class RankOutput(ABC):
 
 
 class FileOutput(RankOutput):
-    """Stderr passes through the starter, so that each rank's last lines are known to be its own.
+    """The job writes to pipes, and the starter to its files. FIFOs and devices are the job's own.
 
-    It does not for a FIFO, nor where `ordered` output shares one file with it.
+    Given a file itself, `> /dev/stderr` would open that afresh and empty it.
     """
 
-    def __init__(self, loop: Loop, launch: Launch, ordered: bool) -> None:
+    def __init__(
+        self, loop: Loop, launch: Launch, gang: Gang | None, on_fault: Callable[[Fault], None]
+    ) -> None:
         super().__init__(loop, launch.account)
-        self._launch = launch
-        _, stdout, stderr = launch.streams
-        self._direct = uses_fifo(launch) or (ordered and stderr is not None and stdout == stderr)
-        self._file: int | None = None
-        if isinstance(stderr, str) and not self._direct:
-            try:
-                with rights_of(launch.account):
-                    enter(launch.directory)
-                    self._file = open_stream(2, stderr, append=True)
-            finally:
-                os.chdir("/")
-            os.set_blocking(self._file, False)
+        self.fault: Fault | None = None  # some output could not be written
+        self._launch, self._gang, self._on_fault = launch, gang, on_fault
+        self._files: dict[int, int] = {}  # by the number of the job's descriptor
+        try:
+            with rights_of(launch.account):
+                enter(launch.directory)
+                for number, path in enumerate(launch.streams):
+                    if number and isinstance(path, str) and not _is_special(path):
+                        self._files[number] = open_stream(number, path, launch.append)
+        except CannotStart:
+            self.close()
+            raise
+        finally:
+            os.chdir("/")
+        # One pipe keeps the order of the two. An MPI rank's stderr is needed apart, for its tail.
+        together = len(self._files) == 2 and os.path.sameopenfile(*self._files.values())
+        self._merged = together and not (gang and gang.mpi)
 
     def streams(self, lent: list[int]) -> tuple[Stream, Stream, Callable[[], bytes]]:
         _, stdout, stderr = self._launch.streams
-        if self._direct:
-            return stdout, stderr, self._file_tail
-        inlet = self._pipe(self._write, lent)
-        return stdout, lent[-1], inlet.drained_tail
+        tail: Callable[[], bytes] = bytes
+        if 2 in self._files or (self._gang and stderr is None):
+            tail = self._pipe(partial(self._write, 2), lent).drained_tail
+            stderr = lent[-1]
+        if self._merged:
+            stdout = stderr
+        elif 1 in self._files:
+            self._pipe(partial(self._write, 1), lent)
+            stdout = lent[-1]
+        return stdout, stderr, tail
 
     def close(self) -> None:
         super().close()
-        if self._file is not None:
-            os.close(self._file)
-            self._file = None
+        while self._files:
+            number, file = self._files.popitem()
+            try:
+                os.close(file)
+            except OSError as error:  # NFS may report a failed write only now
+                self._note(number, error)
 
-    def _write(self, data: bytes) -> None:
-        if self._file is not None:
-            with contextlib.suppress(OSError):  # a full disk loses it, as it would without us
-                os.write(self._file, data)
+    def _write(self, number: int, data: bytes) -> None:
+        if number not in self._files or self.fault:
+            return
+        try:
+            with rights_of(self._account):  # root would be let past a quota
+                while data:
+                    data = data[os.write(self._files[number], data) :]
+        except OSError as error:
+            fault = self._note(number, error)
+            self._loop.after(0, lambda: self._on_fault(fault))
 
-    def _file_tail(self) -> bytes:
-        path = os.path.join(self._launch.directory, str(self._launch.streams[2]))
-        with contextlib.suppress(OSError), rights_of(self._launch.account):
-            return peek(path, max(0, os.path.getsize(path) - TAIL_BYTES), TAIL_BYTES)
-        return b""
+    def _note(self, number: int, error: OSError) -> Fault:
+        path = os.path.join(self._launch.directory, str(self._launch.streams[number]))
+        message = f"Cannot write the job's output to {path}: {error.strerror}"
+        self.fault = self.fault or Fault(Hold.CANNOT_OPEN_OUTPUT, error.errno or 0, message)
+        return self.fault
+
+
+def _is_special(path: str) -> bool:
+    try:
+        return not stat.S_ISREG(os.stat(path).st_mode)
+    except OSError:  # opening it makes it, or says what is wrong
+        return False
+    except ValueError:  # as spawning will
+        return True
 
 
 class ForwardedOutput(RankOutput):

@@ -32,8 +32,8 @@ class StreamClient:
     def __init__(self, session: Session, accept: Callable[[Address], Channel | None]) -> None:
         self.failure: Exception | None = None  # what has ended the thread
         self._session, self._accept = session, accept
-        self._token = os.urandom(packets.TOKEN_BYTES)
-        self.attributes: dict[str, object] = {"ClientToken": self._token.hex()}
+        self._token = os.urandom(packets.TOKEN_BYTES // 2).hex().encode()
+        self.attributes: dict[str, object] = {"ClientToken": self._token.decode()}
         self._channels: dict[Address, tuple[Channel, Send]] = {}
         self._links: dict[int, FramedSocket] = {}
         self._dealer: Dealer | None = None

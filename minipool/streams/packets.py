@@ -8,7 +8,7 @@ from minipool.protocol.ids import RunId
 
 # msgpack never uses this byte, so it tells a packet from a request for a file.
 MARK = 0xC1
-TOKEN_BYTES = 8
+TOKEN_BYTES = 16  # of hexadecimal digits, so that it can be in an ad
 MAX_PACKET_BYTES = 64 * 1024 * 1024
 # Each end sends something this often, by which a loss is noticed and a route is kept.
 TICK_SECONDS = 1.0
