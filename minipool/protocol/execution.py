@@ -19,6 +19,7 @@ from minipool.protocol.ids import RunId
 from minipool.protocol.message import Ad, Answer, Message, Record
 
 MIN_LEASE_SECONDS = 6
+ALL_CHECKPOINTS = 2**53  # above any sequence
 
 # What a node reports is summed and stored, so it must be finite and leave room for that.
 Seconds = Annotated[float, Meta(ge=0, le=1e12)]
@@ -115,6 +116,8 @@ class Activate(Message):
     sandbox: bool  # transfer files and run in the scratch directory, rather than in Iwd
     gang: list[GangNode] | None = None  # by node number
     checkpoint: str | None = None  # the stored checkpoint to restore first
+    guest: bool = False  # it works in another node's folder, from `FolderReady` on
+    awaits_quiet: bool = False  # it takes files from its folder only after `FolderQuiet`
 
 
 class StopRun(Message):
@@ -153,6 +156,20 @@ class CheckpointsOver(Message):
     """A node of a gang that is being vacated has gone, so do not wait to make another."""
 
     run: RunId
+
+
+class FolderReady(Message):
+    """To a guest: the files are in the folder that it shares. In a sandbox, that is `scratch`."""
+
+    run: RunId
+    scratch: str
+
+
+class FolderQuiet(Message):
+    """The nodes that this run awaits have ended, or stand still at checkpoint `sequence`."""
+
+    run: RunId
+    sequence: int
 
 
 class ForgetRun(Message):
@@ -232,6 +249,8 @@ class CheckpointStored(Message):
     platform: str  # the very value that its slot advertises
     size: Amount
     error: str | None = None
+    absent: list[str] = []  # entries of TransferCheckpoint that this node of a gang lacks
+    conflicts: str = ""  # from a gang's last part: the names that its nodes' files differ under
 
 
 class RunEnded(Message):
@@ -251,6 +270,9 @@ class RunEnded(Message):
     corrupt_checkpoint: str | None = None  # what was wrong with the one it was told to restore
     bytes_sent: Amount = 0
     stopped: Stopped | None = None
+    absent: list[str] | None = (
+        None  # the entries of TransferOutput that a gang's node lacks
+    )
 
 
 class Relay(Message):
@@ -274,6 +296,8 @@ ToStartd = (
     | RequestCheckpoint
     | CheckpointSettled
     | CheckpointsOver
+    | FolderReady
+    | FolderQuiet
     | ForgetRun
     | PeekOutput
     | DrainMachine

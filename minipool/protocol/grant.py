@@ -13,3 +13,6 @@ class Grant(NamedTuple):
     nodes: int
     checkpoint: str | None  # the one that this attempt restores
     settled: int  # this attempt's checkpoints up to this sequence may no longer be written
+    folders: list[int]  # by node, the node whose folder it works in
+    private: list[str]  # the names that mean different files on different nodes
+    in_place_since: float | None  # files at home that have changed since may be the job's own

@@ -30,6 +30,7 @@ class Site(Record):
     sandbox: bool  # as in `Activate`
     directory: str  # where the program works: its sandbox, or else Iwd
     notes: str  # a file that the mover may write, out of the job's reach; remove it with the run
+    guest: bool = False  # as in `Activate`: only its stdout, stderr and `side` are its to move
 
 
 class StageIn(Message):
@@ -105,6 +106,7 @@ class StagedOut(Message):
     run: RunId
     size: int = 0
     fault: Fault | None = None
+    absent: list[str] | None = None  # as in `RunEnded`
 
 
 class PartStored(Message):
@@ -112,6 +114,8 @@ class PartStored(Message):
     sequence: int
     size: int = 0
     error: str | None = None
+    absent: list[str] = []  # these two as in `CheckpointStored`
+    conflicts: str = ""
 
 
 class Peeked(Message):

@@ -45,6 +45,13 @@ class EmptyFiles(NamedTuple):
     paths: list[str]
 
 
+class SetAside(NamedTuple):
+    """Rename each of these files or folders that exists to PATH.discarded."""
+
+    owner: str
+    paths: list[str]
+
+
 class PruneCheckpoints(NamedTuple):
     cluster: int
     proc: int

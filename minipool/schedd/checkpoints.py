@@ -1,6 +1,8 @@
 """Which stored checkpoints count. One counts once every node's part of it is in the spool."""
 
-from minipool.protocol.codes import Hold, Universe
+import posixpath
+
+from minipool.protocol.codes import NODE_PLACEHOLDER, Hold, Universe
 from minipool.protocol.execution import (
     CheckpointSettled,
     CheckpointsOver,
@@ -9,11 +11,13 @@ from minipool.protocol.execution import (
     RequestCheckpoint,
     checkpoint_name,
 )
-from minipool.schedd import dedicated, lifecycle, usage, userlog
-from minipool.schedd.actions import PruneCheckpoints
+from minipool.schedd import dedicated, folders, lifecycle, usage, userlog
+from minipool.schedd.actions import PruneCheckpoints, SetAside
 from minipool.schedd.queue import Job
 from minipool.schedd.records import Attempt, Checkpoint
 from minipool.schedd.state import State
+from minipool.submit.cluster import IN_PLACE
+from minipool.transfer import plan
 
 
 def request(state: State, job: Job, attempt: Attempt) -> str | None:
@@ -62,6 +66,8 @@ def settle_if_ready(state: State, job: Job, attempt: Attempt) -> None:
         _refuse_partial_restart(state, job, attempt, missing[0])
     elif any(part.sequence != sequence for part in parts):
         problem = "its nodes stored different generations"
+    elif problem is None:
+        problem = folders.missing(job, attempt, "TransferCheckpoint", [p.absent for p in parts])
     if problem is None:
         _commit(state, job, attempt, parts)
     else:
@@ -86,7 +92,7 @@ def fall_back(state: State, job: Job, attempt: Attempt, damage: str) -> Fault | 
         fix = f"To start afresh: minipool checkpoint --discard {job}, then minipool release {job}"
         return Fault(Hold.CHECKPOINT_FAILED, 0, f"{text} There is no earlier one. {fix}")
     checkpoints.pop()
-    job.record.changes["LastCheckpointPlatform"] = checkpoints[-1].platforms[0]
+    _describe_latest(job)
     text += f" Falling back to the previous checkpoint, {checkpoints[-1].name}."
     state.journal.tell(job, "requeued", text)
     state.journal.log(job, userlog.remark(attempt.seats[0].slot, text))
@@ -96,22 +102,67 @@ def fall_back(state: State, job: Job, attempt: Attempt, damage: str) -> Fault | 
 
 def discard(state: State, job: Job, who: str) -> None:
     text = f"Its checkpoint was discarded by {who}, so it starts from the beginning."
+    if paths := _listed_in_place(job):
+        state.ctx.act(SetAside(job.cluster.record.owner, paths))
+        text += " Its transfer_checkpoint_files now have names that end in .discarded."
+    elif job.get(IN_PLACE) and job.traits.universe != Universe.STANDARD:
+        text = (
+            f"Its checkpoint was discarded by {who}. The files that it wrote in {job.get('Iwd')} "
+            "are still there: remove them, or it may resume from them."
+        )
     job.record.checkpoints = []
     job.record.changes["NumCkpts"] = 0
-    job.unset("LastCheckpointPlatform")
+    job.unset("LastCheckpointPlatform", IN_PLACE)
     state.queue.changed(job)
     state.journal.tell(job, "requeued", text)
     state.journal.log(job, userlog.remark(state.settings.name, text))
     _prune(state, job)
 
 
+def _listed_in_place(job: Job) -> list[str]:
+    """The TransferCheckpoint files in real folders, from which the program would resume."""
+    paths = {}
+    procs = dedicated.node_procs(job) if job.cluster.is_gang else [job.proc]
+    for node, sandbox in enumerate(job.record.checkpoints[-1].sandboxes):
+        ad = job.cluster.job_ad(procs[node], job.record.changes).to_plain()
+        for entry in () if sandbox else plan.listed(ad, "TransferCheckpoint") or ():
+            path = posixpath.normpath(plan.at_home(ad, entry))
+            if path != posixpath.normpath(ad["Iwd"]):
+                paths[path.replace(NODE_PLACEHOLDER, str(node))] = True
+    return list(paths)
+
+
+def _describe_latest(job: Job) -> None:
+    """Sets the attributes that decide where the job may restart."""
+    latest, changes = job.record.checkpoints[-1], job.record.changes
+    changes["LastCheckpointPlatform"] = latest.platforms[0]
+    # With no list, the spool has none of the files in a real folder. An image has their paths.
+    portable = job.get("TransferCheckpoint") and job.traits.universe != Universe.STANDARD
+    if all(latest.sandboxes) or portable:
+        job.unset(IN_PLACE)
+    else:
+        changes[IN_PLACE] = True
+
+
+def _note_conflicts(state: State, job: Job, attempt: Attempt, names: str) -> None:
+    text = f"Its nodes checkpointed different files as {names}. Each gets its own back"
+    if "nodes checkpointed" not in (told := job.get("TransferNote", "")):
+        job.record.changes["TransferNote"] = f"{told}; {text}" if told else text
+        state.journal.log(job, userlog.remark(attempt.seats[0].slot, text))
+
+
 def _commit(state: State, job: Job, attempt: Attempt, parts: list[CheckpointStored]) -> None:
     record, wall = job.record, state.ctx.wall
     attempt.committed, attempt.unsaved_since = attempt.settled, wall
     name = checkpoint_name(attempt.number, attempt.settled)
-    record.checkpoints = [*record.checkpoints[-1:], Checkpoint(name, [p.platform for p in parts])]
+    platforms, sandboxes = [p.platform for p in parts], [seat.sandbox for seat in attempt.seats]
+    if conflicts := max(part.conflicts for part in parts):
+        _note_conflicts(state, job, attempt, conflicts)
+    latest = Checkpoint(name, platforms, sandboxes, attempt.folders(), not conflicts)
+    record.checkpoints = [*record.checkpoints[-1:], latest]
     job.add("NumCkpts", 1)
-    record.changes.update(LastCheckpointPlatform=parts[0].platform, LastCheckpointTime=int(wall))
+    record.changes["LastCheckpointTime"] = int(wall)
+    _describe_latest(job)
     state.journal.tell(job, "checkpointed")
     size = sum(part.size for part in parts)
     state.journal.log(job, userlog.checkpointed(usage.of_attempt(attempt), size))

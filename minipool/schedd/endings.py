@@ -5,7 +5,7 @@ import errno
 from minipool.protocol.claims import Cause
 from minipool.protocol.codes import Evicted, Hold, Status, Transferred
 from minipool.protocol.execution import Exit, Fault, Stopped, Usage
-from minipool.schedd import checkpoints, lifecycle, policy, usage, userlog
+from minipool.schedd import checkpoints, folders, lifecycle, policy, usage, userlog
 from minipool.schedd.queue import Job
 from minipool.schedd.records import Attempt, Stage
 from minipool.schedd.state import State
@@ -65,6 +65,8 @@ def _settle_outcome(state: State, job: Job, attempt: Attempt) -> Fault | None:
         return fault if attempt.cause is None else None
     exit = _record_exit(state, job, attempt, node, exit)
     succeeded = exit.code == job.traits.success_code and exit.failure is None
+    if fault is None and job.cluster.is_gang:
+        fault = folders.missing_output(job, attempt)
     if fault is not None:
         # A program that failed may well leave no output, and then its failure is the news.
         if succeeded or fault.subcode != errno.ENOENT:

@@ -1,6 +1,7 @@
 """The actions that touch users' files and the spool. None is needed for the queue to be right."""
 
 import contextlib
+import itertools
 import logging
 import os
 from typing import Any
@@ -15,9 +16,11 @@ from minipool.schedd.actions import (
     FinishCluster,
     PruneCheckpoints,
     ReadFile,
+    SetAside,
 )
 from minipool.schedd.log_files import read_as
 from minipool.transfer import spool
+from minipool.transfer.conflicts import beside
 
 log = logging.getLogger(__name__)
 
@@ -32,6 +35,11 @@ def touch_files(home: Home, ctx: Context, action: Any) -> None:
                     # A node that cannot write the file reports that, with the right hold code.
                     with contextlib.suppress(OSError, ValueError), acting_as(owner):
                         os.close(os.open(path, os.O_WRONLY | os.O_TRUNC | NEVER_BLOCK))
+            case SetAside(owner, paths):
+                with acting_as(owner):
+                    for path in filter(os.path.lexists, paths):
+                        names = beside(path, "discarded")
+                        os.rename(path, next(itertools.filterfalse(os.path.lexists, names)))
             case PruneCheckpoints(cluster, proc, keep):
                 spool.prune_checkpoints(home, cluster, proc, keep)
             case ClearSpool(cluster, proc):

@@ -28,5 +28,14 @@ def grant_of(reader: Reader, run: RunId) -> Grant | None:
     ad = cluster.ad | cluster.own_ad(seat.proc, job.changes) | seat.overlay
     machine, nodes = seat.claim.machine, len(attempt.seats)
     return Grant(
-        machine, cluster.owner, ad, seat.sandbox, nodes, attempt.checkpoint, attempt.settled
+        machine,
+        cluster.owner,
+        ad,
+        seat.sandbox,
+        nodes,
+        attempt.checkpoint,
+        attempt.settled,
+        attempt.folders(),
+        attempt.private,
+        attempt.in_place_since,
     )

@@ -5,7 +5,7 @@ from minipool.protocol.codes import Evicted
 from minipool.protocol.execution import Hello, StopRun
 from minipool.protocol.ids import NEGOTIATOR, STARTD, RunId, peer_name
 from minipool.protocol.negotiation import ClaimHeld, NodeDown, NodeUp
-from minipool.schedd import dispatch, runs, suspension
+from minipool.schedd import dispatch, folders, runs, suspension
 from minipool.schedd.queue import Job
 from minipool.schedd.state import State
 from minipool.wording import duration
@@ -36,10 +36,14 @@ def on_hello(state: State, machine: str, hello: Hello) -> None:
         job = state.runs.get(machine, {}).get(run)
         if job is None or (attempt := job.record.attempt) is None:
             ctx.send(peer, StopRun(run, "kill"))
-        elif attempt.stop is not None:
+            continue
+        if attempt.stop is not None:
             ctx.send(peer, StopRun(run, attempt.stop, attempt.cause))
         else:
             ctx.send(peer, suspension.order_for(job, attempt, run.node))
+        folders.tell_guests(state, job, attempt, [run.node])
+        if attempt.seats[run.node].guest_of is None:
+            folders.tell_quiet(state, job, attempt)
     ctx.send(NEGOTIATOR, NodeUp(machine))
     state.questions.repeat(peer)
 

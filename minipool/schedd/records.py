@@ -33,6 +33,7 @@ class ClusterRecord(Record):
     count: int
     ad: Ad
     columns: dict[str, list[object]]
+    checkpoints_in_place: bool = False  # else jobs that checkpoint their files get sandboxes
 
     @property
     def is_gang(self) -> bool:
@@ -67,6 +68,9 @@ class Seat(Record):
     stored: CheckpointStored | None = None
     listening: bool = False  # its program would save when asked
     stopped: Stopped | None = None
+    guest_of: int | None = None  # the node whose folder it works in, unless that is its own
+    scratch: str = ""  # of a gang's node, once it has started
+    absent: list[str] | None = None  # as in `RunEnded`
 
 
 class Attempt(Record):
@@ -89,11 +93,23 @@ class Attempt(Record):
     bytes_sent: int = 0
     bytes_received: int = 0
     logged_memory_kb: int = 0
+    private: list[str] = []  # these two as in `Grant`
+    in_place_since: float | None = None
+
+    def folders(self) -> list[int]:
+        """By node, the node whose folder it works in."""
+        return [n if seat.guest_of is None else seat.guest_of for n, seat in enumerate(self.seats)]
+
+    def guests(self, node: int) -> list[int]:
+        return [other for other, seat in enumerate(self.seats) if seat.guest_of == node]
 
 
 class Checkpoint(Record):
     name: str
     platforms: list[str]  # by node
+    sandboxes: list[bool] = []  # by node; empty if that is not known
+    folders: list[int] = []  # as in `Attempt`; empty if each node had its own
+    mergeable: bool = False  # no two folders held different files of one name
 
 
 class Happening(Record):

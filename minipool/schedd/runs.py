@@ -20,7 +20,16 @@ from minipool.protocol.execution import (
     Usage,
 )
 from minipool.protocol.ids import STARTD, RunId, peer_name
-from minipool.schedd import checkpoints, dedicated, endings, lifecycle, suspension, usage, userlog
+from minipool.schedd import (
+    checkpoints,
+    dedicated,
+    endings,
+    folders,
+    lifecycle,
+    suspension,
+    usage,
+    userlog,
+)
 from minipool.schedd.queue import Job
 from minipool.schedd.records import Attempt
 from minipool.schedd.state import State
@@ -43,6 +52,9 @@ def on_report(state: State, machine: str, report: RunReport) -> None:
         case RunStarted() if not seat.started:
             attempt.bytes_received += report.bytes_received
             _on_started(state, job, attempt, run.node)
+            if job.cluster.is_gang:
+                seat.scratch = report.scratch
+                folders.tell_guests(state, job, attempt, attempt.guests(run.node))
         case RunUsage():
             seat.usage = report.usage
             usage.note_memory(state, job, attempt)
@@ -59,6 +71,8 @@ def on_report(state: State, machine: str, report: RunReport) -> None:
             _on_exited(state, job, attempt, run.node, report.exit)
         case CheckpointStored():
             checkpoints.on_stored(state, job, attempt, report)
+    if job.cluster.is_gang and isinstance(report, RunEnded | RunExited | CheckpointStored):
+        folders.tell_quiet(state, job, attempt)
 
 
 def on_relay(state: State, machine: str, relay: Relay) -> None:
@@ -88,7 +102,7 @@ def end_run(state: State, job: Job, attempt: Attempt, ended: RunEnded) -> None:
         del state.runs[seat.claim.machine]
     if ended.exit is not None and not seat.started:
         _on_started(state, job, attempt, node)
-    seat.over, seat.stopped = True, ended.stopped
+    seat.over, seat.stopped, seat.absent = True, ended.stopped, ended.absent
     if ended.usage != Usage():
         seat.usage = ended.usage
     attempt.bytes_sent += ended.bytes_sent

@@ -5,7 +5,7 @@ from minipool.protocol.codes import NODE_PLACEHOLDER, SUBMIT_SIDE_UNIVERSES, Uni
 from minipool.protocol.execution import MIN_LEASE_SECONDS
 from minipool.protocol.message import Ad
 from minipool.schedd.policy import PERIODIC_RULES
-from minipool.submit.cluster import ASKS_FOR_SANDBOX
+from minipool.submit.cluster import ASKS_FOR_CHECKPOINTS, ASKS_FOR_SANDBOX
 from minipool.submit.elsewhere import SANDBOX_COMMAND
 
 MAX_STATED_SECONDS = 1e9  # so that an expected start is still a date
@@ -35,17 +35,21 @@ class Traits:
         self.stated = stated and min(stated, MAX_STATED_SECONDS)
         self._transfer = ad.string("ShouldTransferFiles", "IF_NEEDED").upper()
         self._filesystem = ad.string("FileSystemDomain").lower()
-        self._wants_sandbox = SANDBOX_COMMAND not in ad and (
-            any(ad.get(name) not in (None, "") for name in ASKS_FOR_SANDBOX)
+        self.may_use_sandbox = not self.submit_side and self._transfer != "NO"
+        self._wants_sandbox = SANDBOX_COMMAND not in ad and any(
+            ad.get(name) not in (None, "") for name in ASKS_FOR_SANDBOX
+        )
+        self.checkpoints_files = (
+            any(ad.get(name) not in (None, "") for name in ASKS_FOR_CHECKPOINTS)
             or ad.string("WhenToTransferOutput").upper() == "ON_EXIT_OR_EVICT"
             or self.universe == Universe.STANDARD
         )
 
     def needs_sandbox(self, filesystem_domain: str) -> bool:
-        if self.submit_side or self._transfer == "NO":
+        if not self.may_use_sandbox:
             return False
         foreign = filesystem_domain.lower() != self._filesystem
-        return self._transfer == "YES" or self._wants_sandbox or foreign
+        return self._transfer == "YES" or self._wants_sandbox or self.checkpoints_files or foreign
 
 
 def late_bound(ad: Ad) -> list[str]:

@@ -84,6 +84,8 @@ class RunRecord(Record):
     evicted: Cause | None = None
     fault: Fault | None = None
     corrupt_checkpoint: str | None = None
+    shared_scratch: str | None = None  # a guest's, from `FolderReady`
+    absent: list[str] | None = None
 
 
 _encode = msgspec.msgpack.Encoder().encode

@@ -55,6 +55,8 @@ class Run:
         self._announcement: Timer | None = None
         self._reported_usage: tuple[float, Usage] | None = None
         self._measured_at = node.ctx.now
+        self._is_prepared = False
+        self._quiet_for = 0 if record.order.awaits_quiet else execution.ALL_CHECKPOINTS
 
     @cached_property
     def site(self) -> transfer.Site:
@@ -74,7 +76,7 @@ class Run:
     def start(self) -> None:
         order = self.record.order
         lease_until = self.ctx.confirmed.get(SCHEDD, self.ctx.now) + order.lease
-        if order.checkpoint or (order.sandbox and plan.inputs(self.site.ad)):
+        if order.checkpoint or order.guest or (order.sandbox and plan.inputs(self.site.ad)):
             self.ctx.act(starter.Prepare(self.id, self._launcher.setup(self.record, lease_until)))
         else:
             self._spawn(lease_until)
@@ -114,8 +116,28 @@ class Run:
         return found + self._gang_exit()
 
     def on_prepared(self) -> None:
-        if self.record.phase == "preparing":
+        record, self._is_prepared = self.record, True
+        if record.phase != "preparing" or (record.order.guest and record.shared_scratch is None):
+            return
+        if record.order.guest and not record.order.checkpoint:
+            self.remember()
+            self._spawn()
+        else:
             self._stage_in()
+
+    def on_folder_ready(self, ready: execution.FolderReady) -> None:
+        self.record.shared_scratch = ready.scratch
+        if self._is_prepared:
+            self.on_prepared()
+
+    def on_folder_quiet(self, quiet: execution.FolderQuiet) -> None:
+        self._quiet_for = max(self._quiet_for, quiet.sequence)
+        self.saving.on_quiet()
+        self.proceed()
+
+    def is_quiet_for(self, sequence: int) -> bool:
+        """Whether no other node will write to its folder before that checkpoint is settled."""
+        return self._quiet_for >= sequence
 
     def on_staged_in(self, result: transfer.StagedIn) -> None:
         if not self.staging.completes(transfer.StageIn):
@@ -191,7 +213,7 @@ class Run:
         if self.staging.completes(transfer.StageOut):
             record = self.record
             record.bytes_sent += result.size
-            record.fault = record.fault or result.fault
+            record.fault, record.absent = record.fault or result.fault, result.absent
             self.remember()
             self._end()
 
@@ -210,10 +232,11 @@ class Run:
             return
         if record.restart:
             self.stopping.mark_evicted()
-        if record.order.sandbox and record.has_begun and not self.stopping.discards:
-            self._stage_out()
-        else:
+        if not (record.order.sandbox and record.has_begun) or self.stopping.discards:
             self._end()
+        # Only this run's end tells the schedd of a fault, and so stops the other nodes.
+        elif record.fault or self.is_quiet_for(record.saves.sequence + 1):
+            self._stage_out()
 
     def _spawn(self, lease_until: float | None = None) -> None:
         """With a lease, the run is new to the starter."""
@@ -235,6 +258,8 @@ class Run:
 
     def _stage_in(self) -> None:
         self.record.phase = "staging_in"
+        if self.record.order.guest:
+            self.remember()
         paths = self.paths
         side = image_directory(paths, 0) if is_standard(self.job) else state_directory(paths)
         self.staging.order(transfer.StageIn(self.site, self.record.order.checkpoint, side))
@@ -249,7 +274,7 @@ class Run:
             files = plan.wants_outputs(self.job.to_plain(), record.exit)
         record.phase = "staging_out"
         self.remember()
-        self.staging.order(transfer.StageOut(self.site, files))
+        self.staging.order(transfer.StageOut(self.site, files and not record.order.guest))
 
     def _end(self) -> None:
         self.record.phase = "ended"
@@ -291,6 +316,7 @@ class Run:
             record.corrupt_checkpoint,
             record.bytes_sent,
             self.stopping.outcome(),
+            record.absent,
         )
 
     def _lease_expiry(self) -> Cause:

@@ -54,6 +54,10 @@ class Saving:
         if self._saves.current and not self._saves.current.stored:
             self._store(self._saves.current)
 
+    def on_quiet(self) -> None:
+        if self._is_wanted() and not self._run.staging.busy:
+            self.resume()
+
     def tick(self) -> None:
         """Asks for the periodic checkpoint when it is due."""
         run, interval = self._run, self._saves.interval
@@ -135,7 +139,7 @@ class Saving:
     def on_stored(self, part: transfer.PartStored) -> None:
         if self._run.staging.completes(transfer.StoreCheckpoint):
             self._record.bytes_sent += part.size
-            self._report(part.size, part.error)
+            self._report(part)
             self._run.proceed()
 
     def on_settled(self, settled: CheckpointSettled) -> None:
@@ -146,7 +150,7 @@ class Saving:
         run.remember()
         if save.final and self._record.stop and not self._record.stop.signal:
             run.stopping.signal()
-        elif save.final:
+        elif save.final or self._record.order.guest:
             self.release()
         if waiting := saves.waiting:
             saves.waiting = None
@@ -192,26 +196,38 @@ class Saving:
             saves.current, save.platform = save, self._run.node.platform
             saves.sequence += 1
             if save.error:
-                self._report(0, save.error)
+                self._report(transfer.PartStored(self._run.id, saves.sequence, error=save.error))
             else:
                 self._store(save)
 
     def _store(self, save: Save) -> None:
         run, sequence = self._run, self._saves.sequence
+        if not run.is_quiet_for(sequence):
+            return
         order = transfer.StoreCheckpoint(run.site, sequence, save.platform, "listed")
+        if self._record.order.guest:
+            order.files = "none"
         if save.kind == "image":
             order.files, order.side = "none", image_directory(run.paths, sequence)
         elif self._saves.has_own:
             order.side = state_directory(run.paths)
         run.staging.order(order)
 
-    def _report(self, size: int, error: str | None) -> None:
+    def _report(self, part: transfer.PartStored) -> None:
         run, save = self._run, self._saves.current
         assert save is not None
-        save.stored = CheckpointStored(run.id, self._saves.sequence, save.platform, size, error)
+        save.stored = CheckpointStored(
+            run.id,
+            self._saves.sequence,
+            save.platform,
+            part.size,
+            part.error,
+            part.absent,
+            part.conflicts,
+        )
         run.remember()
         run.node.tell_schedd(save.stored)
-        if not save.final:
+        if not (save.final or self._record.order.guest):  # a guest's files are yet to be taken
             self.release()
 
     def _saves_sandbox(self) -> bool:
@@ -220,7 +236,7 @@ class Saving:
         makes_own = self._saves.has_own or job.checkpoint_exit_code(ad) is not None
         if makes_own or job.is_standard(ad) or job.checkpoint_signal(ad):
             return False
-        return self._record.order.sandbox and plan.saves_on_eviction(ad.to_plain())
+        return plan.saves_on_eviction(ad.to_plain())
 
     def _is_wanted(self) -> bool:
         return self._record.stop is None or self._record.stop.mode == "vacate"

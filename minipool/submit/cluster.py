@@ -25,6 +25,10 @@ ASKS_FOR_SANDBOX = (
     "TransferCheckpoint",
     "SuccessCheckpointExitCode",
 )
+# A job that sets any of these has files that are its checkpoint.
+ASKS_FOR_CHECKPOINTS = ("TransferCheckpoint", "SuccessCheckpointExitCode", "WantCheckpointSignal")
+# The schedd sets it while a job's checkpoint is of no use without the job's real folder.
+IN_PLACE = "CheckpointInPlace"
 
 
 class Cluster:
