@@ -49,6 +49,11 @@ def logs(job: str, follow: bool, only: Stream | None, as_json: bool) -> None:
         else:
             _copy(taps)
     if not printed:
+        if only != "log" and "ClientToken" in pool.ads(jobs[0])[0]:
+            raise MinipoolError(
+                f"The output of job {job} went to the `minipool run` that started it, "
+                "and the pool keeps no copy."
+            )
         command = "log" if only == "log" else "output or error"
         raise MinipoolError(
             f"Job {job} keeps no such file. Give its submit file a line for {command}."
