@@ -8,6 +8,7 @@ from collections.abc import Iterator
 from typing import BinaryIO
 
 NEVER_BLOCK = os.O_NONBLOCK | os.O_NOCTTY  # a user's path may name a FIFO or a terminal
+_UNCHANGED = contextlib.nullcontext()
 
 
 @contextlib.contextmanager
@@ -49,6 +50,39 @@ def sync_folder(path: str | os.PathLike[str]) -> None:
         # A drop box cannot be read, and some file systems cannot sync a folder.
         if error.errno not in (errno.EACCES, errno.EINVAL):
             raise
+
+
+def open_making_folders(path: str, flags: int, mode: int = 0o666) -> int:
+    """`os.open`, but with O_CREAT any missing folder is made too."""
+    try:
+        return os.open(path, flags, mode)
+    except FileNotFoundError:
+        if not (flags & os.O_CREAT and (folder := os.path.dirname(path))):
+            raise
+    os.makedirs(folder, exist_ok=True)
+    return os.open(path, flags, mode)
+
+
+def current_umask() -> int:
+    """Linux tells it without a change, which other threads would see."""
+    with contextlib.suppress(OSError, IndexError), open("/proc/self/status", "rb", 0) as status:
+        return int(status.read(256).partition(b"\nUmask:")[2].split()[0], 8)
+    os.umask(umask := os.umask(0o077))
+    return umask
+
+
+def using_umask(umask: object) -> contextlib.AbstractContextManager[None]:
+    """Takes a job's JobUmask, which it may lack. Never wait or yield inside."""
+    return _umask(umask & 0o777) if type(umask) is int else _UNCHANGED
+
+
+@contextlib.contextmanager
+def _umask(umask: int) -> Iterator[None]:
+    before = os.umask(umask)
+    try:
+        yield
+    finally:
+        os.umask(before)
 
 
 def os_message(error: OSError) -> str:

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any, TypeAlias
 
 from minipool.client.session import Session
 from minipool.errors import MinipoolError
+from minipool.files import current_umask
 from minipool.submit.cluster import Cluster
 from minipool.submit.elsewhere import POOL_COMMAND, POOL_FOLDER
 
@@ -97,6 +98,7 @@ class Submitter:
 
     def _for_the_pool(self, cluster: Cluster) -> Cluster:
         mark_pool_command(cluster)
+        cluster.ad.setdefault("JobUmask", current_umask())
         if self._session.on_head:
             return cluster
         from minipool.client.spooled import send_inputs

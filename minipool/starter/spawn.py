@@ -15,6 +15,7 @@ from typing import NoReturn
 
 import msgspec
 
+from minipool.files import open_making_folders, using_umask
 from minipool.net import rights
 from minipool.processes import close_descriptors_except, start_process
 from minipool.protocol.execution import Fault
@@ -48,6 +49,7 @@ class Launch(msgspec.Struct):
     account: Account | None
     nice: int = 0
     passed: dict[str, int] = {}  # more descriptors, each by the variable that gives its number
+    umask: int | None = None  # None: the starter's own
 
     def variables(self) -> dict[str, str]:
         if not self.passed:
@@ -99,14 +101,17 @@ def enter(directory: str) -> None:
         raise CannotStart(directory_fault(directory, error)) from None
 
 
-def open_stream(number: int, path: str, append: bool, may_wait: bool = False) -> int:
+def open_stream(
+    number: int, path: str, append: bool, may_wait: bool = False, umask: int | None = None
+) -> int:
     # Output is always O_APPEND, so that stdout and stderr may be one file under any two names.
     writing = os.O_WRONLY | os.O_CREAT | os.O_APPEND | (0 if append else os.O_TRUNC)
     flags = (writing if number else os.O_RDONLY) | os.O_NOCTTY | (0 if may_wait else os.O_NONBLOCK)
     try:
         if not number and os.path.isdir(path):
             raise OSError(errno.EISDIR, os.strerror(errno.EISDIR))
-        descriptor = os.open(path, flags, 0o666)
+        with using_umask(umask):
+            descriptor = open_making_folders(path, flags)
     except OSError as error:
         raise CannotStart(stream_fault(number, path, error)) from None
     os.set_blocking(descriptor, True)
@@ -118,7 +123,7 @@ def open_streams(launch: Launch, opened: list[int], may_wait: bool = False) -> l
     descriptors = []
     for number, stream in enumerate(launch.streams):
         if isinstance(stream, str):
-            opened.append(open_stream(number, stream, launch.append, may_wait))
+            opened.append(open_stream(number, stream, launch.append, may_wait, launch.umask))
             descriptors.append(opened[-1])
         else:
             descriptors.append(_null if stream is None else stream)
@@ -131,7 +136,8 @@ def spawn_directly(launch: Launch) -> int:
     try:
         enter(launch.directory)  # relative streams are opened from there
         streams, passed = open_streams(launch, opened), launch.passed.values()
-        pid = start_process(launch.executable, launch.argv, launch.variables(), streams, passed)
+        with using_umask(launch.umask):
+            pid = start_process(launch.executable, launch.argv, launch.variables(), streams, passed)
     except (OSError, ValueError) as error:
         raise CannotStart(execution_fault(launch.executable, error)) from None
     finally:
@@ -174,6 +180,8 @@ def _execute(launch: Launch) -> NoReturn:
                 os.setpriority(os.PRIO_PROCESS, 0, launch.nice)
         if launch.account is not None:
             become(launch.account)
+        if launch.umask is not None:
+            os.umask(launch.umask)
         enter(launch.directory)
         for number, descriptor in enumerate(open_streams(launch, [], may_wait=True)):
             os.dup2(descriptor, number)

@@ -153,7 +153,7 @@ class WarmParents:
             return None
         lasting = {n: v for n, v in launch.environment.items() if not n.startswith(PER_JOB)}
         argv = (*launch.argv[:3], "minipool.executor.warm_parent", *launch.argv[5:])
-        where = (launch.executable, launch.directory, launch.account, launch.nice)
+        where = (launch.executable, launch.directory, launch.account, launch.nice, launch.umask)
         key = (*where, argv, frozenset(lasting.items()))
         if key not in self._parents:
             if len(self._parents) >= MAX_PARENTS:
