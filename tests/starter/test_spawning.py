@@ -72,7 +72,7 @@ def test_a_program_that_cannot_start_is_explained(driver, content, mode, words):
         ({"directory": "/no/such"}, Hold.BAD_INITIAL_DIRECTORY, "/no/such"),
         ({"stdin": "missing"}, Hold.CANNOT_OPEN_INPUT, "missing as standard input"),
         ({"stdin": "."}, Hold.CANNOT_OPEN_INPUT, "Is a directory"),
-        ({"stdout": "no/out"}, Hold.CANNOT_OPEN_OUTPUT, "no/out as standard output"),
+        ({"stdout": "/dev/null/o"}, Hold.CANNOT_OPEN_OUTPUT, "null/o as standard output"),
         ({"stderr": "."}, Hold.CANNOT_OPEN_OUTPUT, "as standard error"),
         ({"environment": {"A": "\0"}}, Hold.CANNOT_START, "malformed"),
         ({"environment": {"A": "x" * 3_000_000}}, Hold.CANNOT_START, "too long"),
