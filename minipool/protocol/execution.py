@@ -270,9 +270,7 @@ class RunEnded(Message):
     corrupt_checkpoint: str | None = None  # what was wrong with the one it was told to restore
     bytes_sent: Amount = 0
     stopped: Stopped | None = None
-    absent: list[str] | None = (
-        None  # the entries of TransferOutput that a gang's node lacks
-    )
+    absent: list[str] | None = None  # the entries of TransferOutput that a gang's node lacks
 
 
 class Relay(Message):

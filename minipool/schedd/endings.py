@@ -31,6 +31,8 @@ def conclude(state: State, job: Job, attempt: Attempt) -> None:
     elif job.status == Status.COMPLETED:
         if not (job.traits.has_exit_policy and job.ad().boolean("LeaveJobInQueue")):
             lifecycle.leave(state, job)
+    elif fault is not None and fault.code == Hold.CLIENT_GONE:
+        lifecycle.remove(state, job, fault.message)
     elif job.status != Status.HELD:
         if fault is not None:
             lifecycle.hold(state, job, fault)

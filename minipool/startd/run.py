@@ -94,6 +94,8 @@ class Run:
             if record.has_begun and record.order.sandbox:
                 self.staging.stream(self.site)
             self.saving.resume()
+        if record.phase == "running":
+            self._bridge()
         self.stopping.resume()
         self.proceed()
 
@@ -252,9 +254,14 @@ class Run:
         record.serial += 1
         setup = None if lease_until is None else self._launcher.setup(record, lease_until)
         self.ctx.act(starter.Spawn(self.id, program, setup, record.serial))
+        self._bridge()
         if record.paused_at is not None:
             self.stopping.send_pause()
         self.saving.on_spawn()
+
+    def _bridge(self) -> None:
+        if (client := self._launcher.client) and not client.direct:
+            self.staging.bridge()
 
     def _stage_in(self) -> None:
         self.record.phase = "staging_in"
