@@ -21,7 +21,7 @@ from benchmarks.measure import (
 )
 from benchmarks.peers import first_job, hyperqueue, one_at_a_time
 from minipool.home import Home
-from minipool.master.stopping import live_daemons
+from minipool.master.ownership import live_daemons
 
 IDLE_SECONDS = 20
 IMPORTS = "`import zmq, msgpack, click`"

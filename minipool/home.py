@@ -14,6 +14,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 from minipool.errors import MinipoolError
 from minipool.files import replacing
+from minipool.host_id import HostId, this_host
 
 if TYPE_CHECKING:
     from pathlib import Path
@@ -41,6 +42,14 @@ class Contact(NamedTuple):
 
 
 SERVICES = ("collector", "schedd", "files")
+
+
+class Owner(NamedTuple):
+    """The host that last started daemons in a home, and the folder that the home was then."""
+
+    host: HostId
+    path: str
+    inode: int | None = None
 
 
 def login_name() -> str:
@@ -80,8 +89,57 @@ class Home:
         return Path(self.path)
 
     @classmethod
-    def locate(cls) -> Home:
-        return cls(os.environ.get("MINIPOOL_HOME") or "~/.minipool")
+    def named(cls, root: str | os.PathLike[str] | None = None) -> Home:
+        """The folder that the user names, which several hosts may share."""
+        return cls(root or os.environ.get("MINIPOOL_HOME") or "~/.minipool")
+
+    @classmethod
+    def locate(cls, root: str | os.PathLike[str] | None = None) -> Home:
+        """This host's home: the one named, unless the host has joined from its own inside that."""
+        shared = cls.named(root)
+        return shared.likeliest([h for h in shared.host_homes() if os.path.exists(h.contact_file)])
+
+    @property
+    def hosts(self) -> str:
+        """The homes of further hosts that share this folder."""
+        return f"{self.path}/hosts"
+
+    def host_homes(self) -> list[Home]:
+        try:
+            return [Home(f"{self.hosts}/{name}") for name in sorted(os.listdir(self.hosts))]
+        except (FileNotFoundError, NotADirectoryError, PermissionError):
+            return []
+
+    def likeliest(self, others: list[Home]) -> Home:
+        """Of this home and `others`, the one whose owner is most like this host."""
+        if not others:
+            return self
+        here, nobody = this_host(), Owner(HostId(""), "")
+        return max([self, *others], key=lambda home: here.likeness((home.owner() or nobody).host))
+
+    @property
+    def owner_file(self) -> str:
+        return f"{self.path}/owner.json"
+
+    def owner(self) -> Owner | None:
+        """None if no daemon has run here."""
+        try:
+            stored = read_document(self.owner_file)
+        except (FileNotFoundError, NotADirectoryError):
+            return self._owner_by_snapshot()
+        except PermissionError:
+            return None
+        return Owner(HostId(*stored["host"]), stored["path"], stored["inode"])
+
+    def _owner_by_snapshot(self) -> Owner | None:
+        """The first release wrote no `owner_file`."""
+        try:
+            facts = {
+                name: text for name, text, *_ in read_document(self.config_snapshot())["macros"]
+            }
+            return Owner(HostId(facts["UTSNAME_NODENAME"]), facts["LOCAL_DIR"])
+        except (OSError, KeyError, MinipoolError):
+            return None
 
     @property
     def contact_file(self) -> str:
@@ -115,6 +173,11 @@ class Home:
     @property
     def accounts_file(self) -> Path:
         return self.root / "state" / "accounts.json"
+
+    @property
+    def move_file(self) -> Path:
+        """Where the home was before, until the schedd has adapted the queue."""
+        return self.root / "state" / "move.json"
 
     @property
     def failures_file(self) -> Path:
@@ -157,6 +220,12 @@ class Home:
             raise MinipoolError(f"The pool in {self.root} belongs to another user.") from None
 
     def no_pool(self) -> NoPoolError:
+        owner = self.owner()
+        if owner and owner.path == self.path and not owner.host.is_same_host(this_host()):
+            return NoPoolError(
+                f"No pool is running in {self.root} on this host. It was last started on "
+                f"{owner.host.name}. Use it there, or if it is down, start it with: minipool up"
+            )
         return NoPoolError(f"No pool is running in {self.root}. Start one with: minipool up")
 
     def lock(self, daemon: str) -> int | None:
@@ -174,7 +243,7 @@ class Home:
         return None
 
     def pid_of(self, daemon: str) -> int | None:
-        """The lock, not the number in the file, says whether it lives: pids are reused."""
+        """The daemon's pid on the `owner`'s host. Its lock says whether it lives."""
         try:
             with open(self.lock_file(daemon), "rb") as file:
                 try:

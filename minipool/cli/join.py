@@ -10,9 +10,10 @@ from minipool.cli.pool import bring_up, config_option, foreground_option
 from minipool.cli.tokens import address_option, expires_option, print_token, token_argument
 from minipool.cluster import members
 from minipool.cluster.invitations import Invitations, require_administrator
-from minipool.cluster.joining import enrol_node
+from minipool.cluster.joining import enrol_node, share_user_key
 from minipool.cluster.token import Token
 from minipool.home import Home
+from minipool.master.ownership import home_for_node
 from minipool.wording import duration, plural
 
 
@@ -55,8 +56,10 @@ def join(token: Token, name: str | None, foreground: bool, as_json: bool, **opti
 
     TOKEN may be - for standard input. `down` stops the node, and a bare `up` brings it back.
     """
-    home = Home.locate()
+    shared = Home.named()
+    home = home_for_node(shared, name)
     layout = enrol_node(home, token, name, os.uname().nodename, **options)
+    share_user_key(shared, home)
     bring_up(home, layout, foreground, as_json, may_be_up=not foreground)
 
 

@@ -63,10 +63,15 @@ def up(reset: bool, foreground: bool, as_json: bool, **options: Any) -> None:
     By default it is one node with this machine's CPUs and memory, on loopback only. Options are
     remembered, so a bare `up` brings the same pool back, queue and all.
     """
+    from minipool.master.ownership import require_own_node
+
     home = Home.locate()
-    remembered = Layout.load(home)
-    fresh = Layout(joined_as=remembered.joined_as, shared_pool=remembered.shared_pool)
-    layout = fresh if reset else remembered
+    layout = Layout.load(home)
+    if layout.joined_as:
+        require_own_node(home, layout.joined_as)
+    if reset:
+        membership = {"joined_as": layout.joined_as, "shared_pool": layout.shared_pool}
+        layout = Layout(host_name=os.uname().nodename).with_options(membership)
     layout = layout.with_options(options)
     if layout.joined_as and (layout.nodes is not None or layout.listen):
         raise click.UsageError(

@@ -46,7 +46,7 @@ class Pool:
     @classmethod
     def connect(cls, home: str | os.PathLike[str] | None = None) -> Self:
         """The running pool in `home`, by default $MINIPOOL_HOME or ~/.minipool."""
-        return cls(Home.locate() if home is None else Home(home))
+        return cls(Home.locate(home))
 
     @classmethod
     def start(

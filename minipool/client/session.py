@@ -7,7 +7,8 @@ from collections.abc import Callable
 from typing import Any
 
 from minipool.errors import MinipoolError
-from minipool.home import Home, login_name
+from minipool.home import Home, Owner, login_name
+from minipool.host_id import this_host
 from minipool.net.connection import Connection
 from minipool.net.keys import KeyPair
 from minipool.protocol.ids import COLLECTOR, MASTER, SCHEDD
@@ -45,13 +46,29 @@ class Session:
         key = f"{service}-{os.getpid()}"  # a forked child must not use its parent's sockets
         connections: dict[str, Connection] = vars(self._local)
         if key not in connections:
+            if self.on_head:
+                self._require_own_daemons()
             connections[key] = Connection(self.contact, service, self.key, self._check_alive)
         return connections[key]
 
+    def _require_own_daemons(self) -> None:
+        """A copy of a home has the original's address and keys, until it is started itself."""
+        home = self.home
+        if not (home.pid_of(MASTER) or home.pid_of(SCHEDD)):
+            owner = self._other_host()  # whose locks may not show here
+            if owner is None or owner.inode != os.stat(home.path).st_ino:
+                raise home.no_pool()
+        self.contact = home.contact()
+
     def _check_alive(self) -> None:
-        """A master restarts a dead daemon, so it is worth waiting only while there is one."""
-        if self.on_head and self.home.pid_of(MASTER) is None:
+        """A master restarts a dead daemon, so it is worth waiting only while there is one here."""
+        if self.on_head and (self.home.pid_of(MASTER) is None or self._other_host()):
             raise self.home.no_pool()
+
+    def _other_host(self) -> Owner | None:
+        owner = self.home.owner()
+        is_known = owner is not None and owner.host.processes
+        return owner if owner and is_known and not owner.host.shares_pids(this_host()) else None
 
     def _load_key(self) -> KeyPair:
         user = login_name()

@@ -17,7 +17,8 @@ from minipool.errors import MinipoolError
 from minipool.home import SERVICES, Contact, Home, login_name, write_document
 from minipool.master import provision
 from minipool.master.layout import Layout
-from minipool.master.stopping import live_daemons, stop_pool
+from minipool.master.ownership import live_daemons
+from minipool.master.stopping import stop_pool
 from minipool.net.connection import Connection, KeyRefusedError, StrangerError, UnreachableError
 from minipool.net.keys import KeyPair
 from minipool.protocol.ids import COLLECTOR, SCHEDD
@@ -62,6 +63,15 @@ def enrol_node(
         key.replace(home.daemon_key_file)
     write_document(home.contact_file, contact._asdict(), 0o644)
     return layout
+
+
+def share_user_key(shared: Home, home: Home) -> None:
+    """Lets a user whose key is in a folder that hosts share use the pool from the node too."""
+    key, link = (Path(each.user_key_file(login_name())) for each in (shared, home))
+    if not key.exists() or os.path.lexists(link):
+        return
+    if shared.contact().server_key == home.contact().server_key:
+        link.symlink_to(os.path.relpath(key, link.parent))
 
 
 def log_in(home: Home, token: Token) -> Contact:

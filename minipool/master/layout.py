@@ -17,6 +17,7 @@ class Layout(NamedTuple):
     listen: str | None = None
     joined_as: str | None = None  # on a host that joined another's pool: its node's name
     shared_pool: bool = False  # on such a host: whether root runs the head, for several users
+    host_name: str | None = None  # what the host was called at the first start, and stays called
 
     @classmethod
     def load(cls, home: Home) -> "Layout":
@@ -25,6 +26,8 @@ class Layout(NamedTuple):
         except FileNotFoundError:
             return cls()
         pairs = tuple((number, path) for number, path in stored.node_configs)
+        if stored.host_name is None and (owner := home.owner()):  # from the first release
+            stored = stored._replace(host_name=owner.host.name)
         return stored._replace(configs=tuple(stored.configs), node_configs=pairs)
 
     def with_options(self, options: dict[str, Any]) -> "Layout":
@@ -34,10 +37,13 @@ class Layout(NamedTuple):
     def save(self, home: Home) -> None:
         write_document(f"{home.path}/layout.json", self._asdict(), 0o644)
 
+    def host(self) -> str:
+        return self.host_name or os.uname().nodename
+
     def machines(self) -> list[str]:
         """With no nodes there is still a startd, without slots, for local-universe jobs."""
         if self.joined_as is not None:
             return [self.joined_as]
         if not self.nodes:
-            return [os.uname().nodename]
+            return [self.host()]
         return [f"node{number}" for number in range(1, self.nodes + 1)]

@@ -84,7 +84,7 @@ def publish_contact(home: Home, layout: Layout, earlier: Layout, server_key: str
     address = ports.resolve(host)
     before = home.contact().port if os.path.exists(home.contact_file) else None
     if layout.listen is None:
-        port = ports.choose(address, None, before)
+        port = ports.choose(address, None, None if home.move_file.exists() else before)
     else:
         kept = before if layout.listen == earlier.listen else None
         port = ports.choose(address, port or kept, ports.DEFAULT_PORT)
@@ -117,7 +117,8 @@ def read_configs(home: Home, layout: Layout) -> dict[str | None, Config]:
     if (layout.nodes or 0) > MAX_LOCAL_NODES:
         raise MinipoolError(f"One host runs at most {MAX_LOCAL_NODES} nodes, not {layout.nodes}.")
     machines = layout.machines()
-    facts = {"LOCAL_DIR": str(home.root)}
+    host = layout.host()
+    facts = {"LOCAL_DIR": str(home.root), "FULL_HOSTNAME": host, "HOSTNAME": host.partition(".")[0]}
     given = {"NUM_CPUS": layout.cpus, "MEMORY": layout.memory}
     overrides = {name: str(value) for name, value in given.items() if value is not None}
     if layout.joined_as:

@@ -9,15 +9,16 @@ from contextlib import closing
 from typing import Any, NamedTuple
 
 from minipool.config import Config
+from minipool.core.links import HEARTBEAT_SECONDS, SILENCE_SECONDS
 from minipool.errors import MinipoolError
 from minipool.home import Home, login_name
-from minipool.master import provision
+from minipool.master import ownership, provision
 from minipool.master.layout import Layout
-from minipool.master.stopping import has_exited, live_daemons, stop_pool
+from minipool.master.stopping import has_exited, stop_pool
 from minipool.net.connection import Connection, KeyRefusedError, StrangerError, UnreachableError
 from minipool.net.keys import KeyPair
 from minipool.processes import start_daemon
-from minipool.protocol.ids import COLLECTOR, MASTER, SCHEDD, STARTER
+from minipool.protocol.ids import COLLECTOR, MASTER, SCHEDD, STARTD, STARTER
 
 START_SECONDS = 60.0
 RECONFIG_SECONDS = 20.0
@@ -41,10 +42,12 @@ def start_pool(
     With `tether`, the read end of a pipe, the pool stops when that pipe is closed. With
     `may_be_up`, daemons that already run with this layout read their settings again.
     """
+    layout = layout._replace(host_name=layout.host_name or Layout.load(home).host())
     configs = provision.read_configs(home, layout)
     provision.make_folders(home)
     with open(home.root / "run" / "starting", "w") as turn:
         fcntl.flock(turn, fcntl.LOCK_EX)
+        ownership.require_local(home)
         earlier = Layout.load(home)
         if pid := home.pid_of(MASTER):
             if may_be_up and layout == earlier:
@@ -57,12 +60,14 @@ def start_pool(
             )
         if layout.joined_as is None:
             provision.check_may_be_head(home, layout)
-        adrift = _check_head(home) if layout.joined_as else None
+        adrift = _check_head(home, layout.joined_as) if layout.joined_as else None
+        original = ownership.running_original(home)
+        ownership.take_over(home)
         if layout != earlier:
             stop_pool(home)
         if layout.joined_as is None:
             key = provision.make_head_keys(home)
-            if all(name.startswith(STARTER) for name in live_daemons(home)):
+            if all(name.startswith(STARTER) for name in ownership.live_daemons(home)):
                 provision.publish_contact(home, layout, earlier, key.public)
         stamps = provision.save_configs(home, configs)
         layout.save(home)
@@ -76,7 +81,8 @@ def start_pool(
         except BaseException:
             stop_pool(home, master)
             raise
-    return Started(master, _notes(home, layout, configs), adrift)
+    twin = f"This is a copy of the pool running in {original}, so the jobs that both have are held."
+    return Started(master, [twin] * bool(original) + _notes(home, layout, configs), adrift)
 
 
 def reconfigure(home: Home) -> list[str]:
@@ -85,6 +91,7 @@ def reconfigure(home: Home) -> list[str]:
         raise home.no_pool()
     if not os.access(home.config_snapshot().parent, os.W_OK):
         raise MinipoolError(f"Only its owner can reconfigure the pool in {home.root}.")
+    ownership.require_local(home)
     layout = Layout.load(home)
     try:
         configs = provision.read_configs(home, layout)
@@ -102,12 +109,14 @@ def reconfigure(home: Home) -> list[str]:
     return _notes(home, layout, configs)
 
 
-def _check_head(home: Home) -> str | None:
+def _check_head(home: Home, node: str) -> str | None:
     """Raises if the head will not have this node. One that is away may only be booting."""
+    if original := ownership.running_original(home):
+        raise _twin_error(home, node, f"in {original}")
     key = KeyPair.load(home.daemon_key_file)
     try:
         with closing(Connection(home.contact(), SCHEDD, key, patience=HEAD_SECONDS)) as schedd:
-            schedd.call("Ping")
+            _require_only_node(home, node, schedd)
     except (UnreachableError, StrangerError) as error:
         return str(error)
     except KeyRefusedError:
@@ -116,6 +125,25 @@ def _check_head(home: Home) -> str | None:
             "invite` there: minipool join TOKEN"
         ) from None
     return None
+
+
+def _require_only_node(home: Home, node: str, schedd: Connection) -> None:
+    """Two startds with one key would each make the head give up the other's jobs."""
+    # The link of one that has just died lasts a little longer.
+    deadline = time.monotonic() + SILENCE_SECONDS + 2 * HEARTBEAT_SECONDS
+    while node in schedd.call("Ping")["machines"]:
+        if ownership.crashed_here(home, f"{STARTD}-{node}"):
+            return
+        if time.monotonic() > deadline:
+            raise _twin_error(home, node, "elsewhere, says the head")
+        time.sleep(ownership.POLL_SECONDS)
+
+
+def _twin_error(home: Home, node: str, where: str) -> MinipoolError:
+    return MinipoolError(
+        f"{home.root} has the key of the node {node}, which is running {where}. Stop that one "
+        "first. For a second node, set MINIPOOL_HOME to an empty folder, and: minipool join TOKEN"
+    )
 
 
 def _notes(home: Home, layout: Layout, configs: dict[str | None, Config]) -> list[str]:

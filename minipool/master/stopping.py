@@ -8,23 +8,13 @@ from collections.abc import Callable
 
 from minipool.errors import MinipoolError
 from minipool.home import Home
+from minipool.master.ownership import has_local_past, live_daemons, require_local
 from minipool.protocol.ids import MASTER, STARTER, holds_jobs
 
 POLL_SECONDS = 0.005
 # Past the daemons' own bound on a graceful stop.
 MARGIN_SECONDS = 20.0
 REAP_SECONDS = 0.5
-
-
-def live_daemons(home: Home) -> dict[str, int]:
-    try:
-        files = os.listdir(home.root / "run")
-    except (FileNotFoundError, NotADirectoryError):
-        return {}
-    except PermissionError:
-        raise MinipoolError(f"Only its owner can start or stop the pool in {home.root}.") from None
-    names = (file.removesuffix(".pid") for file in files if file.endswith(".pid"))
-    return {name: pid for name in names if (pid := home.pid_of(name))}
 
 
 def has_exited(pid: int) -> bool:
@@ -41,7 +31,9 @@ def stop_pool(home: Home, new_master: int | None = None) -> bool:
     """False if nothing was running. `new_master` is a child that may not have its lock yet."""
     if new_master is not None:
         _await(lambda: bool(home.pid_of(MASTER)) or has_exited(new_master), MARGIN_SECONDS)
-    found = live_daemons(home)
+    require_local(home)
+    if not ((found := live_daemons(home)) or has_local_past(home)):
+        return False
     stages: list[Callable[[str], bool]] = [
         lambda name: name == MASTER,
         holds_jobs,

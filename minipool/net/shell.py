@@ -19,6 +19,7 @@ from minipool.core.context import Context, Log
 from minipool.core.switchboard import Frame, Switchboard
 from minipool.errors import MinipoolError
 from minipool.home import Home
+from minipool.home_watch import HomeWatch
 from minipool.net.daemon_log import start_logging
 from minipool.net.dealer import Dealer
 from minipool.net.keys import KeyPair, Keyring
@@ -40,8 +41,9 @@ class Shell:
         self.peer = peer
         self._clock = clock
         name = "master" if peer_kind(peer) == "master" else peer.replace(":", "-")
-        if home.lock(name) is None:
+        if (lock := home.lock(name)) is None:
             sys.exit(f"The {name} of {home.root} is already running.")
+        self._home_watch = HomeWatch(home, name, lock)
         self._machine = peer_machine(peer) if peer_kind(peer) == "startd" else None
         self.config = home.load_config(self._machine, peer_kind(peer).upper())
         start_logging(home.log_file(name), self.config)
@@ -117,6 +119,8 @@ class Shell:
             unsettled = ctx.actions or ctx.messages  # `perform` fed the core an event
             wait = 0 if unsettled else max(0.0, ctx.next_timer() - self._clock())
             ready = self._poller.poll(math.ceil(wait * 1000))
+            if self._home_watch.is_gone():
+                os._exit(0)  # the starter follows, and kills the jobs
             board.advance(self._clock(), time.time())
             for source, flags in ready:
                 if flags & zmq.POLLOUT and source in self._writers:
@@ -202,4 +206,5 @@ class Shell:
         if self._listener is not None:
             self._listener.close(FAREWELL_MS)
         zmq.Context.instance().term()
+        self._home_watch.stop_beating()
         log.info("Stopped")

@@ -4,10 +4,12 @@ import sqlite3
 import sys
 from functools import partial
 
+from minipool.core.context import Log
 from minipool.errors import MinipoolError
-from minipool.home import Home
+from minipool.home import Home, read_document
 from minipool.net.shell import Shell
 from minipool.protocol.ids import COLLECTOR, SCHEDD
+from minipool.schedd import relocation
 from minipool.schedd.core import Schedd
 from minipool.schedd.database import open_database
 from minipool.schedd.effects import Effects, Tend
@@ -27,9 +29,17 @@ def main(descriptor: str) -> None:
     ctx, logs = shell.ctx, LogFiles()
     reserve = ReserveFile(home.queue_file.with_name("reserve"))
     store = _open_store(home, reserve)
+    move = read_document(home.move_file) if home.move_file.exists() else None
+    if move:
+        relocation.repoint_paths(store, move["former_path"], home.path)
     core = Schedd(ctx, shell.config, shell.identity(SCHEDD), store)
     shell.attach(core)
     effects = Effects(ctx, store, logs, reserve, partial(touch_files, home, ctx), shell.board.event)
+    if move:
+        if move["is_twin"]:
+            relocation.hold_for_original(core.state, move["former_path"])
+            effects.perform([a for a in shell.board.finish_turn() if type(a) is not Log])
+        home.move_file.unlink()
 
     def sweep() -> None:
         """Goes by the last commit, so it may run in the middle of a turn."""

@@ -7,6 +7,7 @@ import sys
 import time
 
 from minipool.home import Home
+from minipool.home_watch import HomeWatch
 from minipool.starter.attach import lease_clock, starter_name
 from minipool.starter.loop import log
 from minipool.starter.shell import Shell
@@ -24,12 +25,13 @@ def main(machine: str, clock: str, descriptor: str) -> None:
     name = starter_name(machine)
     home.lock_file(name).parent.mkdir(exist_ok=True)
     deadline = time.monotonic() + LOCK_SECONDS
-    while home.lock(name) is None:  # its predecessor may be in the middle of exiting
+    while (lock := home.lock(name)) is None:  # its predecessor may be in the middle of exiting
         if time.monotonic() > deadline:
             sys.exit(f"The {name} of {home.root} is already running.")
         time.sleep(0.01)
     log.path = str(home.log_file(name))
-    Shell(home.node_directory(machine), listener, lease_clock(clock == "boottime")).run()
+    watch = HomeWatch(home, name, lock)
+    Shell(home.node_directory(machine), listener, lease_clock(clock == "boottime"), watch).run()
     os._exit(0)  # at once, so that the link closes only as the process ends
 
 

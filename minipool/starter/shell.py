@@ -9,6 +9,7 @@ import socket
 from collections.abc import Callable
 from pathlib import Path
 
+from minipool.home_watch import HomeWatch
 from minipool.protocol.starter import ToStarter
 from minipool.starter import system
 from minipool.starter.channel import Channel, ChannelClosed
@@ -18,15 +19,16 @@ from minipool.starter.leftovers import begin_family, kill_family
 from minipool.starter.loop import Loop, guarded, log
 
 MAX_BACKLOG_BYTES = 256 * 1024 * 1024  # a startd this far behind gets a replay instead
-DESERTED_CHECK_SECONDS = 5.0
+DESERTED_CHECK_SECONDS = 2.0
 
 
 class Shell:
     def __init__(
-        self, directory: Path, listener: socket.socket, clock: Callable[[], float]
+        self, directory: Path, listener: socket.socket, clock: Callable[[], float], watch: HomeWatch
     ) -> None:
         self._directory = directory
         self._listener = listener
+        self._home_watch = watch
         self._link: Channel | None = None
         system.adopt_orphans()
         self._family = begin_family(directory / "starter.tag")
@@ -111,8 +113,10 @@ class Shell:
         self._quit_if_deserted()
 
     def _quit_if_deserted(self) -> None:
-        """Once the pool's home has been deleted, no startd can ever come."""
-        if not (self._directory / "starter.sock").exists():
-            self._core.quit()
-        elif self._link is None:
-            self._loop.after(DESERTED_CHECK_SECONDS, self._quit_if_deserted)
+        """Once the home is gone, no startd can ever come. While there is one, it keeps watch."""
+        if self._link is not None:
+            return
+        if self._home_watch.is_gone():
+            kill_family(self._family)
+            os._exit(0)  # with no tidying, as its paths may be a new pool's by now
+        self._loop.after(DESERTED_CHECK_SECONDS, self._quit_if_deserted)

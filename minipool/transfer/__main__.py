@@ -11,6 +11,7 @@ import sys
 import msgspec
 
 from minipool.home import Home
+from minipool.home_watch import BEAT_SECONDS, HomeWatch
 from minipool.host import allow_open_files
 from minipool.net.daemon_log import start_logging
 from minipool.net.keys import KeyPair, Keyring
@@ -75,7 +76,14 @@ class Server:
         return await self._service.answer(who, request)
 
 
-async def serve(home: Home, descriptor: int) -> None:
+def _end_with_home(watch: HomeWatch) -> None:
+    if watch.is_gone():
+        os._exit(0)
+    asyncio.get_running_loop().call_later(BEAT_SECONDS, _end_with_home, watch)
+
+
+async def serve(home: Home, descriptor: int, watch: HomeWatch) -> None:
+    _end_with_home(watch)
     listener = Listener(descriptor, KeyPair.load(home.daemon_key_file), Keyring(home))
     grant_of = GrantReader(home.queue_file).grant
     service = Service(home, grant_of)
@@ -94,11 +102,11 @@ async def serve(home: Home, descriptor: int) -> None:
 
 def main() -> None:
     home = Home.locate()
-    if home.lock("files") is None:
+    if (lock := home.lock("files")) is None:
         sys.exit(f"The file server of {home.root} is already running.")
     start_logging(home.log_file("files"), home.load_config())
     allow_open_files(OPEN_FILES)
-    asyncio.run(serve(home, int(sys.argv[1])))
+    asyncio.run(serve(home, int(sys.argv[1]), HomeWatch(home, "files", lock)))
 
 
 if __name__ == "__main__":

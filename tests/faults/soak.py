@@ -15,7 +15,7 @@ import psutil
 
 from minipool.errors import MinipoolError
 from minipool.home import Home
-from minipool.master.stopping import live_daemons
+from minipool.master.ownership import live_daemons
 from tests.faults.ledger import Ledger
 from tests.harness import Site
 
