@@ -97,6 +97,7 @@ class Program(Record):
     restore_from: str | None = None  # with `criu`: go on from this `Dump` instead of starting
     checkpoint_exit_code: int | None = None  # a rank that exits with it has not failed
     client: Client | None = None  # in place of `stdin`, `stdout` and `stderr`
+    transferred: bool = False  # the mover may have left a link to the node's own `executable`
 
 
 class Prepare(Message):

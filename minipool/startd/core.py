@@ -36,6 +36,8 @@ _RUN_HANDLERS: dict[type, Callable[[Run, Any], None]] = {
     execution.RequestCheckpoint: lambda run, m: run.saving.ask(),
     execution.CheckpointSettled: lambda run, m: run.saving.on_settled(m),
     execution.CheckpointsOver: lambda run, m: run.stopping.signal(),
+    execution.FolderReady: Run.on_folder_ready,
+    execution.FolderQuiet: Run.on_folder_quiet,
     starter.Prepared: lambda run, m: run.on_prepared(),
     starter.Spawned: Run.on_spawned,
     starter.Measured: lambda run, m: run.on_measured(m.usage),

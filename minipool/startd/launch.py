@@ -100,12 +100,17 @@ class Launcher:
         ad = {name: job[name] for name in plan.ATTRIBUTES if name in job}
         directory = paths.scratch if order.sandbox else job.string("Iwd")
         notes = f"{self._node.host.node_directory}/{NOTES}/{order.run}"
-        return Site(order.run, ad, self._login.name, order.sandbox, directory, notes)
+        return Site(order.run, ad, self._login.name, order.sandbox, directory, notes, order.guest)
 
-    def program(self, order: Activate, job: ClassAd, paths: RunPaths, site: Site | None) -> Program:
+    def program(
+        self, record: RunRecord, job: ClassAd, paths: RunPaths, site: Site | None
+    ) -> Program:
         """`site` is its sandbox. Raises MinipoolError for malformed arguments or environment."""
+        order = record.order
         if site is not None:
-            directory, names = site.directory, plan.layout(site.ad)
+            directory, names = record.shared_scratch or site.directory, plan.layout(site.ad)
+            outputs = (posixpath.join(site.directory, name) for name in names[2:])
+            names = plan.Layout(names.executable, names.stdin, *outputs)
         else:
             directory = job.string("Iwd")
             names = plan.Layout(*map(job.string, ("Cmd", "In", "Out", "Err")))
@@ -128,6 +133,7 @@ class Launcher:
             nice=NICE_USER_INCREMENT if job.boolean("NiceUser") else 0,
             checkpoint_exit_code=checkpoint_exit_code(job),
             client=self.client,
+            transferred=site is not None and posixpath.dirname(argv[0]) == directory,
         )
         if self._node.settings.enforce_cgroups:
             program.memory_limit_kb = self.memory_limit_kb(job)
@@ -162,7 +168,7 @@ class Launcher:
             "TEMP": scratch,
             **self._environment,
             "PWD": directory,
-            "_CONDOR_SCRATCH_DIR": scratch,
+            "_CONDOR_SCRATCH_DIR": directory if order.sandbox else scratch,
             "_CONDOR_JOB_IWD": directory,
             "_CONDOR_JOB_AD": paths.job_ad,
             "_CONDOR_MACHINE_AD": paths.machine_ad,

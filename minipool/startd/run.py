@@ -245,7 +245,7 @@ class Run:
         record = self.record
         site = self.site if record.order.sandbox else None
         try:
-            program = self._launcher.program(record.order, self.job, self.paths, site)
+            program = self._launcher.program(record, self.job, self.paths, site)
         except MinipoolError as error:
             record.fault = Fault(Hold.CANNOT_START, 0, f"Bad arguments or environment: {error}")
             self._end()

@@ -38,6 +38,7 @@ class RealHost:
         self._loop = loop
         self._places: dict[RunId, Place] = {}
         self._executions: dict[RunId, Execution] = {}
+        self._in_gangs: set[RunId] = set()  # other nodes' ranks may outlive them in their sandbox
         self._measuring = False
         self._disk_watched: set[Execution] = set()
 
@@ -67,6 +68,10 @@ class RealHost:
         scratch = self._places[run].paths.scratch
         names = [n for n in ("TMPDIR", "TMP", "TEMP") if program.environment.get(n) == scratch]
         program.environment.update(dict.fromkeys(names, self.directories.shortcut.to(scratch)))
+        if program.transferred and os.path.islink(program.executable):
+            program.executable = program.argv[0] = os.readlink(program.executable)
+        if program.gang:
+            self._in_gangs.add(run)
         kind = Execution
         if program.criu is not None:
             from minipool.starter.dumpable import DumpableExecution
@@ -101,7 +106,9 @@ class RealHost:
 
     def discard(self, run: RunId) -> None:
         place = self._places.pop(run)
-        self.directories.discard(place.paths, reusable=place.account is None)
+        reusable = place.account is None and run not in self._in_gangs
+        self._in_gangs.discard(run)
+        self.directories.discard(place.paths, reusable)
 
     def relay(self, message: Relay) -> None:
         self.post.receive(message)
