@@ -35,9 +35,10 @@ class Contact(NamedTuple):
     port: int
     server_key: str
     bound: str = ""  # on the head: the address that it listens on, which may be a wildcard
+    ipv6: bool = False  # `host` is a name, and the head answers at its IPv6 address
 
     def endpoint(self, service: str) -> str:
-        host = f"[{self.host}]" if ":" in self.host else self.host
+        host = f"[{self.host}]" if self.ipv6 or ":" in self.host else self.host
         return f"tcp://{host}:{self.port + SERVICES.index(service)}"
 
 

@@ -2,7 +2,10 @@
 
 import os
 import sys
+import time
 
+# Where there is no CLOCK_BOOTTIME (macOS), CLOCK_MONOTONIC is the one that counts sleep.
+_BOOT_CLOCK = getattr(time, "CLOCK_BOOTTIME", time.CLOCK_MONOTONIC)
 _ARCH_NAMES = {"x86_64": "X86_64", "amd64": "X86_64", "i386": "INTEL", "i686": "INTEL"}
 
 
@@ -14,6 +17,11 @@ def arch_name(machine: str) -> str:
 def opsys_name(system: str) -> str:
     """HTCondor's `OpSys` for a system as `uname` names it."""
     return "MACOS" if system == "Darwin" else system.upper()
+
+
+def boot_time() -> float:
+    """A monotonic clock that, unlike `time.monotonic`, counts time asleep."""
+    return time.clock_gettime(_BOOT_CLOCK)
 
 
 def usable_cpus() -> int:
@@ -30,11 +38,11 @@ def allow_open_files(wanted: int) -> None:
     resource.setrlimit(resource.RLIMIT_NOFILE, (max(soft, most), hard))
 
 
-def address_toward(host: str, port: int) -> str:
+def address_toward(host: str, port: int, ipv6: bool = False) -> str:
     """The address of the interface that leads to `host`. Raises OSError if none does."""
     import socket
 
-    family = socket.AF_INET6 if ":" in host else socket.AF_INET
+    family = socket.AF_INET6 if ipv6 or ":" in host else socket.AF_INET
     with socket.socket(family, socket.SOCK_DGRAM) as probe:
         probe.connect((host, port))  # picks a route, and sends nothing
         return str(probe.getsockname()[0])

@@ -114,7 +114,7 @@ def _find_head(token: Token) -> Contact:
     for host in addresses.by_promise(token.hosts):
         contact = Contact(host, token.port, token.server_key)
         try:
-            _check_ports(contact)
+            contact = contact._replace(ipv6=_check_ports(contact) and ":" not in host)
             with closing(Connection(contact, SCHEDD, token.key())) as schedd:
                 schedd.call("Ping")
         except (StrangerError, UnreachableError) as error:
@@ -133,14 +133,20 @@ def _find_head(token: Token) -> Contact:
     )
 
 
-def _check_ports(contact: Contact) -> None:
-    """A closed file port would otherwise show only when the first job hangs."""
+def _check_ports(contact: Contact) -> bool:
+    """Returns whether they are open over IPv6, as ZeroMQ tries only one of a name's addresses.
+
+    A closed file port would otherwise show only when the first job hangs.
+    """
+    address = contact.host
     for port in range(contact.port, contact.port + len(SERVICES)):
         try:
-            socket.create_connection((contact.host, port), CONNECT_SECONDS).close()
+            with socket.create_connection((address, port), CONNECT_SECONDS) as probe:
+                address = probe.getpeername()[0]
         except (OSError, UnicodeError) as error:
             cause = getattr(error, "strerror", None) or error
             raise UnreachableError(f"{contact.host}, port {port}: {cause}.") from None
+    return ":" in address
 
 
 def _is_admitted(contact: Contact, key_file: Path, name: str) -> bool:

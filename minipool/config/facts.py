@@ -3,6 +3,7 @@
 import os
 
 from minipool.config.catalog import SUBSYSTEMS
+from minipool.config.cgroup_limits import cpu_limits, memory_limits
 from minipool.home import login_name
 from minipool.host import arch_name, opsys_name, usable_cpus
 from minipool.macros.conditions import HTCONDOR_VERSION
@@ -11,7 +12,7 @@ from minipool.macros.conditions import HTCONDOR_VERSION
 def detect_facts(local_dir: str) -> dict[str, str]:
     """The host's macros. `local_dir` is on the disk that will hold the sandboxes."""
     system = os.uname()
-    cpus = str(_cpus())
+    cpus = str(min([usable_cpus(), *cpu_limits()]))
     return {
         "FULL_HOSTNAME": system.nodename,
         "HOSTNAME": system.nodename.partition(".")[0],
@@ -50,26 +51,9 @@ def subsystem_facts(subsystem: str) -> dict[str, str]:
     }
 
 
-def _cpus() -> int:
-    cpus = usable_cpus()
-    match _container_limit("cpu.max"):
-        case [quota, period]:
-            return min(cpus, -(-quota // period))
-    return cpus
-
-
 def _memory_bytes() -> int:
     installed = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
-    return min([installed, *_container_limit("memory.max")])
-
-
-def _container_limit(name: str) -> list[int]:
-    """The numbers in a cgroup limit; none where there is no limit, or no Linux."""
-    try:
-        with open(f"/sys/fs/cgroup/{name}", "rb") as file:
-            return [int(word) for word in file.read().split()]
-    except (OSError, ValueError):
-        return []
+    return min([installed, *memory_limits()])
 
 
 def _free_bytes(folder: str) -> int:

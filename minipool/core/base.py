@@ -47,6 +47,9 @@ class Core(ABC):
         """For cores that set `requests`. Raising MinipoolError refuses the request."""
         raise NotImplementedError
 
+    def on_clock_jump(self, stepped: float, slept: float) -> None:  # noqa: B027
+        """The wall clock has moved by this much more than `now`: it was set, or the host slept."""
+
     @abstractmethod
     def settle(self) -> None:
         """The end of a turn: the place for work that many events share."""

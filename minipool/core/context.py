@@ -46,6 +46,7 @@ class Context:
         self.incarnation = incarnation  # never the same for two starts of a daemon
         self.now = now  # monotonic: for timers and leases
         self.wall = wall  # for what people read; it may jump
+        self.asleep = 0.0  # how long the host has slept since it booted
         # How long this turn has taken, for cutting work short. Only a real shell sets it.
         self.elapsed: Callable[[], float] = lambda: 0.0
         self.finished = False  # set by a core that has shut down

@@ -36,6 +36,8 @@ from minipool.protocol.packets import (
 )
 from minipool.protocol.wire import MAX_MESSAGE_BYTES, PROTOCOL_VERSION
 
+LEAST_JUMP_SECONDS = 1.0  # of the wall clock
+
 _encode = msgspec.msgpack.Encoder().encode
 _to_listener = msgspec.msgpack.Decoder(ToListener)
 _to_dialer = msgspec.msgpack.Decoder(ToDialer)
@@ -73,8 +75,12 @@ class Switchboard:
         self._frames: list[Frame] = []
         self.ctx.after(HEARTBEAT_SECONDS, self._beat)
 
-    def advance(self, now: float, wall: float) -> None:
-        self.ctx.now, self.ctx.wall = now, wall
+    def advance(self, now: float, wall: float, asleep: float = 0.0) -> None:
+        ctx = self.ctx
+        jump, slept = (wall - ctx.wall) - (now - ctx.now), asleep - ctx.asleep
+        ctx.now, ctx.wall, ctx.asleep = now, wall, asleep
+        if abs(jump) > LEAST_JUMP_SECONDS:
+            self._guarded(self.core.on_clock_jump, jump - slept, slept)
 
     def dial(self, peer: str) -> None:
         """Keeps a link to `peer` up from now on."""

@@ -84,6 +84,11 @@ class Accounts:
                 account.last_used = wall
         return account
 
+    def skip(self, seconds: float) -> None:
+        """The wall clock has moved by this much, in which nobody used anything."""
+        for account in self._accounts.values():
+            account.as_of += seconds
+
     def charge(self, submitter: str, weight: float, claims: int, wall: float) -> None:
         account = self.at(submitter, wall)
         account.claims += claims

@@ -89,6 +89,11 @@ class Negotiator(Core):
         self.ctx.send(COLLECTOR, Advertise(self._ad))
         self._dirty = True
 
+    def on_clock_jump(self, stepped: float, slept: float) -> None:
+        self.state.accounts.skip(stepped + slept)
+        for holding in self.state.ledger.holdings.values():
+            holding.started += stepped + slept
+
     def settle(self) -> None:
         if self.ctx.finished:
             return

@@ -20,6 +20,7 @@ from minipool.core.switchboard import Frame, Switchboard
 from minipool.errors import MinipoolError
 from minipool.home import Home
 from minipool.home_watch import HomeWatch
+from minipool.host import boot_time
 from minipool.net.daemon_log import start_logging
 from minipool.net.dealer import Dealer
 from minipool.net.keys import KeyPair, Keyring
@@ -30,6 +31,10 @@ FAREWELL_MS = 200
 REFUSED_RETRY_SECONDS = 10.0
 
 log = logging.getLogger(__name__)
+
+
+def _seconds_asleep() -> float:
+    return boot_time() - time.monotonic()
 
 
 class Shell:
@@ -50,6 +55,7 @@ class Shell:
         self.key = KeyPair.load(home.daemon_key_file)
         self.contact = home.contact()
         self.ctx = Context(os.urandom(6).hex(), clock(), time.time())
+        self.ctx.asleep = _seconds_asleep()
         self.ctx.elapsed = lambda: clock() - self.ctx.now
         self._poller = zmq.Poller()
         self._readers: dict[Any, Callable[[], None]] = {}
@@ -121,7 +127,7 @@ class Shell:
             ready = self._poller.poll(math.ceil(wait * 1000))
             if self._home_watch.is_gone():
                 os._exit(0)  # the starter follows, and kills the jobs
-            board.advance(self._clock(), time.time())
+            board.advance(self._clock(), time.time(), _seconds_asleep())
             for source, flags in ready:
                 if flags & zmq.POLLOUT and source in self._writers:
                     self._writers[source]()

@@ -35,6 +35,7 @@ class Usage(Record):
     system_seconds: Seconds = 0.0
     memory_kb: Amount = 0
     disk_kb: Amount = 0
+    asleep_seconds: Amount = 0  # for how long a joined node has slept since the run began
 
 
 class RankFailure(Record):

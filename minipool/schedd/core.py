@@ -25,6 +25,7 @@ from minipool.schedd import (
     machines,
     output,
     overview,
+    pauses,
     periodic,
     reporting,
     runs,
@@ -115,7 +116,10 @@ class Schedd(Core):
     def on_event(self, event: Reconfigured | DiskState | Shutdown) -> None:
         state = self.state
         if isinstance(event, Reconfigured):
-            state.settings = Settings(event.config)
+            before, state.settings = state.settings, Settings(event.config)
+            if before.filesystem_domain != state.settings.filesystem_domain:
+                self._finish()  # the next schedd gives the new domain to the queued jobs
+                return
             self._advertise()
         elif isinstance(event, DiskState):
             state.disk_full = event.full
@@ -128,6 +132,9 @@ class Schedd(Core):
                 lifecycle.stop(state, job, "vacate", cause)
             patience = state.settings.shutdown_timeout + SHUTDOWN_MARGIN_SECONDS
             self.ctx.after(patience, self._finish)
+
+    def on_clock_jump(self, stepped: float, slept: float) -> None:
+        pauses.on_clock_jump(self.state, stepped, slept)
 
     def settle(self) -> None:
         state = self.state

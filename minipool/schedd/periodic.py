@@ -83,7 +83,7 @@ def _examine(state: State, job: Job) -> None:
     if job.status == Status.COMPLETED and not ad.boolean("LeaveJobInQueue"):
         lifecycle.leave(state, job)
         return
-    if fault := _overrun(job, ad, state.ctx.wall):
+    if fault := _overrun(state, job, ad):
         lifecycle.hold(state, job, fault)
         return
     rules = (*job.traits.rules, *state.settings.system_rules)
@@ -102,11 +102,13 @@ def _examine(state: State, job: Job) -> None:
         lifecycle.stop(state, job, "vacate", cause)
 
 
-def _overrun(job: Job, ad: ClassAd, wall: float) -> Fault | None:
+def _overrun(state: State, job: Job, ad: ClassAd) -> Fault | None:
     """As in HTCondor, a checkpoint starts allowed_execute_duration again."""
-    attempt = job.record.attempt
+    attempt, wall = job.record.attempt, state.ctx.wall
     if attempt is None or job.status not in (Status.RUNNING, Status.SUSPENDED):
         return None
+    if any(not (s.over or s.claim.machine in state.claims.machines) for s in attempt.seats):
+        return None  # a node that is out of touch may be asleep, and will say for how long
     for code, name, command, since in (
         (Hold.EXECUTE_DURATION, "AllowedExecuteDuration", "execute", attempt.unsaved_since),
         (Hold.JOB_DURATION, "AllowedJobDuration", "job", attempt.began),

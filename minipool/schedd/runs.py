@@ -26,6 +26,7 @@ from minipool.schedd import (
     endings,
     folders,
     lifecycle,
+    pauses,
     suspension,
     usage,
     userlog,
@@ -56,7 +57,7 @@ def on_report(state: State, machine: str, report: RunReport) -> None:
                 seat.scratch = report.scratch
                 folders.tell_guests(state, job, attempt, attempt.guests(run.node))
         case RunUsage():
-            seat.usage = report.usage
+            _take_usage(state, job, attempt, run.node, report.usage)
             usage.note_memory(state, job, attempt)
         case RunSuspended() if (report.cause is None) != (seat.suspended is None):
             seat.suspended = report.cause
@@ -104,7 +105,7 @@ def end_run(state: State, job: Job, attempt: Attempt, ended: RunEnded) -> None:
         _on_started(state, job, attempt, node)
     seat.over, seat.stopped, seat.absent = True, ended.stopped, ended.absent
     if ended.usage != Usage():
-        seat.usage = ended.usage
+        _take_usage(state, job, attempt, node, ended.usage)
     attempt.bytes_sent += ended.bytes_sent
     attempt.corrupt_checkpoint = attempt.corrupt_checkpoint or ended.corrupt_checkpoint
     state.queue.changed(job)
@@ -131,6 +132,12 @@ def end_run(state: State, job: Job, attempt: Attempt, ended: RunEnded) -> None:
         if seat.suspended is not None:
             seat.suspended = None
             suspension.reconcile(state, job, attempt)
+
+
+def _take_usage(state: State, job: Job, attempt: Attempt, node: int, used: Usage) -> None:
+    if used.asleep_seconds:
+        pauses.on_node_slept(state, job, attempt, used)
+    attempt.seats[node].usage = used
 
 
 def _on_started(state: State, job: Job, attempt: Attempt, node: int) -> None:

@@ -108,7 +108,7 @@ class Run:
         if record.phase == "ended":
             return [*found, self._result()]
         if record.has_begun:
-            found.append(execution.RunUsage(self.id, record.usage))
+            found.append(execution.RunUsage(self.id, self._with_sleep(record.usage)))
             found.append(execution.RunSuspended(self.id, record.paused_by_policy))
             found.append(execution.RunListening(self.id, record.saves.library))
         if record.stop and record.stop.by_machine:
@@ -291,11 +291,16 @@ class Run:
 
     def _take_usage(self, usage: Usage) -> float:
         """The processor time used since the last figure."""
-        before, self.record.usage = self.record.usage, usage
+        before, self.record.usage = self.record.usage, self._with_sleep(usage)
         seconds = usage.user_seconds + usage.system_seconds
         seconds = max(0.0, seconds - before.user_seconds - before.system_seconds)
         self.node.cpu_seconds += seconds
         return seconds
+
+    def _with_sleep(self, usage: Usage) -> Usage:
+        if (before := self.record.asleep_before) is not None:
+            usage.asleep_seconds = max(0, int(self.ctx.asleep - before))
+        return usage
 
     def _announce(self) -> None:
         self.node.tell_schedd(self._started())

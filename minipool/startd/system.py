@@ -50,7 +50,7 @@ def describe_system() -> Ad:
 def own_address(contact: Contact) -> str:
     """That of the interface which leads to the head."""
     try:
-        return address_toward(contact.host, contact.port)
+        return address_toward(contact.host, contact.port, contact.ipv6)
     except OSError as error:
         raise MinipoolError(f"No route to the head at {contact.host}: {error.strerror}") from None
 

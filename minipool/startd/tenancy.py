@@ -61,7 +61,9 @@ class Tenancy:
         if not admitted and not (partition and partition.admits_again(self.grant, job)):
             return self.slot.refusal(job) or "its START is false"
         ctx = self.node.ctx
-        run = self._seat(RunRecord(self.grant, order, ctx.wall, ctx.now), self._launcher, job)
+        asleep = None if self.node.host.submit_side else ctx.asleep  # the schedd knows its own
+        record = RunRecord(self.grant, order, ctx.wall, ctx.now, asleep_before=asleep)
+        run = self._seat(record, self._launcher, job)
         run.start()
         return run
 

@@ -8,6 +8,7 @@ import time
 from collections.abc import Callable
 
 from minipool.home import Home
+from minipool.host import boot_time
 from minipool.processes import start_daemon
 from minipool.protocol.ids import STARTER
 from minipool.protocol.starter import FromStarter, Quit
@@ -18,11 +19,7 @@ STOP_SECONDS = 10.0
 
 def lease_clock(boottime: bool) -> Callable[[], float]:
     """With `boottime`, a clock that also counts time asleep."""
-    if not boottime:
-        return time.monotonic
-    # Where there is no CLOCK_BOOTTIME (macOS), CLOCK_MONOTONIC is the one that counts sleep.
-    clock = getattr(time, "CLOCK_BOOTTIME", time.CLOCK_MONOTONIC)
-    return lambda: time.clock_gettime(clock)
+    return boot_time if boottime else time.monotonic
 
 
 def starter_name(machine: str) -> str:
