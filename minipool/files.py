@@ -8,6 +8,8 @@ from collections.abc import Iterator
 from typing import BinaryIO
 
 NEVER_BLOCK = os.O_NONBLOCK | os.O_NOCTTY  # a user's path may name a FIFO or a terminal
+CLOCK_SKEW_SECONDS = 2.0
+_LOCAL_FILE_SYSTEMS = (b"btrfs", b"ext4", b"f2fs", b"overlay", b"tmpfs", b"xfs", b"zfs")
 _UNCHANGED = contextlib.nullcontext()
 
 
@@ -83,6 +85,22 @@ def _umask(umask: int) -> Iterator[None]:
         yield
     finally:
         os.umask(before)
+
+
+def was_written_between(status: os.stat_result, began: float, ended: float) -> bool:
+    """By this host's clock. Files are stamped by a coarser one, or by their server's."""
+    late = status.st_mtime - ended
+    if status.st_mtime < began - CLOCK_SKEW_SECONDS or late > CLOCK_SKEW_SECONDS:
+        return False
+    return late <= 0 or not _is_local(status.st_dev)
+
+
+def _is_local(device: int) -> bool:
+    number = f" {os.major(device)}:{os.minor(device)} ".encode()
+    with contextlib.suppress(OSError), open("/proc/self/mountinfo", "rb") as mounts:
+        kinds = (line.partition(b" - ")[2].split()[0] for line in mounts if number in line)
+        return all(kind in _LOCAL_FILE_SYSTEMS for kind in kinds)
+    return False
 
 
 def os_message(error: OSError) -> str:

@@ -8,7 +8,7 @@ import click
 
 from minipool.cli.display import json_option, print_json
 from minipool.client.jobs import JobRef, Progress, job_id
-from minipool.client.output import OutputReader, Stream
+from minipool.client.output import OutputChangedError, OutputReader, Stream
 from minipool.client.pool import Pool
 from minipool.errors import MinipoolError
 from minipool.protocol.ids import JobId
@@ -17,6 +17,7 @@ FIRST_POLL_SECONDS = 0.02
 LONGEST_POLL_SECONDS = 0.2
 
 Taps = list[tuple[OutputReader, BinaryIO]]
+Changed = dict[str, OutputChangedError]  # by path
 
 
 @click.command()
@@ -41,13 +42,17 @@ def logs(job: str, follow: bool, only: Stream | None, as_json: bool) -> None:
         print_json({"job": job} | {s: text.decode(errors="replace") for s, text in texts.items()})
         return
     printed: set[str] = set()
+    changed: Changed = {}
     for member in jobs:
         sinks = zip(streams, (sys.stdout.buffer, sys.stderr.buffer), strict=False)
         taps = [(pool.output_reader(member, stream, printed), sink) for stream, sink in sinks]
         if follow:
-            follow_output(pool, member, taps)
+            follow_output(pool, member, taps, changed=changed)
         else:
-            _copy(taps)
+            _copy(taps, changed)
+    # Of a cluster's jobs that wrote one file, the last has been printed.
+    if problems := [str(error) for path, error in changed.items() if path not in printed]:
+        raise MinipoolError("\n".join(problems))
     if not printed:
         if only != "log" and "ClientToken" in pool.ads(jobs[0])[0]:
             raise MinipoolError(
@@ -61,13 +66,17 @@ def logs(job: str, follow: bool, only: Stream | None, as_json: bool) -> None:
 
 
 def follow_output(
-    pool: Pool, job: JobRef, taps: Taps, on_progress: Callable[[Progress], None] | None = None
+    pool: Pool,
+    job: JobRef,
+    taps: Taps,
+    on_progress: Callable[[Progress], None] | None = None,
+    changed: Changed | None = None,
 ) -> Progress:
     """Copies output as it comes, until the job has ended or is held."""
     patience = FIRST_POLL_SECONDS
     while True:
         progress = pool.progress(job, patience)
-        flowing = _copy(taps)
+        flowing = _copy(taps, {} if changed is None else changed)
         if progress.done:
             return progress
         if on_progress is not None:
@@ -75,13 +84,16 @@ def follow_output(
         patience = FIRST_POLL_SECONDS if flowing else min(2 * patience, LONGEST_POLL_SECONDS)
 
 
-def _copy(taps: Taps) -> bool:
+def _copy(taps: Taps, changed: Changed) -> bool:
     flowing = False
     for reader, sink in taps:
-        for data in reader.read():
-            flowing = True
-            sink.write(data)
-            sink.flush()
+        try:
+            for data in reader.read():
+                flowing = True
+                sink.write(data)
+                sink.flush()
+        except OutputChangedError as error:
+            changed[error.path] = error
     return flowing
 
 

@@ -15,6 +15,17 @@ if TYPE_CHECKING:
 Stream = Literal["stdout", "stderr", "log"]
 
 
+class OutputChangedError(MinipoolError):
+    """A job's file no longer holds what the job wrote."""
+
+    def __init__(self, job: JobId, path: str) -> None:
+        super().__init__(
+            f"{path} has changed since job {job} wrote to it, so it is not shown as that job's. "
+            "To keep each run's output, put $(Cluster) in the name, or set output_mode = append."
+        )
+        self.path = path
+
+
 class Tail(NamedTuple):
     data: bytes
     skipped: int  # the bytes before `data`
@@ -26,7 +37,10 @@ def read_tail(pool: "Pool", job: JobId, stream: Stream, size: int, node: int) ->
 
     def read(offset: int, limit: int) -> Any:
         where = {"stream": stream, "node": node, "offset": offset, "limit": limit}
-        return pool.session.call("ReadOutput", job=job, **where)
+        answer = pool.session.call("ReadOutput", job=job, **where)
+        if answer.get("changed"):
+            raise OutputChangedError(job, answer["path"])
+        return answer
 
     reached, beyond = 0, size
     while read(beyond, 1)["data"]:
@@ -55,9 +69,10 @@ class OutputReader:
         self._nodes = 1
 
     def read(self) -> Iterator[bytes]:
-        """What has been written since the last call."""
+        """What has been written since the last call. Raises OutputChangedError at the end."""
+        changed: list[str] = []
         try:
-            yield from self._read_on_head()
+            yield from self._read_on_head(changed)
         except MinipoolError:
             if self._pool.session.on_head or not (ads := self._pool.ads(self._job)):
                 raise
@@ -67,6 +82,8 @@ class OutputReader:
                 raise
             for node, path in enumerate(files):
                 yield from self._read_fetched(node, path)
+        if changed:
+            raise OutputChangedError(self._job, changed[0])
 
     def _read_fetched(self, node: int, path: "Path") -> Iterator[bytes]:
         """The head drops its copy of what another host has fetched."""
@@ -83,15 +100,19 @@ class OutputReader:
             self._offsets.setdefault(node, 0)
         return node in self._offsets
 
-    def _read_on_head(self) -> Iterator[bytes]:
+    def _read_on_head(self, changed: list[str]) -> Iterator[bytes]:
         node = 0
         while node < self._nodes:
             where = {"stream": self._stream, "node": node, "offset": self._offsets.get(node, 0)}
             answer = self._pool.session.call("ReadOutput", job=self._job, **where)
             self._nodes = answer["nodes"]
+            if answer.get("changed"):
+                changed.append(answer["path"])
+                node += 1
+                continue
             data = answer["data"] if self._claim(node, answer["path"]) else b""
             if data:
                 self._offsets[node] += len(data)
                 yield data
-            if len(data) < MAX_READ_BYTES:
+            if len(data) < MAX_READ_BYTES and not (data and answer.get("more")):
                 node += 1

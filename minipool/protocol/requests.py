@@ -148,7 +148,10 @@ class Edit(Request):
 
 class ReadOutput(Request):
     """-> {"data", "path": where it is kept or None, "nodes": how many files the job has, "live":
-    whether more may come}. `node` picks among a gang's files; "log" is the user log."""
+    whether more may come}. `node` picks among a gang's files; "log" is the user log.
+
+    With "changed", the file is no longer as the job left it. With "more", short data is no end.
+    """
 
     job: JobId
     stream: Literal["stdout", "stderr", "log"]

@@ -98,6 +98,7 @@ class Program(Record):
     checkpoint_exit_code: int | None = None  # a rank that exits with it has not failed
     client: Client | None = None  # in place of `stdin`, `stdout` and `stderr`
     transferred: bool = False  # the mover may have left a link to the node's own `executable`
+    umask: int | None = None  # None: the starter's own
 
 
 class Prepare(Message):

@@ -5,7 +5,7 @@ from typing import Any, NamedTuple, Protocol
 
 from minipool.core.context import Caller
 from minipool.protocol.ids import JobId
-from minipool.schedd.records import ClusterRecord, JobRecord
+from minipool.schedd.records import ClusterRecord, JobRecord, Span
 
 
 class SaveCluster(NamedTuple):
@@ -36,6 +36,8 @@ class AppendLog(NamedTuple):
     owner: str
     path: str
     text: str
+    umask: object = None  # the job's, for a log that is not there yet
+    iwd: str = "/"  # the job's; no folder is made for the log once that has gone
 
 
 class EmptyFiles(NamedTuple):
@@ -64,7 +66,10 @@ class ClearSpool(NamedTuple):
 
 
 class ReadFile(NamedTuple):
-    """Answer `caller` with `answer` plus the file's "data" from `offset`."""
+    """Answer `caller` with `answer` plus the file's "data" from `offset`.
+
+    If the file does not agree with `span` or `written`, the answer is "changed" instead.
+    """
 
     caller: Caller
     owner: str
@@ -72,6 +77,8 @@ class ReadFile(NamedTuple):
     offset: int
     limit: int
     answer: dict[str, Any]
+    span: Span | None = None
+    written: tuple[float, float] | None = None  # the times between which the job ran
 
 
 class DiskState(NamedTuple):

@@ -72,6 +72,8 @@ class Effects:
         for action in actions:
             if type(action) is AppendLog:
                 entries.append(self._writer.stage(action))
+                if not entries[-1].start:  # now, since a crash would lose the job's umask
+                    self._touch_files(action)
             elif not self._store.apply(action) or type(action) is FinishCluster:
                 later.append(action)
         self._store.commit()

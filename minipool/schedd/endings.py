@@ -5,7 +5,7 @@ import errno
 from minipool.protocol.claims import Cause
 from minipool.protocol.codes import Evicted, Hold, Status, Transferred
 from minipool.protocol.execution import Exit, Fault, Stopped, Usage
-from minipool.schedd import checkpoints, folders, lifecycle, policy, usage, userlog
+from minipool.schedd import checkpoints, folders, lifecycle, output, policy, usage, userlog
 from minipool.schedd.queue import Job
 from minipool.schedd.records import Attempt, Stage
 from minipool.schedd.state import State
@@ -26,6 +26,7 @@ def conclude(state: State, job: Job, attempt: Attempt) -> None:
         del changes["RemoteHosts"]
     fault = _settle_outcome(state, job, attempt)
     job.record.attempt = None
+    output.note_end(state, job)
     if job.status == Status.REMOVED:
         lifecycle.finish_removal(state, job)
     elif job.status == Status.COMPLETED:

@@ -11,6 +11,7 @@ from minipool.files import NEVER_BLOCK
 from minipool.home import Home
 from minipool.net.rights import acting_as
 from minipool.schedd.actions import (
+    AppendLog,
     ClearSpool,
     EmptyFiles,
     FinishCluster,
@@ -18,7 +19,7 @@ from minipool.schedd.actions import (
     ReadFile,
     SetAside,
 )
-from minipool.schedd.log_files import read_as
+from minipool.schedd.output_files import make_log, read_output
 from minipool.transfer import spool
 from minipool.transfer.conflicts import beside
 
@@ -29,7 +30,9 @@ def touch_files(home: Home, ctx: Context, action: Any) -> None:
     try:
         match action:
             case ReadFile():
-                _read(ctx, action)
+                _read(home, ctx, action)
+            case AppendLog():
+                make_log(action)
             case EmptyFiles(owner, paths):
                 for path in paths:
                     # A node that cannot write the file reports that, with the right hold code.
@@ -46,17 +49,19 @@ def touch_files(home: Home, ctx: Context, action: Any) -> None:
                 spool.remove_job(home, cluster, proc)
             case FinishCluster(cluster):
                 spool.remove_cluster(home, cluster)
-    except OSError as error:
+    except (OSError, ValueError) as error:
         log.info("%s failed: %s", type(action).__name__, error)
 
 
-def _read(ctx: Context, action: ReadFile) -> None:
-    data = b""
+def _read(home: Home, ctx: Context, action: ReadFile) -> None:
+    if action.path.startswith((f"{home.root}/output/", f"{home.spool}/")):
+        action = action._replace(written=None)  # no other job has that name, so trust no clock
+    data: bytes | None = b""
     try:
-        data = read_as(action.owner, action.path, action.offset, action.limit)
+        data = read_output(action)
     except (OSError, ValueError) as error:
         if not (isinstance(error, FileNotFoundError) and action.answer["live"]):
             cause = getattr(error, "strerror", error)
             ctx.refuse(action.caller, f"Cannot read {action.path}: {cause}")
             return
-    ctx.reply(action.caller, action.answer | {"data": data})
+    ctx.reply(action.caller, action.answer | {"data": data or b"", "changed": data is None})

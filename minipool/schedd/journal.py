@@ -24,7 +24,8 @@ class Journal:
         self.counts: Counter[str] = Counter()  # of jobs' events, by kind
         self.recent_starts: deque[tuple[int, int]] = deque(maxlen=MAX_RECENT_STARTS)
         self._ctx = ctx
-        self._texts: dict[tuple[str, str], list[str]] = {}  # by owner and path, in this turn
+        # By owner and path, in this turn: the events, and the first job's umask and folder.
+        self._texts: dict[tuple[str, str], tuple[list[str], object, str]] = {}
         self._feed: deque[FeedEvent] = deque(maxlen=MAX_WATCHED_EVENTS)
         self._published = 0
         self._watchers: dict[Caller, tuple[int, Timer]] = {}
@@ -46,7 +47,7 @@ class Journal:
     def log(self, job: Job, event: userlog.Event, node: int = 0) -> None:
         if isinstance(path := job.get("UserLog"), str):
             text = userlog.render(event, job.cluster.id, job.proc, node, self._ctx.wall)
-            self._texts.setdefault((job.cluster.record.owner, path), []).append(text)
+            self._add(job.cluster, job.proc, path, text)
 
     def submitted(self, cluster: Cluster, address: str) -> None:
         record, wall = cluster.record, self._ctx.wall
@@ -59,7 +60,7 @@ class Journal:
         for proc, path in zip(range(cluster.size), paths, strict=False):
             if isinstance(path, str):
                 text = userlog.render(event, cluster.id, proc, 0, wall)
-                self._texts.setdefault((record.owner, path), []).append(text)
+                self._add(cluster, proc, path, text)
 
     def watch(self, caller: Caller, request: Watch) -> None:
         incarnation, seen = request.cursor or (self._ctx.incarnation, self._published)
@@ -73,12 +74,19 @@ class Journal:
             self._watchers[caller] = (seen, timer)
 
     def flush(self) -> None:
-        for (owner, path), texts in self._texts.items():
-            self._ctx.act(AppendLog(owner, path, "".join(texts)))
+        for (owner, path), (texts, umask, iwd) in self._texts.items():
+            self._ctx.act(AppendLog(owner, path, "".join(texts), umask, iwd))
         self._texts.clear()
         for caller, (seen, _) in list(self._watchers.items()):
             if seen < self._published:
                 self._answer(caller)
+
+    def _add(self, cluster: Cluster, proc: int, path: str, text: str) -> None:
+        record = cluster.record
+        if (key := (record.owner, path)) not in self._texts:
+            iwd = record.ad.get("Iwd") or record.columns["Iwd"][proc]
+            self._texts[key] = ([], record.ad.get("JobUmask"), str(iwd))
+        self._texts[key][0].append(text)
 
     def _publish(self, event: FeedEvent) -> None:
         self._feed.append(event)

@@ -8,7 +8,7 @@ from minipool.macros.matchtime import expand_match_time
 from minipool.protocol.codes import NODE_PLACEHOLDER, NULL_FILE, Hold, Status, Universe
 from minipool.protocol.execution import Activate, Fault, GangNode
 from minipool.protocol.message import Ad
-from minipool.schedd import dedicated, lifecycle
+from minipool.schedd import dedicated, lifecycle, output
 from minipool.schedd.actions import EmptyFiles
 from minipool.schedd.claims import Held
 from minipool.schedd.queue import Job
@@ -31,7 +31,11 @@ def launch(state: State, job: Job, claims: list[Held]) -> bool:
     record.attempt = Attempt(record.attempts, seats, state.ctx.wall, job.traits.lease, checkpoint)
     _mark_running(state, job, seats)
     gang = [_gang_node(state, job, seat) for seat in seats] if cluster.is_gang else None
-    if gang and checkpoint is None:
+    if job.get("OutputMode") == "append":
+        output.note_start(state, job, _output_paths(job, seats))
+    else:
+        record.spans = None
+    if gang and checkpoint is None and record.spans is None:
         state.ctx.act(EmptyFiles(cluster.record.owner, _output_paths(job, seats)))
     for node, (seat, held) in enumerate(zip(seats, claims, strict=True)):
         run = job.run_id(node)

@@ -124,9 +124,19 @@ class Happening(Record):
     fix: str = ""
 
 
+class Span(Record):
+    """A job's own part of a file that it appends to."""
+
+    start: int
+    end: int  # the file's length when its latest attempt began, or once that is over, ended
+    digest: int  # of the last bytes before `end`
+
+
 class JobRecord(Record):
     changes: Ad = {}
     attempts: int = 0
     attempt: Attempt | None = None
     checkpoints: list[Checkpoint] = []  # the previous one, then the latest
     story: list[Happening] = []
+    last_ended: float | None = None  # its latest attempt, unless that completed it
+    spans: dict[str, Span] | None = None  # by path, with output_mode = append

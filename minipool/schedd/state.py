@@ -1,7 +1,7 @@
 """Everything that the schedd knows. The other modules of the core are handlers over this."""
 
 from collections import deque
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 
 from minipool.core.context import Context, Timer
 from minipool.planning import Predictor
@@ -12,6 +12,7 @@ from minipool.schedd.groups import Group, Groups
 from minipool.schedd.journal import Journal
 from minipool.schedd.questions import Questions
 from minipool.schedd.queue import Job, Queue
+from minipool.schedd.records import Span
 from minipool.schedd.settings import Settings
 
 # Long work is a generator that yields after about this many jobs, so that others get a turn.
@@ -30,6 +31,8 @@ class State:
         self.settings = settings
         self.archive = archive
         self.address = address
+        # Gives an owner's file as it is now. Only a real shell has files, and replaces it.
+        self.measure: Callable[[str, str], Span] = lambda owner, path: Span(0, 0, 0)
         self.queue = Queue(ctx, archive.last_cluster())
         self.groups = Groups()
         self.claims = Claims(ctx, self.groups)

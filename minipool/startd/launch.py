@@ -129,12 +129,16 @@ class Launcher:
             _stream(names.stdin),
             _stream(names.stdout),
             _stream(names.stderr),
-            append=order.sandbox or order.checkpoint is not None,
+            append=order.sandbox
+            or order.checkpoint is not None
+            or job.get("OutputMode") == "append",
             nice=NICE_USER_INCREMENT if job.boolean("NiceUser") else 0,
             checkpoint_exit_code=checkpoint_exit_code(job),
             client=self.client,
             transferred=site is not None and posixpath.dirname(argv[0]) == directory,
         )
+        if type(umask := job.get("JobUmask")) is int:
+            program.umask = umask & 0o777
         if self._node.settings.enforce_cgroups:
             program.memory_limit_kb = self.memory_limit_kb(job)
         if order.gang:

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Literal, NamedTuple, Protocol
 
 from msgspec.structs import replace
 
+from minipool.files import current_umask
 from minipool.protocol import starter as wire
 from minipool.protocol.execution import Exit, Fault, Usage
 from minipool.protocol.ids import RunId
@@ -28,6 +29,7 @@ if TYPE_CHECKING:
 # How long an ended spawn waits for the last messages on its job channel.
 HEARING_SECONDS = 0.002
 HEARING_ROUNDS = 5
+OWN_UMASK = current_umask()
 FUNCTION_CALL = ["-P", "-m", "minipool.executor.call"]
 
 
@@ -102,6 +104,7 @@ class Execution:
             program.append or place.spawned or program.gang is not None,
             place.account,
             program.nice,
+            umask=None if program.umask == OWN_UMASK else program.umask,
         )
         place.spawned = True
 

@@ -61,7 +61,9 @@ class FileOutput(RankOutput):
                 enter(launch.directory)
                 for number, path in enumerate(launch.streams):
                     if number and isinstance(path, str) and not _is_special(path):
-                        self._files[number] = open_stream(number, path, launch.append)
+                        self._files[number] = open_stream(
+                            number, path, launch.append, umask=launch.umask
+                        )
         except CannotStart:
             self.close()
             raise

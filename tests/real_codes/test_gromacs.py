@@ -28,6 +28,7 @@ SETTINGS = f"""
     gen-vel = yes
     gen-seed = 1
 """
+GROMPP = "grompp -f water.mdp -p water.top -o water.tpr -maxwarn 2 -c"
 MDRUN = "mdrun -s water.tpr -nt 1 -reprod -deffnm {0} -cpi {0}.cpt"
 
 
@@ -45,7 +46,7 @@ def test_vacated_twice_under_shell_it_ends_as_an_undisturbed_run(start_pool, red
     pool.write("water.top", TOPOLOGY)
     pool.write("water.mdp", SETTINGS)
     box = gmx.parents[1] / "share/gromacs/top/spc216.gro"
-    pool.run(gmx, *"grompp -f water.mdp -p water.top -o water.tpr -maxwarn 2 -c".split(), box)
+    pool.run(gmx, *GROMPP.split(), box)
     pool.run(gmx, *MDRUN.format("undisturbed").split())
 
     job = pool.submit(f"shell = {gmx} {MDRUN.format('md')} {redirection}\n{saving}\nqueue\n")
