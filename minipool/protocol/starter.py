@@ -19,6 +19,22 @@ from minipool.protocol.message import Message, Record, Synced
 
 MAX_JOB_MESSAGE_BYTES = 64 * 1024
 MAX_JOB_TOPICS = 4096  # for each run
+# A job finds its number of CPUs in these.
+THREAD_VARIABLES = (
+    "CUBACORES",
+    "GOMAXPROCS",
+    "JULIA_NUM_THREADS",
+    "MKL_NUM_THREADS",
+    "NUMEXPR_NUM_THREADS",
+    "OMP_NUM_THREADS",
+    "OPENBLAS_NUM_THREADS",
+    "PYTHON_CPU_COUNT",
+    "RAYON_NUM_THREADS",
+    "ROOT_MAX_THREADS",
+    "TF_LOOP_PARALLEL_ITERATIONS",
+    "TF_NUM_THREADS",
+    "VECLIB_MAXIMUM_THREADS",
+)
 SAVING_SECONDS = 600.0  # to act on a signal that no kill follows
 
 

@@ -12,7 +12,7 @@ from minipool.protocol.claims import SUBMIT_SIDE_SLOT
 from minipool.protocol.codes import NULL_FILE, Universe
 from minipool.protocol.execution import Activate
 from minipool.protocol.message import Ad
-from minipool.protocol.starter import Client, Gang, Program, RunPaths, Setup
+from minipool.protocol.starter import THREAD_VARIABLES, Client, Gang, Program, RunPaths, Setup
 from minipool.protocol.transfer import Site, bridge_socket
 from minipool.startd.host import NOTES, Host
 from minipool.startd.job import checkpoint_exit_code, is_standard, memory_limit_kb
@@ -25,21 +25,6 @@ from minipool.submit.environment import job_environment
 from minipool.transfer import plan
 
 NICE_USER_INCREMENT = 19
-THREAD_VARIABLES = (
-    "CUBACORES",
-    "GOMAXPROCS",
-    "JULIA_NUM_THREADS",
-    "MKL_NUM_THREADS",
-    "NUMEXPR_NUM_THREADS",
-    "OMP_NUM_THREADS",
-    "OPENBLAS_NUM_THREADS",
-    "PYTHON_CPU_COUNT",
-    "RAYON_NUM_THREADS",
-    "ROOT_MAX_THREADS",
-    "TF_LOOP_PARALLEL_ITERATIONS",
-    "TF_NUM_THREADS",
-    "VECLIB_MAXIMUM_THREADS",
-)
 
 
 def state_directory(paths: RunPaths) -> str:
