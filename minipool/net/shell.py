@@ -81,6 +81,7 @@ class Shell:
 
         def receive() -> None:
             for route, principal, frame in listener.receive():
+                self.ctx.wall = time.time()  # what it reports may be later than the turn's start
                 self.board.from_client(route, principal, frame)
 
         self.watch(listener.zap, listener.authenticate)

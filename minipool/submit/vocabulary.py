@@ -50,6 +50,7 @@ SIMPLE: dict[str, tuple[str, Converter]] = {
     "on_exit_hold_reason": ("OnExitHoldReason", values.expression),
     "on_exit_hold_subcode": ("OnExitHoldSubCode", values.expression),
     "on_exit_remove": ("OnExitRemove", values.condition),
+    "output_mode": ("OutputMode", values.choice("truncate", "append")),
     "periodic_hold": ("PeriodicHold", values.condition),
     "periodic_hold_reason": ("PeriodicHoldReason", values.expression),
     "periodic_hold_subcode": ("PeriodicHoldSubCode", values.expression),

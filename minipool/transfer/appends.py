@@ -12,6 +12,7 @@ from typing import NamedTuple
 
 from xxhash import xxh3_64_intdigest
 
+from minipool.files import using_umask
 from minipool.home import Home
 from minipool.net.rights import acting_as
 from minipool.protocol.grant import Grant
@@ -52,8 +53,9 @@ async def append(home: Home, grant: Grant, request: Append) -> int:
     try:
         directory = spool.make_ledger_directory(home, run.cluster, run.proc)
         name = f"{directory}/{run.attempt}-{run.node}{request.name}"
-        with regular_file(name, os.O_RDWR | os.O_CREAT, 0o600) as ledger, acting_as(grant.owner):
-            done = _append(grant, request, path, ledger, unflushed)
+        with regular_file(name, os.O_RDWR | os.O_CREAT, 0o600) as ledger:
+            with acting_as(grant.owner), using_umask(grant.ad.get("JobUmask")):
+                done = _append(grant, request, path, ledger, unflushed)
             unflushed.add(os.dup(ledger))
         await unflushed.flush()
     except OSError as error:
@@ -67,8 +69,10 @@ def _append(grant: Grant, request: Append, path: str, ledger: int, unflushed: Un
     record = os.pread(ledger, _RECORD.size, 0)
     if record and record[0] > LEDGER_FORMAT:
         raise OSError(errno.ENOTSUP, "its ledger was written by a newer minipool")
-    fresh = not record and grant.nodes == 1 and grant.checkpoint is None
-    flags = os.O_RDWR | os.O_CREAT | os.O_APPEND | (os.O_TRUNC if fresh else 0)
+    keeps = grant.nodes > 1 or grant.checkpoint or grant.ad.get("OutputMode") == "append"
+    if not record:
+        os.makedirs(os.path.dirname(path), exist_ok=True)
+    flags = os.O_RDWR | os.O_CREAT | os.O_APPEND | (0 if record or keeps else os.O_TRUNC)
     with regular_file(path, flags) as file:
         unflushed.add(os.dup(file))
         done = _Ledger(*_RECORD.unpack(record)[1:]).settle(file) if record else 0

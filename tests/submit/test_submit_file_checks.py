@@ -45,9 +45,10 @@ def folder(tmp_path):
         ("input = absent", "there is no file"),
         ("transfer_input_files = good, absent", "absent"),
         ("transfer_input_files = *.dat", "wildcards"),
-        ("output = run$(Process)/o\nqueue 3", "run1; create it"),
+        ("output = $(d)/o\nqueue d in new good/new", "good is not a folder"),
         ("error = run0", "is a folder"),
-        ("log = logs/l", "logs; create it"),
+        ("error = new/", "is a folder"),
+        ("log = $HOME/logs/l", "$ENV(NAME)"),
     ],
 )
 def test_a_real_submit_refuses_what_a_dry_run_warns_of(lines, cause, folder):
@@ -75,6 +76,8 @@ def test_a_real_submit_refuses_what_a_dry_run_warns_of(lines, cause, folder):
         "output = o\nqueue initialdir in . run0",
         "input = absent\nskip_filechecks = true",
         "output = /absent/o\ntransfer_output = false",
+        "output = run$(Process)/o\nlog = logs/today/l\nqueue 3",
+        "output = o\noutput_mode = append\nqueue 2",
     ],
 )
 def test_what_can_work_is_accepted(lines, folder):

@@ -38,7 +38,9 @@ _NAME_HINTS = {
     "*": "wildcards work only in `queue ... matching`",
     '"': "file names take no quotes, even with spaces",
     "~": "for your home folder, write $ENV(HOME)",
+    "$": "for a variable, write $ENV(NAME)",
 }
+_SHELL_MARKS = ('"', "~", "$")
 _TRANSFERS = {
     "input": "In",
     "output": "Out",
@@ -76,6 +78,8 @@ def check_files(draft: Draft) -> None:
             _check_outputs(draft, command, draft[attribute])
     for command, attribute in (("output", "Out"), ("error", "Err")):
         if command in commands and draft[f"Transfer{attribute}"] is not False:
+            if draft["OutputMode"] == "append":
+                continue
             _warn_if_shared(draft, command, draft[attribute])
             if "log" in commands:
                 _warn_if_the_log(draft, command, draft[attribute])
@@ -115,7 +119,9 @@ def _sandboxed(draft: Draft) -> Values:
 
 
 def _no_folder(folder: str) -> SubmitError:
-    fix = next((_NAME_HINTS[mark] for mark in '"~' if f"/{mark}" in folder), "create it first")
+    fix = next(
+        (_NAME_HINTS[mark] for mark in _SHELL_MARKS if f"/{mark}" in folder), "create it first"
+    )
     return SubmitError(f"there is no folder {folder}; {fix}")
 
 
@@ -251,13 +257,22 @@ def _check_output(iwd: str, name: str | None) -> None:
     path = _known(iwd, name)
     if path is None:
         return
-    folder = os.path.dirname(path)
-    if os.path.isdir(path):
+    if os.path.isdir(path) or path.endswith(("/", "/.", "/..")):
         raise SubmitError(f"{path} is a folder; name a file")
-    if os.path.exists(path):
-        if not os.access(path, os.W_OK):
-            raise SubmitError(f"you may not write to {path}")
-    elif not os.path.isdir(folder):
-        raise _no_folder(folder)
-    elif not os.access(folder, os.W_OK | os.X_OK):
-        raise SubmitError(f"you may not write in the folder {folder}")
+    if not os.path.exists(path):
+        _check_new_file(os.path.dirname(path))
+    elif not os.access(path, os.W_OK):
+        raise SubmitError(f"you may not write to {path}")
+
+
+def _check_new_file(folder: str) -> None:
+    """A missing folder is made with the file, unless its name is one that a shell would change."""
+    above = folder
+    while not os.path.lexists(above):
+        above, name = os.path.split(above)
+        if name.startswith(_SHELL_MARKS):
+            raise _no_folder(folder)
+    if not os.path.isdir(above):
+        raise SubmitError(f"{above} is not a folder")
+    if not os.access(above, os.W_OK | os.X_OK):
+        raise SubmitError(f"you may not write in the folder {above}")
