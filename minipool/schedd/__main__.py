@@ -11,13 +11,12 @@ from minipool.net.shell import Shell
 from minipool.protocol.ids import COLLECTOR, SCHEDD
 from minipool.schedd import relocation
 from minipool.schedd.core import Schedd
-from minipool.schedd.database import open_database
 from minipool.schedd.effects import Effects, Tend
 from minipool.schedd.files import touch_files
 from minipool.schedd.log_files import LogFiles
+from minipool.schedd.opening import open_queue
 from minipool.schedd.output_folders import sweep_output
 from minipool.schedd.reserve import ReserveFile
-from minipool.schedd.store import Store
 from minipool.transfer import spool
 
 SWEEP_SECONDS = 3600.0
@@ -28,7 +27,10 @@ def main(descriptor: str) -> None:
     shell = Shell(home, SCHEDD)
     ctx, logs = shell.ctx, LogFiles()
     reserve = ReserveFile(home.queue_file.with_name("reserve"))
-    store = _open_store(home, reserve)
+    try:
+        store = open_queue(home, reserve)
+    except MinipoolError as error:
+        sys.exit(str(error))
     move = read_document(home.move_file) if home.move_file.exists() else None
     if move:
         relocation.repoint_paths(store, move["former_path"], home.path)
@@ -61,18 +63,6 @@ def main(descriptor: str) -> None:
         logs.await_flush()
         effects.perform([Tend])
     store.connection.close()
-
-
-def _open_store(home: Home, reserve: ReserveFile) -> Store:
-    """Even reading the queue takes some space, for SQLite's index of its log."""
-    while True:
-        try:
-            return Store(open_database(home.queue_file))
-        except MinipoolError as error:
-            if not (
-                isinstance(error.__context__, sqlite3.OperationalError) and reserve.give_piece()
-            ):
-                sys.exit(str(error))
 
 
 if __name__ == "__main__":

@@ -52,21 +52,20 @@ decode_job = msgspec.msgpack.Decoder(JobRecord).decode
 decode_cluster = msgspec.msgpack.Decoder(ClusterRecord).decode
 
 
-def open_database(path: Path | str) -> sqlite3.Connection:
-    """Creates it if it is new, and refuses it untouched if a newer release wrote it."""
-    try:
-        connection = sqlite3.connect(path, isolation_level=None)
-        [(version,)] = connection.execute("PRAGMA user_version")
-        if version > QUEUE_FORMAT:
-            raise MinipoolError(f"{path} was written by a newer minipool. Upgrade this one.")
-        connection.execute("PRAGMA journal_mode = WAL")
-        connection.execute("PRAGMA synchronous = FULL")
-        connection.execute("PRAGMA fullfsync = ON")  # which only macOS needs
-        connection.execute("PRAGMA journal_size_limit = 16777216")
-        if version == 0:
-            connection.executescript(SCHEMA)
-    except sqlite3.Error as error:
-        raise MinipoolError(f"Cannot open the queue in {path}: {error}") from None
+def open_database(path: Path | str, create: bool = True) -> sqlite3.Connection:
+    """Refuses it untouched if a newer release wrote it. With `create`, a blank one gets tables."""
+    connection = sqlite3.connect(path, isolation_level=None)
+    [(version,)] = connection.execute("PRAGMA user_version")
+    if version > QUEUE_FORMAT:
+        raise MinipoolError(f"{path} was written by a newer minipool. Upgrade this one.")
+    if version == 0 and not create:
+        raise sqlite3.DatabaseError("it has no queue's tables")
+    connection.execute("PRAGMA journal_mode = WAL")
+    connection.execute("PRAGMA synchronous = FULL")
+    connection.execute("PRAGMA fullfsync = ON")  # which only macOS needs
+    connection.execute("PRAGMA journal_size_limit = 16777216")
+    if version == 0:
+        connection.executescript(SCHEMA)
     return connection
 
 

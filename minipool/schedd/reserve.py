@@ -10,12 +10,12 @@ PIECE_BYTES = 256 * 1024
 
 class ReserveFile:
     def __init__(self, path: Path) -> None:
-        self._path = path
+        self.path = path
 
     def refill(self) -> bool:
         """Whether it is whole. If not, the disk is as it was."""
         try:
-            with open(self._path, "ab", buffering=0) as file:
+            with open(self.path, "ab", buffering=0) as file:
                 size = file.tell()
                 if size < RESERVE_BYTES:
                     disk = os.fstatvfs(file.fileno())
@@ -33,8 +33,8 @@ class ReserveFile:
     def give_piece(self) -> bool:
         """False once there is none left."""
         try:
-            size = self._path.stat().st_size
-            os.truncate(self._path, max(0, size - PIECE_BYTES))
+            size = self.path.stat().st_size
+            os.truncate(self.path, max(0, size - PIECE_BYTES))
         except OSError:
             return False
         return size > 0

@@ -104,7 +104,8 @@ def test_a_restart_clears_the_spool_and_output_of_jobs_that_have_left(start_pool
     held = site.shell("true", hold=True, output=str(in_use / "out"))
     for folder in (in_use, abandoned):
         os.utime(folder, (0, 0))
-    kept, stray = (site.home / f"spool/{n}/0/checkpoints/1-1" for n in (held.cluster, 77))
+    ended = site.finish(site.shell("true"))["ClusterId"]
+    kept, stray = (site.home / f"spool/{n}/0/checkpoints/1-1" for n in (held.cluster, ended))
     kept.mkdir(parents=True)
     stray.mkdir(parents=True)
     os.kill(site.pid("schedd"), signal.SIGKILL)
