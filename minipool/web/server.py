@@ -34,7 +34,8 @@ def serve(app: ASGIApp, listener: socket.socket, announce: Callable[[], None]) -
     )
     thread = threading.Thread(target=uvicorn.Server(config).run, args=([listener],), daemon=True)
     with contextlib.suppress(KeyboardInterrupt):
-        signal.signal(signal.SIGTERM, signal.default_int_handler)
+        for number in (signal.SIGINT, signal.SIGTERM):  # a shell ignores the first for `web &`
+            signal.signal(number, signal.default_int_handler)
         thread.start()
         announce()
         thread.join()
