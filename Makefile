@@ -3,7 +3,7 @@ VENV ?= .venv
 BIN := $(abspath $(VENV))/bin
 PYTEST_FLAGS ?= -n 3 --dist loadfile
 
-.PHONY: demo test test-real-codes lint bench
+.PHONY: demo test test-installs test-lower-bounds test-real-codes lint bench
 
 demo: $(VENV)/.installed
 	@set -e; work=$$(mktemp -d); cd "$$work"; export MINIPOOL_HOME="$$work/pool"; \
@@ -15,6 +15,13 @@ demo: $(VENV)/.installed
 test: lint
 	"$(BIN)/python" -m compileall -q minipool
 	"$(BIN)/pytest" $(PYTEST_FLAGS)
+
+# INSTALLS picks some, as pytest's -k does.
+test-installs: $(VENV)/.installed-test
+	"$(BIN)/pytest" tests/installs/check_installs.py --timeout 600 -k "$(INSTALLS)"
+
+test-lower-bounds:
+	tests/installs/lower_bounds.sh "$(PYTHON)" $(PYTEST_FLAGS)
 
 test-real-codes: $(VENV)/.installed-test
 	tests/real_codes/get_codes.sh
@@ -34,7 +41,7 @@ $(VENV)/pyvenv.cfg:
 	$(PYTHON) -m venv "$(VENV)"
 
 $(VENV)/.installed: pyproject.toml $(VENV)/pyvenv.cfg
-	"$(BIN)/pip" install --quiet --editable .
+	"$(BIN)/pip" install --quiet --editable ".[mpich]"
 	touch "$@"
 
 $(VENV)/.installed-%: pyproject.toml $(VENV)/pyvenv.cfg

@@ -99,7 +99,9 @@ install_package() {
     python3 -c 'import sys; sys.exit(sys.version_info < (3, 11))' ||
         fail "python3 must be 3.11 or newer."
     [ -x "$prefix/bin/pip" ] || python3 -m venv "$prefix"
-    "$prefix/bin/pip" install --quiet --disable-pip-version-check "$source"
+    extra='[mpich]'
+    [ ! -e "$prefix/bin/mpiexec" ] || extra='' # the wheel would overwrite the MPI that is there
+    "$prefix/bin/pip" install --quiet --disable-pip-version-check "$source$extra"
 }
 
 quoted() {

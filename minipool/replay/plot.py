@@ -13,7 +13,7 @@ try:
     from matplotlib.colors import LogNorm
     from matplotlib.figure import Figure
 except ImportError:
-    raise MinipoolError("--plot needs matplotlib: pip install 'minipool[plot]'") from None
+    raise MinipoolError("--plot needs matplotlib: pip install matplotlib") from None
 
 TIME_STEPS = 600
 _UNITS = (("days", 86400), ("hours", 3600), ("minutes", 60))
