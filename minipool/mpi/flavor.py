@@ -111,7 +111,10 @@ def detect(
     executable: str, arguments: Sequence[str], directory: str, environment: Mapping[str, str]
 ) -> Finding | None:
     """None for a program that shows no sign of MPI, such as a shell script."""
-    program = unwrap(Program(executable, arguments, environment), directory)
+    return of_program(unwrap(Program(executable, arguments, environment), directory), directory)
+
+
+def of_program(program: Program, directory: str) -> Finding | None:
     if program.is_python:
         return _of_python(program, directory)
     return _of_binary(program.path, program.environment)

@@ -12,13 +12,6 @@ from minipool.wording import signal_phrase
 TAIL_BYTES = 8192
 TAIL_LINES = 12
 
-# Under PMI each rank of an Open MPI program would run as a world of one, and seem to succeed.
-# Asked for this component, its MPI_Init fails instead, and quotes the name or its help topic.
-OPEN_MPI_TRAP = "minipool_launched_this_for_mpich"
-# A `parallel` script may run an mpirun of its own, so this second trap is only for a rank with no
-# mpirun. Open MPI 4 fails on it; 5 runs on, but says that it found PMI and no PMIx.
-LONE_RANK_TRAP = "minipool_found_a_rank_with_no_mpirun"
-
 WRONG_FOR_OPEN_MPI = (
     "uses Open MPI but was launched for MPICH, so each rank would have run alone. "
     "Put `mpi_flavor = openmpi` in the submit file"
@@ -26,17 +19,6 @@ WRONG_FOR_OPEN_MPI = (
 WRONG_FOR_MPICH = (
     "uses MPICH but was launched for Open MPI, so each rank would have run alone. "
     "Put `mpi_flavor = mpich` in the submit file"
-)
-_MISMATCHES = {
-    OPEN_MPI_TRAP: WRONG_FOR_OPEN_MPI,
-    LONE_RANK_TRAP: WRONG_FOR_OPEN_MPI,
-    "find-available:not-valid": WRONG_FOR_OPEN_MPI,
-    "Found both env vars PMI_SIZE and PMIX_NAMESPACE": WRONG_FOR_MPICH,  # older ones just use PMI
-}
-_LONE_RANK_SIGNS = (LONE_RANK_TRAP.encode(), b"no-pmix-but", b"singletons will be started")
-LONE_RANK = (
-    "uses Open MPI but was started by a script with no mpirun, so each rank would run alone. "
-    "Start it with `minipool mpiexec`"
 )
 FINALIZE_FAULT = (
     "failed inside MPI_Finalize, after its work, from a fault of MPICH 4.0 over TCP. "
@@ -80,15 +62,6 @@ def has_failed(code: int, stage: Stage | None, strict: bool) -> bool:
     return code != 0 and strict
 
 
-def open_mpi_trap(strict: bool) -> dict[str, str]:
-    lone = {"OMPI_MCA_ess_singleton_server": f"file:/{LONE_RANK_TRAP}"}
-    return lone | {"OMPI_MCA_pml": OPEN_MPI_TRAP} if strict else lone
-
-
-def ran_alone(stderr: bytes) -> bool:
-    return any(sign in stderr for sign in _LONE_RANK_SIGNS)
-
-
 def judge_exit(rank: int, code: int, stage: Stage | None, stderr: bytes) -> Verdict:
     if code < 0:
         what = f"was killed by {signal_phrase(-code)}"
@@ -110,9 +83,6 @@ def judge_abort(rank: int, code: int, message: str, stderr: bytes) -> Verdict:
 def _explain(rank: int, code: int, what: str, stderr: bytes) -> Verdict:
     text = stderr.decode(errors="replace")
     recent = last_lines(stderr)
-    for sign, diagnosis in _MISMATCHES.items():
-        if sign in text:
-            return Verdict(failed(rank, code, diagnosis), doubtful=False)
     if "MPIDI_UCX_mpi_finalize_hook Endpoint timeout" in recent:
         return Verdict(failed(rank, code, FINALIZE_FAULT, stderr), doubtful=True)
     exceptions = _EXCEPTION.findall(text)

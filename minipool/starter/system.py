@@ -58,6 +58,16 @@ def read_proc(pid: int, name: str) -> bytes:
         return b""
 
 
+def lineage(root: int) -> list[int]:
+    """A process and its descendants, without reading the whole table. Only Linux lists any."""
+    pids = [root]
+    for pid in pids:
+        with contextlib.suppress(OSError):
+            for thread in os.listdir(f"/proc/{pid}/task"):
+                pids += map(int, read_proc(pid, f"task/{thread}/children").split())
+    return pids
+
+
 def limit_tag(pid: int) -> int | None:
     if not CAN_TAG:
         return None

@@ -15,6 +15,7 @@ from minipool.mpi.pmi import PmiError, PmiServer, Stage
 from minipool.protocol.execution import Exit, Fault
 from minipool.starter.execution import exit_of
 from minipool.starter.job_server import JobConnection
+from minipool.starter.lone_ranks import LoneRankCheck
 from minipool.starter.pipes import Inlet
 from minipool.starter.rank_output import RankOutput
 from minipool.starter.spawn import CannotStart, Launch
@@ -38,7 +39,7 @@ class Plan(NamedTuple):
 
 
 class World(ABC):
-    has_daemons = False
+    has_daemons = False  # as Open MPI has, in place of PMI
 
     def __init__(self, member: "GangMember", plan: Plan) -> None:
         self.member = member
@@ -52,6 +53,7 @@ class World(ABC):
         self._sockets: dict[int, Inlet] = {}  # for PMI
         self._codes: dict[int, int] = {}
         self._condemned: set[int] = set()  # ranks whose failure has been judged
+        self._lone_ranks = LoneRankCheck(self, under_pmi=not self.has_daemons)
         self._environment = environment.common_environment(
             plan.launch.environment, member.checkpoint_code
         )
@@ -83,7 +85,7 @@ class World(ABC):
             inlet.close()
 
     def spawn_rank(self, rank: int, variables: dict[str, str]) -> None:
-        launch = self.plan.launch
+        launch, variables = self.plan.launch, variables | self._lone_ranks.variables
         ours, theirs = socket.socketpair()
         self._sockets[rank] = Inlet(self._loop, ours.detach(), lambda got: self._on_pmi(rank, got))
         lent = [theirs.detach()]
@@ -145,8 +147,8 @@ class World(ABC):
         self._codes[rank] = code
         stage, stderr = self._stage(rank), self._tails[rank]()
         excused = code == self.member.checkpoint_code
-        if not self.plan.strict and self.plan.layout.size > 1 and verdict.ran_alone(stderr):
-            self.report(verdict.failed(rank, code, verdict.LONE_RANK))
+        if cause := self._lone_ranks.cause(rank, code, stage, stderr):
+            self.report(verdict.failed(rank, code, cause))
         elif not excused and verdict.has_failed(code, stage, self.plan.strict):
             self._condemn(rank, verdict.judge_exit(rank, code, stage, stderr))
         elif not excused and stage == "new" and not self.member.saving_seconds:
@@ -169,10 +171,7 @@ class PmiWorld(World):
     def start(self) -> None:
         shared = environment.pmi_defaults(self.plan.layout, self.member.node) | self._environment
         for rank in self.local:
-            own = environment.pmi_variables(self._hosts, rank)
-            if len(self._hosts) > 1:
-                own |= verdict.open_mpi_trap(self.plan.strict)
-            self.spawn_rank(rank, shared | own)
+            self.spawn_rank(rank, shared | environment.pmi_variables(self._hosts, rank))
 
     def on_message(self, message: messages.BetweenNodes) -> None:
         if isinstance(message, messages.BarrierOut):

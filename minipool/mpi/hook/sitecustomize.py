@@ -2,6 +2,7 @@
 
 mpi4py calls MPI_Finalize as Python exits, even after an error, and would wait there for ever for
 ranks that wait for this one. This turns such an exit into MPI_Abort, as `python -m mpi4py` does.
+It also says when MPI found no launcher, for the starter to read.
 """
 
 import atexit
@@ -23,6 +24,15 @@ def _abort_at_exit(status: int) -> bool:
         return False
     mpi._set_abort_status(status)
     return True
+
+
+def _note_if_alone() -> None:
+    mpi = sys.modules.get("mpi4py.MPI")
+    sizes = (os.environ.get("PMI_SIZE"), os.environ.get("OMPI_COMM_WORLD_SIZE"))
+    if mpi is None or "1" in sizes or not mpi.Is_initialized() or mpi.Is_finalized():
+        return
+    if mpi.COMM_WORLD.Get_size() == 1:
+        print("minipool: this process ran in an MPI world of one", file=sys.stderr, flush=True)
 
 
 def _watch_exceptions() -> None:
@@ -86,6 +96,7 @@ def _load_shadowed() -> None:
         sys.modules.setdefault("sitecustomize", this)
 
 
+atexit.register(_note_if_alone)
 _watch_exceptions()
 if sys.implementation.name == "cpython":
     _watch_exit_requests()
