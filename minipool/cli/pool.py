@@ -69,10 +69,7 @@ def up(reset: bool, foreground: bool, as_json: bool, **options: Any) -> None:
     layout = Layout.load(home)
     if layout.joined_as:
         require_own_node(home, layout.joined_as)
-    if reset:
-        membership = {"joined_as": layout.joined_as, "shared_pool": layout.shared_pool}
-        layout = Layout(host_name=os.uname().nodename).with_options(membership)
-    layout = layout.with_options(options)
+    layout = (layout.reset() if reset else layout).with_options(options)
     if layout.joined_as and (layout.nodes is not None or layout.listen):
         raise click.UsageError(
             f"{home.root} is the node {layout.joined_as} of another host's pool, so it takes no "

@@ -18,6 +18,7 @@ class Layout(NamedTuple):
     joined_as: str | None = None  # on a host that joined another's pool: its node's name
     shared_pool: bool = False  # on such a host: whether root runs the head, for several users
     host_name: str | None = None  # what the host was called at the first start, and stays called
+    first_host_name: str | None = None  # once `up --reset` has changed that; users' names keep it
 
     @classmethod
     def load(cls, home: Home) -> "Layout":
@@ -33,6 +34,13 @@ class Layout(NamedTuple):
     def with_options(self, options: dict[str, Any]) -> "Layout":
         """An option that was not given leaves its field as it is."""
         return self._replace(**{k: v for k, v in options.items() if v not in (None, ())})
+
+    def reset(self) -> "Layout":
+        """Without the options, and with the host's present name."""
+        name = os.uname().nodename
+        first = self.first_host_name or (self.host() if self.host() != name else None)
+        kept = Layout(joined_as=self.joined_as, shared_pool=self.shared_pool)
+        return kept._replace(host_name=name, first_host_name=first)
 
     def save(self, home: Home) -> None:
         write_document(f"{home.path}/layout.json", self._asdict(), 0o644)

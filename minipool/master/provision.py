@@ -119,6 +119,8 @@ def read_configs(home: Home, layout: Layout) -> dict[str | None, Config]:
     machines = layout.machines()
     host = layout.host()
     facts = {"LOCAL_DIR": str(home.root), "FULL_HOSTNAME": host, "HOSTNAME": host.partition(".")[0]}
+    if layout.first_host_name:
+        facts["UID_DOMAIN"] = layout.first_host_name
     given = {"NUM_CPUS": layout.cpus, "MEMORY": layout.memory}
     overrides = {name: str(value) for name, value in given.items() if value is not None}
     if layout.joined_as:

@@ -34,6 +34,7 @@ class ClusterRecord(Record):
     ad: Ad
     columns: dict[str, list[object]]
     checkpoints_in_place: bool = False  # else jobs that checkpoint their files get sandboxes
+    names_domain: bool = False  # it came with a FileSystemDomain, instead of taking the head's
 
     @property
     def is_gang(self) -> bool:

@@ -13,6 +13,7 @@ from minipool.schedd import lifecycle, runs, vetting
 from minipool.schedd.actions import SaveCluster, StoredCluster
 from minipool.schedd.queue import Cluster, Job
 from minipool.schedd.records import ClusterRecord
+from minipool.schedd.settings import Settings
 from minipool.schedd.state import DISK_FULL, DISK_FULL_FIX, State
 from minipool.schedd.traits import Traits
 
@@ -92,7 +93,16 @@ def _submit(state: State, principal: Principal, request: Submit) -> dict[str, in
     return {"cluster": number, "count": request.count}
 
 
+def _follow_head(record: ClusterRecord, settings: Settings) -> None:
+    """A job's files are the head's, whatever the head has come to be called since the submit."""
+    if not (record.names_domain or "SUBMIT_Area" in record.ad):
+        record.ad["FileSystemDomain"] = settings.filesystem_domain
+    if record.is_gang:
+        record.ad["Scheduler"] = settings.dedicated_name
+
+
 def restore(state: State, stored: StoredCluster) -> None:
+    _follow_head(stored.record, state.settings)
     cluster = Cluster(stored.record)
     for proc, stage in stored.stages:
         cluster.set_stage(proc, stage)
@@ -143,6 +153,7 @@ def _record(state: State, principal: Principal, request: Submit) -> ClusterRecor
     defaults = {"JobLeaseDuration": settings.lease, "FileSystemDomain": settings.filesystem_domain}
     if ad["JobUniverse"] in GANG_UNIVERSES:
         ad["Scheduler"] = settings.dedicated_name
+    names_domain = "filesystemdomain" in map(str.lower, ad)
     ad = defaults | ad | COUNTERS
     ad.update(
         MyType="Job",
@@ -153,7 +164,8 @@ def _record(state: State, principal: Principal, request: Submit) -> ClusterRecor
         EnteredCurrentStatus=int(wall),
         TotalSubmitProcs=request.count,
     )
-    return ClusterRecord(request.cluster, owner, request.token, wall, request.count, ad, columns)
+    submit = (request.cluster, owner, request.token, wall, request.count)
+    return ClusterRecord(*submit, ad, columns, names_domain=names_domain)
 
 
 def _without_protected(attributes: dict[str, Any]) -> dict[str, Any]:
