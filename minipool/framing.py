@@ -1,8 +1,11 @@
-"""Length-prefixed frames over a Unix socket, without ever blocking."""
+"""Length-prefixed frames over a Unix socket, without ever blocking.
 
+`minipool run` loads this, and `socket` takes 2 ms longer to import than the type that it wraps.
+"""
+
+import _socket
 import contextlib
 import os
-import socket
 from collections.abc import Iterator
 
 MAX_SOCKET_PATH_BYTES = 100  # the kernel's limit is 104 on macOS and 108 on Linux
@@ -14,7 +17,8 @@ class ChannelClosed(Exception):
 
 
 @contextlib.contextmanager
-def _short_name(path: str) -> Iterator[str]:
+def short_name(path: str) -> Iterator[str]:
+    """A name for a socket whose path may be of any length."""
     if len(os.fsencode(path)) <= MAX_SOCKET_PATH_BYTES:
         yield path
         return
@@ -27,29 +31,14 @@ def _short_name(path: str) -> Iterator[str]:
         os.unlink(alias)
 
 
-def listen(path: str, mode: int) -> socket.socket:
-    """Replaces any socket at `path`, which may be of any length."""
+def listen_at(listener: _socket.socket, path: str, mode: int) -> None:
+    """Replaces any socket at `path`."""
     with contextlib.suppress(FileNotFoundError):
         os.unlink(path)
-    listener = socket.socket(socket.AF_UNIX)
-    with _short_name(path) as name:
+    with short_name(path) as name:
         listener.bind(name)
     os.chmod(path, mode)
-    listener.listen(socket.SOMAXCONN)
-    return listener
-
-
-def connect(path: str, may_wait: bool = True) -> socket.socket:
-    """Unless it `may_wait`, a listener whose queue is full raises BlockingIOError."""
-    connection = socket.socket(socket.AF_UNIX)
-    try:
-        connection.setblocking(may_wait)
-        with _short_name(path) as name:
-            connection.connect(name)
-    except OSError:
-        connection.close()
-        raise
-    return connection
+    listener.listen(_socket.SOMAXCONN)
 
 
 class FramedSocket:
@@ -57,7 +46,7 @@ class FramedSocket:
 
     read_bytes = 256 * 1024
 
-    def __init__(self, connection: socket.socket, limit: int) -> None:
+    def __init__(self, connection: _socket.socket, limit: int) -> None:
         """`limit` is the size of the largest frame that it accepts."""
         connection.setblocking(False)
         self._socket = connection

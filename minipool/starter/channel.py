@@ -6,13 +6,32 @@ from typing import Any
 
 import msgspec
 
-from minipool.framing import ChannelClosed, FramedSocket, connect, listen
+from minipool.framing import ChannelClosed, FramedSocket, listen_at, short_name
 
 MAX_BATCH_BYTES = 256 * 1024 * 1024
 
 _encode = msgspec.msgpack.Encoder().encode
 
 __all__ = ["Channel", "ChannelClosed", "connect", "listen"]
+
+
+def listen(path: str, mode: int) -> socket.socket:
+    listener = socket.socket(socket.AF_UNIX)
+    listen_at(listener, path, mode)
+    return listener
+
+
+def connect(path: str, may_wait: bool = True) -> socket.socket:
+    """Unless it `may_wait`, a listener whose queue is full raises BlockingIOError."""
+    connection = socket.socket(socket.AF_UNIX)
+    try:
+        connection.setblocking(may_wait)
+        with short_name(path) as name:
+            connection.connect(name)
+    except OSError:
+        connection.close()
+        raise
+    return connection
 
 
 class Channel(FramedSocket):

@@ -2,8 +2,9 @@
 
 from collections.abc import Callable
 
-from minipool.framing import ChannelClosed, FramedSocket, connect
+from minipool.framing import ChannelClosed, FramedSocket
 from minipool.protocol.starter import Account, Client
+from minipool.starter.channel import connect
 from minipool.starter.loop import Loop
 from minipool.starter.spawn import rights_of
 from minipool.streams import packets

@@ -5,11 +5,12 @@ import contextlib
 
 import zmq
 
-from minipool.framing import ChannelClosed, FramedSocket, listen
+from minipool.framing import ChannelClosed, FramedSocket
 from minipool.home import Home
 from minipool.net.dealer import Dealer
 from minipool.net.keys import KeyPair
 from minipool.protocol.transfer import bridge_socket
+from minipool.starter.channel import listen
 from minipool.streams import packets
 from minipool.transfer.polling import Watch
 

@@ -1,5 +1,6 @@
 """A client's end of the channels to all the nodes of one job, served by a thread of its own."""
 
+import _socket
 import contextlib
 import os
 import threading
@@ -12,7 +13,7 @@ import zmq
 
 from minipool.client.file_systems import is_one_host
 from minipool.client.session import Session
-from minipool.framing import ChannelClosed, FramedSocket, listen
+from minipool.framing import ChannelClosed, FramedSocket, listen_at
 from minipool.net.dealer import Dealer
 from minipool.streams import packets
 from minipool.streams.channel import Channel
@@ -53,7 +54,9 @@ class StreamClient:
             self.attributes["ClientSocket"] = path = f"{folder}/socket"
             self._cleanup.callback(os.rmdir, folder)
             self._cleanup.callback(os.unlink, path)
-            self._listener = self._cleanup.enter_context(listen(path, 0o600))
+            self._listener = _socket.socket(_socket.AF_UNIX)
+            self._cleanup.callback(self._listener.close)
+            listen_at(self._listener, path, 0o600)
             self._watch(self._listener.fileno(), self._accept_link)
         self._thread.start()
 
@@ -128,7 +131,8 @@ class StreamClient:
             callback()
 
     def _accept_link(self) -> None:
-        link = FramedSocket(self._listener.accept()[0], packets.MAX_PACKET_BYTES)
+        descriptor, _ = self._listener._accept()  # type: ignore[attr-defined]
+        link = FramedSocket(_socket.socket(fileno=descriptor), packets.MAX_PACKET_BYTES)
         self._links[link.fileno()] = link
         self._watch(link.fileno(), partial(self._from_link, link))
 

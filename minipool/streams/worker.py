@@ -4,8 +4,8 @@ Such a descriptor cannot be made non-blocking, and even `poll` cannot promise th
 """
 
 import threading
+from _queue import Empty, SimpleQueue  # the rest of `queue` would slow the start of `run`
 from collections.abc import Callable
-from queue import Empty, SimpleQueue
 
 Step = Callable[[], None]
 
