@@ -220,6 +220,11 @@ class Home:
         except PermissionError:
             raise MinipoolError(f"The pool in {self.root} belongs to another user.") from None
 
+    def save_contact(self, contact: Contact) -> None:
+        """A client of the first release, such as a queued DAG's, fails on fields that it lacks."""
+        fields = {name: value for name, value in contact._asdict().items() if value is not False}
+        write_document(self.contact_file, fields, 0o644)
+
     def no_pool(self) -> NoPoolError:
         owner = self.owner()
         if owner and owner.path == self.path and not owner.host.is_same_host(this_host()):

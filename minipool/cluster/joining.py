@@ -14,7 +14,7 @@ from minipool.cluster import addresses
 from minipool.cluster.invitations import check_node_name
 from minipool.cluster.token import Token
 from minipool.errors import MinipoolError
-from minipool.home import SERVICES, Contact, Home, login_name, write_document
+from minipool.home import SERVICES, Contact, Home, login_name
 from minipool.master import provision
 from minipool.master.layout import Layout
 from minipool.master.ownership import live_daemons
@@ -61,7 +61,7 @@ def enrol_node(
         layout = layout._replace(joined_as=answer["name"], shared_pool=answer["shared"])
         layout.save(home)
         key.replace(home.daemon_key_file)
-    write_document(home.contact_file, contact._asdict(), 0o644)
+    home.save_contact(contact)
     return layout
 
 
@@ -87,7 +87,7 @@ def log_in(home: Home, token: Token) -> Contact:
     contact, key_file = _find_head(token), Path(home.user_key_file(login_name()))
     if not (same_pool and _is_admitted(contact, key_file, token.user)):
         _enrol(home, token, contact, {})[1].replace(key_file)
-    write_document(home.contact_file, contact._asdict(), 0o644)
+    home.save_contact(contact)
     return contact
 
 

@@ -27,8 +27,11 @@ class Layout(NamedTuple):
         except FileNotFoundError:
             return cls()
         pairs = tuple((number, path) for number, path in stored.node_configs)
-        if stored.host_name is None and (owner := home.owner()):  # from the first release
-            stored = stored._replace(host_name=owner.host.name)
+        try:
+            stored = stored._replace(**read_document(f"{home.path}/name.json"))
+        except FileNotFoundError:  # the first release wrote none
+            if owner := home.owner():
+                stored = stored._replace(host_name=owner.host.name)
         return stored._replace(configs=tuple(stored.configs), node_configs=pairs)
 
     def with_options(self, options: dict[str, Any]) -> "Layout":
@@ -43,7 +46,11 @@ class Layout(NamedTuple):
         return kept._replace(host_name=name, first_host_name=first)
 
     def save(self, home: Home) -> None:
-        write_document(f"{home.path}/layout.json", self._asdict(), 0o644)
+        """The names go apart, so that clients of the first release can still read the rest."""
+        fields = self._asdict()
+        names = {field: fields.pop(field) for field in ("host_name", "first_host_name")}
+        write_document(f"{home.path}/name.json", names, 0o644)
+        write_document(f"{home.path}/layout.json", fields, 0o644)
 
     def host(self) -> str:
         return self.host_name or os.uname().nodename

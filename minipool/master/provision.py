@@ -8,7 +8,7 @@ from minipool.config.loading import load_config
 from minipool.config.slots import slot_layout
 from minipool.config.snapshot import save_snapshot
 from minipool.errors import MinipoolError
-from minipool.home import Contact, Home, login_name, write_document
+from minipool.home import Contact, Home, login_name
 from minipool.master import ports
 from minipool.master.layout import MAX_LOCAL_NODES, Layout
 from minipool.net.keys import KeyPair, Keyring
@@ -89,7 +89,7 @@ def publish_contact(home: Home, layout: Layout, earlier: Layout, server_key: str
         kept = before if layout.listen == earlier.listen else None
         port = ports.choose(address, port or kept, ports.DEFAULT_PORT)
     contact = Contact(WILDCARDS.get(address, address), port, server_key, address)
-    write_document(home.contact_file, contact._asdict(), 0o644)
+    home.save_contact(contact)
 
 
 def closed_to_others(home: Home) -> str | None:

@@ -16,7 +16,7 @@ from minipool.schedd.store import Store
 
 def repoint_paths(store: Store, former: str, present: str) -> None:
     """The files of remote submits and the output of `run` are in the home, under absolute paths."""
-    inside = re.compile(rf"(?<![^\s,;='\"]){re.escape(former)}(?=/(spool|output)/)")
+    inside = re.compile(rf"(?<![^\s,;='\"]){re.escape(former)}(?=/(areas|output)/)")
 
     def repointed(value: Any) -> Any:
         return inside.sub(lambda _: present, value) if isinstance(value, str) else value

@@ -38,12 +38,11 @@ def beside(site):
 
 
 def as_the_first_release_wrote(home):
-    (home / "owner.json").unlink()
-    for name in ("layout.json", "contact.json"):
-        document = json.loads((home / name).read_text())
-        for field in ("host_name", "first_host_name", "ipv6"):
-            document.pop(field, None)
-        (home / name).write_text(json.dumps(document))
+    """Its clients read the other files whole, so those have gained no field."""
+    for name in ("owner.json", "name.json"):
+        (home / name).unlink()
+    assert len(json.loads((home / "contact.json").read_text())) == 5
+    assert len(json.loads((home / "layout.json").read_text())) == 9
 
 
 @pytest.mark.parametrize("is_old", [False, True])
