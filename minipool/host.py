@@ -29,6 +29,18 @@ def usable_cpus() -> int:
     return len(os.sched_getaffinity(0)) if sys.platform == "linux" else os.cpu_count() or 1
 
 
+def has_small_shared_memory() -> bool:
+    """True if /dev/shm cannot hold what MPI wants for a rank on each processor, as in Docker.
+
+    It goes by the size and not by what is free, since all ranks on a host must agree.
+    """
+    try:
+        space = os.statvfs("/dev/shm")
+    except OSError:
+        return False
+    return 0 < space.f_blocks * space.f_frsize < max(64, os.cpu_count() or 1) * 16 * 2**20
+
+
 def allow_open_files(wanted: int) -> None:
     """Raises this process's limit to `wanted`, or as far towards it as is allowed."""
     import resource

@@ -6,7 +6,7 @@ import os
 import sys
 from collections.abc import Mapping
 
-from minipool.host import address_toward, usable_cpus
+from minipool.host import address_toward, has_small_shared_memory, usable_cpus
 from minipool.mpi.layout import Layout
 
 HOOK_FOLDER = os.path.join(os.path.dirname(__file__), "hook")
@@ -25,13 +25,15 @@ def own_address(layout: Layout, node: int) -> str | None:
     """The address by which the other hosts reach this node. None if there is only one host."""
     own = layout.nodes[node].address
     others = sorted({each.address for each in layout.nodes} - {own})
+    if not layout.spans_hosts():
+        return None
     if not _is_loopback(own):
-        return own if others else None
+        return own
     for other in others:  # a node on the head, which joined by loopback
         if not _is_loopback(other):
             with contextlib.suppress(OSError):
                 return address_toward(other, 1)
-    return None
+    return own
 
 
 def interface_of(address: str | None) -> str | None:
@@ -69,9 +71,16 @@ def pmi_defaults(layout: Layout, node: int) -> dict[str, str]:
     if is_crowded(layout, node):  # else a waiting rank spins while the one it waits for cannot run
         defaults["MPIR_CVAR_ENABLE_HEAVY_YIELD"] = "1"
     address = own_address(layout, node)
-    if address is None:  # one host: opening TCP on every interface would only cost time
-        defaults["UCX_TLS"] = "^tcp"
-    elif interface := interface_of(address):
+    unwanted = [] if address else ["tcp"]  # on one host, opening it would only cost time
+    if layout.splits_address():  # UCX would try shared memory between them all the same
+        unwanted.append("sm")
+    if has_small_shared_memory():  # these bring a rank's share of it from 5.3 MB to 0.2 MB
+        unwanted.append("posix")  # UCX then uses System V memory
+        defaults["MPIR_CVAR_CH4_SHM_POSIX_IQUEUE_NUM_CELLS"] = "12"
+        defaults["MPIR_CVAR_COLL_SHM_LIMIT_PER_NODE"] = "2048"  # KB
+    if unwanted:
+        defaults["UCX_TLS"] = f"^{','.join(unwanted)}"
+    if address and (interface := interface_of(address)):
         defaults["MPIR_CVAR_CH3_INTERFACE_HOSTNAME"] = address
         defaults |= dict.fromkeys(
             ("UCX_NET_DEVICES", "FI_TCP_IFACE", "FI_SOCKETS_IFACE"), interface

@@ -27,17 +27,28 @@ class Layout(NamedTuple):
         return next((node for node in self.busy_nodes() if rank < self.ranks_on(node).stop), 0)
 
     def first_on_host(self, node: int) -> int:
-        address = self.nodes[node].address
-        return next(each for each in self.busy_nodes() if self.nodes[each].address == address)
+        host = _host(self.nodes[node])
+        return next(each for each in self.busy_nodes() if _host(self.nodes[each]) == host)
 
     def hosts(self) -> list[int]:
-        """Each rank's host number. Nodes with one address are one host, and can share memory."""
-        numbers: dict[str, int] = {}
+        """Each rank's host number. To MPI, a host is the ranks that can share memory."""
+        numbers: dict[tuple[str, ...], int] = {}
         return [
-            numbers.setdefault(node.address, len(numbers))
+            numbers.setdefault(_host(node), len(numbers))
             for node, count in zip(self.nodes, self.ranks, strict=True)
             for _ in range(count)
         ]
+
+    def spans_hosts(self) -> bool:
+        return len(set(map(_host, self.nodes))) > 1
+
+    def splits_address(self) -> bool:
+        """True if two nodes with one address cannot share memory, as two containers may not."""
+        return len(set(map(_host, self.nodes))) > len({node.address for node in self.nodes})
+
+
+def _host(node: GangNode) -> tuple[str, ...]:
+    return node.address, node.network, node.shared_memory
 
 
 def spread(count: int, cpus: Sequence[int]) -> list[int]:

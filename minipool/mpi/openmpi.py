@@ -10,6 +10,7 @@ import os
 import re
 from collections.abc import Mapping
 
+from minipool.host import has_small_shared_memory
 from minipool.mpi.flavor import Finding
 from minipool.mpi.helpers import HOST_PREFIX, WORLD_VARIABLE
 from minipool.mpi.layout import Layout
@@ -60,8 +61,8 @@ def daemon_environment(
         # A node that was itself grown inside Slurm must not take the allocation for its own.
         environment[f"{prefix}_ras"] = "^slurm,pbs,tm,lsf,gridengine"
     environment["OMPI_MCA_oob_tcp_if_include"] = interface or LOOPBACK
-    if interface is not None:  # version 5 refuses loopback, even with no daemon to talk to
-        environment["PRTE_MCA_prte_if_include"] = interface
+    if interface not in (None, "lo"):  # version 5 refuses loopback
+        environment["PRTE_MCA_prte_if_include"] = str(interface)
     return environment | {
         "OMPI_ALLOW_RUN_AS_ROOT": "1",
         "OMPI_ALLOW_RUN_AS_ROOT_CONFIRM": "1",
@@ -79,6 +80,8 @@ def rank_defaults(temporary: str, interface: str | None, crowded: bool) -> dict[
     defaults = {"OMPI_MCA_btl_tcp_if_include": interface or LOOPBACK}
     if crowded:
         defaults["OMPI_MCA_mpi_yield_when_idle"] = "1"
+    if has_small_shared_memory():
+        defaults["UCX_TLS"] = "^posix"
     # Where they are removed even if the ranks are killed.
     for component in ("btl_vader", "btl_sm", "osc_sm", "osc_rdma"):
         defaults[f"OMPI_MCA_{component}_backing_directory"] = temporary

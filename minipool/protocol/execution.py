@@ -74,6 +74,8 @@ class GangNode(Record):
     address: str  # the IP address by which that machine joined the pool
     ranks: int
     cpus: int
+    network: str = ""  # equal for nodes to which one address means the same interface
+    shared_memory: str = ""  # on one network, equal for nodes whose processes can share memory
 
 
 class Hello(Message):
@@ -81,6 +83,8 @@ class Hello(Message):
     filesystem_domain: str
     submit_side: bool  # on the schedd's host, so it serves claims.SUBMIT_SIDE_SLOT
     runs: list[tuple[RunId, Claim | None]]  # every run not yet forgotten, and its claim if open
+    network: str = ""  # these two are for `GangNode`
+    shared_memory: str = ""
 
 
 class RequestClaim(Message):

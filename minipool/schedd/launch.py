@@ -101,7 +101,8 @@ def _gang_node(state: State, job: Job, seat: Seat) -> GangNode:
     ad = job.cluster.job_ad(seat.proc, job.record.changes)
     ranks = max(1, ad.integer("MpiRanksPerSlot", 1)) if job.traits.universe == Universe.MPI else 1
     machine, cpus = seat.claim.machine, seat.claim.resources.get("Cpus", 1)
-    return GangNode(machine, state.claims.machines[machine].address, ranks, cpus)
+    hello = state.claims.machines[machine]
+    return GangNode(machine, hello.address, ranks, cpus, hello.network, hello.shared_memory)
 
 
 def _output_paths(job: Job, seats: list[Seat]) -> list[str]:

@@ -152,7 +152,7 @@ class StartdShell(Daemon):
         self._mover: Mover | None = None
         self.on_exit.append(lambda code: self._mover.end() if self._mover else None)
         facts = startd_host.Host(
-            node.host.name,
+            lambda: startd_host.Location(node.host.name),
             not node.host.joined,
             "/pool",
             f"/pool/{node.machine}",

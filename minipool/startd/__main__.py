@@ -46,7 +46,7 @@ class StartdShell:
         self._starter.open()
         self._notes.mkdir(mode=0o700, exist_ok=True)
         facts = host.Host(
-            address=system.own_address(shell.contact),
+            locate=system.Locator(shell.contact),
             submit_side=not joined,
             pool_home=str(home.root),
             node_directory=str(self._directory),

@@ -174,8 +174,9 @@ class Startd(Core):
         claims = [
             (run.id, run.tenancy.grant.claim if run.tenancy.is_open else None) for run in runs
         ]
-        domain = node.settings.filesystem_domain
-        node.tell_schedd(execution.Hello(node.host.address, domain, node.host.submit_side, claims))
+        domain, submit_side = node.settings.filesystem_domain, node.host.submit_side
+        address, network, memory = node.host.locate()
+        node.tell_schedd(execution.Hello(address, domain, submit_side, claims, network, memory))
         for run in runs:
             for report in run.reports():
                 node.tell_schedd(report)

@@ -34,10 +34,18 @@ class Activity(NamedTuple):
     weekday: int = 0  # Sunday is 0
 
 
+class Location(NamedTuple):
+    """How the ranks of a gang reach this node. `GangNode` describes the fields."""
+
+    address: str
+    network: str = ""
+    shared_memory: str = ""
+
+
 class Host(NamedTuple):
     """The facts that a startd begins with. `login` gives who runs a job of that Owner."""
 
-    address: str
+    locate: Callable[[], Location]  # asked for each new link, since an address can change
     submit_side: bool
     pool_home: str
     node_directory: str

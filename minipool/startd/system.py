@@ -12,10 +12,11 @@ from pathlib import Path
 from minipool.errors import MinipoolError
 from minipool.home import Contact, login_name
 from minipool.host import address_toward
+from minipool.host_id import this_host
 from minipool.net.rights import account_of
 from minipool.protocol.message import Ad
 from minipool.protocol.starter import Account
-from minipool.startd.host import Activity, Login
+from minipool.startd.host import Activity, Location, Login
 
 SYSTEM_PATH = ("/usr/local/bin", "/usr/bin", "/bin")
 
@@ -47,12 +48,33 @@ def describe_system() -> Ad:
     }
 
 
-def own_address(contact: Contact) -> str:
-    """That of the interface which leads to the head."""
+class Locator:
+    """Gives the node's present `Location`. Its address is that of the way to the head."""
+
+    def __init__(self, contact: Contact) -> None:
+        self._head = (contact.host, contact.port, contact.ipv6)
+        try:
+            self._address = address_toward(*self._head)
+        except OSError as error:
+            reason = f"No route to the head at {contact.host}: {error.strerror}"
+            raise MinipoolError(reason) from None
+
+    def __call__(self) -> Location:
+        with contextlib.suppress(OSError):  # the link is about to break, and the next asks again
+            self._address = address_toward(*self._head)
+        boot, _, pids = this_host().processes.partition(" ")
+        network = (boot, _inode("/proc/self/ns/net"))
+        # Ranks open one another's segments by path, by System V id or by pid, with mode 0600.
+        memory = (_inode("/dev/shm"), _inode("/proc/self/ns/ipc"), pids, str(os.getuid()))
+        return Location(self._address, " ".join(network), " ".join(memory))
+
+
+def _inode(path: str) -> str:
     try:
-        return address_toward(contact.host, contact.port, contact.ipv6)
-    except OSError as error:
-        raise MinipoolError(f"No route to the head at {contact.host}: {error.strerror}") from None
+        status = os.stat(path)
+    except OSError:
+        return ""
+    return f"{status.st_dev}:{status.st_ino}"
 
 
 def place_sandboxes(node_directory: Path, execute: str | None) -> None:

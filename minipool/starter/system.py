@@ -11,6 +11,7 @@ import resource
 import sys
 from typing import NamedTuple
 
+from minipool.host import has_small_shared_memory
 from minipool.starter.job_client import KEY_VARIABLE
 
 LINUX = sys.platform == "linux"
@@ -109,7 +110,8 @@ def next_dead_child() -> int:
 
 
 def shared_memory_folder() -> str:
-    return "/dev/shm" if os.access("/dev/shm", os.W_OK) else "/tmp"
+    usable = os.access("/dev/shm", os.W_OK) and not has_small_shared_memory()
+    return "/dev/shm" if usable else "/tmp"
 
 
 def has_died(child: int) -> bool:

@@ -44,6 +44,7 @@ class Bench:
     def __init__(self, config=""):
         self.now = 0.0
         self.platform = PLATFORM
+        self.location = host.Location("10.0.0.1")
         self.load, self.typed_at = 0.0, EPOCH - 10_000
         self.reachable = True
         self.sent, self.actions, self.lines = [], [], []
@@ -59,8 +60,8 @@ class Bench:
         self.ctx = Context("test", self.now, EPOCH + self.now)
         login = host.Login("ann", "/home/ann", None)
         facts = host.Host(
-            "10.0.0.1", True, "/pool", "/pool/n", "/py/bin:/bin", self.platform,
-            self._activity(), lambda owner: login, self._drain,
+            lambda: self.location, True, "/pool", "/pool/n", "/py/bin:/bin",
+            self.platform, self._activity(), lambda owner: login, self._drain,
         )  # fmt: skip
         self.slots.clear()
         self.core = Startd(self.ctx, Identity("node", 1), self._config, facts)
