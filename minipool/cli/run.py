@@ -7,20 +7,18 @@ import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from functools import partial
-from typing import TYPE_CHECKING, BinaryIO
+from typing import BinaryIO
 
 import click
 
 from minipool.cli.display import say, warn
 from minipool.cli.logs import follow_output
+from minipool.cli.run_folder import folder_copy, folder_options, report_on_copy
 from minipool.client import file_systems
-from minipool.client.jobs import Ad, Jobs, Progress
+from minipool.client.jobs import Jobs, Progress
 from minipool.client.pool import Pool
 from minipool.errors import MinipoolError
 from minipool.submit.command import command_cluster
-
-if TYPE_CHECKING:
-    from minipool.submit.portable import FolderCopy
 
 # A job that has waited this long says why.
 QUIET_SECONDS = 1.0
@@ -35,12 +33,15 @@ _STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
 @click.option(
     "--input", "stdin", type=click.File("rb"), help="Its standard input; - for this one's."
 )
+@folder_options
 @click.argument("command", nargs=-1, required=True, metavar="-- COMMAND...")
 def run(
     ranks: int | None,
     cpus: int | None,
     memory: int | None,
     stdin: BinaryIO | None,
+    send: tuple[str, ...],
+    exclude: tuple[str, ...],
     command: tuple[str, ...],
 ) -> None:
     """Run COMMAND in the pool, in this folder and environment.
@@ -63,7 +64,7 @@ def run(
             memory=memory,
         )
         alone = file_systems.is_one_host(pool.session)
-        copy = None if alone else _folder_copy(pool, build(1).ad, command)
+        copy = None if alone else folder_copy(pool, build(1).ad, command, send, exclude)
         extra |= copy.attributes() if copy else {"ShouldTransferFiles": "NO"}
         # A signal between the commit and its answer would leave a job that nobody removes.
         signal.pthread_sigmask(signal.SIG_BLOCK, _STOP_SIGNALS)
@@ -71,8 +72,8 @@ def run(
         try:
             signal.pthread_sigmask(signal.SIG_UNBLOCK, _STOP_SIGNALS)
             code = _attend(pool, jobs)
-            if copy and (code or copy.lacks):
-                _note_copy(pool, jobs, copy)
+            if copy:
+                report_on_copy(pool, jobs, copy, failed=bool(code))
         except BaseException:
             with suppress(MinipoolError, TimeoutError):
                 pool.remove(jobs, "minipool run was stopped")
@@ -106,20 +107,6 @@ def _attend(pool: Pool, jobs: Jobs) -> int:
     if ad.get("ExitReason"):
         say(f"minipool: {ad['ExitReason']}")
     return int(128 + ad["ExitSignal"] if ad["ExitBySignal"] else ad["ExitCode"])
-
-
-def _folder_copy(pool: Pool, job: Ad, command: tuple[str, ...]) -> "FolderCopy | None":
-    """None if the job had better wait for a node that has the real folder."""
-    from minipool.submit.portable import FolderCopy
-
-    copy = FolderCopy(job["Iwd"], job["Cmd"], command)
-    return None if copy.lacks and file_systems.fits_in_place(pool.session, job) else copy
-
-
-def _note_copy(pool: Pool, jobs: Jobs, copy: "FolderCopy") -> None:
-    if machines := file_systems.foreign_machines(pool.session, jobs.ads()[0]):
-        got = copy.lacks or "it got a copy of this folder, without hidden files"
-        say(f"note: the job ran on {', '.join(machines)}, away from this host's files: {got}.")
 
 
 @contextmanager

@@ -1,32 +1,39 @@
 """Jobs submitted from another host than the head: their files go up, and their outputs come back.
 
 A file for each such cluster lists the jobs that have been fetched, and goes with the last of them.
-So `wait` fetches each job once, and only on the host that it was submitted from.
+So `wait` fetches each job once, and only on the host that it was submitted from. A second file has
+the versions of the inputs that were sent.
 """
 
 import fcntl
+import json
+import logging
 import os
-from collections.abc import Iterable
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 from minipool.client.jobs import Ad
 from minipool.client.session import Session
 from minipool.errors import MinipoolError
-from minipool.protocol.codes import NODE_PLACEHOLDER, Status
+from minipool.protocol.codes import NODE_PLACEHOLDER, Status, Transferred
 from minipool.protocol.ids import JobId
 from minipool.submit.cluster import Cluster
 from minipool.transfer import plan, remote
+from minipool.transfer.wire import TransferError, Version, listing
 
 if TYPE_CHECKING:
     from minipool.client.pool import Pool
 
+log = logging.getLogger(__name__)
+
 
 def send_inputs(session: Session, cluster: Cluster) -> Cluster:
+    sent: remote.Sent = {}
     with session.watch_transfer("sent") as on_progress:
-        spooled = remote.spool_inputs(session.contact, session.key, cluster, on_progress)
+        spooled = remote.spool_inputs(session.contact, session.key, cluster, on_progress, sent)
     record = _record(session, spooled.ad)
     record.parent.mkdir(0o700, exist_ok=True)
+    _sent_file(record).write_text(json.dumps(sent))
     record.touch()
     return spooled
 
@@ -36,23 +43,48 @@ def fetch(pool: "Pool", ids: list[JobId], only_due: bool) -> list[str]:
     clusters: dict[Path, list[Ad]] = {}
     pool.progress(ids)  # refuses an id that never was
     for ad in pool.ads(ids):
-        if remote.is_spooled(ad):
+        if plan.is_spooled(ad):
             clusters.setdefault(_record(pool.session, ad), []).append(ad)
         elif not only_due:
             raise MinipoolError(
                 f"Job {ad['ClusterId']}.{ad['ProcId']} has nothing to fetch: it was submitted on "
                 "the head, where its files are, or is another user's."
             )
-    paths = []
+    fetcher = _Fetcher(pool.session)
     for record, ads in clusters.items():
         jobs = ads[:1] if plan.is_gang(ads[0]) else ads
         try:
             descriptor = os.open(record, os.O_RDWR | os.O_APPEND)
         except FileNotFoundError:
-            paths += [] if only_due else _fetch_each(pool.session, jobs)
+            for ad in [] if only_due else jobs:
+                fetcher.fetch(ad, {})
         else:
-            paths += _fetch_once(pool.session, record, descriptor, jobs, only_due)
-    return paths
+            _fetch_once(fetcher, record, descriptor, jobs, only_due)
+    if fetcher.conflicts:
+        raise MinipoolError(f"Not all files are in place: {listing(fetcher.conflicts, '; ')}")
+    return fetcher.paths
+
+
+class _Fetcher:
+    """A conflict in one job's files does not keep the other jobs' from coming home."""
+
+    def __init__(self, session: Session) -> None:
+        self._session = session
+        self.paths: list[str] = []
+        self.conflicts: list[TransferError] = []
+
+    def fetch(self, ad: Ad, sent: remote.Sent) -> None:
+        session = self._session
+        with session.watch_transfer("fetched") as on_progress:
+            self.paths += remote.fetch_outputs(
+                session.contact, session.key, ad, on_progress, sent, self._on_report
+            )
+
+    def _on_report(self, report: TransferError) -> None:
+        if report.number == Transferred.CONFLICT:
+            self.conflicts.append(report)
+        else:
+            log.warning("note: %s", report)
 
 
 def fetched_files(ads: list[Ad], stream: str) -> list[Path]:
@@ -68,31 +100,35 @@ def fetched_files(ads: list[Ad], stream: str) -> list[Path]:
 
 
 def _fetch_once(
-    session: Session, record: Path, descriptor: int, jobs: list[Ad], only_ended: bool
-) -> list[str]:
-    paths = []
+    fetcher: _Fetcher, record: Path, descriptor: int, jobs: list[Ad], only_ended: bool
+) -> None:
     with open(descriptor, "r+") as file:
         fcntl.flock(file, fcntl.LOCK_EX)
         done = set(map(int, file.read().split()))
+        sent = _load_sent(record)
         for ad in jobs:
             ended = ad["JobStatus"] in (Status.COMPLETED, Status.REMOVED)
             number = 0 if plan.is_gang(ad) else ad["ProcId"]
             if number not in done and (ended or not only_ended):
-                paths += _fetch_each(session, [ad])
+                fetcher.fetch(ad, sent)
                 if ended:
                     print(number, file=file, flush=True)
                     done.add(number)
         if len(done) >= (1 if plan.is_gang(jobs[0]) else jobs[0]["TotalSubmitProcs"]):
             record.unlink(missing_ok=True)
-    return paths
+            _sent_file(record).unlink(missing_ok=True)
 
 
-def _fetch_each(session: Session, jobs: Iterable[Ad]) -> list[str]:
-    paths = []
-    for ad in jobs:
-        with session.watch_transfer("fetched") as on_progress:
-            paths += remote.fetch_outputs(session.contact, session.key, ad, on_progress)
-    return paths
+def _load_sent(record: Path) -> remote.Sent:
+    try:
+        versions = json.loads(_sent_file(record).read_text())
+    except (FileNotFoundError, ValueError):
+        return {}
+    return {name: Version(*version) for name, version in versions.items()}
+
+
+def _sent_file(record: Path) -> Path:
+    return record.with_name(f"{record.name}.sent")
 
 
 def _record(session: Session, ad: Ad) -> Path:

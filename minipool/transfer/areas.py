@@ -17,6 +17,7 @@ from minipool.net.rights import account_of, acting_as
 from minipool.transfer import spool
 from minipool.transfer.drafts import Drafts
 from minipool.transfer.durability import Unflushed
+from minipool.transfer.folder import Folder
 from minipool.transfer.packer import Packer, pieces_of
 from minipool.transfer.plan import Item
 from minipool.transfer.unpacker import Unpacker, below
@@ -43,6 +44,7 @@ class AreaWriter:
             functools.partial(acting_as, login),
             lambda directory: drafts.unlisted_name(self._draft),
             durable=True,
+            links=True,
         )
 
     def add(self, batch: Batch) -> None:
@@ -70,7 +72,8 @@ def job_reader(home: Home, login: str, job: AreaJob) -> Packer:
             f"the head has no files of that job for {login}: they have been fetched, or were left"
             f" for over {spool.AREA_RETENTION_DAYS} days, or the job is another user's",
         )
-    return Packer(pieces_of([Item(str(directory), "")]), functools.partial(acting_as, login))
+    pieces = pieces_of([Item(str(directory), "")], folder=Folder(as_it_is=True))
+    return Packer(pieces, functools.partial(acting_as, login))
 
 
 def release(home: Home, login: str, job: AreaJob) -> None:

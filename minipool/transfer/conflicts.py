@@ -5,17 +5,41 @@ with the same bytes are no conflict, so a transfer that is repeated changes noth
 """
 
 import contextlib
+import enum
 import itertools
 import os
 import stat
 from collections.abc import Iterator
+from typing import NamedTuple
 
 from minipool.protocol.codes import Transferred
 from minipool.protocol.ids import RunId
 from minipool.transfer.files import digest_of
-from minipool.transfer.wire import TransferError, listing
+from minipool.transfer.folder import stays_inside
+from minipool.transfer.plan import lineage
+from minipool.transfer.wire import TransferError, Version, listing
 
 MAX_NAME_BYTES = 255
+
+
+class Replacing(enum.Enum):
+    """What an arriving file may replace, besides the very version that the job was sent."""
+
+    ANY = enum.auto()  # the user has named this path for it
+    BACKING_UP_EDITS = enum.auto()  # any file; an input that has changed is first set aside
+    BACKING_UP = enum.auto()  # any file, which is first set aside
+    NOTHING = enum.auto()
+
+
+class Arrival(NamedTuple):
+    """A whole file, still under its draft's name."""
+
+    draft: str
+    path: str
+    size: int
+    digest: int
+    replacing: Replacing = Replacing.ANY
+    sent: Version | None = None  # what the job was sent from `path`
 
 
 def label_of(run: RunId, nodes: int) -> str:
@@ -28,42 +52,136 @@ class Placer:
     def __init__(self, label: str) -> None:
         self._label = label
         self._protected: set[tuple[int, int]] = set()  # by inode, as a file has many spellings
-        self._conflicts: list[str] = []
+        self._conflicts: dict[str, None] = {}
+        self._notes: list[str] = []
 
     def protect(self, path: str) -> None:
         """Nothing in this transfer will replace the file that is now at `path`."""
-        with contextlib.suppress(OSError):
-            status = os.stat(path)
+        if status := _status(path):
             self._protected.add((status.st_dev, status.st_ino))
 
-    def put(self, draft: str, path: str, digest: int) -> None:
-        """Renames `draft`, whose XXH3 is `digest`, to `path` or to a name beside it."""
-        try:
-            there = os.lstat(path)
-        except FileNotFoundError:
-            there = None
+    def put(self, new: Arrival) -> None:
+        """Renames the draft to its path or to a name beside it, or drops it as needless."""
+        if new.replacing is Replacing.ANY:  # it does not go back to where an input came from
+            new = new._replace(sent=None)
+        path, there = new.path, _status(new.path)
+        if new.sent and new.sent.digest == new.digest and (there or _is_strict(new)):
+            _touch(new, digest_of(path) == new.digest)  # the job has written nothing to it
+            return
         if there and stat.S_ISDIR(there.st_mode):
-            path = self.keep_beside(draft, path, digest, "is a folder")
+            path = self.keep_beside(new, "is a folder")
         elif there and (there.st_dev, there.st_ino) in self._protected:
-            path = self.keep_beside(draft, path, digest, "is another of the job's files")
+            path = self.keep_beside(new, "is another of the job's files")
+        elif there and _is_guarded(new):
+            path = self._replace_with_care(new, there)
+        elif _is_strict(new):
+            path = self.keep_beside(new, "was made while the job ran")
         else:
-            os.rename(draft, path)
-        self.protect(path)
+            os.rename(new.draft, path)
+        if new.size or new.replacing is not Replacing.ANY:  # an empty stdout has nothing to lose
+            self.protect(path)
 
-    def keep_beside(self, draft: str, path: str, digest: int, why: str) -> str:
-        """Returns the name that `draft` has been given. `why` continues "`path` ..."."""
-        kept = _move_to_free_name(draft, digest, itertools.chain([path], beside(path, self._label)))
-        if kept != path:
-            self._conflicts.append(f"{path} {why}, so the job's is {os.path.basename(kept)}")
-        return kept
+    def keep_beside(self, new: Arrival, why: str) -> str:
+        """Returns the name that the file has been given. `why` continues "its path ..."."""
+        for path in itertools.chain([new.path], _beside(new.path, self._label)):
+            if _link_if_free(new.draft, path) or digest_of(path) == new.digest:
+                break
+        with contextlib.suppress(FileNotFoundError):
+            os.unlink(new.draft)
+        if path != new.path:
+            self._report(new.path, why, path)
+        return path
+
+    def make_way(self, path: str, name: str, is_folder: bool, links: bool) -> str:
+        """`path`, which ends in `name`, or else its like beside a file that stands in the way.
+
+        Where `links` travel, so does one that stays inside: the job has put a folder in its place.
+        """
+        top = path.removesuffix(name)
+        for folder in reversed(lineage(name)[0 if is_folder else 1 :]):
+            blocker = top + folder
+            if not os.path.lexists(blocker):
+                break
+            is_link = links and os.path.islink(blocker)
+            if (
+                is_link and stays_inside(blocker, folder, os.readlink(blocker))
+            ) or not os.path.isdir(blocker):
+                names = _beside(blocker, self._label)
+                other = next(n for n in names if os.path.isdir(n) or not os.path.lexists(n))
+                self._report(blocker, "is not a folder", other)
+                return other + name.removeprefix(folder)
+        return path
 
     def reports(self) -> list[TransferError]:
-        if not self._conflicts:
-            return []
-        return [TransferError(Transferred.CONFLICT, listing(self._conflicts, "; "))]
+        kinds = ((Transferred.CONFLICT, list(self._conflicts)), (Transferred.NOTE, self._notes))
+        return [TransferError(number, listing(texts, "; ")) for number, texts in kinds if texts]
+
+    def _replace_with_care(self, new: Arrival, there: os.stat_result) -> str:
+        path, sent = new.path, new.sent
+        found = digest_of(path) if sent or there.st_size == new.size else None
+        if _last_write(_status(path)) != _last_write(there):
+            found = None
+        if found == new.digest:
+            _touch(new, same=True)
+            return path
+        if sent and found == sent.digest:
+            if stat.S_ISREG(sent.mode) and os.lstat(new.draft).st_mode == sent.mode:
+                os.chmod(new.draft, there.st_mode & 0o777)  # which may have changed at home
+        elif _is_strict(new):
+            return self.keep_beside(new, _why_not_the_one_sent(sent, there))
+        elif there.st_size:
+            names = _beside(path, f"before-{self._label}")
+            backup = os.path.basename(next(name for name in names if _link_if_free(path, name)))
+            self._notes.append(f"{path} was replaced, and the earlier file is {backup}")
+        os.rename(new.draft, path)
+        return path
+
+    def _report(self, path: str, why: str, kept: str) -> None:
+        self._conflicts[f"{path} {why}, so the job's is {os.path.basename(kept)}"] = None
 
 
-def beside(path: str, label: str) -> Iterator[str]:
+def _is_strict(new: Arrival) -> bool:
+    return new.replacing is Replacing.NOTHING
+
+
+def _is_guarded(new: Arrival) -> bool:
+    if new.replacing is Replacing.BACKING_UP_EDITS:
+        return new.sent is not None
+    return new.replacing is not Replacing.ANY
+
+
+def _why_not_the_one_sent(sent: Version | None, there: os.stat_result) -> str:
+    if sent is None:
+        return "was not sent to the job"
+    if stat.S_ISLNK(there.st_mode) and not stat.S_ISLNK(sent.mode):
+        return "is a link to a file elsewhere"
+    return "changed while the job ran"
+
+
+def _touch(new: Arrival, same: bool) -> None:
+    """Keeps the file at home, which may be open or have other names, with the job's chmod."""
+    mode, there = os.lstat(new.draft).st_mode, _status(new.path)
+    os.unlink(new.draft)
+    if there and stat.S_ISREG(there.st_mode) and stat.S_ISREG(mode):
+        with contextlib.suppress(PermissionError):  # it is another user's
+            if same:
+                os.utime(new.path)
+            if new.sent and mode != new.sent.mode:
+                os.chmod(new.path, mode & 0o777)
+
+
+def _status(path: str) -> os.stat_result | None:
+    try:
+        return os.lstat(path)
+    except OSError:
+        return None
+
+
+def _last_write(status: os.stat_result | None) -> tuple[int, int, int] | None:
+    return status and (status.st_ino, status.st_size, status.st_mtime_ns)
+
+
+def _beside(path: str, label: str) -> Iterator[str]:
     """The names to try for a second file of this name."""
     folder, name = os.path.split(path)
     for number in itertools.count(1):
@@ -73,24 +191,14 @@ def beside(path: str, label: str) -> Iterator[str]:
         yield os.path.join(folder, name + suffix)
 
 
-def _move_to_free_name(draft: str, digest: int, paths: Iterator[str]) -> str:
-    """Takes the first path that is free, or that holds the same bytes already."""
-    while not _rename_if_free(draft, path := next(paths)):
-        if digest_of(path) == digest:
-            os.unlink(draft)
-            break
-    return path
-
-
-def _rename_if_free(draft: str, path: str) -> bool:
+def _link_if_free(source: str, path: str) -> bool:
+    """Unlike a rename, it fails if another process was quicker. `source` may lose its own name."""
     try:
-        os.link(draft, path)  # unlike a rename, it fails if another process was quicker
+        os.link(source, path, follow_symlinks=False)
     except FileExistsError:
         return False
     except OSError:  # a file system without hard links
         if os.path.lexists(path):
             return False
-        os.rename(draft, path)
-    else:
-        os.unlink(draft)
+        os.rename(source, path)
     return True

@@ -5,8 +5,10 @@ import os
 import stat
 
 from minipool.protocol.codes import NULL_FILE
+from minipool.protocol.grant import Grant
 from minipool.protocol.message import Ad
 from minipool.transfer import plan
+from minipool.transfer.conflicts import Replacing
 from minipool.transfer.files import not_regular
 from minipool.transfer.unpacker import Target
 
@@ -18,6 +20,7 @@ class Destinations:
         self._ad = ad
         self._streams = plan.streams(ad)
         self._remaps = plan.remaps(ad)
+        self._replacing = Replacing.ANY if plan.is_spooled(ad) else replacing(ad)
         entries = plan.listed(ad, "TransferOutput")
         self._listed = None if entries is None else {plan.arrival_name(ad, e) for e in entries}
         for entry in entries or ():  # a remap may name "a/b", which arrives as "b"
@@ -27,13 +30,13 @@ class Destinations:
     def __call__(self, name: str) -> Target | None:
         if name in self._streams:
             return named_target(self._streams[name], make_parents=False)
-        lineage = _lineage(name)
+        lineage = plan.lineage(name)
         if not self._allows(lineage):
             raise OSError(errno.EACCES, "it is not among the job's outputs")
         for ancestor in lineage:
             if ancestor in self._remaps:
                 return self._remapped(ancestor, name.removeprefix(ancestor))
-        return Target(plan.at_home(self._ad, name), make_parents=len(lineage) > 1)
+        return Target(plan.at_home(self._ad, name), len(lineage) > 1, replacing=self._replacing)
 
     def _allows(self, lineage: list[str]) -> bool:
         if self._listed is None:
@@ -43,6 +46,25 @@ class Destinations:
     def _remapped(self, name: str, rest: str) -> Target | None:
         path = plan.remapped(name, self._remaps[name])
         return remapped_target(plan.at_home(self._ad, path), rest)
+
+
+def replacing(ad: Ad) -> Replacing:
+    """What an output that comes home under its own name may replace."""
+    if plan.copies_folder(ad):
+        return Replacing.NOTHING
+    # In its own folder, such a job might have appended to the file that is there.
+    return Replacing.BACKING_UP if plan.expects_to_run_in_place(ad) else Replacing.BACKING_UP_EDITS
+
+
+def written_meanwhile(grant: Grant) -> list[str]:
+    """The job's files at home that do not come with its outputs: its log, and appended streams."""
+    ad, streams = grant.ad, plan.streams(grant.ad)
+    names = streams if plan.is_gang(ad) or grant.checkpoint else plan.streamed(ad)
+    paths = [streams[name] for name in names]
+    paths = [path for path in paths if os.path.isfile(path) and os.path.getsize(path)]
+    if isinstance(log := ad.get("UserLog"), str):
+        paths.append(plan.at_home(ad, log))
+    return [os.path.realpath(path) if os.path.islink(path) else path for path in paths]
 
 
 def remapped_target(path: str, rest: str) -> Target | None:
@@ -68,11 +90,3 @@ def named_target(path: str, make_parents: bool) -> Target:
     refusal = not_regular()
     refusal.filename = path
     raise refusal
-
-
-def _lineage(name: str) -> list[str]:
-    """The name, then each folder that it is in."""
-    lineage = [name]
-    while name := name.rpartition("/")[0]:
-        lineage.append(name)
-    return lineage

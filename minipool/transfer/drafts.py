@@ -14,8 +14,8 @@ from pathlib import Path
 
 from minipool.home import Home
 from minipool.net.rights import acting_as
+from minipool.transfer.names import DRAFT_PREFIX
 
-PREFIX = ".minipool-draft-"
 JOURNAL_DIRECTORIES = 256  # past this, the journal is emptied when nothing is arriving
 
 
@@ -27,7 +27,7 @@ class DraftNames:
         self._serials = itertools.count()
 
     def new(self, directory: str) -> str:
-        return f"{directory}/{PREFIX}{self.token}-{next(self._serials)}"
+        return f"{directory}/{DRAFT_PREFIX}{self.token}-{next(self._serials)}"
 
 
 class Drafts:
@@ -73,7 +73,7 @@ def remove_orphans(home: Home) -> None:
             for line in lines:
                 with contextlib.suppress(ValueError, OSError):  # a line may be torn
                     login, directory = json.loads(line)
-                    _remove_drafts(login, directory, f"{PREFIX}{path.name}-")
+                    _remove_drafts(login, directory, f"{DRAFT_PREFIX}{path.name}-")
             if lines:  # an empty one may be a new process's, in the instant before its lock
                 path.unlink()
 

@@ -9,12 +9,13 @@ from collections.abc import Callable, Iterator
 from xxhash import xxh3_64
 
 from minipool.files import NEVER_BLOCK
-from minipool.transfer.wire import BATCH_BYTES, TransferError
+from minipool.transfer.wire import BATCH_BYTES, MAX_HOLE_BYTES, TransferError
 
 # Gives a context in which files are opened with someone's rights. Never await inside one.
 Rights = Callable[[], contextlib.AbstractContextManager[None]]
 
 OPEN_FILES = 10_240
+_ZEROS = memoryview(bytes(64 * 1024))
 
 
 def not_regular() -> OSError:
@@ -43,13 +44,50 @@ def read_at(path: str, offset: int, limit: int) -> bytes:
         raise TransferError.of(error, f"read {path}") from None
 
 
+def read_sparsely(descriptor: int, status: os.stat_result) -> Iterator[tuple[int, bytes]]:
+    """A file up to the size in `status`, in pieces: the length of a hole, and the next bytes."""
+    size, offset = status.st_size, 0
+    sparse = status.st_blocks * 512 < size
+    while offset < size:
+        start, end = _next_data(descriptor, offset, size) if sparse else (offset, size)
+        if (hole := start - offset) > MAX_HOLE_BYTES:
+            hole, data = MAX_HOLE_BYTES, b""
+        else:
+            data = os.pread(descriptor, min(BATCH_BYTES, end - start), start)
+        if not (hole or data):
+            return
+        yield hole, data
+        offset += hole + len(data)
+
+
+def _next_data(descriptor: int, offset: int, size: int) -> tuple[int, int]:
+    try:
+        start = os.lseek(descriptor, offset, os.SEEK_DATA)
+        return min(start, size), min(os.lseek(descriptor, start, os.SEEK_HOLE), size)
+    except OSError as error:  # there is no more data, or this file system cannot tell
+        return size if error.errno == errno.ENXIO else offset, size
+
+
+def add_to_digest(digest: xxh3_64, hole: int, data: bytes | memoryview) -> None:
+    """A hole counts as its zeros, so a file has one digest however it is stored."""
+    for done in range(0, hole, len(_ZEROS)):
+        digest.update(_ZEROS[: hole - done])
+    digest.update(data)
+
+
+def link_digest(target: bytes) -> int:
+    return xxh3_64(target, seed=stat.S_IFLNK).intdigest()
+
+
 def digest_of(path: str) -> int | None:
-    """The XXH3 of a file. None if there is no regular file there that can be read."""
+    """Of a file or a link. None if there is neither, or if it cannot be read."""
     digest = xxh3_64()
     try:
+        if os.path.islink(path):
+            return link_digest(os.readlink(os.fsencode(path)))
         with regular_file(path, os.O_RDONLY) as descriptor:
-            while data := os.read(descriptor, BATCH_BYTES):
-                digest.update(data)
+            for hole, data in read_sparsely(descriptor, os.fstat(descriptor)):
+                add_to_digest(digest, hole, data)
     except OSError:
         return None
     return digest.intdigest()

@@ -1,7 +1,7 @@
 """Turns files and folders into batches.
 
 As in HTCondor, a link to a file is sent as that file. A link to a folder is followed only where
-it is named itself, so no link is ever made at the other end and no walk can go round in circles.
+it is named itself, so no walk can go round in circles. A `Folder` has rules of its own.
 """
 
 import errno
@@ -12,11 +12,17 @@ from collections.abc import Callable, Generator, Iterable
 from xxhash import xxh3_64
 
 from minipool.files import NEVER_BLOCK
-from minipool.transfer.files import Rights, not_regular
+from minipool.transfer.files import Rights, add_to_digest, link_digest, not_regular, read_sparsely
+from minipool.transfer.folder import MAX_FOLDER_DEPTH, Folder
 from minipool.transfer.plan import Item
-from minipool.transfer.wire import BATCH_BYTES, BATCH_PIECES, Batch, Piece, TransferError
-
-MAX_FOLDER_DEPTH = 128
+from minipool.transfer.wire import (
+    BATCH_BYTES,
+    BATCH_PIECES,
+    MAX_HOLE_BYTES,
+    Batch,
+    Piece,
+    TransferError,
+)
 
 Pieces = Generator[Piece, None, None]
 
@@ -33,12 +39,12 @@ class Packer:
         self.size = 0
 
     def next_batch(self) -> Batch:
-        pieces, size, last = [], 0, True
+        pieces, size, holes, last = [], 0, 0, True
         with self._rights():
             for piece in self._pieces:
                 pieces.append(piece)
-                size += len(piece.data)
-                if size >= BATCH_BYTES or len(pieces) == BATCH_PIECES:
+                size, holes = size + len(piece.data), holes + piece.hole
+                if size >= BATCH_BYTES or holes >= MAX_HOLE_BYTES or len(pieces) == BATCH_PIECES:
                     last = False
                     break
         self.size += size
@@ -52,24 +58,29 @@ def pieces_of(
     items: Iterable[Item],
     on_problem: Callable[[TransferError], None] = fail,
     wanted: Callable[[str, os.stat_result], bool] = lambda name, status: True,
+    folder: Folder | None = None,
 ) -> Pieces:
     """Goes on with the other files after a problem, unless `on_problem` raises it."""
 
     def visit(item: Item, depth: int) -> Pieces:
         try:
-            status = os.stat(item.path)
-            if not wanted(item.name, status):
+            status = folder.status(item.path, item.name) if folder else os.stat(item.path)
+            if status is None or not wanted(item.name, status):
+                return
+            if folder and stat.S_ISLNK(status.st_mode):
+                yield from [_link_piece(item)] if folder.keeps_link(item.path, item.name) else ()
                 return
             if not stat.S_ISDIR(status.st_mode) or item.executable:
                 yield from file_pieces(item, status)
                 return
-            if depth and os.path.islink(item.path):
+            if depth and not folder and os.path.islink(item.path):
                 raise OSError(errno.ENOTSUP, "it is a link to a folder; name it in the list itself")
             if depth == MAX_FOLDER_DEPTH:
                 raise OSError(errno.ENAMETOOLONG, f"folders nest more than {MAX_FOLDER_DEPTH} deep")
             names = sorted(os.listdir(item.path))
         except OSError as error:
-            on_problem(TransferError.of(error, f"read {item.path}"))
+            if not (folder and depth and error.errno == errno.ENOENT):  # it has just been removed
+                on_problem(TransferError.of(error, f"read {item.path}"))
             return
         if item.name:
             yield Piece(os.fsencode(item.name), status.st_mode, status.st_mtime_ns)
@@ -88,12 +99,19 @@ def file_pieces(item: Item, status: os.stat_result) -> Pieces:
     name, mode = os.fsencode(item.name), status.st_mode | (0o755 if item.executable else 0)
     descriptor = os.open(item.path, os.O_RDONLY | NEVER_BLOCK)
     try:
-        digest, offset, last = xxh3_64(), 0, False
-        while not last:
-            data = memoryview(os.read(descriptor, min(BATCH_BYTES, status.st_size - offset)))
-            digest.update(data)
-            last = not data or offset + len(data) == status.st_size
-            yield Piece(name, mode, status.st_mtime_ns, offset, data, digest.intdigest(), last)
-            offset += len(data)
+        digest, offset, modified = xxh3_64(), 0, status.st_mtime_ns
+        for hole, data in read_sparsely(descriptor, status):
+            add_to_digest(digest, hole, data)
+            end, view = offset + hole + len(data), memoryview(data)
+            last = end == status.st_size
+            yield Piece(name, mode, modified, offset, view, digest.intdigest(), last, hole)
+            offset = end
+        if not offset or offset < status.st_size:  # it is empty, or has shrunk
+            yield Piece(name, mode, modified, offset, digest=digest.intdigest())
     finally:
         os.close(descriptor)
+
+
+def _link_piece(item: Item) -> Piece:
+    target, mode = os.readlink(os.fsencode(item.path)), stat.S_IFLNK | 0o777
+    return Piece(os.fsencode(item.name), mode, 0, 0, memoryview(target), link_digest(target))

@@ -1,7 +1,4 @@
-"""What a job's ad says about its files: what moves, and what it is called where. No I/O.
-
-A sandbox's top-level names that begin with one of `RESERVED` never count as the job's own.
-"""
+"""What a job's ad says about its files: what moves, and what it is called where. No I/O."""
 
 import posixpath
 import re
@@ -11,23 +8,28 @@ from minipool.protocol.codes import GANG_UNIVERSES, NULL_FILE
 from minipool.protocol.execution import Exit
 from minipool.protocol.message import Ad
 from minipool.protocol.transfer import StreamName
+from minipool.submit.elsewhere import SANDBOX_COMMAND
 
 STDOUT = "_condor_stdout"
 STDERR = "_condor_stderr"
-RESERVED = ("_condor_", ".minipool", ".job.ad", ".machine.ad")
 
 ATTRIBUTES = (
     "Cmd",
     "Err",
     "In",
     "Iwd",
+    "JobStartDate",
     "JobUniverse",
     "Out",
     "PreserveRelativePaths",
+    SANDBOX_COMMAND,
+    "ShouldTransferFiles",
     "StreamErr",
     "StreamOut",
+    "SUBMIT_ShouldTransferFiles",
     "TransferCheckpoint",
     "TransferErr",
+    "TransferExclude",
     "TransferExecutable",
     "TransferIn",
     "TransferInput",
@@ -37,6 +39,7 @@ ATTRIBUTES = (
     "TransferOutputRemaps",
 )
 _STREAMS: dict[StreamName, str] = {"stdout": "Out", "stderr": "Err"}
+_NEEDLESS = re.compile(r"/(?:\.?/)+")
 _REMAP = re.compile(r"((?:\\.|[^=;])*)=((?:\\.|[^;])*)")
 
 
@@ -86,6 +89,17 @@ def inputs(ad: Ad) -> list[Item]:
     if moves(ad, "Executable"):
         items.append(Item(at_home(ad, ad["Cmd"]), names.executable, executable=True))
     return items
+
+
+def inputs_from_own_place(ad: Ad) -> set[str]:
+    """The names of those inputs that, as outputs, would go back to where they came from.
+
+    An empty name stands for all of them.
+    """
+    if copies_folder(ad):
+        return {""}
+    same = posixpath.normpath
+    return {item.name for item in inputs(ad) if same(item.path) == same(at_home(ad, item.name))}
 
 
 def streams(ad: Ad) -> dict[str, str]:
@@ -145,7 +159,31 @@ def arrival_name(ad: Ad, entry: str) -> str:
 
 def has_nested_output(ad: Ad) -> bool:
     """Whether, with no TransferOutput, new and changed files inside folders come home too."""
-    return ad.get("TransferNestedOutput") is True
+    nested = ad.get("TransferNestedOutput")
+    return nested if isinstance(nested, bool) else expects_to_run_in_place(ad)
+
+
+def expects_to_run_in_place(ad: Ad) -> bool:
+    """Whether the job has asked for no transfers, and so was written for its own folder."""
+    mode = ad.get("SUBMIT_ShouldTransferFiles") or ad.get("ShouldTransferFiles")
+    asked = ad.get("TransferInput") or ad.get("TransferOutputRemaps") or "TransferOutput" in ad
+    return str(mode).upper() == "IF_NEEDED" and not asked
+
+
+def copies_folder(ad: Ad) -> bool:
+    """Whether the sandbox stands in for the whole of Iwd, as it does for `minipool run`."""
+    return SANDBOX_COMMAND in ad
+
+
+def excluded(ad: Ad) -> list[str]:
+    """Patterns for what such a copy leaves out."""
+    patterns = ad.get("TransferExclude")
+    return [str(pattern) for pattern in patterns] if isinstance(patterns, list) else []
+
+
+def is_spooled(ad: Ad) -> bool:
+    """Whether it was submitted from another host, so that its Iwd is an area on the head."""
+    return "SUBMIT_Area" in ad
 
 
 def preserves_paths(ad: Ad) -> bool:
@@ -172,6 +210,14 @@ def at_home(ad: Ad, path: str) -> str:
     return posixpath.join(ad["Iwd"], path)
 
 
+def lineage(name: str) -> list[str]:
+    """The name, then each folder that it is in."""
+    names = [name]
+    while name := name.rpartition("/")[0]:
+        names.append(name)
+    return names
+
+
 def is_inside(name: str) -> bool:
     """Whether `name`, joined to a directory, is something below it."""
     return "\0" not in name and all(part not in ("", ".", "..") for part in name.split("/"))
@@ -179,7 +225,9 @@ def is_inside(name: str) -> bool:
 
 def _standard_file(ad: Ad, attribute: str) -> str:
     path = ad.get(attribute)
-    return at_home(ad, path) if isinstance(path, str) and path else NULL_FILE
+    if not (isinstance(path, str) and path):
+        return NULL_FILE
+    return _NEEDLESS.sub("/", at_home(ad, path))  # so that ./x and x are one file
 
 
 def _when(ad: Ad) -> str:

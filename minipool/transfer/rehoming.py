@@ -18,7 +18,7 @@ from minipool.transfer import plan
 from minipool.transfer.plan import Item
 
 MATCH_TIME = "$$("
-_NUMBERED = re.compile(r"\.minipool-(\d+)(?:-([^/]*))?(/.*)?", re.DOTALL)
+_NUMBERED = re.compile(r"\.minipool-(\d+)(?:-([^/]*?))?((?:\.job-|/).*)?", re.DOTALL)
 _SHARED_FILES = " && (TARGET.FileSystemDomain == MY.FileSystemDomain)"
 
 
@@ -101,7 +101,10 @@ def area_name_of(path: str) -> str:
 
 
 def named_destination(job: Ad, name: str) -> tuple[str, str] | None:
-    """For a fetched name: the place that the job named for it, and the rest of its path there."""
+    """For a fetched name: the place that the job named for it, and the rest of its path there.
+
+    The rest is also where the suffix goes of a file that was kept beside another.
+    """
     places: list[str] = json.loads(job["SUBMIT_Destinations"])
     if (found := _NUMBERED.fullmatch(name)) is None or int(found[1]) >= len(places):
         return None

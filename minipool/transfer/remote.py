@@ -17,70 +17,100 @@ from minipool.errors import MinipoolError
 from minipool.files import sync
 from minipool.home import Contact
 from minipool.net.keys import KeyPair
-from minipool.protocol.codes import NODE_PLACEHOLDER, Status
+from minipool.protocol.codes import NODE_PLACEHOLDER, Status, Transferred
+from minipool.protocol.ids import RunId
 from minipool.protocol.message import Ad
 from minipool.submit.cluster import Cluster
 from minipool.transfer import plan, wire
-from minipool.transfer.destinations import remapped_target
+from minipool.transfer.conflicts import Placer, label_of
+from minipool.transfer.destinations import remapped_target, replacing
 from minipool.transfer.drafts import DraftNames
+from minipool.transfer.folder import Folder
 from minipool.transfer.link import Link, Progress, Result, persist
 from minipool.transfer.network_link import NetworkLink
-from minipool.transfer.packer import Packer, Pieces, pieces_of
+from minipool.transfer.packer import Packer, Pieces, fail, pieces_of
 from minipool.transfer.plan import Item
 from minipool.transfer.rehoming import Rehoming, area_name_of, named_destination
-from minipool.transfer.unpacker import Target, Unpacker, below
+from minipool.transfer.unpacker import Target, Unpacker
+
+Sent = dict[str, wire.Version]  # the inputs, by their names in the area
 
 TRIES = 8
 _UNKNOWN_PART = re.compile(rf"{NODE_PLACEHOLDER}|\$\$\(\[.*?\]\)|\$\$\([^)]*\)")
 
 
 def spool_inputs(
-    contact: Contact, key: KeyPair, cluster: Cluster, on_progress: Progress | None = None
+    contact: Contact,
+    key: KeyPair,
+    cluster: Cluster,
+    on_progress: Progress | None = None,
+    sent: Sent | None = None,
 ) -> Cluster:
-    """Uploads the cluster's inputs, and returns the cluster to submit in its place."""
+    """Uploads the cluster's inputs, and returns the cluster to submit in its place.
+
+    It fills in `sent`, for `fetch_outputs`.
+    """
     area = wire.Area(cluster.ad["ClusterId"], os.urandom(8).hex())
 
     async def upload(link: Link) -> Cluster:
         path = os.fsdecode((await link.call(wire.Locate(area))).data)
         rehoming = Rehoming(cluster, path, area.token)
-        packer = Packer(_area_pieces(rehoming), contextlib.nullcontext)
+        pieces = _area_pieces(rehoming, cluster.job(0), {} if sent is None else sent)
+        packer = Packer(pieces, contextlib.nullcontext)
         await link.upload(area, packer, on_progress)
         return rehoming.cluster
 
     return _converse(contact, key, upload, "Sending the input files")
 
 
-def is_spooled(job_ad: Ad) -> bool:
-    return "SUBMIT_Area" in job_ad
-
-
 def fetch_outputs(
-    contact: Contact, key: KeyPair, job_ad: Ad, on_progress: Progress | None = None
+    contact: Contact,
+    key: KeyPair,
+    job_ad: Ad,
+    on_progress: Progress | None = None,
+    sent: Sent | None = None,
+    on_report: Callable[[wire.TransferError], None] = fail,
 ) -> list[str]:
     """Puts a job's outputs where its submit file said, and returns their paths.
 
     The head then drops its copy of a job that has ended, whose events are added to the user log.
     Of any other job, such as a held one, this brings a copy of what has come home so far.
+    `on_report` then hears of the files that were kept beside others.
     """
     name = f"{job_ad['ClusterId']}.{job_ad['ProcId']}"
-    if not is_spooled(job_ad):
+    if not plan.is_spooled(job_ad):
         raise MinipoolError(f"Job {name} was submitted on the head, and its files are there.")
     area = wire.Area(job_ad["ClusterId"], job_ad["SUBMIT_Area"])
     job = wire.AreaJob(area, 0 if plan.is_gang(job_ad) else job_ad["ProcId"])
     ended = job_ad["JobStatus"] in (Status.COMPLETED, Status.REMOVED)
 
     async def download(link: Link) -> list[str]:
-        arrivals = _Arrivals(job_ad, with_log=ended)
+        arrivals = _Arrivals(job_ad, sent or {}, with_log=ended)
+        placer = Placer(label_of(RunId(job_ad["ClusterId"], job_ad["ProcId"], 0, 0), 1))
+        if "SUBMIT_UserLog" in job_ad:
+            placer.protect(os.path.realpath(job_ad["SUBMIT_UserLog"]))
         unpacker = Unpacker(
-            arrivals.place, contextlib.nullcontext, arrivals.drafts.new, durable=True, partial=True
+            arrivals.place,
+            contextlib.nullcontext,
+            arrivals.drafts.new,
+            durable=True,
+            partial=True,
+            placer=placer,
+            links=plan.copies_folder(job_ad),
         )
         try:
-            await link.download(job, unpacker, on_progress)
+            try:
+                await link.download(job, unpacker, on_progress)
+            except wire.TransferError as error:
+                if error.number not in (Transferred.CONFLICT, Transferred.NOTE):
+                    raise
             arrivals.extend_log()
         finally:
             arrivals.close()
         if ended:
             await persist(lambda: link.call(wire.Release(job)))
+        for report in placer.reports():
+            on_report(report)
         return arrivals.paths
 
     return _converse(contact, key, download, f"Fetching the output of job {name}")
@@ -89,15 +119,17 @@ def fetch_outputs(
 class _Arrivals:
     """Other jobs share the user log, so this job's events arrive beside it and are then added."""
 
-    def __init__(self, job: Ad, with_log: bool) -> None:
-        self._job, self._with_log = job, with_log
+    def __init__(self, job: Ad, sent: Sent, with_log: bool) -> None:
+        self._job, self._sent, self._with_log = job, sent, with_log
         self.drafts = DraftNames()
         self._log: tuple[str, str] | None = None  # the arriving events, and the log
         self.paths: list[str] = []
 
     def place(self, name: str) -> Target | None:
         if (named := named_destination(self._job, name)) is None:
-            target = below(self._job["SUBMIT_Iwd"])(name)
+            path = f"{self._job['SUBMIT_Iwd']}/{name}"
+            sent = self._sent.get(area_name_of(self._job["SUBMIT_Iwd"] + "/") + f"/{name}")
+            target: Target | None = Target(path, "/" in name, None, replacing(self._job), sent)
         elif name != os.path.basename(self._job.get("UserLog", "")):
             target = remapped_target(*named)
         elif self._with_log:
@@ -123,13 +155,21 @@ class _Arrivals:
                 os.unlink(self._log[0])
 
 
-def _area_pieces(rehoming: Rehoming) -> Pieces:
-    for folder in rehoming.folders:
-        yield wire.Piece(b"%d" % folder, stat.S_IFDIR | 0o700, 0)
-    for item in rehoming.inputs:
-        yield from pieces_of(
-            Item(path, area_name_of(path), item.executable) for path in _candidates(item.path)
-        )
+def _area_pieces(rehoming: Rehoming, first_job: Ad, sent: Sent) -> Pieces:
+    for number in rehoming.folders:
+        yield wire.Piece(b"%d" % number, stat.S_IFDIR | 0o700, 0)
+    folder = None
+    if plan.copies_folder(first_job):
+        folder = Folder(plan.excluded(first_job), area_name_of(first_job["Iwd"] + "/"))
+    items = (
+        Item(path, area_name_of(path), item.executable)
+        for item in rehoming.inputs
+        for path in _candidates(item.path)
+    )
+    for piece in pieces_of(items, folder=folder):
+        if piece.last and not stat.S_ISDIR(piece.mode):
+            sent[piece.text_name] = wire.Version(piece.digest, piece.mode & ~0o7000)
+        yield piece
 
 
 def _candidates(path: str) -> Iterator[str]:

@@ -4,21 +4,29 @@ Pieces are made with the job's rights, for the job can change whatever is looked
 mover's own.
 """
 
+import contextlib
 import errno
 import functools
 import json
+import math
 import os
 import stat
 from collections.abc import Callable
 from typing import NamedTuple
 
+from minipool.checkpoint.manifest import Entry
+from minipool.protocol.codes import Transferred
 from minipool.protocol.transfer import Site, StoreCheckpoint
 from minipool.transfer import plan
+from minipool.transfer.files import digest_of
+from minipool.transfer.folder import CACHE, Folder
+from minipool.transfer.names import RESERVED
 from minipool.transfer.packer import Pieces, fail, pieces_of
 from minipool.transfer.plan import Item
-from minipool.transfer.wire import FILES, SIDE, TransferError
+from minipool.transfer.wire import FILES, SIDE, TransferError, Version, listing
 
 NOTES_FORMAT = 1
+REREAD_BYTES = 16 * 1024 * 1024  # a file this small can be rewritten within one tick of the clock
 
 
 class Notes(NamedTuple):
@@ -26,6 +34,7 @@ class Notes(NamedTuple):
 
     inputs: dict[str, list[int]]  # each file's `fingerprint` as it arrived
     earlier: dict[str, int] | None  # after a restore, how much of each stream was already home
+    sent: dict[str, list[int]] = {}  # the `Version` of each that would come home to its source
 
     def save(self, site: Site) -> None:
         with open(site.notes, "w", opener=functools.partial(os.open, mode=0o600)) as file:
@@ -39,25 +48,107 @@ class Notes(NamedTuple):
         except FileNotFoundError:
             return cls({}, None)
         match json.loads(text):
-            case [version, inputs, earlier] if version == NOTES_FORMAT:
-                return cls(inputs, earlier)
+            case [version, *fields] if version == NOTES_FORMAT and 2 <= len(fields) <= 3:
+                return cls(*fields)
         raise ValueError(f"{site.notes} is damaged, or was written by a newer minipool")
 
     def is_changed(self, name: str, status: os.stat_result) -> bool:
-        return self.inputs.get(name) != fingerprint(status)
+        """As HTCondor tells: by size and time of last write."""
+        return self.inputs.get(name, [])[:2] != fingerprint(status)[:2]
+
+    def differs(self, name: str, path: str, status: os.stat_result) -> bool:
+        """In any way, a chmod or a rename included."""
+        if self.inputs.get(name) != fingerprint(status):
+            return True
+        sent = self.sent.get(name)
+        return bool(sent and status.st_size <= REREAD_BYTES and digest_of(path) != sent[0])
 
 
 def fingerprint(status: os.stat_result) -> list[int]:
-    return [status.st_size, status.st_mtime_ns]
+    return [status.st_size, status.st_mtime_ns, status.st_ctime_ns, status.st_mode, status.st_ino]
+
+
+def notes_on(site: Site, entries: list[Entry]) -> Notes:
+    """On the inputs that have just arrived. Refuses two that differ and have one name."""
+    digests: dict[str, int] = {}
+    for entry in entries:
+        if digests.setdefault(entry.name, entry.digest) != entry.digest:
+            raise TransferError(errno.EEXIST, f"two inputs arrive as {entry.name}; rename one")
+    inputs = {name: fingerprint(os.lstat(_path(site, name))) for name in digests}
+    homely = plan.inputs_from_own_place(site.ad)
+    sent = {
+        name: [digest, inputs[name][3]]
+        for name, digest in digests.items()
+        if not stat.S_ISDIR(inputs[name][3]) and not homely.isdisjoint([*plan.lineage(name), ""])
+    }
+    return Notes(inputs, None, sent)
+
+
+def after_restore(site: Site, notes: Notes, restored: list[Entry]) -> Notes:
+    """A restored file stems from the input as it first was, not from one edited since."""
+    began = (site.ad.get("JobStartDate", math.inf) + 1) * 10**9
+    names = (entry.name.removeprefix(f"{FILES}/") for entry in restored)
+    edited = [name for name in names if name in notes.sent and notes.inputs[name][1] > began]
+    return notes._replace(sent=notes.sent | {name: [0, notes.sent[name][1]] for name in edited})
 
 
 def output_pieces(site: Site, notes: Notes, on_problem: Callable[[TransferError], None]) -> Pieces:
     entries = plan.listed(site.ad, "TransferOutput")
-    if entries is not None:
-        items = [Item(_path(site, e), plan.arrival_name(site.ad, e)) for e in entries]
-        yield from pieces_of(items, on_problem)
+    if entries is None:
+        pieces = _unlisted_outputs(site, notes, on_problem)
     else:
-        yield from _changes(site, notes, "", plan.has_nested_output(site.ad), on_problem)
+        items = [Item(_path(site, e), plan.arrival_name(site.ad, e)) for e in entries]
+        pieces = pieces_of(items, on_problem)
+    for piece in pieces:
+        if piece.last and (sent := notes.sent.get(piece.text_name)):
+            piece.sent = Version(*sent)
+        yield piece
+
+
+def _unlisted_outputs(
+    site: Site, notes: Notes, on_problem: Callable[[TransferError], None]
+) -> Pieces:
+    """What is new or changed. Whatever of that cannot come home is reported."""
+    nested = plan.has_nested_output(site.ad)
+    folder = Folder(as_it_is=True) if plan.copies_folder(site.ad) else None
+    left: list[str] = []
+
+    def wanted(name: str, status: os.stat_result) -> bool:
+        path, mode = _path(site, name), status.st_mode
+        if stat.S_ISDIR(mode) and not os.path.islink(path):
+            if not nested and _holds_changes(site, notes, name):
+                left.append(f"{name}/")
+            return nested and os.path.basename(name) != CACHE
+        if stat.S_ISREG(mode) or (folder and stat.S_ISLNK(mode) and folder.keeps_link(path, name)):
+            return notes.differs(name, path, status) if folder else notes.is_changed(name, status)
+        if nested:
+            left.append(name)
+        return False
+
+    for piece in pieces_of(_own_items(site), _unless_gone(on_problem), wanted, folder):
+        # A folder that was sent may have been removed at home since.
+        if not (stat.S_ISDIR(piece.mode) and _was_folder(notes, piece.text_name)):
+            yield piece
+    if left:
+        why = "Special files and some links" if nested else "Without transfer_output_files, folders"
+        on_problem(TransferError(Transferred.NOTE, f"{why} do not come home: {listing(left)}"))
+    if folder and (gone := [n for n in notes.sent if not os.path.lexists(_path(site, n))]):
+        text = f"The job removed files from its copy of the folder only: {listing(gone)}"
+        on_problem(TransferError(Transferred.NOTE, text))
+
+
+def _was_folder(notes: Notes, name: str) -> bool:
+    return any(map(stat.S_ISDIR, notes.inputs.get(name, [])[3:4]))
+
+
+def _holds_changes(site: Site, notes: Notes, name: str) -> bool:
+    for folder, _, files in os.walk(_path(site, name)):
+        for file in files if os.path.basename(folder) != CACHE else ():
+            path = f"{folder}/{file}"
+            with contextlib.suppress(OSError):
+                if notes.is_changed(path.removeprefix(_path(site, "")), os.stat(path)):
+                    return True
+    return False
 
 
 def checkpoint_pieces(order: StoreCheckpoint, notes: Notes) -> Pieces:
@@ -75,27 +166,25 @@ def _checkpoint_files(site: Site, notes: Notes) -> Pieces:
     if entries is not None:
         yield from pieces_of(_checkpoint_item(site, entry) for entry in entries)
     else:
-        yield from _changes(site, notes, f"{FILES}/", True, fail)
+        yield from _changes(site, notes)
 
 
-def _changes(
-    site: Site, notes: Notes, prefix: str, nested: bool, on_problem: Callable[[TransferError], None]
-) -> Pieces:
-    """The new and changed files, under names that begin with `prefix`."""
+def _changes(site: Site, notes: Notes) -> Pieces:
+    """The new and changed files at any depth, under the names that a checkpoint gives them."""
 
     def wanted(name: str, status: os.stat_result) -> bool:
-        name = name.removeprefix(prefix)
+        name = name.removeprefix(f"{FILES}/")
         if stat.S_ISREG(status.st_mode):
             return notes.is_changed(name, status)
-        return nested and stat.S_ISDIR(status.st_mode) and not os.path.islink(_path(site, name))
+        return stat.S_ISDIR(status.st_mode) and not os.path.islink(_path(site, name))
 
-    def unless_gone(problem: TransferError) -> None:
-        """Nobody asked for a dangling link, or for a file that the program has just removed."""
-        if problem.number not in (errno.ENOENT, errno.ENOTDIR, errno.ELOOP):
-            on_problem(problem)
+    return pieces_of(_own_items(site, f"{FILES}/"), _unless_gone(fail), wanted)
 
-    items = [Item(_path(site, name), prefix + name) for name in _own_names(site)]
-    return pieces_of(items, unless_gone, wanted)
+
+def _unless_gone(on_problem: Callable[[TransferError], None]) -> Callable[[TransferError], None]:
+    """Nobody asked for a dangling link, or for a file that the program has just removed."""
+    gone = (errno.ENOENT, errno.ENOTDIR, errno.ELOOP)
+    return lambda problem: None if problem.number in gone else on_problem(problem)
 
 
 def _checkpoint_item(site: Site, entry: str) -> Item:
@@ -107,10 +196,10 @@ def _checkpoint_item(site: Site, entry: str) -> Item:
     return Item(_path(site, name), f"{FILES}/{name}")
 
 
-def _own_names(site: Site) -> list[str]:
+def _own_items(site: Site, prefix: str = "") -> list[Item]:
     executable = plan.layout(site.ad).executable
-    names = sorted(os.listdir(site.directory))
-    return [name for name in names if name != executable and not name.startswith(plan.RESERVED)]
+    names = (name for name in sorted(os.listdir(site.directory)) if not name.startswith(RESERVED))
+    return [Item(_path(site, name), prefix + name) for name in names if name != executable]
 
 
 def _path(site: Site, name: str) -> str:

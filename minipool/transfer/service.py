@@ -22,9 +22,10 @@ from minipool.protocol.identity import Principal
 from minipool.protocol.ids import RunId
 from minipool.transfer import appends, areas, parts, plan, wire
 from minipool.transfer.conflicts import Placer, label_of
-from minipool.transfer.destinations import Destinations
+from minipool.transfer.destinations import Destinations, written_meanwhile
 from minipool.transfer.drafts import Drafts, remove_orphans
 from minipool.transfer.files import read_at
+from minipool.transfer.folder import Folder
 from minipool.transfer.packer import Packer, pieces_of
 from minipool.transfer.unpacker import Unpacker
 from minipool.transfer.wire import Reply, TransferError
@@ -154,12 +155,19 @@ class Service:
         if isinstance(subject, wire.StoredPart):
             return parts.part_reader(home, grant, subject.run)
         rights = functools.partial(acting_as, grant.owner)
+        whole = plan.copies_folder(grant.ad)
         if isinstance(subject, wire.Inputs):
-            return Packer(pieces_of(plan.inputs(grant.ad)), rights)
+            folder = Folder(plan.excluded(grant.ad)) if whole else None
+            return Packer(pieces_of(plan.inputs(grant.ad), folder=folder), rights)
         draft_in = functools.partial(drafts.name, grant.owner)
         placer = Placer(label_of(subject.run, grant.nodes))
+        with rights():
+            for path in written_meanwhile(grant):
+                placer.protect(path)
         place = Destinations(grant.ad)
-        return Unpacker(place, rights, draft_in, durable=True, partial=True, placer=placer)
+        return Unpacker(
+            place, rights, draft_in, durable=True, partial=True, placer=placer, links=whole
+        )
 
     def _authorise(self, who: Principal, subject: Subject) -> Grant | None:
         if isinstance(subject, wire.Area | wire.AreaJob):

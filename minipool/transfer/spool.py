@@ -19,7 +19,8 @@ from collections.abc import Callable, Collection
 from pathlib import Path
 
 from minipool.home import Home
-from minipool.transfer.drafts import PREFIX, remove_orphans
+from minipool.transfer.drafts import remove_orphans
+from minipool.transfer.names import DRAFT_PREFIX
 
 # How long the files of a remote submit wait to be fetched, once its last job has left the queue.
 AREA_RETENTION_DAYS = 30
@@ -54,7 +55,7 @@ def prune_checkpoints(home: Home, cluster: int, proc: int, keep: Collection[str]
     """Removes every other checkpoint of the job, one that lacks some nodes' parts included."""
     directory = checkpoint_directory(home, cluster, proc)
     for name in _names_in(directory):
-        if name not in keep and not name.startswith(PREFIX):
+        if name not in keep and not name.startswith(DRAFT_PREFIX):
             _remove(directory / name, home.spool)
 
 

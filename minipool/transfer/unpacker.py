@@ -10,11 +10,12 @@ from typing import NamedTuple
 from xxhash import xxh3_64
 
 from minipool.checkpoint.manifest import Entry
-from minipool.transfer.conflicts import Placer
+from minipool.transfer.conflicts import Arrival, Placer, Replacing
 from minipool.transfer.durability import Unflushed, start_writing
-from minipool.transfer.files import Rights, write_all
+from minipool.transfer.files import Rights, add_to_digest, link_digest, write_all
+from minipool.transfer.folder import stays_inside
 from minipool.transfer.plan import is_inside
-from minipool.transfer.wire import Batch, Piece, TransferError, summary
+from minipool.transfer.wire import Batch, Piece, TransferError, Version, summary
 
 MAX_FILES = 1_000_000
 WRITE_BEHIND_BYTES = 8 * 1024 * 1024
@@ -24,6 +25,8 @@ class Target(NamedTuple):
     path: str
     make_parents: bool = True
     mode: int | None = None  # in place of the sender's
+    replacing: Replacing = Replacing.ANY
+    sent: Version | None = None  # for a sender that cannot know it
 
 
 # Where a name goes, or None to discard it. Raises OSError for one that is not allowed.
@@ -48,7 +51,8 @@ class Unpacker:
     `draft_in(directory)` gives a path for a new file there. Files that are not `durable` are for
     a sandbox: they are not flushed, and keep their times. With `partial`, the other files still
     arrive after one has failed, and the commit raises afterwards. It also raises what a `placer`
-    reports; without one, a file replaces whatever has its name.
+    reports; without one, a file replaces whatever has its name. Only with `links` may links arrive,
+    and then only those that stay inside.
     """
 
     def __init__(
@@ -60,11 +64,13 @@ class Unpacker:
         durable: bool,
         partial: bool = False,
         placer: Placer | None = None,
+        links: bool = False,
     ) -> None:
         self._place, self._rights, self._draft_in = place, rights, draft_in
         self._durable, self._partial, self._placer = durable, partial, placer
+        self._links = links
         self._arriving: _Arriving | None = None
-        self._whole: list[tuple[str, str, int]] = []  # draft, final path and digest
+        self._whole: list[Arrival] = []
         self._made: list[str] = []
         self._unflushed = Unflushed()
         self._problems: list[TransferError] = []
@@ -106,7 +112,7 @@ class Unpacker:
         with self._rights():
             self._discard_arriving()
             while self._whole:
-                _remove(self._whole.pop()[0])
+                _remove(self._whole.pop().draft)
             while self._made:
                 with contextlib.suppress(OSError):
                     os.rmdir(self._made.pop())
@@ -122,9 +128,12 @@ class Unpacker:
             self._begin(piece)
         if (file := self._arriving) is None:
             return
-        file.digest.update(piece.data)
+        add_to_digest(file.digest, piece.hole, piece.data)
         if piece.offset != file.size or piece.digest != file.digest.intdigest():
             raise OSError(errno.EBADMSG, "it was damaged on the way")
+        if piece.hole:
+            file.size += piece.hole
+            os.ftruncate(file.descriptor, os.lseek(file.descriptor, file.size, os.SEEK_SET))
         write_all(file.descriptor, piece.data)
         file.size += len(piece.data)
         self.size += len(piece.data)
@@ -141,27 +150,46 @@ class Unpacker:
         if (target := self._place(name)) is None:
             return
         try:
+            if self._placer and target.replacing is not Replacing.ANY:
+                way = (target.path, name, stat.S_ISDIR(piece.mode), self._links)
+                target = target._replace(path=self._placer.make_way(*way))
             directory = os.path.dirname(target.path)
             if target.make_parents:
                 self._make_directory(directory)
             if stat.S_ISDIR(piece.mode):
                 self._make_directory(target.path, piece.mode)
                 self.entries.append(Entry(name, piece.mode, piece.modified, 0, 0))
+            elif stat.S_ISLNK(piece.mode):
+                self._make_link(self._draft_in(directory), target, piece)
             else:
                 draft = self._draft_in(directory)
                 self._arriving = _Arriving(_create(draft), draft, target)
         except OSError as error:
             raise OSError(error.errno, error.strerror, target.path) from None
 
+    def _make_link(self, draft: str, target: Target, piece: Piece) -> None:
+        text = bytes(piece.data)
+        if not (self._links and stays_inside(target.path, piece.text_name, os.fsdecode(text))):
+            raise OSError(errno.EACCES, "it is a link that may lead out of its folder")
+        if b"\0" in text or piece.digest != link_digest(text):
+            raise OSError(errno.EBADMSG, "it was damaged on the way")
+        _remove(draft)  # left by a mover that died doing the same order
+        os.symlink(text, draft)
+        self._add_whole(draft, target, piece, len(text))
+
+    def _add_whole(self, draft: str, target: Target, piece: Piece, size: int) -> None:
+        digest = piece.digest
+        self._whole.append(
+            Arrival(draft, target.path, size, digest, target.replacing, piece.sent or target.sent)
+        )
+        self.entries.append(Entry(piece.text_name, piece.mode, piece.modified, size, digest))
+
     def _finish(self, file: _Arriving, piece: Piece) -> None:
         os.fchmod(file.descriptor, (file.target.mode or piece.mode) & 0o777)
         if not self._durable:
             os.utime(file.descriptor, ns=(piece.modified, piece.modified))
         self._arriving = None
-        self._whole.append((file.draft, file.target.path, piece.digest))
-        self.entries.append(
-            Entry(piece.text_name, piece.mode, piece.modified, file.size, piece.digest)
-        )
+        self._add_whole(file.draft, file.target, piece, file.size)
         if self._durable and file.size:
             self._unflushed.add(file.descriptor)
         else:
@@ -184,16 +212,16 @@ class Unpacker:
     def _rename_all(self) -> set[str]:
         """Returns the directories that changed."""
         changed = {os.path.dirname(path) for path in self._made}
-        for draft, path, digest in self._whole:
+        for new in self._whole:
             try:
                 if self._placer:
-                    self._placer.put(draft, path, digest)
+                    self._placer.put(new)
                 else:
-                    os.rename(draft, path)
-                changed.add(os.path.dirname(path))
+                    os.rename(new.draft, new.path)
+                changed.add(os.path.dirname(new.path))
             except OSError as error:
-                _remove(draft)
-                self._note(TransferError.of(error, f"write {path}"))
+                _remove(new.draft)
+                self._note(TransferError.of(error, f"write {new.path}"))
         self._whole, self._made = [], []
         return changed
 

@@ -8,7 +8,7 @@ is interrupted is simply begun again. Names are bytes, since a file's name need 
 import errno
 import os
 from collections.abc import Sequence
-from typing import Annotated
+from typing import Annotated, NamedTuple
 
 import msgspec
 
@@ -19,6 +19,7 @@ from minipool.protocol.message import Message, Record
 
 BATCH_BYTES = 256 * 1024
 BATCH_PIECES = 256
+MAX_HOLE_BYTES = 64 * 1024 * 1024  # for a piece and a batch, since its zeros are checksummed
 
 # Three failures have a meaning of their own, whatever the file system may say.
 INTERRUPTED = -1  # begin the transfer again
@@ -53,8 +54,15 @@ def listing(items: Sequence[object], gap: str = ", ", most: int = 10) -> str:
     return gap.join(map(str, items[:most])) + more
 
 
+class Version(NamedTuple):
+    """A file or link, as a job was sent it."""
+
+    digest: int
+    mode: int  # st_mode, with no set-id bits
+
+
 class Piece(Record):
-    """A folder, or some bytes of a file. A file that never gets its `last` piece is dropped."""
+    """A folder, a link, or some of a file. A file that never gets its `last` piece is dropped."""
 
     name: bytes
     mode: Count  # st_mode
@@ -63,6 +71,8 @@ class Piece(Record):
     data: memoryview = memoryview(b"")
     digest: int = 0  # XXH3 of the file up to the end of this piece
     last: bool = True
+    hole: Annotated[int, msgspec.Meta(ge=0, le=MAX_HOLE_BYTES)] = 0  # zeros before `data`
+    sent: Version | None = None  # of an output: the input that came from where it is going
 
     @property
     def text_name(self) -> str:

@@ -27,7 +27,13 @@ from minipool.transfer import plan, wire
 from minipool.transfer.files import read_at
 from minipool.transfer.link import Link, Result, persist
 from minipool.transfer.packer import Packer, Pieces, pieces_of
-from minipool.transfer.sandbox import Notes, checkpoint_pieces, fingerprint, output_pieces
+from minipool.transfer.sandbox import (
+    Notes,
+    after_restore,
+    checkpoint_pieces,
+    notes_on,
+    output_pieces,
+)
 from minipool.transfer.unpacker import Place, Target, Unpacker, below
 from minipool.transfer.wire import TransferError
 
@@ -47,16 +53,17 @@ class Worker:
     async def stage_in(self, order: StageIn) -> StagedIn:
         doing = "Transfer of input files"
         try:
-            size, inputs = await _carry_out(self._fetch_inputs)
-            earlier, has_side = None, False
+            size, notes = await _carry_out(self._fetch_inputs)
+            has_side = False
             if order.checkpoint is not None:
                 doing = f"Restoring checkpoint {order.checkpoint}"
-                restored, has_side = await _carry_out(lambda: self._restore(order.side))
-                size += restored
-                earlier = (
-                    await _carry_out(lambda: self._link.call(wire.Rewind(self._run)))
-                ).lengths
-            await _carry_out(lambda: self._save(Notes(inputs, earlier)))
+                restored = await _carry_out(lambda: self._restore(order.side))
+                size += restored.size
+                has_side = any(entry.name == wire.SIDE for entry in restored.entries)
+                rewound = await _carry_out(lambda: self._link.call(wire.Rewind(self._run)))
+                notes = after_restore(self._site, notes, restored.entries)
+                notes = notes._replace(earlier=rewound.lengths)
+            await _carry_out(lambda: self._save(notes))
         except TransferError as error:
             if error.number == wire.CORRUPT:
                 return StagedIn(self._run, corrupt_checkpoint=str(error))
@@ -101,17 +108,16 @@ class Worker:
                     pause = STREAM_RETRY_SECONDS
             await asyncio.sleep(pause)
 
-    async def _fetch_inputs(self) -> tuple[int, dict[str, list[int]]]:
+    async def _fetch_inputs(self) -> tuple[int, Notes]:
         site = self._site
         if not site.sandbox or not plan.inputs(site.ad):
-            return 0, {}
+            return 0, Notes({}, None)
         unpacker = self._unpacker(below(site.directory))
         await self._link.download(wire.Inputs(self._run), unpacker)
         with self._rights():
-            names = (entry.name for entry in unpacker.entries)
-            return unpacker.size, {n: fingerprint(os.stat(self._path(n))) for n in names}
+            return unpacker.size, notes_on(site, unpacker.entries)
 
-    async def _restore(self, side: str | None) -> tuple[int, bool]:
+    async def _restore(self, side: str | None) -> Unpacker:
         roots = {wire.FILES: self._site.directory, wire.SIDE: side}
 
         def place(name: str) -> Target | None:
@@ -120,7 +126,7 @@ class Worker:
 
         unpacker = self._unpacker(place)
         await self._link.download(wire.StoredPart(self._run), unpacker)
-        return unpacker.size, any(entry.name == wire.SIDE for entry in unpacker.entries)
+        return unpacker
 
     def _unpacker(self, place: Place) -> Unpacker:
         """Its drafts have the same names each time, so a repeat replaces a dead mover's."""
@@ -130,6 +136,7 @@ class Worker:
             self._rights,
             lambda directory: f"{directory}/.minipool-{self._run}-{next(serials)}",
             durable=False,
+            links=plan.copies_folder(self._site.ad),
         )
 
     async def _save(self, notes: Notes) -> None:

@@ -98,8 +98,8 @@ def test_run_takes_a_python_program_and_its_folder_to_the_workers(head):
     )
     assert head.cli("run", "--", "./main.py", "/srv/work/lib/result").stderr == ""
     assert head.read("lib/result") == "hello"
-    head.write(".hidden", "")
-    assert "without hidden files" in head.refusal("run", "--", "sh", "-c", "cat .hidden")
+    head.write(".hidden", "found")
+    assert head.cli("run", "--", "sh", "-c", "cat .hidden").stdout.strip() == "found"
 
 
 def test_functions_take_their_own_modules_to_the_workers(head):

@@ -193,11 +193,11 @@ def test_run_prefers_the_real_folder_and_insists_on_it_if_it_cannot_be_copied(si
     where = ("--", "sh", "-c", "echo $MINIPOOL_MACHINE")
     assert site.cli("run", *where).stdout == "node1\n"
     with open(site.folder / "large", "w") as file:
-        file.truncate(1 << 30)
+        file.write("x" * (33 << 20))
     assert site.cli("run", *where).stdout == "node1\n"
     assert site.ad(2)["ShouldTransferFiles"] == "NO"
     done = site.cli("run", "--cpus", 2, *where)
-    assert done.stdout == "big\n" and "holds over 32 MB" in done.stderr
+    assert (done.stdout, done.stderr) == ("big\n", "")
 
 
 def test_a_user_elsewhere_submits_waits_and_gets_the_output_once(head, other):

@@ -1,7 +1,6 @@
 """Tokens, addresses, Slurm's times and the copy of a folder: all that needs no pool."""
 
 import ipaddress
-import os
 import subprocess
 import sys
 
@@ -13,8 +12,6 @@ from minipool.cluster.token import Token
 from minipool.errors import MinipoolError
 from minipool.home import Contact
 from minipool.net.keys import KeyPair
-from minipool.submit import portable
-from minipool.submit.arguments import split_words
 from minipool.submit.cluster import Cluster
 
 KEY = KeyPair.generate()
@@ -85,43 +82,6 @@ def test_the_batch_script_keeps_text_as_text(tmp_path):
     assert said.splitlines()[3:] == ["600", "60", "30", "/a b/`id`.conf", str(TOKEN)]
     with pytest.raises(MinipoolError, match="line break"):
         slurm.batch_script(growth._replace(sbatch_options=("-p x\nid",)), TOKEN)
-
-
-def copy_of(folder, files, *argv):
-    for name in files.split():
-        (folder / name).parent.mkdir(parents=True, exist_ok=True)
-        (folder / name).write_text("text")
-    program = os.path.join(folder, argv[0]) if "/" in argv[0] else f"/usr/bin/{argv[0]}"
-    copy = portable.FolderCopy(str(folder), program, argv)
-    ad = copy.attributes()
-    return set(ad["TransferInput"].split(",")), split_words(ad["SandboxCommand"]), copy.lacks
-
-
-def test_a_copy_leaves_out_secrets_and_installations(tmp_path):
-    files = "a.py data/x data/a,b src/m.py src/.env .ssh/id venv/pyvenv.cfg pool/keys/users/me.key"
-    sent, _, lacks = copy_of(tmp_path, files, "python", "a.py")
-    assert sent == {"a.py", "data", "src/m.py"} and lacks is None
-    assert "src/.env" in copy_of(tmp_path, "", "cat", "src/.env")[0]
-
-
-def test_paths_into_the_folder_follow_it_and_the_systems_do_not(tmp_path):
-    argv = ("./bin/prog", f"--out={tmp_path}/new", f"{tmp_path}/in", "/etc/hostname", "/", "a=b")
-    _, words, lacks = copy_of(tmp_path, "bin/prog in", *argv)
-    assert words == ["./bin/prog", "--out=./new", "./in", "/etc/hostname", "/", "a=b"]
-    assert lacks is None
-
-
-def test_a_script_outside_the_folder_goes_along_but_other_files_are_missed(tmp_path):
-    sent, words, lacks = copy_of(tmp_path / "here", "x ../s.py ../d", "python", "../s.py", "../d")
-    assert sent == {"x", str(tmp_path / "s.py")} and words[1:] == ["./s.py", "../d"]
-    assert "../d" in lacks
-
-
-@pytest.mark.parametrize("limit", ["MAX_COPIED_ENTRIES", "MAX_COPIED_BYTES"])
-def test_of_a_large_folder_only_the_named_files_go(tmp_path, monkeypatch, limit):
-    monkeypatch.setattr(portable, limit, 3)
-    sent, _, lacks = copy_of(tmp_path, "a b c d e", "cat", "b", "--in=c")
-    assert sent == {"b", "c"} and "only the files that the command names" in lacks
 
 
 def test_the_pools_python_is_never_copied():

@@ -6,7 +6,7 @@ import random
 
 import pytest
 
-from minipool.protocol.codes import Hold
+from minipool.protocol.codes import Hold, Transferred
 from minipool.protocol.transfer import StageIn, StageOut
 from minipool.transfer.packer import MAX_FOLDER_DEPTH
 from minipool.transfer.wire import BATCH_BYTES
@@ -83,7 +83,8 @@ def test_by_default_only_new_or_changed_top_level_files_come_home(rig):
     os.mkfifo(job.scratch / "pipe")
     (job.scratch / "dangling").symlink_to("nowhere")
     rig.restart_mover()
-    assert job.stage_out().fault is None
+    note = job.stage_out().fault
+    assert note.subcode == Transferred.NOTE and note.message.endswith("do not come home: sub/")
     assert read_tree(job.iwd) == {**files, "edited": "9", "new": ""}
 
 

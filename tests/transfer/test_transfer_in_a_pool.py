@@ -183,7 +183,7 @@ def test_a_crash_during_an_upload_loses_nothing(start_pool, victim):
 def test_a_full_spool_is_logged_and_the_job_goes_on(site, small_disk, start_pool):
     small_disk(site.home / "spool")
     start_pool("--nodes", 1)
-    job = counting(site, "truncate -s 2M big", log="log")
+    job = counting(site, "head -c 2M /dev/zero > big", log="log")
     assert (site.finish(job)["ExitCode"], site.ad(job)["NumCkpts"]) == (0, 2)
     assert "No space left" in site.read("log")
     assert site.read("out") == "1\n2\n3\n4\n"

@@ -1,0 +1,62 @@
+"""How `run` gives a job its folder on a node that does not share this host's files."""
+
+import math
+from collections.abc import Callable, Sequence
+from typing import TYPE_CHECKING, Any, TypeVar
+
+import click
+
+from minipool.cli.display import say
+from minipool.client import file_systems
+from minipool.client.jobs import Ad, Jobs
+from minipool.client.pool import Pool
+
+if TYPE_CHECKING:
+    from minipool.submit.portable import FolderCopy
+
+Command = TypeVar("Command", bound=Callable[..., Any])
+
+
+def folder_options(command: Command) -> Command:
+    send = click.option(
+        "--send",
+        multiple=True,
+        metavar="PATH",
+        help="Copy only these parts of the folder to another host, whatever their size.",
+    )
+    exclude = click.option(
+        "--exclude", multiple=True, metavar="PATTERN", help="Leave these out of that copy."
+    )
+    return send(exclude(command))
+
+
+def folder_copy(
+    pool: Pool, job: Ad, command: Sequence[str], send: Sequence[str], exclude: Sequence[str]
+) -> "FolderCopy | None":
+    """None if the job had better wait for a node that has the real folder."""
+    from minipool.submit import portable
+
+    copy = portable.FolderCopy(job["Iwd"], job["Cmd"], command, send, exclude)
+    can_wait = file_systems.fits_in_place(pool.session, job)
+    try:
+        if copy.is_chosen:
+            copy.check(math.inf, math.inf)
+        elif can_wait:
+            copy.check(portable.SMALL_ENTRIES, portable.SMALL_BYTES)
+        else:
+            copy.check(portable.MAX_COPIED_ENTRIES, portable.MAX_COPIED_BYTES)
+    except portable.UncopyableError:
+        if can_wait:
+            return None
+        raise
+    return None if can_wait and copy.outside else copy
+
+
+def report_on_copy(pool: Pool, jobs: Jobs, copy: "FolderCopy", failed: bool) -> None:
+    ad = jobs.ads()[0]
+    if note := ad.get("TransferNote"):
+        say(f"note: {note}")
+    if (failed or copy.outside) and (machines := file_systems.foreign_machines(pool.session, ad)):
+        got = "it got a copy of this folder"
+        got += f", but not {copy.outside[0]}, which is outside it" if copy.outside else ""
+        say(f"note: the job ran on {', '.join(machines)}, away from this host's files: {got}.")
