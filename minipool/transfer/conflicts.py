@@ -83,7 +83,7 @@ class Placer:
 
     def keep_beside(self, new: Arrival, why: str) -> str:
         """Returns the name that the file has been given. `why` continues "its path ..."."""
-        for path in itertools.chain([new.path], _beside(new.path, self._label)):
+        for path in itertools.chain([new.path], beside(new.path, self._label)):
             if _link_if_free(new.draft, path) or digest_of(path) == new.digest:
                 break
         with contextlib.suppress(FileNotFoundError):
@@ -106,7 +106,7 @@ class Placer:
             if (
                 is_link and stays_inside(blocker, folder, os.readlink(blocker))
             ) or not os.path.isdir(blocker):
-                names = _beside(blocker, self._label)
+                names = beside(blocker, self._label)
                 other = next(n for n in names if os.path.isdir(n) or not os.path.lexists(n))
                 self._report(blocker, "is not a folder", other)
                 return other + name.removeprefix(folder)
@@ -130,7 +130,7 @@ class Placer:
         elif _is_strict(new):
             return self.keep_beside(new, _why_not_the_one_sent(sent, there))
         elif there.st_size:
-            names = _beside(path, f"before-{self._label}")
+            names = beside(path, f"before-{self._label}")
             backup = os.path.basename(next(name for name in names if _link_if_free(path, name)))
             self._notes.append(f"{path} was replaced, and the earlier file is {backup}")
         os.rename(new.draft, path)
@@ -181,7 +181,7 @@ def _last_write(status: os.stat_result | None) -> tuple[int, int, int] | None:
     return status and (status.st_ino, status.st_size, status.st_mtime_ns)
 
 
-def _beside(path: str, label: str) -> Iterator[str]:
+def beside(path: str, label: str) -> Iterator[str]:
     """The names to try for a second file of this name."""
     folder, name = os.path.split(path)
     for number in itertools.count(1):
