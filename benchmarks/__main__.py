@@ -22,6 +22,7 @@ SUITES = (
     "dashboard",
     "swarm",
     "transfer",
+    "streams",
     "checkpoint_library",
 )
 

@@ -1,13 +1,12 @@
-"""`logs`, and the following of output that `run` shares with it."""
+"""`logs`: a job's output, error or user log."""
 
 import sys
-from collections.abc import Callable
 from typing import BinaryIO
 
 import click
 
 from minipool.cli.display import json_option, print_json
-from minipool.client.jobs import JobRef, Progress, job_id
+from minipool.client.jobs import JobRef, job_id
 from minipool.client.output import OutputChangedError, OutputReader, Stream
 from minipool.client.pool import Pool
 from minipool.errors import MinipoolError
@@ -47,7 +46,7 @@ def logs(job: str, follow: bool, only: Stream | None, as_json: bool) -> None:
         sinks = zip(streams, (sys.stdout.buffer, sys.stderr.buffer), strict=False)
         taps = [(pool.output_reader(member, stream, printed), sink) for stream, sink in sinks]
         if follow:
-            follow_output(pool, member, taps, changed=changed)
+            _follow(pool, member, taps, changed)
         else:
             _copy(taps, changed)
     # Of a cluster's jobs that wrote one file, the last has been printed.
@@ -65,22 +64,14 @@ def logs(job: str, follow: bool, only: Stream | None, as_json: bool) -> None:
         )
 
 
-def follow_output(
-    pool: Pool,
-    job: JobRef,
-    taps: Taps,
-    on_progress: Callable[[Progress], None] | None = None,
-    changed: Changed | None = None,
-) -> Progress:
+def _follow(pool: Pool, job: JobRef, taps: Taps, changed: Changed) -> None:
     """Copies output as it comes, until the job has ended or is held."""
     patience = FIRST_POLL_SECONDS
     while True:
         progress = pool.progress(job, patience)
-        flowing = _copy(taps, {} if changed is None else changed)
+        flowing = _copy(taps, changed)
         if progress.done:
-            return progress
-        if on_progress is not None:
-            on_progress(progress)
+            return
         patience = FIRST_POLL_SECONDS if flowing else min(2 * patience, LONGEST_POLL_SECONDS)
 
 

@@ -12,16 +12,19 @@ from typing import BinaryIO
 import click
 
 from minipool.cli.display import say, warn
-from minipool.cli.logs import follow_output
 from minipool.cli.run_folder import folder_copy, folder_options, report_on_copy
 from minipool.client import file_systems
 from minipool.client.jobs import Jobs, Progress
 from minipool.client.pool import Pool
 from minipool.errors import MinipoolError
+from minipool.home import NoPoolError
+from minipool.net.connection import UnreachableError
+from minipool.streams.stdio import Stdio
 from minipool.submit.command import command_cluster
 
 # A job that has waited this long says why.
 QUIET_SECONDS = 1.0
+CHECK_SECONDS = 0.5
 STOP_SECONDS = 15.0
 _STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
 
@@ -31,7 +34,7 @@ _STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
 @click.option("--cpus", type=click.IntRange(1), metavar="C", help="CPUs, for each rank.")
 @click.option("--memory", type=click.IntRange(1), metavar="MB", help="Memory, for each rank.")
 @click.option(
-    "--input", "stdin", type=click.File("rb"), help="Its standard input; - for this one's."
+    "--input", "stdin", type=click.File("rb"), help="Its standard input; - also for a terminal."
 )
 @folder_options
 @click.argument("command", nargs=-1, required=True, metavar="-- COMMAND...")
@@ -46,82 +49,92 @@ def run(
 ) -> None:
     """Run COMMAND in the pool, in this folder and environment.
 
-    Its output is streamed, and its exit code becomes this command's. Ctrl-C removes the job.
+    It gets piped or redirected input, its output is streamed, and its exit code becomes this
+    command's. Ctrl-C removes the job.
     A node without this host's files gets a copy of the folder, and sends its changes back.
     """
+    _fill_closed_streams()
     pool = Pool.connect()
     for number in _STOP_SIGNALS:
         signal.signal(number, lambda received, _: sys.exit(128 + received))
-    with _stream_files(pool, stdin) as files:
-        extra = files | {"StreamOut": True, "StreamErr": True}
-        build = partial(
-            command_cluster,
-            command,
-            cwd=os.getcwd(),
-            environ=os.environ,
-            ranks=ranks,
-            cpus=cpus,
-            memory=memory,
-        )
-        alone = file_systems.is_one_host(pool.session)
-        copy = None if alone else folder_copy(pool, build(1).ad, command, send, exclude)
-        extra |= copy.attributes() if copy else {"ShouldTransferFiles": "NO"}
-        # A signal between the commit and its answer would leave a job that nobody removes.
-        signal.pthread_sigmask(signal.SIG_BLOCK, _STOP_SIGNALS)
-        jobs = pool.submit_cluster(partial(build, extra=extra))
-        try:
+    build = partial(
+        command_cluster,
+        command,
+        cwd=os.getcwd(),
+        environ=os.environ,
+        ranks=ranks,
+        cpus=cpus,
+        memory=memory,
+    )
+    alone = file_systems.is_one_host(pool.session)
+    copy = None if alone else folder_copy(pool, build(1).ad, command, send, exclude)
+    extra = copy.attributes() if copy else {"ShouldTransferFiles": "NO"}
+    # A signal between the commit and its answer would leave the job in the queue. The threads of
+    # `Stdio` keep this mask, so that signals come to the main one.
+    signal.pthread_sigmask(signal.SIG_BLOCK, _STOP_SIGNALS)
+    with Stdio(pool, stdin.fileno() if stdin else _own_input(), ranks) as stdio:
+        jobs = pool.submit_cluster(partial(build, extra=extra | stdio.attributes))
+        with _removing_on_failure(pool, jobs):
             signal.pthread_sigmask(signal.SIG_UNBLOCK, _STOP_SIGNALS)
-            code = _attend(pool, jobs)
+            code = _attend(pool, jobs, stdio)
             if copy:
-                report_on_copy(pool, jobs, copy, failed=bool(code))
-        except BaseException:
-            with suppress(MinipoolError, TimeoutError):
-                pool.remove(jobs, "minipool run was stopped")
-                jobs.wait(STOP_SECONDS)
-            raise
+                report_on_copy(pool, jobs, copy, failed=bool(code) and not stdio.is_cut_short)
     sys.exit(code)
 
 
-def _attend(pool: Pool, jobs: Jobs) -> int:
+def _fill_closed_streams() -> None:
+    """Or a socket would get the number of one, and be taken for it."""
+    while (descriptor := os.open(os.devnull, os.O_RDWR)) <= 2:
+        pass
+    os.close(descriptor)
+
+
+def _own_input() -> int | None:
+    """Reading a terminal would stop `run &`, and nohup leaves a /dev/null that cannot be read."""
+    is_null = os.path.samestat(os.fstat(0), os.stat(os.devnull))
+    return None if is_null or os.isatty(0) else 0
+
+
+@contextmanager
+def _removing_on_failure(pool: Pool, jobs: Jobs) -> Iterator[None]:
+    """A job that cannot be removed now is, once its node finds that nobody waits for it."""
+    try:
+        yield
+    except NoPoolError:
+        raise MinipoolError(f"Job {jobs.cluster}.0 did not finish: the pool was stopped.") from None
+    except UnreachableError:
+        raise
+    except BaseException:
+        with suppress(MinipoolError, TimeoutError):
+            pool.remove(jobs, "minipool run was stopped")
+            jobs.wait(STOP_SECONDS)
+        raise
+
+
+def _attend(pool: Pool, jobs: Jobs, stdio: Stdio) -> int:
     for warning in jobs.warnings:
         warn(warning)
-    explain_at = time.monotonic() + QUIET_SECONDS
+    progress = _wait(pool, jobs, stdio)
+    if not pool.session.on_head:
+        pool.fetch(jobs, only_due=True)
+    stdio.finish()
+    if progress.ok:
+        return 128 + signal.SIGPIPE if stdio.is_cut_short else 0
+    [ad] = jobs.ads()
+    if reason := ad.get("HoldReason") or ad.get("RemoveReason"):
+        raise MinipoolError(f"Job {jobs.cluster}.0 did not finish: {reason}")
+    code = int(128 + ad["ExitSignal"] if ad["ExitBySignal"] else ad["ExitCode"])
+    if ad.get("ExitReason") and not (stdio.is_cut_short and code == 128 + signal.SIGPIPE):
+        say(f"minipool: {ad['ExitReason']}")
+    return code
 
-    def explain_once(progress: Progress) -> None:
-        nonlocal explain_at
+
+def _wait(pool: Pool, jobs: Jobs, stdio: Stdio) -> Progress:
+    explain_at = time.monotonic() + QUIET_SECONDS
+    while not (progress := pool.progress(jobs, CHECK_SECONDS)).done:
+        stdio.check()
         if progress.idle and time.monotonic() > explain_at:
             explain_at = float("inf")
             for reason in pool.why(jobs)["reasons"]:
                 say(f"Job {jobs.cluster}.0 waits: {reason['message']} {reason.get('fix') or ''}")
-
-    out, err = pool.output_reader(jobs, "stdout"), pool.output_reader(jobs, "stderr")
-    taps = [(out, sys.stdout.buffer), (err, sys.stderr.buffer)]
-    progress = follow_output(pool, jobs, taps, explain_once)
-    if not pool.session.on_head:
-        pool.fetch(jobs, only_due=True)
-    if progress.ok:
-        return 0
-    [ad] = jobs.ads()
-    if reason := ad.get("HoldReason") or ad.get("RemoveReason"):
-        raise MinipoolError(f"Job {jobs.cluster}.0 did not finish: {reason}")
-    if ad.get("ExitReason"):
-        say(f"minipool: {ad['ExitReason']}")
-    return int(128 + ad["ExitSignal"] if ad["ExitBySignal"] else ad["ExitCode"])
-
-
-@contextmanager
-def _stream_files(pool: Pool, stdin: BinaryIO | None) -> Iterator[dict[str, object]]:
-    folder = pool.home.make_output_folder()
-    files: dict[str, object] = {"Out": f"{folder}/out", "Err": f"{folder}/err"}
-    try:
-        if stdin is not None:
-            import shutil
-
-            files["In"] = f"{folder}/in"
-            with open(f"{folder}/in", "wb") as copy:
-                shutil.copyfileobj(stdin, copy)
-        yield files
-    finally:
-        for name in os.listdir(folder):
-            os.unlink(f"{folder}/{name}")
-        os.rmdir(folder)
+    return progress

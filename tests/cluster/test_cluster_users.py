@@ -7,6 +7,7 @@ from tests.harness import until
 
 ALICE, BOB = {"user": "alice"}, {"user": "bob"}
 SECRET = "/srv/home/alice/secret"
+BY_NAME = "cat /dev/stdin; id -un > /dev/stdout; id -un > /dev/stderr"
 SANDBOX = "should_transfer_files = YES"
 
 
@@ -81,6 +82,11 @@ def test_a_job_runs_as_its_submitter_and_reads_no_keys(head, machine):
 def test_without_an_account_on_the_node_a_job_runs_as_nobody(head):
     assert output_of(head, "id -un", "worker", user="carol") == "nobody\n"
     assert head.cli("run", "--", "id", "-un", user="carol").stdout == "carol\n"
+
+
+def test_another_account_can_open_its_standard_streams_by_name(head):
+    assert head.sh(f"echo in | minipool run -- sh -c '{BY_NAME}' 2>&1", **BOB) == "in\nbob\nbob\n"
+    assert output_of(head, BY_NAME, "worker", **BOB) == "bob\nbob\n"
 
 
 def test_a_local_universe_job_and_a_gang_have_their_submitters_rights(head):
@@ -163,6 +169,8 @@ def test_a_user_on_a_laptop_is_the_same_user(shared_lab, head):
         "fetch", job, **BOB
     )
     assert laptop.cli("run", "--", "cat", "made", **me).stdout == "made\n"
+    line = f"seq 2 | minipool run -n 3 -- sh -c '{BY_NAME}' 2>&1 | sort"
+    assert laptop.sh(line, **me).split() == ["1", "2", *["alice"] * 6]
 
 
 def test_a_node_that_a_user_runs_takes_no_other_users_jobs(hosts, head):

@@ -1,10 +1,10 @@
 """The two ends of a channel over a path that loses and repeats packets, and the relay's rules."""
 
 import random
+from types import SimpleNamespace
 
 import pytest
 
-from minipool.protocol.grant import Grant
 from minipool.protocol.identity import Principal
 from minipool.protocol.ids import RunId
 from minipool.streams import packets
@@ -95,7 +95,7 @@ def test_a_packet_that_is_cut_short_is_refused():
 
 def test_the_relay_joins_a_live_run_to_its_owner_alone():
     sent, connected = [], {b"alice", b"bob", b"root", b"w1", b"w2"}
-    grant = Grant("w1", "alice", {}, False, 1, None, 0)
+    grant = SimpleNamespace(machine="w1", owner="alice")
 
     def send(route, packet):
         sent.append((route, packets.says_absent(packet)))
