@@ -5,7 +5,7 @@ over the format and the JSON, so that a damaged format number is not taken for a
 """
 
 import json
-from typing import NamedTuple
+from typing import Final, NamedTuple
 
 from xxhash import xxh3_64_hexdigest
 
@@ -23,6 +23,14 @@ class NewerManifestError(MinipoolError):
     pass
 
 
+class Origin:
+    """How a file came to be in a folder of a gang."""
+
+    WRITTEN: Final = 0
+    UNCHANGED: Final = 1  # it is as it arrived, as an input or from a checkpoint
+    BORROWED: Final = 2  # likewise, and it is for another folder to store and send home
+
+
 class Entry(NamedTuple):
     """A file or a folder."""
 
@@ -31,6 +39,7 @@ class Entry(NamedTuple):
     modified: int  # nanoseconds
     size: int
     digest: int  # XXH3
+    origin: int = Origin.WRITTEN
 
 
 class Manifest(NamedTuple):
@@ -40,6 +49,7 @@ class Manifest(NamedTuple):
     platform: str
     output_lengths: dict[str, int]  # of the job's Out and Err at that moment, by path
     entries: list[Entry]
+    folder: int | None = None  # the node whose part has this node's files; by default its own
 
     def encode(self) -> bytes:
         version, body = str(MANIFEST_FORMAT).encode(), json.dumps(self._asdict()).encode()

@@ -40,6 +40,7 @@ class Arrival(NamedTuple):
     digest: int
     replacing: Replacing = Replacing.ANY
     sent: Version | None = None  # what the job was sent from `path`
+    unchanged: bool = False  # this node of a gang sends it as it got it
 
 
 def label_of(run: RunId, nodes: int) -> str:
@@ -84,7 +85,7 @@ class Placer:
     def keep_beside(self, new: Arrival, why: str) -> str:
         """Returns the name that the file has been given. `why` continues "its path ..."."""
         for path in itertools.chain([new.path], beside(new.path, self._label)):
-            if _link_if_free(new.draft, path) or digest_of(path) == new.digest:
+            if link_if_free(new.draft, path) or digest_of(path) == new.digest:
                 break
         with contextlib.suppress(FileNotFoundError):
             os.unlink(new.draft)
@@ -116,6 +117,9 @@ class Placer:
         kinds = ((Transferred.CONFLICT, list(self._conflicts)), (Transferred.NOTE, self._notes))
         return [TransferError(number, listing(texts, "; ")) for number, texts in kinds if texts]
 
+    def close(self) -> None:
+        """The transfer is over."""
+
     def _replace_with_care(self, new: Arrival, there: os.stat_result) -> str:
         path, sent = new.path, new.sent
         found = digest_of(path) if sent or there.st_size == new.size else None
@@ -131,7 +135,7 @@ class Placer:
             return self.keep_beside(new, _why_not_the_one_sent(sent, there))
         elif there.st_size:
             names = beside(path, f"before-{self._label}")
-            backup = os.path.basename(next(name for name in names if _link_if_free(path, name)))
+            backup = os.path.basename(next(name for name in names if link_if_free(path, name)))
             self._notes.append(f"{path} was replaced, and the earlier file is {backup}")
         os.rename(new.draft, path)
         return path
@@ -191,7 +195,7 @@ def beside(path: str, label: str) -> Iterator[str]:
         yield os.path.join(folder, name + suffix)
 
 
-def _link_if_free(source: str, path: str) -> bool:
+def link_if_free(source: str, path: str) -> bool:
     """Unlike a rename, it fails if another process was quicker. `source` may lose its own name."""
     try:
         os.link(source, path, follow_symlinks=False)

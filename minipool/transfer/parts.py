@@ -22,7 +22,7 @@ from minipool.net.rights import acting_as
 from minipool.protocol.execution import checkpoint_name
 from minipool.protocol.grant import Grant
 from minipool.protocol.ids import RunId
-from minipool.transfer import plan, spool
+from minipool.transfer import merging, plan, spool
 from minipool.transfer.drafts import Drafts
 from minipool.transfer.durability import Unflushed
 from minipool.transfer.files import regular_file
@@ -39,9 +39,8 @@ class PartWriter:
         run, name = part.run, checkpoint_name(part.run.attempt, part.sequence)
         directory = spool.checkpoint_directory(home, run.cluster, run.proc, name)
         self._spool, self._final = home.spool, directory / str(run.node)
-        self._manifest = Manifest(
-            name, run.node, grant.nodes, part.platform, _unseen_lengths(grant), []
-        )
+        lengths, folder = _unseen_lengths(grant), grant.folders[run.node]
+        self._manifest = Manifest(name, run.node, grant.nodes, part.platform, lengths, [], folder)
         spool.make_job_directory(home, run.cluster, run.proc)
         directory.parent.mkdir(exist_ok=True)
         self._draft = draft = drafts.name(login_name(), str(directory.parent))
@@ -83,18 +82,11 @@ def part_reader(home: Home, grant: Grant, run: RunId) -> Packer:
 
 def _stored_pieces(home: Home, grant: Grant, run: RunId) -> Pieces:
     """Raises CORRUPT before the last piece of any file that differs from its manifest."""
-    directory = _restored(home, grant, run) / str(run.node)
-    name = MANIFEST
+    checkpoint, name = _restored(home, grant, run), MANIFEST
     try:
-        manifest = Manifest.decode((directory / MANIFEST).read_bytes())
-        if (manifest.name, manifest.node) != (grant.checkpoint, run.node):
-            raise TransferError(CORRUPT, "its manifest belongs to another checkpoint or node")
-        if manifest.nodes != grant.nodes:
-            message = f"it was made by {manifest.nodes} nodes, and the job now has {grant.nodes}"
-            raise TransferError(errno.EINVAL, message)
-        for entry in manifest.entries:
+        for node, entry in _stored_entries(checkpoint, grant, run.node):
             name = entry.name
-            yield from _verified(f"{directory}/{name}", entry)
+            yield from _verified(f"{checkpoint}/{node}/{name}", entry)
     except DamagedManifestError as error:
         raise TransferError(CORRUPT, str(error)) from None
     except NewerManifestError as error:
@@ -106,9 +98,40 @@ def _stored_pieces(home: Home, grant: Grant, run: RunId) -> Pieces:
         raise problem from None
 
 
+def _stored_entries(checkpoint: Path, grant: Grant, node: int) -> list[merging.Version]:
+    """The node's own side folder, and unless it is a guest, the files for its folder."""
+    entries = _manifest(checkpoint, node, grant.nodes).entries
+    found = [(node, entry) for entry in entries if entry.name.partition("/")[0] == SIDE]
+    if sharers := {other for other, folder in enumerate(grant.folders) if folder == node}:
+        parts = [_manifest(checkpoint, other, grant.nodes) for other in range(grant.nodes)]
+        # A user's real folder gets back only what was taken from it.
+        found += merging.restored(parts, sharers, grant.private if grant.sandbox else [""])
+    return found
+
+
+def _manifest(checkpoint: Path, node: int, nodes: int) -> Manifest:
+    manifest = Manifest.decode((checkpoint / f"{node}/{MANIFEST}").read_bytes())
+    if (manifest.name, manifest.node) != (checkpoint.name, node):
+        raise TransferError(CORRUPT, "its manifest belongs to another checkpoint or node")
+    if manifest.nodes != nodes:
+        message = f"it was made by {manifest.nodes} nodes, and the job now has {nodes}"
+        raise TransferError(errno.EINVAL, message)
+    return manifest
+
+
+def conflicts(home: Home, grant: Grant, run: RunId, sequence: int) -> list[str]:
+    """The names under which a gang has stored different files. None until every part is in."""
+    name = checkpoint_name(run.attempt, sequence)
+    checkpoint = spool.checkpoint_directory(home, run.cluster, run.proc, name)
+    if len(os.listdir(checkpoint)) < grant.nodes:
+        return []
+    parts = [_manifest(checkpoint, node, grant.nodes) for node in range(grant.nodes)]
+    return merging.conflicts(parts, grant.private)
+
+
 def _verified(path: str, entry: Entry) -> Pieces:
     if stat.S_ISDIR(entry.mode):
-        yield Piece(os.fsencode(entry.name), entry.mode, entry.modified)
+        yield Piece(os.fsencode(entry.name), entry.mode, entry.modified, origin=entry.origin)
         return
     status = os.stat(path)
     if status.st_size != entry.size:
@@ -116,7 +139,7 @@ def _verified(path: str, entry: Entry) -> Pieces:
     for piece in file_pieces(plan.Item(path, entry.name), status):
         if piece.last and piece.digest != entry.digest:
             raise TransferError(CORRUPT, f"{entry.name} does not match its checksum")
-        piece.mode, piece.modified = entry.mode, entry.modified
+        piece.mode, piece.modified, piece.origin = entry.mode, entry.modified, entry.origin
         yield piece
 
 
@@ -148,7 +171,7 @@ def _stored_lengths(checkpoint: Path, nodes: int) -> dict[str, int]:
     lengths: dict[str, int] = {}
     for node in range(nodes):
         with contextlib.suppress(OSError, MinipoolError):  # that node reports it
-            manifest = Manifest.decode((checkpoint / f"{node}/{MANIFEST}").read_bytes())
+            manifest = _manifest(checkpoint, node, nodes)
             for path, length in manifest.output_lengths.items():
                 lengths[path] = max(length, lengths.get(path, 0))
     return lengths

@@ -16,6 +16,7 @@ STDERR = "_condor_stderr"
 ATTRIBUTES = (
     "Cmd",
     "Err",
+    "GuestCmds",
     "In",
     "Iwd",
     "JobStartDate",
@@ -88,6 +89,8 @@ def inputs(ad: Ad) -> list[Item]:
         items.append(Item(at_home(ad, ad["In"]), names.stdin))
     if moves(ad, "Executable"):
         items.append(Item(at_home(ad, ad["Cmd"]), names.executable, executable=True))
+    for path in listed(ad, "GuestCmds") or ():  # of the other nodes that share the sandbox
+        items.append(Item(at_home(ad, path), posixpath.basename(path), executable=True))
     return items
 
 

@@ -11,10 +11,10 @@ import json
 import math
 import os
 import stat
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import NamedTuple
 
-from minipool.checkpoint.manifest import Entry
+from minipool.checkpoint.manifest import Entry, Origin
 from minipool.protocol.codes import Transferred
 from minipool.protocol.transfer import Site, StoreCheckpoint
 from minipool.transfer import plan
@@ -35,6 +35,7 @@ class Notes(NamedTuple):
     inputs: dict[str, list[int]]  # each file's `fingerprint` as it arrived
     earlier: dict[str, int] | None  # after a restore, how much of each stream was already home
     sent: dict[str, list[int]] = {}  # the `Version` of each that would come home to its source
+    restored: dict[str, list[int]] = {}  # in a gang: each one's `Origin`, size and time
 
     def save(self, site: Site) -> None:
         with open(site.notes, "w", opener=functools.partial(os.open, mode=0o600)) as file:
@@ -48,13 +49,19 @@ class Notes(NamedTuple):
         except FileNotFoundError:
             return cls({}, None)
         match json.loads(text):
-            case [version, *fields] if version == NOTES_FORMAT and 2 <= len(fields) <= 3:
+            case [version, *fields] if version == NOTES_FORMAT and 2 <= len(fields) <= 4:
                 return cls(*fields)
         raise ValueError(f"{site.notes} is damaged, or was written by a newer minipool")
 
     def is_changed(self, name: str, status: os.stat_result) -> bool:
         """As HTCondor tells: by size and time of last write."""
         return self.inputs.get(name, [])[:2] != fingerprint(status)[:2]
+
+    def origin(self, name: str, status: os.stat_result) -> int:
+        origin, *arrived = self.restored.get(name) or [Origin.UNCHANGED, *self.inputs.get(name, [])]
+        if stat.S_ISDIR(status.st_mode):
+            return origin if name in self.restored else Origin.WRITTEN
+        return origin if arrived[:2] == fingerprint(status)[:2] else Origin.WRITTEN
 
     def differs(self, name: str, path: str, status: os.stat_result) -> bool:
         """In any way, a chmod or a rename included."""
@@ -87,18 +94,74 @@ def notes_on(site: Site, entries: list[Entry]) -> Notes:
 def after_restore(site: Site, notes: Notes, restored: list[Entry]) -> Notes:
     """A restored file stems from the input as it first was, not from one edited since."""
     began = (site.ad.get("JobStartDate", math.inf) + 1) * 10**9
-    names = (entry.name.removeprefix(f"{FILES}/") for entry in restored)
+    names = {
+        e.name.removeprefix(f"{FILES}/"): e for e in restored if e.name.startswith(f"{FILES}/")
+    }
+    if site.sandbox and plan.is_gang(site.ad):
+        found = {
+            n: [e.origin, *fingerprint(os.lstat(_path(site, n)))[:2]] for n, e in names.items()
+        }
+        notes = notes._replace(restored=found)
     edited = [name for name in names if name in notes.sent and notes.inputs[name][1] > began]
     return notes._replace(sent=notes.sent | {name: [0, notes.sent[name][1]] for name in edited})
 
 
+def absent_entries(site: Site, notes: Notes, attribute: str) -> list[str]:
+    """Those of a list that this node of a gang has not got, though another node may."""
+
+    def is_absent(entry: str) -> bool:
+        try:
+            status = os.stat(_path(site, entry))
+        except (FileNotFoundError, NotADirectoryError):
+            return True
+        except OSError:  # sending it will say what is wrong
+            return False
+        origin = notes.origin(os.path.relpath(_path(site, entry), site.directory), status)
+        return origin == Origin.BORROWED and not stat.S_ISDIR(status.st_mode)
+
+    entries = plan.listed(site.ad, attribute) if plan.is_gang(site.ad) else None
+    return list(filter(is_absent, entries or ()))
+
+
+def _present_entries(site: Site, notes: Notes, attribute: str) -> list[str] | None:
+    entries, absent = plan.listed(site.ad, attribute), set(absent_entries(site, notes, attribute))
+    return entries and [entry for entry in entries if entry not in absent]
+
+
+def _pieces(
+    site: Site,
+    notes: Notes,
+    items: Iterable[Item],
+    on_problem: Callable[[TransferError], None] = fail,
+    wanted: Callable[[str, os.stat_result], bool] = lambda name, status: True,
+    folder: Folder | None = None,
+) -> Pieces:
+    """`pieces_of`. In a gang each has its `Origin`, and what is borrowed is left out."""
+    if not plan.is_gang(site.ad):
+        yield from pieces_of(items, on_problem, wanted, folder)
+        return
+    origin: int = Origin.WRITTEN
+
+    def note_origin(item: Item, name: str, status: os.stat_result) -> bool:
+        nonlocal origin
+        path = f"{item.path}/{name.removeprefix(item.name)}"
+        origin = notes.origin(os.path.relpath(path, site.directory), status)
+        return (origin != Origin.BORROWED or stat.S_ISDIR(status.st_mode)) and wanted(name, status)
+
+    for item in items:
+        for piece in pieces_of([item], on_problem, functools.partial(note_origin, item), folder):
+            if origin != Origin.BORROWED:
+                piece.origin = origin
+                yield piece
+
+
 def output_pieces(site: Site, notes: Notes, on_problem: Callable[[TransferError], None]) -> Pieces:
-    entries = plan.listed(site.ad, "TransferOutput")
+    entries = _present_entries(site, notes, "TransferOutput")
     if entries is None:
         pieces = _unlisted_outputs(site, notes, on_problem)
     else:
         items = [Item(_path(site, e), plan.arrival_name(site.ad, e)) for e in entries]
-        pieces = pieces_of(items, on_problem)
+        pieces = _pieces(site, notes, items, on_problem)
     for piece in pieces:
         if piece.last and (sent := notes.sent.get(piece.text_name)):
             piece.sent = Version(*sent)
@@ -125,7 +188,7 @@ def _unlisted_outputs(
             left.append(name)
         return False
 
-    for piece in pieces_of(_own_items(site), _unless_gone(on_problem), wanted, folder):
+    for piece in _pieces(site, notes, _own_items(site), _unless_gone(on_problem), wanted, folder):
         # A folder that was sent may have been removed at home since.
         if not (stat.S_ISDIR(piece.mode) and _was_folder(notes, piece.text_name)):
             yield piece
@@ -160,11 +223,11 @@ def checkpoint_pieces(order: StoreCheckpoint, notes: Notes) -> Pieces:
 
 
 def _checkpoint_files(site: Site, notes: Notes) -> Pieces:
-    entries = plan.listed(site.ad, "TransferCheckpoint")
+    entries = _present_entries(site, notes, "TransferCheckpoint")
     if entries is None and not site.sandbox:
         return  # its files are on a shared file system, and stay there
     if entries is not None:
-        yield from pieces_of(_checkpoint_item(site, entry) for entry in entries)
+        yield from _pieces(site, notes, (_checkpoint_item(site, entry) for entry in entries))
     else:
         yield from _changes(site, notes)
 
@@ -178,7 +241,7 @@ def _changes(site: Site, notes: Notes) -> Pieces:
             return notes.is_changed(name, status)
         return stat.S_ISDIR(status.st_mode) and not os.path.islink(_path(site, name))
 
-    return pieces_of(_own_items(site, f"{FILES}/"), _unless_gone(fail), wanted)
+    return _pieces(site, notes, _own_items(site, f"{FILES}/"), _unless_gone(fail), wanted)
 
 
 def _unless_gone(on_problem: Callable[[TransferError], None]) -> Callable[[TransferError], None]:
@@ -197,9 +260,10 @@ def _checkpoint_item(site: Site, entry: str) -> Item:
 
 
 def _own_items(site: Site, prefix: str = "") -> list[Item]:
-    executable = plan.layout(site.ad).executable
+    programs = {plan.layout(site.ad).executable}
+    programs.update(map(os.path.basename, plan.listed(site.ad, "GuestCmds") or ()))
     names = (name for name in sorted(os.listdir(site.directory)) if not name.startswith(RESERVED))
-    return [Item(_path(site, name), prefix + name) for name in names if name != executable]
+    return [Item(_path(site, name), prefix + name) for name in names if name not in programs]
 
 
 def _path(site: Site, name: str) -> str:

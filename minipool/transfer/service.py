@@ -26,6 +26,7 @@ from minipool.transfer.destinations import Destinations, written_meanwhile
 from minipool.transfer.drafts import Drafts, remove_orphans
 from minipool.transfer.files import read_at
 from minipool.transfer.folder import Folder
+from minipool.transfer.gang_outputs import GangPlacer
 from minipool.transfer.packer import Packer, pieces_of
 from minipool.transfer.unpacker import Unpacker
 from minipool.transfer.wire import Reply, TransferError
@@ -93,6 +94,9 @@ class Service:
                 return Reply(count=await appends.append(self._home, grant, request))
             case wire.Rewind(run):
                 return Reply(lengths=parts.rewind(self._home, self._grant(who, run), run))
+            case wire.Compare(run, sequence):
+                names = parts.conflicts(self._home, self._grant(who, run), run, sequence)
+                return Reply(data=wire.listing(names).encode(errors="backslashreplace"))
             case wire.ReadEarlier(run, name, offset, limit):
                 grant = self._grant(who, run)
                 with acting_as(grant.owner):
@@ -160,7 +164,10 @@ class Service:
             folder = Folder(plan.excluded(grant.ad)) if whole else None
             return Packer(pieces_of(plan.inputs(grant.ad), folder=folder), rights)
         draft_in = functools.partial(drafts.name, grant.owner)
-        placer = Placer(label_of(subject.run, grant.nodes))
+        if len(set(grant.folders)) > 1:
+            placer: Placer = GangPlacer(home, subject.run, grant.nodes)
+        else:
+            placer = Placer(label_of(subject.run, grant.nodes))
         with rights():
             for path in written_meanwhile(grant):
                 placer.protect(path)

@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 from xxhash import xxh3_64
 
-from minipool.checkpoint.manifest import Entry
+from minipool.checkpoint.manifest import Entry, Origin
 from minipool.transfer.conflicts import Arrival, Placer, Replacing
 from minipool.transfer.durability import Unflushed, start_writing
 from minipool.transfer.files import Rights, add_to_digest, link_digest, write_all
@@ -107,6 +107,8 @@ class Unpacker:
 
     def close(self) -> None:
         self._unflushed.close()
+        if self._placer:
+            self._placer.close()
         if not (self._arriving or self._whole or self._made):
             return
         with self._rights():
@@ -158,7 +160,7 @@ class Unpacker:
                 self._make_directory(directory)
             if stat.S_ISDIR(piece.mode):
                 self._make_directory(target.path, piece.mode)
-                self.entries.append(Entry(name, piece.mode, piece.modified, 0, 0))
+                self._add_entry(piece, 0)
             elif stat.S_ISLNK(piece.mode):
                 self._make_link(self._draft_in(directory), target, piece)
             else:
@@ -178,11 +180,16 @@ class Unpacker:
         self._add_whole(draft, target, piece, len(text))
 
     def _add_whole(self, draft: str, target: Target, piece: Piece, size: int) -> None:
-        digest = piece.digest
+        sent, unchanged = piece.sent or target.sent, piece.origin != Origin.WRITTEN
         self._whole.append(
-            Arrival(draft, target.path, size, digest, target.replacing, piece.sent or target.sent)
+            Arrival(draft, target.path, size, piece.digest, target.replacing, sent, unchanged)
         )
-        self.entries.append(Entry(piece.text_name, piece.mode, piece.modified, size, digest))
+        self._add_entry(piece, size)
+
+    def _add_entry(self, piece: Piece, size: int) -> None:
+        self.entries.append(
+            Entry(piece.text_name, piece.mode, piece.modified, size, piece.digest, piece.origin)
+        )
 
     def _finish(self, file: _Arriving, piece: Piece) -> None:
         os.fchmod(file.descriptor, (file.target.mode or piece.mode) & 0o777)

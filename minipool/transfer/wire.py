@@ -12,6 +12,7 @@ from typing import Annotated, NamedTuple
 
 import msgspec
 
+from minipool.checkpoint.manifest import Origin
 from minipool.errors import MinipoolError
 from minipool.protocol.codes import Transferred
 from minipool.protocol.ids import RunId
@@ -73,6 +74,7 @@ class Piece(Record):
     last: bool = True
     hole: Annotated[int, msgspec.Meta(ge=0, le=MAX_HOLE_BYTES)] = 0  # zeros before `data`
     sent: Version | None = None  # of an output: the input that came from where it is going
+    origin: int = Origin.WRITTEN
 
     @property
     def text_name(self) -> str:
@@ -163,6 +165,13 @@ class Rewind(Message):
     run: RunId
 
 
+class Compare(Message):
+    """-> data: once a gang's checkpoint has all its parts, the names that they differ under."""
+
+    run: RunId
+    sequence: Count
+
+
 class ReadEarlier(Message):
     """-> data, from the file at home of a sandbox's stdout or stderr."""
 
@@ -202,4 +211,4 @@ class Reply(Record):
         return self
 
 
-FileRequest = Pull | Push | Drop | Append | Rewind | ReadEarlier | Locate | Release | Ping
+FileRequest = Pull | Push | Drop | Append | Rewind | Compare | ReadEarlier | Locate | Release | Ping

@@ -25,10 +25,12 @@ from minipool.protocol.transfer import (
 )
 from minipool.transfer import plan, wire
 from minipool.transfer.files import read_at
+from minipool.transfer.installed import link_programs
 from minipool.transfer.link import Link, Result, persist
 from minipool.transfer.packer import Packer, Pieces, pieces_of
 from minipool.transfer.sandbox import (
     Notes,
+    absent_entries,
     after_restore,
     checkpoint_pieces,
     notes_on,
@@ -61,7 +63,7 @@ class Worker:
                 size += restored.size
                 has_side = any(entry.name == wire.SIDE for entry in restored.entries)
                 rewound = await _carry_out(lambda: self._link.call(wire.Rewind(self._run)))
-                notes = after_restore(self._site, notes, restored.entries)
+                notes = await _carry_out(lambda: self._note_restored(notes, restored))
                 notes = notes._replace(earlier=rewound.lengths)
             await _carry_out(lambda: self._save(notes))
         except TransferError as error:
@@ -71,23 +73,25 @@ class Worker:
         return StagedIn(self._run, size, has_side=has_side)
 
     async def stage_out(self, order: StageOut) -> StagedOut:
+        absent = None
         try:
+            if order.files and plan.is_gang(self._site.ad):
+                absent = await _carry_out(lambda: self._absent("TransferOutput"))
             size, problems = await _carry_out(lambda: self._send_outputs(order.files))
         except TransferError as error:
             size, problems = 0, [error]
         if not problems:
-            return StagedOut(self._run, size)
+            return StagedOut(self._run, size, absent=absent)
         problem = wire.summary(problems)
         plain = TransferError(problem.number, str(problem).replace(f"{self._site.directory}/", ""))
         fault = _fault(Hold.OUTPUT_TRANSFER, "Transfer of output files", plain)
-        return StagedOut(self._run, size, fault)
+        return StagedOut(self._run, size, fault, absent)
 
     async def store(self, order: StoreCheckpoint) -> PartStored:
         try:
-            size = await _carry_out(lambda: self._store(order))
+            return await _carry_out(lambda: self._store(order))
         except TransferError as error:
             return PartStored(self._run, order.sequence, error=str(error))
-        return PartStored(self._run, order.sequence, size)
 
     async def peek(self, order: Peek) -> Peeked:
         try:
@@ -110,12 +114,22 @@ class Worker:
 
     async def _fetch_inputs(self) -> tuple[int, Notes]:
         site = self._site
-        if not site.sandbox or not plan.inputs(site.ad):
+        if not site.sandbox or site.guest or not plan.inputs(site.ad):
             return 0, Notes({}, None)
         unpacker = self._unpacker(below(site.directory))
         await self._link.download(wire.Inputs(self._run), unpacker)
         with self._rights():
+            link_programs(site)
             return unpacker.size, notes_on(site, unpacker.entries)
+
+    async def _note_restored(self, notes: Notes, restored: Unpacker) -> Notes:
+        with self._rights():
+            return after_restore(self._site, notes, restored.entries)
+
+    async def _absent(self, attribute: str) -> list[str]:
+        notes = Notes.load(self._site)
+        with self._rights():
+            return absent_entries(self._site, notes, attribute)
 
     async def _restore(self, side: str | None) -> Unpacker:
         roots = {wire.FILES: self._site.directory, wire.SIDE: side}
@@ -164,12 +178,17 @@ class Worker:
             await self._link.upload(wire.Outputs(self._run), packer)
         return packer.size + sum(self._appended.values()), problems
 
-    async def _store(self, order: StoreCheckpoint) -> int:
+    async def _store(self, order: StoreCheckpoint) -> PartStored:
         for name in plan.streams(self._site.ad) if self._site.sandbox else ():
             await self._append(name)
         packer = Packer(checkpoint_pieces(order, Notes.load(self._site)), self._rights)
         await self._link.upload(wire.NewPart(self._run, order.sequence, order.platform), packer)
-        return packer.size
+        part = PartStored(self._run, order.sequence, packer.size)
+        if plan.is_gang(self._site.ad):
+            part.absent = await self._absent("TransferCheckpoint") if order.files != "none" else []
+            compared = await self._link.call(wire.Compare(self._run, order.sequence))
+            part.conflicts = compared.data.decode()
+        return part
 
     async def _append(self, name: str, whole_lines: bool = False) -> None:
         """Sends what has been written so far. The first call also makes the file at home."""
