@@ -8,7 +8,7 @@ from typing import Any
 
 import click
 
-from minipool.cli.display import json_option, print_json, print_result, warn
+from minipool.cli.display import json_option, print_json, print_result, say, warn
 from minipool.errors import MinipoolError
 from minipool.home import Home
 from minipool.master.layout import Layout
@@ -86,12 +86,15 @@ def bring_up(
     home: Home, layout: Layout, foreground: bool, as_json: bool, may_be_up: bool = False
 ) -> None:
     from minipool.master.starting import start_pool
+    from minipool.mpi.pythons import missing_mpi_fix
 
     tether = os.pipe()[0] if foreground else None
     started = start_pool(home, layout, tether, may_be_up)
     for note in started.notes:
         warn(note)
     machines = [] if layout.nodes == 0 else layout.machines()
+    if machines and (command := missing_mpi_fix()):
+        say(f"note: this Python has no MPI, which only mpi4py jobs need. For one: {command}")
     if started.adrift is not None:
         trying = f"{started.adrift} {layout.joined_as} keeps trying, until `minipool down`."
         if not foreground:

@@ -8,6 +8,7 @@ from typing import Any
 from minipool.checkpoint.probe import probe_platform
 from minipool.errors import MinipoolError
 from minipool.home import Home, read_document, write_document
+from minipool.mpi import launchers
 from minipool.net.shell import Shell
 from minipool.protocol.claims import Cause
 from minipool.protocol.ids import COLLECTOR, SCHEDD, STARTD, peer_name
@@ -56,6 +57,7 @@ class StartdShell:
             login=system.login_for,
             draining=self._saved_drain(),
             attributes=system.describe_system(),
+            variables=launchers.job_defaults(system.default_path()),
         )
         self._core = Startd(shell.ctx, shell.identity(), shell.config, facts)
 

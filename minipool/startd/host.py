@@ -55,6 +55,7 @@ class Host(NamedTuple):
     login: Callable[[str], Login]
     draining: Cause | None = None
     attributes: Ad | None = None  # further facts for every slot to advertise
+    variables: dict[str, str] | None = None  # defaults for every job, which may extend `path`
 
 
 class MeasureActivity(NamedTuple):

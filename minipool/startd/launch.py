@@ -172,6 +172,7 @@ class Launcher:
         host, devices = self._node.host, self._grant.devices
         variables = {
             "PATH": host.path,
+            **(host.variables or {}),
             "USER": self._login.name,
             "LOGNAME": self._login.name,
             **dict.fromkeys(THREAD_VARIABLES, str(threads)),

@@ -1,0 +1,16 @@
+"""Keeps a job script's own `mpirun` from starting a program that belongs to another MPI."""
+
+import os
+import sys
+
+FOLDER = os.path.dirname(__file__)
+
+
+def job_defaults(path: str) -> dict[str, str]:
+    """Variables for every job of a node whose default PATH is `path`."""
+    # MPICH's launcher adds that file's options, which must be one line. They make an Open MPI
+    # program fail, and quote them, where each of its ranks would otherwise run alone.
+    defaults = {"HYDRA_CONFIG_FILE": f"{FOLDER}/hydra.conf"}
+    if os.path.exists(f"{os.path.dirname(sys.executable)}/mpiexec"):
+        defaults |= {"PATH": f"{FOLDER}:{path}", "MINIPOOL_PYTHON": sys.executable}
+    return defaults

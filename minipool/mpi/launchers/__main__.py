@@ -1,0 +1,37 @@
+"""Behind `mpirun` and `mpiexec` here: turns into the launcher of the program's own MPI."""
+
+import os
+import shutil
+import signal
+import sys
+
+from minipool.mpi import flavor, openmpi
+
+
+def _own_launcher(words: list[str], path: str) -> str | None:
+    """Launchers differ in their options, so the program is the first word that has an MPI."""
+    for at, word in enumerate(words):
+        program = flavor.find_program(word, ".", os.environ)
+        if not (os.path.isfile(program) and os.access(program, os.X_OK)):
+            continue
+        if found := flavor.detect(program, words[at + 1 :], ".", os.environ):
+            if found.flavor == "openmpi":
+                return openmpi.find_mpirun(found, {"PATH": path})
+            folders = [path, *(f"{prefix}/bin" for prefix in found.prefixes)]
+            return shutil.which("mpiexec.hydra", path=":".join(folders))
+    return None
+
+
+def main(script: str, *words: str) -> None:
+    name = os.path.basename(script)
+    path = ":".join(each for each in os.get_exec_path() if not os.path.exists(f"{each}/hydra.conf"))
+    launcher = _own_launcher(list(words), path) or shutil.which(name, path=path)
+    if launcher is None:
+        sys.exit(f"{name}: there is no MPI launcher on this job's PATH.")
+    for number in (signal.SIGPIPE, signal.SIGXFSZ):  # which Python ignores
+        signal.signal(number, signal.SIG_DFL)
+    os.execv(launcher, [launcher, *words])
+
+
+if __name__ == "__main__":
+    main(*sys.argv[1:])
