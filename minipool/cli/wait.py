@@ -15,6 +15,7 @@ from minipool.wording import plural
 
 TIMED_OUT = 124
 MOST_FAILURES_SHOWN = 5
+MOST_JOBS_SEARCHED = 1000  # for notes on their files, which the user log has in any case
 _UNSUCCESSFUL = f"JobStatus != {Status.COMPLETED} || ExitCode =!= (JobSuccessExitCode ?: 0)"
 
 
@@ -45,6 +46,8 @@ def await_jobs(pool: Pool, jobs: Sequence[JobRef], timeout: float | None) -> tup
         # Dying of the signal tells a shell's loop to stop, and cannot pass for a failed job.
         signal.signal(signal.SIGINT, signal.SIG_DFL)
         signal.raise_signal(signal.SIGINT)
+    if progress.total <= MOST_JOBS_SEARCHED:
+        _tell_of_files(pool, jobs)
     if progress.ok and sys.stderr.isatty():
         say(f"{plural(progress.total, 'job')} succeeded.")
     if not progress.ok:
@@ -57,6 +60,12 @@ def _why_idle(pool: Pool, jobs: Sequence[JobRef]) -> str:
     if not ads or "WaitReason" not in ads[0]:
         return ""
     return f"Job {ads[0]['ClusterId']}.{ads[0]['ProcId']} waits: {cell(ads[0]['WaitReason'])}"
+
+
+def _tell_of_files(pool: Pool, jobs: Sequence[JobRef]) -> None:
+    wanted = ("TransferNote =!= undefined", ["ClusterId", "ProcId", "TransferNote"])
+    for ad in pool.history(jobs, *wanted, limit=MOST_FAILURES_SHOWN):
+        say(f"note: job {ad['ClusterId']}.{ad['ProcId']}: {ad['TransferNote']}")
 
 
 def _explain_failures(pool: Pool, jobs: Sequence[JobRef], count: int) -> None:

@@ -314,6 +314,9 @@ class Pool:
         self, jobs: JobRefs | None, attributes: Mapping[str, object], constraint: str | None = None
     ) -> Outcome:
         """Sets attributes to literals, or to expressions written as {"expr": text}."""
+        from minipool.client.editing import check_file_names
+
+        check_file_names(self, jobs, attributes, constraint)
         return self._change("Edit", jobs, attributes=dict(attributes), constraint=constraint)
 
     def status(

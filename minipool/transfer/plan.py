@@ -1,14 +1,18 @@
 """What a job's ad says about its files: what moves, and what it is called where. No I/O."""
 
+from __future__ import annotations
+
 import posixpath
 import re
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 from minipool.protocol.codes import GANG_UNIVERSES, NULL_FILE
-from minipool.protocol.execution import Exit
-from minipool.protocol.message import Ad
-from minipool.protocol.transfer import StreamName
 from minipool.submit.elsewhere import SANDBOX_COMMAND
+
+if TYPE_CHECKING:  # `submit` uses this module, and starts faster without the typed messages
+    from minipool.protocol.execution import Exit
+    from minipool.protocol.message import Ad
+    from minipool.protocol.transfer import StreamName
 
 STDOUT = "_condor_stdout"
 STDERR = "_condor_stderr"

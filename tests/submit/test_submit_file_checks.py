@@ -66,7 +66,6 @@ def test_a_real_submit_refuses_what_a_dry_run_warns_of(lines, cause, folder):
         "executable = good\ninitialdir = run0\noutput = o\ntransfer_input_files = ../good, ./",
         "executable = plain\nshould_transfer_files = YES",
         "executable = plain\ntransfer_input_files = good",
-        "input = good\noutput = good\nshould_transfer_files = YES",
         "executable = good.$$(Arch)\ninput = $$(Name)",
         "executable = good\ntransfer_executable = false\ninitialdir = run0\n"
         "transfer_input_files = ../good",
@@ -162,8 +161,6 @@ def test_an_output_that_is_a_link_to_the_input(folder):
     [
         ("output = o\nqueue 3", "output: jobs 0 and 1 both write"),
         ("error = e$(Step)\nqueue 2 x in a b", "error: jobs 0 and 2 both write"),
-        ("output = ./l\nlog = l", "is also the log"),
-        ("error = l$(Process)\nlog = run0/../l1\nqueue 2", "l1 is also the log"),
     ],
 )
 def test_a_file_with_two_writers_gets_a_warning(lines, cause, folder):

@@ -4,6 +4,7 @@ Each distinct path is looked at once. A path that holds `$$(...)` is not known u
 matched, so it is passed over.
 """
 
+import filecmp
 import os
 from collections.abc import Callable, Iterator
 from functools import cache
@@ -23,9 +24,11 @@ from minipool.submit.cluster import ASKS_FOR_SANDBOX
 from minipool.submit.columns import Column, RowError, Values, each, entries, transform
 from minipool.submit.errors import SubmitError
 from minipool.submit.programs import check_program, find_on_path
+from minipool.submit.rules.collisions import check_collisions
 from minipool.submit.rules.draft import Draft
 from minipool.submit.rules.files import full_path
 from minipool.submit.unsupported import NO_URLS
+from minipool.transfer import plan
 
 JOBS_COMPARED = 1000  # for warnings of files that are written twice
 
@@ -41,6 +44,8 @@ _NAME_HINTS = {
     "$": "for a variable, write $ENV(NAME)",
 }
 _SHELL_MARKS = ('"', "~", "$")
+_SENT_UNASKED = {"Cmd": "TransferExecutable", "In": "TransferIn"}
+_KEEP_PATHS = {"PreserveRelativePaths": True}
 _TRANSFERS = {
     "input": "In",
     "output": "Out",
@@ -58,6 +63,7 @@ def check_files(draft: Draft) -> None:
             commands.refuse(command, f"not supported: {NO_URLS}")
             if command == "transfer_input_files":  # only a dry run gets here
                 draft.set("WantTransferPluginMethods", commands.convert(command, _url_schemes))
+    check_collisions(draft)
     if commands.convert("skip_filechecks", values.boolean) is True:
         return
     iwd = draft["Iwd"]
@@ -66,10 +72,6 @@ def check_files(draft: Draft) -> None:
         _check_executables(draft)
     if "input" in commands and draft["TransferIn"] is not False:
         _checked(draft, "input", _check_input, iwd, draft["In"])
-        for command, attribute in (("output", "Out"), ("error", "Err")):
-            if command in commands:
-                files = (iwd, draft["In"], draft[attribute], _sandboxed(draft))
-                _checked(draft, command, _check_input_survives, *files)
     if "transfer_input_files" in commands:
         _check_input_lists(draft)
     for command, attribute in (("output", "Out"), ("error", "Err"), ("log", "UserLog")):
@@ -81,8 +83,6 @@ def check_files(draft: Draft) -> None:
             if draft["OutputMode"] == "append":
                 continue
             _warn_if_shared(draft, command, draft[attribute])
-            if "log" in commands:
-                _warn_if_the_log(draft, command, draft[attribute])
 
 
 def _checked(draft: Draft, command: str, check: Callable[..., Any], *arguments: Values) -> Values:
@@ -176,13 +176,6 @@ def _check_input(iwd: str, name: str | None) -> None:
         raise SubmitError("; ".join([f"{problem} {path}", *hints]))
 
 
-def _check_input_survives(iwd: str, read: str, written: str, sandboxed: bool) -> None:
-    path = None if sandboxed else _known(iwd, written)
-    source = path and os.path.isfile(path) and _known(iwd, read)
-    if path and source and os.path.exists(source) and os.path.samefile(path, source):
-        raise SubmitError(f"{path} is also the input, and would be emptied; name another file")
-
-
 def _rows(count: int, *arguments: Values) -> Iterator[tuple[Any, ...]]:
     spread = [value if type(value) is Column else repeat(value) for value in arguments]
     return islice(zip(*spread, strict=False), count)
@@ -208,34 +201,36 @@ def _warn_if_shared(draft: Draft, command: str, names: Values) -> None:
             return
 
 
-def _warn_if_the_log(draft: Draft, command: str, names: Values) -> None:
-    files = (draft["Iwd"], names, draft["UserLog"])
-    for iwd, name, log in _rows(min(draft.commands.count, JOBS_COMPARED), *files):
-        if name and log and log.endswith(name.rpartition("/")[2]):
-            path = _stream_file(iwd, name)
-            if path and os.path.realpath(path) == os.path.realpath(log):
-                cause = f"{path} is also the log, whose events would be lost; name another file"
-                draft.commands.warn(command, cause)
-                return
-
-
 def _check_input_lists(draft: Draft) -> None:
     check_once = cache(_check_input)
 
-    def check(iwd: str, names: str | None, keeps_paths: bool | None) -> None:
-        arrivals: dict[str, str] = {}
+    def check(iwd: str, names: str | None, keeps_paths: bool | None, *own: str | None) -> None:
+        arrivals = {path.rpartition("/")[2]: path for path in own if path}
         for name in (names or "").split(","):
             check_once(iwd, name := name.strip())
-            last = name.rpartition("/")[2]
-            other = arrivals.setdefault(last, name)
-            if other != name and last and not keeps_paths:
-                cause = f"{other} and {name} both arrive as {last}; rename one, or set "
-                draft.commands.warn(
-                    "transfer_input_files", cause + "preserve_relative_paths = true"
-                )
+            arrives = (
+                plan.arrival_name(_KEEP_PATHS, name) if keeps_paths else name.rpartition("/")[2]
+            )
+            if (other := arrivals.setdefault(arrives, name)) != name:
+                _check_alike(iwd, other, name)
 
+    # A name that differs from job to job is left to the transfer, which holds the job.
+    own = [name for name, flag in _SENT_UNASKED.items() if draft[flag] is not False]
+    fixed = [draft[name] for name in own if type(draft[name]) is not Column]
     lists = (draft["Iwd"], draft["TransferInput"], draft["PreserveRelativePaths"])
-    _checked(draft, "transfer_input_files", check, *lists)
+    _checked(draft, "transfer_input_files", check, *lists, *fixed)
+
+
+def _check_alike(iwd: str, first: str, second: str) -> None:
+    """Two files may arrive under one name only if they are the same. Folders merge."""
+    paths = [path for name in (first, second) if (path := _known(iwd, name))]
+    if sum(map(os.path.isfile, paths)) == 2 and not _are_alike(*paths):
+        cause = f"{first} and {second} both arrive as {os.path.basename(second)}"
+        raise SubmitError(f"{cause}; rename one, or set preserve_relative_paths = true")
+
+
+def _are_alike(first: str, second: str) -> bool:
+    return os.path.samefile(first, second) or filecmp.cmp(first, second, shallow=False)
 
 
 def _check_outputs(draft: Draft, command: str, paths: Values) -> None:
