@@ -48,12 +48,8 @@ def interface_of(address: str | None) -> str | None:
 
 
 def is_crowded(layout: Layout, node: int) -> bool:
-    """True if this host has more of the ranks than it has processors."""
-    here = layout.nodes[node].address
-    ranks = sum(
-        n for each, n in zip(layout.nodes, layout.ranks, strict=True) if each.address == here
-    )
-    return ranks > usable_cpus()
+    """True if this host may get more of the ranks and their children than it has processors."""
+    return layout.host_capacity(node) > usable_cpus()
 
 
 def common_environment(job: Mapping[str, str], checkpoint_code: int | None) -> dict[str, str]:

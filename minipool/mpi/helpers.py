@@ -1,7 +1,8 @@
 """Programs that run inside a job and ask its starter to launch something.
 
 `mpiexec` is behind `minipool mpiexec`. Run as a module, this is Open MPI's launch agent
-(`agent HOST COMMAND...`) or the stand-in for one of its ranks (`rank`).
+(`agent HOST COMMAND...`), or the stand-in for one of its ranks (`rank`) or for a process that a
+rank has spawned (`child COMMAND...`).
 """
 
 import contextlib
@@ -85,13 +86,19 @@ def _agent(words: list[str]) -> int:
     return 0
 
 
-def _stand_in() -> int:
+def _stand_in(command: list[str]) -> int:
     client = _connect()
     variables = {n: value for n, value in os.environ.items() if n.startswith(OPEN_MPI_PREFIXES)}
-    rank = int(os.environ["OMPI_COMM_WORLD_RANK"])
-    _send(client, messages.StartRank(int(os.environ[WORLD_VARIABLE]), rank, variables))
+    world, rank = int(os.environ[WORLD_VARIABLE]), int(variables["OMPI_COMM_WORLD_RANK"])
+    if command:
+        program = messages.Program(list(map(os.fsencode, command)), 1, os.getcwdb(), b"")
+        group, size = variables["PMIX_NAMESPACE"], int(variables["OMPI_COMM_WORLD_SIZE"])
+        stand_in = messages.StandIn(group, size, variables)
+        _send(client, messages.StartChild(world, rank, program, stand_in))
+    else:
+        _send(client, messages.StartRank(world, rank, variables))
     return 0 if next(_answers(client), None) else 1
 
 
 if __name__ == "__main__":
-    sys.exit(_agent(sys.argv[2:]) if sys.argv[1] == "agent" else _stand_in())
+    sys.exit((_agent if sys.argv[1] == "agent" else _stand_in)(sys.argv[2:]))

@@ -16,6 +16,18 @@ class Layout(NamedTuple):
     def size(self) -> int:
         return sum(self.ranks)
 
+    @property
+    def universe_size(self) -> int:
+        return sum(map(self.capacity, range(len(self.nodes))))
+
+    def capacity(self, node: int) -> int:
+        """How many processes it has room for, with those that the ranks spawn."""
+        return max(self.nodes[node].cpus, self.ranks[node])
+
+    def host_capacity(self, node: int) -> int:
+        host = _host(self.nodes[node])
+        return sum(self.capacity(n) for n, each in enumerate(self.nodes) if _host(each) == host)
+
     def busy_nodes(self) -> list[int]:
         return [node for node, count in enumerate(self.ranks) if count]
 
@@ -28,7 +40,7 @@ class Layout(NamedTuple):
 
     def first_on_host(self, node: int) -> int:
         host = _host(self.nodes[node])
-        return next(each for each in self.busy_nodes() if _host(self.nodes[each]) == host)
+        return next(n for n, each in enumerate(self.nodes) if _host(each) == host)
 
     def hosts(self) -> list[int]:
         """Each rank's host number. To MPI, a host is the ranks that can share memory."""

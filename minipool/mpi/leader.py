@@ -16,7 +16,7 @@ class Leader:
         on_result: Callable[[Exit], None],
     ) -> None:
         """`on_result` gets the first failure, or else the first node's exit that is not 0."""
-        self._layout = layout
+        self.layout = layout
         self._nodes = layout.busy_nodes()
         self._send = send
         self._on_result = on_result
@@ -42,7 +42,7 @@ class Leader:
 
     def on_node_gone(self, node: int) -> None:
         if node in self._nodes and node not in self._exits:
-            rank = self._layout.ranks_on(node).start
+            rank = self.layout.ranks_on(node).start
             self._node_done(node, failed(rank, 1, f"could not run: node {node} has already ended"))
 
     def _enter_barrier(self, world: int, values: dict[bytes, bytes]) -> None:
@@ -67,5 +67,5 @@ class Leader:
             return
         self._decided = True
         if exit.failure is not None and not exit.failure.machine:
-            exit.failure.machine = self._layout.nodes[node].machine
+            exit.failure.machine = self.layout.nodes[node].machine
         self._on_result(exit)

@@ -1,6 +1,7 @@
 """What a gang's nodes say to node 0 and it to them, and what a job's helpers ask of their node.
 
-A world is one launch of ranks. World 0 is the job's own program; `minipool mpiexec` makes others.
+A world is one launch of ranks. World 0 is the job's own program; `minipool mpiexec` makes others,
+and MPI_Comm_spawn those with negative numbers.
 """
 
 from minipool.protocol.execution import Exit
@@ -21,6 +22,7 @@ class Command(Record):
 class StartWorld(Message):
     world: int
     ranks: list[int]  # by node
+    cpus: int  # of a job that is not a gang
     command: Command
     mpirun: str | None  # Open MPI's, or None for PMI
     collective: bool  # wait for this node's own `minipool mpiexec`, however long it takes
@@ -122,11 +124,83 @@ class RankExited(Message):
 
     world: int
     rank: int
+    group: str = ""  # of a spawned process
 
 
+class DaemonReady(Message):
+    """From a host with no ranks: it can run Open MPI's daemon, for processes yet to be spawned."""
+
+    world: int
+    node: int
+
+
+class Program(Record):
+    argv: list[bytes]
+    count: int
+    directory: bytes  # the `wdir` and `path` info keys, or empty
+    path: bytes
+
+
+class StandIn(Record):
+    """For one process that Open MPI has spawned."""
+
+    group: str  # names those of one call
+    size: int
+    variables: dict[str, str]
+
+
+class StartChild(Message):
+    """From a stand-in."""
+
+    world: int
+    rank: int
+    program: Program
+    stand_in: StandIn
+
+
+class Spawn(Message):
+    """Under PMI `node`, `world` and `rank` are the parent's. Open MPI does not name the parent:
+    `node` is then the stand-in's, `world` the root, and `rank` the child's own.
+    """
+
+    root: int  # the world that they all descend from
+    node: int
+    world: int
+    rank: int
+    programs: list[Program]
+    values: dict[bytes, bytes]  # PMI keys for the children
+    home: str  # the run directory of `node`
+    stand_in: StandIn | None = None
+
+
+class StartChildren(Message):
+    world: int
+    ranks: list[int]  # by node
+    request: Spawn
+
+
+class EndChildren(Message):
+    world: int
+
+
+class NameRequest(Message):
+    world: int
+    rank: int
+    command: bytes  # publish, lookup or unpublish
+    service: bytes
+    port: bytes
+
+
+class PmiAnswer(Message):
+    world: int
+    rank: int
+    answer: bytes
+
+
+AboutSpawning = Spawn | StartChildren | EndChildren | NameRequest
 ToLeader = Initialised | Absent | BarrierIn | NodeDone | Output
 ForOpenMpi = StartDaemon | StartRank | RankExited
-ToWorld = Named | BarrierOut | SignalWorld | OutputTaken | ForOpenMpi
+ToWorld = Named | BarrierOut | SignalWorld | OutputTaken | PmiAnswer | DaemonReady | ForOpenMpi
 
 
 class Forward(Message):
@@ -136,6 +210,7 @@ class Forward(Message):
     message: ForOpenMpi
 
 
-BetweenNodes = ToLeader | ToWorld | StartWorld | EndWorld | Forward
-FromHelper = Mpiexec | StartRank | StartDaemon | SignalWorld | OutputTaken
+BetweenNodes = ToLeader | ToWorld | StartWorld | EndWorld | Forward | AboutSpawning
+FromStandIn = StartRank | StartChild
+FromHelper = Mpiexec | FromStandIn | StartDaemon | SignalWorld | OutputTaken
 ToHelper = Output | EndWorld | RankExited

@@ -3,12 +3,13 @@
 `mpirun` runs on node 0. In place of ssh it calls an agent that has a starter on each other host
 start a daemon. In place of each rank Open MPI starts a stand-in, whose variables go to the starter
 of that rank's node. So the real ranks are their starters' children, exactly as under PMI.
+So are the processes of MPI_Comm_spawn, which get their stand-ins from an exec agent.
 """
 
 import itertools
 import os
 import re
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 
 from minipool.host import has_small_shared_memory
 from minipool.mpi.flavor import Finding
@@ -20,6 +21,7 @@ LOOPBACK = "127.0.0.1/8"
 STAND_IN = ("/bin/sh", "-c", 'exec "$MINIPOOL_PYTHON" -P -m minipool.mpi.helpers rank')
 
 _BLAME = re.compile(rb"(?:process rank|invoked on rank) (\d+)|Process name: *\[\S*?[,:](\d+)\]")
+_LAUNCH_FAILURE = re.compile(rb"was unable to (launch the specified app|find the specified exec)")
 
 
 def find_mpirun(finding: Finding | None, environment: Mapping[str, str]) -> str | None:
@@ -37,15 +39,21 @@ def find_mpirun(finding: Finding | None, environment: Mapping[str, str]) -> str 
     return None
 
 
-def mpirun_argv(mpirun: str, layout: Layout) -> list[str]:
-    """One application context for each stretch of ranks on one host, which fixes their order."""
+def mpirun_argv(mpirun: str, layout: Layout, idle: Iterable[int]) -> list[str]:
+    """One application context for each stretch of ranks on one host, which fixes their order.
+
+    `idle` are the first nodes of hosts that get no rank, but are there to be spawned on.
+    """
+
+    def slots(first: int) -> str:
+        return f"{f'{HOST_PREFIX}{first}' if first else 'localhost'}:{layout.host_capacity(first)}"
+
     argv = [mpirun, "--map-by", "slot:OVERSUBSCRIBE", "--bind-to", "none"]
     hosts = {node: layout.first_on_host(node) for node in layout.busy_nodes()}
     for first, nodes in itertools.groupby(hosts, hosts.__getitem__):
         count = sum(layout.ranks[node] for node in nodes)
-        slots = sum(layout.ranks[node] for node in hosts if hosts[node] == first)
-        host = f"{HOST_PREFIX}{first}" if first else "localhost"
-        argv += ["-n", str(count), "--host", f"{host}:{slots}", "--wdir", "/", *STAND_IN, ":"]
+        offered = ",".join(map(slots, [first] if first else [first, *idle]))
+        argv += ["-n", str(count), "--host", offered, "--wdir", "/", *STAND_IN, ":"]
     return argv[:-1]
 
 
@@ -69,6 +77,8 @@ def daemon_environment(
         "OMPI_MCA_if_base_do_not_resolve": "1",
         "OMPI_MCA_opal_if_do_not_resolve": "1",
         "PRTE_MCA_prte_do_not_resolve": "1",
+        "OMPI_MCA_orte_fork_agent": "minipool-exec",
+        "PRTE_MCA_odls_base_exec_agent": "minipool-exec",
         "TMPDIR": temporary,
         "PATH": f"{SCRIPTS}:{job.get('PATH', os.defpath)}",
         "PYTHONPATH": os.environ.get("PYTHONPATH", ""),
@@ -86,6 +96,10 @@ def rank_defaults(temporary: str, interface: str | None, crowded: bool) -> dict[
     for component in ("btl_vader", "btl_sm", "osc_sm", "osc_rdma"):
         defaults[f"OMPI_MCA_{component}_backing_directory"] = temporary
     return defaults
+
+
+def cannot_launch(complaint: bytes) -> bool:
+    return _LAUNCH_FAILURE.search(complaint) is not None
 
 
 def blame(complaint: bytes) -> tuple[int, str]:

@@ -1,13 +1,16 @@
 """PMI-1.1, the protocol by which MPICH's ranks find one another. Bytes in, bytes out.
 
 A `PmiServer` serves one node's ranks. When all of them are in a barrier its owner gets the keys
-that they have put, and answers with everyone's through `release`. Spawning and name publishing
-are answered with an error. A rank that breaks the protocol or a limit raises `PmiError`.
+that they have put, and answers with everyone's through `release`. It also gets requests to spawn
+and about published names, and replies to those itself. A rank that breaks the protocol or a
+limit raises `PmiError`.
 """
 
 import itertools
 from collections.abc import Sequence
 from typing import Literal, Protocol
+
+from minipool.mpi.spawn_request import MAX_REQUEST_BYTES, SpawnRequest
 
 MAX_NAME_BYTES = 256
 MAX_KEY_BYTES = 64
@@ -16,12 +19,6 @@ MAX_LINE_BYTES = 4096
 MAX_KEYS_PER_RANK = 1024
 
 Stage = Literal["new", "initialised", "finalized"]
-
-_REFUSED = {
-    b"publish_name": b"publish_result",
-    b"unpublish_name": b"unpublish_result",
-    b"lookup_name": b"lookup_result",
-}
 
 
 class PmiError(Exception):
@@ -38,6 +35,10 @@ class Owner(Protocol):
     def on_barrier(self, values: dict[bytes, bytes]) -> None: ...
 
     def on_abort(self, rank: int, code: int, message: str) -> None: ...
+
+    def on_spawn(self, rank: int, request: SpawnRequest) -> None: ...
+
+    def on_name(self, rank: int, command: bytes, service: bytes, port: bytes) -> None: ...
 
 
 def process_mapping(hosts: Sequence[int]) -> bytes | None:
@@ -72,15 +73,21 @@ class _Client:
         self.programs = 0  # a script may run one MPI program after another
         self.keys = 0
         self.connected = False  # the last that it did with keys was to read its peers' addresses
-        self.spawn: dict[bytes, bytes] | None = None  # a request of many lines, while it lasts
+        self.spawn: SpawnRequest | None = None  # a request of many lines, while it lasts
+
+
+def _check_length(client: _Client, line: bytes) -> None:
+    if len(line) > (limit := MAX_LINE_BYTES if client.spawn is None else MAX_REQUEST_BYTES):
+        raise PmiError(f"sent a PMI request of over {limit} bytes")
 
 
 class PmiServer:
-    def __init__(self, owner: Owner, local: range, hosts: Sequence[int]) -> None:
+    def __init__(self, owner: Owner, local: range, hosts: Sequence[int], universe: int) -> None:
         self._owner = owner
         self._name: bytes | None = None
         self._unnamed: set[int] = set()  # ranks that wait to hear it
-        self._size = len(hosts)
+        self._universe = universe
+        self._appnums: Sequence[int] = [0] * len(hosts)
         self._clients = {rank: _Client() for rank in local}
         self._values: dict[bytes, bytes] = {}
         self._fresh: dict[bytes, bytes] = {}
@@ -88,18 +95,24 @@ class PmiServer:
         if mapping := process_mapping(hosts):
             self._values[b"PMI_process_mapping"] = mapping
 
+    def inherit(self, values: dict[bytes, bytes], appnums: Sequence[int]) -> None:
+        """For spawned ranks: their parent's keys, and which of its programs each one runs."""
+        self._values |= values
+        self._appnums = appnums
+
     def stage(self, rank: int) -> Stage:
         return self._clients[rank].stage
 
     def feed(self, rank: int, data: bytes) -> None:
         client = self._clients[rank]
         *lines, client.partial = (client.partial + data).split(b"\n")
-        if max(map(len, [*lines, client.partial])) > MAX_LINE_BYTES:
-            client.partial = b""
-            raise PmiError(f"sent a PMI request of over {MAX_LINE_BYTES} bytes")
         for line in lines:
-            if line.strip() and (answer := self._serve(rank, client, line)):
+            _check_length(client, line)
+            if client.spawn is not None or line.startswith(b"mcmd="):
+                self._read_spawn(rank, client, line)
+            elif line.strip() and (answer := self._serve(rank, client, line)):
                 self._owner.reply(rank, b"cmd=%s\n" % answer)
+        _check_length(client, client.partial)
 
     def name(self, name: str) -> None:
         """The same on every node, and never used before: MPICH 5 names shared memory after it."""
@@ -128,8 +141,6 @@ class PmiServer:
 
     def _serve(self, rank: int, client: _Client, line: bytes) -> bytes | None:
         fields = _parse(line)
-        if client.spawn is not None or b"mcmd" in fields:
-            return self._refuse_spawn(client, fields)
         match command := fields.get(b"cmd"):
             case b"get":
                 client.connected = fields.get(b"key", b"").startswith(b"-allgather")
@@ -155,12 +166,12 @@ class PmiServer:
                 limits = (MAX_NAME_BYTES, MAX_KEY_BYTES, MAX_VALUE_BYTES)
                 return b"maxes rc=0 kvsname_max=%d keylen_max=%d vallen_max=%d" % limits
             case b"get_appnum":
-                return b"appnum rc=0 appnum=0"
+                return b"appnum rc=0 appnum=%d" % self._appnums[rank]
             case b"get_my_kvsname":
                 self._unnamed.add(rank)
                 self._tell_name()
             case b"get_universe_size":
-                return b"universe_size rc=0 size=%d" % self._size
+                return b"universe_size rc=0 size=%d" % self._universe
             case b"finalize":
                 client.stage = "finalized"
                 return b"finalize_ack rc=0"
@@ -169,8 +180,10 @@ class PmiServer:
                 valid = code.removeprefix(b"-").isdigit() and len(code) < 12
                 message = fields.get(b"message", b"").decode(errors="replace")
                 self._owner.on_abort(rank, int(code) if valid else 1, message)
-            case _ if command in _REFUSED:
-                return b"%s rc=1 msg=not_supported" % _REFUSED[command]
+            case b"publish_name" | b"lookup_name" | b"unpublish_name":
+                # MPICH escapes nothing, so a name with spaces runs up to the port.
+                service, _, port = line.partition(b" service=")[2].partition(b" port=")
+                self._owner.on_name(rank, command.removesuffix(b"_name"), service, port)
             case _:
                 raise PmiError(f"wrote {line[:60]!r} to its PMI socket, which is not a request")
         return None
@@ -193,13 +206,12 @@ class PmiServer:
             fresh, self._fresh = self._fresh, {}
             self._owner.on_barrier(fresh)
 
-    @staticmethod
-    def _refuse_spawn(client: _Client, fields: dict[bytes, bytes]) -> bytes | None:
-        """One answer is due, after the last of the request's parts."""
-        seen = client.spawn or {}
-        client.spawn = seen | {n: fields[n] for n in (b"totspawns", b"spawnssofar") if n in fields}
-        if b"endcmd" not in fields:
-            return None
-        client.spawn = None
-        last = seen.get(b"totspawns") == seen.get(b"spawnssofar")
-        return b"spawn_result rc=1 msg=not_supported" if last else None
+    def _read_spawn(self, rank: int, client: _Client, line: bytes) -> None:
+        client.spawn = request = client.spawn or SpawnRequest()
+        try:
+            whole = request.add(line)
+        except ValueError as error:
+            raise PmiError(f"called MPI_Comm_spawn with a request {error}") from None
+        if whole:
+            client.spawn = None
+            self._owner.on_spawn(rank, request)

@@ -58,7 +58,7 @@ class Launches:
     def on_signal(self, connection: JobConnection, signal: int) -> None:
         for number, caller in self._callers.items():
             if caller is connection and self._member.node == 0:
-                self._tell_all(messages.SignalWorld(number, signal))
+                self._member.tell_all(messages.SignalWorld(number, signal))
 
     def on_output(self, output: messages.Output) -> None:
         if caller := self._callers.get(output.world):
@@ -66,8 +66,6 @@ class Launches:
 
     def on_start(self, order: messages.StartWorld) -> None:
         member, number = self._member, order.world
-        if not order.ranks[member.node]:
-            return
         caller = self._callers.get(number) if member.node == 0 else None
         launch = self._localise(order.command, caller.descriptor if caller else None)
 
@@ -75,7 +73,8 @@ class Launches:
             member.tell(0, messages.Output(number, member.node, descriptor, data))
 
         output = ForwardedOutput(member.loop, launch.account, forward)
-        layout = Layout(member.nodes, order.ranks)
+        nodes = member.nodes if member.gang else [replace(member.nodes[0], cpus=order.cpus)]
+        layout = Layout(nodes, order.ranks)
         member.make_world(Plan(number, layout, launch, output, strict=True), order.mpirun)
         self._due[number] = order
         self.start_those_due()
@@ -97,6 +96,8 @@ class Launches:
                 with rights_of(launch.account):
                     launch.executable = _find(launch)
                 start_or_report(world)
+                for child in world.children.values():
+                    start_or_report(child)
 
     def on_end(self, end: messages.EndWorld) -> None:
         self._due.pop(end.world, None)
@@ -129,7 +130,7 @@ class Launches:
         count = request.count or sum(cpus)
         if not request.argv or not 0 < count <= MAX_RANKS_PER_NODE * len(cpus):
             limit = f"Give a command, and at most {MAX_RANKS_PER_NODE} ranks for each node."
-            self._tell_all(messages.EndWorld(number, 2, limit))
+            member.tell_all(messages.EndWorld(number, 2, limit))
             return
         command = self._describe(request)
         launch = self._localise(command, None)
@@ -138,10 +139,12 @@ class Launches:
                 launch.executable = _find(launch)
             mpirun = member.choose_mpirun(launch, all_mpi=True)
         except CannotStart as failure:
-            self._tell_all(messages.EndWorld(number, 127, failure.fault.message))
+            member.tell_all(messages.EndWorld(number, 127, failure.fault.message))
             return
         ranks = spread(count, cpus)
-        self._tell_all(messages.StartWorld(number, ranks, command, mpirun, request.collective))
+        member.tell_all(
+            messages.StartWorld(number, ranks, cpus[0], command, mpirun, request.collective)
+        )
 
         def conclude(exit: Exit) -> None:
             if world := member.worlds.get(number):
@@ -166,11 +169,7 @@ class Launches:
             complaint = f"Rank {failure.rank}{where} {failure.what}."
             if "could not be launched" in failure.what:
                 complaint += f"\n{failure.stderr}"
-        self._tell_all(messages.EndWorld(number, verdict.shell_code(exit), complaint))
-
-    def _tell_all(self, message: messages.BetweenNodes) -> None:
-        for node in range(len(self._member.nodes)):
-            self._member.tell(node, message)
+        self._member.tell_all(messages.EndWorld(number, verdict.shell_code(exit), complaint))
 
     def _describe(self, request: messages.Mpiexec) -> messages.Command:
         """Only what the script changed travels, so that each node keeps its own variables."""

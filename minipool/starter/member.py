@@ -18,6 +18,7 @@ from minipool.starter.execution import Execution, Outcome
 from minipool.starter.job_server import JobConnection
 from minipool.starter.launches import Launches
 from minipool.starter.spawn import CannotStart, Launch, rights_of
+from minipool.starter.spawns import Spawns
 from minipool.starter.tree import family_prefix
 from minipool.starter.world import Plan, PmiWorld, World
 
@@ -45,6 +46,7 @@ class GangMember:
         self.signals: set[int] = set()
         self._signalled = -math.inf
         self._launches = Launches(self)
+        self._spawns = Spawns(self)
         self._mailbox = execution.services.post.open(
             execution.run, execution.serial, len(self.nodes), self._on_message, self._on_node_gone
         )
@@ -70,6 +72,7 @@ class GangMember:
         world = self.make_world(Plan(MAIN_WORLD, layout, launch, output, strict), mpirun)
         if self.node == 0:
             self.lead(MAIN_WORLD, layout, self._on_main_result)
+        world.started = True
         world.start()
         self.execution.started(next(iter(world.pids.values()), 0))
 
@@ -108,10 +111,14 @@ class GangMember:
         return leader
 
     def main_pids(self) -> list[int]:
-        return list(self.worlds[MAIN_WORLD].pids.values())
+        return self.worlds[MAIN_WORLD].all_pids()
 
     def tell(self, node: int, message: messages.BetweenNodes) -> None:
         self._mailbox.send(node, message)
+
+    def tell_all(self, message: messages.BetweenNodes) -> None:
+        for node in range(len(self.nodes)):
+            self.tell(node, message)
 
     def on_request(self, connection: JobConnection, payload: bytes) -> None:
         try:
@@ -122,7 +129,7 @@ class GangMember:
         match request:
             case messages.Mpiexec():
                 self._launches.on_mpiexec(connection, request)
-            case messages.StartRank(number) if number in self.worlds:
+            case messages.StartRank(number) | messages.StartChild(number) if number in self.worlds:
                 self.worlds[number].on_stand_in(connection, request)
             case messages.StartDaemon(_, node) | messages.OutputTaken(_, node) if (
                 self.node == 0 and 0 <= node < len(self.nodes)
@@ -143,14 +150,16 @@ class GangMember:
         # Open MPI's daemons must outlive the ranks, and a script on node 0 may yet need this slot.
         lendable = self.node and not world.plan.strict and exit.code == 0 and not exit.used_mpi
         saving = self.node and self.saving_seconds and len(self.worlds) > 1  # node 0's ranks
-        if 0 in self.gone or not (lendable or saving or world.has_daemons):
+        daemons = any(each.has_daemons for each in self.worlds.values())
+        if 0 in self.gone or not (lendable or saving or daemons):
             self._end(self.result)
         elif self.node:
             self._end_if_deserted()
 
     def close(self) -> None:
-        for world in self.worlds.values():
-            world.close()
+        for world in list(self.worlds.values()):
+            if world.plan.root is None:
+                world.close()
         self._mailbox.close()
 
     def _end(self, exit: Exit) -> None:
@@ -184,6 +193,8 @@ class GangMember:
                 self.tell(target, inner)
             case messages.Output():
                 self._launches.on_output(message)
+            case _ if isinstance(message, messages.AboutSpawning):
+                self._spawns.on_message(node, message)
             case _ if isinstance(message, messages.ToLeader):
                 if leader := self.leaders.get(message.world):
                     leader.on_message(node, message)
@@ -196,5 +207,7 @@ class GangMember:
         if self.execution.outcome is not None:
             return
         self._launches.on_node_gone(node)
+        for world in list(self.worlds.values()):
+            world.on_node_gone(node)
         if node == 0 and self.result is not None:
             self._end(self.result)

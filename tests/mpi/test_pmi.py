@@ -14,7 +14,7 @@ from minipool.protocol.execution import GangNode
 class Node:
     def __init__(self):
         self.replies, self.events = [], []
-        self.server = pmi.PmiServer(self, range(2), [0, 0, 1])
+        self.server = pmi.PmiServer(self, range(2), [0, 0, 1], 5)
 
     def ask(self, line, rank=0):
         self.replies.clear()
@@ -36,7 +36,7 @@ def node():
 def test_requests_may_arrive_in_pieces(node):
     assert node.ask(b"cmd=init pmi_vers") == b""
     answers = node.ask(b"ion=1 pmi_subversion=1\ncmd=get_universe_size\n").splitlines()
-    assert answers[0].endswith(b"rc=0") and answers[1] == b"cmd=universe_size rc=0 size=3"
+    assert answers[0].endswith(b"rc=0") and answers[1] == b"cmd=universe_size rc=0 size=5"
     assert (node.server.stage(0), node.server.stage(1)) == ("initialised", "new")
 
 
@@ -59,11 +59,14 @@ def test_keys_cross_a_barrier(node):
     assert b"rc=-1" in node.ask(b"cmd=get kvsname=w key=missing\n")
 
 
-def test_what_is_not_supported_gets_one_error(node):
-    part = b"mcmd=spawn\nnprocs=1\ntotspawns=2\nspawnssofar=%d\nendcmd\n"
-    assert node.ask(part % 1) == b""
-    assert node.ask(part % 2) == b"cmd=spawn_result rc=1 msg=not_supported\n"
-    assert b"lookup_result rc=1" in node.ask(b"cmd=lookup_name service=s\n")
+def test_a_spawn_of_several_programs_is_one_request(node):
+    part = b"mcmd=spawn\nnprocs=1\nexecname=a\ntotspawns=2\nspawnssofar=%d\nendcmd\n"
+    assert node.ask(part % 1 + part % 2) == b""
+    ((event, _, request),) = node.events
+    assert event == "on_spawn" and len(request.programs) == 2
+
+
+def test_a_value_that_is_too_long_gets_an_error(node):
     assert b"rc=-1" in node.ask(b"cmd=put key=k value=%s\n" % (b"v" * 1025))
 
 

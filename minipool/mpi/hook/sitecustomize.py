@@ -20,8 +20,8 @@ def _abort_at_exit(status: int) -> bool:
     mpi = sys.modules.get("mpi4py.MPI")
     if mpi is None or os.getpid() != _pid or not mpi.Is_initialized() or mpi.Is_finalized():
         return False
-    if mpi.COMM_WORLD.Get_size() == 1:
-        return False
+    if mpi.COMM_WORLD.Get_size() == 1 and os.environ.get("MINIPOOL_UNIVERSE_SIZE", "1") == "1":
+        return False  # it has no peer, parent or child
     mpi._set_abort_status(status)
     return True
 
@@ -49,6 +49,21 @@ def _watch_exceptions() -> None:
     sys.excepthook = on_exception
     # For a program that sets a hook of its own.
     atexit.register(lambda: hasattr(sys, "last_value") and _abort_at_exit(1))
+
+
+def _watch_threads() -> None:
+    """MPIPoolExecutor waits for ever for a thread of its own that an MPI error has ended."""
+    import threading
+
+    show = getattr(threading, "excepthook", None)  # since Python 3.8
+
+    def on_exception(details: "threading.ExceptHookArgs") -> None:
+        show(details)  # type: ignore[misc]
+        mpi = sys.modules.get("mpi4py.MPI")
+        if mpi and isinstance(details.exc_value, mpi.Exception) and not mpi.Is_finalized():
+            mpi.COMM_WORLD.Abort(1)
+
+    threading.excepthook = on_exception
 
 
 def _on_exit_request(code: object) -> None:
@@ -98,6 +113,7 @@ def _load_shadowed() -> None:
 
 atexit.register(_note_if_alone)
 _watch_exceptions()
+_watch_threads()
 if sys.implementation.name == "cpython":
     _watch_exit_requests()
 _load_shadowed()
