@@ -1,5 +1,6 @@
 """Tries MPI for real, in a pool of its own, so that the user's queue and policy play no part."""
 
+import os
 import sys
 import tempfile
 from pathlib import Path
@@ -19,7 +20,7 @@ if MPI.COMM_WORLD.allreduce(1) != {ranks}:
 
 
 def try_mpi() -> Finding | None:
-    if command := missing_mpi_fix():
+    if "MPI4PY_LIBMPI" not in os.environ and (command := missing_mpi_fix()):
         message = "This Python has no MPI, so mpi4py programs cannot run on this host."
         return Finding("no_mpi", "warning", message, fix=f"Install one: {command}")
     try:

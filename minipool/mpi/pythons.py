@@ -88,6 +88,10 @@ class Python:
 
     def install_command(self) -> str:
         """The shell command that gives it an MPI."""
+        unset = "unset MPI4PY_LIBMPI; " if "MPI4PY_LIBMPI" in self._environment else ""
+        return unset + self._installer()
+
+    def _installer(self) -> str:
         python = shlex.quote(self._path)
         managed = os.path.exists(f"{self._base}/lib/python{self._version}/EXTERNALLY-MANAGED")
         if managed and not self._venv and self._base == "/usr" and shutil.which("apt-get"):

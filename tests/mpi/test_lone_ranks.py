@@ -107,4 +107,4 @@ def test_a_rank_of_the_world_may_run_a_serial_mpi_tool(driver, programs):
 def test_a_job_with_no_mpi_is_told_how_to_install_one(driver, programs):
     nothing = {"MPI4PY_LIBMPI": "/nonexistent"}
     said = cause(driver, programs.python(), environment=nothing)
-    assert said.endswith(f"Install one there: {sys.executable} -m pip install mpich")
+    assert said.endswith(f"there: unset MPI4PY_LIBMPI; {sys.executable} -m pip install mpich")
