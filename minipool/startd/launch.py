@@ -106,10 +106,12 @@ class Launcher:
             argv = elsewhere.command_line(
                 argv, directory, in_sandbox, name and f"{self._commands}/{name}"
             )
+        # Where folders come home, temporary ones must not be among them.
+        temporary = paths.directory if site and plan.has_nested_output(site.ad) else paths.scratch
         program = Program(
             argv[0],
             argv,
-            self._variables(order, job, paths, directory),
+            self._variables(order, job, paths, directory, temporary),
             directory,
             _stream(names.stdin),
             _stream(names.stdout),
@@ -141,7 +143,7 @@ class Launcher:
         return memory_limit_kb(job, self._slot.ad, self._node.settings.memory_limit_factor)
 
     def _variables(
-        self, order: Activate, job: ClassAd, paths: RunPaths, directory: str
+        self, order: Activate, job: ClassAd, paths: RunPaths, directory: str, temporary: str
     ) -> dict[str, str]:
         ranks = order.gang[order.run.node].ranks if order.gang else 1
         threads = max(1, job.integer("RequestCpus", 1, self._slot.ad) // ranks)
@@ -152,9 +154,9 @@ class Launcher:
         scratch = paths.scratch
         return {
             "HOME": self._login.home or scratch,
-            "TMPDIR": scratch,
-            "TMP": scratch,
-            "TEMP": scratch,
+            "TMPDIR": temporary,
+            "TMP": temporary,
+            "TEMP": temporary,
             **self._environment,
             "PWD": directory,
             "_CONDOR_SCRATCH_DIR": directory if order.sandbox else scratch,

@@ -65,9 +65,10 @@ class RealHost:
         return None
 
     def spawn(self, run: RunId, serial: int, program: wire.Program) -> None:
-        scratch = self._places[run].paths.scratch
-        names = [n for n in ("TMPDIR", "TMP", "TEMP") if program.environment.get(n) == scratch]
-        program.environment.update(dict.fromkeys(names, self.directories.shortcut.to(scratch)))
+        paths, variables = self._places[run].paths, program.environment
+        for own in (paths.scratch, paths.directory):
+            if names := [n for n in ("TMPDIR", "TMP", "TEMP") if variables.get(n) == own]:
+                variables.update(dict.fromkeys(names, self.directories.shortcut.to(own)))
         if program.transferred and os.path.islink(program.executable):
             program.executable = program.argv[0] = os.readlink(program.executable)
         if program.gang:

@@ -20,7 +20,9 @@ class Destinations:
         self._ad = ad
         self._streams = plan.streams(ad)
         self._remaps = plan.remaps(ad)
-        self._replacing = Replacing.ANY if plan.is_spooled(ad) else replacing(ad)
+        self._replacing = replacing(ad)
+        if plan.is_spooled(ad) and not plan.copies_folder(ad):
+            self._replacing = Replacing.ANY  # an area holds nothing but earlier attempts' files
         entries = plan.listed(ad, "TransferOutput")
         self._listed = None if entries is None else {plan.arrival_name(ad, e) for e in entries}
         for entry in entries or ():  # a remap may name "a/b", which arrives as "b"

@@ -31,6 +31,7 @@ ATTRIBUTES = (
     "ShouldTransferFiles",
     "StreamErr",
     "StreamOut",
+    "SUBMIT_Area",
     "SUBMIT_ShouldTransferFiles",
     "TransferCheckpoint",
     "TransferErr",

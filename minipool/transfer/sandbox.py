@@ -162,8 +162,9 @@ def output_pieces(site: Site, notes: Notes, on_problem: Callable[[TransferError]
     else:
         items = [Item(_path(site, e), plan.arrival_name(site.ad, e)) for e in entries]
         pieces = _pieces(site, notes, items, on_problem)
+    versions = {} if plan.is_spooled(site.ad) else notes.sent  # then it is for `fetch` to compare
     for piece in pieces:
-        if piece.last and (sent := notes.sent.get(piece.text_name)):
+        if piece.last and (sent := versions.get(piece.text_name)):
             piece.sent = Version(*sent)
         yield piece
 

@@ -83,7 +83,10 @@ class Worker:
         if not problems:
             return StagedOut(self._run, size, absent=absent)
         problem = wire.summary(problems)
-        plain = TransferError(problem.number, str(problem).replace(f"{self._site.directory}/", ""))
+        text = str(problem).replace(f"{self._site.directory}/", "")
+        if plan.is_spooled(self._site.ad):  # the user does not know the area's path
+            text = text.replace(f"{self._site.ad['Iwd']}/", "")
+        plain = TransferError(problem.number, text)
         fault = _fault(Hold.OUTPUT_TRANSFER, "Transfer of output files", plain)
         return StagedOut(self._run, size, fault, absent)
 
