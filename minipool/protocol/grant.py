@@ -15,4 +15,3 @@ class Grant(NamedTuple):
     settled: int  # this attempt's checkpoints up to this sequence may no longer be written
     folders: list[int]  # by node, the node whose folder it works in
     private: list[str]  # the names that mean different files on different nodes
-    in_place_since: float | None  # files at home that have changed since may be the job's own

@@ -138,7 +138,7 @@ def _describe_latest(job: Job) -> None:
     changes["LastCheckpointPlatform"] = latest.platforms[0]
     # With no list, the spool has none of the files in a real folder. An image has their paths.
     portable = job.get("TransferCheckpoint") and job.traits.universe != Universe.STANDARD
-    if all(latest.sandboxes) or portable:
+    if all(latest.sandboxes) or portable or not job.traits.checkpoints_files:
         job.unset(IN_PLACE)
     else:
         changes[IN_PLACE] = True

@@ -6,6 +6,7 @@ once the guests have stopped writing.
 """
 
 import errno
+import itertools
 from collections.abc import Hashable, Sequence
 
 from minipool.protocol.codes import Hold, Universe
@@ -19,18 +20,17 @@ from minipool.transfer import sharing
 from minipool.transfer.plan import ATTRIBUTES, listed
 
 
-def sandboxes(job: Job, machines: list[Hello]) -> list[bool]:
-    """For each node, whether it runs in a sandbox."""
-    traits = job.traits
-    found = [traits.needs_sandbox(machine.filesystem_domain) for machine in machines]
+def suit_checkpoints(job: Job, seats: list[Seat]) -> None:
+    """Moves nodes that could run in place to sandboxes, where their checkpoints need that."""
+    traits, checkpoints = job.traits, job.record.checkpoints
     if not traits.may_use_sandbox:
-        return found
+        return
     # The pool cannot tell which files of a real folder are a checkpoint that other hosts need.
-    if traits.checkpoints_files and (any(found) or not job.cluster.record.checkpoints_in_place):
-        return [True] * len(found)
-    if job.record.checkpoints and (before := job.record.checkpoints[-1].sandboxes):
-        return [now or then for now, then in zip(found, before, strict=True)]
-    return found
+    is_mixed = any(seat.sandbox for seat in seats)
+    for_all = traits.checkpoints_files and (is_mixed or not job.cluster.record.checkpoints_in_place)
+    before = checkpoints[-1].sandboxes if checkpoints else []
+    for seat, was_in_sandbox in itertools.zip_longest(seats, before):
+        seat.sandbox = bool(seat.sandbox or for_all or was_in_sandbox)
 
 
 def share(job: Job, attempt: Attempt, machines: list[Hello]) -> None:
@@ -58,7 +58,7 @@ def _place(job: Job, node: int, seat: Seat, ad: Ad, machine: Hello) -> Hashable:
         return past if listed(ad, "TransferCheckpoint") else ("alone", node)
     if job.traits.universe != Universe.MPI:
         return ("alone", node)
-    host = (machine.address, machine.filesystem_domain)
+    host = (machine.address, machine.network, machine.shared_memory, machine.filesystem_domain)
     return (past, host)
 
 

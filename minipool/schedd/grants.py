@@ -37,5 +37,4 @@ def grant_of(reader: Reader, run: RunId) -> Grant | None:
         attempt.settled,
         attempt.folders(),
         attempt.private,
-        attempt.in_place_since,
     )

@@ -8,7 +8,7 @@ from minipool.macros.matchtime import expand_match_time
 from minipool.protocol.codes import NODE_PLACEHOLDER, NULL_FILE, Hold, Status, Universe
 from minipool.protocol.execution import Activate, Fault, GangNode
 from minipool.protocol.message import Ad
-from minipool.schedd import dedicated, lifecycle, output
+from minipool.schedd import dedicated, folders, lifecycle, output
 from minipool.schedd.actions import EmptyFiles
 from minipool.schedd.claims import Held
 from minipool.schedd.queue import Job
@@ -29,6 +29,10 @@ def launch(state: State, job: Job, claims: list[Held]) -> bool:
     checkpoint = record.checkpoints[-1].name if record.checkpoints else None
     record.attempts += 1
     record.attempt = Attempt(record.attempts, seats, state.ctx.wall, job.traits.lease, checkpoint)
+    if checkpoint or job.traits.checkpoints_files:
+        folders.suit_checkpoints(job, seats)
+    if cluster.is_gang:
+        folders.share(job, record.attempt, [state.claims.machines[s.claim.machine] for s in seats])
     _mark_running(state, job, seats)
     gang = [_gang_node(state, job, seat) for seat in seats] if cluster.is_gang else None
     if job.get("OutputMode") == "append":
@@ -37,7 +41,16 @@ def launch(state: State, job: Job, claims: list[Held]) -> bool:
         record.spans = None
     if gang and checkpoint is None and record.spans is None:
         state.ctx.act(EmptyFiles(cluster.record.owner, _output_paths(job, seats)))
-    for node, (seat, held) in enumerate(zip(seats, claims, strict=True)):
+    _activate(state, job, record.attempt, claims, gang)
+    return True
+
+
+def _activate(
+    state: State, job: Job, attempt: Attempt, claims: list[Held], gang: list[GangNode] | None
+) -> None:
+    cluster, record = job.cluster, job.record
+    awaiting = folders.awaited(attempt) if gang else ()
+    for node, (seat, held) in enumerate(zip(attempt.seats, claims, strict=True)):
         run = job.run_id(node)
         own = cluster.record.own_ad(seat.proc, record.changes)
         own.update(seat.overlay)
@@ -45,13 +58,14 @@ def launch(state: State, job: Job, claims: list[Held]) -> bool:
         held.shared_cluster = cluster.id
         state.claims.occupy(held, run)
         state.runs.setdefault(held.claim.machine, {})[run] = job
-        state.ctx.send(
-            held.peer,
-            Activate(
-                run, held.claim.id, shared, own, job.traits.lease, seat.sandbox, gang, checkpoint
-            ),
+        where = (
+            seat.sandbox,
+            gang,
+            attempt.checkpoint,
+            seat.guest_of is not None,
+            node in awaiting,
         )
-    return True
+        state.ctx.send(held.peer, Activate(run, held.claim.id, shared, own, attempt.lease, *where))
 
 
 def _seat(state: State, job: Job, node: int, proc: int, held: Held) -> Seat:

@@ -94,8 +94,7 @@ class Attempt(Record):
     bytes_sent: int = 0
     bytes_received: int = 0
     logged_memory_kb: int = 0
-    private: list[str] = []  # these two as in `Grant`
-    in_place_since: float | None = None
+    private: list[str] = []  # as in `Grant`
 
     def folders(self) -> list[int]:
         """By node, the node whose folder it works in."""

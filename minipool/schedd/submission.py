@@ -16,6 +16,7 @@ from minipool.schedd.records import ClusterRecord
 from minipool.schedd.settings import Settings
 from minipool.schedd.state import DISK_FULL, DISK_FULL_FIX, State
 from minipool.schedd.traits import Traits
+from minipool.submit.cluster import IN_PLACE
 
 # How far past the newest number a cluster may be: one handed out just before a restart is fine.
 MAX_NUMBER_GAP = 10_000
@@ -38,6 +39,7 @@ PROTECTED = frozenset(
         *("CumulativeRemoteUserCpu", "CumulativeRemoteSysCpu", "BytesSent", "BytesRecvd"),
         *("RemoteHost", "RemoteHosts", "RemoveReason", "ExitCode", "ExitSignal", "Story"),
         *("LastCheckpointPlatform", "LastCheckpointTime", "GlobalJobId", "AllRemoteHosts"),
+        IN_PLACE,
     )
 )
 # Read by their exact spelling, so stored with it.
@@ -165,7 +167,10 @@ def _record(state: State, principal: Principal, request: Submit) -> ClusterRecor
         TotalSubmitProcs=request.count,
     )
     submit = (request.cluster, owner, request.token, wall, request.count)
-    return ClusterRecord(*submit, ad, columns, names_domain=names_domain)
+    # Jobs that name the same checkpoint files in the same folder would resume from each other's.
+    many = request.count > 1 and ad["JobUniverse"] not in GANG_UNIVERSES
+    in_place = not (many and "TransferCheckpoint" in ad and "Iwd" in ad)
+    return ClusterRecord(*submit, ad, columns, in_place, names_domain)
 
 
 def _without_protected(attributes: dict[str, Any]) -> dict[str, Any]:

@@ -1,11 +1,11 @@
 """What the schedd needs from a job's ad at every start and end, worked out once a cluster."""
 
 from minipool.classad import ClassAd
-from minipool.protocol.codes import NODE_PLACEHOLDER, SUBMIT_SIDE_UNIVERSES, Universe
+from minipool.protocol.codes import NODE_PLACEHOLDER, SUBMIT_SIDE_UNIVERSES
 from minipool.protocol.execution import MIN_LEASE_SECONDS
 from minipool.protocol.message import Ad
 from minipool.schedd.policy import PERIODIC_RULES
-from minipool.submit.cluster import ASKS_FOR_CHECKPOINTS, ASKS_FOR_SANDBOX
+from minipool.submit.cluster import ASKS_FOR_CHECKPOINTS, ASKS_FOR_SANDBOX, checkpoints_files
 from minipool.submit.elsewhere import SANDBOX_COMMAND
 
 MAX_STATED_SECONDS = 1e9  # so that an expected start is still a date
@@ -39,17 +39,15 @@ class Traits:
         self._wants_sandbox = SANDBOX_COMMAND not in ad and any(
             ad.get(name) not in (None, "") for name in ASKS_FOR_SANDBOX
         )
-        self.checkpoints_files = (
-            any(ad.get(name) not in (None, "") for name in ASKS_FOR_CHECKPOINTS)
-            or ad.string("WhenToTransferOutput").upper() == "ON_EXIT_OR_EVICT"
-            or self.universe == Universe.STANDARD
+        self.checkpoints_files = checkpoints_files(
+            self.universe, ad.get("WhenToTransferOutput"), *map(ad.get, ASKS_FOR_CHECKPOINTS)
         )
 
     def needs_sandbox(self, filesystem_domain: str) -> bool:
         if not self.may_use_sandbox:
             return False
         foreign = filesystem_domain.lower() != self._filesystem
-        return self._transfer == "YES" or self._wants_sandbox or self.checkpoints_files or foreign
+        return self._transfer == "YES" or self._wants_sandbox or foreign
 
 
 def late_bound(ad: Ad) -> list[str]:

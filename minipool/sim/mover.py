@@ -79,14 +79,19 @@ class Mover(Process):
 
     def _move(self, order: Order, grant: Grant, sandbox: Sandbox) -> Message:
         disk, run = self._pool.disk, order.site.run
-        job = JobId(run.cluster, run.proc)
+        job, promise = JobId(run.cluster, run.proc), self._pool.promise
         if isinstance(order, wire.StageOut):
             if order.files:
-                disk.outputs[job, run.node] = run.attempt
+                promise.on_files_taken(order.site.directory)
+                for node, folder in enumerate(grant.folders):
+                    if folder == run.node:
+                        disk.outputs[job, node] = run.attempt
             return wire.StagedOut(run)
         if isinstance(order, wire.StoreCheckpoint):
             if order.sequence <= grant.settled or disk.full:
                 return _failure(order, errno.ENOSPC, "it is settled, or the spool is full")
+            if grant.sandbox and promise.work_of(run.cluster).saves in ("exit", "sandbox"):
+                promise.on_files_taken(order.site.directory)
             name = checkpoint_name(run.attempt, order.sequence)
             disk.spool.setdefault(job, {}).setdefault(name, {})[run.node] = sandbox.saved
             return wire.PartStored(run, order.sequence, 1)
@@ -94,8 +99,8 @@ class Mover(Process):
             sandbox.saved = disk.spool[job][order.checkpoint][run.node]
             if sandbox.saved == CORRUPT:
                 return wire.StagedIn(run, corrupt_checkpoint="its checksum is wrong")
-        sandbox.staged = True
-        library = self._pool.promise.work_of(run.cluster).saves in ("library", "image")
+        promise.staged.add(order.site.directory)
+        library = promise.work_of(run.cluster).saves in ("library", "image")
         return wire.StagedIn(run, has_side=library and order.checkpoint is not None)
 
 

@@ -100,6 +100,7 @@ class StarterShell(Process):
         node, promise = self._node, self._pool.promise
         self.world.note(self, f"spawns {run}, serial {serial}")
         rank = Rank(self.host, node.machine, run, serial, node.sandboxes[run], self._report)
+        rank.directory = program.directory
         promise.on_spawn(rank)
         node.ranks[run] = rank
         crew = Crew(self.world, promise.work_of(run.cluster), lambda: promise.on_finish(run))

@@ -27,7 +27,6 @@ class Sandbox:
 
     def __init__(self) -> None:
         self.saved = 0
-        self.staged = False
 
 
 class Rank:
@@ -44,6 +43,7 @@ class Rank:
     ) -> None:
         self.host, self.machine, self.run, self.serial = host, machine, run, serial
         self.sandbox = sandbox
+        self.directory = ""  # where it works, which may be another run's sandbox
         self.report = report
         self.alive = True
         self.ending = False

@@ -40,6 +40,7 @@ class Promise:
         self._attempts: dict[JobId, dict[int, set[int]]] = {}  # and which of their nodes ran
         self._finishes: set[tuple[JobId, int]] = set()  # attempts that did all of their steps
         self._ended: dict[JobId, int] = {}  # with the status
+        self.staged: set[str] = set()  # the sandboxes that have their inputs
         self._saved: dict[JobId, int] = {}  # the steps in the newest checkpoint that counts
 
     def work_of(self, cluster: int) -> Work:
@@ -63,7 +64,7 @@ class Promise:
             if other.run == run or (rival and not self._is_excused(other)):
                 raise Violation(f"{run} started while {other.run} lives on {other.machine}")
         if work.sandbox:
-            require(rank.sandbox.staged, f"{run} started without its inputs")
+            require(rank.directory in self.staged, f"{run} started without its inputs")
         if job not in self.corrupted:
             saved = self._saved.get(job, 0)
             require(rank.sandbox.saved >= saved, f"{run} did not restore its checkpoint")
@@ -72,6 +73,11 @@ class Promise:
         self.live.append(rank)
         rank.on_gone = lambda: self.live.remove(rank)
         self._check_room(rank, work)
+
+    def on_files_taken(self, directory: str) -> None:
+        for rank in self.live:
+            writes = rank.directory == directory and not self._is_excused(rank)
+            require(not writes, f"files were taken from {directory} while {rank.run} lives")
 
     def on_finish(self, run: RunId) -> None:
         self._finishes.add((JobId(*run[:2]), run.attempt))

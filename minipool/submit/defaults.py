@@ -5,10 +5,11 @@ from collections.abc import Collection, Iterable
 
 from minipool.host import arch_name, opsys_name
 from minipool.protocol.codes import NULL_FILE, SUBMIT_SIDE_UNIVERSES, Universe
-from minipool.submit.cluster import PlainAd
+from minipool.submit.cluster import IN_PLACE, PlainAd
 
 ARCH = arch_name(os.uname().machine)
 OPSYS = opsys_name(os.uname().sysname)
+_SHARES_FILES = "TARGET.FileSystemDomain == MY.FileSystemDomain"
 
 
 def default_ad(cluster_id: int, cwd: str) -> PlainAd:
@@ -42,6 +43,7 @@ def requirements(
     resources: Iterable[str] = (),
     wanted: str = "",
     mentioned: Collection[str] = (),
+    checkpoints_files: bool = False,
 ) -> str:
     """The user's expression `wanted`, and the clauses that every such job needs.
 
@@ -60,5 +62,7 @@ def requirements(
     if universe == Universe.STANDARD:
         clauses.append("TARGET.HasCRIU")
     if transfer == "NO" and "filesystemdomain" not in mentioned:
-        clauses.append("(TARGET.FileSystemDomain == MY.FileSystemDomain)")
+        clauses.append(f"({_SHARES_FILES})")
+    elif transfer == "IF_NEEDED" and checkpoints_files:
+        clauses.append(f"(MY.{IN_PLACE} =!= true || {_SHARES_FILES})")
     return " && ".join(clauses)

@@ -38,16 +38,9 @@ def or_none(texts: Values) -> Values:
 
 def set_transfer(draft: Draft) -> None:
     commands = draft.commands
-    should = commands.text("should_transfer_files")
     if "when_to_transfer_output" in commands:
-        mode = commands.each(
-            "when_to_transfer_output",
-            _transfer_mode,
-            draft["ShouldTransferFiles"],
-            should,
-            commands.text("when_to_transfer_output"),
-        )
-        draft.set("ShouldTransferFiles", mode)
+        when = commands.text("when_to_transfer_output")
+        commands.each("when_to_transfer_output", _check_allowed, draft["ShouldTransferFiles"], when)
     if "NO" in entries(draft["ShouldTransferFiles"]):
         for command, attribute in (
             ("transfer_input_files", "TransferInput"),
@@ -66,18 +59,8 @@ def _full_paths(draft: Draft, folders: Values, paths: Values) -> Values:
     return draft.commands.each("log", lambda f, p: full_path(f, p) if p else None, folders, paths)
 
 
-def _transfer_mode(mode: str, mode_written: str, when: str) -> str:
-    if when and mode == "NO":
-        raise SubmitError("contradicts should_transfer_files = NO; remove one of the two")
-    if when.upper() != "ON_EXIT_OR_EVICT":
-        return mode
-    if mode_written and mode == "IF_NEEDED":
-        raise SubmitError("ON_EXIT_OR_EVICT needs should_transfer_files = YES, not IF_NEEDED")
-    return "YES"
-
-
-def _check_allowed(mode: str, files: str | None) -> None:
-    if files and mode == "NO":
+def _check_allowed(mode: str, asked: str | None) -> None:
+    if asked and mode == "NO":
         raise SubmitError("contradicts should_transfer_files = NO; remove one of the two")
 
 

@@ -4,8 +4,8 @@ import re
 from collections.abc import Callable
 
 from minipool.submit import values
-from minipool.submit.cluster import Plain
-from minipool.submit.columns import transform
+from minipool.submit.cluster import ASKS_FOR_CHECKPOINTS, Plain, checkpoints_files
+from minipool.submit.columns import each, transform
 from minipool.submit.defaults import requirements
 from minipool.submit.errors import SubmitError
 from minipool.submit.limits import MAX_MEMORY_RETRIES
@@ -50,13 +50,17 @@ def set_requirements(draft: Draft) -> None:
         if name[:7].lower() == "request" and name[7:].lower() not in _NOT_EXTRA_RESOURCES
     ]
 
-    def combined(text: str | None, universe: int, transfer: str, *asked: bool) -> Plain:
+    def combined(
+        text: str | None, universe: int, transfer: str, saves: bool, *asked: bool
+    ) -> Plain:
         mentioned = {name.lower() for name in _STRING_OR_NAME.findall(text or "")}
         resources = [name for name, is_asked in zip(names, asked, strict=True) if is_asked]
-        return {"expr": requirements(universe, transfer, resources, text or "", mentioned)}
+        return {"expr": requirements(universe, transfer, resources, text or "", mentioned, saves)}
 
     asked = [transform(_is_amount, draft[f"Request{name}"]) for name in names]
-    job = (wanted, draft["JobUniverse"], draft["ShouldTransferFiles"], *asked)
+    ways = (draft[name] for name in ("JobUniverse", "WhenToTransferOutput", *ASKS_FOR_CHECKPOINTS))
+    saves = each(checkpoints_files, *ways)
+    job = (wanted, draft["JobUniverse"], draft["ShouldTransferFiles"], saves, *asked)
     draft.replace("Requirements", commands.each(command, combined, *job))
 
 
