@@ -198,7 +198,10 @@ class Home:
         return self.root / "log" / f"{daemon}.log"
 
     def lock_file(self, daemon: str) -> Path:
-        return self.root / "run" / f"{daemon}.pid"
+        return self.root / self._lock_path(daemon)
+
+    def _lock_path(self, daemon: str) -> str:
+        return f"{self.path}/run/{daemon}.pid"
 
     def config_snapshot(self, machine: str | None = None) -> Path:
         return self.root / "config" / (f"node-{machine}.json" if machine else "pool.json")
@@ -251,7 +254,7 @@ class Home:
     def pid_of(self, daemon: str) -> int | None:
         """The daemon's pid on the `owner`'s host. Its lock says whether it lives."""
         try:
-            with open(self.lock_file(daemon), "rb") as file:
+            with open(self._lock_path(daemon), "rb") as file:
                 try:
                     fcntl.flock(file, fcntl.LOCK_SH | fcntl.LOCK_NB)
                 except BlockingIOError:

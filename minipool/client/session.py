@@ -61,8 +61,11 @@ class Session:
         self.contact = home.contact()
 
     def _check_alive(self) -> None:
-        """A master restarts a dead daemon, so it is worth waiting only while there is one here."""
-        if self.on_head and (self.home.pid_of(MASTER) is None or self._other_host()):
+        """A master restarts a dead daemon, so it is worth waiting only while there is one."""
+        if not self.on_head:
+            return
+        is_out_of_reach = self.contact.host in ("127.0.0.1", "::1") and self._other_host()
+        if is_out_of_reach or self.home.pid_of(MASTER) is None:
             raise self.home.no_pool()
 
     def _other_host(self) -> Owner | None:

@@ -4,9 +4,12 @@ A stopped home passes to the host that starts it next. A host that joins from an
 NFS, gets a home of its own inside it.
 """
 
+import contextlib
+import fcntl
 import itertools
 import os
 import time
+from collections.abc import Iterator
 from pathlib import Path
 
 from minipool.errors import MinipoolError
@@ -25,6 +28,14 @@ _NETWORK_FILE_SYSTEMS = (
     *("nfs", "lustre", "gpfs", "beegfs", "ceph", "panfs", "wekafs"),
     *("afs", "cifs", "smb", "fuse.glusterfs", "fuse.ceph", "fuse.sshfs"),
 )
+
+
+@contextlib.contextmanager
+def in_turn(home: Home, step: str) -> Iterator[None]:
+    """Commands take turns at each such step."""
+    with open(home.root / "run" / step, "w") as turn:
+        fcntl.flock(turn, fcntl.LOCK_EX)
+        yield
 
 
 def live_daemons(home: Home) -> dict[str, int]:
@@ -73,20 +84,22 @@ def crashed_here(home: Home, daemon: str) -> bool:
     return has_local_past(home) and _modified(home.lock_file(daemon)) > 0
 
 
-def take_over(home: Home) -> None:
-    """Makes the home this host's, after `require_local`."""
+def take_over(home: Home) -> str | None:
+    """Makes the home this host's, after `require_local`. Returns its `running_original`."""
     before, now = home.owner(), Owner(this_host(), home.path, os.stat(home.path).st_ino)
     if before == now:
-        return
+        return None
+    original = running_original(home)
     if before is not None and not live_daemons(home):
         for name in _daemon_names(home):  # daemons on a host that only slept end when they see it
             home.lock_file(name).unlink()
         if is_copy(home, before):
             _forget_original(home)
         if before.path != now.path and home.queue_file.exists() and not home.move_file.exists():
-            move = {"former_path": before.path, "is_twin": bool(running_original(home))}
+            move = {"former_path": before.path, "is_twin": bool(original)}
             write_document(home.move_file, move)
     write_document(home.owner_file, now._asdict(), 0o644)
+    return original
 
 
 def require_own_node(home: Home, node: str) -> None:
@@ -104,29 +117,33 @@ def require_own_node(home: Home, node: str) -> None:
 
 def home_for_node(shared: Home, name: str | None) -> Home:
     """The home in which this host joins: the one that it has had, or else a new one."""
-    home = shared.likeliest(shared.host_homes())
-    if (owner := home.owner()) is None:
-        make_folders(shared)
-        if _make_folder(shared.hosts):  # of hosts that join at one moment, only one gets here
-            take_over(shared)
-            return shared
-    elif not _runs_elsewhere(home, owner):
+    make_folders(shared)
+    with in_turn(shared, "joining"):
+        home = shared.likeliest(shared.host_homes())
+        if (owner := home.owner()) is None:
+            # Even without locks, of hosts that join at one moment only one makes the folder.
+            return _reserve(shared) if _make_folder(shared.hosts) else _make_host_home(shared)
         named = name is not None and name == Layout.load(home).joined_as
         renamed = name is None and home is shared and _may_be_renamed(home, owner)
-        if named or renamed or _is_local(home, owner):
-            return home
-    return _make_host_home(shared)
+        if not (named or renamed or _is_local(home, owner)) or _runs_elsewhere(home, owner):
+            return _make_host_home(shared)
+        return home if _is_local(home, owner) or is_copy(home, owner) else _reserve(home)
+
+
+def _reserve(home: Home) -> Home:
+    """A first heartbeat, so that other hosts wait to see whether this one's daemons come."""
+    take_over(home)
+    home.lock_file(MASTER).touch(0o644)
+    return home
 
 
 def _make_host_home(shared: Home) -> Home:
-    make_folders(shared)
     _make_folder(shared.hosts)
     first = f"{shared.hosts}/{this_host().name}"
     paths = itertools.chain([first], (f"{first}-{number}" for number in itertools.count(2)))
     home = Home(next(filter(_make_folder, paths)))
     make_folders(home)
-    take_over(home)
-    return home
+    return _reserve(home)
 
 
 def _make_folder(path: str) -> bool:

@@ -1,6 +1,5 @@
 """`up` and `reconfig`: both return only once the daemons are as asked."""
 
-import fcntl
 import os
 import signal
 import time
@@ -26,6 +25,7 @@ HEAD_SECONDS = 5.0
 POLL_SECONDS = 0.005
 FAILURES_TO_GIVE_UP = 2
 HEAD_AD_TYPES = ["Collector", "Negotiator", "Scheduler"]
+COPY_NOTE = "This is a copy of the pool running in {}, so the jobs that both have are held."
 
 
 class Started(NamedTuple):
@@ -45,8 +45,7 @@ def start_pool(
     layout = layout._replace(host_name=layout.host_name or Layout.load(home).host())
     configs = provision.read_configs(home, layout)
     provision.make_folders(home)
-    with open(home.root / "run" / "starting", "w") as turn:
-        fcntl.flock(turn, fcntl.LOCK_EX)
+    with ownership.in_turn(home, "starting"):
         ownership.require_local(home)
         earlier = Layout.load(home)
         if pid := home.pid_of(MASTER):
@@ -61,8 +60,7 @@ def start_pool(
         if layout.joined_as is None:
             provision.check_may_be_head(home, layout)
         adrift = _check_head(home, layout.joined_as) if layout.joined_as else None
-        original = ownership.running_original(home)
-        ownership.take_over(home)
+        original = ownership.take_over(home)
         if layout != earlier:
             stop_pool(home)
         if layout.joined_as is None:
@@ -81,8 +79,8 @@ def start_pool(
         except BaseException:
             stop_pool(home, master)
             raise
-    twin = f"This is a copy of the pool running in {original}, so the jobs that both have are held."
-    return Started(master, [twin] * bool(original) + _notes(home, layout, configs), adrift)
+    notes = [COPY_NOTE.format(original)] if original else []
+    return Started(master, notes + _notes(home, layout, configs), adrift)
 
 
 def reconfigure(home: Home) -> list[str]:

@@ -35,12 +35,12 @@ def poll(run: Run) -> None:
 
 
 def retirement_left(run: Run) -> float:
-    """Counted from the job's start, less time suspended. The job may only lower it."""
+    """Counted from the job's start, less time suspended or asleep. The job may only lower it."""
     record, slot, job = run.record, run.tenancy.slot, run.job
     allowed = slot.ad.real("MaxJobRetirementTime", 0, job)
     allowed = min(allowed, job.real("MaxJobRetirementTime", allowed, slot.ad))
     now = run.ctx.now if record.paused_at is None else record.paused_at
-    return max(0.0, allowed - (now - record.since))
+    return max(0.0, allowed - max(0.0, now - record.since - run.asleep_seconds))
 
 
 def vacate_time(run: Run) -> float:

@@ -70,6 +70,12 @@ class Run:
             record.phase == "exited" and record.restart
         )
 
+    @property
+    def asleep_seconds(self) -> int:
+        """How much of the time since its start, by `Context.now`, the host has slept."""
+        before = self.record.asleep_before
+        return 0 if before is None else max(0, int(self.ctx.asleep - before))
+
     def remember(self) -> None:
         self.node.changed_records[self.id] = self.record
 
@@ -298,8 +304,7 @@ class Run:
         return seconds
 
     def _with_sleep(self, usage: Usage) -> Usage:
-        if (before := self.record.asleep_before) is not None:
-            usage.asleep_seconds = max(0, int(self.ctx.asleep - before))
+        usage.asleep_seconds = self.asleep_seconds
         return usage
 
     def _announce(self) -> None:

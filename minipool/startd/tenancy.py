@@ -109,7 +109,8 @@ class Tenancy:
     def poll(self) -> None:
         self.slot.latch()
         if self.run:
-            self.slot.ad["TotalJobRunTime"] = int(self.node.ctx.now - self.run.record.since)
+            ran = self.node.ctx.now - self.run.record.since - self.run.asleep_seconds
+            self.slot.ad["TotalJobRunTime"] = max(0, int(ran))
             policy.poll(self.run)
             self.review_retirement()
         elif reason := self._worn_out():

@@ -21,6 +21,11 @@ def nodes_of(head, home):
     return {node["name"]: node for node in head.json("node", "list", home=home)}
 
 
+def join_at_once(hosts, token, home):
+    joins = [subprocess.Popen(h.command(["minipool", "join", token], home=home)) for h in hosts]
+    assert [join.wait(100) for join in joins] == [0] * len(hosts)
+
+
 def test_jobs_run_in_place_after_the_host_is_renamed(lab):
     host = lab.add("office")
     host.write("rows", "1\n")
@@ -64,8 +69,7 @@ def test_hosts_that_share_a_home_make_one_pool(lab, home):
     assert master in two.processes()
 
     token = head.cli("invite", home=home).stdout.strip()
-    joins = [host.command(["minipool", "join", token], home=home) for host in (one, two)]
-    assert [join.wait(100) for join in [*map(subprocess.Popen, joins)]] == [0, 0]
+    join_at_once((one, two), token, home)
     assert two.cli("run", "echo", "from two", home=home).stdout == "from two\n"
 
     keys = {name: node["key"] for name, node in nodes_of(head, home).items()}
@@ -91,6 +95,15 @@ def test_a_second_worker_never_becomes_the_first(lab, home):
     assert "two is up" in two.cli("join", token, home=home).stdout
     assert "one is up" in one.cli("up", home=home).stdout
     assert head.machines() == {"one", "two"}
+
+
+def test_clones_that_join_at_once_from_an_empty_home_are_different_nodes(lab, home):
+    head, *workers = map(lab.add, ("head", "one", "two", "three"))
+    head.cli("up", "--nodes", 0, "--listen", head.address)
+    join_at_once(workers, head.cli("invite").stdout.strip(), home)
+    assert head.machines() == {"one", "two", "three"}
+    for worker in workers:
+        assert f"{worker.name} is down" in worker.cli("down", home=home).stdout
 
 
 def test_containers_made_anew_come_back_as_what_they_were(lab, home, tmp_path):
