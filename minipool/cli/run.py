@@ -56,7 +56,8 @@ def run(
     _fill_closed_streams()
     pool = Pool.connect()
     for number in _STOP_SIGNALS:
-        signal.signal(number, lambda received, _: sys.exit(128 + received))
+        if number != signal.SIGHUP or signal.getsignal(number) != signal.SIG_IGN:  # under nohup
+            signal.signal(number, lambda received, _: sys.exit(128 + received))
     build = partial(
         command_cluster,
         command,

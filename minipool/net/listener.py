@@ -25,8 +25,14 @@ log = logging.getLogger(__name__)
 class Listener:
     """Poll `socket` and `zap`; call `receive` and `authenticate` when they are readable."""
 
-    def __init__(self, descriptor: int, key: KeyPair, keyring: Keyring) -> None:
-        """`descriptor` is a TCP socket that is already bound and listening."""
+    def __init__(
+        self, descriptor: int, key: KeyPair, keyring: Keyring, patient: bool = False
+    ) -> None:
+        """`descriptor` is a TCP socket that is already bound and listening.
+
+        A `patient` listener keeps a peer that has stopped reading, as a client does after Ctrl-Z.
+        It then notices a dead path only when TCP itself gives up.
+        """
         self._keyring = keyring
         self._trusted: dict[str, Principal | None] = {}
         self._trusted_until = 0.0
@@ -41,6 +47,8 @@ class Listener:
         router.set(zmq.ROUTER_HANDOVER, 1)
         router.set(zmq.SNDHWM, OUTBOX_FRAMES)
         router.set(zmq.TCP_KEEPALIVE, 1)
+        if patient:
+            router.set(zmq.TCP_MAXRT, 0)
         bound = socket.socket(fileno=descriptor)
         bound.setblocking(False)
         host, port = bound.getsockname()[:2]

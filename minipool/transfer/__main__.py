@@ -84,7 +84,7 @@ def _end_with_home(watch: HomeWatch) -> None:
 
 async def serve(home: Home, descriptor: int, watch: HomeWatch) -> None:
     _end_with_home(watch)
-    listener = Listener(descriptor, KeyPair.load(home.daemon_key_file), Keyring(home))
+    listener = Listener(descriptor, KeyPair.load(home.daemon_key_file), Keyring(home), patient=True)
     grant_of = GrantReader(home.queue_file).grant
     service = Service(home, grant_of)
     Server(listener, service, Relay(listener.send, grant_of))

@@ -197,6 +197,16 @@ def test_a_killed_run_leaves_no_job(pool):
     assert pool.finish(job)["JobStatus"] == Status.REMOVED and not is_alive(pid)
 
 
+@pytest.mark.parametrize(("nohup", "code"), [([], 129), (["nohup"], 0)])
+def test_a_hang_up_removes_the_job_except_under_nohup(pool, nohup, code):
+    command = [*nohup, MINIPOOL, "run", "sh", "-c", "echo begun; cat"]
+    with subprocess.Popen(command, env=pool.env, cwd=pool.folder, **PIPES) as run:
+        run.stdout.readline()
+        run.send_signal(signal.SIGHUP)
+        run.communicate(timeout=30)
+    assert run.returncode == code and pool.client.query() == []
+
+
 def test_a_stopped_run_keeps_its_job(pool):
     with running(pool, "echo $$; until [ -e go ]; do sleep 0.02; done; echo last") as run:
         pid = int(run.stdout.readline())
