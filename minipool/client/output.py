@@ -74,14 +74,17 @@ class OutputReader:
         try:
             yield from self._read_on_head(changed)
         except MinipoolError:
-            if self._pool.session.on_head or not (ads := self._pool.ads(self._job)):
+            if self._pool.session.on_head or not (ads := self._pool.ads(self._job, story=True)):
                 raise
-            from minipool.client.spooled import fetched_files
+            from minipool.client.spooled import fetched_files, is_as_fetched
 
             if not (files := fetched_files(ads, self._stream)):
                 raise
             for node, path in enumerate(files):
-                yield from self._read_fetched(node, path)
+                if self._stream == "log" or is_as_fetched(ads[0], path):
+                    yield from self._read_fetched(node, path)
+                else:
+                    changed.append(str(path))
         if changed:
             raise OutputChangedError(self._job, changed[0])
 

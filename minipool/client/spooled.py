@@ -15,6 +15,7 @@ from typing import TYPE_CHECKING
 from minipool.client.jobs import Ad
 from minipool.client.session import Session
 from minipool.errors import MinipoolError
+from minipool.files import was_written_between
 from minipool.protocol.codes import NODE_PLACEHOLDER, Status, Transferred
 from minipool.protocol.ids import JobId
 from minipool.submit.cluster import Cluster
@@ -97,6 +98,13 @@ def fetched_files(ads: list[Ad], stream: str) -> list[Path]:
         if attribute in ad
     )
     return [path for path in dict.fromkeys(paths) if path.exists()]
+
+
+def is_as_fetched(job: Ad, path: Path) -> bool:
+    """Whether a fetched stream still has the time at which the job wrote it. Takes its Story."""
+    if plan.appends(job) or "JobUmask" not in job:  # releases without it did not keep that time
+        return True
+    return was_written_between(path.stat(), job.get("JobStartDate", 0), job["Story"][-1]["time"])
 
 
 def _fetch_once(

@@ -15,6 +15,7 @@ from minipool.schedd.effects import Effects, Tend
 from minipool.schedd.files import touch_files
 from minipool.schedd.log_files import LogFiles
 from minipool.schedd.opening import open_queue
+from minipool.schedd.output_files import measure
 from minipool.schedd.output_folders import sweep_output
 from minipool.schedd.reserve import ReserveFile
 from minipool.transfer import spool
@@ -35,6 +36,7 @@ def main(descriptor: str) -> None:
     if move:
         relocation.repoint_paths(store, move["former_path"], home.path)
     core = Schedd(ctx, shell.config, shell.identity(SCHEDD), store)
+    core.state.measure = measure
     shell.attach(core)
     effects = Effects(ctx, store, logs, reserve, partial(touch_files, home, ctx), shell.board.event)
     if move:

@@ -41,9 +41,15 @@ def of(pid: int, number: int) -> Disposition:
         pending=has(b"ShdPnd"),
         stopped=state in b"TtZX",
         busy=state in b"RD",
-        shell=os.path.basename(os.path.realpath(f"/proc/{pid}/exe")) in SHELLS,
+        shell=_program_name(pid) in SHELLS,
         background=has(b"SigIgn", signal.SIGQUIT),
     )
+
+
+def _program_name(pid: int) -> str:
+    with contextlib.suppress(OSError):
+        return os.path.basename(os.readlink(f"/proc/{pid}/exe"))
+    return ""
 
 
 def exit_code(zombie: int) -> int | None:

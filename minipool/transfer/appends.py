@@ -12,13 +12,11 @@ from typing import NamedTuple
 
 from xxhash import xxh3_64_intdigest
 
-from minipool.files import using_umask
 from minipool.home import Home
-from minipool.net.rights import acting_as
 from minipool.protocol.grant import Grant
 from minipool.transfer import plan, spool
 from minipool.transfer.durability import Unflushed
-from minipool.transfer.files import regular_file
+from minipool.transfer.files import owners_rights, regular_file
 from minipool.transfer.wire import Append, TransferError
 
 LEDGER_FORMAT = 1
@@ -54,7 +52,7 @@ async def append(home: Home, grant: Grant, request: Append) -> int:
         directory = spool.make_ledger_directory(home, run.cluster, run.proc)
         name = f"{directory}/{run.attempt}-{run.node}{request.name}"
         with regular_file(name, os.O_RDWR | os.O_CREAT, 0o600) as ledger:
-            with acting_as(grant.owner), using_umask(grant.ad.get("JobUmask")):
+            with owners_rights(grant):
                 done = _append(grant, request, path, ledger, unflushed)
             unflushed.add(os.dup(ledger))
         await unflushed.flush()
@@ -69,9 +67,9 @@ def _append(grant: Grant, request: Append, path: str, ledger: int, unflushed: Un
     record = os.pread(ledger, _RECORD.size, 0)
     if record and record[0] > LEDGER_FORMAT:
         raise OSError(errno.ENOTSUP, "its ledger was written by a newer minipool")
-    keeps = grant.nodes > 1 or grant.checkpoint or grant.ad.get("OutputMode") == "append"
-    if not record:
-        os.makedirs(os.path.dirname(path), exist_ok=True)
+    keeps = grant.nodes > 1 or grant.checkpoint or plan.appends(grant.ad)
+    if not record and not os.path.lexists(folder := os.path.dirname(path)):
+        os.makedirs(folder, exist_ok=True)
     flags = os.O_RDWR | os.O_CREAT | os.O_APPEND | (0 if record or keeps else os.O_TRUNC)
     with regular_file(path, flags) as file:
         unflushed.add(os.dup(file))

@@ -31,7 +31,7 @@ class Destinations:
 
     def __call__(self, name: str) -> Target | None:
         if name in self._streams:
-            return named_target(self._streams[name], make_parents=False)
+            return named_target(self._streams[name])
         lineage = plan.lineage(name)
         if not self._allows(lineage):
             raise OSError(errno.EACCES, "it is not among the job's outputs")
@@ -61,8 +61,7 @@ def replacing(ad: Ad) -> Replacing:
 def written_meanwhile(grant: Grant) -> list[str]:
     """The job's files at home that do not come with its outputs: its log, and appended streams."""
     ad, streams = grant.ad, plan.streams(grant.ad)
-    names = streams if plan.is_gang(ad) or grant.checkpoint else plan.streamed(ad)
-    paths = [streams[name] for name in names]
+    paths = [streams[name] for name in plan.appended(ad, restored=bool(grant.checkpoint))]
     paths = [path for path in paths if os.path.isfile(path) and os.path.getsize(path)]
     if isinstance(log := ad.get("UserLog"), str):
         paths.append(plan.at_home(ad, log))
@@ -73,10 +72,10 @@ def remapped_target(path: str, rest: str) -> Target | None:
     """Where an output that is remapped to `path` goes, or with `rest` something inside it."""
     if path == NULL_FILE:
         return None
-    return Target(path + rest) if rest else named_target(path, make_parents=True)
+    return Target(path + rest) if rest else named_target(path)
 
 
-def named_target(path: str, make_parents: bool) -> Target:
+def named_target(path: str) -> Target:
     """A path that the user wrote: a link there is followed, and a file there keeps its mode."""
     try:
         mode = os.lstat(path).st_mode
@@ -84,11 +83,11 @@ def named_target(path: str, make_parents: bool) -> Target:
             path = os.path.realpath(path)
             mode = os.stat(path).st_mode
     except FileNotFoundError:
-        return Target(path, make_parents)
+        return Target(path)
     if stat.S_ISREG(mode):
-        return Target(path, make_parents, mode)
+        return Target(path, mode=mode)
     if stat.S_ISDIR(mode):
-        return Target(path, make_parents)
+        return Target(path)
     refusal = not_regular()
     refusal.filename = path
     raise refusal

@@ -8,7 +8,9 @@ from collections.abc import Callable, Iterator
 
 from xxhash import xxh3_64
 
-from minipool.files import NEVER_BLOCK
+from minipool.files import NEVER_BLOCK, using_umask
+from minipool.net.rights import acting_as
+from minipool.protocol.grant import Grant
 from minipool.transfer.wire import BATCH_BYTES, MAX_HOLE_BYTES, TransferError
 
 # Gives a context in which files are opened with someone's rights. Never await inside one.
@@ -16,6 +18,13 @@ Rights = Callable[[], contextlib.AbstractContextManager[None]]
 
 OPEN_FILES = 10_240
 _ZEROS = memoryview(bytes(64 * 1024))
+
+
+@contextlib.contextmanager
+def owners_rights(grant: Grant) -> Iterator[None]:
+    """For a job's files at home: its owner's account, and its umask."""
+    with acting_as(grant.owner), using_umask(grant.ad.get("JobUmask")):
+        yield
 
 
 def not_regular() -> OSError:

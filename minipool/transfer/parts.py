@@ -145,7 +145,7 @@ def _verified(path: str, entry: Entry) -> Pieces:
 
 def rewind(home: Home, grant: Grant, run: RunId) -> dict[str, int]:
     """Drops the output of work that will be done again. Only a gang's first node to ask does."""
-    if grant.ad.get("OutputMode") == "append":
+    if plan.appends(grant.ad):
         return {}  # what follows the checkpoint's part may be another job's
     directory = spool.make_ledger_directory(home, run.cluster, run.proc)
     with regular_file(f"{directory}/{run.attempt}-rewound", os.O_RDWR | os.O_CREAT) as marker:

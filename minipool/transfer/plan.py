@@ -26,6 +26,7 @@ ATTRIBUTES = (
     "JobStartDate",
     "JobUniverse",
     "Out",
+    "OutputMode",
     "PreserveRelativePaths",
     SANDBOX_COMMAND,
     "ShouldTransferFiles",
@@ -122,6 +123,16 @@ def streamed(ad: Ad) -> list[str]:
     names = layout(ad)
     wanted = [getattr(names, s) for s, key in _STREAMS.items() if ad.get(f"Stream{key}") is True]
     return [name for name in (STDOUT, STDERR) if name in wanted]
+
+
+def appends(ad: Ad) -> bool:
+    """Whether Out and Err are only ever added to."""
+    return ad.get("OutputMode") == "append"
+
+
+def appended(ad: Ad, restored: bool) -> list[str]:
+    """Those of `streams` that are added to their files at home, rather than sent whole."""
+    return list(streams(ad)) if restored or is_gang(ad) or appends(ad) else streamed(ad)
 
 
 def moves(ad: Ad, what: str) -> bool:

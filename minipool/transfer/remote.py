@@ -5,6 +5,8 @@ Both calls block, and need a user's key. `on_progress` gets the number of bytes 
 
 import asyncio
 import contextlib
+import fnmatch
+import functools
 import glob
 import os
 import re
@@ -13,8 +15,9 @@ import stat
 from collections.abc import Awaitable, Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 
+from minipool.checkpoint.manifest import Entry
 from minipool.errors import MinipoolError
-from minipool.files import sync
+from minipool.files import sync, using_umask
 from minipool.home import Contact
 from minipool.net.keys import KeyPair
 from minipool.protocol.codes import NODE_PLACEHOLDER, Status, Transferred
@@ -73,7 +76,8 @@ def fetch_outputs(
 ) -> list[str]:
     """Puts a job's outputs where its submit file said, and returns their paths.
 
-    The head then drops its copy of a job that has ended, whose events are added to the user log.
+    The head then drops its copy of a job that has ended, whose events are added to the user log,
+    as its output is to its files under `output_mode = append`.
     Of any other job, such as a held one, this brings a copy of what has come home so far.
     `on_report` then hears of the files that were kept beside others.
     """
@@ -85,13 +89,13 @@ def fetch_outputs(
     ended = job_ad["JobStatus"] in (Status.COMPLETED, Status.REMOVED)
 
     async def download(link: Link) -> list[str]:
-        arrivals = _Arrivals(job_ad, sent or {}, with_log=ended)
+        arrivals = _Arrivals(job_ad, sent or {}, ended)
         placer = Placer(label_of(RunId(job_ad["ClusterId"], job_ad["ProcId"], 0, 0), 1))
         if "SUBMIT_UserLog" in job_ad:
             placer.protect(os.path.realpath(job_ad["SUBMIT_UserLog"]))
         unpacker = Unpacker(
             arrivals.place,
-            contextlib.nullcontext,
+            arrivals.umask,
             arrivals.drafts.new,
             durable=True,
             partial=True,
@@ -104,7 +108,7 @@ def fetch_outputs(
             except wire.TransferError as error:
                 if error.number not in (Transferred.CONFLICT, Transferred.NOTE):
                     raise
-            arrivals.extend_log()
+            arrivals.settle(unpacker.entries)
         finally:
             arrivals.close()
         if ended:
@@ -117,42 +121,57 @@ def fetch_outputs(
 
 
 class _Arrivals:
-    """Other jobs share the user log, so this job's events arrive beside it and are then added."""
+    """What is to be added to a file, such as the user log, arrives beside it once the job ends."""
 
-    def __init__(self, job: Ad, sent: Sent, with_log: bool) -> None:
-        self._job, self._sent, self._with_log = job, sent, with_log
+    def __init__(self, job: Ad, sent: Sent, ended: bool) -> None:
+        self._job, self._sent, self._ended = job, sent, ended
         self.drafts = DraftNames()
-        self._log: tuple[str, str] | None = None  # the arriving events, and the log
+        self.umask = functools.partial(using_umask, job.get("JobUmask"))
+        self._additions: dict[str, str] = {}  # each draft, and the file to add it to
+        self._streams: dict[str, str] = {}  # where stdout and stderr go whole, by name
         self.paths: list[str] = []
 
     def place(self, name: str) -> Target | None:
-        if (named := named_destination(self._job, name)) is None:
-            path = f"{self._job['SUBMIT_Iwd']}/{name}"
-            sent = self._sent.get(area_name_of(self._job["SUBMIT_Iwd"] + "/") + f"/{name}")
-            target: Target | None = Target(path, "/" in name, None, replacing(self._job), sent)
-        elif name != os.path.basename(self._job.get("UserLog", "")):
-            target = remapped_target(*named)
-        elif self._with_log:
-            self._log = self.drafts.new(os.path.dirname(named[0])), named[0]
-            return Target(self._log[0])
-        else:
-            return None
+        job = self._job
+        if (named := named_destination(job, name)) is None:
+            path = f"{job['SUBMIT_Iwd']}/{name}"
+            sent = self._sent.get(area_name_of(job["SUBMIT_Iwd"] + "/") + f"/{name}")
+            target: Target | None = Target(path, "/" in name, None, replacing(job), sent)
+        elif self._is(name, "UserLog") or (plan.appends(job) and self._is(name, "Out", "Err")):
+            if not self._ended:
+                return None
+            draft = self.drafts.new(os.path.dirname(named[0]))
+            self._additions[draft] = named[0]
+            return Target(draft)
+        elif (target := remapped_target(*named)) and self._is(name, "Out", "Err"):
+            self._streams[name] = target.path
         if target is not None:
             self.paths.append(target.path)
         return target
 
-    def extend_log(self) -> None:
-        if self._log is not None:
-            with open(self._log[0], "rb") as events, open(self._log[1], "ab") as log:
-                shutil.copyfileobj(events, log)
-                log.flush()
-                sync(log.fileno())
-            self.paths.append(self._log[1])
+    def settle(self, entries: list[Entry]) -> None:
+        """Streams keep their times, by which `logs` knows them for this job's."""
+        for entry in entries:
+            if path := self._streams.get(entry.name):
+                os.utime(path, ns=(entry.modified, entry.modified))
+        for draft, path in self._additions.items():
+            with self.umask():
+                descriptor = os.open(path, os.O_WRONLY | os.O_APPEND | os.O_CREAT, 0o666)
+            with open(descriptor, "ab") as file, open(draft, "rb") as addition:
+                shutil.copyfileobj(addition, file)
+                file.flush()
+                sync(descriptor)
+            self.paths.append(path)
 
     def close(self) -> None:
-        if self._log is not None:
+        for draft in self._additions:
             with contextlib.suppress(FileNotFoundError):
-                os.unlink(self._log[0])
+                os.unlink(draft)
+
+    def _is(self, name: str, *attributes: str) -> bool:
+        """A name with $(Node) in it stands for each node's."""
+        own = (os.path.basename(self._job.get(attribute, "")) for attribute in attributes)
+        return any(fnmatch.fnmatchcase(name, each.replace(NODE_PLACEHOLDER, "*")) for each in own)
 
 
 def _area_pieces(rehoming: Rehoming, first_job: Ad, sent: Sent) -> Pieces:

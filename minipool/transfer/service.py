@@ -24,7 +24,7 @@ from minipool.transfer import appends, areas, parts, plan, wire
 from minipool.transfer.conflicts import Placer, label_of
 from minipool.transfer.destinations import Destinations, written_meanwhile
 from minipool.transfer.drafts import Drafts, remove_orphans
-from minipool.transfer.files import read_at
+from minipool.transfer.files import owners_rights, read_at
 from minipool.transfer.folder import Folder
 from minipool.transfer.gang_outputs import GangPlacer
 from minipool.transfer.packer import Packer, pieces_of
@@ -158,7 +158,7 @@ class Service:
             return parts.PartWriter(home, drafts, grant, subject)
         if isinstance(subject, wire.StoredPart):
             return parts.part_reader(home, grant, subject.run)
-        rights = functools.partial(acting_as, grant.owner)
+        rights = functools.partial(owners_rights, grant)
         whole = plan.copies_folder(grant.ad)
         if isinstance(subject, wire.Inputs):
             folder = Folder(plan.excluded(grant.ad)) if whole else None

@@ -164,8 +164,7 @@ class Worker:
         site, notes = self._site, Notes.load(self._site)
         problems: list[TransferError] = []
         streams = list(plan.streams(site.ad))
-        shared = plan.is_gang(site.ad) or notes.earlier is not None
-        appended = streams if shared else plan.streamed(site.ad)
+        appended = plan.appended(site.ad, restored=notes.earlier is not None)
         for name in appended:
             with _noting(problems):
                 await self._append(name)

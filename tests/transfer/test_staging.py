@@ -170,7 +170,7 @@ def test_what_cannot_be_sent_is_a_plain_fault_and_other_outputs_still_arrive(
 
 
 @pytest.mark.parametrize("streamed", [False, True])
-@pytest.mark.parametrize(("out", "number"), [("gone/out", errno.ENOENT), ("pipe", errno.EINVAL)])
+@pytest.mark.parametrize(("out", "number"), [("pipe/out", errno.ENOTDIR), ("pipe", errno.EINVAL)])
 def test_a_bad_destination_spares_the_others(rig, out, number, streamed):
     job = rig.job(Out=out, StreamOut=streamed)
     os.mkfifo(job.iwd / "pipe")
