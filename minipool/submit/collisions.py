@@ -11,8 +11,7 @@ from minipool.submit.cluster import PlainAd
 WRITTEN = {"Out": "output", "Err": "error", "UserLog": "log"}
 READ = {"Cmd": "the executable", "In": "the input", "TransferInput": "in transfer_input_files"}
 ATTRIBUTES = (*WRITTEN, *READ, "Iwd", "MinHosts", "OutputMode", "TransferOut", "TransferErr")
-
-_DEVICES = ("/dev/null", "/dev/std", "/dev/tty", "/dev/fd/")
+DEVICES = ("/dev/null", "/dev/std", "/dev/tty", "/dev/fd/")
 
 
 class Collision(NamedTuple):
@@ -60,7 +59,7 @@ def _paths(job: PlainAd, attribute: str) -> Iterator[str]:
 
 def _identity(path: str) -> Hashable:
     """The same for every name of a file, even one not yet made. None for a device or a FIFO."""
-    if path.startswith(_DEVICES):
+    if path.startswith(DEVICES):
         return None
     try:
         status = os.stat(path)

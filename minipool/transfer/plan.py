@@ -229,6 +229,11 @@ def at_home(ad: Ad, path: str) -> str:
     return posixpath.join(ad["Iwd"], path)
 
 
+def tidy(path: str) -> str:
+    """Without `./` and `//`. `..` stays, because what precedes it may be a link."""
+    return _NEEDLESS.sub("/", path) if "//" in path or "/./" in path else path
+
+
 def lineage(name: str) -> list[str]:
     """The name, then each folder that it is in."""
     names = [name]
@@ -246,7 +251,7 @@ def _standard_file(ad: Ad, attribute: str) -> str:
     path = ad.get(attribute)
     if not (isinstance(path, str) and path):
         return NULL_FILE
-    return _NEEDLESS.sub("/", at_home(ad, path))  # so that ./x and x are one file
+    return tidy(at_home(ad, path))  # so that ./x and x are one file
 
 
 def _when(ad: Ad) -> str:

@@ -27,15 +27,9 @@ from minipool.transfer import plan, wire
 from minipool.transfer.files import read_at
 from minipool.transfer.installed import link_programs
 from minipool.transfer.link import Link, Result, persist
+from minipool.transfer.notes import Notes, after_restore, notes_on
 from minipool.transfer.packer import Packer, Pieces, pieces_of
-from minipool.transfer.sandbox import (
-    Notes,
-    absent_entries,
-    after_restore,
-    checkpoint_pieces,
-    notes_on,
-    output_pieces,
-)
+from minipool.transfer.sandbox import absent_entries, checkpoint_pieces, output_pieces
 from minipool.transfer.unpacker import Place, Target, Unpacker, below
 from minipool.transfer.wire import TransferError
 

@@ -21,6 +21,7 @@ from minipool.protocol.codes import (
 )
 from minipool.submit import values
 from minipool.submit.cluster import ASKS_FOR_SANDBOX
+from minipool.submit.collisions import DEVICES
 from minipool.submit.columns import Column, RowError, Values, each, entries, transform
 from minipool.submit.errors import SubmitError
 from minipool.submit.programs import check_program, find_on_path
@@ -32,7 +33,6 @@ from minipool.transfer import plan
 
 JOBS_COMPARED = 1000  # for warnings of files that are written twice
 
-_DEVICES = ("/dev/null", "/dev/std", "/dev/tty", "/dev/fd/")
 _NO_PROGRAM_TO_CHECK = (Universe.GRID, Universe.JAVA, Universe.VM)
 _MPI_SCRIPTS = ("openmpiscript", "mp2script")
 _MPI_SCRIPT_FOLDER = os.path.join(os.path.dirname(minipool.__file__), "mpi", "scripts")
@@ -184,7 +184,7 @@ def _rows(count: int, *arguments: Values) -> Iterator[tuple[Any, ...]]:
 def _stream_file(iwd: str, name: str | None) -> str | None:
     """None for a device, which any number of writers may share."""
     path = _known(iwd, name)
-    return None if path is None or path.startswith(_DEVICES) else path
+    return None if path is None or path.startswith(DEVICES) else path
 
 
 def _warn_if_shared(draft: Draft, command: str, names: Values) -> None:

@@ -5,18 +5,17 @@ import re
 from minipool.submit.columns import Column, Values, entries
 from minipool.submit.errors import SubmitError
 from minipool.submit.rules.draft import Draft
+from minipool.transfer.plan import tidy
 from minipool.wording import excerpt
 
 STREAMS = {"input": "In", "output": "Out", "error": "Err"}
 
-_NEEDLESS = re.compile(r"/(?:\.?/)+")
 _REMAP_GAP = re.compile(r"(?<!\\);")
 
 
 def full_path(folder: str, path: str) -> str:
-    """`path` as seen from `folder`. `..` stays, because what precedes it may be a link."""
-    full = path if path.startswith("/") else f"{folder}/{path}"
-    return _NEEDLESS.sub("/", full) if "//" in full or "/./" in full else full
+    """`path` as seen from `folder`."""
+    return tidy(path if path.startswith("/") else f"{folder}/{path}")
 
 
 def set_paths(draft: Draft) -> None:

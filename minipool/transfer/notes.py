@@ -1,0 +1,96 @@
+"""What a sandbox held before its job began, by which the job's own changes are told."""
+
+import errno
+import functools
+import json
+import math
+import os
+import stat
+from typing import NamedTuple
+
+from minipool.checkpoint.manifest import Entry, Origin
+from minipool.protocol.transfer import Site
+from minipool.transfer import plan
+from minipool.transfer.files import digest_of
+from minipool.transfer.wire import FILES, TransferError
+
+NOTES_FORMAT = 1
+REREAD_BYTES = 16 * 1024 * 1024  # a file this small can be rewritten within one tick of the clock
+
+
+class Notes(NamedTuple):
+    """What stage-in leaves for later orders, which another mover may get."""
+
+    inputs: dict[str, list[int]]  # each file's `fingerprint` as it arrived
+    earlier: dict[str, int] | None  # after a restore, how much of each stream was already home
+    sent: dict[str, list[int]] = {}  # the `Version` of each that would come home to its source
+    restored: dict[str, list[int]] = {}  # in a gang: each one's `Origin`, size and time
+
+    def save(self, site: Site) -> None:
+        with open(site.notes, "w", opener=functools.partial(os.open, mode=0o600)) as file:
+            file.write(json.dumps([NOTES_FORMAT, *self]))
+
+    @classmethod
+    def load(cls, site: Site) -> "Notes":
+        try:
+            with open(site.notes, "rb", buffering=0) as file:
+                text = file.read()
+        except FileNotFoundError:
+            return cls({}, None)
+        match json.loads(text):
+            case [version, *fields] if version == NOTES_FORMAT and 2 <= len(fields) <= 4:
+                return cls(*fields)
+        raise ValueError(f"{site.notes} is damaged, or was written by a newer minipool")
+
+    def is_changed(self, name: str, status: os.stat_result) -> bool:
+        """As HTCondor tells: by size and time of last write."""
+        return self.inputs.get(name, [])[:2] != fingerprint(status)[:2]
+
+    def origin(self, name: str, status: os.stat_result) -> int:
+        origin, *arrived = self.restored.get(name) or [Origin.UNCHANGED, *self.inputs.get(name, [])]
+        if stat.S_ISDIR(status.st_mode):
+            return origin if name in self.restored else Origin.WRITTEN
+        return origin if arrived[:2] == fingerprint(status)[:2] else Origin.WRITTEN
+
+    def differs(self, name: str, path: str, status: os.stat_result) -> bool:
+        """In any way, a chmod or a rename included."""
+        if self.inputs.get(name) != fingerprint(status):
+            return True
+        sent = self.sent.get(name)
+        return bool(sent and status.st_size <= REREAD_BYTES and digest_of(path) != sent[0])
+
+
+def fingerprint(status: os.stat_result) -> list[int]:
+    return [status.st_size, status.st_mtime_ns, status.st_ctime_ns, status.st_mode, status.st_ino]
+
+
+def notes_on(site: Site, entries: list[Entry]) -> Notes:
+    """On the inputs that have just arrived. Refuses two that differ and have one name."""
+    digests: dict[str, int] = {}
+    for entry in entries:
+        if digests.setdefault(entry.name, entry.digest) != entry.digest:
+            raise TransferError(errno.EEXIST, f"two inputs arrive as {entry.name}; rename one")
+    inputs = {name: fingerprint(os.lstat(os.path.join(site.directory, name))) for name in digests}
+    homely = plan.inputs_from_own_place(site.ad)
+    sent = {
+        name: [digest, inputs[name][3]]
+        for name, digest in digests.items()
+        if not stat.S_ISDIR(inputs[name][3]) and not homely.isdisjoint([*plan.lineage(name), ""])
+    }
+    return Notes(inputs, None, sent)
+
+
+def after_restore(site: Site, notes: Notes, restored: list[Entry]) -> Notes:
+    """A restored file stems from the input as it first was, not from one edited since."""
+    began = (site.ad.get("JobStartDate", math.inf) + 1) * 10**9
+    names = {
+        e.name.removeprefix(f"{FILES}/"): e for e in restored if e.name.startswith(f"{FILES}/")
+    }
+    if site.sandbox and plan.is_gang(site.ad):
+        found = {
+            n: [e.origin, *fingerprint(os.lstat(os.path.join(site.directory, n)))[:2]]
+            for n, e in names.items()
+        }
+        notes = notes._replace(restored=found)
+    edited = [name for name in names if name in notes.sent and notes.inputs[name][1] > began]
+    return notes._replace(sent=notes.sent | {name: [0, notes.sent[name][1]] for name in edited})
