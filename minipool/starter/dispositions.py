@@ -10,6 +10,7 @@ from typing import NamedTuple
 from minipool.starter.system import read_proc
 
 SHELLS = frozenset(("sh", "ash", "bash", "busybox", "dash", "ksh", "ksh93", "mksh", "zsh"))
+OPEN_MPI_LAUNCHERS = ("orterun", "prte", "prterun")  # what its mpirun is, or becomes
 
 
 class Disposition(NamedTuple):
@@ -18,12 +19,16 @@ class Disposition(NamedTuple):
     pending: bool = False
     stopped: bool = False  # or gone
     busy: bool = False  # running, or waiting for a disk
-    shell: bool = False
+    program: str = ""  # the name of its executable
     background: bool = False  # a script's `command &`, for which the shell ignores SIGQUIT
 
     @property
     def dies(self) -> bool:
         return not (self.caught or self.ignored)
+
+    @property
+    def shell(self) -> bool:
+        return self.program in SHELLS
 
 
 def of(pid: int, number: int) -> Disposition:
@@ -41,7 +46,7 @@ def of(pid: int, number: int) -> Disposition:
         pending=has(b"ShdPnd"),
         stopped=state in b"TtZX",
         busy=state in b"RD",
-        shell=_program_name(pid) in SHELLS,
+        program=_program_name(pid),
         background=has(b"SigIgn", signal.SIGQUIT),
     )
 

@@ -56,7 +56,7 @@ class SoftSignal:
     def send(self, number: int, seconds: float) -> None:
         """`seconds` is how long they have to act on it."""
         self._resume()
-        if number != self._number:
+        if number != self._number or self.code is None:
             self._told.clear()
         self._number, self._sent, self._seconds = number, self._now, seconds
         self._steps = self._follow()
@@ -130,14 +130,16 @@ class SoftSignal:
         while self._now < deadline and not all(self._disposition(p).stopped for p in self._stopped):
             yield REACTION_POLL_SECONDS
         self._told.update(pids)
-        send_signal([pid for pid in pids if pid != self._pid or self.code is None], self._number)
+        gone = () if self.code is None else (self._pid,)
+        send_signal((p for p in pids if p not in gone and not self._is_mpirun(p)), self._number)
         if below:
             yield from self._watch_reaction(survivors, below)
 
     def _stop_shells(self, pids: list[int]) -> None:
         """A shell would take its command's exit code, and then die of the signal without it."""
         for pid in pids:
-            if pid in self._family and (shell := self._family[pid].parent) in self._family:
+            shell = self._family[pid].parent if pid in self._family else 0
+            if shell in self._family and self._disposition(shell).shell:
                 self._commands[pid] = shell
                 send_signal([shell], signal.SIGSTOP)
 
@@ -195,12 +197,19 @@ class SoftSignal:
         """
         if process.pid not in self._present or process.parent not in self._told:
             return False
+        if self._is_mpirun(process.parent):
+            return True
         own = self._disposition(process.pid)
         if own.background or not self._disposition(process.parent).shell:
             return False
         if self._number in (signal.SIGINT, signal.SIGQUIT):
             return True
         return self._now >= self._sent + self._seconds / 2 and (own.caught or own.shell)
+
+    def _is_mpirun(self, pid: int) -> bool:
+        """Open MPI's would kill its ranks a second after the signal, so they get it instead."""
+        has_ranks = any(process.parent == pid for process in self._family.values())
+        return has_ranks and self._disposition(pid).program in dispositions.OPEN_MPI_LAUNCHERS
 
     def _serves_a_writer(self, pid: int) -> bool:
         """In `app | tee log`, the end of `tee` would kill `app` by SIGPIPE as it saves."""

@@ -10,6 +10,7 @@ from minipool.client.output import OutputChangedError
 from minipool.files import using_umask
 from minipool.protocol.codes import Status
 from tests.harness import until
+from tests.web.dashboard import serving
 
 SANDBOX = {"should_transfer_files": "YES"}
 PLACES = {
@@ -178,3 +179,12 @@ def test_a_cluster_that_appends_to_one_file_is_shown_it_once(pool):
     job = pool.shell("echo ${MINIPOOL_JOB#*.}", count=3, **APPEND, **SANDBOX)
     pool.finish(job)
     assert sorted(pool.cli("logs", job.cluster).stdout.split()) == ["0", "1", "2"]
+
+
+def test_the_dashboard_says_that_a_file_has_changed(pool):
+    job = pool.shell("echo first", output="out")
+    pool.finish(job)
+    pool.cli("run", "--", "sh", "-c", "echo rewritten > out")
+    with serving(pool, "--port", 0) as web:
+        page = web.get(f"/jobs/{job.cluster}.0").text
+    assert f"{pool.folder}/out has changed" in page and "rewritten" not in page

@@ -1,5 +1,6 @@
 """The soft signal reaches a program under wrapper scripts once, and it gets its time to save."""
 
+import shutil
 import sys
 
 import pytest
@@ -10,7 +11,7 @@ from tests.harness import until
 PROGRAM = f"""
     #!{sys.executable} -S
     import os, signal, sys, time
-    name = os.environ.get("NAME", "a") + os.environ.get("PMI_RANK", "")
+    name = "a" + os.environ.get("PMI_RANK", os.environ.get("PMIX_RANK", ""))
     if os.path.exists(f"{{name}}.state"):
         sys.exit(print("resumed from", open(f"{{name}}.state").read()))
     got = []
@@ -19,7 +20,7 @@ PROGRAM = f"""
     open(f"{{os.environ.get('MARKS', '.')}}/{{name}}.begun", "w").close()
     while not got:
         time.sleep(0.01)
-    time.sleep(0.6)
+    time.sleep(float(os.environ.get("SAVING", 0.5)))
     print("saving", flush=True)
     with open(f"{{name}}.state", "w") as state:
         state.write(" ".join(signal.Signals(number).name for number in got))
@@ -129,6 +130,16 @@ def test_what_it_writes_in_that_time_is_stored_at_eviction(pool):
 )
 def test_each_rank_under_a_wrapper_saves(pool, universe, script):
     job = pool.shell(script, universe=universe, machine_count=2, requirements="NumJobStarts == 0")
+    begun(pool, "a0", "a1")
+    pool.client.vacate(job)
+    until(lambda: evictions(pool, job))
+    assert [pool.read("a0.state"), pool.read("a1.state")] == ["SIGTERM", "SIGTERM"]
+
+
+@pytest.mark.skipif(not shutil.which("mpirun.openmpi"), reason="needs Debian's Open MPI")
+def test_the_ranks_of_a_scripts_own_mpirun_save(pool):
+    mpirun = "mpirun.openmpi --allow-run-as-root --oversubscribe -n 2"
+    job = pool.shell(f"SAVING=3 {mpirun} ./app; true", requirements="NumJobStarts == 0")
     begun(pool, "a0", "a1")
     pool.client.vacate(job)
     until(lambda: evictions(pool, job))
