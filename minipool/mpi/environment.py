@@ -52,6 +52,14 @@ def is_crowded(layout: Layout, node: int) -> bool:
     return layout.host_capacity(node) > usable_cpus()
 
 
+def is_shared_memory_full() -> bool:
+    """A rank that then touches a new page of it dies of a signal, with no word of why."""
+    if not os.path.isdir("/dev/shm"):
+        return False
+    space = os.statvfs("/dev/shm")
+    return space.f_blocks > 0 and space.f_bavail * space.f_frsize < 2**18
+
+
 def common_environment(job: Mapping[str, str], checkpoint_code: int | None) -> dict[str, str]:
     environment = {name: value for name, value in job.items() if not name.startswith(_FOREIGN)}
     path = [folder for folder in job.get("PYTHONPATH", "").split(":") if folder != HOOK_FOLDER]

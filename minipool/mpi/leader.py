@@ -4,7 +4,7 @@ from collections.abc import Callable
 
 from minipool.mpi import messages
 from minipool.mpi.layout import Layout
-from minipool.mpi.verdict import ABSENT, failed
+from minipool.mpi.verdict import ABSENT, address_clash, failed
 from minipool.protocol.execution import Exit
 
 
@@ -32,6 +32,8 @@ class Leader:
             case messages.BarrierIn(world, values):
                 self._enter_barrier(world, values)
             case messages.Initialised():
+                if not self._initialised and (failure := address_clash(self.layout)):
+                    self._decide(0, failure)
                 self._initialised = True
             case messages.Absent(_, rank, stderr) if self._absence is None:
                 self._absence = (node, failed(rank, 1, ABSENT, stderr.encode()))

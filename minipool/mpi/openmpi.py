@@ -86,6 +86,21 @@ def daemon_environment(
     }
 
 
+def daemon_names(layout: Layout, node: int) -> list[str]:
+    """Variables that set a daemon apart from one that may have the same host name.
+
+    Open MPI takes equal names for one host. Version 4 can be told another name, and version 5 only
+    to drop the start of its own.
+    """
+    if not layout.splits_address():
+        return []
+    host = sorted(set(map(layout.first_on_host, range(len(layout.nodes))))).index(node)
+    return [
+        f"PMIX_HOSTNAME={HOST_PREFIX}{node}",
+        f"PRTE_MCA_prte_strip_prefix={os.uname().nodename[:host]}",
+    ]
+
+
 def rank_defaults(temporary: str, interface: str | None, crowded: bool) -> dict[str, str]:
     defaults = {"OMPI_MCA_btl_tcp_if_include": interface or LOOPBACK}
     if crowded:

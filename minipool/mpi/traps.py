@@ -54,8 +54,8 @@ _SIGNS = [
     (rb"PMI[Xx]_Init returned", PMIX_ONLY),
     (rb"Found both env vars PMI_SIZE and PMIX_NAMESPACE", WRONG_FOR_MPICH),
     (rb"PMI2?_Init returned|buf=:cmd=init", NO_PMI),
+    (rb"ompi-server file:/minipool_|no-pmix-but|singletons will be started", WITHOUT_MPIRUN),
     (rb"Component: +minipool_launched|find-available:not-valid", WRONG_FOR_OPEN_MPI),
-    (rb"ompi-server file:/minipool_|no-pmix-but|singletons will be started", WRONG_FOR_OPEN_MPI),
     (rb"(?m)^minipool: this process ran in an MPI world of one", WORLD_OF_ONE),
 ]
 

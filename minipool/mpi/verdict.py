@@ -5,6 +5,7 @@ import signal
 from collections.abc import Iterable
 from typing import NamedTuple
 
+from minipool.mpi.layout import Layout
 from minipool.mpi.pmi import Stage
 from minipool.protocol.execution import Exit, RankFailure
 from minipool.wording import signal_phrase
@@ -24,6 +25,7 @@ FINALIZE_FAULT = (
     "failed inside MPI_Finalize, after its work, from a fault of MPICH 4.0 over TCP. "
     "Build it with a newer MPICH, such as that of minipool's extra [mpich]"
 )
+FULL_SHARED_MEMORY = ", while /dev/shm was full. Empty or enlarge it (Docker: --shm-size)"
 ABSENT = "exited without calling MPI_Init, while other ranks wait for it"
 
 # What a rank says when it is a peer's death that has brought it down.
@@ -51,6 +53,20 @@ def failed(rank: int, code: int, what: str, stderr: bytes = b"") -> Exit:
     """`code` is an exit code, or minus a signal. A failure never has the code of success."""
     failure = RankFailure(rank, what, last_lines(stderr))
     return Exit(None, -code, True, failure) if code < 0 else Exit(code or 1, None, True, failure)
+
+
+def address_clash(layout: Layout) -> Exit | None:
+    """The failure of a world in which two nodes have one address, each on its own network."""
+    nodes = [layout.nodes[node] for node in layout.busy_nodes()]
+    first = {node.address: node for node in reversed(nodes)}
+    for node in nodes:
+        if (other := first[node.address]).network != node.network:
+            what = (
+                f"cannot reach all ranks: {other.machine} and {node.machine} both have the address "
+                f"{node.address}, each on its own network. Join them by addresses that are distinct"
+            )
+            return failed(0, 1, what)
+    return None
 
 
 def has_failed(code: int, stage: Stage | None, strict: bool) -> bool:

@@ -55,10 +55,8 @@ class LoneRankCheck:
         if binary and launch.environment.keys().isdisjoint(program.environment):
             raise self._refusal(traps.CUT_OFF)
         self._watch_later(0.0)
-        variables = dict(traps.NO_MPIRUN) if strict and not uses_mpi else {}
-        if self._under_pmi:
-            variables |= traps.NO_LAUNCHER | (traps.NO_PMIX if strict or binary else {})
-        return variables
+        variables = traps.NO_LAUNCHER | (traps.NO_MPIRUN if strict and not uses_mpi else {})
+        return variables | (traps.NO_PMIX if self._under_pmi and (strict or binary) else {})
 
     def cause(self, rank: int, code: int, stage: Stage | None, stderr: bytes) -> str | None:
         """What kept a rank that has exited out of its world. `stage` is None if it is unknown."""
@@ -71,9 +69,9 @@ class LoneRankCheck:
         if plan.layout.size == 1 or (joined and not code):
             return None
         cause = traps.read_cause(stderr) or self._seen.get(rank)
-        if cause == verdict.WRONG_FOR_OPEN_MPI and not (self._under_pmi and plan.strict):
-            return traps.WITHOUT_MPIRUN if self._under_pmi else None
-        return cause
+        if self._under_pmi and plan.strict:
+            return verdict.WRONG_FOR_OPEN_MPI if cause == traps.WITHOUT_MPIRUN else cause
+        return None if cause == verdict.WRONG_FOR_OPEN_MPI else cause  # that trap was not set
 
     def _program(self) -> flavor.Program:
         launch = self._world.plan.launch

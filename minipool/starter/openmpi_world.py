@@ -50,6 +50,9 @@ class OpenMpiWorld(World):
         self._on_mpirun_exit: Callable[[], None] | None = None
 
     def start(self) -> None:
+        if failure := verdict.address_clash(self.plan.layout):
+            self.report(failure)
+            return
         if self.member.node == self._daemon_node:
             # Not in the run's directory: Open MPI's sockets need a short path with no spaces.
             with rights_of(self.plan.launch.account):
@@ -70,7 +73,9 @@ class OpenMpiWorld(World):
         try:
             match message:
                 case messages.StartDaemon(_, _, command) if self._temporary and not self._helper:
-                    self._start_helper(["/bin/sh", "-c", command], self._daemon_exited)
+                    names = openmpi.daemon_names(self.plan.layout, self.member.node)
+                    argv = ["/usr/bin/env", *names, "/bin/sh", "-c", command]
+                    self._start_helper(argv, self._daemon_exited)
                 case messages.StartRank(_, rank, variables) if not self.done:
                     # Without a PMI socket to give itself away on, an MPICH rank would run alone.
                     trap = environment.pmi_variables(self.plan.layout.hosts(), rank)

@@ -189,6 +189,8 @@ class World(ABC):
             self._loop.after(saving, lambda: self.report(found.exit))
             return
         self._condemned.add(rank)
+        if found.exit.failure and environment.is_shared_memory_full():
+            found.exit.failure.what += verdict.FULL_SHARED_MEMORY
         if found.doubtful:
             self._loop.after(DOUBT_SECONDS, lambda: self.report(found.exit))
         elif self._stage(rank) is None and found.exit.signal is None:
@@ -206,7 +208,7 @@ class World(ABC):
         lost = code != 0 and self.plan.root is not None  # nobody else would hear of that code
         excused = code == self.member.checkpoint_code
         if cause := self._lone_ranks.cause(rank, code, stage, stderr):
-            self.report(verdict.failed(rank, code, cause))
+            self.report(verdict.failed(rank, code, cause, stderr))
         elif not excused and (lost or verdict.has_failed(code, stage, self.plan.strict)):
             self._condemn(rank, verdict.judge_exit(rank, code, stage, stderr))
         elif not excused and stage == "new" and not self.member.saving_seconds:

@@ -64,6 +64,13 @@ def test_a_script_that_wipes_the_environment_is_seen_to(driver, programs, mpi, f
     assert cause(driver, script, flavor=flavor) == traps.CUT_OFF
 
 
+@pytest.mark.parametrize("mpi", ["openmpi4", "openmpi5"])
+def test_an_open_mpi_rank_that_loses_its_launcher_fails(driver, programs, mpi):
+    program = programs.c(mpi)[0]
+    script = f"unset $(env | grep -oE '^(PMIX_|OMPI_[A-L]|OMPI_MCA_orte)\\w*'); {program}"
+    assert cause(driver, script, flavor="openmpi") == traps.WITHOUT_MPIRUN
+
+
 @needs_cc
 def test_an_mpich_that_speaks_only_pmix_fails(driver, tmp_path):
     pmix = ctypes.util.find_library("pmix") or pytest.skip("needs the system's Open MPI")

@@ -1,6 +1,7 @@
 """Keeps a job script's own `mpirun` from starting a program that belongs to another MPI."""
 
 import os
+import shutil
 import sys
 
 FOLDER = os.path.dirname(__file__)
@@ -11,6 +12,6 @@ def job_defaults(path: str) -> dict[str, str]:
     # MPICH's launcher adds that file's options, which must be one line. They make an Open MPI
     # program fail, and quote them, where each of its ranks would otherwise run alone.
     defaults = {"HYDRA_CONFIG_FILE": f"{FOLDER}/hydra.conf"}
-    if os.path.exists(f"{os.path.dirname(sys.executable)}/mpiexec"):
+    if shutil.which("mpiexec", path=path):
         defaults |= {"PATH": f"{FOLDER}:{path}", "MINIPOOL_PYTHON": sys.executable}
     return defaults
