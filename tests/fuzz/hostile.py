@@ -135,7 +135,8 @@ class Hostility:
         for kind in self.random.choices(get_args(execution.FromStartd), k=4):
             message = [kind.__name__, *self._value(inspect.type_info(kind))]
             if kind is execution.Hello:
-                message[-1] += [[run, None] for run in startd.core.runs.all]
+                at = 1 + kind.__struct_fields__.index("runs")
+                message[at] += [[run, None] for run in startd.core.runs.all]
             startd.post(functools.partial(startd.ctx.send, SCHEDD, message))
 
     def _liar(self):
