@@ -103,6 +103,15 @@ def _is_local(device: int) -> bool:
     return False
 
 
+def read_if_any(path: str) -> str:
+    """The text of a file such as the kernel's, which is empty where it cannot be read."""
+    try:
+        with open(path, errors="surrogateescape") as file:
+            return file.read()
+    except OSError:
+        return ""
+
+
 def os_message(error: OSError) -> str:
     name = (
         error.filename.decode(errors="replace") if type(error.filename) is bytes else error.filename

@@ -17,6 +17,7 @@ from minipool.files import replacing
 from minipool.host_id import HostId, this_host
 
 if TYPE_CHECKING:
+    from collections.abc import Iterable
     from pathlib import Path
 
     from minipool.config import Config
@@ -98,7 +99,9 @@ class Home:
     def locate(cls, root: str | os.PathLike[str] | None = None) -> Home:
         """This host's home: the one named, unless the host has joined from its own inside that."""
         shared = cls.named(root)
-        return shared.likeliest([h for h in shared.host_homes() if os.path.exists(h.contact_file)])
+        if not (others := shared.host_homes()):
+            return shared
+        return shared.likeliest(home for home in others if os.path.exists(home.contact_file))
 
     @property
     def hosts(self) -> str:
@@ -111,12 +114,16 @@ class Home:
         except (FileNotFoundError, NotADirectoryError, PermissionError):
             return []
 
-    def likeliest(self, others: list[Home]) -> Home:
+    def likeliest(self, others: Iterable[Home]) -> Home:
         """Of this home and `others`, the one whose owner is most like this host."""
-        if not others:
+        here = this_host()
+
+        def host_of(home: Home) -> HostId:
+            return owner.host if (owner := home.owner()) else HostId("")
+
+        if here.shares_pids(host_of(self)):  # spares the head a look at every node's home
             return self
-        here, nobody = this_host(), Owner(HostId(""), "")
-        return max([self, *others], key=lambda home: here.likeness((home.owner() or nobody).host))
+        return max([self, *others], key=lambda home: here.likeness(host_of(home)))
 
     @property
     def owner_file(self) -> str:

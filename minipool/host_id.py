@@ -8,6 +8,8 @@ import os
 import sys
 from typing import NamedTuple
 
+from minipool.files import read_if_any
+
 FIRST_PID_NAMESPACE = "pid:[4026531836]"
 
 
@@ -40,8 +42,8 @@ def this_host() -> HostId:
     if sys.platform == "darwin":
         return HostId(os.uname().nodename, "", _macos_boot())
     # Half of it: the whole id is not to leave the machine, and a home may be on a network.
-    machine = _read("/etc/machine-id")[:16]
-    boot = _read("/proc/sys/kernel/random/boot_id")
+    machine = read_if_any("/etc/machine-id").strip()[:16]
+    boot = read_if_any("/proc/sys/kernel/random/boot_id").strip()
     return HostId(os.uname().nodename, machine, f"{boot} {_pid_namespace()}")
 
 
@@ -53,7 +55,7 @@ def _pid_namespace() -> str:
     if namespace == FIRST_PID_NAMESPACE:
         return namespace
     # A dead container's number is given out again, so add when its first process started.
-    return " ".join([namespace, *_read("/proc/1/stat").rpartition(")")[2].split()[19:20]])
+    return " ".join([namespace, *read_if_any("/proc/1/stat").rpartition(")")[2].split()[19:20]])
 
 
 def _macos_boot() -> str:
@@ -62,11 +64,3 @@ def _macos_boot() -> str:
     boot, size = ctypes.create_string_buffer(64), ctypes.c_size_t(64)
     ctypes.CDLL(None).sysctlbyname(b"kern.bootsessionuuid", boot, ctypes.byref(size), None, None)
     return boot.value.decode()
-
-
-def _read(path: str) -> str:
-    try:
-        with open(path, "rb") as file:
-            return file.read().decode(errors="replace").strip()
-    except OSError:
-        return ""

@@ -47,8 +47,7 @@ def require_local(home: Home) -> None:
     if (owner := home.owner()) and _runs_elsewhere(home, owner):
         raise MinipoolError(
             f"{home.root} is in use on another host, {owner.host.name}. Run this command there.\n"
-            "To make this host a node, with a token from `minipool invite`: minipool join TOKEN\n"
-            f"For a pool of its own: export MINIPOOL_HOME={home.root}-{this_host().name}"
+            + _ways_out(home)
         )
 
 
@@ -105,13 +104,12 @@ def take_over(home: Home) -> str | None:
 def require_own_node(home: Home, node: str) -> None:
     """For `up`: a host that shares a node's home must not come up as that node."""
     owner = home.owner()
-    if owner and not (
-        _is_local(home, owner) or _may_be_renamed(home, owner) or is_copy(home, owner)
-    ):
+    if owner is None or _is_local(home, owner) or is_copy(home, owner):
+        return
+    if not _may_be_renamed(home, owner):
         raise MinipoolError(
             f"{home.root} is the node {node} of another host, {owner.host.name}.\n"
-            "To make this host a node, with a token from `minipool invite`: minipool join TOKEN\n"
-            f"If this host replaces that one: minipool join TOKEN --name {node}"
+            f"If this host replaces that one: minipool join TOKEN --name {node}\n{_ways_out(home)}"
         )
 
 
@@ -123,11 +121,27 @@ def home_for_node(shared: Home, name: str | None) -> Home:
         if (owner := home.owner()) is None:
             # Even without locks, of hosts that join at one moment only one makes the folder.
             return _reserve(shared) if _make_folder(shared.hosts) else _make_host_home(shared)
-        named = name is not None and name == Layout.load(home).joined_as
+        if _is_local(home, owner) and not _runs_elsewhere(home, owner):
+            return home
+        if name is not None and (named := _home_of_node(shared, name)):
+            require_local(named)
+            return named
         renamed = name is None and home is shared and _may_be_renamed(home, owner)
-        if not (named or renamed or _is_local(home, owner)) or _runs_elsewhere(home, owner):
+        if not renamed or _runs_elsewhere(home, owner):
             return _make_host_home(shared)
-        return home if _is_local(home, owner) or is_copy(home, owner) else _reserve(home)
+        return home if is_copy(home, owner) else _reserve(home)
+
+
+def _ways_out(home: Home) -> str:
+    return (
+        "To make this host a node, with a token from `minipool invite`: minipool join TOKEN\n"
+        f"For a pool of its own: export MINIPOOL_HOME={home.root}-{this_host().name}"
+    )
+
+
+def _home_of_node(shared: Home, name: str) -> Home | None:
+    homes = (home for home in (shared, *shared.host_homes()) if os.path.exists(home.contact_file))
+    return next((home for home in homes if Layout.load(home).joined_as == name), None)
 
 
 def _reserve(home: Home) -> Home:

@@ -3,6 +3,7 @@
 import errno
 import os
 import socket
+import time
 
 from minipool.errors import MinipoolError
 from minipool.home import SERVICES
@@ -13,6 +14,7 @@ DEFAULT_PORT = 9618
 PRIVATE_PORTS = range(20_000, 32_000, len(SERVICES))
 TRIES = 50
 BACKLOG = 1024
+RELEASE_SECONDS = 3.0  # within which the daemons of a deleted home have ended
 
 
 def parse_listen(listen: str | None, option: str = "--listen") -> tuple[str, int | None]:
@@ -61,6 +63,12 @@ def choose(address: str, required: int | None, preferred: int | None) -> int:
         if _first_busy(address, port) is None:
             return port
     raise MinipoolError(f"Found no free port on {address}. Name one with --listen {address}:PORT.")
+
+
+def await_release(address: str, first: int) -> None:
+    deadline = time.monotonic() + RELEASE_SECONDS
+    while _first_busy(address, first) is not None and time.monotonic() < deadline:
+        time.sleep(0.05)
 
 
 def _first_busy(address: str, first: int) -> int | None:

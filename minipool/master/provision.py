@@ -86,6 +86,8 @@ def publish_contact(home: Home, layout: Layout, earlier: Layout, server_key: str
     if layout.listen is None:
         port = ports.choose(address, None, None if home.move_file.exists() else before)
     else:
+        if before is None:  # a new home may replace one that has just been deleted
+            ports.await_release(address, port or ports.DEFAULT_PORT)
         kept = before if layout.listen == earlier.listen else None
         port = ports.choose(address, port or kept, ports.DEFAULT_PORT)
     contact = Contact(WILDCARDS.get(address, address), port, server_key, address)

@@ -10,15 +10,9 @@ import glob
 import os
 from collections.abc import Iterable
 
+from minipool.files import read_if_any
+
 MOUNT = "/sys/fs/cgroup"
-
-
-def _read(path: str) -> str:
-    try:
-        with open(path) as file:
-            return file.read()
-    except OSError:
-        return ""
 
 
 def _write(path: str, value: int | str) -> None:
@@ -30,7 +24,7 @@ def _unified_parent(own: str) -> str:
     """Only a group with no processes of its own may give its children the memory controller."""
     above = os.path.dirname(own)
     with contextlib.suppress(OSError):
-        if os.getxattr(above, "user.delegate") == b"1" and not _read(f"{above}/cgroup.procs"):
+        if os.getxattr(above, "user.delegate") == b"1" and not read_if_any(f"{above}/cgroup.procs"):
             _write(f"{above}/cgroup.subtree_control", "+memory")
             return above
     return own
@@ -39,7 +33,7 @@ def _unified_parent(own: str) -> str:
 def writable_parents() -> list[str]:
     """Where groups can be made: in version 2's hierarchy, and in version 1's for memory."""
     parents = []
-    for line in _read("/proc/self/cgroup").splitlines():
+    for line in read_if_any("/proc/self/cgroup").splitlines():
         _, controllers, path = line.split(":", 2)
         for mount in {"": (MOUNT, f"{MOUNT}/unified"), "memory": (f"{MOUNT}/memory",)}.get(
             controllers, ()
@@ -73,7 +67,9 @@ class Cgroup:
         return cls([p for parent in parents for p in glob.glob(f"{glob.escape(parent)}/{prefix}*")])
 
     def pids(self) -> set[int]:
-        return {int(pid) for path in self._paths for pid in _read(f"{path}/cgroup.procs").split()}
+        return {
+            int(pid) for path in self._paths for pid in read_if_any(f"{path}/cgroup.procs").split()
+        }
 
     def add(self, pids: Iterable[int]) -> None:
         for pid in pids:
@@ -89,7 +85,7 @@ class Cgroup:
             line.startswith("oom_kill ") and line != "oom_kill 0"
             for path in self._paths
             for name in ("memory.events", "memory.oom_control")
-            for line in _read(f"{path}/{name}").splitlines()
+            for line in read_if_any(f"{path}/{name}").splitlines()
         )
 
     def remove(self) -> bool:

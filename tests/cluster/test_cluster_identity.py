@@ -95,6 +95,10 @@ def test_a_second_worker_never_becomes_the_first(lab, home):
     assert "two is up" in two.cli("join", token, home=home).stdout
     assert "one is up" in one.cli("up", home=home).stdout
     assert head.machines() == {"one", "two"}
+    spare = lab.add("spare")
+    assert "in use on another host, two" in spare.refusal("join", token, "--name", "two", home=home)
+    two.cli("down", home=home)
+    assert "two is up" in spare.cli("join", token, "--name", "two", home=home).stdout
 
 
 def test_clones_that_join_at_once_from_an_empty_home_are_different_nodes(lab, home):

@@ -13,7 +13,7 @@ from minipool import home_watch
 from minipool.errors import MinipoolError
 from minipool.home import Home, login_name
 from minipool.host_id import HostId
-from minipool.master import ownership
+from minipool.master import ownership, ports
 from minipool.master.provision import make_folders
 from tests.conftest import tear_down
 from tests.harness import Site, is_alive, until
@@ -98,13 +98,14 @@ def test_a_restored_home_runs_the_jobs_whose_files_it_holds(site, beside):
 
 @pytest.mark.parametrize("is_replaced", [False, True])
 def test_a_deleted_home_takes_its_daemons_and_jobs_with_it(site, is_replaced):
-    site.cli("up")
+    listen = f"127.0.0.1:{ports.choose(ports.LOOPBACK, None, None)}"
+    site.cli("up", "--listen", listen)
     site.shell(WAITS, should_transfer_files="NO")
     old = [int(until(lambda: site.read("starts"))), *(each.pid for each in site.processes())]
     site.forget_client()
     shutil.rmtree(site.home)
     if is_replaced:
-        site.cli("up")
+        site.cli("up", "--listen", listen)
         job = site.shell(WAITS)
         new = {name: site.pid(name) for name in ("master", "schedd")}
     until(lambda: not any(map(is_alive, old)), what="the old pool to end")
