@@ -80,7 +80,7 @@ def run(
             code = _attend(pool, jobs, stdio)
             if copy:
                 report_on_copy(pool, jobs, copy, failed=bool(code) and not stdio.is_cut_short)
-    sys.exit(code)
+    os._exit(code)  # all is written, and taking Python down in good order would add 3 ms
 
 
 def _fill_closed_streams() -> None:
