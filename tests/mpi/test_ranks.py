@@ -107,6 +107,19 @@ def test_a_python_error_does_not_hang_in_finalize(driver, programs, mpi, stateme
     assert (exit.failure.rank, exit.failure.what, exit.code) == (2, what, code)
 
 
+def test_a_finalize_that_leaves_mpi_running_is_not_said_to_be_uncalled(driver, programs):
+    script = """
+import os
+from mpi4py import MPI
+session = MPI.Session.Init()
+MPI.Finalize()
+print("called", flush=True)
+os._exit(0)
+"""
+    (end,) = driver.run_gang([programs.python()[0], "-c", script], [1])
+    assert (driver.text(), end.exit.failure.what) == ("called\n", UNFINALIZED.format(0))
+
+
 def test_a_caught_system_exit_is_no_failure(driver, programs):
     statement = "try: sys.exit(3)\nexcept SystemExit as request: assert request.code == 3"
     assert succeeded(driver.run_gang([*programs.python(), statement], [2, 1]))
