@@ -79,6 +79,7 @@ def daemon_environment(
         "PRTE_MCA_prte_do_not_resolve": "1",
         "OMPI_MCA_orte_fork_agent": "minipool-exec",
         "PRTE_MCA_odls_base_exec_agent": "minipool-exec",
+        "PRTE_MCA_rmaps_default_inherit": "1",  # or it spawns them all on the first host
         "TMPDIR": temporary,
         "PATH": f"{SCRIPTS}:{job.get('PATH', os.defpath)}",
         "PYTHONPATH": os.environ.get("PYTHONPATH", ""),
@@ -113,8 +114,13 @@ def rank_defaults(temporary: str, interface: str | None, crowded: bool) -> dict[
     return defaults
 
 
-def cannot_launch(complaint: bytes) -> bool:
-    return _LAUNCH_FAILURE.search(complaint) is not None
+def spawn_failure(complaint: bytes, has_spawned: bool) -> str | None:
+    """What `mpirun` says has gone wrong with spawned processes, for which it may never exit."""
+    if _LAUNCH_FAILURE.search(complaint):
+        return "or a peer asked MPI_Comm_spawn for a program that could not be launched"
+    if has_spawned and b"improperly" in complaint:
+        return "or another process, perhaps a spawned one, exited without completing MPI_Finalize"
+    return None
 
 
 def blame(complaint: bytes) -> tuple[int, str]:

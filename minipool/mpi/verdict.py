@@ -26,6 +26,10 @@ FINALIZE_FAULT = (
     "Build it with a newer MPICH, such as that of minipool's extra [mpich]"
 )
 FULL_SHARED_MEMORY = ", while /dev/shm was full. Empty or enlarge it (Docker: --shm-size)"
+CANNOT_SPAWN = (
+    "called MPI_Comm_spawn, which its MPICH refused, as Debian's 4.0 does under any launcher. "
+    "Build it with Open MPI or a newer MPICH, such as that of minipool's extra [mpich]"
+)
 ABSENT = "exited without calling MPI_Init, while other ranks wait for it"
 
 # What a rank says when it is a peer's death that has brought it down.
@@ -101,6 +105,8 @@ def _explain(rank: int, code: int, what: str, stderr: bytes) -> Verdict:
     recent = last_lines(stderr)
     if "MPIDI_UCX_mpi_finalize_hook Endpoint timeout" in recent:
         return Verdict(failed(rank, code, FINALIZE_FAULT, stderr), doubtful=True)
+    if "Error in spawn call" in recent:
+        return Verdict(failed(rank, code, CANNOT_SPAWN, stderr), doubtful=False)
     exceptions = _EXCEPTION.findall(text)
     if note := _EXIT_NOTE.search(recent):
         what = note[1]

@@ -72,6 +72,8 @@ def exit_of(code: int) -> Exit:
 
 
 class Execution:
+    serial_output: RankOutput | None = None  # of a job that is no gang
+
     def __init__(
         self, services: Services, run: RunId, serial: int, program: wire.Program, place: Place
     ) -> None:
@@ -233,7 +235,8 @@ class Execution:
     def _start_with_output(self) -> None:
         lent: list[int] = []
         try:
-            stdout, stderr, _ = self.open_output().streams(lent)
+            self.serial_output = self.open_output()
+            stdout, stderr, _ = self.serial_output.streams(lent)
             launch = replace(self.launch, streams=(self.launch.streams[0], stdout, stderr))
             self.started(self.spawn(launch, self.exited, self.fail))
         finally:

@@ -16,6 +16,7 @@ from minipool.starter.directories import Directories, disk_usage
 from minipool.starter.execution import Execution, Place
 from minipool.starter.job_server import JobServer
 from minipool.starter.loop import Loop
+from minipool.starter.stuck_spawn import SpawnWatch
 from minipool.starter.tree import Forest
 
 if TYPE_CHECKING:
@@ -40,6 +41,7 @@ class RealHost:
         self._executions: dict[RunId, Execution] = {}
         self._in_gangs: set[RunId] = set()  # other nodes' ranks may outlive them in their sandbox
         self._measuring = False
+        self._spawn_watch = SpawnWatch()
         self._disk_watched: set[Execution] = set()
 
     @functools.cached_property
@@ -148,6 +150,7 @@ class RealHost:
                 self._disk_watched.add(execution)
                 self._watch_disk(execution, disk_usage(execution.place.paths.scratch), 0)
             self.report(wire.Measured(execution.run, execution.usage()))
+            self._spawn_watch.look(execution, members[tree])
 
     def _watch_disk(self, execution: Execution, walk: Iterator[int], steps: int) -> None:
         kilobytes = None if execution.outcome else next(walk, None)

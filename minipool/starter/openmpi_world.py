@@ -147,11 +147,11 @@ class OpenMpiWorld(World):
             self._start_helper(argv, self._mpirun_exited)
 
     def _on_complaint(self, _: bytes) -> None:
-        """When it cannot spawn a program, `mpirun` says so but may never exit."""
         assert self._complaints is not None
-        if self.member.node == 0 and openmpi.cannot_launch(self._complaints.tail):
-            what = "or a peer asked MPI_Comm_spawn for a program that could not be launched"
-            self.report(verdict.failed(0, 127, what, self._complaints.tail))
+        complaint = self._complaints.tail
+        what = openmpi.spawn_failure(complaint, self.has_spawned)
+        if what and self.member.node == 0 and not self.member.saving_seconds:
+            self.report(verdict.failed(0, 1, what, complaint))
 
     def _start_helper(self, argv: list[str], on_exit: OnExit) -> None:
         launch = self.plan.launch

@@ -28,6 +28,10 @@ class RankOutput(ABC):
         The caller closes the descriptors added to `lent` once it has spawned the process.
         """
 
+    def latest(self) -> bytes:
+        """The last that has been read from each pipe."""
+        return b"\n".join(inlet.tail for inlet in self._inlets)
+
     def taken(self, size: int) -> None:  # noqa: B027 (only forwarded output has a reader)
         """This much of what was forwarded has reached its reader."""
 

@@ -51,6 +51,7 @@ class Spawns:
         if root := member.worlds.get(order.request.root):
             world = make_spawned_world(member, root, order)
             member.worlds[order.world] = root.children[order.world] = world
+            root.has_spawned = True
             if root.started:
                 start_or_report(world)
 

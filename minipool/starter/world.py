@@ -53,6 +53,7 @@ class World(ABC):
         self.children: dict[int, World] = {}  # of a root: its living descendants
         self.used_mpi = False
         self.started = False
+        self.has_spawned = False
         self.done = False  # its end has been reported, or is no longer wanted
         self._loop = member.loop
         self._root = plan.root or self

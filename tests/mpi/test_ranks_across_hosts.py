@@ -1,9 +1,13 @@
 """Ranks on two test hosts, each with a decoy interface that has the same address on both."""
 
+import shlex
+
 import pytest
 
 from minipool.mpi.verdict import FINALIZE_FAULT
 from tests.cluster.hosts import new_lab
+from tests.harness import MINIPOOL
+from tests.mpi import spawners
 from tests.starter.driver import Driver
 
 DECOY = """
@@ -53,3 +57,15 @@ def test_mpich_4_0_is_not_left_hanging_in_finalize(two_hosts, programs):
     ends = driver.run_gang(programs.c("mpich-debian"), [1, 2, 1], stdout="debian")
     failures = {end.exit.failure.what for end in ends if end.exit.failure}
     assert failures <= {FINALIZE_FAULT} and "4 6 0112" in driver.lines(1, "debian")
+
+
+@pytest.mark.parametrize("mpi", ["mpich-wheel", "openmpi4", "openmpi5"])
+def test_one_rank_spawns_on_a_host_that_has_none(two_hosts, programs, mpi):
+    driver, _ = two_hosts
+    (driver.work / "spawner.py").write_text(spawners.PYTHON_SOURCE)
+    child = "parent.gather(node); parent.Disconnect()"
+    script = f"c = spawn(3, {child!r}); say(*c.gather(None, MPI.ROOT)); c.Disconnect()"
+    launch = [MINIPOOL, "mpiexec", "-n", 1, programs.python(mpi)[0], "spawner.py", script]
+    command = f"[ $_CONDOR_PROCNO != 0 ] || {shlex.join(map(str, launch))}"
+    ends = driver.run_gang(command, [1, 1], mpi=False, cpus=2, stdout=f"spawn-{mpi}")
+    assert driver.text(f"spawn-{mpi}") == "0 1 1\n", (ends, driver.text("err"))

@@ -75,10 +75,11 @@ def test_spawning_beyond_the_jobs_cpus_says_what_to_ask_for(driver, python, mpi)
     [
         ("spawn(1, '1 / 0').recv()", "(spawned) raised ZeroDivisionError"),
         ("spawn(1, 'parent.recv()'); raise KeyError", "raised KeyError"),
+        ("spawn(1, 'os._exit(0)').recv()", "without completing MPI_Finalize"),
         ("MPI.COMM_SELF.Spawn('no-such-program')", "no-such-program"),
         ("MPI.COMM_SELF.Spawn('true')", "(spawned) exited without"),
     ],
-    ids=["child", "parent", "missing", "no MPI"],
+    ids=["child", "parent", "early", "missing", "no MPI"],
 )
 def test_a_failure_ends_the_job_and_is_named(driver, python, mpi, script, what):
     found = failure(driver, python(script, mpi), [1], cpus=2)
@@ -106,6 +107,11 @@ def test_a_signal_and_a_kill_reach_the_children(driver, python, mpi):
     driver.send(wire.Kill(gang))
     driver.expect(wire.Ended, gang)
     until(lambda: not any(psutil.pid_exists(int(pid)) for pid in pids))
+
+
+def test_a_serial_job_whose_mpi_finds_no_launcher_to_spawn_with_is_ended(driver, python):
+    end = driver.run(python("spawn(1, 'pass')"), environment={"PATH": "/none"})
+    assert end.exit.code == 1 and "run -n 1 --cpus N" in end.exit.failure.what
 
 
 def test_a_published_name_is_found_on_another_node(driver, python):
