@@ -6,6 +6,9 @@ import struct
 from collections.abc import Iterator
 from typing import NamedTuple
 
+from elftools.elf.dynamic import DynamicSegment
+from elftools.elf.elffile import ELFFile
+
 from minipool.starter.diagnosis import peek
 
 MAX_READS = 50_000  # a real program takes about 2,000; a damaged one must not hold the starter up
@@ -43,10 +46,6 @@ class _BoundedFile(io.BufferedReader):
 
 
 def _read_elf(path: str, origin: str) -> Links:
-    # These take 20 ms, which most Python programs need not wait for.
-    from elftools.elf.dynamic import DynamicSegment
-    from elftools.elf.elffile import ELFFile
-
     try:
         with _BoundedFile(io.FileIO(os.open(path, os.O_RDONLY | os.O_NONBLOCK))) as file:
             segments = ELFFile(file).iter_segments()
