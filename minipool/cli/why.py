@@ -50,8 +50,9 @@ def explanation(answer: dict[str, Any]) -> str:
 def _setbacks(answer: dict[str, Any]) -> list[dict[str, Any]]:
     """What else has cost the job time, apart from what the reasons already say."""
     found = [entry for entry in answer.get("story", []) if entry["kind"] in _SETBACK_LEADS]
-    if found and any(found[-1]["message"] in reason["message"] for reason in answer["reasons"]):
-        found.pop()
+    last = next((entry for entry in reversed(found) if entry["kind"] != "killed"), None)
+    if last and any(last["message"] in reason["message"] for reason in answer["reasons"]):
+        found = [entry for entry in found if entry is not last]
     return [each | {"message": _SETBACK_LEADS[each["kind"]] + each["message"]} for each in found]
 
 

@@ -7,20 +7,10 @@ import threading
 
 from minipool.files import NEVER_BLOCK, sync
 from minipool.net.rights import acting_as
+from minipool.schedd.output_files import opened_as
 
 # With more logs than this to flush, one sync() is cheaper than a descriptor for each.
 MAX_OPEN_LOGS = 64
-
-
-def read_as(owner: str, path: str, start: int, length: int) -> bytes:
-    """Nothing, if it is not a plain file."""
-    with acting_as(owner):
-        descriptor = os.open(path, os.O_RDONLY | NEVER_BLOCK)
-    try:
-        plain = stat.S_ISREG(os.fstat(descriptor).st_mode)
-        return os.pread(descriptor, length, start) if plain else b""
-    finally:
-        os.close(descriptor)
 
 
 class LogFiles:
@@ -40,7 +30,9 @@ class LogFiles:
 
     def read(self, owner: str, path: str, start: int, length: int) -> bytes:
         try:
-            return read_as(owner, path, start, length)
+            with opened_as(owner, path) as descriptor:
+                plain = stat.S_ISREG(os.fstat(descriptor).st_mode)
+                return os.pread(descriptor, length, start) if plain else b""
         except FileNotFoundError:
             return b""
 

@@ -16,7 +16,7 @@ DIGEST_BYTES = 4096
 
 def measure(owner: str, path: str) -> Span:
     """The whole file. It is opened, since NFS would answer a mere `stat` from its cache."""
-    with contextlib.suppress(OSError, ValueError), _opened(owner, path) as descriptor:
+    with contextlib.suppress(OSError, ValueError), opened_as(owner, path) as descriptor:
         size = os.fstat(descriptor).st_size
         return Span(0, size, _digest(descriptor, size))
     return Span(0, 0, 0)
@@ -30,7 +30,7 @@ def make_log(action: AppendLog) -> None:
 
 def read_output(action: ReadFile) -> bytes | None:
     """None if it has changed, and nothing if it is not a plain file."""
-    with _opened(action.owner, action.path) as descriptor:
+    with opened_as(action.owner, action.path) as descriptor:
         if not stat.S_ISREG((status := os.fstat(descriptor)).st_mode):
             return b""
         span, written = action.span, action.written
@@ -42,7 +42,7 @@ def read_output(action: ReadFile) -> bytes | None:
 
 
 @contextlib.contextmanager
-def _opened(owner: str, path: str) -> Iterator[int]:
+def opened_as(owner: str, path: str) -> Iterator[int]:
     with acting_as(owner):
         descriptor = os.open(path, os.O_RDONLY | NEVER_BLOCK)
     try:

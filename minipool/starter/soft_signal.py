@@ -243,7 +243,7 @@ class SoftSignal:
         """A wrapper that the signal killed has no code of its own, so its program's stands."""
         assert self.code is not None
         codes = [code for code in self._answers if not self._has_died_of_it(code)]
-        if self._checkpoint_code in codes:
+        if self._checkpoint_code in codes and self.code != self._checkpoint_code:
             codes = [code for code in codes if code not in (0, self._checkpoint_code)]
             return codes[0] if codes else self._checkpoint_code
         if codes and self._has_died_of_it(self.code):

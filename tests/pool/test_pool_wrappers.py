@@ -165,6 +165,14 @@ def test_one_that_outstays_its_time_is_killed_and_why_says_so(pool):
     until(lambda: told in pool.read("log"))
 
 
+def test_why_says_that_a_hold_had_to_kill_it(pool):
+    job = pool.shell("trap '' TERM; touch a.begun; sleep 100")
+    begun(pool)
+    pool.client.hold(job, "for a while")
+    until(lambda: "and was killed" in pool.cli("why", job.cluster).stdout)
+    assert pool.cli("why", job.cluster).stdout.count("for a while") == 1
+
+
 def test_a_helper_that_ignores_the_signal_does_not_hold_up_a_job_that_has_stopped(pool):
     job = pool.shell("(trap '' TERM; sleep 100) & exec ./app", requirements="NumJobStarts == 0")
     begun(pool)
