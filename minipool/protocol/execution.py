@@ -19,7 +19,7 @@ from minipool.protocol.ids import RunId
 from minipool.protocol.message import Ad, Answer, Message, Record
 
 MIN_LEASE_SECONDS = 6
-ALL_CHECKPOINTS = 2**53  # above any sequence
+ALL_CHECKPOINTS = 2**53  # above any sequence or serial
 
 # What a node reports is summed and stored, so it must be finite and leave room for that.
 Seconds = Annotated[float, Meta(ge=0, le=1e12)]
@@ -123,6 +123,7 @@ class Activate(Message):
     checkpoint: str | None = None  # the stored checkpoint to restore first
     guest: bool = False  # it works in another node's folder, from `FolderReady` on
     awaits_quiet: bool = False  # it takes files from its folder only after `FolderQuiet`
+    refreshes: bool = False  # before its program starts again, it fetches the other folders' files
 
 
 class StopRun(Message):
@@ -168,6 +169,7 @@ class FolderReady(Message):
 
     run: RunId
     scratch: str
+    serial: int  # it may start its program this many times
 
 
 class FolderQuiet(Message):
@@ -207,6 +209,7 @@ class RunStarted(Message):
     run: RunId
     scratch: str
     bytes_received: Amount = 0
+    serial: Amount = 1  # a node that awaits others reports each new start of its program too
 
 
 class RunUsage(Message):

@@ -34,7 +34,7 @@ class Site(Record):
 
 
 class StageIn(Message):
-    """Fetch a sandbox's inputs, then restore a checkpoint over them. Only before the first start.
+    """Fetch a sandbox's inputs, then restore a checkpoint over them.
 
     A restore also cuts a sandbox's unstreamed Out and Err back to where they were at that
     checkpoint. Without a checkpoint, skip it if `plan.inputs` is empty.
@@ -43,6 +43,7 @@ class StageIn(Message):
     site: Site
     checkpoint: str | None = None
     side: str | None = None  # made to hold what `StoreCheckpoint.side` did, if anything
+    refresh: int = 0  # instead, bring a live sandbox up to this checkpoint of its own attempt
 
 
 class Stream(Message):

@@ -10,7 +10,18 @@ import itertools
 from collections.abc import Hashable, Sequence
 
 from minipool.protocol.codes import Hold, Universe
-from minipool.protocol.execution import ALL_CHECKPOINTS, Fault, FolderQuiet, FolderReady, Hello
+from minipool.protocol.execution import (
+    ALL_CHECKPOINTS,
+    CheckpointStored,
+    Fault,
+    FolderQuiet,
+    FolderReady,
+    Hello,
+    RunEnded,
+    RunExited,
+    RunReport,
+    RunStarted,
+)
 from minipool.protocol.message import Ad
 from minipool.schedd import lifecycle
 from minipool.schedd.queue import Job
@@ -85,12 +96,31 @@ def awaited(attempt: Attempt) -> dict[int, list[Seat]]:
     return {node: seats for node, seats in others.items() if seats}
 
 
+def refreshing(attempt: Attempt) -> list[int]:
+    """The nodes that need each other's files whenever the gang starts again from a checkpoint."""
+    nodes = [n for n, seat in enumerate(attempt.seats) if seat.sandbox and seat.guest_of is None]
+    return nodes if len(nodes) > 1 and "" not in attempt.private else []
+
+
+def on_report(state: State, job: Job, attempt: Attempt, report: RunReport) -> None:
+    """Passes a node's news on to those that wait for it."""
+    seat = attempt.seats[report.run.node]
+    if isinstance(report, RunStarted):
+        seat.scratch, seat.serial = report.scratch, report.serial
+    if isinstance(report, RunStarted | RunEnded):
+        tell_guests(state, job, attempt, attempt.guests(report.run.node))
+    if isinstance(report, RunEnded | RunExited | CheckpointStored):
+        tell_quiet(state, job, attempt)
+
+
 def tell_guests(state: State, job: Job, attempt: Attempt, nodes: Sequence[int]) -> None:
     """Lets those of these nodes start whose folder is ready. It is safe to repeat."""
     for node in nodes:
         seat = attempt.seats[node]
-        if seat.guest_of is not None and (scratch := attempt.seats[seat.guest_of].scratch):
-            state.ctx.send(lifecycle.peer_of(attempt, node), FolderReady(job.run_id(node), scratch))
+        if seat.guest_of is not None and (first := attempt.seats[seat.guest_of]).scratch:
+            serial = ALL_CHECKPOINTS if first.over else first.serial
+            ready = FolderReady(job.run_id(node), first.scratch, serial)
+            state.ctx.send(lifecycle.peer_of(attempt, node), ready)
 
 
 def tell_quiet(state: State, job: Job, attempt: Attempt) -> None:

@@ -50,6 +50,7 @@ def _activate(
 ) -> None:
     cluster, record = job.cluster, job.record
     awaiting = folders.awaited(attempt) if gang else ()
+    refreshing = folders.refreshing(attempt) if gang else ()
     for node, (seat, held) in enumerate(zip(attempt.seats, claims, strict=True)):
         run = job.run_id(node)
         own = cluster.record.own_ad(seat.proc, record.changes)
@@ -64,6 +65,7 @@ def _activate(
             attempt.checkpoint,
             seat.guest_of is not None,
             node in awaiting,
+            node in refreshing,
         )
         state.ctx.send(held.peer, Activate(run, held.claim.id, shared, own, attempt.lease, *where))
 

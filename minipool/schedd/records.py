@@ -72,6 +72,7 @@ class Seat(Record):
     guest_of: int | None = None  # the node whose folder it works in, unless that is its own
     scratch: str = ""  # of a gang's node, once it has started
     absent: list[str] | None = None  # as in `RunEnded`
+    serial: int = 0  # as in `RunStarted`
 
 
 class Attempt(Record):

@@ -53,9 +53,6 @@ def on_report(state: State, machine: str, report: RunReport) -> None:
         case RunStarted() if not seat.started:
             attempt.bytes_received += report.bytes_received
             _on_started(state, job, attempt, run.node)
-            if job.cluster.is_gang:
-                seat.scratch = report.scratch
-                folders.tell_guests(state, job, attempt, attempt.guests(run.node))
         case RunUsage():
             _take_usage(state, job, attempt, run.node, report.usage)
             usage.note_memory(state, job, attempt)
@@ -72,8 +69,8 @@ def on_report(state: State, machine: str, report: RunReport) -> None:
             _on_exited(state, job, attempt, run.node, report.exit)
         case CheckpointStored():
             checkpoints.on_stored(state, job, attempt, report)
-    if job.cluster.is_gang and isinstance(report, RunEnded | RunExited | CheckpointStored):
-        folders.tell_quiet(state, job, attempt)
+    if job.cluster.is_gang:
+        folders.on_report(state, job, attempt, report)
 
 
 def on_relay(state: State, machine: str, relay: Relay) -> None:

@@ -86,6 +86,7 @@ class RunRecord(Record):
     corrupt_checkpoint: str | None = None
     shared_scratch: str | None = None  # a guest's, from `FolderReady`
     absent: list[str] | None = None
+    refresh: int = 0  # the checkpoint whose files it must fetch before it starts again
     asleep_before: float | None = None  # on a joined node: `Context.asleep` at its start
 
 

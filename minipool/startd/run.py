@@ -56,6 +56,7 @@ class Run:
         self._reported_usage: tuple[float, Usage] | None = None
         self._measured_at = node.ctx.now
         self._is_prepared = False
+        self._starts_allowed = 0 if record.order.guest else execution.ALL_CHECKPOINTS
         self._quiet_for = 0 if record.order.awaits_quiet else execution.ALL_CHECKPOINTS
 
     @cached_property
@@ -135,8 +136,10 @@ class Run:
 
     def on_folder_ready(self, ready: execution.FolderReady) -> None:
         self.record.shared_scratch = ready.scratch
+        self._starts_allowed = max(self._starts_allowed, ready.serial)
         if self._is_prepared:
             self.on_prepared()
+        self.proceed()
 
     def on_folder_quiet(self, quiet: execution.FolderQuiet) -> None:
         self._quiet_for = max(self._quiet_for, quiet.sequence)
@@ -151,6 +154,11 @@ class Run:
         if not self.staging.completes(transfer.StageIn):
             return
         record = self.record
+        if record.refresh:
+            record.refresh, record.fault, record.restart = 0, result.fault, not result.fault
+            self.remember()
+            self.proceed()
+            return
         record.bytes_received, record.saves.has_own = result.size, result.has_side
         record.fault, record.corrupt_checkpoint = result.fault, result.corrupt_checkpoint
         self.remember()
@@ -169,6 +177,8 @@ class Run:
                 self._announcement = self.ctx.after(SHORT_JOB_SECONDS, self._announce)
             else:
                 self._announce()
+        elif record.order.awaits_quiet:
+            self._announce()
         if record.order.sandbox and not self.stopping.discards:
             self.staging.stream(self.site)
 
@@ -235,8 +245,7 @@ class Run:
         if record.phase != "exited" or self.staging.busy or self.saving.holds_up_exit:
             return
         if record.restart and not record.stop:
-            self.remember()
-            self._spawn()
+            self._start_again()
             return
         if record.restart:
             self.stopping.mark_evicted()
@@ -245,6 +254,14 @@ class Run:
         # Only this run's end tells the schedd of a fault, and so stops the other nodes.
         elif record.fault or self.is_quiet_for(record.saves.sequence + 1):
             self._stage_out()
+
+    def _start_again(self) -> None:
+        record = self.record
+        if record.refresh:
+            self.staging.order(transfer.StageIn(self.site, refresh=record.refresh))
+        elif record.serial < self._starts_allowed:
+            self.remember()
+            self._spawn()
 
     def _spawn(self, lease_until: float | None = None) -> None:
         """With a lease, the run is new to the starter."""
@@ -311,7 +328,10 @@ class Run:
         self.node.tell_schedd(self._started())
 
     def _started(self) -> execution.RunStarted:
-        return execution.RunStarted(self.id, self.paths.scratch, self.record.bytes_received)
+        record = self.record
+        return execution.RunStarted(
+            self.id, self.paths.scratch, record.bytes_received, record.serial
+        )
 
     def _gang_exit(self) -> list[Message]:
         record = self.record

@@ -147,6 +147,8 @@ class Saving:
         if save is None or save.stored is None or settled.sequence != saves.sequence:
             return
         saves.current, self._saved_at = None, run.ctx.now
+        if settled.committed and save.kind == "exit" and self._record.order.refreshes:
+            self._record.refresh = settled.sequence
         run.remember()
         if save.final and self._record.stop and not self._record.stop.signal:
             run.stopping.signal()

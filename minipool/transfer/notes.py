@@ -1,5 +1,6 @@
 """What a sandbox held before its job began, by which the job's own changes are told."""
 
+import contextlib
 import errno
 import functools
 import json
@@ -83,14 +84,30 @@ def notes_on(site: Site, entries: list[Entry]) -> Notes:
 def after_restore(site: Site, notes: Notes, restored: list[Entry]) -> Notes:
     """A restored file stems from the input as it first was, not from one edited since."""
     began = (site.ad.get("JobStartDate", math.inf) + 1) * 10**9
-    names = {
-        e.name.removeprefix(f"{FILES}/"): e for e in restored if e.name.startswith(f"{FILES}/")
-    }
-    if site.sandbox and plan.is_gang(site.ad):
-        found = {
-            n: [e.origin, *fingerprint(os.lstat(os.path.join(site.directory, n)))[:2]]
-            for n, e in names.items()
-        }
-        notes = notes._replace(restored=found)
+    names = (entry.name.removeprefix(f"{FILES}/") for entry in restored)
     edited = [name for name in names if name in notes.sent and notes.inputs[name][1] > began]
+    if site.sandbox and plan.is_gang(site.ad):
+        notes = notes._replace(restored=_as_restored(site, {e.name: e.origin for e in restored}))
     return notes._replace(sent=notes.sent | {name: [0, notes.sent[name][1]] for name in edited})
+
+
+def after_refresh(site: Site, notes: Notes, own: list[str], fetched: list[Entry]) -> Notes:
+    """Also removes what was borrowed, and is no longer in the checkpoint."""
+    origins = dict.fromkeys(own, Origin.UNCHANGED) | {e.name: e.origin for e in fetched}
+    restored = _as_restored(site, origins)
+    for name in sorted(notes.restored.keys() - restored.keys(), reverse=True):
+        with contextlib.suppress(OSError):  # it is gone, or a folder that holds more
+            status = os.stat(path := os.path.join(site.directory, name))
+            if notes.origin(name, status) == Origin.BORROWED:
+                (os.rmdir if stat.S_ISDIR(status.st_mode) else os.unlink)(path)
+    return notes._replace(restored=restored)
+
+
+def _as_restored(site: Site, origins: dict[str, int]) -> dict[str, list[int]]:
+    """`Notes.restored`, from the names in a checkpoint."""
+    found = {}
+    for stored, origin in origins.items():
+        top, _, name = stored.partition("/")
+        if top == FILES and name:
+            found[name] = [origin, *fingerprint(os.stat(os.path.join(site.directory, name)))[:2]]
+    return found

@@ -15,7 +15,13 @@ from pathlib import Path
 
 from xxhash import xxh3_64_intdigest
 
-from minipool.checkpoint.manifest import DamagedManifestError, Entry, Manifest, NewerManifestError
+from minipool.checkpoint.manifest import (
+    DamagedManifestError,
+    Entry,
+    Manifest,
+    NewerManifestError,
+    Origin,
+)
 from minipool.errors import MinipoolError
 from minipool.home import Home, login_name
 from minipool.net.rights import acting_as
@@ -28,7 +34,16 @@ from minipool.transfer.durability import Unflushed
 from minipool.transfer.files import regular_file
 from minipool.transfer.packer import Packer, Pieces, file_pieces
 from minipool.transfer.unpacker import Target, Unpacker
-from minipool.transfer.wire import CORRUPT, FILES, SIDE, Batch, NewPart, Piece, TransferError
+from minipool.transfer.wire import (
+    CORRUPT,
+    FILES,
+    SIDE,
+    Batch,
+    NewPart,
+    Piece,
+    StoredPart,
+    TransferError,
+)
 
 MANIFEST = "manifest"
 _SIGNS_OF_DAMAGE = (errno.ENOENT, errno.ENOTDIR, errno.EISDIR, errno.EINVAL, errno.EIO)
@@ -76,17 +91,19 @@ class PartWriter:
         shutil.rmtree(self._draft, ignore_errors=True)
 
 
-def part_reader(home: Home, grant: Grant, run: RunId) -> Packer:
-    return Packer(_stored_pieces(home, grant, run), contextlib.nullcontext)
+def part_reader(home: Home, grant: Grant, part: StoredPart) -> Packer:
+    return Packer(_stored_pieces(home, grant, part.run, part.sequence), contextlib.nullcontext)
 
 
-def _stored_pieces(home: Home, grant: Grant, run: RunId) -> Pieces:
+def _stored_pieces(home: Home, grant: Grant, run: RunId, sequence: int) -> Pieces:
     """Raises CORRUPT before the last piece of any file that differs from its manifest."""
-    checkpoint, name = _restored(home, grant, run), MANIFEST
+    checkpoint = _new(home, run, sequence) if sequence else _restored(home, grant, run)
+    name = MANIFEST
     try:
         for node, entry in _stored_entries(checkpoint, grant, run.node):
             name = entry.name
-            yield from _verified(f"{checkpoint}/{node}/{name}", entry)
+            if not (sequence and node == run.node):
+                yield from _verified(f"{checkpoint}/{node}/{name}", entry)
     except DamagedManifestError as error:
         raise TransferError(CORRUPT, str(error)) from None
     except NewerManifestError as error:
@@ -121,12 +138,21 @@ def _manifest(checkpoint: Path, node: int, nodes: int) -> Manifest:
 
 def conflicts(home: Home, grant: Grant, run: RunId, sequence: int) -> list[str]:
     """The names under which a gang has stored different files. None until every part is in."""
-    name = checkpoint_name(run.attempt, sequence)
-    checkpoint = spool.checkpoint_directory(home, run.cluster, run.proc, name)
+    checkpoint = _new(home, run, sequence)
     if len(os.listdir(checkpoint)) < grant.nodes:
         return []
     parts = [_manifest(checkpoint, node, grant.nodes) for node in range(grant.nodes)]
     return merging.conflicts(parts, grant.private)
+
+
+def own_names(home: Home, grant: Grant, run: RunId, sequence: int) -> list[str]:
+    entries = _stored_entries(_new(home, run, sequence), grant, run.node)
+    return [entry.name for _, entry in entries if entry.origin == Origin.UNCHANGED]
+
+
+def _new(home: Home, run: RunId, sequence: int) -> Path:
+    name = checkpoint_name(run.attempt, sequence)
+    return spool.checkpoint_directory(home, run.cluster, run.proc, name)
 
 
 def _verified(path: str, entry: Entry) -> Pieces:

@@ -7,6 +7,7 @@ Every request about a run is checked against the queue on disk, and again before
 import asyncio
 import errno
 import functools
+import json
 import logging
 import os
 import sqlite3
@@ -97,6 +98,9 @@ class Service:
             case wire.Compare(run, sequence):
                 names = parts.conflicts(self._home, self._grant(who, run), run, sequence)
                 return Reply(data=wire.listing(names).encode(errors="backslashreplace"))
+            case wire.ListOwn(run, sequence):
+                names = parts.own_names(self._home, self._grant(who, run), run, sequence)
+                return Reply(data=json.dumps(names).encode())
             case wire.ReadEarlier(run, name, offset, limit):
                 grant = self._grant(who, run)
                 with acting_as(grant.owner):
@@ -157,7 +161,7 @@ class Service:
         if isinstance(subject, wire.NewPart):
             return parts.PartWriter(home, drafts, grant, subject)
         if isinstance(subject, wire.StoredPart):
-            return parts.part_reader(home, grant, subject.run)
+            return parts.part_reader(home, grant, subject)
         rights = functools.partial(owners_rights, grant)
         whole = plan.copies_folder(grant.ad)
         if isinstance(subject, wire.Inputs):

@@ -107,9 +107,10 @@ class NewPart(Subject, frozen=True):
 
 
 class StoredPart(Subject, frozen=True):
-    """The part that the run's grant says it restores."""
+    """What the run restores. With `sequence`, other nodes' files in that new checkpoint."""
 
     run: RunId
+    sequence: Count = 0
 
 
 class Area(Subject, frozen=True):
@@ -172,6 +173,13 @@ class Compare(Message):
     sequence: Count
 
 
+class ListOwn(Message):
+    """-> data: in JSON, the names that only this run's part has in a gang's new checkpoint."""
+
+    run: RunId
+    sequence: Count
+
+
 class ReadEarlier(Message):
     """-> data, from the file at home of a sandbox's stdout or stderr."""
 
@@ -211,4 +219,6 @@ class Reply(Record):
         return self
 
 
-FileRequest = Pull | Push | Drop | Append | Rewind | Compare | ReadEarlier | Locate | Release | Ping
+FileRequest = (
+    Pull | Push | Drop | Append | Rewind | Compare | ListOwn | ReadEarlier | Locate | Release | Ping
+)

@@ -5,6 +5,7 @@ import contextlib
 import errno
 import functools
 import itertools
+import json
 import logging
 import os
 from collections.abc import Awaitable, Callable, Iterator
@@ -27,7 +28,7 @@ from minipool.transfer import plan, wire
 from minipool.transfer.files import read_at
 from minipool.transfer.installed import link_programs
 from minipool.transfer.link import Link, Result, persist
-from minipool.transfer.notes import Notes, after_restore, notes_on
+from minipool.transfer.notes import Notes, after_refresh, after_restore, notes_on
 from minipool.transfer.packer import Packer, Pieces, pieces_of
 from minipool.transfer.sandbox import absent_entries, checkpoint_pieces, output_pieces
 from minipool.transfer.unpacker import Place, Target, Unpacker, below
@@ -47,6 +48,8 @@ class Worker:
         self._appended: dict[str, int] = {}  # by stream, as far as this worker has been told
 
     async def stage_in(self, order: StageIn) -> StagedIn:
+        if order.refresh:
+            return await self._refresh(order.refresh)
         doing = "Transfer of input files"
         try:
             size, notes = await _carry_out(self._fetch_inputs)
@@ -128,7 +131,23 @@ class Worker:
         with self._rights():
             return absent_entries(self._site, notes, attribute)
 
-    async def _restore(self, side: str | None) -> Unpacker:
+    async def _refresh(self, sequence: int) -> StagedIn:
+        async def fetch() -> int:
+            notes = Notes.load(self._site)
+            own = json.loads((await self._link.call(wire.ListOwn(self._run, sequence))).data)
+            fetched = await self._restore(None, sequence)
+            with self._rights():
+                notes = after_refresh(self._site, notes, own, fetched.entries)
+            notes.save(self._site)
+            return fetched.size
+
+        try:
+            return StagedIn(self._run, await _carry_out(fetch))
+        except TransferError as error:
+            doing = "Fetching the other nodes' checkpoint files"
+            return StagedIn(self._run, fault=_fault(Hold.INPUT_TRANSFER, doing, error))
+
+    async def _restore(self, side: str | None, sequence: int = 0) -> Unpacker:
         roots = {wire.FILES: self._site.directory, wire.SIDE: side}
 
         def place(name: str) -> Target | None:
@@ -136,7 +155,7 @@ class Worker:
             return Target(f"{root}/{rest}".rstrip("/")) if (root := roots[top]) else None
 
         unpacker = self._unpacker(place)
-        await self._link.download(wire.StoredPart(self._run), unpacker)
+        await self._link.download(wire.StoredPart(self._run, sequence), unpacker)
         return unpacker
 
     def _unpacker(self, place: Place) -> Unpacker:
