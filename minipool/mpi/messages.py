@@ -170,6 +170,7 @@ class Spawn(Message):
     programs: list[Program]
     values: dict[bytes, bytes]  # PMI keys for the children
     home: str  # the run directory of `node`
+    commands: str  # the folder of minipool's own Python there
     stand_in: StandIn | None = None
 
 

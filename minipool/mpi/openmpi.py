@@ -102,6 +102,10 @@ def daemon_names(layout: Layout, node: int) -> list[str]:
     ]
 
 
+def has_own_settings(home: str) -> bool:
+    return any(os.path.exists(f"{home}/{name}") for name in (".openmpi", ".prte", ".pmix"))
+
+
 def rank_defaults(temporary: str, interface: str | None, crowded: bool) -> dict[str, str]:
     defaults = {"OMPI_MCA_btl_tcp_if_include": interface or LOOPBACK}
     if crowded:

@@ -158,6 +158,12 @@ class OpenMpiWorld(World):
         variables = openmpi.daemon_environment(
             self._environment, self.plan.number, self._temporary, self._interface
         )
+        layout = self.plan.layout
+        if layout.spans_hosts() and layout.universe_size > layout.size:
+            # A host that lacks the parent's directory, as it does a sandbox, spawns in HOME.
+            with rights_of(launch.account):
+                if not openmpi.has_own_settings(variables.get("HOME", "")):
+                    variables["HOME"] = launch.directory
         self._complaints, end = Inlet.pipe(self._loop, self._on_complaint)
         helper = replace(
             launch, executable=argv[0], argv=argv, environment=variables, streams=(None, end, end)

@@ -3,6 +3,7 @@
 import contextlib
 import os
 import statistics
+import sys
 from typing import TYPE_CHECKING
 
 from msgspec.structs import replace
@@ -21,10 +22,11 @@ if TYPE_CHECKING:
 def make_spawned_world(member: "GangMember", root: World, order: messages.StartChildren) -> World:
     """It has the variables, the directory and the output of `root`, and no stdin."""
     launch = root.plan.launch
+    variables = _one_thread(launch.environment) | {"MINIPOOL_SPAWNED": "1"}
     plan = root.plan._replace(
         number=order.world,
         layout=Layout(root.plan.layout.nodes, order.ranks),
-        launch=replace(launch, environment=_one_thread(launch.environment), streams=(None,) * 3),
+        launch=replace(launch, environment=variables, streams=(None,) * 3),
         strict=True,
         root=root,
     )
@@ -51,6 +53,9 @@ class _Spawned(World):
         path = [os.path.join(directory, folder) for folder in folders]
         path.append(launch.environment.get("PATH", os.defpath))
         with rights_of(launch.account):
+            folder, name = os.path.split(argv[0])
+            if folder == self.request.commands and not os.path.exists(argv[0]):
+                argv[0] = os.path.join(os.path.dirname(sys.executable), name)
             executable = flavor.find_program(argv[0], directory, {"PATH": ":".join(path)})
             if not os.path.exists(executable):  # "./worker" beside the parent, with another wdir
                 beside = os.path.join(launch.directory, argv[0])

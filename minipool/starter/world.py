@@ -3,6 +3,7 @@
 import os
 import signal
 import socket
+import sys
 from abc import ABC, abstractmethod
 from collections.abc import Callable
 from typing import TYPE_CHECKING, NamedTuple
@@ -166,9 +167,9 @@ class World(ABC):
         stand_in: messages.StandIn | None = None,
     ) -> None:
         member, root, world = self.member, self._root.plan.number, self.plan.number
-        home = member.execution.place.paths.directory
+        folders = member.execution.place.paths.directory, os.path.dirname(sys.executable)
         member.tell(
-            0, messages.Spawn(root, member.node, world, rank, programs, values, home, stand_in)
+            0, messages.Spawn(root, member.node, world, rank, programs, values, *folders, stand_in)
         )
 
     def _stage(self, rank: int) -> Stage | None:

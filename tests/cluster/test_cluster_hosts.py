@@ -6,6 +6,7 @@ import pytest
 
 from tests.cluster.hosts import provision_pool
 from tests.harness import EXAMPLES, until
+from tests.mpi import spawners
 from tests.mpi.installations import INSTALLATIONS
 
 WORKERS = {"worker1", "worker2", "worker3"}
@@ -214,3 +215,13 @@ def test_a_clone_of_the_head_is_another_host(shared_lab, head):
     assert "/nodes/head-2/" in head.read("out")
     clone.cli("down")
     assert not clone.processes()
+
+
+@pytest.mark.parametrize("mpi", ["mpich-wheel", "openmpi5"])
+def test_an_executor_spawns_workers_into_the_sandboxes_of_other_hosts(head, mpi):
+    python = "python" if mpi == "mpich-wheel" else installation(mpi).python
+    only_first = 'if __name__ == "__main__" and os.environ["_CONDOR_PROCNO"] == "0"'
+    source = spawners.FUTURES_SOURCE.replace('if __name__ == "__main__"', only_first)
+    head.write("futures.py", source)
+    done = head.cli("run", "-n", 2, "--cpus", 2, "--", python, "futures.py")
+    assert done.stdout == "2 [(4, '1'), (9, '1')]\n"

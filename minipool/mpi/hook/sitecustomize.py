@@ -98,6 +98,21 @@ def _watch_exit_requests() -> None:
     sys.exit = exit  # type: ignore[assignment]
 
 
+def _find_scripts_in_own_sandbox() -> None:
+    """MPIPoolExecutor's workers run their parent's script by its path, on whichever host."""
+    import runpy
+
+    run_path, scratch = runpy.run_path, os.environ.get("_CONDOR_SCRATCH_DIR", "")
+
+    def run_here(path: str, *arguments: object, **options: object) -> object:
+        _, sandboxed, name = os.fspath(path).partition("/execute/")
+        if sandboxed and not os.path.exists(path):
+            path = os.path.join(scratch, name.partition("/scratch/")[2])
+        return run_path(path, *arguments, **options)  # type: ignore[arg-type]
+
+    runpy.run_path = run_here  # type: ignore[assignment]
+
+
 def _load_shadowed() -> None:
     """The interpreter's own sitecustomize, if it has one."""
     here = os.path.dirname(__file__)
@@ -116,4 +131,6 @@ _watch_exceptions()
 _watch_threads()
 if sys.implementation.name == "cpython":
     _watch_exit_requests()
+if "MINIPOOL_SPAWNED" in os.environ:
+    _find_scripts_in_own_sandbox()
 _load_shadowed()
