@@ -162,6 +162,7 @@ class CheckpointsOver(Message):
     """A node of a gang that is being vacated has gone, so do not wait to make another."""
 
     run: RunId
+    kill: bool = False  # its ranks never started, so the others can only wait for them in vain
 
 
 class FolderReady(Message):

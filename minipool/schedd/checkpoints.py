@@ -55,8 +55,15 @@ def settle_if_ready(state: State, job: Job, attempt: Attempt) -> None:
     parts = [seat.stored for seat in seats if seat.stored is not None]
     missing = [node for node, seat in enumerate(seats) if seat.stored is None]
     if attempt.stop == "vacate" and any(seats[node].over for node in missing):
+        # A node that got no signal was waiting for its first start, or for one after a checkpoint.
+        idle = [seat for seat in seats if seat.over and seat.interrupted and not seat.stopped]
+        kill = job.traits.universe == Universe.MPI and any(
+            attempt.settled or not s.started for s in idle
+        )
         for node in lifecycle.live_nodes(attempt):
-            state.ctx.send(lifecycle.peer_of(attempt, node), CheckpointsOver(job.run_id(node)))
+            state.ctx.send(
+                lifecycle.peer_of(attempt, node), CheckpointsOver(job.run_id(node), kill)
+            )
     if not parts or any(not seats[node].over for node in missing):
         return
     sequence = attempt.settled = max(part.sequence for part in parts)

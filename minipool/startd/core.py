@@ -35,7 +35,7 @@ _RUN_HANDLERS: dict[type, Callable[[Run, Any], None]] = {
     execution.SuspendRun: lambda run, m: run.stopping.pause_for_schedd(m.suspended),
     execution.RequestCheckpoint: lambda run, m: run.saving.ask(),
     execution.CheckpointSettled: lambda run, m: run.saving.on_settled(m),
-    execution.CheckpointsOver: lambda run, m: run.stopping.signal(),
+    execution.CheckpointsOver: lambda run, m: run.stopping.on_checkpoints_over(m.kill),
     execution.FolderReady: Run.on_folder_ready,
     execution.FolderQuiet: Run.on_folder_quiet,
     starter.Prepared: lambda run, m: run.on_prepared(),

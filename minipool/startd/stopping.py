@@ -92,6 +92,12 @@ class Stopping:
         run.ctx.act(starter.Signal(run.id, stop.signal, seconds=stop.deadline - run.ctx.now))
         run.saving.release()
 
+    def on_checkpoints_over(self, kill: bool) -> None:
+        if kill:
+            self.kill("another node of its gang was vacated before it started")
+        else:
+            self.signal()
+
     def kill(self, why: str) -> None:
         run, stop = self._run, self._record.stop
         if stop is not None and not stop.killed and self._record.phase == "running":

@@ -122,6 +122,10 @@ class World(ABC):
                 lambda code: self._on_exit(rank, code),
                 lambda fault: self.cannot_start(fault, rank),
             )
+            if self.plan.number == messages.MAIN_WORLD:
+                # Open MPI's ranks start late. One that missed the signal would wait for dead peers.
+                for number in self.member.signals:
+                    self.member.execution.signal_each([self.pids[rank]], number)
         except CannotStart as failure:
             if self.plan.root is None:
                 raise

@@ -1,5 +1,10 @@
 """After its checkpoint code, a gang on several hosts starts again with the files of them all."""
 
+import os
+import signal
+
+from tests.harness import until
+
 # Each rank in turn rewrites the restart file and replaces a folder, and all say what they found.
 TAKES_TURNS = """
     #!/bin/sh
@@ -31,3 +36,26 @@ def test_every_host_has_the_whole_checkpoint_at_each_start(start_pool):
     assert [site.read(f"log.{rank}") for rank in range(4)] == [found] * 4
     assert site.read("restart") == "4\n" and "TransferNote" not in ad
     assert [path.name for path in site.folder.glob("step*")] == ["step3"]
+
+
+def test_a_vacate_does_not_wait_for_ranks_whose_peers_never_started(start_pool):
+    site = start_pool(
+        "--nodes",
+        2,
+        "--cpus",
+        1,
+        config="REMOVE_GRACE_TIME = 1",
+        node_configs={2: "FILESYSTEM_DOMAIN = far"},
+    )
+    site.shell("true", should_transfer_files="YES", requirements='Machine == "node2"').wait(60)
+    site.write("job.sh", f"#!/bin/sh\ntrap '' TERM\ntouch {site.folder}/up\nexec sleep 600\n", True)
+    mover = site.pid("mover-node2")
+    os.kill(mover, signal.SIGSTOP)  # so that node2 stays in its stage-in
+    try:
+        job = site.submit(universe="mpi", machine_count=2, executable="job.sh")
+        until((site.folder / "up").exists)
+        site.client.vacate(job)
+        until(lambda: site.client.status('Machine == "node2" && State == "Preempting"'))
+    finally:
+        os.kill(mover, signal.SIGCONT)
+    until(lambda: site.ad(job).get("NumVacates") == 1)
