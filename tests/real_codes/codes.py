@@ -2,7 +2,7 @@
 
 import pytest
 
-from tests.harness import CACHE
+from tests.harness import CACHE, until
 
 
 def installed(environment, command):
@@ -11,3 +11,12 @@ def installed(environment, command):
     if not path.exists():
         pytest.skip(f"{environment} is not installed: run tests/real_codes/get_codes.sh")
     return path
+
+
+def vacate_twice(site, job):
+    """Each time once the attempt has made a checkpoint. `site` is a `Site` or a test host."""
+    for start in (1, 2):
+        until(lambda n=start: site.ad(job)["NumJobStarts"] == n, timeout=300)
+        made = site.ad(job)["NumCkpts"]
+        until(lambda n=made: site.ad(job)["NumCkpts"] > n, timeout=300)
+        site.cli("vacate", job)
