@@ -200,8 +200,8 @@ class PmiAnswer(Message):
 
 AboutSpawning = Spawn | StartChildren | EndChildren | NameRequest
 ToLeader = Initialised | Absent | BarrierIn | NodeDone | Output
-ForOpenMpi = StartDaemon | StartRank | RankExited
-ToWorld = Named | BarrierOut | SignalWorld | OutputTaken | PmiAnswer | DaemonReady | ForOpenMpi
+ForOpenMpi = StartDaemon | StartRank | RankExited | DaemonReady
+ToWorld = Named | BarrierOut | SignalWorld | OutputTaken | PmiAnswer | ForOpenMpi
 
 
 class Forward(Message):

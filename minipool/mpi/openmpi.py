@@ -122,6 +122,11 @@ def spawn_failure(complaint: bytes, has_spawned: bool) -> str | None:
     """What `mpirun` says has gone wrong with spawned processes, for which it may never exit."""
     if _LAUNCH_FAILURE.search(complaint):
         return "or a peer asked MPI_Comm_spawn for a program that could not be launched"
+    if has_spawned and b"PML add procs failed" in complaint:
+        return (
+            "or a peer spawned processes that could not reach one another, as happens across "
+            "hosts under Open MPI 4. Use one node, Open MPI 5 or MPICH"
+        )
     if has_spawned and b"improperly" in complaint:
         return "or another process, perhaps a spawned one, exited without completing MPI_Finalize"
     return None

@@ -59,7 +59,8 @@ class OpenMpiWorld(World):
                 prefix = self.member.temporary_prefix
                 self._temporary = tempfile.mkdtemp(prefix=prefix, dir=shared_memory_folder())
         if self.member.node in self._idle:
-            self.member.tell(0, messages.DaemonReady(self.plan.number, self.member.node))
+            ready = messages.DaemonReady(self.plan.number, self.member.node)
+            self.member.tell(0, messages.Forward(0, ready))  # or it may overtake StartWorld there
         elif self.member.node == 0:
             self._start_mpirun_if_ready()
         waiting, self._waiting = self._waiting, None
@@ -116,6 +117,8 @@ class OpenMpiWorld(World):
 
     def conclude(self, exit: Exit, on_concluded: Callable[[Exit], None]) -> None:
         """Only `mpirun` knows whether a rank that exited with 0 had called MPI_Finalize."""
+        if exit.failure and not exit.failure.stderr and self._complaints is not None:
+            exit.failure.stderr = verdict.last_lines(self._complaint())  # 4 sends its errors there
         if exit.code != 0:
             on_concluded(exit)
             return

@@ -69,3 +69,10 @@ def test_one_rank_spawns_on_a_host_that_has_none(two_hosts, programs, mpi):
     command = f"[ $_CONDOR_PROCNO != 0 ] || {shlex.join(map(str, launch))}"
     ends = driver.run_gang(command, [1, 1], mpi=False, cpus=2, stdout=f"spawn-{mpi}")
     assert driver.text(f"spawn-{mpi}") == "0 1 1\n", (ends, driver.text("err"))
+
+
+def test_open_mpi_does_not_wait_for_an_idle_host_whose_script_has_failed(two_hosts, programs):
+    driver, _ = two_hosts
+    command = f"[ $_CONDOR_PROCNO = 0 ] && {MINIPOOL} mpiexec -n 1 {programs.c('openmpi4')[0]}"
+    driver.run_gang(command, [1, 1], mpi=False, stdout="idle")
+    assert driver.text("idle") == "1 0 0\n"
