@@ -59,15 +59,13 @@ def _activate(
         held.shared_cluster = cluster.id
         state.claims.occupy(held, run)
         state.runs.setdefault(held.claim.machine, {})[run] = job
-        where = (
-            seat.sandbox,
-            gang,
-            attempt.checkpoint,
-            seat.guest_of is not None,
-            node in awaiting,
-            node in refreshing,
+        order = Activate(
+            run, held.claim.id, shared, own, attempt.lease, seat.sandbox, gang, attempt.checkpoint
         )
-        state.ctx.send(held.peer, Activate(run, held.claim.id, shared, own, attempt.lease, *where))
+        if gang:
+            order.guest = seat.guest_of is not None
+            order.awaits_quiet, order.refreshes = node in awaiting, node in refreshing
+        state.ctx.send(held.peer, order)
 
 
 def _seat(state: State, job: Job, node: int, proc: int, held: Held) -> Seat:
