@@ -20,8 +20,8 @@ from benchmarks.measure import (
     seconds,
 )
 from benchmarks.peers import first_job, hyperqueue, one_at_a_time
-from minipool.home import Home
-from minipool.master.ownership import live_daemons
+from minipool.daemons.master.ownership import live_daemons
+from minipool.system.home import Home
 
 IDLE_SECONDS = 20
 IMPORTS = "`import zmq, msgpack, click`"

@@ -14,14 +14,14 @@ import msgspec
 
 from benchmarks.measure import Row, milliseconds
 from minipool.checkpoint.platform import DEFAULT_GATE
-from minipool.config.loading import config_from_text
-from minipool.core.advert import Identity
-from minipool.core.context import Context
-from minipool.negotiator.core import Negotiator
+from minipool.daemons.negotiator.core import Negotiator
+from minipool.languages.config.loading import config_from_text
 from minipool.protocol import negotiation as wire
 from minipool.protocol.ads import Advertise
 from minipool.protocol.ids import COLLECTOR, SCHEDD
 from minipool.protocol.message import Synced
+from minipool.runtime.core.advert import Identity
+from minipool.runtime.core.context import Context
 
 DECODERS = {peer: msgspec.msgpack.Decoder(union) for peer, union in Negotiator.accepts.items()}
 USUAL_CLAUSES = (

@@ -16,16 +16,16 @@ import psutil
 import zmq
 
 from benchmarks.measure import TRUE, Row, finish, interleaved, milliseconds, running_pool, seconds
-from minipool.core.base import Core
-from minipool.core.context import Context
-from minipool.core.switchboard import Switchboard
-from minipool.home import Home
-from minipool.net.dealer import Dealer
-from minipool.net.keys import KeyPair
 from minipool.protocol import execution
 from minipool.protocol.ads import Advertise, FromCollector
 from minipool.protocol.ids import COLLECTOR, SCHEDD, STARTD, peer_name
 from minipool.protocol.message import Ad
+from minipool.runtime.core.base import Core
+from minipool.runtime.core.context import Context
+from minipool.runtime.core.switchboard import Switchboard
+from minipool.runtime.net.dealer import Dealer
+from minipool.runtime.net.keys import KeyPair
+from minipool.system.home import Home
 
 NODES = 1000
 CPUS = 8

@@ -5,8 +5,8 @@ import os
 import pytest
 from xprocess import ProcessStarter
 
-from minipool.home import Home
-from minipool.master.stopping import stop_pool
+from minipool.daemons.master.stopping import stop_pool
+from minipool.system.home import Home
 from tests.harness import MINIPOOL, Site
 
 collect_ignore = ["real_codes"]  # unless it is named, as `make test-real-codes` does

@@ -13,7 +13,7 @@ import psutil
 import pytest
 
 import minipool
-from minipool.home import Home
+from minipool.system.home import Home
 
 MINIPOOL = str(Path(sys.executable).with_name("minipool"))
 REPOSITORY = Path(__file__).parent.parent

@@ -12,7 +12,7 @@ import time
 from pathlib import Path
 
 import minipool
-from minipool.classad import ClassAd
+from minipool.languages.classad import ClassAd
 
 BASE = "LINUX X86_64 2.6.x normal 0x2aaaaaaab000"
 KINDS = {1: (20, "ssse3"), 2: (40, "ssse3 sse4_1"), 3: (56, "ssse3 sse4_1 sse4_2")}

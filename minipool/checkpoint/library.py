@@ -113,7 +113,7 @@ class Checkpointer(Generic[State]):
 
     def _join(self, comm: Any, interval: float | None) -> None:
         from minipool.checkpoint.pool_link import PoolLink
-        from minipool.starter.job_client import JobClient
+        from minipool.system.job_client import JobClient
 
         if self._name in self._names or any(self._names.values()):
             raise CheckpointError(

@@ -4,7 +4,7 @@ import msgspec
 
 from minipool.checkpoint import notes
 from minipool.checkpoint.notes import NOTHING, SAVE, SAVE_AND_LEAVE
-from minipool.starter.job_client import JobClient
+from minipool.system.job_client import JobClient
 
 
 class PoolLink:

@@ -8,7 +8,7 @@ import os
 import sys
 
 from minipool.checkpoint.platform import Platform
-from minipool.host import arch_name, opsys_name
+from minipool.system.host import arch_name, opsys_name
 
 # Linux's names. Every processor of the architecture has what is left out below these.
 _X86 = """pni ssse3 sse4_1 sse4_2 sse4a popcnt cx16 lahf_lm abm movbe aes pclmulqdq rdrand rdseed

@@ -5,9 +5,9 @@ from pathlib import Path
 
 import click
 
-from minipool.config import Config
-from minipool.config.loading import load_config
 from minipool.errors import MinipoolError
+from minipool.languages.config import Config
+from minipool.languages.config.loading import load_config
 
 _file_option = click.option(
     "--file",
@@ -59,7 +59,7 @@ def check(files: tuple[Path, ...]) -> None:
 def _load(files: tuple[Path, ...]) -> Config:
     if files:
         return load_config(files)
-    from minipool.home import Home
+    from minipool.system.home import Home
 
     return Home.locate().load_config()
 

@@ -6,12 +6,12 @@ from collections.abc import Sequence
 
 import click
 
-from minipool.classad import Plain
 from minipool.cli.actions import report
 from minipool.cli.display import constraint_option, json_option
 from minipool.client.pool import Pool
 from minipool.errors import MinipoolError
-from minipool.submit.editing import attributes_for
+from minipool.languages.classad import Plain
+from minipool.languages.submit.editing import attributes_for
 
 _ASSIGNMENT = re.compile(r"\s*(\+?[\w.]+)\s*=(?!=)(.*)", re.DOTALL)
 

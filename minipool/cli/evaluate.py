@@ -10,10 +10,18 @@ from typing import Any
 
 import click
 
-from minipool.classad import ClassAd, ParseError, Value, parse, parse_ad, unparse, value_to_plain
-from minipool.classad.limits import MAX_TEXT
-from minipool.classad.values import AbsTime, RelTime, Special
 from minipool.errors import MinipoolError
+from minipool.languages.classad import (
+    ClassAd,
+    ParseError,
+    Value,
+    parse,
+    parse_ad,
+    unparse,
+    value_to_plain,
+)
+from minipool.languages.classad.limits import MAX_TEXT
+from minipool.languages.classad.values import AbsTime, RelTime, Special
 
 _TYPE_NAMES = {
     bool: "boolean",

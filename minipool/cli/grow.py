@@ -8,11 +8,11 @@ import click
 from minipool.cli.display import json_option, print_json, print_result
 from minipool.cli.pool import config_option
 from minipool.cli.tokens import Duration, address_option, expires_option, note_if_local
-from minipool.cluster.invitations import MAX_KEYS, Invitations, require_administrator
-from minipool.cluster.slurm import Growth, batch_script, default_grace, parse_time, submit
-from minipool.config.loading import load_config
 from minipool.errors import MinipoolError
-from minipool.home import Home
+from minipool.languages.config.loading import load_config
+from minipool.membership.invitations import MAX_KEYS, Invitations, require_administrator
+from minipool.membership.slurm import Growth, batch_script, default_grace, parse_time, submit
+from minipool.system.home import Home
 from minipool.wording import duration, plural
 
 # A node's key outlasts its allocation by this much, for Slurm's own delay in ending one.

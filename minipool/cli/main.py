@@ -6,7 +6,7 @@ from importlib import import_module
 import click
 
 from minipool.errors import MinipoolError
-from minipool.files import os_message
+from minipool.system.files import os_message
 from minipool.version import __version__
 
 # By section of the help: each command's module in this package, and its name there.
@@ -20,7 +20,7 @@ SECTIONS = {
         "undrain": "admin:undrain",
         "web": "web:web",
         "userprio": "admin:userprio",
-        "doctor": "doctor:doctor",
+        "doctor": "doctor.command:doctor",
         "config": "config:config",
     },
     "Hosts and users": {

@@ -16,11 +16,11 @@ from minipool.cli.run_folder import folder_copy, folder_options, report_on_copy
 from minipool.client import file_systems
 from minipool.client.jobs import Jobs, Progress
 from minipool.client.pool import Pool
+from minipool.client.streams.stdio import Stdio
 from minipool.errors import MinipoolError
-from minipool.home import NoPoolError
-from minipool.net.connection import UnreachableError
-from minipool.streams.stdio import Stdio
-from minipool.submit.command import command_cluster
+from minipool.languages.submit.command import command_cluster
+from minipool.runtime.net.connection import UnreachableError
+from minipool.system.home import NoPoolError
 
 # A job that has waited this long says why.
 QUIET_SECONDS = 1.0

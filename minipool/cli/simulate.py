@@ -8,12 +8,12 @@ from pathlib import Path
 import click
 
 import minipool
-from minipool.planning import POLICIES
-from minipool.replay.engine import replay
-from minipool.replay.history import from_history, pool_cpus
-from minipool.replay.metrics import Metrics, measure
-from minipool.replay.swf import read_swf
-from minipool.replay.workload import Workload
+from minipool.scheduling.planning import POLICIES
+from minipool.scheduling.replay.engine import replay
+from minipool.scheduling.replay.history import from_history, pool_cpus
+from minipool.scheduling.replay.metrics import Metrics, measure
+from minipool.scheduling.replay.swf import read_swf
+from minipool.scheduling.replay.workload import Workload
 
 
 @click.command()
@@ -55,7 +55,7 @@ def simulate(
     if history == (trace is not None):
         raise click.UsageError("give either a trace file or --history")
     if picture:
-        from minipool.replay import plot
+        from minipool.scheduling.replay import plot
 
         plot.check_target(picture)
     workload = read_swf(trace, cpus) if trace else _pool_workload(cpus)

@@ -8,8 +8,8 @@ import click
 from minipool.cli.display import json_option, print_json, print_json_list, warn
 from minipool.cli.progress import connect_with_progress
 from minipool.cli.wait import await_jobs
-from minipool.macros.sources import input_text
-from minipool.submit.description import Description, from_text, read_file
+from minipool.languages.macros.sources import input_text
+from minipool.languages.submit.description import Description, from_text, read_file
 
 
 @click.command()
@@ -48,8 +48,8 @@ def submit(
 
 
 def _preview(description: Description, as_json: bool) -> None:
-    from minipool.classad import format_ad
-    from minipool.submit.preview import preview
+    from minipool.languages.classad import format_ad
+    from minipool.languages.submit.preview import preview
 
     cluster = description.build(1, cwd=os.getcwd(), environ=os.environ, dry_run=True)
     for warning in cluster.warnings:

@@ -7,10 +7,10 @@ from typing import Any, TypeVar
 import click
 
 from minipool.cli.display import print_json, say
-from minipool.cluster import addresses
-from minipool.cluster.token import MAX_TOKEN_CHARACTERS, Token
 from minipool.errors import MinipoolError
-from minipool.submit.values import duration as parse_duration
+from minipool.languages.submit.values import duration as parse_duration
+from minipool.membership import addresses
+from minipool.membership.token import MAX_TOKEN_CHARACTERS, Token
 
 LONGEST_SECONDS = 10 * 366 * 86400
 

@@ -6,7 +6,7 @@ from pathlib import Path
 import click
 
 from minipool.errors import MinipoolError
-from minipool.home import Home
+from minipool.system.home import Home
 
 DEFAULT_PORT = 9680
 _EXTRA = ("anyio", "jinja2", "prometheus_client", "starlette", "uvicorn")

@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from typing import TYPE_CHECKING
 
 from minipool.errors import MinipoolError
-from minipool.submit import collisions
+from minipool.languages.submit import collisions
 
 if TYPE_CHECKING:
     from minipool.client.jobs import JobRefs

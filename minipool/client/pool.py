@@ -21,14 +21,14 @@ from minipool.client.jobs import (
 from minipool.client.output import OutputReader, Stream, Tail, read_tail
 from minipool.client.session import Session
 from minipool.client.submitting import Item, Submittable, Submitter
-from minipool.home import Home
 from minipool.protocol.ids import JobId
 from minipool.protocol.wire import MAX_PAGE_JOBS, MAX_POLL_SECONDS
+from minipool.system.home import Home
 
 if TYPE_CHECKING:
     from minipool.client.throwaway import Settings
     from minipool.executor.futures import PoolExecutor
-    from minipool.submit.cluster import Cluster
+    from minipool.languages.submit.cluster import Cluster
 
 DAEMON_TYPES = ["DaemonMaster", "Collector", "Negotiator", "Scheduler", "StartD"]
 PROGRESS_SECONDS = 0.1

@@ -7,11 +7,11 @@ from collections.abc import Callable
 from typing import Any
 
 from minipool.errors import MinipoolError
-from minipool.home import Home, Owner, login_name
-from minipool.host_id import this_host
-from minipool.net.connection import Connection
-from minipool.net.keys import KeyPair
 from minipool.protocol.ids import COLLECTOR, MASTER, SCHEDD
+from minipool.runtime.net.connection import Connection
+from minipool.runtime.net.keys import KeyPair
+from minipool.system.home import Home, Owner, login_name
+from minipool.system.host_id import this_host
 
 # Given "sent" or "fetched", it lasts for one transfer, and yields what takes the bytes so far.
 TransferWatcher = Callable[[str], contextlib.AbstractContextManager[Callable[[int], None] | None]]

@@ -15,10 +15,10 @@ from typing import TYPE_CHECKING
 from minipool.client.jobs import Ad
 from minipool.client.session import Session
 from minipool.errors import MinipoolError
-from minipool.files import was_written_between
+from minipool.languages.submit.cluster import Cluster
 from minipool.protocol.codes import NODE_PLACEHOLDER, Status, Transferred
 from minipool.protocol.ids import JobId
-from minipool.submit.cluster import Cluster
+from minipool.system.files import was_written_between
 from minipool.transfer import plan, remote
 from minipool.transfer.wire import TransferError, Version, listing
 

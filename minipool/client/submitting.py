@@ -7,13 +7,13 @@ from typing import TYPE_CHECKING, Any, TypeAlias
 
 from minipool.client.session import Session
 from minipool.errors import MinipoolError
-from minipool.files import current_umask
-from minipool.submit.cluster import Cluster
-from minipool.submit.elsewhere import POOL_COMMAND, POOL_FOLDER
+from minipool.languages.submit.cluster import Cluster
+from minipool.languages.submit.elsewhere import POOL_COMMAND, POOL_FOLDER
+from minipool.system.files import current_umask
 
 if TYPE_CHECKING:
-    from minipool.config import Config
-    from minipool.submit.description import Description
+    from minipool.languages.config import Config
+    from minipool.languages.submit.description import Description
 
 Submittable: TypeAlias = "Mapping[str, object] | str | os.PathLike[str] | Description"
 Item: TypeAlias = str | Mapping[str, object]
@@ -30,7 +30,7 @@ class Submitter:
     def builder(
         self, what: Submittable, count: int, itemdata: Iterable[Item] | None, cwd: str | None
     ) -> Callable[[int], Cluster]:
-        from minipool.submit import description as descriptions
+        from minipool.languages.submit import description as descriptions
 
         if isinstance(what, Mapping):
             description = descriptions.from_mapping(what, count, itemdata)

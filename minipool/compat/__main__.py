@@ -8,7 +8,7 @@ from importlib import import_module
 from minipool.__main__ import spare_the_collector
 from minipool.compat import COMMANDS
 from minipool.errors import MinipoolError
-from minipool.files import os_message
+from minipool.system.files import os_message
 
 
 def main(name: str, words: list[str]) -> int | str:

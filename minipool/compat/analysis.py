@@ -3,11 +3,11 @@
 from collections.abc import Iterable, Iterator
 from itertools import islice
 
-from minipool.classad import ClassAd, Expr, format_ad, is_true, nodes, parse
 from minipool.cli.display import printable
 from minipool.cli.why import explanation
 from minipool.client.jobs import Ad
 from minipool.client.pool import Pool
+from minipool.languages.classad import ClassAd, Expr, format_ad, is_true, nodes, parse
 from minipool.protocol.codes import STATUS_NAMES, SUBMIT_SIDE_UNIVERSES, Status
 
 MAX_JOBS_ANALYZED = 100

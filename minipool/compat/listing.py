@@ -45,7 +45,7 @@ def print_listing(arguments: Arguments, fetch: Fetch) -> bool:
     elif form in ("json", "jsonl"):
         _print_json(fetch(names), form == "jsonl")
     elif form or names:
-        from minipool.classad import format_ad
+        from minipool.languages.classad import format_ad
 
         sys.stdout.writelines(f"{format_ad(_sorted(ad))}\n\n" for ad in fetch(names))
     return bool(columns or form or names)
@@ -96,7 +96,7 @@ class _Row:
             value = self._ad.get(text.lower())
             if raw or type(value) not in (dict, list):
                 return value
-        from minipool.classad import ClassAd, from_old_syntax, parse, value_to_plain
+        from minipool.languages.classad import ClassAd, from_old_syntax, parse, value_to_plain
 
         return value_to_plain(parse(from_old_syntax(text)).evaluate(ClassAd(self._ad)))
 
@@ -112,7 +112,7 @@ def _text(value: Any, quoted: bool = False) -> str:
         return str(value).lower()
     if type(value) is int or (type(value) is str and not quoted):
         return str(value)
-    from minipool.classad import unparse_plain
+    from minipool.languages.classad import unparse_plain
 
     return unparse_plain(value)
 

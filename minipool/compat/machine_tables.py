@@ -4,9 +4,9 @@ import time
 from collections import Counter
 from collections.abc import Iterator
 
-from minipool.classad import ClassAd
 from minipool.cli.display import cell, clock
 from minipool.client.jobs import Ad
+from minipool.languages.classad import ClassAd
 
 # Each column of the totals: its heading, the state that it counts, and its width.
 _STATES = [

@@ -48,7 +48,7 @@ def constraints(arguments: Arguments) -> list[str]:
 
 
 def expression(flag: str, text: str) -> str:
-    from minipool.classad import ParseError, from_old_syntax, parse
+    from minipool.languages.classad import ParseError, from_old_syntax, parse
 
     try:
         return str(parse(from_old_syntax(text)))

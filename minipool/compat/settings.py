@@ -4,7 +4,7 @@ import sys
 
 from minipool.compat.flags import Arguments
 from minipool.errors import MinipoolError
-from minipool.home import Home
+from minipool.system.home import Home
 from minipool.version import __version__
 
 _SUBSYSTEMS = ("master", "schedd", "startd", "collector", "negotiator")
@@ -51,8 +51,8 @@ def config_val(words: list[str]) -> int:
 
 def version(words: list[str]) -> None:
     """The release whose language minipool reads, since programs test it for features."""
-    from minipool.macros.conditions import HTCONDOR_VERSION
-    from minipool.submit.defaults import ARCH, OPSYS
+    from minipool.languages.macros.conditions import HTCONDOR_VERSION
+    from minipool.languages.submit.defaults import ARCH, OPSYS
 
     if Arguments(words, "condor_version", {}).positional:
         raise MinipoolError("It takes no arguments.")

@@ -7,7 +7,7 @@ from pathlib import Path
 
 from minipool.compat import COMMANDS
 from minipool.errors import MinipoolError
-from minipool.files import replacing
+from minipool.system.files import replacing
 
 _HEAD = b"#!/bin/sh\n# Written by `minipool condor-shims`, which may replace it.\n"
 

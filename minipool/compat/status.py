@@ -1,6 +1,5 @@
 """condor_status."""
 
-from minipool.classad import ClassAd, from_old_syntax, parse
 from minipool.cli.display import cell
 from minipool.cli.status import slot_order
 from minipool.client.jobs import Ad
@@ -10,6 +9,7 @@ from minipool.compat import machine_tables as tables
 from minipool.compat.flags import Arguments
 from minipool.compat.selection import CONSTRAINT_FLAG, all_of, constraints
 from minipool.errors import MinipoolError
+from minipool.languages.classad import ClassAd, from_old_syntax, parse
 from minipool.protocol.selection import selector
 
 _FLAGS = {

@@ -8,9 +8,9 @@ from minipool.client.submitting import NothingToQueueError
 from minipool.compat.flags import Arguments
 from minipool.compat.selection import NAME_FLAG, connect
 from minipool.errors import MinipoolError
-from minipool.macros.sources import input_text
-from minipool.submit.cluster import Cluster
-from minipool.submit.description import Description, from_text, read_file
+from minipool.languages.macros.sources import input_text
+from minipool.languages.submit.cluster import Cluster
+from minipool.languages.submit.description import Description, from_text, read_file
 
 MAX_DOTS = 1000
 _FLAGS = {
@@ -49,7 +49,7 @@ def submit(words: list[str]) -> None:
         return
     print(f"Submitting job(s){'.' * min(jobs.count, MAX_DOTS)}")
     if "verbose" in arguments:
-        from minipool.classad import format_ad
+        from minipool.languages.classad import format_ad
 
         for ad in jobs.ads():
             print(f"\n** Proc {jobs.cluster}.{ad['ProcId']}:\n{format_ad(ad)}\n")
@@ -86,7 +86,7 @@ def _trial(description: Description) -> Cluster:
 
 
 def _dry_run(description: Description, file: str) -> None:
-    from minipool.classad import format_ad
+    from minipool.languages.classad import format_ad
 
     cluster = _trial(description)
     warn_of(cluster.warnings)

@@ -21,12 +21,12 @@ from minipool.dag.reader import read_dag
 from minipool.dag.scripts import find_program
 from minipool.dag.syntax import shown_path
 from minipool.errors import MinipoolError
-from minipool.macros.origin import Origin
-from minipool.submit.limits import MAX_WARNINGS
-from minipool.submit.programs import check_program
+from minipool.languages.macros.origin import Origin
+from minipool.languages.submit.limits import MAX_WARNINGS
+from minipool.languages.submit.programs import check_program
 
 if TYPE_CHECKING:
-    from minipool.config import Config
+    from minipool.languages.config import Config
 
 MAX_PROBLEMS_SHOWN = 10
 MAX_SEARCHED_BYTES = 2**20

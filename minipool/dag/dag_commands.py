@@ -5,10 +5,10 @@ import re
 
 from minipool.dag.model import Dag, DagError
 from minipool.dag.syntax import USAGE, Statement, shown_path
-from minipool.macros import MacroTable
-from minipool.macros.reader import Reader
-from minipool.macros.sources import file_text
-from minipool.submit.values import is_true
+from minipool.languages.macros import MacroTable
+from minipool.languages.macros.reader import Reader
+from minipool.languages.macros.sources import file_text
+from minipool.languages.submit.values import is_true
 from minipool.wording import excerpt, nearest
 
 _UNWRITTEN = ("DOT", "NODE-STATUS-FILE", "JOBSTATE-LOG", "SAVE-POINT-FILE")

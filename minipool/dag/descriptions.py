@@ -8,13 +8,13 @@ from typing import TYPE_CHECKING
 from minipool.dag.model import Dag, Node
 from minipool.dag.syntax import shown_path
 from minipool.errors import MinipoolError
-from minipool.macros.sources import file_text
-from minipool.submit.cluster import Cluster
-from minipool.submit.description import from_text
-from minipool.submit.errors import SubmitError
+from minipool.languages.macros.sources import file_text
+from minipool.languages.submit.cluster import Cluster
+from minipool.languages.submit.description import from_text
+from minipool.languages.submit.errors import SubmitError
 
 if TYPE_CHECKING:
-    from minipool.config import Config
+    from minipool.languages.config import Config
 
 # What a description sees before anything has run.
 FIRST_MACROS = {

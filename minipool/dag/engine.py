@@ -13,7 +13,6 @@ from contextlib import suppress
 from queue import Empty, SimpleQueue
 from typing import TextIO, TypeVar
 
-from minipool.classad import quote
 from minipool.client.jobs import Ad, Event
 from minipool.client.pool import Pool
 from minipool.dag import reporting, rescue
@@ -24,6 +23,7 @@ from minipool.dag.scripts import ScriptExit, Scripts
 from minipool.dag.submitting import BATCH_SIZE, OUT_OF_REACH, NodeSubmitter
 from minipool.dag.tracking import Tracker
 from minipool.errors import MinipoolError
+from minipool.languages.classad import quote
 from minipool.protocol.codes import Status
 from minipool.wording import exit_phrase
 

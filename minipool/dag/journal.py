@@ -9,10 +9,10 @@ import os
 
 import msgspec
 
-from minipool import files
 from minipool.dag.core import DagCore
 from minipool.dag.facts import Fact
 from minipool.dag.model import Dag, DagError
+from minipool.system import files
 
 JOURNAL_FORMAT = 1
 

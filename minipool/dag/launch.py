@@ -8,7 +8,6 @@ from typing import TYPE_CHECKING
 
 import msgspec
 
-from minipool.classad import quote
 from minipool.client.jobs import Ad
 from minipool.client.pool import Pool
 from minipool.dag import rescue
@@ -21,15 +20,16 @@ from minipool.dag.model import Dag, DagError, Options
 from minipool.dag.reader import read_dag
 from minipool.dag.syntax import shown_path
 from minipool.dag.tracking import Tracker
+from minipool.languages.classad import quote
+from minipool.languages.submit.arguments import join_arguments
+from minipool.languages.submit.cluster import Cluster
+from minipool.languages.submit.description import from_text
+from minipool.languages.submit.environment import is_sendable
 from minipool.protocol.codes import Status
 from minipool.protocol.wire import MAX_POLL_SECONDS
-from minipool.submit.arguments import join_arguments
-from minipool.submit.cluster import Cluster
-from minipool.submit.description import from_text
-from minipool.submit.environment import is_sendable
 
 if TYPE_CHECKING:
-    from minipool.config import Config
+    from minipool.languages.config import Config
 
 
 class Launch:

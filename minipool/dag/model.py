@@ -5,7 +5,7 @@ from typing import Literal
 from msgspec import Struct, field
 
 from minipool.errors import MinipoolError
-from minipool.macros.origin import Origin, located
+from minipool.languages.macros.origin import Origin, located
 
 ScriptKind = Literal["PRE", "POST", "HOLD"]
 

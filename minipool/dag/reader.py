@@ -15,8 +15,8 @@ from minipool.dag.graph import refuse_cycles
 from minipool.dag.model import Dag, DagError, Dependency, Inline, Node, Options, Settings
 from minipool.dag.node_commands import read_change, scoped_category
 from minipool.dag.syntax import Statement, shown_path, statements
-from minipool.macros.origin import Origin
-from minipool.macros.sources import file_text
+from minipool.languages.macros.origin import Origin
+from minipool.languages.macros.sources import file_text
 from minipool.wording import excerpt, nearest
 
 _ABOUT_NODES = (

@@ -7,8 +7,8 @@ from minipool.dag.core import DagCore
 from minipool.dag.limits import MAX_RESCUE_NUMBER
 from minipool.dag.model import Dag, DagError, Options
 from minipool.dag.syntax import shown_path, statements
-from minipool.files import replacing
-from minipool.macros.sources import file_text
+from minipool.languages.macros.sources import file_text
+from minipool.system.files import replacing
 
 FAILURES_LISTED = 100
 

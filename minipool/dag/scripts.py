@@ -9,7 +9,7 @@ from contextlib import ExitStack, suppress
 from typing import IO, Any, NamedTuple
 
 from minipool.dag.model import Node, ScriptKind
-from minipool.submit.programs import find_on_path
+from minipool.languages.submit.programs import find_on_path
 
 CANNOT_START = 127
 

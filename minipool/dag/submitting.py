@@ -14,11 +14,11 @@ from minipool.dag.facts import Submitted
 from minipool.dag.launch import Launch, engine_text, submit_config
 from minipool.dag.model import Options
 from minipool.errors import MinipoolError
-from minipool.home import NoPoolError
-from minipool.net.connection import UnreachableError
-from minipool.submit.arguments import split_words
-from minipool.submit.cluster import Cluster
-from minipool.submit.description import from_text
+from minipool.languages.submit.arguments import split_words
+from minipool.languages.submit.cluster import Cluster
+from minipool.languages.submit.description import from_text
+from minipool.runtime.net.connection import UnreachableError
+from minipool.system.home import NoPoolError
 
 OUT_OF_REACH = (UnreachableError, NoPoolError)
 BATCH_SIZE = 64

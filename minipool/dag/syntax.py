@@ -5,8 +5,8 @@ import re
 from collections.abc import Iterator
 
 from minipool.dag.model import DagError
-from minipool.macros.lines import Lines
-from minipool.macros.origin import Origin
+from minipool.languages.macros.lines import Lines
+from minipool.languages.macros.origin import Origin
 from minipool.wording import excerpt
 
 _NODE = "[DIR folder] [NOOP] [DONE]"

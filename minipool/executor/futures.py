@@ -23,8 +23,8 @@ from minipool.errors import MinipoolError
 from minipool.executor.call import ForEach
 from minipool.executor.outcome import JobFailedError, collect
 from minipool.executor.own_modules import imported_sources
+from minipool.languages.submit.command import command_cluster
 from minipool.protocol.codes import NODE_PLACEHOLDER
-from minipool.submit.command import command_cluster
 
 P = ParamSpec("P")
 T = TypeVar("T")

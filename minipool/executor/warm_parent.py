@@ -1,8 +1,9 @@
 """`python -m minipool.executor.warm_parent [mpi]`: forks processes that are ready to run a call.
 
-A starter keeps one for each account, interpreter and environment (minipool.starter.warm). It loads
-only what every call needs, never a user's module. Each socket that it is handed goes to a spare,
-which becomes the starter's own child, says so, and waits there to be made into one job's process.
+A starter keeps one for each account, interpreter and environment
+(minipool.daemons.starter.process.warm). It loads only what every call needs, never a user's module.
+Each socket that it is handed goes to a spare, which becomes the starter's own child, says so, and
+waits there to be made into one job's process.
 """
 
 import gc

@@ -6,8 +6,8 @@ import os
 import sys
 from collections.abc import Mapping
 
-from minipool.host import address_toward, has_small_shared_memory, usable_cpus
 from minipool.mpi.layout import Layout
+from minipool.system.host import address_toward, has_small_shared_memory, usable_cpus
 
 HOOK_FOLDER = os.path.join(os.path.dirname(__file__), "hook")
 # What some other launcher left in the environment that a job was submitted from.

@@ -15,7 +15,7 @@ import msgspec
 
 from minipool.errors import MinipoolError
 from minipool.mpi import messages
-from minipool.starter.job_client import LAUNCH_TOPIC, ChannelClosed, JobClient
+from minipool.system.job_client import LAUNCH_TOPIC, ChannelClosed, JobClient
 
 WORLD_VARIABLE = "MINIPOOL_WORLD"
 HOST_PREFIX = "minipool-node-"

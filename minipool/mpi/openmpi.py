@@ -11,10 +11,10 @@ import os
 import re
 from collections.abc import Iterable, Mapping
 
-from minipool.host import has_small_shared_memory
 from minipool.mpi.flavor import Finding
 from minipool.mpi.helpers import HOST_PREFIX, WORLD_VARIABLE
 from minipool.mpi.layout import Layout
+from minipool.system.host import has_small_shared_memory
 
 SCRIPTS = os.path.join(os.path.dirname(__file__), "scripts")
 LOOPBACK = "127.0.0.1/8"

@@ -9,11 +9,11 @@ from collections.abc import Callable
 
 import msgspec
 
-from minipool.core.context import Context, Timer
 from minipool.mpi.messages import BetweenNodes
 from minipool.protocol.execution import Relay
 from minipool.protocol.ids import RunId
 from minipool.protocol.message import Record
+from minipool.runtime.core.context import Context, Timer
 
 ACK_SECONDS = 0.05
 RESEND_SECONDS = 0.5

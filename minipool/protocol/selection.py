@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 
-from minipool.classad import ClassAd, is_true, parse
+from minipool.languages.classad import ClassAd, is_true, parse
 from minipool.protocol.message import Ad
 
 

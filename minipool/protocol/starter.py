@@ -1,6 +1,6 @@
 """Between a startd, which decides, and its starter, which does.
 
-Starting or re-attaching is one call, `minipool.starter.attach.StarterLink(home, machine,
+Starting or re-attaching is one call, `minipool.daemons.starter.attach.StarterLink(home, machine,
 boottime)`. When that link closes, make another. The first message on every link is `Attached`;
 then, for each run, come the latest report of every kind, in the order in which they were made;
 then `Synced`. A run that `Attached` omits has no living process. What a dead startd had sent is
@@ -8,7 +8,8 @@ either applied whole, batch by batch and before the replay, or lost.
 
 A run exists from `Prepare`, or a `Spawn` with a `setup`, until `Forget`. Messages about unknown
 runs are ignored, and all but `Dump` are safe to repeat. Each `Spawn` gets `Spawned` and later
-`Ended`, or `Ended` alone. Times are on the shared clock, `minipool.starter.attach.lease_clock`.
+`Ended`, or `Ended` alone. Times are on the shared clock,
+`minipool.daemons.starter.attach.lease_clock`.
 """
 
 from typing import Literal, NamedTuple
@@ -82,7 +83,7 @@ class Gang(Record):
 
 
 class Client(Record):
-    """Who waits for the program, and has its standard streams. See `minipool.streams`."""
+    """Who waits for the program, and has its standard streams. See `minipool.transfer.streams`."""
 
     token: bytes
     socket: str
@@ -180,7 +181,7 @@ class Forget(Message):
 
 
 class ToJob(Message):
-    """For every process on the run's job channel (`minipool.starter.job_client`).
+    """For every process on the run's job channel (`minipool.system.job_client`).
 
     A process that connects later gets the latest of each topic. A new spawn starts with none.
     """

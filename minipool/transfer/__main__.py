@@ -10,21 +10,21 @@ import sys
 
 import msgspec
 
-from minipool.home import Home
-from minipool.home_watch import BEAT_SECONDS, HomeWatch
-from minipool.host import allow_open_files
-from minipool.net.daemon_log import start_logging
-from minipool.net.keys import KeyPair, Keyring
-from minipool.net.listener import Listener
+from minipool.daemons.schedd.storage.grants import GrantReader
 from minipool.protocol.identity import Principal
 from minipool.protocol.packets import Call
 from minipool.protocol.wire import PROTOCOL_VERSION
-from minipool.schedd.grants import GrantReader
-from minipool.streams.packets import is_packet
-from minipool.streams.relay import Relay
+from minipool.runtime.net.daemon_log import start_logging
+from minipool.runtime.net.keys import KeyPair, Keyring
+from minipool.runtime.net.listener import Listener
+from minipool.system.home import Home
+from minipool.system.home_watch import BEAT_SECONDS, HomeWatch
+from minipool.system.host import allow_open_files
 from minipool.transfer.files import OPEN_FILES
 from minipool.transfer.polling import Watch
 from minipool.transfer.service import Service
+from minipool.transfer.streams.packets import is_packet
+from minipool.transfer.streams.relay import Relay
 from minipool.transfer.wire import FileRequest, Reply
 
 _decode_call = msgspec.msgpack.Decoder(Call).decode

@@ -12,8 +12,8 @@ from typing import NamedTuple
 
 from xxhash import xxh3_64_intdigest
 
-from minipool.home import Home
 from minipool.protocol.grant import Grant
+from minipool.system.home import Home
 from minipool.transfer import plan, spool
 from minipool.transfer.durability import Unflushed
 from minipool.transfer.files import owners_rights, regular_file

@@ -12,8 +12,8 @@ import shutil
 from collections.abc import Callable
 from pathlib import Path
 
-from minipool.home import Home, login_name
-from minipool.net.rights import account_of, acting_as
+from minipool.system.home import Home, login_name
+from minipool.system.rights import account_of, acting_as
 from minipool.transfer import spool
 from minipool.transfer.drafts import Drafts
 from minipool.transfer.durability import Unflushed

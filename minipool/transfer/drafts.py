@@ -12,8 +12,8 @@ import os
 import shutil
 from pathlib import Path
 
-from minipool.home import Home
-from minipool.net.rights import acting_as
+from minipool.system.home import Home
+from minipool.system.rights import acting_as
 from minipool.transfer.names import DRAFT_PREFIX
 
 JOURNAL_DIRECTORIES = 256  # past this, the journal is emptied when nothing is arriving

@@ -9,7 +9,7 @@ import sys
 from collections.abc import Iterable
 from concurrent.futures import ThreadPoolExecutor
 
-from minipool.files import sync
+from minipool.system.files import sync
 
 # Past this many files, one flush of their whole file system is cheaper than one each.
 SINGLE_FLUSHES = 32

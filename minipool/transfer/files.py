@@ -8,9 +8,9 @@ from collections.abc import Callable, Iterator
 
 from xxhash import xxh3_64
 
-from minipool.files import NEVER_BLOCK, using_umask
-from minipool.net.rights import acting_as
 from minipool.protocol.grant import Grant
+from minipool.system.files import NEVER_BLOCK, using_umask
+from minipool.system.rights import acting_as
 from minipool.transfer.wire import BATCH_BYTES, MAX_HOLE_BYTES, TransferError
 
 # Gives a context in which files are opened with someone's rights. Never await inside one.

@@ -10,9 +10,9 @@ import json
 import os
 from typing import NamedTuple
 
-from minipool.files import sync
-from minipool.home import Home
 from minipool.protocol.ids import RunId
+from minipool.system.files import sync
+from minipool.system.home import Home
 from minipool.transfer import spool
 from minipool.transfer.conflicts import Arrival, Placer, Replacing, beside, label_of, link_if_free
 from minipool.transfer.files import digest_of

@@ -4,11 +4,11 @@ import os
 import signal
 import socket
 
-from minipool.home import Home
-from minipool.processes import start_daemon
 from minipool.protocol.ids import STARTD
 from minipool.protocol.transfer import FromMover
-from minipool.starter.channel import Channel
+from minipool.system.channel import Channel
+from minipool.system.home import Home
+from minipool.system.processes import start_daemon
 
 
 class MoverLink(Channel):

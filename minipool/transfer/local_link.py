@@ -2,9 +2,9 @@
 
 import asyncio
 
-from minipool.home import Home
+from minipool.daemons.schedd.storage.grants import GrantReader
 from minipool.protocol.identity import Principal
-from minipool.schedd.grants import GrantReader
+from minipool.system.home import Home
 from minipool.transfer.link import Link
 from minipool.transfer.service import Service
 from minipool.transfer.wire import FileRequest, Reply

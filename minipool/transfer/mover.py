@@ -15,8 +15,6 @@ import time
 from collections.abc import Awaitable, Callable, Coroutine
 from typing import Any
 
-from minipool.home import Home
-from minipool.host import allow_open_files
 from minipool.protocol.ids import RunId
 from minipool.protocol.transfer import (
     Bridge,
@@ -30,7 +28,9 @@ from minipool.protocol.transfer import (
     Stream,
     ToMover,
 )
-from minipool.starter.channel import Channel, ChannelClosed
+from minipool.system.channel import Channel, ChannelClosed
+from minipool.system.home import Home
+from minipool.system.host import allow_open_files
 from minipool.transfer.files import OPEN_FILES
 from minipool.transfer.link import Link
 from minipool.transfer.worker import Worker
@@ -146,7 +146,7 @@ def _link_to_head(home: Home, machine: str, joined: bool) -> Link:
         from minipool.transfer.local_link import LocalLink
 
         return LocalLink(home, machine)
-    from minipool.net.keys import KeyPair
+    from minipool.runtime.net.keys import KeyPair
     from minipool.transfer.network_link import NetworkLink
 
     return NetworkLink(home.contact(), KeyPair.load(home.daemon_key_file), patient=True)
@@ -154,7 +154,7 @@ def _link_to_head(home: Home, machine: str, joined: bool) -> Link:
 
 def _bridge(home: Home, machine: str) -> Callable[[], None]:
     """Opens it, and gives what closes it. A mover on the head has no other use for ZeroMQ."""
-    from minipool.streams.bridge import Bridge
+    from minipool.transfer.streams.bridge import Bridge
 
     return Bridge(home, machine).close
 

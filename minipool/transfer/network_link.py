@@ -9,11 +9,11 @@ import time
 import msgspec
 import zmq
 
-from minipool.home import Contact
-from minipool.net.dealer import Dealer
-from minipool.net.keys import KeyPair
 from minipool.protocol.packets import Call
 from minipool.protocol.wire import PROTOCOL_VERSION
+from minipool.runtime.net.dealer import Dealer
+from minipool.runtime.net.keys import KeyPair
+from minipool.system.home import Contact
 from minipool.transfer.link import Link
 from minipool.transfer.polling import Watch
 from minipool.transfer.wire import INTERRUPTED, FileRequest, Ping, Reply

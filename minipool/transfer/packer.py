@@ -11,7 +11,7 @@ from collections.abc import Callable, Generator, Iterable
 
 from xxhash import xxh3_64
 
-from minipool.files import NEVER_BLOCK
+from minipool.system.files import NEVER_BLOCK
 from minipool.transfer.files import Rights, add_to_digest, link_digest, not_regular, read_sparsely
 from minipool.transfer.folder import MAX_FOLDER_DEPTH, Folder
 from minipool.transfer.plan import Item

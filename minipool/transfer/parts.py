@@ -23,11 +23,11 @@ from minipool.checkpoint.manifest import (
     Origin,
 )
 from minipool.errors import MinipoolError
-from minipool.home import Home, login_name
-from minipool.net.rights import acting_as
 from minipool.protocol.execution import checkpoint_name
 from minipool.protocol.grant import Grant
 from minipool.protocol.ids import RunId
+from minipool.system.home import Home, login_name
+from minipool.system.rights import acting_as
 from minipool.transfer import merging, plan, spool
 from minipool.transfer.drafts import Drafts
 from minipool.transfer.durability import Unflushed

@@ -6,8 +6,8 @@ import posixpath
 import re
 from typing import TYPE_CHECKING, NamedTuple
 
+from minipool.languages.submit.elsewhere import SANDBOX_COMMAND
 from minipool.protocol.codes import GANG_UNIVERSES, NULL_FILE
-from minipool.submit.elsewhere import SANDBOX_COMMAND
 
 if TYPE_CHECKING:  # `submit` uses this module, and starts faster without the typed messages
     from minipool.protocol.execution import Exit

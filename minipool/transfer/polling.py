@@ -5,7 +5,7 @@ from collections.abc import Callable
 
 import zmq
 
-from minipool.net.dealer import Socket
+from minipool.runtime.net.dealer import Socket
 
 _READABLE = int(zmq.POLLIN)
 

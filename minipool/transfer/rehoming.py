@@ -11,9 +11,9 @@ import posixpath
 import re
 
 from minipool.errors import MinipoolError
+from minipool.languages.submit.cluster import Cluster
 from minipool.protocol.codes import NODE_PLACEHOLDER, NULL_FILE
 from minipool.protocol.message import Ad
-from minipool.submit.cluster import Cluster
 from minipool.transfer import plan
 from minipool.transfer.plan import Item
 

@@ -17,13 +17,13 @@ from concurrent.futures import ThreadPoolExecutor
 
 from minipool.checkpoint.manifest import Entry
 from minipool.errors import MinipoolError
-from minipool.files import sync, using_umask
-from minipool.home import Contact
-from minipool.net.keys import KeyPair
+from minipool.languages.submit.cluster import Cluster
 from minipool.protocol.codes import NODE_PLACEHOLDER, Status, Transferred
 from minipool.protocol.ids import RunId
 from minipool.protocol.message import Ad
-from minipool.submit.cluster import Cluster
+from minipool.runtime.net.keys import KeyPair
+from minipool.system.files import sync, using_umask
+from minipool.system.home import Contact
 from minipool.transfer import plan, wire
 from minipool.transfer.conflicts import Placer, label_of
 from minipool.transfer.destinations import remapped_target, replacing

@@ -16,11 +16,11 @@ from collections.abc import Callable
 from dataclasses import dataclass
 
 from minipool.errors import MinipoolError
-from minipool.home import Home
-from minipool.net.rights import acting_as
 from minipool.protocol.grant import Grant
 from minipool.protocol.identity import Principal
 from minipool.protocol.ids import RunId
+from minipool.system.home import Home
+from minipool.system.rights import acting_as
 from minipool.transfer import appends, areas, parts, plan, wire
 from minipool.transfer.conflicts import Placer, label_of
 from minipool.transfer.destinations import Destinations, written_meanwhile

@@ -18,7 +18,7 @@ import time
 from collections.abc import Callable, Collection
 from pathlib import Path
 
-from minipool.home import Home
+from minipool.system.home import Home
 from minipool.transfer.drafts import remove_orphans
 from minipool.transfer.names import DRAFT_PREFIX
 

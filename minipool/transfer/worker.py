@@ -10,7 +10,6 @@ import logging
 import os
 from collections.abc import Awaitable, Callable, Iterator
 
-from minipool.net.rights import acting_as
 from minipool.protocol.codes import NULL_FILE, Hold, Transferred
 from minipool.protocol.execution import Fault
 from minipool.protocol.transfer import (
@@ -24,6 +23,7 @@ from minipool.protocol.transfer import (
     StageOut,
     StoreCheckpoint,
 )
+from minipool.system.rights import acting_as
 from minipool.transfer import plan, wire
 from minipool.transfer.files import read_at
 from minipool.transfer.installed import link_programs

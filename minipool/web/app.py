@@ -11,7 +11,7 @@ from starlette.types import ASGIApp
 
 from minipool.client.pool import Pool
 from minipool.errors import MinipoolError
-from minipool.home import Home
+from minipool.system.home import Home
 from minipool.web import metrics, pages
 from minipool.web.access import Gate
 from minipool.web.link import OUTAGES, Link

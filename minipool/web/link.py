@@ -7,8 +7,8 @@ import anyio.to_thread
 
 from minipool.client.pool import Pool
 from minipool.errors import MinipoolError
-from minipool.home import Home, NoPoolError
-from minipool.net.connection import KeyRefusedError, UnreachableError
+from minipool.runtime.net.connection import KeyRefusedError, UnreachableError
+from minipool.system.home import Home, NoPoolError
 
 PATIENCE_SECONDS = 8
 OUTAGES = (NoPoolError, UnreachableError, KeyRefusedError)

@@ -5,12 +5,12 @@ from collections.abc import Mapping
 from itertools import groupby
 from typing import Any
 
-from minipool.classad import format_ad
 from minipool.client.jobs import Ad
 from minipool.client.listing import SHOWN
 from minipool.client.output import Stream
 from minipool.client.pool import Pool
 from minipool.errors import MinipoolError
+from minipool.languages.classad import format_ad
 from minipool.protocol.codes import GANG_UNIVERSES
 from minipool.protocol.ids import MAX_ID_DIGITS, JobId
 from minipool.web import slots, timeline

@@ -10,8 +10,8 @@ import subprocess
 
 import pytest
 
-from minipool.classad import quote
-from minipool.startd.node import UNPROBED
+from minipool.daemons.startd.node import UNPROBED
+from minipool.languages.classad import quote
 from tests.harness import CRIU, EXAMPLES, needs_criu, until
 
 # Runs the cpi example at a gentle pace, and notes when rank 0 ends each step.

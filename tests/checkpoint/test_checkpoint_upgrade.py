@@ -7,8 +7,8 @@ import sqlite3
 import msgspec
 
 from minipool.checkpoint import manifest
-from minipool.home import Home
-from minipool.schedd.records import JobRecord
+from minipool.daemons.schedd.model.records import JobRecord
+from minipool.system.home import Home
 from tests.harness import until
 
 # Each node keeps its place under one name. Node 0 also writes a file that they all need.

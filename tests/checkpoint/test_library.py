@@ -7,7 +7,7 @@ import msgspec
 import pytest
 
 from minipool.checkpoint import Checkpointer, CheckpointError, notes
-from minipool.starter.job_client import JobClient
+from minipool.system.job_client import JobClient
 
 
 class Startd:

@@ -9,7 +9,7 @@ from minipool.checkpoint.platform import (
     processor_attributes,
 )
 from minipool.checkpoint.probe import common_flags, platform_of, probe_platform
-from minipool.classad import ClassAd, parse
+from minipool.languages.classad import ClassAd, parse
 from minipool.protocol.codes import PLATFORM_MODES
 
 BASE = "LINUX X86_64 2.6.x normal 0x2aaaaaaab000"

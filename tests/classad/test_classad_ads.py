@@ -5,7 +5,7 @@ import json
 
 import pytest
 
-from minipool.classad import (
+from minipool.languages.classad import (
     ERROR,
     UNDEFINED,
     ClassAd,

@@ -6,7 +6,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from minipool.classad import (
+from minipool.languages.classad import (
     ERROR,
     UNDEFINED,
     ClassAd,

@@ -2,8 +2,8 @@
 
 import pytest
 
-from minipool.classad import ERROR, ClassAd, ParseError, parse, to_plain
-from minipool.classad.limits import MAX_DEPTH, MAX_REFERENCE_DEPTH, MAX_TEXT, MAX_TOKENS
+from minipool.languages.classad import ERROR, ClassAd, ParseError, parse, to_plain
+from minipool.languages.classad.limits import MAX_DEPTH, MAX_REFERENCE_DEPTH, MAX_TEXT, MAX_TOKENS
 
 
 def tower(base, step, height):

@@ -14,7 +14,7 @@ import pytest
 from hypothesis import HealthCheck, Phase, given, settings
 from hypothesis import strategies as st
 
-from minipool.classad import ClassAd, parse, parse_ad
+from minipool.languages.classad import ClassAd, parse, parse_ad
 from tests.classad.generator import MY, TARGET, Generator
 
 EXPRESSIONS = int(os.environ.get("MINIPOOL_ORACLE_EXPRESSIONS", "3000"))

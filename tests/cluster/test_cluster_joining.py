@@ -8,12 +8,12 @@ from contextlib import closing
 
 import pytest
 
-from minipool.cluster.joining import enrol_node
-from minipool.cluster.token import Token
 from minipool.errors import MinipoolError
-from minipool.home import Home, login_name
-from minipool.net import connection
-from minipool.net.keys import KeyPair
+from minipool.membership.joining import enrol_node
+from minipool.membership.token import Token
+from minipool.runtime.net import connection
+from minipool.runtime.net.keys import KeyPair
+from minipool.system.home import Home, login_name
 from tests.conftest import start_in_foreground, tear_down
 from tests.harness import EXAMPLES, MINIPOOL, Site, until
 

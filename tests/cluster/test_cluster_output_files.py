@@ -1,6 +1,6 @@
 """Output files for a user on another host than the head."""
 
-from minipool.home import login_name
+from minipool.system.home import login_name
 from tests.cluster.test_cluster_joining import head, head_home, invite, other  # noqa: F401
 from tests.pool.test_pool_output_files import modes
 

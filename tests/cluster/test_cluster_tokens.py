@@ -7,12 +7,12 @@ import sys
 import pytest
 
 from minipool.client.submitting import mark_pool_command
-from minipool.cluster import addresses, slurm
-from minipool.cluster.token import Token
 from minipool.errors import MinipoolError
-from minipool.home import Contact
-from minipool.net.keys import KeyPair
-from minipool.submit.cluster import Cluster
+from minipool.languages.submit.cluster import Cluster
+from minipool.membership import addresses, slurm
+from minipool.membership.token import Token
+from minipool.runtime.net.keys import KeyPair
+from minipool.system.home import Contact
 
 KEY = KeyPair.generate()
 TOKEN = Token(["192.0.2.1", "2001:db8::1"], 9618, KEY.public, KEY.secret, 2_000_000_000)

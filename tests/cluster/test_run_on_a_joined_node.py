@@ -5,7 +5,7 @@ import subprocess
 
 import pytest
 
-from minipool.home import login_name
+from minipool.system.home import login_name
 from tests.cluster.test_cluster_joining import head, head_home, invite, other, refusal  # noqa: F401
 from tests.harness import MINIPOOL
 

@@ -9,8 +9,8 @@ import pytest
 from minipool.compat import COMMANDS, job_tables, listing
 from minipool.compat.flags import Arguments
 from minipool.errors import MinipoolError
-from minipool.home import login_name
 from minipool.protocol.codes import Status
+from minipool.system.home import login_name
 from tests.harness import until
 
 SLEEP = "executable = /bin/sleep\narguments = 60\n"

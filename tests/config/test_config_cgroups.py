@@ -2,7 +2,7 @@
 
 import pytest
 
-from minipool.config import cgroup_limits, facts
+from minipool.languages.config import cgroup_limits, facts
 
 GB = str(2**30)
 V2 = "30 22 0:26 / /sys/fs/cgroup rw shared:4 - cgroup2 cgroup2 rw,nsdelegate"

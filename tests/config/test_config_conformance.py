@@ -4,7 +4,7 @@ import json
 
 import pytest
 
-from minipool.config.loading import load_config
+from minipool.languages.config.loading import load_config
 from tests.harness import CASES
 
 FILES = sorted((CASES / "config").glob("*.conf"))

@@ -6,9 +6,9 @@ import pytest
 from click.testing import CliRunner
 
 from minipool.cli.config import config as config_command
-from minipool.config.loading import load_config
-from minipool.config.snapshot import load_snapshot, save_snapshot
 from minipool.errors import MinipoolError
+from minipool.languages.config.loading import load_config
+from minipool.languages.config.snapshot import load_snapshot, save_snapshot
 
 
 @pytest.fixture
@@ -78,8 +78,8 @@ def test_a_bad_snapshot_is_refused(write, text, cause):
 
 def test_loading_imports_nothing_heavy():
     program = (
-        "import sys; from minipool.config.loading import load_config; load_config([]);"
-        "print({'psutil', 'socket', 'subprocess', 'minipool.classad'} & set(sys.modules))"
+        "import sys; from minipool.languages.config.loading import load_config; load_config([]);"
+        "print({'psutil', 'socket', 'subprocess', 'minipool.languages.classad'} & set(sys.modules))"
     )
     assert subprocess.check_output([sys.executable, "-c", program], text=True) == "set()\n"
 
@@ -98,7 +98,7 @@ def test_get(write):
 
 
 def test_get_reads_the_pools_snapshot(write, tmp_path, monkeypatch):
-    from minipool.home import Home
+    from minipool.system.home import Home
 
     monkeypatch.setenv("MINIPOOL_HOME", str(tmp_path / "home"))
     save_snapshot(load_config([write("main", "A = 1")]), Home.locate().config_snapshot())

@@ -1,8 +1,8 @@
 import pytest
 
-from minipool.config.loading import config_from_text
-from minipool.config.slots import slot_attributes, slot_config, slot_layout
 from minipool.errors import MinipoolError
+from minipool.languages.config.loading import config_from_text
+from minipool.languages.config.slots import slot_attributes, slot_config, slot_layout
 
 
 def layout(text):

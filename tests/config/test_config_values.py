@@ -2,12 +2,12 @@ import re
 
 import pytest
 
-from minipool.classad import ClassAd
-from minipool.config.defaults import SETTINGS
-from minipool.config.loading import config_from_text
-from minipool.config.reference import reference_page
-from minipool.config.templates import TEMPLATES
 from minipool.errors import MinipoolError
+from minipool.languages.classad import ClassAd
+from minipool.languages.config.defaults import SETTINGS
+from minipool.languages.config.loading import config_from_text
+from minipool.languages.config.reference import reference_page
+from minipool.languages.config.templates import TEMPLATES
 from tests.harness import REPOSITORY
 
 

@@ -4,11 +4,11 @@ import random
 
 import pytest
 
-from minipool.core.base import Core
-from minipool.core.context import Context
-from minipool.core.switchboard import Switchboard
 from minipool.protocol.identity import Principal
 from minipool.protocol.negotiation import Withdraw
+from minipool.runtime.core.base import Core
+from minipool.runtime.core.context import Context
+from minipool.runtime.core.switchboard import Switchboard
 
 
 class Counting(Core):

@@ -1,11 +1,11 @@
 """The master backs off from a failing child, and stops the job holders first."""
 
-from minipool.config.loading import config_from_text
-from minipool.core.advert import Identity
-from minipool.core.base import Shutdown
-from minipool.core.context import Context
-from minipool.core.switchboard import Switchboard
-from minipool.master.core import Exited, Master, Signal, Start
+from minipool.daemons.master.core import Exited, Master, Signal, Start
+from minipool.languages.config.loading import config_from_text
+from minipool.runtime.core.advert import Identity
+from minipool.runtime.core.base import Shutdown
+from minipool.runtime.core.context import Context
+from minipool.runtime.core.switchboard import Switchboard
 
 
 def master():

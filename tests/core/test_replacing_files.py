@@ -3,7 +3,7 @@ import os
 
 import pytest
 
-from minipool.files import replacing
+from minipool.system.files import replacing
 
 
 def test_the_old_file_stays_until_the_new_one_is_whole(tmp_path):

@@ -2,9 +2,9 @@
 
 import pytest
 
-from minipool.core.switchboard import Switchboard
 from minipool.protocol import execution
 from minipool.protocol.codes import Hold, Status
+from minipool.runtime.core.switchboard import Switchboard
 from tests.negotiator import rig as negotiator
 from tests.schedd.rig import Rig
 from tests.startd.bench import Bench

@@ -4,7 +4,7 @@ import os
 import subprocess
 import sys
 
-from minipool.processes import start_process
+from minipool.system.processes import start_process
 from tests.harness import MINIPOOL
 
 # What conda's and uv's builds lack, and a limit on descriptors such as a container has.

@@ -45,7 +45,7 @@ def test_a_warm_call_is_a_job_of_its_own_and_leaves_nothing(pool):
 
     with pool.client.executor() as executor:
         (first,), (second,) = when_warm(executor, look), when_warm(executor, look)
-    assert first["leader"] and "minipool.starter" in first["parent"]
+    assert first["leader"] and "minipool.daemons.starter" in first["parent"]
     assert first["descriptors"] == ["0", "1", "2", "3"]  # 3 is the one that listdir reads
     assert first["job"].strip() and first["job"] != second["job"]
     assert not is_alive(first["daemon"])

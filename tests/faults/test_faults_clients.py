@@ -9,8 +9,8 @@ import pytest
 import zmq
 
 from minipool.errors import MinipoolError
-from minipool.net.dealer import Dealer
 from minipool.protocol.wire import PROTOCOL_VERSION
+from minipool.runtime.net.dealer import Dealer
 from tests.harness import MINIPOOL, until
 
 RUNAWAY = 'regexp("(a|aa)+$", strcat("' + "a" * 60 + '", "b", ProcId))'

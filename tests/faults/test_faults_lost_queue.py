@@ -6,11 +6,11 @@ import sqlite3
 
 import pytest
 
+from minipool.daemons.master.provision import make_folders
+from minipool.daemons.schedd.storage.opening import open_queue
+from minipool.daemons.schedd.storage.reserve import ReserveFile
 from minipool.errors import MinipoolError
-from minipool.home import Home
-from minipool.master.provision import make_folders
-from minipool.schedd.opening import open_queue
-from minipool.schedd.reserve import ReserveFile
+from minipool.system.home import Home
 
 
 def blank_database(path):

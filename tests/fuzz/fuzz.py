@@ -17,12 +17,12 @@ import msgspec
 REPOSITORY = Path(__file__).resolve().parents[2]
 
 with atheris.instrument_imports(include=["minipool"]):
-    from minipool import classad
-    from minipool.config.loading import config_from_text
-    from minipool.config.slots import slot_layout
     from minipool.errors import MinipoolError
+    from minipool.languages import classad
+    from minipool.languages.config.loading import config_from_text
+    from minipool.languages.config.slots import slot_layout
+    from minipool.languages.submit.description import from_text
     from minipool.mpi import pmi
-    from minipool.submit.description import from_text
 
 EXPRESSIONS = [
     'TARGET.Memory >= 1024 && regexp("^a(b|c)+$", Name, "i") ? {1, 2.5e3}[0] : [a = 1; b = a].b',
@@ -93,15 +93,15 @@ def fuzz_pmi(data):
 
 def frames_of_a_pool():
     """Real traffic to start from, and a target that feeds it to every daemon of a running pool."""
-    with atheris.instrument_imports(include=["minipool"], exclude=["minipool.sim"]):
-        from minipool.sim.daemon import Daemon
-        from minipool.sim.network import Network
-        from minipool.sim.scenario import Scenario
-        from minipool.sim.world import World
-    from minipool.core.base import Core
-    from minipool.core.context import Context
-    from minipool.core.switchboard import Switchboard
+    with atheris.instrument_imports(include=["minipool"], exclude=["tests.sim"]):
+        from tests.sim.daemon import Daemon
+        from tests.sim.network import Network
+        from tests.sim.scenario import Scenario
+        from tests.sim.world import World
     from minipool.protocol.identity import Principal
+    from minipool.runtime.core.base import Core
+    from minipool.runtime.core.context import Context
+    from minipool.runtime.core.switchboard import Switchboard
 
     frames, kinds = {}, {}
     carry, attach = Network._carry, Daemon.attach

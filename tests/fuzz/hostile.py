@@ -16,16 +16,16 @@ import msgspec
 from msgspec import inspect
 
 import minipool
-from minipool.classad import ambient
+from minipool.languages.classad import ambient
 from minipool.protocol import execution, requests
 from minipool.protocol.identity import Principal
 from minipool.protocol.ids import COLLECTOR, MASTER, SCHEDD
-from minipool.sim.daemon import Daemon
-from minipool.sim.pool import Pool
-from minipool.sim.promise import Promise
-from minipool.sim.users import Client
-from minipool.sim.work import Work, random_work
-from minipool.sim.world import World
+from tests.sim.daemon import Daemon
+from tests.sim.pool import Pool
+from tests.sim.promise import Promise
+from tests.sim.users import Client
+from tests.sim.work import Work, random_work
+from tests.sim.world import World
 
 INTEGERS = [0, 1, 2, 3, 5, 8, 11, -1, 2**24, 2**31, 2**53, 2**63 - 1, -(2**63), 2**64 - 1]
 REALS = [0.0, 0.5, 8.0, -1.5, 1e-300, 1e18, 1e308, -1e308, math.inf, -math.inf, math.nan]
@@ -43,7 +43,7 @@ NOT_PLAIN = [b"bytes", {}, {"expr": 1}, {"expr": "(("}, {"a": 1}, [b""], {1: 2}]
 def attribute_names():
     """Every name that the daemons' code spells out, so that a new one is tried too."""
     names = set()
-    for package in ("schedd", "startd", "matching", "negotiator", "collector"):
+    for package in ("daemons", "scheduling/matching"):
         for path in (Path(minipool.__file__).parent / package).rglob("*.py"):
             names.update(re.findall(r'"([A-Z][a-z]\w+)"', path.read_text()))
     policies = ("PeriodicHold", "PeriodicRemove", "PeriodicRelease", "OnExitHoldReason")

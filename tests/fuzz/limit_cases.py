@@ -13,17 +13,17 @@ import time
 from pathlib import Path
 from unittest.mock import Mock
 
-from minipool.classad import ERROR, ClassAd, parse
-from minipool.config.loading import config_from_text
-from minipool.config.slots import slot_layout
+from minipool.daemons.master.layout import Layout
+from minipool.daemons.master.provision import read_configs
 from minipool.dag.reader import Options, read_dag
 from minipool.errors import MinipoolError
-from minipool.home import Home
-from minipool.master.layout import Layout
-from minipool.master.provision import read_configs
+from minipool.languages.classad import ERROR, ClassAd, parse
+from minipool.languages.config.loading import config_from_text
+from minipool.languages.config.slots import slot_layout
+from minipool.languages.submit.description import from_text
 from minipool.mpi.pmi import PmiError, PmiServer
-from minipool.net.connection import _pack
-from minipool.submit.description import from_text
+from minipool.runtime.net.connection import _pack
+from minipool.system.home import Home
 from tests.schedd.rig import Rig
 
 MEMORY_BYTES = 2 * 2**30
@@ -84,30 +84,45 @@ NODES = lines("JOB n{n} a.sub", 5000)
 
 # By constant: what the refusal must say, and the input.
 CASES = {
-    "classad.limits.MAX_TEXT": ("1,048,576", lambda: parse('"' + "x" * 2**26 + '"')),
-    "classad.limits.MAX_TOKENS": ("100,000", lambda: parse("1+" * 400_000 + "1")),
-    "classad.limits.MAX_DEPTH": ("deep", lambda: parse("(" * 40_000 + "1" + ")" * 40_000)),
-    "classad.limits.MAX_STEPS": ("error", lambda: evaluate("L0", **DOUBLING)),
-    "classad.limits.MAX_REFERENCE_DEPTH": ("error", lambda: evaluate("A0", **CHAIN)),
-    "classad.limits.MAX_PATTERN": ("error", lambda: evaluate('regexp("((a{999}){999}){999}", "")')),
-    "classad.limits.MAX_REGEX_SECONDS": (
+    "languages.classad.limits.MAX_TEXT": ("1,048,576", lambda: parse('"' + "x" * 2**26 + '"')),
+    "languages.classad.limits.MAX_TOKENS": ("100,000", lambda: parse("1+" * 400_000 + "1")),
+    "languages.classad.limits.MAX_DEPTH": (
+        "deep",
+        lambda: parse("(" * 40_000 + "1" + ")" * 40_000),
+    ),
+    "languages.classad.limits.MAX_STEPS": ("error", lambda: evaluate("L0", **DOUBLING)),
+    "languages.classad.limits.MAX_REFERENCE_DEPTH": ("error", lambda: evaluate("A0", **CHAIN)),
+    "languages.classad.limits.MAX_PATTERN": (
+        "error",
+        lambda: evaluate('regexp("((a{999}){999}){999}", "")'),
+    ),
+    "languages.classad.limits.MAX_REGEX_SECONDS": (
         "error",
         lambda: evaluate(f'regexp("(a|aa)+$", "{"a" * 99}b")'),
     ),
-    "macros.limits.MAX_FILE_BYTES": ("64", lambda: config("include : /dev/zero")),
-    "macros.limits.MAX_COMMAND_SECONDS": ("60", lambda: config("include command : sleep 70")),
-    "macros.limits.MAX_INCLUDE_DEPTH": ("20", lambda: config("include : f", f="include : f")),
-    "macros.limits.MAX_INCLUDES": (
+    "languages.macros.limits.MAX_FILE_BYTES": ("64", lambda: config("include : /dev/zero")),
+    "languages.macros.limits.MAX_COMMAND_SECONDS": (
+        "60",
+        lambda: config("include command : sleep 70"),
+    ),
+    "languages.macros.limits.MAX_INCLUDE_DEPTH": (
+        "20",
+        lambda: config("include : f", f="include : f"),
+    ),
+    "languages.macros.limits.MAX_INCLUDES": (
         "2,?000",
         lambda: config("include : f0", **tree("include : {}\n#{}\n", 18)),
     ),
-    "macros.limits.MAX_IF_DEPTH": ("64", lambda: config("if true\n" * 10**5)),
-    "macros.limits.MAX_EXPANSION_DEPTH": ("100", lambda: config(lines("A{n} = $(A{next})", 5000))),
-    "macros.limits.MAX_VALUE_LENGTH": (
+    "languages.macros.limits.MAX_IF_DEPTH": ("64", lambda: config("if true\n" * 10**5)),
+    "languages.macros.limits.MAX_EXPANSION_DEPTH": (
+        "100",
+        lambda: config(lines("A{n} = $(A{next})", 5000)),
+    ),
+    "languages.macros.limits.MAX_VALUE_LENGTH": (
         "4,?194,?304|4 MB",
         lambda: config(lines("A{n} = $(A{next})$(A{next})", 12) + "A12 = " + "x" * 2**20),
     ),
-    "macros.limits.MAX_REFERENCES": (
+    "languages.macros.limits.MAX_REFERENCES": (
         "50,?000",
         lambda: config(
             "A0 = "
@@ -116,38 +131,44 @@ CASES = {
             + lines("B{n} = $ENV(X:)", 10**5)
         ),
     ),
-    "config.slots.MAX_SLOTS": (
+    "languages.config.slots.MAX_SLOTS": (
         "10,?000",
         lambda: slot_layout(config_from_text("NUM_CPUS = 999999999\nNUM_SLOTS = 999999999")),
     ),
-    "master.layout.MAX_LOCAL_NODES": ("256", lambda: read_configs(Home("."), Layout(10**10))),
-    "submit.limits.MAX_JOBS": ("2,000,000", lambda: submit("queue 999999999999")),
-    "submit.limits.MAX_QUEUE_STATEMENTS": ("100,000", lambda: submit("queue\n" * 10**6)),
-    "submit.limits.MAX_ITEM_FIELDS": (
+    "daemons.master.layout.MAX_LOCAL_NODES": (
+        "256",
+        lambda: read_configs(Home("."), Layout(10**10)),
+    ),
+    "languages.submit.limits.MAX_JOBS": ("2,000,000", lambda: submit("queue 999999999999")),
+    "languages.submit.limits.MAX_QUEUE_STATEMENTS": ("100,000", lambda: submit("queue\n" * 10**6)),
+    "languages.submit.limits.MAX_ITEM_FIELDS": (
         "20,000,000",
         lambda: submit(f"queue {lines('v{n}', 999).replace(chr(10), ' ')} in ({'1 ' * 10**5})"),
     ),
-    "submit.limits.MAX_EXPANDED_CHARACTERS": (
+    "languages.submit.limits.MAX_EXPANDED_CHARACTERS": (
         "1,024 MB",
         lambda: submit(f"arguments = $(Process){'x' * 10**5}\nqueue 1000000"),
     ),
-    "submit.limits.MAX_NODES": (
+    "languages.submit.limits.MAX_NODES": (
         "100,?000",
         lambda: submit("universe = mpi\nmachine_count = 999999999\nqueue"),
     ),
     "protocol.wire.MAX_MESSAGE_BYTES": ("256 MB", lambda: _pack(["x" * (257 << 20)])),
-    "schedd.vetting.MAX_ATTRIBUTES": ("10000", lambda: enqueue({f"A{n}": 1 for n in range(10**5)})),
-    "schedd.vetting.MAX_LIST_DEPTH": ("32 deep", lambda: enqueue({"A": nested(200)})),
-    "schedd.vetting.MAX_AD_BYTES": ("8 MB", lambda: enqueue({"A": "x" * 2**25})),
-    "schedd.vetting.MAX_GANG_AD_BYTES": (
+    "daemons.schedd.model.vetting.MAX_ATTRIBUTES": (
+        "10000",
+        lambda: enqueue({f"A{n}": 1 for n in range(10**5)}),
+    ),
+    "daemons.schedd.model.vetting.MAX_LIST_DEPTH": ("32 deep", lambda: enqueue({"A": nested(200)})),
+    "daemons.schedd.model.vetting.MAX_AD_BYTES": ("8 MB", lambda: enqueue({"A": "x" * 2**25})),
+    "daemons.schedd.model.vetting.MAX_GANG_AD_BYTES": (
         "64 MB",
         lambda: enqueue({"JobUniverse": 11, "A": "x" * 2**20}, 10**5),
     ),
-    "schedd.vetting.MAX_DISTINCT_AD_BYTES": (
+    "daemons.schedd.model.vetting.MAX_DISTINCT_AD_BYTES": (
         "different requests",
         lambda: enqueue({"Rank": {"expr": "ProcId"}, "A": "x" * 2**20}, 10**5),
     ),
-    "schedd.vetting.MAX_BOOKKEEPING_STEPS": (
+    "daemons.schedd.model.vetting.MAX_BOOKKEEPING_STEPS": (
         "JobPrio takes too long",
         lambda: enqueue({n: {"expr": e} for n, e in (DOUBLING | {"JobPrio": "L0"}).items()}),
     ),

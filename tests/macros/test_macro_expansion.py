@@ -1,7 +1,7 @@
 import pytest
 
-from minipool.macros import MacroError, MacroTable, Origin
-from minipool.macros.reader import Reader
+from minipool.languages.macros import MacroError, MacroTable, Origin
+from minipool.languages.macros.reader import Reader
 
 DEFINITIONS = """
 path = /a/b/c/d.tar.gz

@@ -1,8 +1,8 @@
 import pytest
 
-from minipool.classad import ClassAd
 from minipool.errors import MinipoolError
-from minipool.macros.matchtime import expand_match_time
+from minipool.languages.classad import ClassAd
+from minipool.languages.macros.matchtime import expand_match_time
 
 JOB = ClassAd({"RequestCpus": 2})
 SLOT = ClassAd({"Name": "slot1@a", "OpSys": "LINUX", "Cpus": 8, "Odd": "$$(Cpus)"})

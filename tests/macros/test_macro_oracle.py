@@ -7,7 +7,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from minipool.macros import MacroTable
+from minipool.languages.macros import MacroTable
 
 with mock.patch.dict(os.environ, CONDOR_CONFIG="ONLY_ENV"):
     htcondor2 = pytest.importorskip("htcondor2")

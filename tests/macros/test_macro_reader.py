@@ -3,10 +3,10 @@ import sys
 
 import pytest
 
-from minipool.macros import MacroError, MacroTable, Origin
-from minipool.macros.limits import MAX_FILE_BYTES
-from minipool.macros.reader import Reader
-from minipool.macros.sources import command_text
+from minipool.languages.macros import MacroError, MacroTable, Origin
+from minipool.languages.macros.limits import MAX_FILE_BYTES
+from minipool.languages.macros.reader import Reader
+from minipool.languages.macros.sources import command_text
 
 
 def read(source, **options):

@@ -4,10 +4,10 @@ import random
 
 import pytest
 
-from minipool.core.context import Context
 from minipool.mpi.messages import Initialised
 from minipool.mpi.post import PostOffice
 from minipool.protocol.ids import RunId
+from minipool.runtime.core.context import Context
 
 
 class Network:

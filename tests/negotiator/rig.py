@@ -9,16 +9,16 @@ from dataclasses import dataclass, field
 import msgspec
 
 from minipool.checkpoint.platform import DEFAULT_GATE
-from minipool.classad import ambient, to_plain
-from minipool.config.loading import config_from_text
-from minipool.core.advert import Identity
-from minipool.core.base import Reconfigured
-from minipool.core.context import Context, Log
-from minipool.negotiator.core import Negotiator
+from minipool.daemons.negotiator.core import Negotiator
+from minipool.languages.classad import ambient, to_plain
+from minipool.languages.config.loading import config_from_text
 from minipool.protocol import negotiation as wire
 from minipool.protocol.ads import Advertise
 from minipool.protocol.ids import COLLECTOR, SCHEDD
 from minipool.protocol.message import Answer, Synced
+from minipool.runtime.core.advert import Identity
+from minipool.runtime.core.base import Reconfigured
+from minipool.runtime.core.context import Context, Log
 
 EPOCH = 1_800_000_000
 SCHEDULER = "DedicatedScheduler@head"

@@ -4,7 +4,7 @@ import random
 
 import pytest
 
-from minipool.classad import ClassAd
+from minipool.languages.classad import ClassAd
 from minipool.protocol.ads import Invalidate
 from minipool.protocol.ids import COLLECTOR
 from tests.negotiator.rig import SCHEDULER, Rig, expr, job_ad, slot_ad

@@ -4,8 +4,8 @@ import json
 
 import pytest
 
+from minipool.daemons.negotiator.store import load_accounts, save_accounts
 from minipool.errors import MinipoolError
-from minipool.negotiator.store import load_accounts, save_accounts
 from minipool.protocol import negotiation as wire
 from tests.negotiator.rig import Rig, expr, job_ad, slot_ad
 

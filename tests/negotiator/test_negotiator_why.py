@@ -2,9 +2,9 @@
 
 import pytest
 
-from minipool.classad import ClassAd, is_true, parse
-from minipool.matching.column import Columns
+from minipool.languages.classad import ClassAd, is_true, parse
 from minipool.protocol import negotiation as wire
+from minipool.scheduling.matching.column import Columns
 from tests.negotiator.rig import EPOCH, SCHEDULER, Rig, expr, job_ad, slot_ad
 
 DESKTOP = (

@@ -5,7 +5,7 @@ from collections import Counter
 
 import pytest
 
-from minipool.planning import POLICIES, Entry, Planner
+from minipool.scheduling.planning import POLICIES, Entry, Planner
 
 
 class Slots:

@@ -1,6 +1,6 @@
 from pytest import approx
 
-from minipool.planning import Predictor, predictor
+from minipool.scheduling.planning import Predictor, predictor
 
 
 def taught(*run_times, stated=None):

@@ -5,11 +5,11 @@ from itertools import accumulate
 
 import pytest
 
-from minipool.planning import POLICIES
-from minipool.replay.engine import replay
-from minipool.replay.metrics import measure
-from minipool.replay.swf import read_swf
-from minipool.replay.workload import Job, Workload
+from minipool.scheduling.planning import POLICIES
+from minipool.scheduling.replay.engine import replay
+from minipool.scheduling.replay.metrics import measure
+from minipool.scheduling.replay.swf import read_swf
+from minipool.scheduling.replay.workload import Job, Workload
 from tests.harness import CASES
 
 KTH = CASES / "KTH-SP2.swf"

@@ -8,9 +8,9 @@ from click.testing import CliRunner
 
 from minipool.cli.simulate import simulate
 from minipool.errors import MinipoolError
-from minipool.replay import swf
-from minipool.replay.history import from_history, pool_cpus
-from minipool.replay.workload import Job
+from minipool.scheduling.replay import swf
+from minipool.scheduling.replay.history import from_history, pool_cpus
+from minipool.scheduling.replay.workload import Job
 
 
 def line(submitted, run_time, width, stated, allocated=-1, status=1):

@@ -9,12 +9,12 @@ import subprocess
 
 import pytest
 
-from minipool import home_watch
+from minipool.daemons.master import ownership, ports
+from minipool.daemons.master.provision import make_folders
 from minipool.errors import MinipoolError
-from minipool.home import Home, login_name
-from minipool.host_id import HostId
-from minipool.master import ownership, ports
-from minipool.master.provision import make_folders
+from minipool.system import home_watch
+from minipool.system.home import Home, login_name
+from minipool.system.host_id import HostId
 from tests.conftest import tear_down
 from tests.harness import Site, is_alive, until
 

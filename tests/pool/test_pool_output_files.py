@@ -7,8 +7,8 @@ import stat
 import pytest
 
 from minipool.client.output import OutputChangedError
-from minipool.files import using_umask
 from minipool.protocol.codes import Status
+from minipool.system.files import using_umask
 from tests.harness import until
 from tests.web.dashboard import serving
 

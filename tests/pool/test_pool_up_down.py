@@ -7,9 +7,9 @@ import socket
 import psutil
 import pytest
 
-from minipool.home import Home
-from minipool.net.connection import Connection, KeyRefusedError
-from minipool.net.keys import KeyPair
+from minipool.runtime.net.connection import Connection, KeyRefusedError
+from minipool.runtime.net.keys import KeyPair
+from minipool.system.home import Home
 from tests.harness import Site, is_alive, until
 
 

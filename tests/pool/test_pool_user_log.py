@@ -2,9 +2,9 @@
 
 import pytest
 
+from minipool.daemons.schedd.model import userlog
 from minipool.protocol.claims import Cause
 from minipool.protocol.execution import Usage
-from minipool.schedd import userlog
 
 htcondor = pytest.importorskip("htcondor2", reason="the htcondor wheel is for Linux only")
 

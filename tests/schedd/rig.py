@@ -2,18 +2,18 @@
 
 import msgspec
 
-from minipool.config.loading import config_from_text
-from minipool.core.advert import Identity
-from minipool.core.context import Caller, Context
+from minipool.daemons.schedd.core import Schedd
+from minipool.daemons.schedd.model.actions import AppendLog
+from minipool.daemons.schedd.storage.database import open_database
+from minipool.daemons.schedd.storage.store import Store
 from minipool.errors import MinipoolError
+from minipool.languages.config.loading import config_from_text
+from minipool.languages.submit.description import from_text
 from minipool.protocol import execution, negotiation, requests
 from minipool.protocol.claims import Claim
 from minipool.protocol.identity import Principal
-from minipool.schedd.actions import AppendLog
-from minipool.schedd.core import Schedd
-from minipool.schedd.database import open_database
-from minipool.schedd.store import Store
-from minipool.submit.description import from_text
+from minipool.runtime.core.advert import Identity
+from minipool.runtime.core.context import Caller, Context
 
 ADMIN = Principal("admin", "root")
 

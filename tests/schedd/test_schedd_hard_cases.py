@@ -2,11 +2,11 @@
 
 import pytest
 
+from minipool.daemons.schedd.model.actions import DiskState
 from minipool.errors import MinipoolError
 from minipool.protocol.claims import Cause
 from minipool.protocol.execution import Activate, Exit, RankFailure, RunEvicting
 from minipool.protocol.negotiation import Backlog
-from minipool.schedd.actions import DiskState
 from tests.schedd.rig import Rig
 
 OWNER_CAME_BACK = Cause("policy_preempt", "Its owner came back")

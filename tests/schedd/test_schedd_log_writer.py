@@ -4,12 +4,12 @@ import os
 
 import pytest
 
-from minipool.home import login_name
-from minipool.schedd.actions import AppendLog
-from minipool.schedd.database import open_database
-from minipool.schedd.log_files import LogFiles
-from minipool.schedd.log_writer import LogWriter
-from minipool.schedd.store import Store
+from minipool.daemons.schedd.model.actions import AppendLog
+from minipool.daemons.schedd.storage.database import open_database
+from minipool.daemons.schedd.storage.log_files import LogFiles
+from minipool.daemons.schedd.storage.log_writer import LogWriter
+from minipool.daemons.schedd.storage.store import Store
+from minipool.system.home import login_name
 
 SAME, OTHER = "same\n...\n", "other writer\n...\n"
 

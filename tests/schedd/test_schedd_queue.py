@@ -2,11 +2,11 @@
 
 import pytest
 
+from minipool.daemons.schedd.model.actions import PruneHistory
 from minipool.errors import MinipoolError
 from minipool.protocol.execution import Activate, ReleaseClaim
 from minipool.protocol.identity import Principal
 from minipool.protocol.negotiation import Backlog, Demand, Recall, Significant
-from minipool.schedd.actions import PruneHistory
 from tests.schedd.rig import Rig
 
 ALICE, BOB = Principal("user", "alice"), Principal("user", "bob")

@@ -3,17 +3,18 @@
 import msgspec
 import pytest
 
+from minipool.daemons.schedd import core
+from minipool.daemons.schedd.handlers import checkpoints, machines, runs
+from minipool.daemons.schedd.model.actions import SaveCluster
+from minipool.daemons.schedd.storage.effects import Effects
+from minipool.daemons.schedd.storage.log_writer import LogWriter
+from minipool.daemons.startd.core import Startd
+from minipool.daemons.startd.layout import Layout
+from minipool.daemons.startd.run import Run
+from minipool.daemons.startd.slots import Slots
 from minipool.protocol.execution import ForgetRun, Hello, RunEnded
 from minipool.protocol.negotiation import ClaimEnded
-from minipool.schedd import checkpoints, core, machines, runs
-from minipool.schedd.actions import SaveCluster
-from minipool.schedd.effects import Effects
-from minipool.schedd.log_writer import LogWriter
-from minipool.sim.scenario import run_seed
-from minipool.startd.core import Startd
-from minipool.startd.layout import Layout
-from minipool.startd.run import Run
-from minipool.startd.slots import Slots
+from tests.sim.scenario import run_seed
 
 MAX_SEEDS = 1000
 

@@ -5,14 +5,14 @@ import subprocess
 import sys
 from collections import Counter
 
-from minipool.sim import faults
-from minipool.sim.scenario import run_seed
+from tests.sim import faults
+from tests.sim.scenario import run_seed
 
 QUICK_SEEDS = 100
 
 
 def simulate(*arguments, **variables):
-    command = [sys.executable, "-m", "minipool.sim", *map(str, arguments)]
+    command = [sys.executable, "-m", "tests.sim", *map(str, arguments)]
     return subprocess.run(command, capture_output=True, text=True, env=os.environ | variables)
 
 

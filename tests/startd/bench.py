@@ -4,19 +4,19 @@ from random import Random
 
 import msgspec
 
-from minipool.classad import ambient
-from minipool.config.loading import config_from_text
-from minipool.core.advert import Identity
-from minipool.core.base import Reconfigured
-from minipool.core.context import Context, Log
+from minipool.daemons.startd import host
+from minipool.daemons.startd.core import Startd
+from minipool.languages.classad import ambient
+from minipool.languages.config.loading import config_from_text
 from minipool.protocol import ads, execution, starter
 from minipool.protocol.claims import Cause, Claim
 from minipool.protocol.execution import Exit, GangNode, Usage
 from minipool.protocol.ids import COLLECTOR, SCHEDD, RunId
 from minipool.protocol.message import Synced
 from minipool.protocol.transfer import StagedIn, StageIn
-from minipool.startd import host
-from minipool.startd.core import Startd
+from minipool.runtime.core.advert import Identity
+from minipool.runtime.core.base import Reconfigured
+from minipool.runtime.core.context import Context, Log
 
 EPOCH = 1_800_000_000
 PLATFORM = "LINUX X86_64 6.x normal N/A ssse3 sse4_1"

@@ -1,7 +1,7 @@
 """What a node tells the schedd about where it is."""
 
+from minipool.daemons.startd.host import Location
 from minipool.protocol.execution import Hello
-from minipool.startd.host import Location
 from tests.startd.bench import Bench
 
 

@@ -2,13 +2,13 @@ from signal import SIGINT, SIGTERM, SIGUSR1
 
 import pytest
 
-from minipool.core.base import Shutdown
+from minipool.daemons.startd.host import MoverLost, StarterLost
 from minipool.protocol import execution, starter, transfer
 from minipool.protocol.execution import Fault, ForgetRun, Hello, RunEnded, StopRun, Usage
 from minipool.protocol.message import Answer, Synced
 from minipool.protocol.starter import Forget, Kill, Quit, Spawn
 from minipool.protocol.transfer import Cancel, Cancelled, StagedIn, StagedOut, StageIn, StageOut
-from minipool.startd.host import MoverLost, StarterLost
+from minipool.runtime.core.base import Shutdown
 from tests.startd.bench import GANG, VACATED, Bench, in_sandbox
 
 

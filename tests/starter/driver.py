@@ -6,20 +6,20 @@ import select
 import sys
 import time
 
-from minipool.home import Home
+from minipool.daemons.starter.attach import StarterLink, stop_starter
 from minipool.protocol import starter as wire
 from minipool.protocol.execution import GangNode, Relay
 from minipool.protocol.ids import RunId
 from minipool.protocol.message import Synced
-from minipool.starter.attach import StarterLink, stop_starter
+from minipool.system.home import Home
 from tests.harness import until
 
 PATIENCE_SECONDS = 60
 WHILE_ALIVE = (wire.Spawned, wire.Measured, wire.FromJob)
 ENVIRONMENT = {"PATH": f"{os.path.dirname(sys.executable)}:/usr/bin:/bin", "HOME": "/nonexistent"}
 START = """
-import sys, minipool.home, minipool.starter.attach as attach
-attach.StarterLink(minipool.home.Home(sys.argv[1]), sys.argv[2])
+import sys, minipool.system.home, minipool.daemons.starter.attach as attach
+attach.StarterLink(minipool.system.home.Home(sys.argv[1]), sys.argv[2])
 """
 
 

@@ -5,11 +5,11 @@ import sys
 import pytest
 
 from minipool.protocol import starter as wire
-from minipool.starter.channel import ChannelClosed, connect
-from minipool.starter.job_client import JobClient
+from minipool.system.channel import ChannelClosed, connect
+from minipool.system.job_client import JobClient
 
 ECHO = """
-from minipool.starter.job_client import JobClient
+from minipool.system.job_client import JobClient
 client = JobClient.from_environment()
 (topic, payload), = client.receive(None)
 client.send(topic, payload.upper())

@@ -2,11 +2,11 @@
 
 import pytest
 
+from minipool.daemons.starter.core import IDLE_EXIT_SECONDS, StarterCore
 from minipool.protocol import starter as wire
 from minipool.protocol.execution import Exit, Fault, Usage
 from minipool.protocol.ids import RunId
 from minipool.protocol.message import Synced
-from minipool.starter.core import IDLE_EXIT_SECONDS, StarterCore
 
 RUN = RunId(1, 0, 1, 0)
 PROGRAM = wire.Program("/bin/true", ["true"], {}, "/")

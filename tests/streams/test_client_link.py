@@ -2,14 +2,14 @@
 
 import pytest
 
-from minipool.framing import FramedSocket
+from minipool.daemons.starter.client_link import MAX_ABSENT_TICKS, ClientLink
+from minipool.daemons.starter.loop import Loop
 from minipool.protocol.ids import RunId
 from minipool.protocol.starter import Client
-from minipool.starter.channel import listen
-from minipool.starter.client_link import MAX_ABSENT_TICKS, ClientLink
-from minipool.starter.loop import Loop
-from minipool.streams import packets
-from minipool.streams.channel import Channel
+from minipool.system.channel import listen
+from minipool.system.framing import FramedSocket
+from minipool.transfer.streams import packets
+from minipool.transfer.streams.channel import Channel
 
 ADDRESS = packets.Address(b"0123456789abcdef", RunId(1, 0, 1, 0), 1)
 ABSENT, PRESENT = (packets.pack(ADDRESS, [], absent) for absent in (True, False))

@@ -10,9 +10,9 @@ from contextlib import contextmanager
 import psutil
 import pytest
 
-from minipool.home import login_name
+from minipool.client.streams.input import MAX_REPLAY_BYTES
 from minipool.protocol.codes import Status
-from minipool.streams.input import MAX_REPLAY_BYTES
+from minipool.system.home import login_name
 from tests.conftest import start_in_foreground, tear_down
 from tests.harness import MINIPOOL, Site, is_alive, until
 

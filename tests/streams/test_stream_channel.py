@@ -5,13 +5,13 @@ from types import SimpleNamespace
 
 import pytest
 
+from minipool.client.streams.output import MAX_UNFINISHED_BYTES, Lines
 from minipool.protocol.identity import Principal
 from minipool.protocol.ids import RunId
-from minipool.streams import packets
-from minipool.streams.channel import LEAST_WINDOW, OVERDRAFT, WINDOW, Channel, cost
-from minipool.streams.output import MAX_UNFINISHED_BYTES, Lines
-from minipool.streams.packets import Address
-from minipool.streams.relay import Relay
+from minipool.transfer.streams import packets
+from minipool.transfer.streams.channel import LEAST_WINDOW, OVERDRAFT, WINDOW, Channel, cost
+from minipool.transfer.streams.packets import Address
+from minipool.transfer.streams.relay import Relay
 
 ADDRESS = Address(b"0123456789abcdef", RunId(7, 0, 1, 0), 1)
 

@@ -1,7 +1,7 @@
 """Short ways to turn a few submit lines into jobs."""
 
-from minipool.submit.description import from_text
-from minipool.submit.preview import preview
+from minipool.languages.submit.description import from_text
+from minipool.languages.submit.preview import preview
 
 ENVIRON = {"HOME": "/home/u", "USER": "u", "PATH": "/usr/bin:/bin"}
 

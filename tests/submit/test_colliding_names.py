@@ -5,7 +5,7 @@ import os
 import pytest
 
 from minipool.errors import MinipoolError
-from minipool.submit.description import read_file
+from minipool.languages.submit.description import read_file
 from tests.submit.helpers import ENVIRON, build, warnings
 
 LATE = "queue f in " + " ".join(f"o{n}" for n in range(50))

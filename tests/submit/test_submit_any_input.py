@@ -5,11 +5,11 @@ import random
 
 import msgpack
 
-from minipool.classad import parse
 from minipool.errors import MinipoolError
-from minipool.submit.preview import preview
-from minipool.submit.unsupported import UNSUPPORTED
-from minipool.submit.vocabulary import NAMES
+from minipool.languages.classad import parse
+from minipool.languages.submit.preview import preview
+from minipool.languages.submit.unsupported import UNSUPPORTED
+from minipool.languages.submit.vocabulary import NAMES
 from tests.submit.helpers import build
 
 HONOURED = [name for name in NAMES if name not in UNSUPPORTED]

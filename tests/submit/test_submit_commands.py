@@ -2,10 +2,10 @@ import re
 
 import pytest
 
-from minipool.classad import ClassAd
 from minipool.errors import MinipoolError
-from minipool.submit.preview import preview
-from minipool.submit.vocabulary import SIMPLE
+from minipool.languages.classad import ClassAd
+from minipool.languages.submit.preview import preview
+from minipool.languages.submit.vocabulary import SIMPLE
 from tests.harness import REPOSITORY
 from tests.submit.helpers import ad, build, warnings
 

@@ -6,11 +6,11 @@ import shutil
 
 import pytest
 
-from minipool.classad import from_old_syntax, parse
-from minipool.classad.plain import tree_to_plain
 from minipool.errors import MinipoolError
-from minipool.submit.description import read_file
-from minipool.submit.preview import preview
+from minipool.languages.classad import from_old_syntax, parse
+from minipool.languages.classad.plain import tree_to_plain
+from minipool.languages.submit.description import read_file
+from minipool.languages.submit.preview import preview
 from tests.harness import CASES
 
 FOLDER = CASES / "submit"

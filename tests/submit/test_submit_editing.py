@@ -1,7 +1,7 @@
 import pytest
 
 from minipool.errors import MinipoolError
-from minipool.submit.editing import attributes_for
+from minipool.languages.submit.editing import attributes_for
 
 
 def edit(name, text):

@@ -5,9 +5,9 @@ import sys
 import pytest
 
 from minipool.errors import MinipoolError
-from minipool.submit.arguments import job_arguments
-from minipool.submit.command import command_cluster
-from minipool.submit.environment import job_environment
+from minipool.languages.submit.arguments import job_arguments
+from minipool.languages.submit.command import command_cluster
+from minipool.languages.submit.environment import job_environment
 from tests.submit.helpers import ENVIRON, ad, build, warnings
 
 
@@ -130,10 +130,10 @@ def test_a_command_that_cannot_run(argv, cause, folder):
 
 
 def test_a_command_loads_neither_language():
-    code = "import sys, minipool.submit.command; print(*sys.modules)"
+    code = "import sys, minipool.languages.submit.command; print(*sys.modules)"
     loaded = subprocess.check_output([sys.executable, "-c", code], text=True).split()
-    assert "minipool.submit.command" in loaded
-    assert not {"minipool.macros", "minipool.classad"} & set(loaded)
+    assert "minipool.languages.submit.command" in loaded
+    assert not {"minipool.languages.macros", "minipool.languages.classad"} & set(loaded)
 
 
 def test_two_inputs_that_arrive_under_one_name_get_a_warning(folder):

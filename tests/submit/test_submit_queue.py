@@ -1,8 +1,8 @@
 import pytest
 
 from minipool.errors import MinipoolError
-from minipool.submit.description import from_mapping, from_text, read_file
-from minipool.submit.preview import preview
+from minipool.languages.submit.description import from_mapping, from_text, read_file
+from minipool.languages.submit.preview import preview
 from tests.submit.helpers import ENVIRON, ad, arguments, build, warnings
 
 
@@ -96,7 +96,7 @@ def test_bad_queue_statements(statement, cause, folder):
 
 
 def test_too_many_statements(monkeypatch):
-    monkeypatch.setattr("minipool.submit.size.MAX_QUEUE_STATEMENTS", 3)
+    monkeypatch.setattr("minipool.languages.submit.size.MAX_QUEUE_STATEMENTS", 3)
     with pytest.raises(MinipoolError, match=r"job.sub:5: more than 3 queue statements"):
         build("queue\n" * 4)
 

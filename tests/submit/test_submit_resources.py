@@ -1,9 +1,9 @@
 import pytest
 
-from minipool.classad import ClassAd
-from minipool.config.loading import config_from_text, load_config
 from minipool.errors import MinipoolError
-from minipool.submit.defaults import ARCH, OPSYS
+from minipool.languages.classad import ClassAd
+from minipool.languages.config.loading import config_from_text, load_config
+from minipool.languages.submit.defaults import ARCH, OPSYS
 from tests.submit.helpers import ad, build
 
 SLOT = {"Arch": ARCH, "OpSys": OPSYS, "Cpus": 2, "Memory": 1024, "Disk": 10**6}

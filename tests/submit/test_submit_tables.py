@@ -8,8 +8,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from minipool.errors import MinipoolError
-from minipool.submit.queueing import parse_queue
-from minipool.submit.tables import read_table
+from minipool.languages.submit.queueing import parse_queue
+from minipool.languages.submit.tables import read_table
 from tests.submit.helpers import build
 
 SAMPLES = {"sample": ["a", "b"], "note": ["first run", ""], "size": ["3", "4"]}

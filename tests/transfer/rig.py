@@ -10,19 +10,19 @@ import sys
 import tempfile
 from pathlib import Path
 
-from minipool.config.loading import config_from_text
-from minipool.config.snapshot import save_snapshot
-from minipool.home import Contact, Home, login_name, write_document
-from minipool.net.keys import KeyPair, Keyring
+from minipool.daemons.schedd.model.actions import SaveCluster, SaveJobs
+from minipool.daemons.schedd.model.records import Attempt, ClusterRecord, JobRecord, Seat, Stage
+from minipool.daemons.schedd.storage.database import open_database
+from minipool.daemons.schedd.storage.store import Store
+from minipool.languages.config.loading import config_from_text
+from minipool.languages.config.snapshot import save_snapshot
 from minipool.protocol.claims import Claim
 from minipool.protocol.codes import NODE_PLACEHOLDER, Universe
 from minipool.protocol.identity import Principal
 from minipool.protocol.ids import RunId
 from minipool.protocol.transfer import Site, StageIn, StageOut, StoreCheckpoint
-from minipool.schedd.actions import SaveCluster, SaveJobs
-from minipool.schedd.database import open_database
-from minipool.schedd.records import Attempt, ClusterRecord, JobRecord, Seat, Stage
-from minipool.schedd.store import Store
+from minipool.runtime.net.keys import KeyPair, Keyring
+from minipool.system.home import Contact, Home, login_name, write_document
 from minipool.transfer.handle import MoverLink
 
 MACHINE = "node1"

@@ -5,9 +5,9 @@ import os
 
 import pytest
 
+from minipool.daemons.schedd.storage.grants import GrantReader
 from minipool.protocol.codes import NODE_PLACEHOLDER
 from minipool.protocol.transfer import Peek, Stream
-from minipool.schedd.grants import GrantReader
 from minipool.transfer import appends
 from minipool.transfer.wire import BATCH_BYTES, Append
 from tests.harness import until

@@ -4,9 +4,9 @@ import os
 
 import pytest
 
-from minipool.home import Home
 from minipool.protocol.codes import NULL_FILE
 from minipool.protocol.execution import Exit, RankFailure
+from minipool.system.home import Home
 from minipool.transfer import plan, spool
 from tests.harness import until
 from tests.transfer.rig import read_tree, write_tree

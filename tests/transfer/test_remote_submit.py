@@ -7,9 +7,9 @@ from pathlib import Path
 import pytest
 
 from minipool.errors import MinipoolError
-from minipool.home import login_name
+from minipool.languages.submit.cluster import Cluster
 from minipool.protocol.codes import NODE_PLACEHOLDER, Status, Universe
-from minipool.submit.cluster import Cluster
+from minipool.system.home import login_name
 from minipool.transfer import spool
 from minipool.transfer.remote import fetch_outputs, spool_inputs
 from tests.harness import needs_root, until

@@ -13,7 +13,7 @@ from minipool.protocol.transfer import (
     StageOut,
     StoreCheckpoint,
 )
-from minipool.starter.channel import Channel
+from minipool.system.channel import Channel
 from minipool.transfer import spool
 from tests.harness import until
 from tests.transfer.rig import drafts_in, read_tree

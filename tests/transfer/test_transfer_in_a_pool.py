@@ -6,10 +6,10 @@ import signal
 
 import pytest
 
-from minipool.home import Home, login_name
-from minipool.net.keys import KeyPair
+from minipool.languages.submit.description import from_mapping
 from minipool.protocol.codes import Hold
-from minipool.submit.description import from_mapping
+from minipool.runtime.net.keys import KeyPair
+from minipool.system.home import Home, login_name
 from minipool.transfer import remote
 from tests.harness import is_alive, until
 from tests.transfer.rig import drafts_in, read_tree, write_tree

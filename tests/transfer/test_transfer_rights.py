@@ -11,10 +11,10 @@ import msgspec
 import pytest
 from xxhash import xxh3_64_intdigest
 
-from minipool.net.keys import KeyPair
-from minipool.net.rights import acting_as
+from minipool.daemons.schedd.storage.grants import GrantReader
 from minipool.protocol.identity import Principal
-from minipool.schedd.grants import GrantReader
+from minipool.runtime.net.keys import KeyPair
+from minipool.system.rights import acting_as
 from minipool.transfer import wire
 from minipool.transfer.network_link import NetworkLink
 from minipool.transfer.service import Service

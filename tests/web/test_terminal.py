@@ -12,7 +12,7 @@ import termios
 import pytest
 
 from minipool.cli import progress
-from minipool.home import login_name
+from minipool.system.home import login_name
 from tests.harness import MINIPOOL, Site, until
 
 STUCK = {"requirements": "Memory > 1e9", "batch_name": "a sweep with quite a long name"}

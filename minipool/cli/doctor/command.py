@@ -1,0 +1,31 @@
+"""`doctor`."""
+
+from collections import Counter
+
+import click
+
+from minipool.cli.display import json_option, print_json, printable
+from minipool.cli.doctor.examination import examine
+from minipool.cli.why import entry_lines
+from minipool.client.pool import Pool
+from minipool.wording import plural
+
+
+@click.command()
+@json_option
+def doctor(as_json: bool) -> None:
+    """Look for settings that cause trouble, and try MPI.
+
+    It finds those that evict jobs, keep them idle or do nothing.
+    """
+    findings = examine(Pool.connect())
+    counts = Counter(finding.severity for finding in findings)
+    if as_json:
+        print_json({"ok": not counts["error"], "findings": [each._asdict() for each in findings]})
+    elif findings:
+        lines = [f"Found {', '.join(plural(n, severity) for severity, n in counts.items())}."]
+        for finding in findings:
+            lines += entry_lines(finding._asdict(), f"{finding.severity}: ")
+        click.echo(printable("\n".join(lines)))
+    else:
+        click.echo("Nothing is wrong: no setting can interrupt a job, and MPI works.")

@@ -1,0 +1,27 @@
+"""Lines of the configuration that have no effect."""
+
+from collections import Counter
+from collections.abc import Iterator
+
+from minipool.cli.doctor.finding import Finding, Patient
+from minipool.languages.config import Config, Note
+
+
+def unused_settings(patient: Patient) -> Iterator[Finding]:
+    """A line that every daemon reads is unused only if none of them has a use for it."""
+    configs = [config for config in (patient.config, *patient.node_configs.values()) if config]
+    complaints = Counter(note for config in configs for note in config.unused())
+    for note, count in complaints.items():
+        if note.code in ("incomplete", "warning") or count >= _readers(note, configs):
+            yield Finding(
+                "misspelt_setting" if note.code == "typo" else "unused_setting",
+                "note" if note.code == "irrelevant" else "warning",
+                str(note),
+                fix=f"Write {note.nearest}." if note.code == "typo" else "",
+                setting=note.name,
+                origin=str(note.origin or ""),
+            )
+
+
+def _readers(note: Note, configs: list[Config]) -> int:
+    return sum(config.origin(note.name) == note.origin for config in configs)

@@ -1,0 +1,1 @@
+"""A client's end of the stream channel, and the standard streams that it joins to a job's."""

@@ -1,0 +1,163 @@
+"""Prepares a home for its daemons: folders, keys, ports and checked settings."""
+
+import os
+from pathlib import Path
+
+from minipool.daemons.master import ports
+from minipool.daemons.master.layout import MAX_LOCAL_NODES, Layout
+from minipool.errors import MinipoolError
+from minipool.languages.config import Config
+from minipool.languages.config.loading import load_config
+from minipool.languages.config.slots import slot_layout
+from minipool.languages.config.snapshot import save_snapshot
+from minipool.protocol.identity import Principal, Role
+from minipool.runtime.net.keys import KeyPair, Keyring
+from minipool.system.home import Contact, Home, login_name
+
+WILDCARDS = {"0.0.0.0": ports.LOOPBACK, "::": "::1"}
+
+# In a pool that root runs, other users pass through some folders; everything else is private.
+_SHARED_MODES = {
+    "": 0o711,
+    "config": 0o711,
+    "keys": 0o711,
+    "keys/users": 0o711,
+    "run": 0o711,
+    "nodes": 0o711,
+    "spool": 0o711,
+    "output": 0o1733,
+    "state": 0o700,
+    "log": 0o700,
+}
+
+
+def make_folders(home: Home) -> None:
+    shared = os.geteuid() == 0
+    try:
+        home.root.parent.mkdir(parents=True, exist_ok=True)
+        for name, mode in _SHARED_MODES.items():
+            folder = home.root / name
+            if not folder.is_dir():
+                folder.mkdir(0o700, exist_ok=True)
+            if folder.stat().st_uid != os.geteuid() and name:
+                raise MinipoolError(f"The pool in {home.root} belongs to another user.")
+            if shared:
+                folder.chmod(mode | (0 if name else folder.stat().st_mode))
+    except OSError as error:
+        raise MinipoolError(
+            f"Cannot keep a pool in {home.root}: {error.strerror}. Set MINIPOOL_HOME to a folder "
+            "of your own."
+        ) from None
+
+
+def make_head_keys(home: Home) -> KeyPair:
+    _ensure_key(home, Path(home.user_key_file(login_name())), "admin", login_name())
+    return _ensure_key(home, home.daemon_key_file, "daemon", "the head")
+
+
+def _ensure_key(home: Home, path: Path, role: Role, name: str) -> KeyPair:
+    if path.exists():
+        return KeyPair.load(path)
+    key = KeyPair.generate()
+    Keyring(home).admit(key.public, Principal(role, name))
+    key.save(path)
+    return key
+
+
+def check_may_be_head(home: Home, layout: Layout) -> None:
+    if os.path.exists(home.contact_file) and not (contact := home.contact()).bound:
+        raise MinipoolError(
+            f"{home.root} is logged in to the pool at {contact.host}. For a pool of your own, set "
+            "MINIPOOL_HOME to another folder, or delete this one."
+        )
+    joined = {who.name.lower() for who in Keyring(home).entries().values() if who.role == "node"}
+    if clash := next((name for name in layout.machines() if name.lower() in joined), None):
+        raise MinipoolError(
+            f"A host has joined as {clash}, so no node here can have that name. Ask for fewer "
+            f"--nodes, or run: minipool node revoke {clash}"
+        )
+
+
+def publish_contact(home: Home, layout: Layout, earlier: Layout, server_key: str) -> None:
+    """Other hosts remember the port of a pool that listens, so only a private pool's may move."""
+    host, port = ports.parse_listen(layout.listen)
+    address = ports.resolve(host)
+    before = home.contact().port if os.path.exists(home.contact_file) else None
+    if layout.listen is None:
+        port = ports.choose(address, None, None if home.move_file.exists() else before)
+    else:
+        if before is None:  # a new home may replace one that has just been deleted
+            ports.await_release(address, port or ports.DEFAULT_PORT)
+        kept = before if layout.listen == earlier.listen else None
+        port = ports.choose(address, port or kept, ports.DEFAULT_PORT)
+    contact = Contact(WILDCARDS.get(address, address), port, server_key, address)
+    home.save_contact(contact)
+
+
+def closed_to_others(home: Home) -> str | None:
+    """Why other accounts cannot get into this home, if they cannot."""
+    for folder in reversed(home.root.resolve().parents):
+        if folder.exists() and not folder.stat().st_mode & 0o001:
+            return (
+                f"other accounts cannot get through {folder} to {home.root}. Set MINIPOOL_HOME to "
+                "a folder such as /var/lib/minipool"
+            )
+    return None
+
+
+def why_exclusive(home: Home, layout: Layout) -> str | None:
+    """Why a joined node takes only the jobs of its own account and of root, if it does."""
+    if layout.joined_as and os.geteuid() == 0:
+        return closed_to_others(home)
+    if layout.shared_pool:
+        return f"any other user's would have {login_name()}'s rights. Join as root to serve all"
+    return None
+
+
+def read_configs(home: Home, layout: Layout) -> dict[str | None, Config]:
+    """The pool's settings under None, and each node's under its name. Raises if any is wrong."""
+    if (layout.nodes or 0) > MAX_LOCAL_NODES:
+        raise MinipoolError(f"One host runs at most {MAX_LOCAL_NODES} nodes, not {layout.nodes}.")
+    machines = layout.machines()
+    host = layout.host()
+    facts = {"LOCAL_DIR": str(home.root), "FULL_HOSTNAME": host, "HOSTNAME": host.partition(".")[0]}
+    if layout.first_host_name:
+        facts["UID_DOMAIN"] = layout.first_host_name
+    given = {"NUM_CPUS": layout.cpus, "MEMORY": layout.memory}
+    overrides = {name: str(value) for name, value in given.items() if value is not None}
+    if layout.joined_as:
+        # Cloned machines and containers have the head's host name, but not its files.
+        facts["FILESYSTEM_DOMAIN"] = f"{layout.joined_as}.joined"
+    if why_exclusive(home, layout):
+        overrides["START"] = f'($(START)) && member(TARGET.Owner, {{"{login_name()}", "root"}})'
+    pool = load_config(layout.configs, facts=facts, overrides=overrides)
+    pool.check()
+    configs: dict[str | None, Config] = {None: pool}
+    by_files: dict[tuple[str, ...], Config] = {}
+    for number, machine in enumerate(machines, 1):
+        files = (*layout.configs, *(path for n, path in layout.node_configs if n == number))
+        if files not in by_files:
+            by_files[files] = _node_config(files, facts, overrides, layout)
+        configs[machine] = by_files[files]
+    return configs
+
+
+def _node_config(
+    files: tuple[str, ...], facts: dict[str, str], overrides: dict[str, str], layout: Layout
+) -> Config:
+    config = load_config(files, subsystem="STARTD", facts=facts, overrides=overrides)
+    wanted = "STARTD" in map(str.upper, config.names("DAEMON_LIST"))
+    if layout.nodes == 0 or not (wanted or layout.nodes or layout.joined_as):
+        config = load_config(files, subsystem="STARTD", facts=facts, overrides={"NUM_CPUS": "0"})
+    if files:
+        config.check()
+        slot_layout(config)
+    return config
+
+
+def save_configs(home: Home, configs: dict[str | None, Config]) -> set[str]:
+    """Puts the settings in force for daemons that start or are told. Returns their stamps."""
+    return {
+        save_snapshot(config, home.config_snapshot(machine), 0o644)
+        for machine, config in configs.items()
+    }

@@ -1,0 +1,82 @@
+"""`down`: nothing of the pool is left, even if its master, or more, had been killed before."""
+
+import contextlib
+import os
+import signal
+import time
+from collections.abc import Callable
+
+from minipool.daemons.master.ownership import has_local_past, live_daemons, require_local
+from minipool.errors import MinipoolError
+from minipool.protocol.ids import MASTER, STARTER, holds_jobs
+from minipool.system.home import Home
+
+POLL_SECONDS = 0.005
+# Past the daemons' own bound on a graceful stop.
+MARGIN_SECONDS = 20.0
+REAP_SECONDS = 0.5
+
+
+def has_exited(pid: int) -> bool:
+    with contextlib.suppress(ChildProcessError):
+        return os.waitpid(pid, os.WNOHANG)[0] == pid
+    try:
+        os.kill(pid, 0)
+    except OSError:
+        return True
+    return False
+
+
+def stop_pool(home: Home, new_master: int | None = None) -> bool:
+    """False if nothing was running. `new_master` is a child that may not have its lock yet."""
+    if new_master is not None:
+        _await(lambda: bool(home.pid_of(MASTER)) or has_exited(new_master), MARGIN_SECONDS)
+    require_local(home)
+    if not ((found := live_daemons(home)) or has_local_past(home)):
+        return False
+    stages: list[Callable[[str], bool]] = [
+        lambda name: name == MASTER,
+        holds_jobs,
+        lambda name: not name.startswith(STARTER),
+    ]
+    for in_stage in stages:
+        if daemons := {name: pid for name, pid in live_daemons(home).items() if in_stage(name)}:
+            _terminate(home, daemons)
+    for socket in (home.root / "nodes").glob("*/starter.sock"):
+        from minipool.daemons.starter.attach import stop_starter
+
+        if not stop_starter(home, socket.parent.name):
+            raise MinipoolError(f"The starter of {socket.parent.name} does not stop. See its log.")
+    _await(lambda: not live_daemons(home), REAP_SECONDS)
+    _await(lambda: all(map(has_exited, found.values())), REAP_SECONDS)
+    return bool(found)
+
+
+def _terminate(home: Home, daemons: dict[str, int]) -> None:
+    def gone() -> bool:
+        return not any(home.pid_of(name) == pid for name, pid in daemons.items())
+
+    def send(*signals: signal.Signals) -> None:
+        for name, pid in daemons.items():
+            for number in signals:
+                try:
+                    if home.pid_of(name) == pid:
+                        os.kill(pid, number)
+                except ProcessLookupError:
+                    pass
+
+    send(signal.SIGTERM, signal.SIGCONT)
+    if _await(gone, 1.0):
+        return
+    if not _await(gone, home.load_config().real("SHUTDOWN_GRACEFUL_TIMEOUT") + MARGIN_SECONDS):
+        send(signal.SIGKILL)
+        _await(gone, MARGIN_SECONDS)
+
+
+def _await(condition: Callable[[], bool], seconds: float) -> bool:
+    deadline = time.monotonic() + seconds
+    while not condition():
+        if time.monotonic() > deadline:
+            return False
+        time.sleep(POLL_SECONDS)
+    return True

@@ -1,0 +1,131 @@
+"""Fair share: each submitter's recent usage, and whose turn it is.
+
+Real priority is a moving average of the weight of the slots claimed, with a floor. Effective
+priority is that times a factor, and a submitter's share is inversely proportional to it.
+"""
+
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import msgspec
+
+from minipool.daemons.negotiator.settings import Settings
+from minipool.protocol.message import Ad
+
+BEST_PRIORITY = 0.5
+FORGET_AFTER_SECONDS = 365 * 86400
+
+
+class SavedAccount(msgspec.Struct):
+    real_priority: float
+    accumulated: float
+    as_of: float
+    last_used: float
+    chosen_factor: float | None
+
+
+class SaveAccounts(NamedTuple):
+    """An action: store these, in place of all that were stored."""
+
+    accounts: dict[str, SavedAccount]
+
+
+@dataclass(slots=True)
+class Account:
+    default_factor: float
+    as_of: float
+    real_priority: float = BEST_PRIORITY
+    accumulated: float = 0.0  # weight times seconds
+    last_used: float = 0.0
+    chosen_factor: float | None = None
+    usage: float = 0.0  # the weight claimed now
+    claims: int = 0
+
+    @property
+    def factor(self) -> float:
+        return self.chosen_factor or self.default_factor
+
+    @property
+    def priority(self) -> float:
+        return self.real_priority * self.factor
+
+    def turn(self, change: float = 0.0) -> float:
+        """The lowest gets the next slot. With the half, whole slots round to the nearest share."""
+        return (self.usage + change + 0.5) * self.real_priority * self.factor
+
+
+class Accounts:
+    def __init__(self, settings: Settings, saved: dict[str, SavedAccount]) -> None:
+        self._settings = settings
+        self.is_unsaved = False
+        self._accounts = {
+            name: Account(settings.factor(name), **msgspec.structs.asdict(account))
+            for name, account in saved.items()
+        }
+
+    def configure(self, settings: Settings, wall: float) -> None:
+        for name in self._accounts:
+            self.at(name, wall).default_factor = settings.factor(name)
+        self._settings = settings
+
+    def at(self, submitter: str, wall: float) -> Account:
+        """The account, brought up to this time."""
+        account = self._accounts.get(submitter)
+        if account is None:
+            account = self._accounts[submitter] = Account(self._settings.factor(submitter), wall)
+        elif account.as_of != wall:
+            elapsed = max(wall - account.as_of, 0.0)  # the clock may be set back
+            kept = 0.5 ** (elapsed / self._settings.halflife)
+            average = kept * account.real_priority + (1 - kept) * account.usage
+            account.real_priority = max(average, BEST_PRIORITY)
+            account.accumulated += account.usage * elapsed
+            account.as_of = wall
+            if account.claims:
+                account.last_used = wall
+        return account
+
+    def skip(self, seconds: float) -> None:
+        """The wall clock has moved by this much, in which nobody used anything."""
+        for account in self._accounts.values():
+            account.as_of += seconds
+
+    def charge(self, submitter: str, weight: float, claims: int, wall: float) -> None:
+        account = self.at(submitter, wall)
+        account.claims += claims
+        account.usage = account.usage + weight if account.claims else 0.0
+        account.last_used = wall
+        self.is_unsaved = True
+
+    def adjust(self, submitter: str, factor: float | None, reset: bool, wall: float) -> None:
+        account = self.at(submitter, wall)
+        if factor is not None:
+            account.chosen_factor = factor
+        if reset:
+            account.real_priority, account.accumulated = BEST_PRIORITY, 0.0
+
+    def names(self) -> list[str]:
+        return list(self._accounts)
+
+    def snapshot(self, wall: float) -> SaveAccounts:
+        self.is_unsaved = False
+        saved = {}
+        for name in self._accounts:
+            account = self.at(name, wall)
+            if account.chosen_factor or wall - account.last_used < FORGET_AFTER_SECONDS:
+                fields = [getattr(account, field) for field in SavedAccount.__struct_fields__]
+                saved[name] = SavedAccount(*fields)
+        return SaveAccounts(saved)
+
+    def ad(self, submitter: str, wall: float) -> Ad:
+        account = self.at(submitter, wall)
+        return {
+            "MyType": "Accounting",
+            "Name": submitter,
+            "Priority": account.priority,
+            "RealPriority": account.real_priority,
+            "PriorityFactor": account.factor,
+            "ResourcesUsed": account.claims,
+            "WeightedResourcesUsed": account.usage,
+            "WeightedAccumulatedUsage": account.accumulated,
+            "LastUsageTime": int(account.last_used),
+        }

@@ -1,0 +1,237 @@
+"""The negotiator's core. Events only mark it dirty; `settle` does the work, once for all of them.
+
+Matching happens in the very turn of a change. The rest is a *review*: preemption, recalls and the
+reasons for waiting. That looks at every claim and demand, so a large pool is reviewed less often.
+"""
+
+import math
+
+from minipool.daemons.negotiator.accounts import SavedAccount
+from minipool.daemons.negotiator.ledger import Holding
+from minipool.daemons.negotiator.scheduling import Pass
+from minipool.daemons.negotiator.settings import Settings
+from minipool.daemons.negotiator.state import State
+from minipool.daemons.negotiator.want import Want
+from minipool.languages.config import Config
+from minipool.protocol import negotiation as wire
+from minipool.protocol.ads import Advertise, FromCollector, Invalidate, Subscribe
+from minipool.protocol.ids import COLLECTOR, SCHEDD
+from minipool.protocol.message import Answer, Synced
+from minipool.runtime.core.advert import Identity, daemon_ad
+from minipool.runtime.core.base import Core, Reconfigured, Shutdown
+from minipool.runtime.core.context import Context, Timer
+
+LEAST_REVIEW_GAP = 0.01
+REVIEW_GAP_PER_STEP = 50e-6  # about ten times what a claim or demand costs to review
+SAVE_AFTER_CHANGE_SECONDS = 1.0
+SAVE_WHILE_BUSY_SECONDS = 10.0
+
+Question = wire.Explain | wire.ExplainMachine | wire.Priorities
+
+
+class Negotiator(Core):
+    accepts = {COLLECTOR: FromCollector, SCHEDD: wire.ToNegotiator}
+
+    def __init__(
+        self, ctx: Context, identity: Identity, config: Config, saved: dict[str, SavedAccount]
+    ) -> None:
+        super().__init__(ctx)
+        self.state = State(ctx, Settings(config), saved)
+        self._ad = daemon_ad("Negotiator", identity.machine, identity, ctx.wall, config.stamp)
+        self._synced: set[str] = set()
+        self._unconfirmed: set[str] = set()  # slots known only from an earlier link
+        self._questions: list[Question] = []
+        self._significant: list[str] | None = None
+        self._significant_as_of: object = None
+        self._parked_as_of = 0
+        self._dirty = False
+        self._unreviewed = False
+        self._review_from = -math.inf
+        self._alarms: dict[str, tuple[float, Timer]] = {}
+
+    def on_connect(self, peer: str) -> None:
+        if peer == COLLECTOR:
+            self._unconfirmed = set(self.state.slot_names())
+            self.ctx.send(COLLECTOR, Advertise(self._ad))
+            self.ctx.send(COLLECTOR, Subscribe())
+        else:
+            self._significant = self._significant_as_of = None
+
+    def on_disconnect(self, peer: str) -> None:
+        self._synced.discard(peer)
+        if peer == SCHEDD:
+            self._questions.clear()
+            self.state.forget_schedd()
+
+    def on_message(self, peer: str, message: FromCollector | wire.ToNegotiator) -> None:
+        if isinstance(message, Synced):
+            self._synced.add(peer)
+            self._dirty = True
+            for name in sorted(self._unconfirmed) if peer == COLLECTOR else ():
+                self.state.remove_slot(name)
+        elif isinstance(message, Advertise):
+            if message.ad.get("MyType") == "Machine":
+                self._unconfirmed.discard(message.ad["Name"])
+                self._dirty |= self.state.put_slot(message.ad)
+        elif isinstance(message, Invalidate):
+            self._dirty |= message.my_type == "Machine" and self.state.remove_slot(message.name)
+        else:
+            self._dirty = True
+            self._from_schedd(message)
+
+    def on_event(self, event: Reconfigured | Shutdown) -> None:
+        if isinstance(event, Shutdown):
+            self._save()
+            self.ctx.finished = True
+            return
+        self.state.configure(Settings(event.config))
+        self._ad = {**self._ad, "ConfigStamp": event.config.stamp}
+        self.ctx.send(COLLECTOR, Advertise(self._ad))
+        self._dirty = True
+
+    def on_clock_jump(self, stepped: float, slept: float) -> None:
+        self.state.accounts.skip(stepped + slept)
+        for holding in self.state.ledger.holdings.values():
+            holding.started += stepped + slept
+
+    def settle(self) -> None:
+        if self.ctx.finished:
+            return
+        if len(self._synced) == len(self.accepts):
+            if self._dirty or (self._unreviewed and self.ctx.now >= self._review_from):
+                self._negotiate()
+            if self._unreviewed:
+                self._alarm("review", self._review_from - self.ctx.now)
+        if self.state.accounts.is_unsaved:
+            self._alarm("save", SAVE_AFTER_CHANGE_SECONDS)
+
+    def validate(self) -> None:
+        self.state.validate()
+
+    def _from_schedd(self, message: wire.ToNegotiator) -> None:
+        state = self.state
+        match message:
+            case wire.Demand():
+                if known := state.wants.get(message.id):
+                    state.withdraw(known)
+                state.wants[message.id] = Want(message, state.columns, state.settings.site)
+            case wire.Backlog() if want := state.wants.get(message.demand):
+                want.update(message)
+                state.enqueue(want)
+            case wire.Withdraw() if want := state.wants.get(message.demand):
+                state.withdraw(want)
+            case wire.ClaimEnded() if holding := state.ledger.holdings.get(message.claim):
+                state.ledger.remove(holding)
+                if message.refusal is not None:
+                    self._shun(holding, message.refusal)
+            case wire.ClaimBusy() if holding := state.ledger.holdings.get(message.claim):
+                holding.job, holding.gang = message.job, message.gang
+                holding.started = message.started
+                holding.predicted, holding.stated = message.predicted, message.stated
+            case wire.ClaimHeld(claim) if claim.resources and claim.id not in state.ledger.holdings:
+                amounts = {name.lower(): amount for name, amount in claim.resources.items()}
+                state.ledger.add(Holding(claim, amounts, self.ctx.wall))
+            case wire.NodeUp(machine) | wire.NodeDown(machine):
+                state.table.set_linked(machine, isinstance(message, wire.NodeUp))
+            case wire.Explain() | wire.ExplainMachine() | wire.Priorities():
+                self._questions.append(message)
+
+    def _shun(self, holding: Holding, reason: str) -> None:
+        state, slot = self.state, holding.claim.slot
+        want = None if holding.demand is None else state.wants.get(holding.demand)
+        if want is None or slot in want.shunned:
+            return
+        self.ctx.log(f"{slot} refused job {want.job}: {reason}")
+
+        def offer_again() -> None:
+            want.shunned.discard(slot)
+            if want.id in state.parked and state.wants[want.id] is want:
+                state.enqueue(want)
+            self._dirty = True
+
+        self.ctx.after(want.refused(slot, reason, self.ctx.now), offer_again)
+
+    def _negotiate(self) -> None:
+        state = self.state
+        self._dirty = False
+        state.columns.tick()
+        self._unpark()
+        self._send_significant()
+        is_due = self.ctx.now >= self._review_from
+        # With no CPU idle nothing can start, and a pass would only renew the reservation.
+        thorough = is_due or bool(self._questions)
+        if thorough or state.promised or state.ledger.free.cpus:
+            outcome = Pass(state, thorough).run()
+            if is_due and (state.waiting or state.limits.used):
+                self._review(outcome)
+            questions, self._questions = self._questions, []
+            for question in questions:
+                self._answer(question, outcome)
+        self._unreviewed = not is_due and bool(state.waiting or state.limits.used)
+
+    def _unpark(self) -> None:
+        state = self.state
+        if self._parked_as_of != state.table.journal.position:
+            self._parked_as_of = state.table.journal.position
+            for want in list(state.parked.values()):
+                if want.is_viable() or want.need.is_timed or not want.need.is_plain:
+                    state.enqueue(want)
+
+    def _review(self, outcome: Pass) -> None:
+        from minipool.daemons.negotiator.review import (
+            review,  # a pool where nothing waits never needs it
+        )
+
+        steps, again_in = review(self.state, outcome)
+        self._review_from = self.ctx.now + max(LEAST_REVIEW_GAP, steps * REVIEW_GAP_PER_STEP)
+        if again_in is not None:
+            self._alarm("sweep", again_in)
+
+    def _send_significant(self) -> None:
+        state, table = self.state, self.state.table
+        for name in {"requirements", "rank", "dedicatedscheduler"} & table.defined:
+            table.trait(name)
+        as_of = (table.epoch, len(table.traits), state.settings)
+        if as_of == self._significant_as_of:
+            return
+        self._significant_as_of = as_of
+        names = {"requiregpus", "scheduler"}
+        for expr in state.settings.expressions():
+            names.update(name for scope, name in expr.references if scope != "my")
+        for trait in table.traits.values():
+            names |= trait.job_names
+        if sorted(names) != self._significant:
+            self._significant = sorted(names)
+            self.ctx.send(SCHEDD, wire.Significant(self._significant))
+
+    def _answer(self, question: Question, outcome: Pass) -> None:
+        from minipool.daemons.negotiator.questions import answer
+
+        self.ctx.send(SCHEDD, reply := answer(self.state, outcome, question))
+        if _changes_account(question, reply):
+            self._save()
+            self._alarm("sweep", 0.0)
+
+    def _alarm(self, purpose: str, seconds: float) -> None:
+        """Keeps one timer for each purpose: the soonest."""
+        due = self.ctx.now + seconds
+        if (known := self._alarms.get(purpose)) and known[1].pending:
+            if known[0] <= due:
+                return
+            known[1].cancel()
+        ring = self._save if purpose == "save" else self._mark_dirty
+        self._alarms[purpose] = due, self.ctx.after(seconds, ring)
+
+    def _mark_dirty(self) -> None:
+        self._dirty = True
+
+    def _save(self) -> None:
+        self.ctx.act(self.state.accounts.snapshot(self.ctx.wall))
+        if self.state.ledger.holdings:
+            self._alarm("save", SAVE_WHILE_BUSY_SECONDS)
+
+
+def _changes_account(question: Question, reply: Answer) -> bool:
+    if not isinstance(question, wire.Priorities) or reply.error:
+        return False
+    return question.factor is not None or question.reset_usage

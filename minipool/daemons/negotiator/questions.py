@@ -1,0 +1,131 @@
+"""Answers what clients ask through the schedd. Each answer follows a fresh pass."""
+
+from collections import Counter
+from collections.abc import Iterator
+from itertools import islice
+from typing import Any
+
+from minipool.daemons.negotiator import waiting
+from minipool.daemons.negotiator.scheduling import Pass
+from minipool.daemons.negotiator.state import State
+from minipool.daemons.negotiator.want import Want
+from minipool.errors import MinipoolError
+from minipool.languages.classad import ClassAd
+from minipool.protocol.message import Ad, Answer
+from minipool.protocol.negotiation import Explain, ExplainMachine, Priorities
+from minipool.scheduling.matching.explain.obstacles import obstacles, out_of_service
+from minipool.scheduling.matching.explain.reason import Reason, clipped, listing
+from minipool.scheduling.matching.explain.slot_side import places, refusals_of_all, start_sentences
+from minipool.scheduling.matching.explain.values import misspelling
+from minipool.scheduling.matching.job import MACHINE_START
+from minipool.scheduling.matching.slots import CPUS
+
+MAX_DEMANDS_EXPLAINED = 10
+
+
+def answer(state: State, outcome: Pass, question: Explain | ExplainMachine | Priorities) -> Answer:
+    value: Any
+    try:
+        if isinstance(question, Priorities):
+            value = _priorities(state, question)
+        else:
+            if isinstance(question, Explain):
+                reasons = _about_job(state, outcome, question)
+            else:
+                reasons = list(_about_machine(state, outcome, question.machine))
+            value = {"reasons": [reason.as_entry() for reason in reasons]}
+    except MinipoolError as error:
+        return Answer(question.question, error=str(error))
+    return Answer(question.question, value)
+
+
+def _about_job(state: State, outcome: Pass, question: Explain) -> list[Reason]:
+    # The demand's ads may be those of another job of its group.
+    cluster, _, proc = question.job.partition(".")
+    if cluster.isdecimal() and proc.isdecimal():
+        for part in question.demand.parts:
+            part.ad = {**part.ad, "ClusterId": int(cluster), "ProcId": int(proc)}
+    asked = Want(question.demand, state.columns, state.settings.site)
+    permanent = waiting.permanent_reasons(state, asked.need)
+    if permanent or question.only_permanent:
+        return permanent
+    want = state.wants.get(asked.id, asked)
+    return waiting.present_reasons(state, outcome, want, question.job, asked.need)
+
+
+def _about_machine(state: State, outcome: Pass, machine: str) -> Iterator[Reason]:
+    table = state.table
+    mask = table.machine_masks[machine] or table.machine_masks[machine.rpartition("@")[2]]
+    if not mask:
+        hint = misspelling(machine, list(table.machine_masks))
+        raise MinipoolError(f"No machine {machine} offers a slot{hint}. See: minipool status")
+    machines = table.machines(mask)
+    if found := list(out_of_service(table, mask)):
+        yield from found
+        return
+    closed = 0
+    for clause, refusing in refusals_of_all(table, mask).items():
+        closed |= refusing
+        message = " ".join(start_sentences(table, clause, refusing, ClassAd())).strip()
+        where = places(table.slots(refusing), "Start")
+        fix = f"Change START{where}, then run `minipool reconfig`."
+        yield Reason(MACHINE_START, f"It refuses every job. {message}", machines, fix)
+    names = [slot.name for slot in table.slots(mask)]
+    if holdings := [h for name in names for h in state.ledger.on_slot.get(name, {}).values()]:
+        yield Reason("busy", f"It is claimed for {listing(waiting.jobs_on(holdings))}.", machines)
+    if idle := mask & ~closed & state.ledger.free.roughly(CPUS, 1):
+        yield from _about_idle_slots(state, outcome, idle)
+    elif not (closed or holdings):
+        yield Reason("resources", "It offers no CPUs.", machines, "Raise NUM_CPUS.")
+
+
+def _about_idle_slots(state: State, outcome: Pass, idle: int) -> Iterator[Reason]:
+    table = state.table
+    machines = table.machines(idle)
+    if not state.waiting:
+        slot = next(table.slots(idle))
+        message = "No job is waiting."
+        if isinstance(slot.ad.get("Start"), dict):
+            start = clipped(str(slot.ad.expr("Start")))
+            message += f" It takes those for which START{places([slot], 'Start')} holds: {start}."
+        yield Reason("no_jobs", message, machines)
+    for want in islice(state.waiting.values(), MAX_DEMANDS_EXPLAINED):
+        if want.reach() & idle:
+            found = waiting.permanent_reasons(state, want.need)
+            found = found or waiting.present_reasons(state, outcome, want, want.job, want.need)
+        else:
+            found = obstacles(want.need, idle) or list(waiting.refused(state, want))
+        for reason in found[:1]:
+            yield reason._replace(message=f"Job {want.job}: {reason.message}", machines=machines)
+
+
+def _priorities(state: State, question: Priorities) -> list[Ad]:
+    accounts, wall = state.accounts, state.ctx.wall
+    queued: Counter[str] = Counter()
+    for want in state.waiting.values():
+        queued[want.submitter] += want.entry.count
+        state.account(want.submitter)
+    names = accounts.names()
+    if question.submitter is not None:
+        name = _full_name(state, question.submitter)
+        if question.factor is not None or (question.reset_usage and name in names):
+            accounts.adjust(name, question.factor, question.reset_usage, wall)
+            names = accounts.names()
+        elif name in names:
+            names = [name]
+        else:
+            hint = misspelling(name, names)
+            raise MinipoolError(f"{name} has no account{hint}. See: minipool userprio")
+    elif question.factor is not None:
+        raise MinipoolError("Name the user whose priority factor is to change.")
+    elif question.reset_usage:
+        for name in names:
+            accounts.adjust(name, None, True, wall)
+    ads = [accounts.ad(name, wall) | {"Waiting": queued[name]} for name in names]
+    return sorted(ads, key=lambda ad: (ad["Priority"], ad["Name"]))
+
+
+def _full_name(state: State, submitter: str) -> str:
+    if "@" in submitter:
+        return submitter
+    return f"{submitter}@{state.settings.config.text('UID_DOMAIN')}"

@@ -1,0 +1,71 @@
+"""The schedd's shell. The master passes the listening socket's descriptor."""
+
+import sqlite3
+import sys
+from functools import partial
+
+from minipool.daemons.schedd.core import Schedd
+from minipool.daemons.schedd.handlers import relocation
+from minipool.daemons.schedd.storage.effects import Effects, Tend
+from minipool.daemons.schedd.storage.files import touch_files
+from minipool.daemons.schedd.storage.log_files import LogFiles
+from minipool.daemons.schedd.storage.opening import open_queue
+from minipool.daemons.schedd.storage.output_files import measure
+from minipool.daemons.schedd.storage.output_folders import sweep_output
+from minipool.daemons.schedd.storage.reserve import ReserveFile
+from minipool.errors import MinipoolError
+from minipool.protocol.ids import COLLECTOR, SCHEDD
+from minipool.runtime.core.context import Log
+from minipool.runtime.net.shell import Shell
+from minipool.system.home import Home, read_document
+from minipool.transfer import spool
+
+SWEEP_SECONDS = 3600.0
+
+
+def main(descriptor: str) -> None:
+    home = Home.locate()
+    shell = Shell(home, SCHEDD)
+    ctx, logs = shell.ctx, LogFiles()
+    reserve = ReserveFile(home.queue_file.with_name("reserve"))
+    try:
+        store = open_queue(home, reserve)
+    except MinipoolError as error:
+        sys.exit(str(error))
+    move = read_document(home.move_file) if home.move_file.exists() else None
+    if move:
+        relocation.repoint_paths(store, move["former_path"], home.path)
+    core = Schedd(ctx, shell.config, shell.identity(SCHEDD), store)
+    core.state.measure = measure
+    shell.attach(core)
+    effects = Effects(ctx, store, logs, reserve, partial(touch_files, home, ctx), shell.board.event)
+    if move:
+        if move["is_twin"]:
+            relocation.hold_for_original(core.state, move["former_path"])
+            effects.perform([a for a in shell.board.finish_turn() if type(a) is not Log])
+        home.move_file.unlink()
+
+    def sweep() -> None:
+        """Goes by the last commit, so it may run in the middle of a turn."""
+        ctx.after(SWEEP_SECONDS, sweep)
+        spool.sweep(home, store.is_queued)
+        sweep_output(home, store)
+
+    sweep()
+    shell.listen(int(descriptor))
+    shell.dial(COLLECTOR)
+    try:
+        shell.run(effects.perform)
+    except sqlite3.Error as error:
+        # Memory is now ahead of the disk. The master starts a new schedd from the last commit.
+        shell.abort(
+            f"The schedd cannot write its queue in {home.root}: {error}. Nothing was changed."
+        )
+    for _ in range(2):  # one round to flush the user logs, and one to record that
+        logs.await_flush()
+        effects.perform([Tend])
+    store.connection.close()
+
+
+if __name__ == "__main__":
+    main(*sys.argv[1:])

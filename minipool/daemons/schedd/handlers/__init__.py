@@ -1,0 +1,1 @@
+"""What the schedd does about each request, message and timer."""

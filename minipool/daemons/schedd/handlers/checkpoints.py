@@ -1,0 +1,195 @@
+"""Which stored checkpoints count. One counts once every node's part of it is in the spool."""
+
+import posixpath
+
+from minipool.daemons.schedd.handlers import lifecycle
+from minipool.daemons.schedd.model import dedicated, folders, usage, userlog
+from minipool.daemons.schedd.model.actions import PruneCheckpoints, SetAside
+from minipool.daemons.schedd.model.queue import Job
+from minipool.daemons.schedd.model.records import Attempt, Checkpoint
+from minipool.daemons.schedd.model.state import State
+from minipool.languages.submit.cluster import IN_PLACE
+from minipool.protocol.codes import NODE_PLACEHOLDER, Hold, Universe
+from minipool.protocol.execution import (
+    CheckpointSettled,
+    CheckpointsOver,
+    CheckpointStored,
+    Fault,
+    RequestCheckpoint,
+    checkpoint_name,
+)
+from minipool.transfer import plan
+
+
+def request(state: State, job: Job, attempt: Attempt) -> str | None:
+    """Asks every node for a checkpoint now, or says why nobody would answer."""
+    if (
+        any(seat.listening for seat in attempt.seats)
+        or job.get("JobUniverse") == Universe.STANDARD
+        or job.ad().boolean("WantCheckpointSignal")
+    ):
+        for node in lifecycle.live_nodes(attempt):
+            state.ctx.send(lifecycle.peer_of(attempt, node), RequestCheckpoint(job.run_id(node)))
+        return None
+    if job.get("SuccessCheckpointExitCode") is not None:
+        return "chooses when to checkpoint, and has no +WantCheckpointSignal by which to be asked"
+    return (
+        "cannot checkpoint now: it is not inside a minipool.checkpoint.Checkpointer, has no "
+        "+WantCheckpointSignal, and is not in universe = standard"
+    )
+
+
+def on_stored(state: State, job: Job, attempt: Attempt, stored: CheckpointStored) -> None:
+    node = stored.run.node
+    if stored.sequence <= attempt.settled:
+        answer = CheckpointSettled(
+            stored.run, stored.sequence, stored.sequence == attempt.committed
+        )
+        state.ctx.send(lifecycle.peer_of(attempt, node), answer)
+    else:
+        attempt.seats[node].stored = stored
+        settle_if_ready(state, job, attempt)
+
+
+def settle_if_ready(state: State, job: Job, attempt: Attempt) -> None:
+    seats = attempt.seats
+    parts = [seat.stored for seat in seats if seat.stored is not None]
+    missing = [node for node, seat in enumerate(seats) if seat.stored is None]
+    if attempt.stop == "vacate" and any(seats[node].over for node in missing):
+        # A node that got no signal was waiting for its first start, or for one after a checkpoint.
+        idle = [seat for seat in seats if seat.over and seat.interrupted and not seat.stopped]
+        kill = job.traits.universe == Universe.MPI and any(
+            attempt.settled or not s.started for s in idle
+        )
+        for node in lifecycle.live_nodes(attempt):
+            state.ctx.send(
+                lifecycle.peer_of(attempt, node), CheckpointsOver(job.run_id(node), kill)
+            )
+    if not parts or any(not seats[node].over for node in missing):
+        return
+    sequence = attempt.settled = max(part.sequence for part in parts)
+    problem = next((part.error for part in parts if part.error), None)
+    if missing:
+        problem = f"node {missing[0]} ended without storing its part"
+        _refuse_partial_restart(state, job, attempt, missing[0])
+    elif any(part.sequence != sequence for part in parts):
+        problem = "its nodes stored different generations"
+    elif problem is None:
+        problem = folders.missing(job, attempt, "TransferCheckpoint", [p.absent for p in parts])
+    if problem is None:
+        _commit(state, job, attempt, parts)
+    else:
+        text = f"Checkpoint {sequence} of this attempt does not count: {problem}"
+        state.journal.tell(job, "checkpoint_failed", text)
+        state.journal.log(job, userlog.remark(seats[0].slot, text))
+    job.record.changes.setdefault("LastCheckpointTime", 0)  # marks it as having used the spool
+    state.queue.changed(job)
+    _prune(state, job)
+    for node, seat in enumerate(seats):
+        if (part := seat.stored) is not None:
+            answer = CheckpointSettled(part.run, part.sequence, problem is None)
+            state.ctx.send(lifecycle.peer_of(attempt, node), answer)
+            seat.stored = None
+
+
+def fall_back(state: State, job: Job, attempt: Attempt, damage: str) -> Fault | None:
+    """Drops the damaged checkpoint for the one before it. With none, the user must decide."""
+    checkpoints = job.record.checkpoints
+    text = f"Checkpoint {attempt.checkpoint} is corrupt: {damage}."
+    if len(checkpoints) < 2:
+        fix = f"To start afresh: minipool checkpoint --discard {job}, then minipool release {job}"
+        return Fault(Hold.CHECKPOINT_FAILED, 0, f"{text} There is no earlier one. {fix}")
+    checkpoints.pop()
+    _describe_latest(job)
+    text += f" Falling back to the previous checkpoint, {checkpoints[-1].name}."
+    state.journal.tell(job, "requeued", text)
+    state.journal.log(job, userlog.remark(attempt.seats[0].slot, text))
+    _prune(state, job)
+    return None
+
+
+def discard(state: State, job: Job, who: str) -> None:
+    text = f"Its checkpoint was discarded by {who}, so it starts from the beginning."
+    if paths := _listed_in_place(job):
+        state.ctx.act(SetAside(job.cluster.record.owner, paths))
+        text += " Its transfer_checkpoint_files now have names that end in .discarded."
+    elif job.get(IN_PLACE) and job.traits.universe != Universe.STANDARD:
+        text = (
+            f"Its checkpoint was discarded by {who}. The files that it wrote in {job.get('Iwd')} "
+            "are still there: remove them, or it may resume from them."
+        )
+    job.record.checkpoints = []
+    job.record.changes["NumCkpts"] = 0
+    job.unset("LastCheckpointPlatform", IN_PLACE)
+    state.queue.changed(job)
+    state.journal.tell(job, "requeued", text)
+    state.journal.log(job, userlog.remark(state.settings.name, text))
+    _prune(state, job)
+
+
+def _listed_in_place(job: Job) -> list[str]:
+    """The TransferCheckpoint files in real folders, from which the program would resume."""
+    paths = {}
+    procs = dedicated.node_procs(job) if job.cluster.is_gang else [job.proc]
+    for node, sandbox in enumerate(job.record.checkpoints[-1].sandboxes):
+        ad = job.cluster.job_ad(procs[node], job.record.changes).to_plain()
+        for entry in () if sandbox else plan.listed(ad, "TransferCheckpoint") or ():
+            path = posixpath.normpath(plan.at_home(ad, entry))
+            if path != posixpath.normpath(ad["Iwd"]):
+                paths[path.replace(NODE_PLACEHOLDER, str(node))] = True
+    return list(paths)
+
+
+def _describe_latest(job: Job) -> None:
+    """Sets the attributes that decide where the job may restart."""
+    latest, changes = job.record.checkpoints[-1], job.record.changes
+    changes["LastCheckpointPlatform"] = latest.platforms[0]
+    # With no list, the spool has none of the files in a real folder. An image has their paths.
+    portable = job.get("TransferCheckpoint") and job.traits.universe != Universe.STANDARD
+    if all(latest.sandboxes) or portable or not job.traits.checkpoints_files:
+        job.unset(IN_PLACE)
+    else:
+        changes[IN_PLACE] = True
+
+
+def _note_conflicts(state: State, job: Job, attempt: Attempt, names: str) -> None:
+    text = f"Its nodes checkpointed different files as {names}. Each gets its own back"
+    if "nodes checkpointed" not in (told := job.get("TransferNote", "")):
+        job.record.changes["TransferNote"] = f"{told}; {text}" if told else text
+        state.journal.log(job, userlog.remark(attempt.seats[0].slot, text))
+
+
+def _commit(state: State, job: Job, attempt: Attempt, parts: list[CheckpointStored]) -> None:
+    record, wall = job.record, state.ctx.wall
+    attempt.committed, attempt.unsaved_since = attempt.settled, wall
+    name = checkpoint_name(attempt.number, attempt.settled)
+    platforms, sandboxes = [p.platform for p in parts], [seat.sandbox for seat in attempt.seats]
+    if conflicts := max(part.conflicts for part in parts):
+        _note_conflicts(state, job, attempt, conflicts)
+    latest = Checkpoint(name, platforms, sandboxes, attempt.folders(), not conflicts)
+    record.checkpoints = [*record.checkpoints[-1:], latest]
+    job.add("NumCkpts", 1)
+    record.changes["LastCheckpointTime"] = int(wall)
+    _describe_latest(job)
+    state.journal.tell(job, "checkpointed")
+    size = sum(part.size for part in parts)
+    state.journal.log(job, userlog.checkpointed(usage.of_attempt(attempt), size))
+
+
+def _refuse_partial_restart(state: State, job: Job, attempt: Attempt, node: int) -> None:
+    """Ranks that exited to be restarted would wait for ever for one that has finished."""
+    exit = attempt.seats[node].exit
+    restarts = job.get("SuccessCheckpointExitCode") is not None
+    if exit is not None and restarts and attempt.stop is None and dedicated.is_mpi(job, exit):
+        attempt.fault = Fault(
+            Hold.CHECKPOINT_FAILED,
+            0,
+            f"Node {node} finished while the others exited with checkpoint_exit_code. "
+            "Every rank must exit with that code together.",
+        )
+        lifecycle.stop(state, job, "kill", None)
+
+
+def _prune(state: State, job: Job) -> None:
+    keep = [checkpoint.name for checkpoint in job.record.checkpoints]
+    state.ctx.act(PruneCheckpoints(job.cluster.id, job.proc, keep))

@@ -1,0 +1,197 @@
+"""What users do to jobs: remove, hold, release, vacate, suspend, continue, checkpoint and edit."""
+
+from collections.abc import Callable, Iterator
+
+from minipool.daemons.schedd.handlers import checkpoints, lifecycle, submission, suspension
+from minipool.daemons.schedd.model import access, usage, vetting
+from minipool.daemons.schedd.model.queue import Cluster, Job
+from minipool.daemons.schedd.model.state import CHORE_SLICE, LONG_TURN_SECONDS, Chore, State
+from minipool.errors import MinipoolError
+from minipool.languages.classad import Expr, is_true, parse
+from minipool.languages.submit.cluster import TEXT_ATTRIBUTES
+from minipool.protocol.claims import Cause
+from minipool.protocol.codes import STATUS_NAMES, Evicted, Hold, Status
+from minipool.protocol.execution import Fault
+from minipool.protocol.identity import Principal
+from minipool.protocol.ids import JobId
+from minipool.protocol.message import Ad
+from minipool.protocol.requests import Act, Edit
+from minipool.runtime.core.context import Caller
+
+# Changes one job, or says why it cannot.
+Change = Callable[[Job], str | None]
+
+_ACTIVE = (Status.RUNNING, Status.SUSPENDED)
+_ALLOWED_FROM = {
+    "remove": (Status.IDLE, Status.HELD, Status.COMPLETED, *_ACTIVE),
+    "hold": (Status.IDLE, *_ACTIVE),
+    "release": (Status.HELD,),
+    "vacate": _ACTIVE,
+    "vacate_fast": _ACTIVE,
+    "suspend": _ACTIVE,
+    "continue": (Status.SUSPENDED,),
+    "checkpoint": (Status.RUNNING,),
+    "discard_checkpoint": (Status.IDLE, Status.HELD),
+}
+_UNEDITABLE = submission.PROTECTED | {"jobstatus", "jobuniverse", "scheduler"}
+
+
+def on_act(state: State, caller: Caller, request: Act) -> None:
+    user, verb = caller.principal.name, request.verb
+    command = "rm" if verb == "remove" else verb
+    reason = f"{request.reason or f'via minipool {command}'} (by user {user})"
+
+    def change(job: Job) -> str | None:
+        if job.status not in _ALLOWED_FROM[verb]:
+            return f"is {STATUS_NAMES[job.status]}"
+        return _apply(state, job, verb, reason, user)
+
+    _start(state, caller, request.ids, request.constraint, change)
+
+
+def _apply(state: State, job: Job, verb: str, reason: str, user: str) -> str | None:
+    attempt = job.record.attempt
+    if verb == "remove":
+        lifecycle.remove(state, job, reason)
+    elif verb == "hold":
+        lifecycle.hold(state, job, Fault(Hold.USER_REQUEST, 0, reason))
+    elif verb == "release":
+        lifecycle.release(state, job, reason)
+    elif attempt is None:
+        if not job.record.checkpoints:
+            return "has no checkpoint"
+        state.groups.dequeue(job)
+        checkpoints.discard(state, job, user)
+        lifecycle.offer(state, job)
+    elif verb == "discard_checkpoint":
+        return "is still being stopped"
+    elif verb in ("vacate", "vacate_fast"):
+        cause = Cause(Evicted.VACATED, f"It was vacated {reason}")
+        lifecycle.stop(state, job, "vacate" if verb == "vacate" else "kill", cause)
+    elif verb == "checkpoint":
+        return checkpoints.request(state, job, attempt)
+    elif attempt.user_suspended == (verb == "suspend"):
+        return "is suspended" if attempt.user_suspended else "is suspended by its machine's policy"
+    else:
+        attempt.user_suspended = verb == "suspend"
+        suspension.reconcile(state, job, attempt)
+    return None
+
+
+def _vetted(principal: Principal, attributes: Ad) -> Ad:
+    """The edits as they will be stored. Refuses any that no job may have."""
+    vetting.check_count(attributes)
+    edits: Ad = {}
+    for name, value in attributes.items():
+        lower = name.lower()
+        if lower in _UNEDITABLE:
+            raise MinipoolError(f"{name} is kept by the pool and cannot be edited.")
+        if lower in TEXT_ATTRIBUTES and not isinstance(value, str | None):
+            raise MinipoolError(f"{name} must be a string, in double quotes: {name}='\"text\"'")
+        spelled = submission.SPELLINGS.get(lower, name)
+        vetting.check_values(spelled, [value])
+        is_account = lower == "accountinggroup"
+        edits[spelled] = submission.own_account(principal, value) if is_account else value
+    return edits
+
+
+def on_edit(state: State, caller: Caller, request: Edit) -> None:
+    edits = _vetted(caller.principal, request.attributes)
+    lowered = {name.lower() for name in edits}
+    for job_id in request.ids:
+        record = access.known_record(state, job_id)
+        if record.is_gang and record.count > 1 and job_id.proc is not None:
+            raise MinipoolError(f"A gang is edited as a whole: name it as {job_id.cluster}.")
+
+    def change(job: Job) -> str | None:
+        if job.status in (Status.REMOVED, Status.COMPLETED) and "leavejobinqueue" not in lowered:
+            return f"is {STATUS_NAMES[job.status]}"
+        spellings = {name.lower(): name for name in job.ad()}
+        spelled = {spellings.get(name.lower(), name): value for name, value in edits.items()}
+        if (
+            job.cluster.is_gang
+            and "minhosts" in lowered
+            and (problem := _resize_problem(job, spelled))
+        ):
+            return problem
+        try:
+            vetting.check_size(job.cluster.record, job.record.changes | spelled, job.proc)
+            vetting.check_cost(job.cluster.job_ad(job.proc, job.record.changes | spelled))
+        except MinipoolError as error:
+            return f"cannot be edited: {error}"
+        if "requestmemory" in lowered:
+            job.unset("RequestMemoryDefaulted")
+        state.groups.dequeue(job)
+        job.edit(spelled)
+        state.queue.changed(job)
+        if job.traits.watched:
+            state.watched[job.cluster.id] = None
+        lifecycle.offer(state, job)
+        return None
+
+    _start(state, caller, request.ids, request.constraint, change)
+
+
+def _resize_problem(job: Job, edits: Ad) -> str | None:
+    if job.record.checkpoints or job.record.attempt:
+        return "has a checkpoint or is running, so its number of nodes is fixed"
+    procs = range(job.cluster.record.count)
+    try:
+        vetting.check_gang_size(job.cluster.job_ad(p, job.record.changes | edits) for p in procs)
+    except MinipoolError as error:
+        return f"cannot be resized: {error}"
+    return None
+
+
+def _start(
+    state: State, caller: Caller, ids: list[JobId], constraint: str | None, change: Change
+) -> None:
+    """Checks everything first, so that a refused request changes nothing."""
+    condition = None if constraint is None else parse(constraint)
+    targets = []
+    for job_id in ids:
+        record = access.known_record(state, job_id)
+        access.require_owner(caller.principal, record)
+        targets.append(access.canonical(record, job_id))
+    state.chores.append(
+        _change_each(state, caller, list(dict.fromkeys(targets)), condition, change)
+    )
+
+
+def _change_each(
+    state: State, caller: Caller, ids: list[JobId], condition: Expr | None, change: Change
+) -> Chore:
+    changed = unchanged = 0
+    gone = (job for job in ids if not _in_queue(state, job))
+    why_not = next((f"Job {job} has already left the queue" for job in gone), None)
+    for seen, (cluster, proc) in enumerate(_targets(state, caller.principal, ids), 1):
+        if seen % CHORE_SLICE == 0 or state.ctx.elapsed() > LONG_TURN_SECONDS:
+            yield
+        if not cluster.holds(proc):
+            continue
+        if condition is not None:
+            changes = usage.live_changes(cluster.view(proc), state.ctx.wall)
+            if not is_true(condition.evaluate(cluster.job_ad(proc, changes))):
+                continue
+        untouched = proc not in cluster.jobs
+        if (obstacle := change(cluster.touch(proc))) is None:
+            changed += 1
+        else:
+            if untouched:  # or one that max_idle keeps back would never be let in
+                del cluster.jobs[proc]
+            unchanged += 1
+            why_not = why_not or f"Job {cluster.id}.{proc} {obstacle}"
+    state.ctx.reply(caller, {"changed": changed, "unchanged": unchanged, "why_not": why_not})
+
+
+def _in_queue(state: State, job: JobId) -> bool:
+    cluster = state.queue.clusters.get(job.cluster)
+    return cluster is not None and (job.proc is None or cluster.holds(job.proc))
+
+
+def _targets(state: State, principal: Principal, ids: list[JobId]) -> Iterator[tuple[Cluster, int]]:
+    own = (JobId(c.id) for c in state.queue.in_order() if access.owns(principal, c.record))
+    for job in ids or list(own):
+        if cluster := state.queue.clusters.get(job.cluster):
+            for proc in range(cluster.size) if job.proc is None else (job.proc,):
+                yield cluster, proc

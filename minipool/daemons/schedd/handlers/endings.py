@@ -1,0 +1,202 @@
+"""What becomes of a job when every node of its attempt is over."""
+
+import errno
+
+from minipool.daemons.schedd.handlers import checkpoints, lifecycle, output
+from minipool.daemons.schedd.model import folders, policy, usage, userlog
+from minipool.daemons.schedd.model.queue import Job
+from minipool.daemons.schedd.model.records import Attempt, Stage
+from minipool.daemons.schedd.model.state import State
+from minipool.protocol.claims import Cause
+from minipool.protocol.codes import Evicted, Hold, Status, Transferred
+from minipool.protocol.execution import Exit, Fault, Stopped, Usage
+from minipool.wording import duration, exit_phrase, signal_phrase
+
+_OF_LAST_EXIT = ("ExitCode", "ExitSignal", "ExitReason", "FailedRank", "FailedRankStderr")
+_TRANSFER_REPORTS = {Transferred.CONFLICT: "TransferConflicts", Transferred.NOTE: "TransferNote"}
+MAX_REPORT_CHARACTERS = 10_000
+
+
+def conclude(state: State, job: Job, attempt: Attempt) -> None:
+    changes = job.record.changes
+    usage.note_memory(state, job, attempt)
+    changes.update(usage.attributes(job, attempt, state.ctx.wall))
+    changes["LastRemoteHost"] = changes.pop("RemoteHost")
+    if job.cluster.is_gang:
+        changes["CurrentHosts"] = 0
+        del changes["RemoteHosts"]
+    fault = _settle_outcome(state, job, attempt)
+    job.record.attempt = None
+    output.note_end(state, job)
+    if job.status == Status.REMOVED:
+        lifecycle.finish_removal(state, job)
+    elif job.status == Status.COMPLETED:
+        if not (job.traits.has_exit_policy and job.ad().boolean("LeaveJobInQueue")):
+            lifecycle.leave(state, job)
+    elif fault is not None and fault.code == Hold.CLIENT_GONE:
+        lifecycle.remove(state, job, fault.message)
+    elif job.status != Status.HELD:
+        if fault is not None:
+            lifecycle.hold(state, job, fault)
+        elif job.status != Status.IDLE:
+            lifecycle.set_status(state, job, Status.IDLE, Stage.IDLE)
+        lifecycle.offer(state, job)
+
+
+def note_transfer(state: State, job: Job, slot: str, fault: Fault) -> bool:
+    """Records what a node says of outputs that all came home. False if the fault is a real one."""
+    name = _TRANSFER_REPORTS.get(fault.subcode) if fault.code == Hold.OUTPUT_TRANSFER else None
+    if name is None:
+        return False
+    told = str(job.record.changes.get(name, ""))
+    if fault.message not in told and len(told) < MAX_REPORT_CHARACTERS:
+        job.record.changes[name] = f"{told}; {fault.message}" if told else fault.message
+    state.journal.log(job, userlog.remark(slot, fault.message))
+    return True
+
+
+def _settle_outcome(state: State, job: Job, attempt: Attempt) -> Fault | None:
+    """Completes the job, or records why not. Returns the reason to hold it, if there is one."""
+    fault, node = attempt.fault, attempt.deciding_node
+    if attempt.corrupt_checkpoint is not None:
+        return checkpoints.fall_back(state, job, attempt, attempt.corrupt_checkpoint)
+    if fault is not None and fault.code != Hold.OUTPUT_TRANSFER:
+        return None if _retry_with_more_memory(state, job, attempt, fault) else fault
+    interrupted = any(seat.interrupted for seat in attempt.seats)
+    exit = None if node is None or interrupted else attempt.seats[node].exit
+    if node is None or exit is None or job.status == Status.REMOVED:
+        _record_eviction(state, job, attempt)
+        return fault if attempt.cause is None else None
+    exit = _record_exit(state, job, attempt, node, exit)
+    succeeded = exit.code == job.traits.success_code and exit.failure is None
+    if fault is None and job.cluster.is_gang:
+        fault = folders.missing_output(job, attempt)
+    if fault is not None:
+        # A program that failed may well leave no output, and then its failure is the news.
+        if succeeded or fault.subcode != errno.ENOENT:
+            text = f"{fault.message} (the job itself {exit_phrase(exit.code, exit.signal)})"
+            return Fault(fault.code, fault.subcode, text)
+        job.record.changes["TransferFailure"] = fault.message
+        state.journal.log(job, userlog.remark(attempt.seats[node].slot, fault.message))
+    return _apply_exit_policy(state, job, attempt, exit, succeeded)
+
+
+def _record_exit(state: State, job: Job, attempt: Attempt, node: int, exit: Exit) -> Exit:
+    changes, seat = job.record.changes, attempt.seats[node]
+    if attempt.number > 1:
+        job.unset(*_OF_LAST_EXIT, "TransferFailure")
+    if (failure := exit.failure) is not None:
+        if exit.code == 0:  # a gang that broke must never pass for a success
+            exit = Exit(1, None, exit.used_mpi, failure)
+        reason = f"rank {failure.rank} on {failure.machine or seat.claim.machine} {failure.what}"
+        changes.update(ExitReason=reason, FailedRank=failure.rank, FailedRankStderr=failure.stderr)
+        state.journal.log(job, userlog.remark(seat.slot, f"{reason}\n{failure.stderr}"))
+    elif job.cluster.is_gang and exit.code != 0:
+        phrase = exit_phrase(exit.code, exit.signal)
+        changes["ExitReason"] = f"node {node} on {seat.claim.machine} {phrase}"
+    changes["ExitBySignal"] = exit.signal is not None
+    if exit.signal is None:
+        changes["ExitCode"] = exit.code
+    else:
+        changes["ExitSignal"] = exit.signal
+    job.add("NumJobCompletions", 1)
+    return exit
+
+
+def _apply_exit_policy(
+    state: State, job: Job, attempt: Attempt, exit: Exit, succeeded: bool
+) -> Fault | None:
+    used, moved = usage.of_attempt(attempt), (attempt.bytes_sent, attempt.bytes_received)
+    if job.traits.has_exit_policy:
+        ad = job.ad()
+        if ad.boolean("OnExitHold"):
+            return policy.verdict(policy.ON_EXIT_HOLD, ad)
+        if not ad.boolean("OnExitRemove", True):
+            reason = (
+                f"The job {exit_phrase(exit.code, exit.signal)}, and its OnExitRemove expression "
+                f"'{ad.expr('OnExitRemove')}' has it run again"
+            )
+            state.journal.tell(job, "requeued", reason)
+            state.journal.log(job, userlog.requeued(exit, reason, used, moved))
+            return None
+    changes, wall, traits = job.record.changes, state.ctx.wall, job.traits
+    if "TransferConflicts" in changes:  # only now, since running it again would not help
+        exit, succeeded = _fail_for_conflicts(job, exit, succeeded), False
+    stage = Stage.SUCCEEDED if succeeded else Stage.FAILED
+    if job.status == Status.HELD:  # it ended by itself before the hold reached it
+        job.unset(*lifecycle.OF_HOLD)
+    lifecycle.set_status(state, job, Status.COMPLETED, stage)
+    changes["CompletionDate"] = int(wall)
+    state.journal.tell(job, "succeeded" if succeeded else "failed")
+    if job.get("UserLog"):
+        total = Usage(changes["CumulativeRemoteUserCpu"], changes["CumulativeRemoteSysCpu"])
+        total_moved = (job.get("BytesSent", 0), job.get("BytesRecvd", 0))
+        state.journal.log(job, userlog.terminated(exit, used, total, moved, total_moved))
+    width, owner = traits.cpus * len(attempt.seats), job.cluster.record.owner
+    state.predictor.record(owner, traits.executable, width, traits.stated, wall - attempt.began)
+    return None
+
+
+def _fail_for_conflicts(job: Job, exit: Exit, succeeded: bool) -> Exit:
+    """Whatever reads only the exit code, as a DAG does, must not go on with the wrong file."""
+    changes = job.record.changes
+    how = changes.get("ExitReason") or f"The program {exit_phrase(exit.code, exit.signal)}"
+    changes["ExitReason"] = f"{how}. Not all its files are in place: {changes['TransferConflicts']}"
+    if not succeeded:
+        return exit
+    changes["ExitCode"] = code = 2 if job.traits.success_code == 1 else 1
+    return Exit(code, None, exit.used_mpi)
+
+
+def _record_eviction(state: State, job: Job, attempt: Attempt) -> None:
+    cause, wall = attempt.cause, state.ctx.wall
+    if cause is None or attempt.executing_since is None:
+        return
+    stops = [seat.stopped for seat in attempt.seats if seat.stopped]
+    stopped = max(stops, key=lambda each: each.exit is None, default=None)
+    how = _how_it_stopped(stopped) if stopped else ""
+    if cause.code in (Evicted.HELD, Evicted.REMOVED):
+        if stopped and stopped.exit is None:
+            state.journal.tell(job, "killed", how)
+        return  # the event that says so is all that its log needs
+    lost = max(0.0, wall - (attempt.unsaved_since or attempt.began))
+    saved = bool(job.record.checkpoints)
+    since = "since its last checkpoint" if saved else "as it has no checkpoint"
+    cost = f"Run time lost: {duration(lost)}, {since}."
+    if stopped and stopped.exit and stopped.exit.signal is None and not saved:
+        cost = f"Run time lost: {duration(lost)}, unless it resumes from files of its own."
+    text = " ".join(filter(None, (f"{cause.message.rstrip('.')}.", how, cost)))
+    job.record.changes.update(VacateReason=text, LastVacateTime=int(wall))
+    job.add("NumVacates", 1)
+    state.journal.tell(job, "evicted", text, cause.code, cause.fix)
+    used, moved = usage.of_attempt(attempt), (attempt.bytes_sent, attempt.bytes_received)
+    logged = Cause(cause.code, text, subcode=cause.subcode)
+    state.journal.log(job, userlog.evicted(logged, saved, used, moved))
+
+
+def _how_it_stopped(stopped: Stopped) -> str:
+    sent, exit = signal_phrase(stopped.signal), stopped.exit
+    if exit is None:
+        return f"It was sent {sent}, was still running when its time was up, and was killed."
+    if exit.signal is None:
+        return f"It stopped by itself after {sent}, with exit code {exit.code}."
+    if exit.signal == stopped.signal:
+        return f"It was killed by {sent}, the soft signal."
+    return f"It was sent {sent}, and {exit_phrase(None, exit.signal)}."
+
+
+def _retry_with_more_memory(state: State, job: Job, attempt: Attempt, fault: Fault) -> bool:
+    ad = job.ad()
+    steps = ad.evaluate("RetryRequestMemory")
+    if fault.code != Hold.OUT_OF_RESOURCES or not isinstance(steps, list):
+        return False
+    asked = ad.integer("RequestMemory")
+    larger = next((step for step in steps if isinstance(step, int) and step > asked), None)
+    if larger is None:
+        return False
+    job.edit({"RequestMemory": larger})
+    attempt.cause = Cause(
+        Evicted.OUT_OF_MEMORY, f"{fault.message.rstrip('.')}. It will now ask for {larger} MB"
+    )
+    _record_eviction(state, job, attempt)
+    return True

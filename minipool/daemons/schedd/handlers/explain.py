@@ -1,0 +1,158 @@
+"""`why`: the schedd accounts for holds, suspensions and evictions; the negotiator for waiting."""
+
+from typing import Any
+
+from minipool.daemons.schedd.handlers import lifecycle, machines, reporting, suspension
+from minipool.daemons.schedd.handlers.dispatch import MAX_SUBMIT_SIDE_JOBS
+from minipool.daemons.schedd.model import access
+from minipool.daemons.schedd.model.queue import Cluster, Job
+from minipool.daemons.schedd.model.records import Attempt, Happening, Stage
+from minipool.daemons.schedd.model.state import DISK_FULL, DISK_FULL_FIX, State
+from minipool.protocol.codes import STATUS_NAMES, Hold, Status
+from minipool.protocol.ids import NEGOTIATOR, JobId
+from minipool.protocol.message import Ad
+from minipool.protocol.negotiation import Explain
+from minipool.protocol.requests import Why
+from minipool.runtime.core.context import Caller
+from minipool.wording import duration, exit_phrase
+
+Entry = dict[str, Any]
+
+_HOLD_FIXES = {
+    Hold.OUT_OF_RESOURCES: "Ask for more with `minipool edit {job} request_memory=MB`, then",
+    Hold.EXECUTE_DURATION: "Raise it with `minipool edit {job} AllowedExecuteDuration=S`, then",
+    Hold.JOB_DURATION: "Raise it with `minipool edit {job} AllowedJobDuration=S`, then",
+    Hold.USER_REQUEST: "When it should run,",
+    Hold.SUBMITTED_ON_HOLD: "When it should run,",
+}
+_OF_INTEREST = (Stage.HELD, Stage.IDLE, Stage.SUSPENDED, Stage.RUNNING, Stage.FAILED)
+
+
+def on_why(state: State, caller: Caller, request: Why) -> None:
+    job = access.find_job(state, caller.principal, _pick(state, request.job))
+    answer = {
+        "job": str(job),
+        "status": STATUS_NAMES[job.status],
+        "reasons": [],
+        "evictions": [_past(entry) for entry in job.record.story if entry.kind == "evicted"],
+        "story": [_past(entry) for entry in job.record.story],
+    }
+    group = None if state.disk_full else job.group
+    if group is not None and not group.submit_side and (group.wanted or request.only_permanent):
+        reporting.report(state, lazy_too=True)
+        state.questions.ask(
+            caller,
+            NEGOTIATOR,
+            lambda number: Explain(number, group.demand, str(job), request.only_permanent),
+            lambda value: answer | {"reasons": value["reasons"]},
+        )
+    else:
+        reasons = [] if request.only_permanent else _own_reasons(state, job)
+        state.ctx.reply(caller, answer | {"reasons": reasons})
+
+
+def waiting_notes(state: State, cluster: Cluster, proc: int) -> Ad | None:
+    """The attributes by which `q` says why a job is not making progress."""
+    group = None if state.disk_full else cluster.group_of(proc)
+    if group is not None and not group.submit_side:
+        if not state.negotiator_linked:
+            return {"WaitReason": "the negotiator is not running"}
+        notes: Ad = {"WaitReason": group.reason or "being matched"}
+        if group.expected_start is not None:
+            notes["ExpectedStartDate"] = int(group.expected_start)
+        return notes
+    if cluster.stages[proc] <= Stage.SUSPENDED:
+        for entry in _own_reasons(state, cluster.view(proc)):
+            return {"WaitReason": entry["message"]}
+    return None
+
+
+def proc_of_interest(cluster: Cluster) -> int:
+    """The job that speaks for its cluster: the first that is held, or else that waits."""
+    found = (cluster.stages.find(stage) for stage in _OF_INTEREST)
+    return next((proc for proc in found if proc >= 0), 0)
+
+
+def _pick(state: State, job: JobId) -> JobId:
+    cluster = state.queue.clusters.get(job.cluster)
+    if job.proc is not None or cluster is None:
+        return job
+    return JobId(job.cluster, proc_of_interest(cluster))
+
+
+def _entry(code: str, message: str, machines: list[str], fix: str = "") -> Entry:
+    return {"code": code, "message": message, "machines": machines} | ({"fix": fix} if fix else {})
+
+
+def _past(happening: Happening) -> Entry:
+    entry = _entry(
+        happening.code or happening.kind, happening.message, happening.machines, happening.fix
+    )
+    return entry | {"kind": happening.kind, "attempt": happening.attempt, "time": happening.time}
+
+
+def _own_reasons(state: State, job: Job) -> list[Entry]:
+    attempt, status = job.record.attempt, job.status
+    reasons = _attempt_reasons(state, job, attempt) if attempt else []
+    last = job.record.story[-1].machines if job.record.story else []
+    if status == Status.HELD:
+        code, subcode = job.get("HoldReasonCode", 0), job.get("HoldReasonSubCode", 0)
+        advice = _HOLD_FIXES.get(code if type(code) is int else 0, "Put that right, then")
+        fix = f"{advice.format(job=job)} run `minipool release {job}`."
+        text = f"{job.get('HoldReason')} (hold code {code}, subcode {subcode})"
+        reasons.insert(0, _entry("held", text, last, fix))
+    elif status == Status.REMOVED:
+        reasons.insert(0, _entry("removed", str(job.get("RemoveReason")), last))
+    elif status == Status.COMPLETED and job.get("ExitCode") != job.traits.success_code:
+        how = (
+            job.get("ExitReason") or f"It {exit_phrase(job.get('ExitCode'), job.get('ExitSignal'))}"
+        )
+        details = (job.get("FailedRankStderr"), job.get("TransferFailure"))
+        reasons.append(_entry("failed", "\n".join(filter(None, map(_text, (how, *details)))), last))
+    elif status == Status.IDLE and attempt is None:
+        reasons.append(_idle_reason(state, job))
+    return reasons
+
+
+def _text(value: object) -> str:
+    return value.rstrip() if isinstance(value, str) else ""
+
+
+def _idle_reason(state: State, job: Job) -> Entry:
+    left = duration(max(0, lifecycle.earliest_start(job) - state.ctx.wall))
+    if job.group is None and lifecycle.is_paced(job):
+        text = f"{job.record.story[-1].message}. After {job.record.attempts} runs, it waits {left}."
+        return _entry("deferred", text, [])
+    if job.group is None and job.traits.deferred and job.in_queue:
+        return _entry("deferred", f"Its deferral_time is {left} away.", [])
+    if job.group is None:
+        return _entry("max_idle", "It is behind the jobs that max_idle lets into the queue.", [])
+    if state.disk_full:
+        return _entry("disk_full", DISK_FULL, [], DISK_FULL_FIX)
+    if not job.group.wanted:
+        return _entry("starting", "It has been matched, and its slots are being claimed.", [])
+    if state.claims.submit_side >= MAX_SUBMIT_SIDE_JOBS:
+        return _entry("resources", f"The head already runs {MAX_SUBMIT_SIDE_JOBS} such jobs.", [])
+    fix = "See `minipool status --daemons`."
+    return _entry("no_machines", "No startd on the head has linked to the schedd yet.", [], fix)
+
+
+def _attempt_reasons(state: State, job: Job, attempt: Attempt) -> list[Entry]:
+    reasons = []
+    used = list({seat.claim.machine: None for seat in attempt.seats if not seat.over})
+    if attempt.user_suspended:
+        fix = f"Run `minipool continue {job}`."
+        reasons.append(_entry("suspended", suspension.BY_USER, used, fix))
+    by_policy = {seat.claim.machine: seat.suspended for seat in attempt.seats if seat.suspended}
+    if cause := next(iter(by_policy.values()), None):
+        reasons.append(_entry("suspended", cause.message, list(by_policy), cause.fix))
+    for machine in used:
+        if machine not in state.claims.machines:
+            quiet = duration(machines.silence(state, machine))
+            left = duration(max(0, machines.lease_left(state, machine, attempt.lease)))
+            text = f"{machine} has been out of contact for {quiet}; the job's lease ends in {left}."
+            reasons.append(_entry("disconnected", text, [machine], "Bring that machine back."))
+    if attempt.cause is not None and attempt.cause.code not in ("held", "removed"):
+        text = f"It is being evicted: {attempt.cause.message}"
+        reasons.append(_entry(attempt.cause.code, text, used, attempt.cause.fix))
+    return reasons

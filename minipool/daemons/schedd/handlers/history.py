@@ -1,0 +1,35 @@
+"""What the schedd does with its history unasked: learns run times from it, and prunes it."""
+
+from minipool.daemons.schedd.model.actions import PruneHistory
+from minipool.daemons.schedd.model.queue import Cluster, Job
+from minipool.daemons.schedd.model.state import State
+
+PRUNE_SECONDS = 60.0
+JOBS_TO_LEARN_FROM = 500
+
+
+def keep_pruned(state: State) -> None:
+    def prune() -> None:
+        oldest = state.ctx.wall - state.settings.history_seconds
+        state.ctx.act(PruneHistory(state.settings.history_jobs, oldest))
+        keep_pruned(state)
+
+    state.ctx.after(PRUNE_SECONDS, prune)
+
+
+def learn_run_times(state: State) -> None:
+    """The predictor is not stored, so a new schedd teaches it again from the newest jobs."""
+    clusters: dict[int, Cluster] = {}
+    for past in reversed(state.archive.history([], None, JOBS_TO_LEARN_FROM)):
+        if "CompletionDate" in past.record.changes:
+            if past.cluster.id not in clusters:
+                clusters[past.cluster.id] = Cluster(past.cluster)
+            job = Job(clusters[past.cluster.id], past.proc, past.record)
+            traits, nodes = job.traits, job.get("AllRemoteHosts", "").count(",") + 1
+            state.predictor.record(
+                past.cluster.owner,
+                traits.executable,
+                traits.cpus * nodes,
+                traits.stated,
+                job.get("RemoteWallClockTime"),
+            )

@@ -1,0 +1,144 @@
+"""Pages of the queue and of history. Each cluster's shared ad is sent once a page."""
+
+from collections.abc import Iterator
+from typing import Any
+
+import msgspec
+
+from minipool.daemons.schedd.handlers import explain
+from minipool.daemons.schedd.model import access, usage
+from minipool.daemons.schedd.model.queue import Cluster
+from minipool.daemons.schedd.model.records import STAGE_NAMES, ClusterRecord, JobRecord
+from minipool.daemons.schedd.model.state import LONG_TURN_SECONDS, State
+from minipool.languages.classad import ClassAd, is_true, parse
+from minipool.protocol.identity import Principal
+from minipool.protocol.message import Ad
+from minipool.protocol.requests import Query
+from minipool.protocol.selection import project
+from minipool.protocol.wire import MAX_PAGE_JOBS
+
+HISTORY_PAGE_JOBS = 5000
+MAX_PAGE_CLUSTERS = 2000
+
+
+class Page:
+    def __init__(self, state: State, principal: Principal, query: Query) -> None:
+        self.shared: list[Ad] = []
+        self.jobs: list[tuple[int, Ad]] = []
+        self._state, self._principal, self._query = state, principal, query
+        self._condition = None if query.constraint is None else parse(query.constraint)
+        names = query.attributes
+        self._wanted = None if names is None else frozenset(name.lower() for name in names)
+        self._procs = {job for job in query.ids if job.proc is not None}
+        self._whole = {job.cluster for job in query.ids if job.proc is None}
+        self._indexes: dict[int, int] = {}
+        self._parents: dict[int, ClassAd] = {}
+
+    @property
+    def full(self) -> bool:
+        """A slow constraint ends a page early, but only once the page has got somewhere."""
+        if self._parents and self._state.ctx.elapsed() > LONG_TURN_SECONDS:
+            return True
+        return len(self.jobs) >= self._query.limit or len(self.shared) >= MAX_PAGE_CLUSTERS
+
+    def add(
+        self, record: ClusterRecord, proc: int, changes: Ad | None, job: JobRecord | None
+    ) -> None:
+        """Adds a job if it is wanted. A gang is listed as each of its procs."""
+        if not record.is_gang:
+            self._add(record, proc, changes, job)
+            return
+        for kind in range(record.count):
+            if not self._query.ids or record.id in self._whole or (record.id, kind) in self._procs:
+                self._add(record, kind, changes, job)
+
+    def _add(
+        self, record: ClusterRecord, proc: int, changes: Ad | None, job: JobRecord | None
+    ) -> None:
+        own = record.own_ad(proc, changes)
+        own["GlobalJobId"] = f"{self._state.settings.name}#{record.id}.{proc}#{record.ad['QDate']}"
+        owned = access.owns(self._principal, record)
+        if not owned:
+            own = project(own, access.PUBLIC)
+        if self._condition is not None:
+            if record.id not in self._parents:
+                self._parents[record.id] = ClassAd(self._visible(record))
+            if not is_true(self._condition.evaluate(ClassAd(own, self._parents[record.id]))):
+                return
+        if self._wanted is not None:
+            own = project(own, self._wanted)
+        if self._query.story:
+            story = [msgspec.structs.asdict(entry) for entry in job.story] if job else []
+            own["Story"] = story if owned else [e | {"message": "", "fix": ""} for e in story]
+        if (index := self._indexes.get(record.id)) is None:
+            index = self._indexes[record.id] = len(self.shared)
+            visible = self._visible(record)
+            self.shared.append(visible if self._wanted is None else project(visible, self._wanted))
+        self.jobs.append((index, own))
+
+    def _visible(self, record: ClusterRecord) -> Ad:
+        owned = access.owns(self._principal, record)
+        return record.ad if owned else project(record.ad, access.PUBLIC)
+
+
+def answer(state: State, principal: Principal, query: Query) -> dict[str, Any]:
+    page = Page(state, principal, query)
+    following = (_fill_from_history if query.history else _fill_from_queue)(state, page, query)
+    return {"shared": page.shared, "jobs": page.jobs, "next": following}
+
+
+def _fill_from_queue(state: State, page: Page, query: Query) -> list[int] | None:
+    start = (*(query.after or ()), 0, 0)[:2]
+    for seen, (cluster, proc) in enumerate(_queued(state, query, *start)):
+        if page.full or seen >= MAX_PAGE_JOBS:
+            return [cluster.id, proc]
+        job = cluster.jobs.get(proc)
+        changes = usage.live_changes(job, state.ctx.wall) if job else None
+        if notes := explain.waiting_notes(state, cluster, proc):
+            changes = changes | notes if changes else notes
+        page.add(cluster.record, proc, changes, job.record if job else None)
+    return None
+
+
+def _queued(state: State, query: Query, first: int, after: int) -> Iterator[tuple[Cluster, int]]:
+    """The listed jobs in id order, from proc `after` of cluster `first`."""
+    ids, stage = query.ids, query.stage and STAGE_NAMES.index(query.stage)
+    chosen: dict[int, set[int | None]] = {}
+    for job in sorted(ids, key=lambda job: job.cluster):
+        if job.cluster >= first and job.cluster in state.queue.clusters:
+            chosen.setdefault(job.cluster, set()).add(job.proc)
+    for cluster in (
+        map(state.queue.clusters.__getitem__, chosen) if ids else state.queue.in_order(first)
+    ):
+        start = after if cluster.id == first else 0
+        named = chosen.get(cluster.id, {None})
+        if None in named or cluster.is_gang:
+            procs = cluster.listed(start) if stage is None else _in_stage(cluster, stage, start)
+        else:
+            procs = (p for p in sorted(p for p in named if p is not None) if p >= start)
+        for proc in procs:
+            if cluster.holds(proc) and (stage is None or cluster.stages[proc] == stage):
+                yield cluster, proc
+
+
+def _in_stage(cluster: Cluster, stage: int, proc: int) -> Iterator[int]:
+    while (proc := cluster.stages.find(stage, proc)) >= 0:
+        yield proc
+        proc += 1
+
+
+def _fill_from_history(state: State, page: Page, query: Query) -> list[int] | None:
+    ids = [
+        access.canonical(record, job)
+        for job in query.ids
+        if (record := state.archive.cluster(job.cluster)) is not None
+    ]
+    if query.ids and not ids:
+        return None
+    limit = HISTORY_PAGE_JOBS if query.constraint else min(query.limit, HISTORY_PAGE_JOBS)
+    rows = state.archive.history(ids, query.after[0] if query.after else None, limit)
+    for past in rows:
+        page.add(past.cluster, past.proc, past.record.changes, past.record)
+        if page.full:
+            return [past.order]
+    return [rows[-1].order] if len(rows) == limit else None

@@ -1,0 +1,101 @@
+"""Startds that come and go: agreeing again on what runs there, and waiting out leases."""
+
+from minipool.daemons.schedd.handlers import dispatch, runs, suspension
+from minipool.daemons.schedd.model import folders
+from minipool.daemons.schedd.model.queue import Job
+from minipool.daemons.schedd.model.state import State
+from minipool.protocol.claims import Cause
+from minipool.protocol.codes import Evicted
+from minipool.protocol.execution import Hello, StopRun
+from minipool.protocol.ids import NEGOTIATOR, STARTD, RunId, peer_name
+from minipool.protocol.negotiation import ClaimHeld, NodeDown, NodeUp
+from minipool.wording import duration
+
+# A node kills its runs when their lease ends. This covers a slow clock there, and the kill itself.
+CLOCK_RATE_MARGIN = 1.1
+KILL_MARGIN_SECONDS = 2.0
+
+
+def on_hello(state: State, machine: str, hello: Hello) -> None:
+    ctx, claims, peer = state.ctx, state.claims, peer_name(STARTD, machine)
+    present = dict(hello.runs)
+    hello.runs = []
+    claims.machines[machine] = hello
+    for run, owner in list(state.runs.get(machine, {}).items()):
+        if run not in present:
+            runs.lose_run(state, machine, run, _why_missing(owner, run, machine))
+    for held in claims.on(machine):
+        if held.run is None or held.run not in present:
+            dispatch.abandon(state, held)
+    for run, claim in present.items():
+        unknown = claim and claim.id not in claims.by_id and run not in claims.by_run
+        if claim and unknown and claim.machine == machine:
+            held = claims.add(claim, None)
+            claims.occupy(held, run)
+            if held.negotiated:
+                ctx.send(NEGOTIATOR, ClaimHeld(claim))
+        job = state.runs.get(machine, {}).get(run)
+        if job is None or (attempt := job.record.attempt) is None:
+            ctx.send(peer, StopRun(run, "kill"))
+            continue
+        if attempt.stop is not None:
+            ctx.send(peer, StopRun(run, attempt.stop, attempt.cause))
+        else:
+            ctx.send(peer, suspension.order_for(job, attempt, run.node))
+        folders.tell_guests(state, job, attempt, [run.node])
+        if attempt.seats[run.node].guest_of is None:
+            folders.tell_quiet(state, job, attempt)
+    ctx.send(NEGOTIATOR, NodeUp(machine))
+    state.questions.repeat(peer)
+
+
+def _why_missing(job: Job, run: RunId, machine: str) -> Cause:
+    started = job.record.attempt is not None and job.record.attempt.seats[run.node].started
+    why = "it crashed or rebooted" if started else "it crashed, or never got the order to start it"
+    return Cause(Evicted.NODE_FAILED, f"{machine} came back without the job: {why}")
+
+
+def on_unlinked(state: State, machine: str) -> None:
+    if state.claims.machines.pop(machine, None) is None:
+        return
+    state.ctx.send(NEGOTIATOR, NodeDown(machine))
+    for held in state.claims.on(machine):
+        state.claims.retire(held)  # a restarted startd has lost the shared ad
+        if held.run is None:
+            dispatch.abandon(state, held)
+        elif held.run not in state.runs.get(machine, ()):
+            state.claims.release(held)
+    watch_leases(state, machine)
+
+
+def silence(state: State, machine: str) -> float:
+    """After a restart of the schedd, the machine may have been heard the moment before."""
+    return state.ctx.now - state.ctx.heard.get(peer_name(STARTD, machine), state.started)
+
+
+def lease_left(state: State, machine: str, lease: float) -> float:
+    return lease * CLOCK_RATE_MARGIN + KILL_MARGIN_SECONDS - silence(state, machine)
+
+
+def watch_leases(state: State, machine: str) -> None:
+    """Gives up the runs on an unreachable machine as their leases end."""
+    if timer := state.lease_timers.pop(machine, None):
+        timer.cancel()
+    if machine in state.claims.machines:
+        return
+    waits = []
+    for run, job in list(state.runs.get(machine, {}).items()):
+        if (attempt := job.record.attempt) is None:
+            continue
+        if (left := lease_left(state, machine, attempt.lease)) > 0:
+            waits.append(left)
+            continue
+        text = (
+            f"Nothing was heard from {machine} for {duration(silence(state, machine))}, "
+            f"longer than the job's lease of {duration(attempt.lease)}"
+        )
+        fix = "Check that machine and its network, or raise job_lease_duration."
+        runs.lose_run(state, machine, run, Cause(Evicted.LEASE_EXPIRED, text, fix))
+    if waits:
+        wait = max(min(waits), 0.01)
+        state.lease_timers[machine] = state.ctx.after(wait, lambda: watch_leases(state, machine))

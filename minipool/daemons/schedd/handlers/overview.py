@@ -1,0 +1,66 @@
+"""The queue in sums. Nothing here costs more for a cluster of many jobs than for one of few."""
+
+from itertools import islice
+from typing import Any
+
+from minipool.daemons.schedd.handlers import explain
+from minipool.daemons.schedd.model import access
+from minipool.daemons.schedd.model.queue import Cluster
+from minipool.daemons.schedd.model.records import STAGE_NAMES, Stage
+from minipool.daemons.schedd.model.state import State
+from minipool.protocol.identity import Principal
+from minipool.protocol.requests import Clusters
+
+MAX_RUNNING_NAMED = 500
+
+Row = dict[str, Any]
+
+
+def totals(state: State, principal: Principal) -> list[Row]:
+    return [_row(cluster, principal) for cluster in state.queue.in_order()]
+
+
+def clusters(state: State, principal: Principal, request: Clusters) -> Row:
+    found = state.queue.in_order(request.first)
+    if request.stage is not None:
+        stage = STAGE_NAMES.index(request.stage)
+        found = (c for c in (found if state.queue.tally[stage] else ()) if c.tally[stage])
+    rows = [
+        _row(cluster, principal) | {"reason": _reason(state, principal, cluster)}
+        for cluster in islice(found, request.limit)
+    ]
+    return {"clusters": rows, "next": next((cluster.id for cluster in found), None)}
+
+
+def census(state: State) -> Row:
+    runs = (run[:2] for runs in state.runs.values() for run in runs)
+    return {
+        "clusters": len(state.queue.clusters),
+        "jobs": dict(zip(STAGE_NAMES[: Stage.SUCCEEDED], state.queue.tally, strict=False)),
+        "events": dict(state.journal.counts),
+        "active": sorted({*islice(runs, MAX_RUNNING_NAMED), *state.journal.recent_starts}),
+    }
+
+
+def _row(cluster: Cluster, principal: Principal) -> Row:
+    record, ad = cluster.record, cluster.job_ad(0)
+    owned = access.owns(principal, record)
+    return {
+        "cluster": record.id,
+        "owner": record.owner,
+        "batch": ad.string("JobBatchName") if owned else "",
+        "cmd": ad.string("Cmd") if owned else "",
+        "submitted": record.submitted,
+        "total": cluster.size,
+        **dict(zip(STAGE_NAMES, cluster.tally, strict=True)),
+    }
+
+
+def _reason(state: State, principal: Principal, cluster: Cluster) -> str:
+    if not access.owns(principal, cluster.record):
+        return ""
+    proc = explain.proc_of_interest(cluster)
+    if cluster.stages[proc] == Stage.HELD:
+        return str(cluster.view(proc).get("HoldReason", ""))
+    notes = explain.waiting_notes(state, cluster, proc)
+    return str(notes["WaitReason"]) if notes else ""

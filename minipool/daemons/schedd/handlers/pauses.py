@@ -1,0 +1,35 @@
+"""Keeps time asleep, and changes to the clock, out of how long an attempt has run.
+
+An attempt's starting times are by the wall clock, so that they outlast the schedd. They are moved
+on by whatever did not count. The dates in a job's ad stay as they were.
+"""
+
+from minipool.daemons.schedd.model.queue import Job
+from minipool.daemons.schedd.model.records import Attempt
+from minipool.daemons.schedd.model.state import State
+from minipool.protocol.execution import Usage
+
+
+def on_clock_jump(state: State, stepped: float, slept: float) -> None:
+    """While the head sleeps, so do its own nodes. Joined nodes run on."""
+    machines = state.claims.machines
+    on_head = {name for name, hello in machines.items() if hello.submit_side}
+    for job in {job: None for runs in state.runs.values() for job in runs.values()}:
+        if attempt := job.record.attempt:
+            was_asleep = any(seat.claim.machine in on_head for seat in attempt.seats)
+            _discount(attempt, stepped + slept * was_asleep, state.ctx.wall)
+            state.queue.changed(job)
+
+
+def on_node_slept(state: State, job: Job, attempt: Attempt, usage: Usage) -> None:
+    """Takes a joined node's word for how long it has slept, before `usage` is stored."""
+    known = max((seat.usage.asleep_seconds for seat in attempt.seats if seat.usage), default=0)
+    if usage.asleep_seconds > known:
+        _discount(attempt, usage.asleep_seconds - known, state.ctx.wall)
+        state.queue.changed(job)
+
+
+def _discount(attempt: Attempt, seconds: float, wall: float) -> None:
+    for name in ("began", "executing_since", "unsaved_since", "suspended_since"):
+        if (since := getattr(attempt, name)) is not None:
+            setattr(attempt, name, min(since + seconds, wall))

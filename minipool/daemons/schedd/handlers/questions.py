@@ -1,0 +1,58 @@
+"""Clients' requests that only the negotiator or a startd can answer."""
+
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+from minipool.protocol.message import Answer, Message
+from minipool.runtime.core.context import Caller, Context, Timer
+
+PATIENCE_SECONDS = 10.0
+
+
+class _Open(NamedTuple):
+    peer: str
+    message: Message
+    on_answer: Callable[[Answer], None]
+    timer: Timer
+
+
+class Questions:
+    """A question waits for its peer, and is put again if that peer restarts meanwhile."""
+
+    def __init__(self, ctx: Context) -> None:
+        self._ctx = ctx
+        self._open: dict[int, _Open] = {}
+        self._serial = 0
+
+    def ask(
+        self,
+        caller: Caller,
+        peer: str,
+        build: Callable[[int], Message],
+        shape: Callable[[Any], Any] = lambda value: value,
+    ) -> None:
+        def on_answer(answer: Answer) -> None:
+            if answer.error is None:
+                self._ctx.reply(caller, shape(answer.value))
+            else:
+                self._ctx.refuse(caller, answer.error)
+
+        self._serial = number = self._serial + 1
+        silence = Answer(
+            number, error=f"The {peer} does not answer. See: minipool status --daemons"
+        )
+        timer = self._ctx.after(PATIENCE_SECONDS, lambda: self.on_answer(peer, silence))
+        self._open[number] = question = _Open(peer, build(number), on_answer, timer)
+        self._ctx.send(peer, question.message)
+
+    def on_answer(self, peer: str, answer: Answer) -> None:
+        question = self._open.get(answer.question)
+        if question is not None and question.peer == peer:
+            del self._open[answer.question]
+            question.timer.cancel()
+            question.on_answer(answer)
+
+    def repeat(self, peer: str) -> None:
+        for question in self._open.values():
+            if question.peer == peer:
+                self._ctx.send(peer, question.message)

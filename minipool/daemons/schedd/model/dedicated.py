@@ -1,0 +1,63 @@
+"""The dedicated scheduler's rules: what a gang asks for, how its nodes are numbered, when it ends.
+
+The negotiator matches a whole gang at once, and `dispatch` launches it only with every claim in
+hand, so two gangs can never each hold half of the slots.
+"""
+
+import itertools
+from typing import NamedTuple
+
+from minipool.daemons.schedd.model.queue import Job
+from minipool.daemons.schedd.model.records import Attempt
+from minipool.protocol.codes import Universe
+from minipool.protocol.execution import Exit
+from minipool.protocol.negotiation import Part
+
+# After a rank that finalized MPI exits with an error, its peers get this long to finish printing.
+STRAGGLER_SECONDS = 2.0
+
+
+class Ending(NamedTuple):
+    """This node's exit is the gang's. The others get `grace` seconds to end by themselves."""
+
+    node: int
+    grace: float = 0.0
+
+
+def node_procs(job: Job) -> list[int]:
+    """The proc of each node. Node numbers run on across procs."""
+    cluster = job.cluster
+    return [
+        proc
+        for proc in range(cluster.record.count)
+        for _ in range(cluster.job_ad(proc, job.record.changes).integer("MinHosts", 1))
+    ]
+
+
+def parts(job: Job) -> list[Part]:
+    """In node order. Each node is gated by the platform of its own part of the checkpoint."""
+    procs, checkpoints = node_procs(job), job.record.checkpoints
+    platforms = checkpoints[-1].platforms if checkpoints else [""] * len(procs)
+    found = []
+    for (proc, platform), nodes in itertools.groupby(zip(procs, platforms, strict=True)):
+        ad = job.cluster.job_ad(proc, job.record.changes).to_plain()
+        if platform:
+            ad["LastCheckpointPlatform"] = platform
+        found.append(Part(ad, len(list(nodes))))
+    return found
+
+
+def is_mpi(job: Job, exit: Exit) -> bool:
+    return exit.used_mpi or job.traits.universe == Universe.MPI
+
+
+def ending(job: Job, attempt: Attempt, node: int, exit: Exit) -> Ending | None:
+    """Whether this node's own exit ends its gang."""
+    if exit.failure is not None:
+        return Ending(node)
+    if is_mpi(job, exit):
+        if exit.code != job.traits.success_code and exit.code != 0:
+            return Ending(node, STRAGGLER_SECONDS if exit.used_mpi else 0.0)
+    elif node == 0 and job.ad().string("ParallelShutdownPolicy").upper() != "WAIT_FOR_ALL":
+        return Ending(0)
+    return Ending(0) if all(seat.exit is not None for seat in attempt.seats) else None

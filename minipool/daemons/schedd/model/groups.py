@@ -1,0 +1,223 @@
+"""Waiting jobs, grouped so that every job of a group matches the same slots.
+
+Two jobs share a group when they agree on every attribute that matchmaking can read. The negotiator
+sees a group as one `Demand`, and a claim made for it serves any of its jobs. A gang is always a
+group of its own.
+"""
+
+import heapq
+import itertools
+from collections.abc import Hashable, Iterable, Sequence
+
+from minipool.daemons.schedd.model import dedicated
+from minipool.daemons.schedd.model.queue import Cluster, Job
+from minipool.daemons.schedd.model.records import Stage
+from minipool.languages.classad import ClassAd
+from minipool.protocol.codes import SUBMIT_SIDE_UNIVERSES
+from minipool.protocol.negotiation import Demand, Part
+
+ALWAYS_SIGNIFICANT = frozenset(
+    name.lower()
+    for name in (
+        *("Requirements", "Rank", "RequireGPUs", "Scheduler", "ConcurrencyLimits", "JobUniverse"),
+        *("User", "AccountingGroup", "NiceUser", "JobPrio"),
+        *("NumCkpts", "LastCheckpointPlatform", "CheckpointPlatformMode"),
+        # So that a group has one expected run time.
+        *("Cmd", "EstimatedRuntime", "AllowedExecuteDuration", "AllowedJobDuration"),
+    )
+)
+
+
+class Group:
+    def __init__(self, key: Hashable, demand: Demand, submit_side: bool) -> None:
+        self.key = key
+        self.demand = demand
+        self.submit_side = submit_side  # such jobs need no match
+        self.count = 0  # jobs waiting
+        self.claiming = 0  # of those, how many have a claim on its way
+        self.claims = 0
+        self.matches_seen = 0
+        self.believed: int | None = None  # the negotiator's count; None if it lacks the demand
+        self.reason = ""
+        self.expected_start: float | None = None
+        # Runs of procs as [cluster id, next, end, tie-break, cluster]. Stale ones are skipped.
+        self._runs: list[list] = []  # type: ignore[type-arg]
+        self._pushed = 0
+
+    @property
+    def wanted(self) -> int:
+        return max(0, self.count - self.claiming)
+
+    def push(self, cluster: Cluster, start: int, end: int, count: int) -> None:
+        self._pushed += 1
+        heapq.heappush(self._runs, [cluster.id, start, end, self._pushed, cluster])
+        self.count += count
+
+    def head(self) -> tuple[Cluster, int]:
+        """The first waiting job. There must be one."""
+        while True:
+            run = self._runs[0]
+            _, proc, end, _, cluster = run
+            while proc < end and cluster.group_of(proc) is not self:
+                proc += 1
+            if proc == end:
+                heapq.heappop(self._runs)
+            elif proc == run[1]:
+                return cluster, proc
+            else:
+                run[1] = proc
+                heapq.heapreplace(self._runs, run)
+
+    def drop_one(self) -> None:
+        self.count -= 1
+        if not self.count:
+            self.empty()
+
+    def empty(self) -> None:
+        self.count = 0
+        self._runs.clear()
+
+
+class Groups:
+    def __init__(self) -> None:
+        self.by_id: dict[int, Group] = {}
+        self.changed: dict[Group, None] = {}  # since the negotiator was last told
+        self.submit_side: dict[Group, None] = {}
+        self.significant: frozenset[str] = frozenset()
+        self._by_key: dict[Hashable, Group] = {}
+        self._serial = 0
+
+    def enqueue(self, job: Job) -> None:
+        if job.cluster.is_gang:
+            group = self._make(object(), job.ad(), dedicated.parts(job), gang=True)
+        else:
+            group, _ = self._group_for(job.cluster, job.ad())
+        job.group = group
+        self._push(group, job.cluster, job.proc, job.proc + 1, 1)
+
+    def kinds(self, cluster: Cluster) -> int:
+        """How many groups a new cluster's jobs would fall into."""
+        reads = self._reads(cluster, cluster.job_ad(0))[1]
+        columns = _telling_columns(cluster, reads).values()
+        return len(set(map(repr, zip(*columns, strict=True)))) or 1
+
+    def dequeue(self, job: Job) -> None:
+        if (group := job.group) is not None:
+            job.group = None
+            group.drop_one()
+            self.changed[group] = None
+
+    def take(self, group: Group) -> Job:
+        cluster, proc = group.head()
+        job = cluster.touch(proc)
+        self.dequeue(job)
+        return job
+
+    def enqueue_untouched(self, cluster: Cluster, start: int, end: int) -> None:
+        """Queues the untouched idle jobs among these procs, without touching them."""
+        first = cluster.stages.find(Stage.IDLE, start, end)
+        if first < 0:
+            return
+        group, reads = self._group_for(cluster, cluster.job_ad(first))
+        if _telling_columns(cluster, reads):
+            self._enqueue_each(cluster, range(first, end))
+            return
+        cluster.groups = group
+        procs = range(first, end)
+        touched = procs if len(procs) < len(cluster.jobs) else cluster.jobs
+        count = cluster.stages.count(Stage.IDLE, first, end) - sum(
+            proc in procs and proc in cluster.jobs and cluster.stages[proc] == Stage.IDLE
+            for proc in touched
+        )
+        if count:
+            self._push(group, cluster, first, end, count)
+
+    def forget(self, group: Group) -> None:
+        del self.by_id[group.demand.id]
+        self.submit_side.pop(group, None)
+        if self._by_key.get(group.key) is group:
+            del self._by_key[group.key]
+
+    def regroup(self, significant: frozenset[str], clusters: Iterable[Cluster]) -> None:
+        """Empties every serial group, and sorts its jobs again by a new set of attributes."""
+        self.significant = significant
+        self._by_key.clear()
+        for group in self.by_id.values():
+            if not group.demand.gang:
+                group.empty()
+                self.changed[group] = None
+        for cluster in clusters:
+            if not cluster.is_gang:
+                for job in cluster.jobs.values():
+                    if job.group is not None:
+                        self.enqueue(job)
+                cluster.groups = {}
+                self.enqueue_untouched(cluster, 0, cluster.frontier)
+
+    def _enqueue_each(self, cluster: Cluster, procs: range) -> None:
+        if not isinstance(cluster.groups, dict):
+            cluster.groups = dict.fromkeys(range(procs.start), cluster.groups)
+        columns: dict[str, Sequence[object]] = {}
+        known: dict[str, Group] = {}  # by the values in those columns
+
+        def place(proc: int) -> Group | None:
+            if cluster.stages[proc] != Stage.IDLE or proc in cluster.jobs:
+                return None
+            group = known.get(repr([column[proc] for column in columns.values()]))
+            if group is None:
+                group, reads = self._group_for(cluster, cluster.job_ad(proc))
+                columns.update(_telling_columns(cluster, reads))
+                known[repr([column[proc] for column in columns.values()])] = group
+            return group
+
+        for group, members in itertools.groupby(procs, place):
+            if group is not None:
+                run = list(members)
+                cluster.groups.update(dict.fromkeys(run, group))
+                self._push(group, cluster, run[0], run[-1] + 1, len(run))
+
+    def _push(self, group: Group, cluster: Cluster, start: int, end: int, count: int) -> None:
+        group.push(cluster, start, end, count)
+        self.changed[group] = None
+
+    def _group_for(self, cluster: Cluster, ad: ClassAd) -> tuple[Group, frozenset[str]]:
+        """The group of a job with this ad, and the attributes that decide it."""
+        key, reads = self._reads(cluster, ad)
+        group = self._by_key.get(key) or self._make(key, ad, [Part(ad.to_plain())], gang=False)
+        return group, reads
+
+    def _reads(self, cluster: Cluster, ad: ClassAd) -> tuple[str, frozenset[str]]:
+        requests = [key for key in (*cluster.ad.entries, *ad.entries) if key.startswith("request")]
+        reads, _, volatile = ad.dependencies([*ALWAYS_SIGNIFICANT, *self.significant, *requests])
+        values = [(name, ad.get(name)) for name in sorted(reads) if name in ad]
+        if volatile and "eval" in repr(values).lower():  # eval() can read any attribute
+            values = sorted((name.lower(), value) for name, value in ad.to_plain().items())
+            reads = frozenset(name for name, _ in values)
+        return repr(values), reads
+
+    def _make(self, key: Hashable, ad: ClassAd, parts: list[Part], gang: bool) -> Group:
+        self._serial += 1
+        demand = Demand(self._serial, submitter_of(ad), ad.integer("JobPrio"), gang, parts)
+        group = Group(key, demand, ad.get("JobUniverse") in SUBMIT_SIDE_UNIVERSES)
+        self._by_key[key] = self.by_id[demand.id] = group
+        self.changed[group] = None
+        if group.submit_side:
+            self.submit_side[group] = None
+        return group
+
+
+def _telling_columns(cluster: Cluster, reads: frozenset[str]) -> dict[str, Sequence[object]]:
+    """The columns that can put two jobs of this cluster into different groups."""
+    columns: dict[str, Sequence[object]] = {"ProcId": range(cluster.size), **cluster.record.columns}
+    return {
+        name: column
+        for name, column in columns.items()
+        if name.lower() in reads or name.lower().startswith("request")
+    }
+
+
+def submitter_of(ad: ClassAd) -> str:
+    """Who is charged for a job."""
+    user, _, domain = ad.string("User").rpartition("@")
+    name = ad.string("AccountingGroup") or user
+    return f"{name}@{domain}"

@@ -1,0 +1,114 @@
+"""What a submit or an edit may put in a job's ad. Whatever passes is safe to store and to load."""
+
+import re
+from collections.abc import Callable, Iterable
+from typing import Any
+
+import msgspec
+
+from minipool.daemons.schedd.model.records import ClusterRecord
+from minipool.errors import MinipoolError
+from minipool.languages.classad import ClassAd, parse
+from minipool.languages.classad.limits import LimitError
+from minipool.languages.classad.scope import Run, attribute
+from minipool.languages.submit.limits import MAX_NODES
+from minipool.protocol.message import Ad
+
+MAX_ATTRIBUTES = 10_000
+MAX_LIST_DEPTH = 32
+# An ad travels whole to the negotiator and to nodes, and a gang's ads all in one message.
+MAX_AD_BYTES = 8 * 1024 * 1024
+MAX_GANG_AD_BYTES = 64 * 1024 * 1024
+# Jobs that match differently each send their whole ad to the negotiator, which keeps it.
+MAX_DISTINCT_AD_BYTES = 256 * 1024 * 1024
+# For all of `BOOKKEEPING` together, which the schedd evaluates for each job with no limit on time.
+MAX_BOOKKEEPING_STEPS = 2000
+
+PATHS = ("Cmd", "Iwd")
+BOOKKEEPING = (
+    *("RequestCpus", "JobPrio", "JobLeaseDuration", "JobSuccessExitCode", "EstimatedRuntime"),
+    *("AllowedExecuteDuration", "AllowedJobDuration", "DeferralTime", "AccountingGroup"),
+    *("ShouldTransferFiles", "WhenToTransferOutput", "FileSystemDomain", "JobBatchName"),
+    *("JobMaterializeMaxIdle", "JobMaterializeLimit"),
+)
+
+_is_name = re.compile(r"[A-Za-z_][\w.]{0,255}", re.ASCII).fullmatch
+_SCALARS = frozenset({str, int, float, bool, type(None)})
+_encode = msgspec.msgpack.Encoder().encode
+
+
+def check_count(attributes: dict[str, Any]) -> None:
+    if len(attributes) > MAX_ATTRIBUTES:
+        raise MinipoolError(f"A job may have at most {MAX_ATTRIBUTES} attributes.")
+
+
+def check_values(name: str, values: list[Any], depth: int = 0) -> None:
+    if not _is_name(name):
+        raise MinipoolError(f"{name[:80]!r} is not an attribute name.")
+    kinds = set(map(type, values))
+    if name in PATHS and kinds != {str}:
+        raise MinipoolError(f"{name} must be a path, as a string.")
+    if str in kinds and any("\0" in value for value in values if type(value) is str):
+        raise MinipoolError(f"{name} has a NUL character, which no path or argument can hold.")
+    if kinds <= _SCALARS:
+        return
+    for value in values:
+        if type(value) is list and depth < MAX_LIST_DEPTH:
+            check_values(name, value, depth + 1)
+        elif type(value) is dict and len(value) == 1 and type(value.get("expr")) is str:
+            parse(value["expr"])
+        elif type(value) not in _SCALARS:
+            raise MinipoolError(
+                f"{name} must be a literal, a list at most {MAX_LIST_DEPTH} deep, "
+                'or {"expr": text}.'
+            )
+
+
+def check_size(record: ClusterRecord, changes: Ad | None = None, proc: int | None = None) -> None:
+    """Of one job with these changes, or else of the cluster's largest."""
+    shared = len(_encode(record.ad))
+    if proc is not None:
+        size = shared + len(_encode(record.own_ad(proc, changes)))
+    elif (size := shared + len(_encode(record.columns))) > MAX_AD_BYTES and record.columns:
+        rows = zip(*record.columns.values(), strict=True)
+        size = shared + max(map(len, map(_encode, rows)))
+    if size > MAX_AD_BYTES:
+        raise MinipoolError(
+            f"A job's ad may take {MAX_AD_BYTES >> 20} MB, and this would take {size / 2**20:.1f}. "
+            "Pass large inputs in files."
+        )
+    if record.is_gang and record.count * (shared + len(_encode(changes))) > MAX_GANG_AD_BYTES:
+        raise MinipoolError(
+            f"A gang's ads may take {MAX_GANG_AD_BYTES >> 20} MB in all. Queue fewer kinds of "
+            "node, each with a larger machine_count."
+        )
+
+
+def check_variety(record: ClusterRecord, count_kinds: Callable[[], int]) -> None:
+    size = len(_encode(record.ad))
+    most = MAX_DISTINCT_AD_BYTES // size
+    if record.count > most and not record.is_gang and (kinds := count_kinds()) > most:
+        raise MinipoolError(
+            f"These jobs have {kinds:,} different requests or requirements, and with ads of "
+            f"{size:,} bytes one submit may have {most:,}. Round the requests, or submit in parts."
+        )
+
+
+def check_cost(ad: ClassAd) -> None:
+    run = Run()
+    for name in BOOKKEEPING:
+        try:
+            attribute(ad, name.lower(), None, run)
+            costly = run.steps > MAX_BOOKKEEPING_STEPS
+        except (LimitError, RecursionError):
+            costly = True
+        if costly:
+            raise MinipoolError(f"{name} takes too long to evaluate. Give it a simpler expression.")
+
+
+def check_gang_size(ads: Iterable[ClassAd]) -> None:
+    total = 0
+    for ad in ads:
+        nodes = ad.get("MinHosts", 1)
+        if type(nodes) is not int or nodes < 1 or (total := total + nodes) > MAX_NODES:
+            raise MinipoolError(f"machine_count must be a whole number from 1 to {MAX_NODES}.")

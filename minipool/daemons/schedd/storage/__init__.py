@@ -1,0 +1,1 @@
+"""The schedd's I/O: the queue's database, user logs and jobs' files."""

@@ -1,0 +1,89 @@
+"""Performs a turn's actions: the commit first, then whatever touches files.
+
+A commit that finds the disk full is made again out of the reserve. Until the reserve is whole
+again the core is told to take no new work, so what is left goes to results and removals.
+"""
+
+import sqlite3
+from collections.abc import Callable
+from typing import Any, Protocol
+
+from minipool.daemons.schedd.model.actions import AppendLog, DiskState, FinishCluster
+from minipool.daemons.schedd.storage.log_writer import Entry, Logs, LogWriter
+from minipool.daemons.schedd.storage.store import Store
+from minipool.runtime.core.context import Context, Timer
+
+TEND_SECONDS = 1.0
+
+
+class Reserve(Protocol):
+    def refill(self) -> bool: ...
+
+    def give_piece(self) -> bool: ...
+
+
+class Tend:
+    """An action of the shell's own, so that its commit is made between turns."""
+
+
+class Effects:
+    def __init__(
+        self,
+        ctx: Context,
+        store: Store,
+        logs: Logs,
+        reserve: Reserve,
+        touch_files: Callable[[Any], None],
+        tell_core: Callable[[DiskState], None],
+    ) -> None:
+        self._ctx, self._store, self._reserve = ctx, store, reserve
+        self._touch_files, self._tell_core = touch_files, tell_core
+        self._writer = LogWriter(store, logs)
+        self._tending: Timer | None = None
+        self._full = False
+        self._set_full(not reserve.refill())
+        self._tend_later()
+
+    def perform(self, actions: list[Any]) -> None:
+        """Raises sqlite3.Error if the commit cannot be made, which leaves memory ahead of disk."""
+        flushed: list[int] = []
+        if Tend in actions:
+            actions = [action for action in actions if action is not Tend]
+            flushed = self._writer.tend()
+            self._set_full(self._full and not self._reserve.refill())
+        while True:
+            try:
+                entries, later = self._commit(actions, flushed)
+                break
+            except sqlite3.OperationalError:  # a full disk or quota may show as any I/O error
+                if not self._reserve.give_piece():
+                    raise
+                self._store.roll_back()
+                self._set_full(True)
+        for entry in entries:
+            self._writer.write(entry)
+        for action in later:
+            self._touch_files(action)
+        self._tend_later()
+
+    def _commit(self, actions: list[Any], flushed: list[int]) -> tuple[list[Entry], list[Any]]:
+        entries, later = [], []
+        self._writer.forget(flushed)
+        for action in actions:
+            if type(action) is AppendLog:
+                entries.append(self._writer.stage(action))
+                if not entries[-1].start:  # now, since a crash would lose the job's umask
+                    self._touch_files(action)
+            elif not self._store.apply(action) or type(action) is FinishCluster:
+                later.append(action)
+        self._store.commit()
+        return entries, later
+
+    def _set_full(self, full: bool) -> None:
+        if full != self._full:
+            self._full = full
+            self._tell_core(DiskState(full))
+
+    def _tend_later(self) -> None:
+        if (self._writer.busy or self._full) and not (self._tending and self._tending.pending):
+            self._tending = self._ctx.after(TEND_SECONDS, lambda: self._ctx.act(Tend))

@@ -1,0 +1,67 @@
+"""The actions that touch users' files and the spool. None is needed for the queue to be right."""
+
+import contextlib
+import itertools
+import logging
+import os
+from typing import Any
+
+from minipool.daemons.schedd.model.actions import (
+    AppendLog,
+    ClearSpool,
+    EmptyFiles,
+    FinishCluster,
+    PruneCheckpoints,
+    ReadFile,
+    SetAside,
+)
+from minipool.daemons.schedd.storage.output_files import make_log, read_output
+from minipool.runtime.core.context import Context
+from minipool.system.files import NEVER_BLOCK
+from minipool.system.home import Home
+from minipool.system.rights import acting_as
+from minipool.transfer import spool
+from minipool.transfer.conflicts import beside
+
+log = logging.getLogger(__name__)
+
+
+def touch_files(home: Home, ctx: Context, action: Any) -> None:
+    try:
+        match action:
+            case ReadFile():
+                _read(home, ctx, action)
+            case AppendLog():
+                make_log(action)
+            case EmptyFiles(owner, paths):
+                for path in paths:
+                    # A node that cannot write the file reports that, with the right hold code.
+                    with contextlib.suppress(OSError, ValueError), acting_as(owner):
+                        os.close(os.open(path, os.O_WRONLY | os.O_TRUNC | NEVER_BLOCK))
+            case SetAside(owner, paths):
+                with acting_as(owner):
+                    for path in filter(os.path.lexists, paths):
+                        names = beside(path, "discarded")
+                        os.rename(path, next(itertools.filterfalse(os.path.lexists, names)))
+            case PruneCheckpoints(cluster, proc, keep):
+                spool.prune_checkpoints(home, cluster, proc, keep)
+            case ClearSpool(cluster, proc):
+                spool.remove_job(home, cluster, proc)
+            case FinishCluster(cluster):
+                spool.remove_cluster(home, cluster)
+    except (OSError, ValueError) as error:
+        log.info("%s failed: %s", type(action).__name__, error)
+
+
+def _read(home: Home, ctx: Context, action: ReadFile) -> None:
+    if action.path.startswith((f"{home.root}/output/", f"{home.spool}/")):
+        action = action._replace(written=None)  # no other job has that name, so trust no clock
+    data: bytes | None = b""
+    try:
+        data = read_output(action)
+    except (OSError, ValueError) as error:
+        if not (isinstance(error, FileNotFoundError) and action.answer["live"]):
+            cause = getattr(error, "strerror", error)
+            ctx.refuse(action.caller, f"Cannot read {action.path}: {cause}")
+            return
+    ctx.reply(action.caller, action.answer | {"data": data or b"", "changed": data is None})

@@ -1,0 +1,40 @@
+"""The file server's read-only view of the queue: which runs are live, and what their files are."""
+
+import sqlite3
+from pathlib import Path
+
+from minipool.daemons.schedd.storage.database import Reader
+from minipool.protocol.grant import Grant
+from minipool.protocol.ids import RunId
+
+
+class GrantReader:
+    def __init__(self, queue_file: Path) -> None:
+        uri = f"{queue_file.as_uri()}?mode=ro"
+        self._reader = Reader(sqlite3.connect(uri, uri=True, isolation_level=None))
+
+    def grant(self, run: RunId) -> Grant | None:
+        return grant_of(self._reader, run)
+
+
+def grant_of(reader: Reader, run: RunId) -> Grant | None:
+    """A run is activated only after its commit, so None means that it is over."""
+    job = reader.job(run.cluster, run.proc)
+    if job is None or (attempt := job.attempt) is None or attempt.number != run.attempt:
+        return None
+    if not 0 <= run.node < len(attempt.seats) or (seat := attempt.seats[run.node]).over:
+        return None
+    cluster = reader.cached_cluster(run.cluster)
+    ad = cluster.ad | cluster.own_ad(seat.proc, job.changes) | seat.overlay
+    machine, nodes = seat.claim.machine, len(attempt.seats)
+    return Grant(
+        machine,
+        cluster.owner,
+        ad,
+        seat.sandbox,
+        nodes,
+        attempt.checkpoint,
+        attempt.settled,
+        attempt.folders(),
+        attempt.private,
+    )

@@ -1,0 +1,130 @@
+"""Writes user logs so that every event appears exactly once, whenever the schedd dies.
+
+An event is committed with the change that it reports, along with the log's length at that moment.
+It is appended after the commit, and forgotten once the log has reached the disk. After a crash,
+what is still remembered is looked for from that length on, and appended only if it is missing.
+"""
+
+import errno
+import logging
+from typing import NamedTuple, Protocol
+
+from minipool.daemons.schedd.model.actions import AppendLog
+from minipool.daemons.schedd.storage.store import Store
+
+# Other writers may share a log, so an event need not be exactly where the log ended.
+SEARCH_SLACK_BYTES = 1024 * 1024
+PASSING_ERRORS = (errno.ENOSPC, errno.EDQUOT, errno.EIO, errno.EMFILE, errno.ENFILE, errno.ESTALE)
+EVENT_END = b"\n...\n"
+
+log = logging.getLogger(__name__)
+
+
+class Logs(Protocol):
+    """The files themselves. `read` and `append` raise OSError, or ValueError for a bad path."""
+
+    @property
+    def flushing(self) -> bool: ...
+
+    def size(self, owner: str, path: str) -> int: ...
+
+    def read(self, owner: str, path: str, start: int, length: int) -> bytes: ...
+
+    def append(self, owner: str, path: str, text: bytes) -> None: ...
+
+    def start_flush(self) -> None:
+        """Of every log appended to since the last flush began, if only with no text."""
+
+
+class Entry(NamedTuple):
+    id: int
+    owner: str
+    path: str
+    start: int
+    text: bytes
+
+
+class LogWriter:
+    def __init__(self, store: Store, logs: Logs) -> None:
+        self._store, self._logs = store, logs
+        self._written: list[int] = []
+        self._flushing: list[int] = []
+        # Entries that may be partly written, by log, in order. Newer ones wait behind them.
+        self._doubtful: dict[str, list[Entry]] = {}
+        for row in store.connection.execute("SELECT * FROM unsynced_events ORDER BY id"):
+            entry = Entry(*row)
+            self._doubtful.setdefault(entry.path, []).append(entry)
+        self._retry()
+
+    @property
+    def busy(self) -> bool:
+        return bool(self._written or self._doubtful or self._flushing)
+
+    def stage(self, action: AppendLog) -> Entry:
+        """Before the commit."""
+        row = (action.owner, action.path, self._logs.size(*action[:2]), action.text.encode())
+        cursor = self._store.write("INSERT INTO unsynced_events VALUES (NULL, ?, ?, ?, ?)", row)
+        return Entry(cursor.lastrowid or 0, *row)
+
+    def write(self, entry: Entry) -> None:
+        """After the commit."""
+        if entry.path in self._doubtful or not self._append(entry, doubtful=False):
+            self._doubtful.setdefault(entry.path, []).append(entry)
+
+    def tend(self) -> list[int]:
+        """Call now and then. Starts flushing what is new, and returns what has reached the disk."""
+        self._retry()
+        if self._logs.flushing:
+            return []
+        flushed, self._flushing, self._written = self._flushing, self._written, []
+        if self._flushing:
+            self._logs.start_flush()
+        return flushed
+
+    def forget(self, flushed: list[int]) -> None:
+        """Before a commit."""
+        for number in flushed:
+            self._store.write("DELETE FROM unsynced_events WHERE id = ?", (number,))
+
+    def _retry(self) -> None:
+        for path, entries in list(self._doubtful.items()):
+            done = 0
+            position = 0
+            for entry in entries:
+                entry = entry._replace(start=max(entry.start, position))
+                if not self._append(entry, doubtful=True):
+                    entries[done] = entry
+                    break
+                done, position = done + 1, entry.start + len(entry.text)
+            del entries[:done]
+            if not entries:
+                del self._doubtful[path]
+
+    def _append(self, entry: Entry, doubtful: bool) -> bool:
+        """False if it is worth trying again. A log that the user has spoilt is given up."""
+        try:
+            text = self._missing_part(entry) if doubtful else entry.text
+            self._logs.append(entry.owner, entry.path, text)
+        except (OSError, ValueError) as error:
+            if isinstance(error, OSError) and error.errno in PASSING_ERRORS:
+                return False
+            log.info("Cannot write the user log %r: %s", entry.path, error)
+        self._written.append(entry.id)
+        return True
+
+    def _missing_part(self, entry: Entry) -> bytes:
+        _, owner, path, start, text = entry
+        if self._logs.read(owner, path, start, len(text)) == text:
+            return b""
+        begins = min(start, len(EVENT_END))  # `start` may itself lie within an event's last line
+        found = self._logs.read(owner, path, start - begins, len(text) + SEARCH_SLACK_BYTES)
+        if found.find(text, begins) >= 0:
+            return b""
+        if len(found) <= begins:
+            return text
+        # A write that was cut short begins where an event ends, and ends the log.
+        while not text.startswith(memoryview(found)[begins:]):
+            if (end := found.find(EVENT_END, max(0, begins + 1 - len(EVENT_END)))) < 0:
+                return text
+            begins = end + len(EVENT_END)
+        return text[len(found) - begins :]

@@ -1,0 +1,82 @@
+"""Writes a turn's changes to the queue's database, in one transaction."""
+
+import contextlib
+import sqlite3
+from typing import Any
+
+import msgspec
+
+from minipool.daemons.schedd.model.actions import FinishCluster, PruneHistory, SaveCluster, SaveJobs
+from minipool.daemons.schedd.storage.database import PROC_BITS, Reader, key_range
+from minipool.protocol.ids import JobId
+
+PRUNED_CLUSTERS_AT_ONCE = 20_000
+
+_encode = msgspec.msgpack.Encoder().encode
+
+
+class Store(Reader):
+    def __init__(self, connection: sqlite3.Connection) -> None:
+        super().__init__(connection)
+        sql = "SELECT max(departure) FROM jobs WHERE departure IS NOT NULL"
+        self._departures: int = connection.execute(sql).fetchone()[0] or 0
+
+    def write(self, sql: str, parameters: tuple[object, ...] = ()) -> sqlite3.Cursor:
+        self._begin()
+        return self.connection.execute(sql, parameters)
+
+    def apply(self, action: Any) -> bool:
+        """False if the action is not the store's. Nothing is durable until `commit`."""
+        match action:
+            case SaveJobs(rows):
+                self._save_jobs(rows)
+            case SaveCluster(record):
+                self.write(
+                    "INSERT INTO clusters VALUES (?, ?, ?, ?, NULL, ?)",
+                    (record.id, record.owner, record.token, record.count, _encode(record)),
+                )
+            case FinishCluster(cluster, time):
+                self.write("UPDATE clusters SET finished = ? WHERE id = ?", (time, cluster))
+            case PruneHistory():
+                self._prune(action)
+            case _:
+                return False
+        return True
+
+    def commit(self) -> None:
+        if self.connection.in_transaction:
+            self.connection.execute("COMMIT")
+
+    def roll_back(self) -> None:
+        """After a write has failed. Emptying SQLite's log, if that works, frees it for reuse."""
+        self.connection.rollback()
+        with contextlib.suppress(sqlite3.OperationalError):
+            self.connection.execute("PRAGMA wal_checkpoint(PASSIVE)")
+
+    def _begin(self) -> None:
+        if not self.connection.in_transaction:
+            self.connection.execute("BEGIN IMMEDIATE")
+
+    def _save_jobs(self, rows: list[tuple[int, int, int, bool, Any]]) -> None:
+        values = []
+        for cluster, proc, stage, left, record in rows:
+            self._departures += left
+            departure = self._departures if left else None
+            values.append((cluster << PROC_BITS | proc, stage, departure, _encode(record)))
+        self._begin()
+        self.connection.executemany("INSERT OR REPLACE INTO jobs VALUES (?, ?, ?, ?)", values)
+
+    def _prune(self, limits: PruneHistory) -> None:
+        """Whole finished clusters go, oldest first: a job without a row would count as idle."""
+        finished = "FROM clusters WHERE finished IS NOT NULL"
+        kept = self.connection.execute(f"SELECT total(count) {finished}").fetchone()[0]
+        oldest = f"SELECT id, count, finished {finished} ORDER BY finished LIMIT ?"
+        for cluster, count, time in self.connection.execute(
+            oldest, (PRUNED_CLUSTERS_AT_ONCE,)
+        ).fetchall():
+            if kept - count < limits.keep_jobs and time >= limits.keep_since:
+                break
+            kept -= count
+            self.write("DELETE FROM jobs WHERE key BETWEEN ? AND ?", key_range(JobId(cluster)))
+            self.write("DELETE FROM clusters WHERE id = ?", (cluster,))
+            self.cached_cluster.cache_clear()

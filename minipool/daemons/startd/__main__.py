@@ -1,0 +1,127 @@
+"""The startd's shell: `python -m minipool.daemons.startd MACHINE [--joined]`."""
+
+import logging
+import os
+import sys
+from typing import Any
+
+from minipool.checkpoint.probe import probe_platform
+from minipool.daemons.startd import host, system
+from minipool.daemons.startd.child import Child
+from minipool.daemons.startd.core import Startd
+from minipool.daemons.startd.settings import Settings
+from minipool.daemons.starter.attach import STOP_SECONDS, StarterLink, lease_clock, stop_starter
+from minipool.errors import MinipoolError
+from minipool.mpi import launchers
+from minipool.protocol.claims import Cause
+from minipool.protocol.ids import COLLECTOR, SCHEDD, STARTD, peer_name
+from minipool.protocol.starter import ToStarter
+from minipool.protocol.transfer import ToMover
+from minipool.runtime.net.shell import Shell
+from minipool.system.channel import Channel
+from minipool.system.home import Home, read_document, write_document
+
+log = logging.getLogger(__name__)
+
+
+class StartdShell:
+    def __init__(self, home: Home, machine: str, joined: bool) -> None:
+        self._home = home
+        self._machine = machine
+        self._directory = home.node_directory(machine)
+        self._drain_file = self._directory / "drain.json"
+        self._notes = self._directory / host.NOTES
+        self._shell = shell = Shell(home, peer_name(STARTD, machine), lease_clock(joined))
+
+        def start_starter() -> Channel:
+            return StarterLink(home, machine, joined)
+
+        def start_mover() -> Channel:
+            from minipool.transfer.handle import MoverLink
+
+            return MoverLink(home, machine, joined)
+
+        self._starter = Child(shell, "starter", start_starter, ToStarter, host.StarterLost())
+        self._mover = Child(shell, "mover", start_mover, ToMover, host.MoverLost())
+        system.place_sandboxes(self._directory, shell.config.text("EXECUTE"))
+        self._starter.open()
+        self._notes.mkdir(mode=0o700, exist_ok=True)
+        facts = host.Host(
+            locate=system.Locator(shell.contact),
+            submit_side=not joined,
+            pool_home=str(home.root),
+            node_directory=str(self._directory),
+            path=system.default_path(),
+            platform=probe_platform(),
+            activity=system.measure_activity(Settings.read(shell.config).console_devices),
+            login=system.login_for,
+            draining=self._saved_drain(),
+            attributes=system.describe_system(),
+            variables=launchers.job_defaults(system.default_path()),
+        )
+        self._core = Startd(shell.ctx, shell.identity(), shell.config, facts)
+
+    def run(self) -> int:
+        shell = self._shell
+        shell.attach(self._core)
+        shell.dial(COLLECTOR)
+        shell.dial(SCHEDD)
+        shell.run(self._perform)
+        self._mover.close()
+        self._starter.await_exit(STOP_SECONDS)
+        stop_starter(self._home, self._machine)
+        return self._core.exit_code
+
+    def _perform(self, actions: list[Any]) -> None:
+        for_starter, for_mover = [], []
+        for action in actions:
+            if type(action) in self._starter.kinds:
+                for_starter.append(action)
+            elif type(action) in self._mover.kinds:
+                for_mover.append(action)
+            else:
+                self._serve(action)
+        if for_starter:
+            self._starter.send(for_starter)
+        if for_mover:
+            self._mover.send(for_mover)
+
+    def _serve(self, action: object) -> None:
+        match action:
+            case host.RemoveNotes(run):
+                (self._notes / str(run)).unlink(missing_ok=True)
+            case host.SweepNotes(runs):
+                for name in set(os.listdir(self._notes)) - set(map(str, runs)):
+                    (self._notes / name).unlink(missing_ok=True)
+            case host.MeasureActivity(devices):
+                self._shell.board.event(system.measure_activity(devices))
+            case host.ProbePlatform():
+                self._shell.board.event(host.PlatformProbed(probe_platform()))
+            case host.SaveDrain(cause):
+                self._save_drain(cause)
+
+    def _saved_drain(self) -> Cause | None:
+        if not self._drain_file.exists():
+            return None
+        return Cause(*read_document(self._drain_file)["cause"])
+
+    def _save_drain(self, cause: Cause | None) -> None:
+        try:
+            if cause is None:
+                self._drain_file.unlink(missing_ok=True)
+            else:
+                write_document(self._drain_file, {"cause": [cause.code, cause.message, cause.fix]})
+        except OSError as error:
+            log.info("The drain will not survive a restart of this startd: %s", error)
+
+
+def main(machine: str, *options: str) -> int:
+    try:
+        return StartdShell(Home.locate(), machine, "--joined" in options).run()
+    except MinipoolError as error:
+        log.error("%s", error)
+        return 1
+
+
+if __name__ == "__main__":
+    sys.exit(main(*sys.argv[1:]))

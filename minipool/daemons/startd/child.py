@@ -1,0 +1,91 @@
+"""The shell's end of a link to a helper process, which is replaced when it dies."""
+
+import contextlib
+import logging
+import select
+import time
+from collections.abc import Callable
+from typing import Any, get_args
+
+from minipool.runtime.net.shell import Shell
+from minipool.system.channel import Channel, ChannelClosed
+
+RESTART_SECONDS = 0.5  # the least time between two starts
+
+log = logging.getLogger(__name__)
+
+
+class Child:
+    """The link to the starter or the mover, which is made when there is something to send."""
+
+    def __init__(
+        self, shell: Shell, name: str, start: Callable[[], Channel], takes: Any, lost: object
+    ) -> None:
+        """`takes` is the union of its messages, and `lost` the event for when it has died."""
+        self.kinds = frozenset(get_args(takes))
+        self._shell = shell
+        self._name = name
+        self._start = start
+        self._lost = lost
+        self._link: Channel | None = None
+        self._batches: list[list[Any]] | None = None  # held back while a restart waits
+        self._started_at = 0.0
+
+    def send(self, batch: list[Any]) -> None:
+        if self._batches is not None:
+            self._batches.append(batch)
+            return
+        link = self._link or self.open()
+        link.send(batch)
+        if link.backlog:
+            self._shell.watch_writable(link.fileno(), self._flush)
+
+    def open(self) -> Channel:
+        self._link = link = self._start()
+        self._started_at = self._shell.ctx.now
+        self._shell.watch(link.fileno(), self._receive)
+        return link
+
+    def close(self) -> None:
+        if self._link:
+            self._shell.unwatch(self._link.fileno())
+            self._link.close()
+            self._link = None
+
+    def await_exit(self, seconds: float) -> None:
+        """After it has been told to quit, and the event loop has ended."""
+        deadline = time.monotonic() + seconds
+        with contextlib.suppress(ChannelClosed):
+            while (link := self._link) and (left := deadline - time.monotonic()) > 0:
+                select.select([link], [link] if link.backlog else [], [], left)
+                link.flush()
+                link.receive()
+        self.close()
+
+    def _flush(self) -> None:
+        assert self._link
+        self._link.flush()
+        if not self._link.backlog:
+            self._shell.watch_writable(self._link.fileno(), None)
+
+    def _receive(self) -> None:
+        assert self._link
+        shell = self._shell
+        try:
+            messages = self._link.receive()
+        except ChannelClosed as error:
+            log.info("Lost the %s: %s", self._name, error)
+            self.close()
+            self._batches = []
+            # What this turn meant for the dead one must not reach the next.
+            shell.ctx.actions[:] = [a for a in shell.ctx.actions if type(a) not in self.kinds]
+            shell.ctx.after(self._started_at + RESTART_SECONDS - shell.ctx.now, self._restart)
+            messages = [self._lost]
+        for message in messages:
+            shell.board.event(message)
+
+    def _restart(self) -> None:
+        batches, self._batches = self._batches or [], None
+        self.open()
+        for batch in batches:
+            self.send(batch)

@@ -1,0 +1,321 @@
+"""The startd's core: routes what the schedd, the starter and the mover say, and keeps the timers.
+
+It greets the schedd only once the starter has told it which runs exist.
+"""
+
+from collections.abc import Callable, Iterator
+from typing import Any
+
+from minipool.daemons.startd import host
+from minipool.daemons.startd.adverts import Adverts
+from minipool.daemons.startd.node import Node
+from minipool.daemons.startd.run import Run
+from minipool.daemons.startd.runs import Runs
+from minipool.daemons.startd.settings import Settings
+from minipool.daemons.startd.slots import Slots
+from minipool.languages.config import Config
+from minipool.protocol import execution, starter, transfer
+from minipool.protocol.ads import FromCollector
+from minipool.protocol.claims import Cause
+from minipool.protocol.codes import Evicted
+from minipool.protocol.ids import COLLECTOR, SCHEDD
+from minipool.protocol.message import Ad, Answer, Synced
+from minipool.runtime.core.advert import Identity, daemon_ad
+from minipool.runtime.core.base import Core, Reconfigured, Shutdown
+from minipool.runtime.core.context import Context, Timer
+from minipool.runtime.core.links import HEARTBEAT_SECONDS
+
+SLOW_POLL_SECONDS = 60.0
+FAREWELL_SECONDS = 3.0  # at shutdown, for the schedd to acknowledge the last results
+GIVE_UP_SECONDS = 3 * HEARTBEAT_SECONDS  # at shutdown, the silence that means the link is down
+LISTEN_SECONDS = 0.5
+
+# What each message about one run asks of it. Those about unknown runs are ignored.
+_RUN_HANDLERS: dict[type, Callable[[Run, Any], None]] = {
+    execution.SuspendRun: lambda run, m: run.stopping.pause_for_schedd(m.suspended),
+    execution.RequestCheckpoint: lambda run, m: run.saving.ask(),
+    execution.CheckpointSettled: lambda run, m: run.saving.on_settled(m),
+    execution.CheckpointsOver: lambda run, m: run.stopping.on_checkpoints_over(m.kill),
+    execution.FolderReady: Run.on_folder_ready,
+    execution.FolderQuiet: Run.on_folder_quiet,
+    starter.Prepared: lambda run, m: run.on_prepared(),
+    starter.Spawned: Run.on_spawned,
+    starter.Measured: lambda run, m: run.on_measured(m.usage),
+    starter.Ended: Run.on_ended,
+    starter.FromJob: lambda run, m: run.saving.on_note(m),
+    starter.Dumped: lambda run, m: run.saving.on_dumped(m),
+    transfer.StagedIn: Run.on_staged_in,
+    transfer.StagedOut: Run.on_staged_out,
+    transfer.PartStored: lambda run, m: run.saving.on_stored(m),
+    transfer.Cancelled: lambda run, m: run.on_cancelled(),
+}
+
+
+class Startd(Core):
+    accepts = {SCHEDD: execution.ToStartd, COLLECTOR: FromCollector}
+
+    def __init__(self, ctx: Context, identity: Identity, config: Config, facts: host.Host) -> None:
+        super().__init__(ctx)
+        self.exit_code = 0
+        self.node = Node(ctx, identity.machine, facts, config)
+        self._adverts = Adverts(ctx, self._ads)
+        self.slots = Slots(self.node, config, self._adverts, self._await_claim)
+        self.runs = Runs(self.node, self.slots)
+        self._own_ad = daemon_ad("StartD", identity.machine, identity, ctx.wall, config.stamp)
+        self._schedd_up = False
+        self._runs_known = False
+        self._drift_advertised = self._greeted_at = ctx.now
+        self._timers: dict[str, Timer] = {}
+        self._schedule()
+
+    def on_connect(self, peer: str) -> None:
+        if peer == COLLECTOR:
+            self._adverts.connected()
+        else:
+            self._schedd_up = True
+            self._greet()
+
+    def on_disconnect(self, peer: str) -> None:
+        if peer == COLLECTOR:
+            self._adverts.disconnected()
+            return
+        self._schedd_up = self.node.linked = False
+        self.runs.on_schedd_lost()
+        for tenancy in list(self.slots.claims.values()):
+            tenancy.close_if_idle("the schedd is out of touch")
+
+    def on_message(self, peer: str, message: Any) -> None:
+        if peer != SCHEDD or not self.node.linked:
+            return
+        match message:
+            case execution.Activate():
+                self.runs.activate(message)
+            case execution.ForgetRun():
+                if run := self.runs.all.get(message.run):
+                    self.runs.forget(run)
+            case execution.Relay():
+                self.ctx.act(message)
+            case execution.RequestClaim():
+                self._grant(message)
+            case execution.ReleaseClaim():
+                self._release(message.claim)
+            case execution.StopRun():
+                if run := self.runs.all.get(message.run):
+                    self.runs.stop(run, message)
+            case execution.PeekOutput():
+                self.runs.peek(message)
+            case execution.DrainMachine():
+                self._drain(message.cause if message.draining else None)
+                self.node.tell_schedd(Answer(message.question))
+            case _:
+                self._tell_run(message)
+
+    def on_event(self, event: Any) -> None:
+        if type(event) in _RUN_HANDLERS:
+            self._tell_run(event)
+            return
+        match event:
+            case execution.Relay():
+                self._relay(event)
+            case starter.Attached():
+                self.runs.on_attached(event)
+                self.ctx.act(starter.ProbeCriu(self.node.settings.criu))
+            case Synced():
+                self._runs_known = True
+                self.slots.reseat()
+                self._greet()
+            case starter.CriuProbed():
+                self.node.set_criu(event.problem)
+                self._adverts.changed()
+            case transfer.Peeked():
+                self.runs.on_peeked(event)
+            case host.Activity():
+                self._on_activity(event)
+            case host.PlatformProbed():
+                if self.node.set_platform(event.platform):
+                    self._adverts.publish()
+            case host.StarterLost():
+                self.runs.on_starter_lost()
+            case host.MoverLost():
+                self.runs.on_mover_lost()
+            case Reconfigured():
+                self._reconfigure(event.config)
+            case Shutdown():
+                self._shut_down(f"{self.node.machine} was shut down.")
+
+    def settle(self) -> None:
+        self.runs.settle()
+        if self.node.leaving and self._runs_known and not self.runs.live():
+            if not self.runs.all:
+                self._quit()
+            elif "farewell" not in self._timers:
+                self._after("farewell", FAREWELL_SECONDS, self._quit)
+
+    def validate(self) -> None:
+        self.slots.validate()
+        self.runs.validate()
+        assert not self.node.linked or (self._schedd_up and self._runs_known)
+
+    def _ads(self) -> Iterator[Ad]:
+        yield from self.slots.ads()
+        yield dict(self._own_ad)  # last: whoever sees its new stamp has the new slots too
+
+    def _tell_run(self, message: Any) -> None:
+        run = self.runs.all.get(message.run)
+        if run is not None and run.record.phase != "ended":
+            _RUN_HANDLERS[type(message)](run, message)
+
+    def _greet(self) -> None:
+        node = self.node
+        if node.linked or not (self._schedd_up and self._runs_known):
+            return
+        node.linked, self._greeted_at = True, self.ctx.now
+        runs = self.runs.all.values()
+        claims = [
+            (run.id, run.tenancy.grant.claim if run.tenancy.is_open else None) for run in runs
+        ]
+        domain, submit_side = node.settings.filesystem_domain, node.host.submit_side
+        address, network, memory = node.host.locate()
+        node.tell_schedd(execution.Hello(address, domain, submit_side, claims, network, memory))
+        for run in runs:
+            for report in run.reports():
+                node.tell_schedd(report)
+        if node.leaving:
+            self._evict_all(node.leaving)
+
+    def _grant(self, request: execution.RequestClaim) -> None:
+        claim = request.claim
+        tenancy = self.slots.claims.get(claim.id) or self.slots.grant(claim, request.job)
+        if isinstance(tenancy, str):
+            self.ctx.log(f"Refused a claim of {claim.submitter} on {claim.slot}: {tenancy}")
+            self.node.tell_schedd(execution.ClaimClosed(claim.id, tenancy))
+        else:
+            self.node.tell_schedd(execution.ClaimGranted(claim.id, tenancy.slot.published()))
+
+    def _release(self, claim: str) -> None:
+        if tenancy := self.slots.claims.get(claim):
+            tenancy.closing = "the schedd released the claim"
+            if tenancy.run is None:
+                tenancy.close(tenancy.closing)
+
+    def _relay(self, relay: execution.Relay) -> None:
+        """Between slots of this node it need not go by the schedd."""
+        run = self.runs.all.get(relay.source)
+        gang = run.record.order.gang if run else None
+        if (
+            gang
+            and 0 <= relay.target < len(gang)
+            and gang[relay.target].machine == self.node.machine
+        ):
+            self.ctx.act(relay)
+        else:
+            self.node.tell_schedd(relay)
+
+    def _drain(self, cause: Cause | None) -> None:
+        self.node.set_draining(cause)
+        self.ctx.act(host.SaveDrain(cause))
+        for tenancy in list(self.slots.claims.values()):
+            if cause and tenancy.is_advertised:
+                tenancy.close_if_idle(cause.message)
+            tenancy.show_activity(cause.message if cause else "the drain was called off")
+        self.slots.review()
+        self._adverts.publish()
+
+    def _reconfigure(self, config: Config) -> None:
+        self.ctx.log("Reconfigured")
+        node = self.node
+        node.settings = Settings.read(config)
+        node.set_platform(node.probed_platform)
+        self.slots.reconfigure(config)
+        self._own_ad["ConfigStamp"] = config.stamp
+        self.ctx.act(starter.ProbeCriu(node.settings.criu))
+        self._schedule()
+        self._probe()
+        self._poll()
+        self._adverts.changed()
+
+    def _schedule(self) -> None:
+        self._after("probe", self.node.settings.probe_interval, self._probe)
+        self._after("poll", self._poll_interval(), self._poll)
+        self._await_claim()
+
+    def _probe(self) -> None:
+        self.ctx.act(host.ProbePlatform())
+        self._after("probe", self.node.settings.probe_interval, self._probe)
+
+    def _poll_interval(self) -> float:
+        settings = self.node.settings
+        if any(partition.rules.watchful for partition in self.slots.layout.partitions.values()):
+            return settings.polling_interval
+        return min(SLOW_POLL_SECONDS, settings.update_interval)
+
+    def _poll(self) -> None:
+        self.ctx.act(host.MeasureActivity(self.node.settings.console_devices))
+        self._after("poll", self._poll_interval(), self._poll)
+
+    def _on_activity(self, activity: host.Activity) -> None:
+        self.node.measured(activity)
+        self.slots.poll()
+        period = min(SLOW_POLL_SECONDS, self.node.settings.update_interval)
+        read = any(partition.rules.drifting for partition in self.slots.layout.partitions.values())
+        if read or self.ctx.now - self._drift_advertised >= 0.9 * period:
+            self._drift_advertised = self.ctx.now
+            self._adverts.changed()
+
+    def _await_claim(self) -> None:
+        """Restarts the wait that STARTD_NOCLAIM_SHUTDOWN bounds."""
+        if self.node.settings.no_claim_shutdown:
+            self._after("unclaimed", self.node.settings.no_claim_shutdown, self._leave_if_unclaimed)
+
+    def _leave_if_unclaimed(self) -> None:
+        node, seconds = self.node, self.node.settings.no_claim_shutdown
+        if not seconds or not self.slots.are_unclaimed or node.leaving:
+            return
+        if self.slots.claims or not self._runs_known:
+            self._await_claim()
+            return
+        self.exit_code = host.NO_CLAIM_EXIT_CODE
+        self._shut_down(f"{node.machine} had no claim for {seconds:g} s (STARTD_NOCLAIM_SHUTDOWN).")
+
+    def _shut_down(self, why: str) -> None:
+        node, settings = self.node, self.node.settings
+        if node.leaving:
+            return
+        self.ctx.log(why)
+        node.leaving = Cause(Evicted.SHUTDOWN, why)
+        self._evict_all(node.leaving)
+        longest = max(settings.shutdown_grace, settings.remove_grace)
+        self._after("quit", longest + FAREWELL_SECONDS, self._quit)
+        self._after("listen", LISTEN_SECONDS, self._leave_if_unheard)
+
+    def _leave_if_unheard(self) -> None:
+        """Once the programs are dead, all that is left is to send things, which needs a link."""
+        heard = max(self._greeted_at, self.ctx.confirmed.get(SCHEDD, self._greeted_at))
+        running = any(run.record.phase == "running" for run in self.runs.all.values())
+        if self._runs_known and not running and self.ctx.now - heard > GIVE_UP_SECONDS:
+            self.ctx.log("Stopping without the schedd, which does not answer")
+            self._quit()
+        else:
+            self._after("listen", LISTEN_SECONDS, self._leave_if_unheard)
+
+    def _evict_all(self, cause: Cause) -> None:
+        """A checkpoint is worth waiting for only if the schedd is there to commit it."""
+        settings = self.node.settings
+        for tenancy in list(self.slots.claims.values()):
+            tenancy.close_if_idle(cause.message)
+            if run := tenancy.run:
+                saves = self.node.linked and run.saving.is_possible
+                grace = settings.shutdown_grace if saves else settings.remove_grace
+                run.stopping.stop("vacate", cause, grace, by_machine=True)
+        if not self.node.linked:
+            self._after("unheard", settings.remove_grace + FAREWELL_SECONDS, self._quit)
+
+    def _quit(self) -> None:
+        if not self.ctx.finished:
+            self.ctx.act(starter.Quit())
+            self.ctx.finished = True
+
+    def _after(self, name: str, seconds: float, callback: Callable[[], None]) -> None:
+        if name in self._timers:
+            self._timers[name].cancel()
+        self._timers[name] = self.ctx.after(seconds, callback)

@@ -1,0 +1,194 @@
+"""Describes a run to the starter and the mover: its command line, environment and files.
+
+A `Launcher` serves the jobs of one shared ad on one claim, and keeps what they have in common.
+"""
+
+import posixpath
+from typing import Any
+
+from minipool.checkpoint.notes import DIRECTORY_VARIABLE
+from minipool.daemons.startd.host import NOTES, Host
+from minipool.daemons.startd.job import checkpoint_exit_code, is_standard, memory_limit_kb
+from minipool.daemons.startd.node import Node
+from minipool.daemons.startd.record import Grant, RunRecord, to_memo
+from minipool.daemons.startd.slot import Slot
+from minipool.languages.classad import ClassAd, format_ad
+from minipool.languages.submit import elsewhere
+from minipool.languages.submit.arguments import job_arguments
+from minipool.languages.submit.environment import job_environment
+from minipool.protocol.claims import SUBMIT_SIDE_SLOT
+from minipool.protocol.codes import NULL_FILE, Universe
+from minipool.protocol.execution import Activate
+from minipool.protocol.message import Ad
+from minipool.protocol.starter import THREAD_VARIABLES, Client, Gang, Program, RunPaths, Setup
+from minipool.protocol.transfer import Site, bridge_socket
+from minipool.transfer import plan
+
+NICE_USER_INCREMENT = 19
+
+
+def state_directory(paths: RunPaths) -> str:
+    """Where `minipool.checkpoint` keeps a run's state."""
+    return f"{paths.directory}/state"
+
+
+def image_directory(paths: RunPaths, sequence: int) -> str:
+    """Two take turns, so that a replayed report of one dump is never taken for the next."""
+    return f"{paths.directory}/image-{sequence % 2}"
+
+
+def _stream(path: str) -> str | None:
+    return None if path in ("", NULL_FILE) else path
+
+
+def client_of(job: ClassAd, host: Host) -> Client | None:
+    """The client that waits for a job, from the attributes of `minipool.transfer.streams`."""
+    if not (token := job.string("ClientToken")):
+        return None
+    own = job.string("ClientSocket") if host.submit_side else ""
+    names = job.string("ClientStreams").split(",")
+    socket = own or bridge_socket(host.node_directory)
+    return Client(token.encode(), socket, bool(own), "stdin" in names, "stderr" not in names)
+
+
+class Launcher:
+    def __init__(self, node: Node, slot: Slot, grant: Grant, shared: Ad) -> None:
+        self.shared = shared
+        self._node = node
+        self._slot = slot
+        self._grant = grant
+        self._shared_ad = ClassAd(shared)
+        self._login = node.host.login(self._shared_ad.string("Owner"))
+        domain = self._shared_ad.string("FileSystemDomain")
+        self._is_foreign = domain.lower() != node.settings.filesystem_domain.lower()
+        self._commands = node.host.path.partition(":")[0]
+        self.client = client_of(self._shared_ad, node.host)
+        self._own_names: tuple[str, ...] | None = None
+        self._shared_text = ""
+        self._environment_key: tuple[Any, ...] = ()
+        self._environment: dict[str, str] = {}
+
+    def job(self, own: Ad) -> ClassAd:
+        return ClassAd(own, self._shared_ad)
+
+    def setup(self, record: RunRecord, lease_until: float) -> Setup:
+        own = record.order.own
+        if (names := tuple(own)) != self._own_names:
+            hidden = {name.lower() for name in names}
+            visible = {name: v for name, v in self.shared.items() if name.lower() not in hidden}
+            self._own_names, self._shared_text = names, format_ad(visible)
+        job_text = f"{self._shared_text}\n{format_ad(own)}\n"
+        account = self._login.account
+        return Setup(to_memo(record), lease_until, job_text, self._slot.text, account)
+
+    def site(self, order: Activate, job: ClassAd, paths: RunPaths) -> Site:
+        ad = {name: job[name] for name in plan.ATTRIBUTES if name in job}
+        directory = paths.scratch if order.sandbox else job.string("Iwd")
+        notes = f"{self._node.host.node_directory}/{NOTES}/{order.run}"
+        return Site(order.run, ad, self._login.name, order.sandbox, directory, notes, order.guest)
+
+    def program(
+        self, record: RunRecord, job: ClassAd, paths: RunPaths, site: Site | None
+    ) -> Program:
+        """`site` is its sandbox. Raises MinipoolError for malformed arguments or environment."""
+        order = record.order
+        if site is not None:
+            directory, names = record.shared_scratch or site.directory, plan.layout(site.ad)
+            outputs = (posixpath.join(site.directory, name) for name in names[2:])
+            names = plan.Layout(names.executable, names.stdin, *outputs)
+        else:
+            directory = job.string("Iwd")
+            names = plan.Layout(*map(job.string, ("Cmd", "In", "Out", "Err")))
+        argv = [posixpath.join(directory, names.executable), *job_arguments(job)]
+        if order.sandbox or self._is_foreign:
+            in_sandbox = job.string(elsewhere.SANDBOX_COMMAND) if order.sandbox else ""
+            name = job.string(elsewhere.POOL_COMMAND) if self._is_foreign else ""
+            argv = elsewhere.command_line(
+                argv, directory, in_sandbox, name and f"{self._commands}/{name}"
+            )
+        # Where folders come home, temporary ones must not be among them.
+        temporary = paths.directory if site and plan.has_nested_output(site.ad) else paths.scratch
+        program = Program(
+            argv[0],
+            argv,
+            self._variables(order, job, paths, directory, temporary),
+            directory,
+            _stream(names.stdin),
+            _stream(names.stdout),
+            _stream(names.stderr),
+            append=order.sandbox
+            or order.checkpoint is not None
+            or job.get("OutputMode") == "append",
+            nice=NICE_USER_INCREMENT if job.boolean("NiceUser") else 0,
+            checkpoint_exit_code=checkpoint_exit_code(job),
+            client=self.client,
+            transferred=site is not None and posixpath.dirname(argv[0]) == directory,
+        )
+        if type(umask := job.get("JobUmask")) is int:
+            program.umask = umask & 0o777
+        if self._node.settings.enforce_cgroups:
+            program.memory_limit_kb = self.memory_limit_kb(job)
+        if order.gang:
+            mpi = job.get("JobUniverse") == Universe.MPI
+            flavor = job.string("MpiFlavor", "auto").lower()
+            program.gang = Gang(order.gang, mpi, None if flavor == "auto" else flavor)
+        if is_standard(job):
+            program.criu = self._node.settings.criu
+            program.restore_from = image_directory(paths, 0) if order.checkpoint else None
+        return program
+
+    def memory_limit_kb(self, job: ClassAd) -> int:
+        if self._grant.claim.slot == SUBMIT_SIDE_SLOT:
+            return 0
+        return memory_limit_kb(job, self._slot.ad, self._node.settings.memory_limit_factor)
+
+    def _variables(
+        self, order: Activate, job: ClassAd, paths: RunPaths, directory: str, temporary: str
+    ) -> dict[str, str]:
+        ranks = order.gang[order.run.node].ranks if order.gang else 1
+        threads = max(1, job.integer("RequestCpus", 1, self._slot.ad) // ranks)
+        key = (job.get("Environment"), job.get("InheritedEnvironment"), threads)
+        if key != self._environment_key:
+            self._environment = self._lasting_variables(job, threads)
+            self._environment_key = key
+        scratch = paths.scratch
+        return {
+            "HOME": self._login.home or scratch,
+            "TMPDIR": temporary,
+            "TMP": temporary,
+            "TEMP": temporary,
+            **self._environment,
+            "PWD": directory,
+            "_CONDOR_SCRATCH_DIR": directory if order.sandbox else scratch,
+            "_CONDOR_JOB_IWD": directory,
+            "_CONDOR_JOB_AD": paths.job_ad,
+            "_CONDOR_MACHINE_AD": paths.machine_ad,
+            "_CONDOR_PROCNO": str(order.run.node),
+            "_CONDOR_NPROCS": str(len(order.gang)) if order.gang else "1",
+            "MINIPOOL_JOB": f"{order.run.cluster}.{order.run.proc}",
+            DIRECTORY_VARIABLE: state_directory(paths),
+        }
+
+    def _lasting_variables(self, job: ClassAd, threads: int) -> dict[str, str]:
+        """Defaults, then the job's own, then those that only the pool may set."""
+        host, devices = self._node.host, self._grant.devices
+        variables = {
+            "PATH": host.path,
+            **(host.variables or {}),
+            "USER": self._login.name,
+            "LOGNAME": self._login.name,
+            **dict.fromkeys(THREAD_VARIABLES, str(threads)),
+            **job_environment(job),
+            "_CONDOR_SLOT": self._slot.name.partition("@")[0],
+            "MINIPOOL_MACHINE": self._node.machine,
+            **{f"_CONDOR_Assigned{name}": ",".join(units) for name, units in devices.items()},
+        }
+        if self._is_foreign:
+            submitters = job.string(elsewhere.POOL_FOLDER)
+            variables["PATH"] = elsewhere.search_path(variables["PATH"], submitters, self._commands)
+        if "GPUs" in devices:
+            units = (unit.removeprefix("CUDA") for unit in devices["GPUs"])
+            variables["CUDA_VISIBLE_DEVICES"] = ",".join(units)
+        if self._grant.claim.slot == SUBMIT_SIDE_SLOT:
+            variables["MINIPOOL_HOME"] = host.pool_home
+        return variables

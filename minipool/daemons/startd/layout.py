@@ -1,0 +1,149 @@
+"""A node's partitionable and static slots, and the accounts of what is granted from them.
+
+Grants outlive a change of layout. So room is checked on the node as a whole as well as on the
+slot, and a slot that shrank may have less than nothing free.
+"""
+
+from collections import Counter
+
+from minipool.daemons.startd.node import Node
+from minipool.daemons.startd.record import Grant
+from minipool.daemons.startd.rules import read_rules
+from minipool.daemons.startd.slot import DRAINED, DRAINING, OWNER, UNCLAIMED, Slot
+from minipool.languages.classad import ClassAd
+from minipool.languages.config import Config
+from minipool.languages.config.slots import SlotSpec, slot_layout
+from minipool.protocol.claims import Claim
+
+
+class Partition:
+    """A configured slot. While a static one is claimed, the claim's ad stands in for its own."""
+
+    def __init__(self, node: Node, config: Config, spec: SlotSpec, totals: dict[str, int]) -> None:
+        self.spec = spec
+        self.name = f"slot{spec.slot_id}@{node.machine}"
+        self.rules = read_rules(config, spec, node.ad)
+        self.grants: dict[str, Grant] = {}
+        self.free = dict(spec.resources)
+        self.rules.ad.update(
+            {
+                "SlotID": spec.slot_id,
+                "SlotType": "Partitionable" if spec.partitionable else "Static",
+                "PartitionableSlot": spec.partitionable,
+                "DynamicSlot": False,
+                "MachineResources": " ".join(spec.resources),
+                **{f"Total{name}": amount for name, amount in totals.items()},
+                **{f"TotalSlot{name}": amount for name, amount in spec.resources.items()},
+            }
+        )
+        self.slot = Slot(node, self.name, self.rules)
+
+    def account(self, grant: Grant, sign: int) -> None:
+        for name in self.free:
+            self.free[name] -= sign * grant.resources.get(name, 0)
+        if sign > 0:
+            self.grants[grant.claim.id] = grant
+        else:
+            del self.grants[grant.claim.id]
+        self.show()
+
+    def show(self) -> None:
+        free = {name: max(0, amount) for name, amount in self.free.items()}
+        self.slot.show(free, {name: list(units) for name, units in self.spec.devices.items()})
+        if self.spec.partitionable:
+            self.slot.ad["NumDynamicSlots"] = len(self.grants)
+
+    def review(self, node_is_busy: bool) -> bool:
+        """Moves between Owner, Unclaimed and Drained. Whether it did."""
+        slot = self.slot
+        if draining := slot.node.draining:
+            return slot.enter(DRAINING if node_is_busy else DRAINED, draining.message)
+        state = OWNER if slot.holds("IsOwner") else UNCLAIMED
+        return state != slot.state and slot.enter(state, slot.explain("IsOwner"))
+
+    def admits_again(self, grant: Grant, job: ClassAd) -> bool:
+        """Whether it would take the job if the grant were handed back, as the negotiator asks."""
+        free = {name: amount + grant.resources.get(name, 0) for name, amount in self.free.items()}
+        return ClassAd(free, self.slot.ad).boolean("Requirements", target=job)
+
+
+class Layout:
+    def __init__(self, node: Node, config: Config) -> None:
+        serves_jobs = config.integer("NUM_CPUS") > 0 or not node.host.submit_side
+        specs = _with_gpu_names(slot_layout(config)) if serves_jobs else []
+        self.totals: Counter[str] = Counter()
+        self._devices: Counter[tuple[str, str]] = Counter()  # those that are free
+        for spec in specs:
+            self.totals.update(spec.resources)
+            self._devices.update(_units(spec.devices))
+        self._free = Counter(self.totals)
+        node.ad["TotalSlots"] = len(specs)
+        partitions = (Partition(node, config, spec, self.totals) for spec in specs)
+        self.partitions = {partition.name: partition for partition in partitions}
+        for partition in self.partitions.values():
+            partition.show()
+
+    def offer(self, partition: Partition, claim: Claim) -> Grant | str:
+        """What the claim would get, or why there is no room for it."""
+        spec = partition.spec
+        if not spec.partitionable and partition.grants:
+            return f"{partition.name} is already claimed"
+        spelling = {name.lower(): name for name in spec.resources}
+        asked = {spelling.get(name.lower(), name): n for name, n in claim.resources.items()}
+        resources = dict.fromkeys(spec.resources, 0) | asked
+        for name, amount in resources.items():
+            free = max(0, partition.free.get(name, 0))
+            if not 0 <= amount <= free:
+                return f"{partition.name} has {free} {name} free, and the claim needs {amount}"
+        if not spec.partitionable:
+            resources = dict(spec.resources)
+        devices = {name: self._free_devices(partition, name) for name in spec.devices}
+        for name, amount in resources.items():
+            if amount > max(0, len(devices[name]) if name in devices else self._free[name]):
+                return f"jobs from before a reconfig still use the {name} of {partition.name}"
+        return Grant(claim, resources, {n: units[: resources[n]] for n, units in devices.items()})
+
+    def account(self, grant: Grant, sign: int) -> None:
+        """Takes (1) or returns (-1) a grant."""
+        for name, amount in grant.resources.items():
+            self._free[name] -= sign * amount
+        for unit in _units(grant.devices):
+            self._devices[unit] -= sign
+        if partition := self.partitions.get(grant.claim.slot):
+            partition.account(grant, sign)
+
+    def validate(self, grants: list[Grant]) -> None:
+        for name, total in self.totals.items():
+            assert self._free[name] == total - sum(g.resources.get(name, 0) for g in grants)
+        for partition in self.partitions.values():
+            own = {grant.claim.id for grant in grants if grant.claim.slot == partition.name}
+            assert partition.grants.keys() == own
+
+    @property
+    def overcommitted(self) -> bool:
+        slots = (amount for each in self.partitions.values() for amount in each.free.values())
+        return any(free < 0 for free in (*self._free.values(), *self._devices.values(), *slots))
+
+    def _free_devices(self, partition: Partition, resource: str) -> list[str]:
+        """A device that is listed twice may be given twice."""
+        units = Counter(partition.spec.devices[resource])
+        for grant in partition.grants.values():
+            units.subtract(grant.devices.get(resource, ()))
+        on_node = Counter({unit: self._devices[resource, unit] for unit in units})
+        return list((units & on_node).elements())
+
+
+def _units(devices: dict[str, tuple[str, ...]] | dict[str, list[str]]) -> list[tuple[str, str]]:
+    return [(resource, unit) for resource, units in devices.items() for unit in units]
+
+
+def _with_gpu_names(specs: list[SlotSpec]) -> list[SlotSpec]:
+    """GPUs that were only counted are numbered from 0, as CUDA numbers them."""
+    named, first = [], 0
+    for spec in specs:
+        if "GPUs" in spec.resources and "GPUs" not in spec.devices:
+            units = tuple(map(str, range(first, first + spec.resources["GPUs"])))
+            first += len(units)
+            spec = spec._replace(devices=spec.devices | {"GPUs": units})
+        named.append(spec)
+    return named

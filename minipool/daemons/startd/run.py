@@ -1,0 +1,365 @@
+"""One run's life: preparing, staging in, running, exited, staging out, ended.
+
+A run that exited for a checkpoint goes back to running. `stopping` ends one early, and `saving`
+takes its checkpoints.
+"""
+
+from __future__ import annotations
+
+from functools import cached_property
+from typing import TYPE_CHECKING
+
+from minipool.daemons.startd.job import is_standard, memory_fault, show_usage
+from minipool.daemons.startd.launch import Launcher, image_directory, state_directory
+from minipool.daemons.startd.record import RunRecord
+from minipool.daemons.startd.saving import Saving
+from minipool.daemons.startd.staging import Staging
+from minipool.daemons.startd.stopping import Stopping
+from minipool.errors import MinipoolError
+from minipool.languages.classad import ClassAd
+from minipool.protocol import execution, starter, transfer
+from minipool.protocol.claims import Cause
+from minipool.protocol.codes import Evicted, Hold
+from minipool.protocol.execution import Fault, Usage
+from minipool.protocol.ids import SCHEDD
+from minipool.protocol.message import Message
+from minipool.runtime.core.context import Timer
+from minipool.transfer import plan
+
+if TYPE_CHECKING:
+    from minipool.daemons.startd.tenancy import Tenancy
+
+# On a claim whose last job was this short, a start is reported this late, or with the job's end.
+# That spares the schedd a turn and a commit for each job.
+SHORT_JOB_SECONDS = 0.02
+USAGE_REPORT_SECONDS = 5.0
+USAGE_REPORT_GROWTH = 1.1
+LEAST_RATE_SECONDS = 0.5  # figures that come closer together were delayed, or are replayed
+
+
+class Run:
+    def __init__(
+        self, tenancy: Tenancy, launcher: Launcher, record: RunRecord, job: ClassAd
+    ) -> None:
+        self.tenancy = tenancy
+        self.node = node = tenancy.node
+        self.ctx = node.ctx
+        self.record = record
+        self.id = record.order.run
+        self.job = job
+        self.paths = starter.run_paths(node.host.node_directory, self.id)
+        self.staging = Staging(node.ctx, self.id)
+        self.saving = Saving(self)
+        self.stopping = Stopping(self)
+        self._launcher = launcher
+        self._announcement: Timer | None = None
+        self._reported_usage: tuple[float, Usage] | None = None
+        self._measured_at = node.ctx.now
+        self._is_prepared = False
+        self._starts_allowed = 0 if record.order.guest else execution.ALL_CHECKPOINTS
+        self._quiet_for = 0 if record.order.awaits_quiet else execution.ALL_CHECKPOINTS
+
+    @cached_property
+    def site(self) -> transfer.Site:
+        return self._launcher.site(self.record.order, self.job, self.paths)
+
+    @property
+    def has_work_left(self) -> bool:
+        """Whether its program runs, or is yet to."""
+        record = self.record
+        return record.phase in ("preparing", "staging_in", "running") or (
+            record.phase == "exited" and record.restart
+        )
+
+    @property
+    def asleep_seconds(self) -> int:
+        """How much of the time since its start, by `Context.now`, the host has slept."""
+        before = self.record.asleep_before
+        return 0 if before is None else max(0, int(self.ctx.asleep - before))
+
+    def remember(self) -> None:
+        self.node.changed_records[self.id] = self.record
+
+    def start(self) -> None:
+        order = self.record.order
+        lease_until = self.ctx.confirmed.get(SCHEDD, self.ctx.now) + order.lease
+        if order.checkpoint or order.guest or (order.sandbox and plan.inputs(self.site.ad)):
+            self.ctx.act(starter.Prepare(self.id, self._launcher.setup(self.record, lease_until)))
+        else:
+            self._spawn(lease_until)
+
+    def resume(self) -> None:
+        """After a restart of the startd, before the starter's replay: redoes what was cut short."""
+        record = self.record
+        if record.phase == "staging_in":
+            self._stage_in()
+        elif record.phase == "staging_out":
+            self._stage_out()
+        elif record.phase == "ended":
+            self._end()
+        elif not self.stopping.discards:
+            if record.has_begun and record.order.sandbox:
+                self.staging.stream(self.site)
+            self.saving.resume()
+        if record.phase == "running":
+            self._bridge()
+        self.stopping.resume()
+        self.proceed()
+
+    def reports(self) -> list[Message]:
+        """The latest of every kind, for a schedd that may have missed them."""
+        record, save = self.record, self.record.saves.current
+        found: list[Message] = []
+        if record.has_begun:
+            found.append(self._started())
+        if record.phase == "ended":
+            return [*found, self._result()]
+        if record.has_begun:
+            found.append(execution.RunUsage(self.id, self._with_sleep(record.usage)))
+            found.append(execution.RunSuspended(self.id, record.paused_by_policy))
+            found.append(execution.RunListening(self.id, record.saves.library))
+        if record.stop and record.stop.by_machine:
+            found.append(execution.RunEvicting(self.id, record.stop.cause))
+        if save and save.stored:
+            found.append(save.stored)
+        return found + self._gang_exit()
+
+    def on_prepared(self) -> None:
+        record, self._is_prepared = self.record, True
+        if record.phase != "preparing" or (record.order.guest and record.shared_scratch is None):
+            return
+        if record.order.guest and not record.order.checkpoint:
+            self.remember()
+            self._spawn()
+        else:
+            self._stage_in()
+
+    def on_folder_ready(self, ready: execution.FolderReady) -> None:
+        self.record.shared_scratch = ready.scratch
+        self._starts_allowed = max(self._starts_allowed, ready.serial)
+        if self._is_prepared:
+            self.on_prepared()
+        self.proceed()
+
+    def on_folder_quiet(self, quiet: execution.FolderQuiet) -> None:
+        self._quiet_for = max(self._quiet_for, quiet.sequence)
+        self.saving.on_quiet()
+        self.proceed()
+
+    def is_quiet_for(self, sequence: int) -> bool:
+        """Whether no other node will write to its folder before that checkpoint is settled."""
+        return self._quiet_for >= sequence
+
+    def on_staged_in(self, result: transfer.StagedIn) -> None:
+        if not self.staging.completes(transfer.StageIn):
+            return
+        record = self.record
+        if record.refresh:
+            record.refresh, record.fault, record.restart = 0, result.fault, not result.fault
+            self.remember()
+            self.proceed()
+            return
+        record.bytes_received, record.saves.has_own = result.size, result.has_side
+        record.fault, record.corrupt_checkpoint = result.fault, result.corrupt_checkpoint
+        self.remember()
+        if result.fault or result.corrupt_checkpoint:
+            self._end()
+        else:
+            self._spawn()
+
+    def on_spawned(self, spawned: starter.Spawned) -> None:
+        record = self.record
+        if record.phase != "running" or spawned.serial != record.serial:
+            return
+        if not record.has_begun:
+            record.has_begun = True
+            if self.tenancy.runs_short_jobs:
+                self._announcement = self.ctx.after(SHORT_JOB_SECONDS, self._announce)
+            else:
+                self._announce()
+        elif record.order.awaits_quiet:
+            self._announce()
+        if record.order.sandbox and not self.stopping.discards:
+            self.staging.stream(self.site)
+
+    def on_measured(self, usage: Usage) -> None:
+        record, now = self.record, self.ctx.now
+        if record.phase != "running":
+            return
+        seconds = self._take_usage(usage)
+        if now - self._measured_at >= LEAST_RATE_SECONDS:
+            self.tenancy.slot.ad["CpusUsage"] = round(seconds / (now - self._measured_at), 2)
+        self._measured_at = now
+        show_usage(self.job, usage)
+        then, reported = self._reported_usage or (now, Usage(memory_kb=-1))
+        grown = usage.memory_kb > reported.memory_kb * USAGE_REPORT_GROWTH
+        if grown or now - then >= USAGE_REPORT_SECONDS:
+            self._reported_usage = (now, usage)
+            self.node.tell_schedd(execution.RunUsage(self.id, usage))
+        if 0 < self._launcher.memory_limit_kb(self.job) < usage.memory_kb:
+            self.stopping.condemn(memory_fault(self.job, self.tenancy.slot.ad, usage.memory_kb))
+
+    def on_ended(self, ended: starter.Ended) -> None:
+        record = self.record
+        if record.phase not in ("preparing", "staging_in", "running"):
+            return
+        if 0 < ended.serial < record.serial:
+            return
+        if record.phase == "staging_in":
+            self.staging.cancel()
+        if self._announcement and self._announcement.pending:
+            self._announcement.cancel()
+            self._announce()
+        record.phase, record.exit, record.fault = "exited", ended.exit, ended.fault
+        record.corrupt_checkpoint = ended.bad_image
+        self._take_usage(ended.usage)
+        if ended.stopped == "lease":
+            self.stopping.stop("kill", self._lease_expiry(), 0)
+        elif ended.stopped == "memory":
+            used = max(ended.usage.memory_kb, self._launcher.memory_limit_kb(self.job))
+            record.fault = memory_fault(self.job, self.tenancy.slot.ad, used)
+        elif not ended.fault and not ended.bad_image:
+            self.saving.on_exit(ended, self.stopping.took_effect(ended))
+        if record.saves.sequence or record.stop or record.serial > 1:
+            self.remember()
+        self.proceed()
+        if record.order.gang:
+            for report in self._gang_exit():
+                self.node.tell_schedd(report)
+
+    def on_staged_out(self, result: transfer.StagedOut) -> None:
+        if self.staging.completes(transfer.StageOut):
+            record = self.record
+            record.bytes_sent += result.size
+            record.fault, record.absent = record.fault or result.fault, result.absent
+            self.remember()
+            self._end()
+
+    def on_cancelled(self) -> None:
+        if self.staging.completes(transfer.Cancel):
+            self.proceed()
+
+    def proceed(self) -> None:
+        """Takes an exited run onward, once nothing holds it up."""
+        record = self.record
+        if record.phase != "exited" or self.staging.busy or self.saving.holds_up_exit:
+            return
+        if record.restart and not record.stop:
+            self._start_again()
+            return
+        if record.restart:
+            self.stopping.mark_evicted()
+        if not (record.order.sandbox and record.has_begun) or self.stopping.discards:
+            self._end()
+        # Only this run's end tells the schedd of a fault, and so stops the other nodes.
+        elif record.fault or self.is_quiet_for(record.saves.sequence + 1):
+            self._stage_out()
+
+    def _start_again(self) -> None:
+        record = self.record
+        if record.refresh:
+            self.staging.order(transfer.StageIn(self.site, refresh=record.refresh))
+        elif record.serial < self._starts_allowed:
+            self.remember()
+            self._spawn()
+
+    def _spawn(self, lease_until: float | None = None) -> None:
+        """With a lease, the run is new to the starter."""
+        record = self.record
+        site = self.site if record.order.sandbox else None
+        try:
+            program = self._launcher.program(record, self.job, self.paths, site)
+        except MinipoolError as error:
+            record.fault = Fault(Hold.CANNOT_START, 0, f"Bad arguments or environment: {error}")
+            self._end()
+            return
+        record.phase, record.restart, record.exit = "running", False, None
+        record.serial += 1
+        setup = None if lease_until is None else self._launcher.setup(record, lease_until)
+        self.ctx.act(starter.Spawn(self.id, program, setup, record.serial))
+        self._bridge()
+        if record.paused_at is not None:
+            self.stopping.send_pause()
+        self.saving.on_spawn()
+
+    def _bridge(self) -> None:
+        if (client := self._launcher.client) and not client.direct:
+            self.staging.bridge()
+
+    def _stage_in(self) -> None:
+        self.record.phase = "staging_in"
+        if self.record.order.guest:
+            self.remember()
+        paths = self.paths
+        side = image_directory(paths, 0) if is_standard(self.job) else state_directory(paths)
+        self.staging.order(transfer.StageIn(self.site, self.record.order.checkpoint, side))
+
+    def _stage_out(self) -> None:
+        record = self.record
+        if record.stop and record.stop.mode == "finish" and record.evicted:
+            files = True
+        elif record.exit is None or record.evicted or record.fault:
+            files = False
+        else:
+            files = plan.wants_outputs(self.job.to_plain(), record.exit)
+        record.phase = "staging_out"
+        self.remember()
+        self.staging.order(transfer.StageOut(self.site, files and not record.order.guest))
+
+    def _end(self) -> None:
+        self.record.phase = "ended"
+        self.stopping.disarm()
+        self.tenancy.on_run_end(self)
+        self.node.tell_schedd(self._result())
+
+    def _take_usage(self, usage: Usage) -> float:
+        """The processor time used since the last figure."""
+        before, self.record.usage = self.record.usage, self._with_sleep(usage)
+        seconds = usage.user_seconds + usage.system_seconds
+        seconds = max(0.0, seconds - before.user_seconds - before.system_seconds)
+        self.node.cpu_seconds += seconds
+        return seconds
+
+    def _with_sleep(self, usage: Usage) -> Usage:
+        usage.asleep_seconds = self.asleep_seconds
+        return usage
+
+    def _announce(self) -> None:
+        self.node.tell_schedd(self._started())
+
+    def _started(self) -> execution.RunStarted:
+        record = self.record
+        return execution.RunStarted(
+            self.id, self.paths.scratch, record.bytes_received, record.serial
+        )
+
+    def _gang_exit(self) -> list[Message]:
+        record = self.record
+        by_itself = not (record.restart or record.evicted or record.fault)
+        if record.order.gang and record.exit and by_itself and record.phase != "ended":
+            return [execution.RunExited(self.id, record.exit)]
+        return []
+
+    def _result(self) -> execution.RunEnded:
+        record = self.record
+        return execution.RunEnded(
+            self.id,
+            record.exit,
+            record.usage,
+            self.tenancy.is_open,
+            record.evicted,
+            record.fault,
+            None,
+            record.corrupt_checkpoint,
+            record.bytes_sent,
+            self.stopping.outcome(),
+            record.absent,
+        )
+
+    def _lease_expiry(self) -> Cause:
+        return Cause(
+            Evicted.LEASE_EXPIRED,
+            f"{self.node.machine} was out of touch with the schedd for the job's whole lease of "
+            f"{self.record.order.lease:g} s, so it stopped the job.",
+            "Check the network, or raise job_lease_duration.",
+        )

@@ -1,0 +1,184 @@
+"""All of a node's runs that the schedd has not yet forgotten, and the messages about each."""
+
+from minipool.daemons.startd import policy
+from minipool.daemons.startd.host import RemoveNotes, SweepNotes
+from minipool.daemons.startd.node import Node
+from minipool.daemons.startd.record import from_memo, to_memo
+from minipool.daemons.startd.run import Run
+from minipool.daemons.startd.slots import Slots
+from minipool.protocol import execution, starter, transfer
+from minipool.protocol.claims import Cause
+from minipool.protocol.codes import Evicted
+from minipool.protocol.ids import SCHEDD, RunId
+from minipool.protocol.message import Answer
+from minipool.runtime.core.context import Timer
+
+TICK_SECONDS = 0.5
+
+_DEFAULT_CAUSES = {
+    "hold": Cause(Evicted.HELD, "The job was put on hold."),
+    "remove": Cause(Evicted.REMOVED, "The job was removed."),
+    "finish": Cause(Evicted.VACATED, "The rest of its gang had ended."),
+}
+_STOPPED = Cause(Evicted.VACATED, "The schedd stopped the job.")
+
+
+class Runs:
+    def __init__(self, node: Node, slots: Slots) -> None:
+        self._node = node
+        self._ctx = node.ctx
+        self._slots = slots
+        self.all: dict[RunId, Run] = {}
+        self._unwanted: list[Run] = []  # to forget as soon as they have ended
+        self._orphans: list[Run] = []  # of a starter whose link has closed
+        self._peeks: dict[int, RunId] = {}
+        self._tick: Timer | None = None
+        self._renewed_from = 0.0
+
+    def live(self) -> list[Run]:
+        return [run for run in self.all.values() if run.record.phase != "ended"]
+
+    def activate(self, order: execution.Activate) -> None:
+        if order.run in self.all:
+            return
+        tenancy = self._slots.claims.get(order.claim)
+        outcome: Run | str
+        if tenancy is None or tenancy.run:
+            outcome = "the claim is in use" if tenancy else "the claim has ended"
+        else:
+            partition = self._slots.layout.partitions.get(tenancy.grant.claim.slot)
+            outcome = tenancy.activate(order, partition)
+            if isinstance(outcome, str):
+                tenancy.close(outcome)
+        if isinstance(outcome, str):
+            self._ctx.log(f"Refused job {order.run}: {outcome}")
+            is_open = order.claim in self._slots.claims
+            usage = execution.Usage()
+            self._node.tell_schedd(
+                execution.RunEnded(order.run, None, usage, is_open, refusal=outcome)
+            )
+        else:
+            self.all[order.run] = outcome
+            self._keep_ticking()
+
+    def stop(self, run: Run, request: execution.StopRun) -> None:
+        cause = request.cause or _DEFAULT_CAUSES.get(request.mode, _STOPPED)
+        if run.record.phase == "ended":
+            return
+        match request.mode:
+            case "preempt":
+                run.tenancy.retire(cause)
+            case "vacate":
+                run.stopping.stop("vacate", cause, policy.vacate_time(run))
+            case "hold" | "remove" as mode:
+                run.stopping.stop(mode, cause, self._node.settings.remove_grace)
+            case "finish" | "kill" as mode:
+                run.stopping.stop(mode, cause, 0)
+
+    def forget(self, run: Run) -> None:
+        if run.record.phase == "ended":
+            del self.all[run.id]
+            self._node.changed_records.pop(run.id, None)
+            self._ctx.act(starter.Forget(run.id))
+            if run.record.order.sandbox:
+                self._ctx.act(RemoveNotes(run.id))
+        elif run not in self._unwanted:
+            self._unwanted.append(run)
+            run.stopping.stop("kill", _STOPPED, 0)
+
+    def peek(self, request: execution.PeekOutput) -> None:
+        run, question = self.all.get(request.run), request.question
+        if run is None or run.record.phase == "ended" or not run.record.has_begun:
+            self._node.tell_schedd(Answer(question, b""))
+        else:
+            self._peeks[question] = run.id
+            order = transfer.Peek(run.site, question, request.stream, request.offset, request.limit)
+            self._ctx.act(order)
+
+    def on_peeked(self, result: transfer.Peeked) -> None:
+        if self._peeks.pop(result.question, None):
+            self._node.tell_schedd(Answer(result.question, result.data, result.error))
+
+    def on_schedd_lost(self) -> None:
+        self._peeks.clear()
+        self._renew()
+
+    def on_mover_lost(self) -> None:
+        for question in list(self._peeks):
+            self.on_peeked(transfer.Peeked(question))
+        for run in self.live():
+            run.staging.repeat()
+
+    def on_starter_lost(self) -> None:
+        """They end only once a starter says that their processes are dead."""
+        self._orphans = self.live()
+        for run in self._orphans:
+            run.stopping.stop("kill", self._node_failure(), 0)
+
+    def on_attached(self, attached: starter.Attached) -> None:
+        kept = dict(attached.runs)
+        orphans, self._orphans = self._orphans, []
+        for run in orphans:
+            if run.id in kept:
+                self._ctx.act(starter.Kill(run.id))
+            else:
+                run.stopping.lose(self._node_failure())
+        records = []
+        for run_id, memo in kept.items():
+            if run_id not in self.all:
+                if record := from_memo(memo):
+                    records.append(record)
+                else:
+                    self._ctx.log(f"Killed job {run_id}: another release of minipool started it")
+                    self._ctx.act(starter.Forget(run_id))
+        # A claim's earlier runs have ended, so its latest must be adopted last.
+        for record in sorted(records, key=lambda record: record.since):
+            grant = record.grant
+            tenancy = self._slots.claims.get(grant.claim.id) or self._slots.admit(grant)
+            run = self.all[record.order.run] = tenancy.adopt(record)
+            run.resume()
+            tenancy.show_activity(f"job {run.id} was found again")
+            self._keep_ticking()
+        self._ctx.act(SweepNotes(list(self.all)))
+
+    def settle(self) -> None:
+        for run in [run for run in self._unwanted if run.record.phase == "ended"]:
+            self._unwanted.remove(run)
+            if self.all.get(run.id) is run:
+                self.forget(run)
+        if changed := self._node.changed_records:
+            for run_id, record in changed.items():
+                self._ctx.act(starter.SetMemo(run_id, to_memo(record)))
+            changed.clear()
+
+    def validate(self) -> None:
+        on_claims = [tenancy.run for tenancy in self._slots.claims.values() if tenancy.run]
+        assert all(self.all[run.id] is run and run.record.phase != "ended" for run in on_claims)
+        assert all(run in on_claims or run.tenancy.closing for run in self.live())
+
+    def _keep_ticking(self) -> None:
+        if self._tick is None:
+            self._tick = self._ctx.after(TICK_SECONDS, self._on_tick)
+
+    def _on_tick(self) -> None:
+        self._tick = None
+        if live := self.live():
+            self._keep_ticking()
+            self._renew()
+            for run in live:
+                run.saving.tick()
+
+    def _renew(self) -> None:
+        confirmed = self._ctx.confirmed.get(SCHEDD, self._renewed_from)
+        if confirmed > self._renewed_from and (live := self.live()):
+            self._renewed_from = confirmed
+            leases = [(run.id, confirmed + run.record.order.lease) for run in live]
+            self._ctx.act(starter.Renew(leases))
+
+    def _node_failure(self) -> Cause:
+        machine = self._node.machine
+        return Cause(
+            Evicted.NODE_FAILED,
+            f"The starter of {machine} died, and the job's processes with it.",
+            f"See log/starter-{machine}.log in that host's pool home.",
+        )

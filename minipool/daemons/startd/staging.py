@@ -1,0 +1,65 @@
+"""A run's business with the mover. One order is out at a time, and can be given again."""
+
+from minipool.protocol.ids import RunId
+from minipool.protocol.transfer import (
+    Bridge,
+    Cancel,
+    Site,
+    StageIn,
+    StageOut,
+    StoreCheckpoint,
+    Stream,
+)
+from minipool.runtime.core.context import Context
+from minipool.transfer import plan
+
+Order = StageIn | StageOut | StoreCheckpoint
+
+
+class Staging:
+    def __init__(self, ctx: Context, run: RunId) -> None:
+        self._ctx = ctx
+        self._run = run
+        self._pending: Order | Cancel | None = None
+        self._stream: Stream | None = None
+        self._bridged = False
+
+    @property
+    def busy(self) -> bool:
+        return self._pending is not None
+
+    def order(self, order: Order) -> None:
+        self._pending = order
+        if isinstance(order, StageOut):
+            self._stream = None
+        self._ctx.act(order)
+
+    def stream(self, site: Site) -> None:
+        if not self._stream and plan.streamed(site.ad):
+            self._stream = Stream(site)
+            self._ctx.act(self._stream)
+
+    def bridge(self) -> None:
+        self._bridged = True
+        self._ctx.act(Bridge())
+
+    def cancel(self) -> None:
+        if (self._pending or self._stream) and not isinstance(self._pending, Cancel):
+            self._pending, self._stream = Cancel(self._run), None
+            self._ctx.act(self._pending)
+
+    def completes(self, kind: type) -> bool:
+        """Takes the result of an order of this kind. False for one that crossed a `Cancel`."""
+        if not isinstance(self._pending, kind):
+            return False
+        self._pending = None
+        return True
+
+    def repeat(self) -> None:
+        """For a new mover."""
+        if self._bridged:
+            self.bridge()
+        if self._stream:
+            self._ctx.act(self._stream)
+        if self._pending:
+            self._ctx.act(self._pending)

@@ -1,0 +1,150 @@
+"""What the startd's shell reads from the operating system. POSIX only."""
+
+import contextlib
+import os
+import pwd
+import re
+import sys
+import time
+import zlib
+from pathlib import Path
+
+from minipool.daemons.startd.host import Activity, Location, Login
+from minipool.errors import MinipoolError
+from minipool.protocol.message import Ad
+from minipool.protocol.starter import Account
+from minipool.system.home import Contact, login_name
+from minipool.system.host import address_toward
+from minipool.system.host_id import this_host
+from minipool.system.rights import account_of
+
+SYSTEM_PATH = ("/usr/local/bin", "/usr/bin", "/bin")
+
+_DISTRIBUTIONS = {"almalinux": "AlmaLinux", "centos": "CentOS", "rhel": "RedHat"}
+
+
+def default_path() -> str:
+    """The pool's own Python first, so that a script finds the packages that the pool has."""
+    return os.pathsep.join(dict.fromkeys((os.path.dirname(sys.executable), *SYSTEM_PATH)))
+
+
+def describe_system() -> Ad:
+    """HTCondor's attributes for the distribution, which jobs' requirements often name."""
+    import platform
+
+    try:
+        release = platform.freedesktop_os_release()
+    except OSError:
+        return {}
+    name = _DISTRIBUTIONS.get(release["ID"], release["ID"].title())
+    version = [*map(int, re.findall(r"\d+", release.get("VERSION_ID", ""))), 0, 0]
+    return {
+        "OpSysName": name,
+        "OpSysShortName": name,
+        "OpSysLongName": release["PRETTY_NAME"],
+        "OpSysMajorVer": version[0],
+        "OpSysVer": version[0] * 100 + version[1],
+        "OpSysAndVer": f"{name}{version[0]}",
+    }
+
+
+class Locator:
+    """Gives the node's present `Location`. Its address is that of the way to the head."""
+
+    def __init__(self, contact: Contact) -> None:
+        self._head = (contact.host, contact.port, contact.ipv6)
+        try:
+            self._address = address_toward(*self._head)
+        except OSError as error:
+            reason = f"No route to the head at {contact.host}: {error.strerror}"
+            raise MinipoolError(reason) from None
+
+    def __call__(self) -> Location:
+        with contextlib.suppress(OSError):  # the link is about to break, and the next asks again
+            self._address = address_toward(*self._head)
+        boot, _, pids = this_host().processes.partition(" ")
+        network = (boot, _inode("/proc/self/ns/net"))
+        # Ranks open one another's segments by path, by System V id or by pid, with mode 0600.
+        memory = (_inode("/dev/shm"), _inode("/proc/self/ns/ipc"), pids, str(os.getuid()))
+        return Location(self._address, " ".join(network), " ".join(memory))
+
+
+def _inode(path: str) -> str:
+    try:
+        status = os.stat(path)
+    except OSError:
+        return ""
+    return f"{status.st_dev}:{status.st_ino}"
+
+
+def place_sandboxes(node_directory: Path, execute: str | None) -> None:
+    """Links the node's `execute` into the EXECUTE folder. It stays put while it holds runs."""
+    link = node_directory / "execute"
+    if _names(str(link)):
+        return
+    if link.is_symlink():
+        with contextlib.suppress(OSError):
+            link.resolve().rmdir()
+        link.unlink()
+    if execute:
+        # Several nodes and pools may be given the same folder.
+        name = f"minipool-{node_directory.name}-{zlib.crc32(bytes(node_directory)):08x}"
+        target = Path(execute.strip(), name).absolute()
+        try:
+            target.mkdir(mode=0o711, parents=True, exist_ok=True)
+        except OSError as error:
+            raise MinipoolError(f"EXECUTE: cannot make {target}: {error.strerror}") from None
+        if target.lstat().st_uid != os.getuid():
+            raise MinipoolError(f"EXECUTE: {target} belongs to another user. Remove it.")
+        node_directory.mkdir(parents=True, exist_ok=True)
+        with contextlib.suppress(FileNotFoundError):
+            link.rmdir()
+        link.symlink_to(target)
+
+
+def login_for(owner: str) -> Login:
+    """A node that is not root runs every job as itself."""
+    uid, gid, groups = account_of(owner) if os.getuid() == 0 else (0, 0, ())
+    if uid == 0:
+        return Login(login_name(), _existing(os.path.expanduser("~")), None)
+    account = Account(uid, gid, tuple(groups))
+    try:
+        entry = pwd.getpwuid(uid)
+    except KeyError:
+        return Login("nobody", None, account)
+    return Login(entry.pw_name, _existing(entry.pw_dir), account)
+
+
+def measure_activity(console_devices: list[str]) -> Activity:
+    """Reading from a terminal or a device sets its access time. With none, idle since boot."""
+    now = time.time()
+    booted = now - time.monotonic()
+    console = max([booted, *(_accessed(os.path.join("/dev", name)) for name in console_devices)])
+    keyboard = max([console, *map(_accessed, _terminals())])
+    local = time.localtime(now)
+    minute, weekday = local.tm_hour * 60 + local.tm_min, (local.tm_wday + 1) % 7
+    return Activity(os.getloadavg()[0], keyboard, console, minute, weekday)
+
+
+def _terminals() -> list[str]:
+    # Plain /dev/tty is every process's own terminal, and ptmx is where new ones are made.
+    ttys = [f"/dev/{name}" for name in _names("/dev") if name.startswith("tty") and name != "tty"]
+    return ttys + [f"/dev/pts/{name}" for name in _names("/dev/pts") if name.isdecimal()]
+
+
+def _names(directory: str) -> list[str]:
+    try:
+        return os.listdir(directory)
+    except OSError:
+        return []
+
+
+def _accessed(path: str) -> float:
+    try:
+        return os.stat(path).st_atime
+    except OSError:
+        return 0.0
+
+
+def _existing(directory: str) -> str | None:
+    return directory if os.path.isdir(directory) else None

@@ -1,0 +1,82 @@
+"""How a startd reaches its starter, and how `down` makes sure that nothing of one is left."""
+
+import contextlib
+import os
+import select
+import socket
+import time
+from collections.abc import Callable
+
+from minipool.protocol.ids import STARTER
+from minipool.protocol.starter import FromStarter, Quit
+from minipool.system.channel import Channel, ChannelClosed, connect, listen
+from minipool.system.home import Home
+from minipool.system.host import boot_time
+from minipool.system.processes import start_daemon
+
+STOP_SECONDS = 10.0
+
+
+def lease_clock(boottime: bool) -> Callable[[], float]:
+    """With `boottime`, a clock that also counts time asleep."""
+    return boot_time if boottime else time.monotonic
+
+
+def starter_name(machine: str) -> str:
+    """For `Home.pid_of` and `Home.log_file`."""
+    return f"{STARTER}-{machine}"
+
+
+class StarterLink(Channel):
+    """A channel to the machine's starter, which is started if none is running.
+
+    It never waits: messages may be sent at once. Send lists of `ToStarter`; `receive` gives
+    `FromStarter`, and raises ChannelClosed when the starter has gone. Then `close` this link and
+    make another.
+    """
+
+    def __init__(self, home: Home, machine: str, boottime: bool = False) -> None:
+        directory = home.node_directory(machine)
+        path = f"{directory}/starter.sock"
+        self._child: int | None = None
+        try:
+            connection = connect(path)
+        except (FileNotFoundError, ConnectionRefusedError):
+            directory.mkdir(parents=True, exist_ok=True)
+            with listen(path, 0o600) as listener:
+                self._child = _start(home, machine, boottime, listener)
+                connection = connect(path)
+        super().__init__(connection, FromStarter)
+
+    def close(self) -> None:
+        super().close()
+        if self._child is not None:
+            with contextlib.suppress(ChildProcessError):
+                os.waitpid(self._child, os.WNOHANG)
+
+
+def _start(home: Home, machine: str, boottime: bool, listener: socket.socket) -> int:
+    name = starter_name(machine)
+    home.log_file(name).parent.mkdir(exist_ok=True)
+    arguments = [machine, "boottime" if boottime else "monotonic"]
+    return start_daemon(home, name, "daemons.starter", arguments, listener.fileno())
+
+
+def stop_starter(home: Home, machine: str) -> bool:
+    """For `down`, once the startd has gone: ends the starter, or what a killed one left behind.
+
+    It costs nothing after a starter that quit in good order. False if one is still there.
+    """
+    if not (home.node_directory(machine) / "starter.sock").exists():
+        return True
+    deadline = time.monotonic() + STOP_SECONDS
+    link = StarterLink(home, machine)
+    link.send([Quit()])
+    try:
+        while select.select([link], [], [], max(0.0, deadline - time.monotonic()))[0]:
+            link.receive()
+    except ChannelClosed:
+        return True
+    finally:
+        link.close()
+    return False

@@ -1,0 +1,118 @@
+"""The starter's end of a run's stream channel. See transfer/streams for its route."""
+
+from collections.abc import Callable
+
+from minipool.daemons.starter.loop import Loop
+from minipool.daemons.starter.process.spawn import rights_of
+from minipool.protocol.starter import Account, Client
+from minipool.system.channel import connect
+from minipool.system.framing import ChannelClosed, FramedSocket
+from minipool.transfer.streams import packets
+from minipool.transfer.streams.channel import Channel
+
+FIRST_TICK_SECONDS = 0.005  # until the client has answered; the mover may still be starting
+MAX_ABSENT_TICKS = 20  # time for a client to find a new file server, or for its network to return
+
+
+class ClientLink:
+    """Call `transmit` after using the channel's streams outside their own callbacks."""
+
+    def __init__(
+        self,
+        loop: Loop,
+        client: Client,
+        channel: Channel,
+        account: Account | None,
+        on_heard: Callable[[], None],
+        on_gone: Callable[[], None],
+    ) -> None:
+        self._loop, self._client, self._channel = loop, client, channel
+        self._account = account if client.direct else None
+        self._on_heard, self._on_gone = on_heard, on_gone
+        self._socket: FramedSocket | None = None
+        self._pause = FIRST_TICK_SECONDS
+        self._is_absent = False  # says the relay, since the last tick
+        self._absent_ticks = 0
+        self._timer = loop.after(0, self._tick)
+
+    def transmit(self) -> None:
+        """With no connection the packet is lost, and so is sent again later."""
+        if packet := self._channel.take_packet():
+            self._send(packet)
+
+    def close(self) -> None:
+        self._timer.cancel()
+        self._hang_up()
+
+    def _tick(self) -> None:
+        self._timer = self._loop.after(self._pause, self._tick)
+        self._pause = min(1.5 * self._pause, packets.TICK_SECONDS)
+        self._absent_ticks += self._is_absent and self._pause == packets.TICK_SECONDS
+        self._is_absent = False
+        if self._absent_ticks >= MAX_ABSENT_TICKS:
+            self._give_up()
+        elif (self._socket or self._dial()) and not self._backlog:
+            self._send(self._channel.ping())
+            self._channel.tick()
+            self.transmit()
+
+    @property
+    def _backlog(self) -> int:
+        return self._socket.backlog if self._socket else 0
+
+    def _dial(self) -> bool:
+        try:
+            with rights_of(self._account):
+                connection = connect(self._client.socket, may_wait=False)
+        except OSError as error:
+            if self._client.direct and not isinstance(error, BlockingIOError):
+                self._give_up()
+            return False
+        self._socket = FramedSocket(connection, packets.MAX_PACKET_BYTES)
+        self._loop.watch(connection.fileno(), self._receive)
+        return True
+
+    def _send(self, packet: bytes) -> None:
+        if self._socket is not None:
+            self._socket.send_frame(packet)
+            self._flush_later()
+
+    def _flush(self) -> None:
+        assert self._socket is not None
+        self._socket.flush()
+        self._flush_later()
+
+    def _flush_later(self) -> None:
+        assert self._socket is not None
+        self._loop.watch_writable(self._socket.fileno(), self._flush if self._backlog else None)
+
+    def _receive(self) -> None:
+        assert self._socket is not None
+        try:
+            heard = [self._take(packet) for packet in self._socket.receive_frames()]
+        except (ChannelClosed, packets.MalformedPacketError):
+            self._hang_up()
+            if self._client.direct:
+                self._give_up()
+            return
+        self.transmit()
+        if any(heard):
+            self._on_heard()
+
+    def _take(self, packet: packets.Packet) -> bool:
+        """Whether it is from the client itself."""
+        self._is_absent = packets.says_absent(packet)
+        if not self._is_absent:
+            self._absent_ticks, self._pause = 0, packets.TICK_SECONDS
+            self._channel.receive(packet)
+        return not self._is_absent
+
+    def _give_up(self) -> None:
+        self.close()
+        self._on_gone()
+
+    def _hang_up(self) -> None:
+        if self._socket is not None:
+            self._loop.unwatch(self._socket.fileno())
+            self._socket.close()
+            self._socket = None

@@ -1,0 +1,1 @@
+"""Jobs of the standard universe, which CRIU dumps and restores."""

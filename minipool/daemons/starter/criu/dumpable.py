@@ -1,0 +1,162 @@
+"""`universe = standard`: a program run under a keeper, and the probe that CRIU really works."""
+
+import contextlib
+import os
+import shutil
+import signal
+import socket
+import tempfile
+from collections.abc import Callable
+
+from minipool.daemons.starter.criu import keeper
+from minipool.daemons.starter.execution import Execution, Outcome
+from minipool.daemons.starter.loop import Loop
+from minipool.daemons.starter.process import system
+from minipool.daemons.starter.process.spawn import CannotStart, Launch, fork_detached
+from minipool.daemons.starter.process.tree import Forest, Tree, family_prefix
+from minipool.protocol import starter as wire
+from minipool.protocol.codes import Hold
+from minipool.protocol.execution import Fault
+from minipool.system.channel import Channel, ChannelClosed
+
+PROBE_SECONDS = 30.0
+
+
+class KeeperLink:
+    """`on_message` gets exactly one `Finished`, once the keeper has gone."""
+
+    def __init__(
+        self,
+        loop: Loop,
+        tree: Tree,
+        task: keeper.Task,
+        on_message: Callable[[keeper.FromKeeper], None],
+    ) -> None:
+        self._loop = loop
+        self._on_message = on_message
+        self._finished = keeper.Finished(-signal.SIGKILL)
+        ours, theirs = socket.socketpair()
+        with theirs:
+            self.pid = fork_detached([theirs.fileno()])
+            if self.pid == 0:
+                system.tag_children(tree.tag)
+                keeper.keep(task, theirs)
+        self._channel = Channel(ours, keeper.FromKeeper)
+        tree.add(self.pid, self._on_exit)
+        loop.watch(ours.fileno(), self._receive)
+
+    def send(self, order: keeper.ToKeeper) -> None:
+        self._channel.send([order])
+
+    def _receive(self) -> None:
+        try:
+            messages = self._channel.receive()
+        except ChannelClosed:
+            self._loop.unwatch(self._channel.fileno())
+            return
+        for message in messages:
+            if isinstance(message, keeper.Finished):
+                self._finished = message
+            else:
+                self._on_message(message)
+
+    def _on_exit(self, _code: int) -> None:
+        self._receive()
+        self._loop.unwatch(self._channel.fileno())
+        self._channel.close()
+        self._on_message(self._finished)
+
+
+class DumpableExecution(Execution):
+    _keeper: KeeperLink
+
+    def suspend(self, suspended: bool) -> None:
+        """Not the keeper itself, which can then still dump."""
+        self._deliver(signal.SIGSTOP if suspended else signal.SIGCONT, tree=True)
+
+    def dump(self, directory: str, stop: bool) -> None:
+        if self.outcome is None:
+            self._keeper.send(keeper.TakeImage(directory, stop))
+        else:
+            self.services.report(wire.Dumped(self.run, directory, "the program is not running"))
+
+    def _deliver(self, number: int, tree: bool) -> None:
+        if self.outcome is None:
+            self._keeper.send(keeper.SendSignal(number, tree))
+
+    def _start_processes(self) -> None:
+        command = shutil.which(self.program.criu or "")
+        if command is None:
+            raise CannotStart(Fault(Hold.CANNOT_START, 2, f"Cannot find {self.program.criu}"))
+        directory = self.place.paths.directory
+        task = keeper.Task(self.launch, command, directory, self.program.restore_from)
+        self._keeper = KeeperLink(self.services.forest.loop, self.tree, task, self._on_message)
+        self.pid = self._keeper.pid
+
+    def _on_message(self, message: keeper.FromKeeper) -> None:
+        match message:
+            case keeper.Running():
+                self.started(self.pid)
+            case keeper.ImageTaken(order, error):
+                self.services.report(wire.Dumped(self.run, order.directory, error))
+                if order.stop and error is None:
+                    self.kill()
+            case keeper.Finished(code) if code is not None:
+                self.exited(code)
+            case keeper.Finished(_, fault, bad_image):
+                self.finish(Outcome(fault=fault, bad_image=bad_image))
+
+
+class Probe:
+    """Starts `sleep`, dumps it, and restores it in fresh namespaces."""
+
+    def __init__(
+        self, forest: Forest, command: str, report: Callable[[wire.CriuProbed], None]
+    ) -> None:
+        self._forest = forest
+        self._command = command
+        self._report = report
+        self._directory = tempfile.mkdtemp(
+            prefix=family_prefix(forest.family), dir=system.shared_memory_folder()
+        )
+        self._image = f"{self._directory}/image"
+        os.mkdir(f"{self._directory}/scratch")
+        self._start(None)
+
+    def _start(self, image: str | None) -> None:
+        loop = self._forest.loop
+        sleep = shutil.which("sleep", path=os.defpath) or "sleep"
+        launch = Launch(sleep, [sleep, str(2 * PROBE_SECONDS)], {}, "/", [None] * 3, True, None)
+        task = keeper.Task(launch, self._command, self._directory, image)
+        tree = self._forest.plant()
+
+        def end(then: Callable[[], None]) -> None:
+            if timeout.pending:
+                timeout.cancel()
+                tree.destroy(then)
+
+        def on_message(message: keeper.FromKeeper) -> None:
+            match message:
+                case keeper.Running() if image is None:
+                    link.send(keeper.TakeImage(self._image, stop=True))
+                case keeper.Running():
+                    end(lambda: self._conclude(None))
+                case keeper.ImageTaken(_, None):
+                    end(lambda: self._start(self._image))
+                case keeper.ImageTaken(_, error):
+                    end(lambda: self._conclude(f"a trial dump did not work: {error}"))
+                case keeper.Finished(_, fault, bad_image):
+                    reason = (
+                        fault.message if fault else f"a trial restore did not work: {bad_image}"
+                    )
+                    end(lambda: self._conclude(reason))
+
+        timeout = loop.after(
+            PROBE_SECONDS, lambda: tree.destroy(lambda: self._conclude("a trial did not finish"))
+        )
+        link = KeeperLink(loop, tree, task, on_message)
+
+    def _conclude(self, problem: str | None) -> None:
+        with contextlib.suppress(OSError):
+            shutil.rmtree(self._directory)
+        self._report(wire.CriuProbed(problem))

@@ -1,0 +1,298 @@
+"""One spawn of one run, from its first process to the report that all of them are gone."""
+
+import os
+import signal
+from collections.abc import Callable, Iterable
+from typing import TYPE_CHECKING, Literal, NamedTuple, Protocol
+
+from msgspec.structs import replace
+
+from minipool.daemons.starter.core import Report
+from minipool.daemons.starter.gang.rank_output import FileOutput, RankOutput
+from minipool.daemons.starter.job_server import JobConnection, JobServer
+from minipool.daemons.starter.process import system
+from minipool.daemons.starter.process.directories import disk_usage
+from minipool.daemons.starter.process.soft_signal import SoftSignal
+from minipool.daemons.starter.process.spawn import CannotStart, Launch, spawn
+from minipool.daemons.starter.process.tree import Forest, OnExit
+from minipool.protocol import starter as wire
+from minipool.protocol.execution import Exit, Fault, Usage
+from minipool.protocol.ids import RunId
+from minipool.system.files import current_umask
+from minipool.system.job_client import KEY_VARIABLE, LAUNCH_TOPIC, SOCKET_VARIABLE, within_limits
+
+if TYPE_CHECKING:
+    from minipool.daemons.starter.gang.member import GangMember
+    from minipool.daemons.starter.process.warm import WarmParents
+    from minipool.mpi.post import PostOffice
+
+# How long an ended spawn waits for the last messages on its job channel.
+HEARING_SECONDS = 0.002
+HEARING_ROUNDS = 5
+OWN_UMASK = current_umask()
+FUNCTION_CALL = ["-P", "-m", "minipool.executor.call"]
+
+
+class Place:
+    """What a run keeps from one spawn to the next."""
+
+    __slots__ = ("account", "paths", "spawned", "usage")
+
+    def __init__(self, paths: wire.RunPaths, account: wire.Account | None) -> None:
+        self.paths = paths
+        self.account = account
+        self.usage = Usage()  # of the spawns that have ended, and the disk's peak so far
+        self.spawned = False
+
+
+class Services(Protocol):
+    forest: Forest
+    job_server: JobServer
+    report: Callable[[Report], None]
+
+    @property
+    def post(self) -> "PostOffice": ...
+
+    @property
+    def warm(self) -> "WarmParents": ...
+
+    def on_ended(self, ended: wire.Ended) -> None: ...
+
+
+class Outcome(NamedTuple):
+    exit: Exit | None = None
+    fault: Fault | None = None
+    stopped: Literal["kill", "memory"] | None = None
+    bad_image: str | None = None
+
+
+def exit_of(code: int) -> Exit:
+    """`code` is an exit code, or minus a signal."""
+    return Exit(code) if code >= 0 else Exit(None, -code)
+
+
+class Execution:
+    serial_output: RankOutput | None = None  # of a job that is no gang
+
+    def __init__(
+        self, services: Services, run: RunId, serial: int, program: wire.Program, place: Place
+    ) -> None:
+        self.services = services
+        self.run = run
+        self.serial = serial
+        self.program = program
+        self.place = place
+        self.tree = services.forest.plant()
+        self.connections: list[JobConnection] = []
+        self.outcome: Outcome | None = None  # set once its processes are being killed
+        self.pid = 0
+        self._member: GangMember | None = None
+        self._files: FileOutput | None = None
+        self._signals: tuple[int, ...] = ()
+        self._signal_seconds = wire.SAVING_SECONDS
+        self._signalled: dict[int, SoftSignal] = {}  # by pid
+        self._notes: dict[str, bytes] = {}
+        self._topics: set[str] = set()
+        self._key = f"{self.tree.tag}-{os.urandom(12).hex()}"
+        services.job_server.listeners[self._key] = self
+        program.environment[SOCKET_VARIABLE] = services.job_server.path
+        program.environment[KEY_VARIABLE] = self._key
+        self.launch = Launch(
+            program.executable,
+            program.argv,
+            program.environment,
+            program.directory,
+            (program.stdin, program.stdout, program.stderr),
+            program.append or place.spawned or program.gang is not None,
+            place.account,
+            program.nice,
+            umask=None if program.umask == OWN_UMASK else program.umask,
+        )
+        place.spawned = True
+
+    def start(self) -> None:
+        try:
+            self._start_processes()
+        except CannotStart as failure:
+            self.fail(failure.fault)
+
+    def spawn(self, launch: Launch, on_exit: OnExit, on_fault: Callable[[Fault], None]) -> int:
+        if launch.argv[1:4] == FUNCTION_CALL and (
+            pid := self.services.warm.start(launch, self.tree, on_exit)
+        ):
+            return pid
+        return spawn(launch, self.tree, on_exit, on_fault)
+
+    def open_output(self) -> RankOutput:
+        """Where its processes' stdout and stderr go. Raises CannotStart."""
+        loop, gang = self.services.forest.loop, self.program.gang
+        self._files = FileOutput(loop, self.launch, gang, self.fail)
+        return self._files
+
+    def started(self, pid: int) -> None:
+        self.pid = pid
+        self.services.report(wire.Spawned(self.run, self.serial, pid))
+
+    def signal(self, number: int, tree: bool, seconds: float) -> None:
+        if self.outcome is not None or self._ended_by_itself():
+            return
+        if number not in self._signals:
+            self._signals += (number,)
+        if self._member is not None:
+            self._member.expect_deaths(number)
+        self._signal_seconds = seconds
+        self._deliver(number, tree)
+
+    def signal_each(self, pids: Iterable[int], number: int) -> None:
+        """To processes that it spawned, and after each has ended to those that it leaves."""
+        for pid in list(pids):
+            if pid not in self._signalled:
+                code, alone = self.program.checkpoint_exit_code, self._member is None
+                self._signalled[pid] = SoftSignal(self.services.forest, self.tree, pid, code, alone)
+            self._signalled[pid].send(number, self._signal_seconds)
+
+    def suspend(self, suspended: bool) -> None:
+        if self.outcome is None:
+            if suspended:
+                for soft in self._signalled.values():
+                    soft.leave_stopped()
+                self.tree.stop()
+            else:
+                self.tree.signal(signal.SIGCONT)
+
+    def kill(self) -> None:
+        if self.outcome is not None:
+            return
+        if self._member is not None and self._member.result is not None:
+            self.finish(Outcome(self._member.result))
+        elif self.program.gang is None and self._has_exited_for_checkpoint():
+            self.finish(Outcome(Exit(self.program.checkpoint_exit_code)))
+        elif self._member is not None or not self._ended_by_itself():
+            self.finish(Outcome(Exit(None, int(signal.SIGKILL)), stopped="kill"))
+
+    def dump(self, directory: str, stop: bool) -> None:
+        self.services.report(wire.Dumped(self.run, directory, "it was not started under CRIU"))
+
+    def exited(self, code: int) -> None:
+        self.finish(Outcome(exit_of(code)))
+
+    def fail(self, fault: Fault) -> None:
+        self.finish(Outcome(fault=fault))
+
+    def finish(self, outcome: Outcome) -> None:
+        """The first outcome stands."""
+        if self.outcome is not None:
+            return
+        cgroup = self.tree.cgroup
+        badly = outcome.exit is not None and outcome.exit.code != 0 and not outcome.stopped
+        if badly and cgroup and self.program.memory_limit_kb and cgroup.ran_out_of_memory():
+            outcome = outcome._replace(stopped="memory")
+            self.tree.usage.memory_kb = max(self.tree.usage.memory_kb, self.program.memory_limit_kb)
+        self.outcome = outcome
+        for soft in self._signalled.values():
+            soft.cancel()
+        self.tree.destroy(self._hear_out)
+
+    def usage(self) -> Usage:
+        before, now = self.place.usage, self.tree.usage
+        return Usage(
+            before.user_seconds + now.user_seconds,
+            before.system_seconds + now.system_seconds,
+            max(before.memory_kb, now.memory_kb),
+            before.disk_kb,
+        )
+
+    def tell_job(self, topic: str, payload: bytes) -> None:
+        self._notes[topic] = payload
+        for connection in list(self.connections):
+            connection.send(topic, payload)
+
+    def on_connect(self, connection: JobConnection) -> None:
+        for topic, payload in self._notes.items():
+            connection.send(topic, payload)
+
+    def on_note(self, connection: JobConnection, topic: str, payload: bytes) -> None:
+        if topic == LAUNCH_TOPIC:
+            if self.outcome is None:
+                self._gang_member().on_request(connection, payload)
+        elif within_limits(topic, payload) and (
+            topic in self._topics or len(self._topics) < wire.MAX_JOB_TOPICS
+        ):
+            self._topics.add(topic)
+            self.services.report(wire.FromJob(self.run, topic, payload))
+        else:
+            connection.close()
+
+    def _start_processes(self) -> None:
+        program = self.program
+        if program.gang is not None:
+            self._gang_member().start()
+        elif program.stdout or program.stderr or program.client:
+            self._start_with_output()
+        else:
+            self.started(self.spawn(self.launch, self.exited, self.fail))
+
+    def _start_with_output(self) -> None:
+        lent: list[int] = []
+        try:
+            self.serial_output = self.open_output()
+            stdout, stderr, _ = self.serial_output.streams(lent)
+            launch = replace(self.launch, streams=(self.launch.streams[0], stdout, stderr))
+            self.started(self.spawn(launch, self.exited, self.fail))
+        finally:
+            for descriptor in lent:
+                os.close(descriptor)
+
+    def _deliver(self, number: int, tree: bool) -> None:
+        if tree:
+            self.tree.signal(number)
+        else:
+            self.signal_each(self._main_pids(), number)
+
+    def _gang_member(self) -> "GangMember":
+        if self._member is None:
+            from minipool.daemons.starter.gang.member import GangMember
+
+            self._member = GangMember(self)
+        return self._member
+
+    def _main_pids(self) -> list[int]:
+        if self._member is not None and self.program.gang is not None:
+            return self._member.main_pids()
+        return [self.pid]
+
+    def _ended_by_itself(self) -> bool:
+        if self._member is not None and self._member.result is not None:
+            return True
+        pids = self._main_pids()
+        return bool(pids) and all(p not in self._signalled and system.has_died(p) for p in pids)
+
+    def _has_exited_for_checkpoint(self) -> bool:
+        """Its checkpoint is then good, whatever becomes of the processes that it left."""
+        soft, code = self._signalled.get(self.pid), self.program.checkpoint_exit_code
+        return soft is not None and code is not None and soft.code == code
+
+    def _hear_out(self, rounds: int = HEARING_ROUNDS) -> None:
+        if rounds and self.services.job_server.is_hearing(self):
+            self.services.forest.loop.after(HEARING_SECONDS, lambda: self._hear_out(rounds - 1))
+        else:
+            self._report_end()
+
+    def _report_end(self) -> None:
+        assert self.outcome is not None
+        del self.services.job_server.listeners[self._key]
+        if self._member is not None:
+            self._member.close()
+        if self._files is not None:
+            self._files.close()
+            if self._files.fault and not self.outcome.stopped:
+                self.outcome = Outcome(fault=self._files.fault)
+        for connection in list(self.connections):
+            connection.close()
+        place = self.place
+        place.usage = usage = self.usage()
+        usage.disk_kb = max(usage.disk_kb, next(disk_usage(place.paths.scratch)))
+        exit, fault, stopped, bad_image = self.outcome
+        self.services.on_ended(
+            wire.Ended(self.run, self.serial, exit, usage, fault, stopped, bad_image, self._signals)
+        )

@@ -1,0 +1,1 @@
+"""One node's part in an MPI or parallel job."""

@@ -1,0 +1,210 @@
+"""A world launched through Open MPI's own `mpirun`. See minipool.mpi.openmpi for the scheme."""
+
+import os
+import shutil
+import signal
+import tempfile
+from collections.abc import Callable
+from typing import TYPE_CHECKING
+
+import msgspec
+from msgspec.structs import replace
+
+from minipool.daemons.starter.gang.world import DOUBT_SECONDS, Plan, World
+from minipool.daemons.starter.job_server import JobConnection
+from minipool.daemons.starter.process.pipes import Inlet
+from minipool.daemons.starter.process.spawn import CannotStart, rights_of, spawn
+from minipool.daemons.starter.process.system import shared_memory_folder
+from minipool.daemons.starter.process.tree import OnExit, send_signal
+from minipool.mpi import environment, messages, openmpi, verdict
+from minipool.protocol.execution import Exit
+from minipool.system.job_client import LAUNCH_TOPIC
+
+if TYPE_CHECKING:
+    from minipool.daemons.starter.gang.member import GangMember
+
+MPIRUN_EXIT_SECONDS = 10.0  # after the last rank
+
+
+class OpenMpiWorld(World):
+    has_daemons = True
+
+    def __init__(self, member: "GangMember", plan: Plan, mpirun: str) -> None:
+        super().__init__(member, plan)
+        self.used_mpi = True
+        self._mpirun = mpirun
+        self._interface = environment.interface_of(
+            environment.own_address(plan.layout, member.node)
+        )
+        self._temporary = ""
+        self._waiting: list[messages.BetweenNodes] | None = []  # until `start`
+        self._daemon_node = plan.layout.first_on_host(member.node)
+        self._helper = 0  # mpirun on node 0, Open MPI's daemon elsewhere
+        self._complaints: Inlet | None = None
+        self._stand_ins: dict[tuple[str, int], JobConnection] = {}  # by group and rank
+        # Hosts with no rank, by their first node. `mpirun` must not wait for one that has ended.
+        hosts = set(map(plan.layout.first_on_host, range(len(plan.layout.nodes))))
+        self._idle = {node for node in hosts if not plan.layout.ranks[node]}
+        self._unready = set(self._idle)
+        self._mpirun_failure: Exit | None = None
+        self._on_mpirun_exit: Callable[[], None] | None = None
+
+    def start(self) -> None:
+        if failure := verdict.address_clash(self.plan.layout):
+            self.report(failure)
+            return
+        if self.member.node == self._daemon_node:
+            # Not in the run's directory: Open MPI's sockets need a short path with no spaces.
+            with rights_of(self.plan.launch.account):
+                prefix = self.member.temporary_prefix
+                self._temporary = tempfile.mkdtemp(prefix=prefix, dir=shared_memory_folder())
+        if self.member.node in self._idle:
+            ready = messages.DaemonReady(self.plan.number, self.member.node)
+            self.member.tell(0, messages.Forward(0, ready))  # or it may overtake StartWorld there
+        elif self.member.node == 0:
+            self._start_mpirun_if_ready()
+        waiting, self._waiting = self._waiting, None
+        for message in waiting or ():
+            self.on_message(message)
+
+    def on_message(self, message: messages.BetweenNodes) -> None:
+        if self._waiting is not None:
+            self._waiting.append(message)
+            return
+        try:
+            match message:
+                case messages.StartDaemon(_, _, command) if self._temporary and not self._helper:
+                    names = openmpi.daemon_names(self.plan.layout, self.member.node)
+                    argv = ["/usr/bin/env", *names, "/bin/sh", "-c", command]
+                    self._start_helper(argv, self._daemon_exited)
+                case messages.StartRank(_, rank, variables) if not self.done:
+                    # Without a PMI socket to give itself away on, an MPICH rank would run alone.
+                    trap = environment.pmi_variables(self.plan.layout.hosts(), rank)
+                    self.spawn_rank(rank, variables | self._environment | trap)
+                case messages.RankExited(_, rank, group) if (group, rank) in self._stand_ins:
+                    self._stand_ins[group, rank].send(LAUNCH_TOPIC, msgspec.msgpack.encode(message))
+                    if group:
+                        del self._stand_ins[group, rank]
+                case messages.DaemonReady(_, node) if node in self._unready:
+                    self._unready.remove(node)
+                    self._start_mpirun_if_ready()
+                case _:
+                    super().on_message(message)
+        except CannotStart as failure:
+            self.cannot_start(failure.fault)
+
+    def on_node_gone(self, node: int) -> None:
+        if self.member.node == 0:
+            self.on_message(messages.DaemonReady(self.plan.number, node))
+
+    def on_stand_in(self, connection: JobConnection, request: messages.FromStandIn) -> None:
+        layout, rank = self.plan.layout, request.rank
+        spawned = request.stand_in if isinstance(request, messages.StartChild) else None
+        group, size = (spawned.group, spawned.size) if spawned else ("", layout.size)
+        if not (self._temporary and 0 <= rank < size) or (group, rank) in self._stand_ins:
+            connection.close()
+            return
+        self._stand_ins[group, rank] = connection
+        crowded = environment.is_crowded(layout, self.member.node)
+        defaults = openmpi.rank_defaults(self._temporary, self._interface, crowded)
+        if isinstance(request, messages.StartChild):
+            request.stand_in.variables |= defaults
+            request.program.count = 1
+            self._request_spawn(rank, [request.program], {}, request.stand_in)
+        else:
+            request.variables |= defaults
+            self.member.tell(0, messages.Forward(layout.node_of(rank), request))
+
+    def conclude(self, exit: Exit, on_concluded: Callable[[Exit], None]) -> None:
+        """Only `mpirun` knows whether a rank that exited with 0 had called MPI_Finalize."""
+        if exit.failure and not exit.failure.stderr and self._complaints is not None:
+            exit.failure.stderr = verdict.last_lines(self._complaint())  # 4 sends its errors there
+        if exit.code != 0:
+            on_concluded(exit)
+            return
+
+        def conclude() -> None:
+            patience.cancel()
+            self._on_mpirun_exit = None
+            on_concluded(self._mpirun_failure or exit)
+
+        patience = self._loop.after(MPIRUN_EXIT_SECONDS if self._helper else 0, conclude)
+        self._on_mpirun_exit = conclude
+
+    def close(self) -> None:
+        super().close()
+        if self._helper:
+            send_signal([-self._helper], signal.SIGKILL)
+        if self._complaints is not None:
+            self._complaints.close()
+        for connection in self._stand_ins.values():
+            connection.close()
+        if self._temporary:
+            shutil.rmtree(self._temporary, ignore_errors=True)
+
+    def _start_mpirun_if_ready(self) -> None:
+        if not self._unready - self.member.gone:
+            self._unready.clear()
+            idle = sorted(self._idle - self.member.gone)
+            argv = openmpi.mpirun_argv(self._mpirun, self.plan.layout, idle)
+            self._start_helper(argv, self._mpirun_exited)
+
+    def _on_complaint(self, _: bytes) -> None:
+        assert self._complaints is not None
+        complaint = self._complaints.tail
+        what = openmpi.spawn_failure(complaint, self.has_spawned)
+        if what and self.member.node == 0 and not self.member.saving_seconds:
+            self.report(verdict.failed(0, 1, what, complaint))
+
+    def _start_helper(self, argv: list[str], on_exit: OnExit) -> None:
+        launch = self.plan.launch
+        variables = openmpi.daemon_environment(
+            self._environment, self.plan.number, self._temporary, self._interface
+        )
+        layout = self.plan.layout
+        if layout.spans_hosts() and layout.universe_size > layout.size:
+            # A host that lacks the parent's directory, as it does a sandbox, spawns in HOME.
+            with rights_of(launch.account):
+                if not openmpi.has_own_settings(variables.get("HOME", "")):
+                    variables["HOME"] = launch.directory
+        self._complaints, end = Inlet.pipe(self._loop, self._on_complaint)
+        helper = replace(
+            launch, executable=argv[0], argv=argv, environment=variables, streams=(None, end, end)
+        )
+        try:
+            self._helper = spawn(helper, self.member.tree, on_exit, self.cannot_start)
+        finally:
+            os.close(end)
+
+    def _complaint(self) -> bytes:
+        assert self._complaints is not None
+        self._complaints.drain()
+        return self._complaints.tail
+
+    def _daemon_exited(self, code: int) -> None:
+        self._helper = 0
+        if code != 0 and not self._stand_ins:
+            what = "could not be launched: Open MPI's daemon failed"
+            self.report(verdict.failed(self.local.start, code, what, self._complaint()))
+
+    def _mpirun_exited(self, code: int) -> None:
+        self._helper = 0
+        if code != 0 and not self.member.saving_seconds:
+            complaint = self._complaint()
+            rank, what = openmpi.blame(complaint)
+            self._mpirun_failure = exit = verdict.failed(rank, code, what, complaint)
+            assert exit.failure is not None
+            exit.failure.machine = self.plan.layout.nodes[self.plan.layout.node_of(rank)].machine
+            # The rank's own node can say more, if it has failed at all.
+            self._loop.after(DOUBT_SECONDS / 2, lambda: self.member.on_world_done(self, exit))
+        if self._on_mpirun_exit is not None:
+            self._on_mpirun_exit()
+
+    def _on_pmi(self, rank: int, data: bytes) -> None:
+        self.report(verdict.failed(rank, 1, verdict.WRONG_FOR_MPICH))
+
+    def _on_rank_gone(self, rank: int, code: int) -> None:
+        """Told of a bad exit, Open MPI would kill the other ranks, which is for us to decide."""
+        if code == 0:
+            exited = messages.RankExited(self.plan.number, rank)
+            self.member.tell(0, messages.Forward(self._daemon_node, exited))

@@ -1,0 +1,165 @@
+"""The real `Host` under the starter's core: directories, processes and their measurement."""
+
+import functools
+import os
+import shutil
+from collections.abc import Callable, Iterator
+from typing import TYPE_CHECKING, Any
+
+from minipool.daemons.starter.attached import AttachedExecution
+from minipool.daemons.starter.execution import Execution, Place
+from minipool.daemons.starter.gang.stuck_spawn import SpawnWatch
+from minipool.daemons.starter.job_server import JobServer
+from minipool.daemons.starter.loop import Loop
+from minipool.daemons.starter.process import system
+from minipool.daemons.starter.process.directories import Directories, disk_usage
+from minipool.daemons.starter.process.tree import Forest
+from minipool.protocol import starter as wire
+from minipool.protocol.codes import Hold
+from minipool.protocol.execution import Fault, Relay
+from minipool.protocol.ids import RunId
+
+if TYPE_CHECKING:
+    from minipool.daemons.starter.process.warm import WarmParents
+    from minipool.mpi.post import PostOffice
+
+MEASURE_SECONDS = 1.0
+MIN_MEASURED_AGE_SECONDS = 0.25
+DISK_SECONDS = 3.0
+DISK_STEP_SECONDS = 0.02  # the pause between two steps through a large scratch directory
+
+
+class RealHost:
+    report: Callable[[Any], None]  # the core's `on_report`
+
+    def __init__(self, loop: Loop, node_directory: str, family: int) -> None:
+        self.forest = Forest(loop, family)
+        self.directories = Directories(node_directory, self.forest)
+        self.job_server = JobServer(loop, f"{node_directory}/jobs.sock")
+        self._loop = loop
+        self._places: dict[RunId, Place] = {}
+        self._executions: dict[RunId, Execution] = {}
+        self._in_gangs: set[RunId] = set()  # other nodes' ranks may outlive them in their sandbox
+        self._measuring = False
+        self._spawn_watch = SpawnWatch()
+        self._disk_watched: set[Execution] = set()
+
+    @functools.cached_property
+    def post(self) -> "PostOffice":
+        from minipool.mpi.post import PostOffice
+
+        return PostOffice(self._loop.timers, self.report)
+
+    @functools.cached_property
+    def warm(self) -> "WarmParents":
+        from minipool.daemons.starter.process.warm import WarmParents
+
+        return WarmParents(self.forest)
+
+    def prepare(self, run: RunId, setup: wire.Setup) -> Fault | None:
+        if setup.account is not None and setup.account.uid == os.geteuid():
+            setup.account = None
+        try:
+            self._places[run] = Place(self.directories.make(run, setup), setup.account)
+        except OSError as error:
+            reason = f"Cannot make the job's scratch directory on this machine: {error}"
+            return Fault(Hold.CANNOT_START, error.errno or 0, reason)
+        return None
+
+    def spawn(self, run: RunId, serial: int, program: wire.Program) -> None:
+        paths, variables = self._places[run].paths, program.environment
+        for own in (paths.scratch, paths.directory):
+            if names := [n for n in ("TMPDIR", "TMP", "TEMP") if variables.get(n) == own]:
+                variables.update(dict.fromkeys(names, self.directories.shortcut.to(own)))
+        if program.transferred and os.path.islink(program.executable):
+            program.executable = program.argv[0] = os.readlink(program.executable)
+        if program.gang:
+            self._in_gangs.add(run)
+        kind = Execution
+        if program.criu is not None:
+            from minipool.daemons.starter.criu.dumpable import DumpableExecution
+
+            kind = DumpableExecution
+        elif program.client is not None:
+            kind = AttachedExecution
+        execution = self._executions[run] = kind(self, run, serial, program, self._places[run])
+        if not self._measuring:
+            self._measuring = True
+            self._loop.after(MEASURE_SECONDS / 2, self._measure)
+        try:
+            execution.start()
+        except Exception as error:  # every spawn must end
+            execution.fail(Fault(Hold.CANNOT_START, 0, f"Cannot start the job: {error}"))
+            raise
+
+    def signal(self, run: RunId, number: int, tree: bool, seconds: float) -> None:
+        self._executions[run].signal(number, tree, seconds)
+
+    def suspend(self, run: RunId, suspended: bool) -> None:
+        self._executions[run].suspend(suspended)
+
+    def kill(self, run: RunId) -> None:
+        self._executions[run].kill()
+
+    def tell_job(self, run: RunId, topic: str, payload: bytes) -> None:
+        self._executions[run].tell_job(topic, payload)
+
+    def dump(self, run: RunId, directory: str, stop: bool) -> None:
+        self._executions[run].dump(directory, stop)
+
+    def discard(self, run: RunId) -> None:
+        place = self._places.pop(run)
+        reusable = place.account is None and run not in self._in_gangs
+        self._in_gangs.discard(run)
+        self.directories.discard(place.paths, reusable)
+
+    def relay(self, message: Relay) -> None:
+        self.post.receive(message)
+
+    def probe_criu(self, command: str) -> None:
+        if not system.LINUX:
+            self.report(wire.CriuProbed("CRIU runs only on Linux"))
+        elif (path := shutil.which(command)) is None:
+            advice = "Install CRIU, or give its path in the CRIU setting"
+            self.report(wire.CriuProbed(f"there is no program {command} on this machine. {advice}"))
+        else:
+            from minipool.daemons.starter.criu.dumpable import Probe
+
+            Probe(self.forest, path, self.report)
+
+    def on_ended(self, ended: wire.Ended) -> None:
+        del self._executions[ended.run]
+        self.report(ended)
+
+    def _measure(self) -> None:
+        self._measuring = bool(self._executions)
+        if not self._measuring:
+            return
+        self._loop.after(MEASURE_SECONDS, self._measure)
+        born_by = self._loop.timers.now - MIN_MEASURED_AGE_SECONDS
+        due = [e for e in self._executions.values() if e.tree.born <= born_by and not e.outcome]
+        if not due:
+            return
+        members = self.forest.survey(execution.tree for execution in due)
+        for execution in due:
+            tree = execution.tree
+            tree.measure(members[tree])
+            if execution.program.criu is None:  # an image would record its cgroups
+                tree.confine(members[tree], execution.program.memory_limit_kb)
+            if execution not in self._disk_watched:
+                self._disk_watched.add(execution)
+                self._watch_disk(execution, disk_usage(execution.place.paths.scratch), 0)
+            self.report(wire.Measured(execution.run, execution.usage()))
+            self._spawn_watch.look(execution, members[tree])
+
+    def _watch_disk(self, execution: Execution, walk: Iterator[int], steps: int) -> None:
+        kilobytes = None if execution.outcome else next(walk, None)
+        if kilobytes is None:
+            rest = DISK_SECONDS + 4 * steps * DISK_STEP_SECONDS
+            self._loop.after(rest, lambda: self._disk_watched.remove(execution))
+        else:
+            usage = execution.place.usage
+            usage.disk_kb = max(usage.disk_kb, kilobytes)
+            self._loop.after(
+                DISK_STEP_SECONDS, lambda: self._watch_disk(execution, walk, steps + 1)
+            )

@@ -1,0 +1,1 @@
+"""Starting, tracking, signalling and measuring a job's processes."""

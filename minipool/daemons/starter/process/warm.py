@@ -1,0 +1,174 @@
+"""Starts the executor's calls from warm parents, which have already paid for starting Python.
+
+A warm parent (minipool.executor.warm_parent) belongs to its user, so it is never waited for: a call
+that finds no spare ready is spawned in the ordinary way, and one more spare is ordered. A spare is
+believed only on the kernel's word for its pid and uid, and only if it is the starter's own child.
+"""
+
+import contextlib
+import json
+import os
+import socket
+import struct
+from collections.abc import Hashable
+
+from msgspec.structs import replace
+
+from minipool.daemons.starter.process import system
+from minipool.daemons.starter.process.spawn import (
+    CannotStart,
+    Launch,
+    enter,
+    open_streams,
+    rights_of,
+    spawn,
+    uses_fifo,
+)
+from minipool.daemons.starter.process.tree import Forest, OnExit, Tree
+
+MAX_PARENTS = 8
+MAX_SPARES = 32  # for each parent
+MAX_ORDER_BYTES = 128 * 1024
+IDLE_SECONDS = 60.0
+LIFE_SECONDS = 600.0  # so that a change to the installation is picked up even while calls go on
+# They differ from job to job, and nothing reads them while Python starts.
+PER_JOB = ("_CONDOR_", "MINIPOOL_", "PMI_", "MPI_LOCAL", "TMP", "TEMP")
+
+CONTROL = "MINIPOOL_CONTROL_FD"
+
+_CREDENTIALS = struct.Struct("iII")
+
+
+def _socket_pair() -> tuple[socket.socket, socket.socket]:
+    ours, theirs = socket.socketpair(socket.AF_UNIX, socket.SOCK_SEQPACKET)
+    ours.setblocking(False)
+    ours.setsockopt(socket.SOL_SOCKET, socket.SO_PASSCRED, 1)
+    return ours, theirs
+
+
+class WarmParent:
+    def __init__(self, forest: Forest, launch: Launch) -> None:
+        self._forest = forest
+        self._loop = forest.loop
+        self._uid = launch.account.uid if launch.account else os.getuid()
+        self._spares: dict[socket.socket, int] = {}  # with their pids, or 0 until they are ready
+        self._tree = forest.plant()
+        self.born = self.used = self._loop.timers.now
+        self._control, theirs = _socket_pair()
+        # One that cannot start closes its socket, and all its calls then start cold.
+        with theirs, contextlib.suppress(CannotStart):
+            launch = replace(launch, streams=(None,) * 3, passed={CONTROL: theirs.fileno()})
+            spawn(launch, self._tree, lambda _: None, lambda _: None)
+
+    def start(self, launch: Launch, tree: Tree, on_exit: OnExit) -> int | None:
+        """The pid of the job's process, or None if it must be spawned."""
+        self.used = self._loop.timers.now
+        line, pid = next(((s, pid) for s, pid in self._spares.items() if pid), (None, 0))
+        started = line is not None and self._is_free(pid) and self._hand_over(line, launch, tree)
+        if line is not None:
+            self._drop(line)
+        if started:
+            tree.add(pid, on_exit)
+        self._order_spare()
+        return pid if started else None
+
+    def close(self) -> None:
+        self._control.close()
+        for line in list(self._spares):
+            self._drop(line)
+        self._tree.destroy(lambda: None)
+
+    def _order_spare(self) -> None:
+        if len(self._spares) >= MAX_SPARES:
+            return
+        ours, theirs = _socket_pair()
+        try:
+            with theirs:
+                socket.send_fds(self._control, [b"\0"], [theirs.fileno()])
+        except OSError:
+            ours.close()
+            return
+        self._spares[ours] = 0
+        self._loop.watch(ours.fileno(), lambda: self._hear(ours))
+
+    def _hear(self, line: socket.socket) -> None:
+        """A spare speaks once, when it is ready. Anything more, or its end, disqualifies it."""
+        try:
+            data, extras, _, _ = line.recvmsg(1, socket.CMSG_SPACE(_CREDENTIALS.size))
+        except BlockingIOError:
+            return
+        except OSError:
+            data, extras = b"", []
+        if data and not self._spares[line] and extras and extras[0][1] == socket.SCM_CREDENTIALS:
+            pid, uid, _ = _CREDENTIALS.unpack(extras[0][2])
+            if uid == self._uid:
+                self._spares[line] = pid
+                return
+        self._drop(line)
+
+    def _is_free(self, pid: int) -> bool:
+        try:
+            ours = not system.has_died(pid) and system.limit_tag(pid) == self._tree.tag
+        except ChildProcessError:
+            return False
+        return ours and pid not in self._forest.children
+
+    def _hand_over(self, line: socket.socket, launch: Launch, tree: Tree) -> bool:
+        order = {
+            "limit": system.RLIMIT_LOCKS,
+            "tag": (tree.tag, -1),
+            "directory": launch.directory,
+            "environment": launch.environment,
+            "passed": list(launch.passed),
+            "arguments": launch.argv[4:],
+        }
+        data = json.dumps(order).encode()
+        opened: list[int] = []
+        try:
+            with rights_of(launch.account):
+                enter(launch.directory)
+                descriptors = [*open_streams(launch, opened), *launch.passed.values()]
+            return len(data) <= MAX_ORDER_BYTES and socket.send_fds(line, [data], descriptors) > 0
+        except (CannotStart, OSError):  # spawning will say what is wrong
+            return False
+        finally:
+            os.chdir("/")
+            for descriptor in opened:
+                os.close(descriptor)
+
+    def _drop(self, line: socket.socket) -> None:
+        del self._spares[line]
+        self._loop.unwatch(line.fileno())
+        line.close()
+
+
+class WarmParents:
+    def __init__(self, forest: Forest) -> None:
+        self._forest = forest
+        self._parents: dict[Hashable, WarmParent] = {}
+
+    def start(self, launch: Launch, tree: Tree, on_exit: OnExit) -> int | None:
+        """For `python -P -m minipool.executor.call MARKER [mpi]`. None if it must be spawned."""
+        if not system.CAN_TAG or uses_fifo(launch):
+            return None
+        lasting = {n: v for n, v in launch.environment.items() if not n.startswith(PER_JOB)}
+        argv = (*launch.argv[:3], "minipool.executor.warm_parent", *launch.argv[5:])
+        where = (launch.executable, launch.directory, launch.account, launch.nice, launch.umask)
+        key = (*where, argv, frozenset(lasting.items()))
+        if key not in self._parents:
+            if len(self._parents) >= MAX_PARENTS:
+                self._parents.pop(min(self._parents, key=lambda k: self._parents[k].used)).close()
+            parent = WarmParent(self._forest, replace(launch, argv=argv, environment=lasting))
+            self._parents[key] = parent
+            self._retire_in_time(key, parent)
+        return self._parents[key].start(launch, tree, on_exit)
+
+    def _retire_in_time(self, key: Hashable, parent: WarmParent) -> None:
+        if self._parents.get(key) is not parent:
+            return
+        loop = self._forest.loop
+        left = min(parent.used + IDLE_SECONDS, parent.born + LIFE_SECONDS) - loop.timers.now
+        if left > 0:
+            loop.after(left, lambda: self._retire_in_time(key, parent))
+        else:
+            self._parents.pop(key).close()

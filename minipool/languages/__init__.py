@@ -1,0 +1,1 @@
+"""HTCondor's languages: ClassAds, macros, and the configuration and submit files built on them."""

@@ -1,0 +1,128 @@
+"""PCRE patterns on the `regex` package, which can give up on a search that runs away.
+
+Patterns and subjects are UTF-8 bytes, as in HTCondor.
+"""
+
+from __future__ import annotations
+
+import re
+from functools import lru_cache
+
+import regex
+
+from minipool.languages.classad import ambient
+from minipool.languages.classad.limits import (
+    MAX_PATTERN,
+    MAX_REGEX_SECONDS,
+    SUSPECT_REGEX_SECONDS,
+    LimitError,
+)
+from minipool.languages.classad.scope import Run
+from minipool.languages.classad.values import to_bytes
+
+Match = regex.Match[bytes]
+
+_FLAGS = {"i": regex.IGNORECASE, "m": regex.MULTILINE, "s": regex.DOTALL, "x": regex.VERBOSE}
+_PIECE = re.compile(
+    rb"""(?sx) \\Q (?P<quoted> .*? ) (?: \\E | \Z )
+    | \\x\{ 0*+ (?P<hex> [0-9a-fA-F]{0,2} ) \}
+    | \\[gk] [{'] (?P<group> \w++ ) ['}] | \\k< (?P<named> \w++ ) >
+    | \\[pP] \{ [\w^&=]*+ \} | \\.
+    | \{ (?P<least> \d{1,9} ) (?: , \d{0,9} )? \}
+    | \[ \^? \]?+ (?>(?: \[:\^?\w++:\] | \\. | [^]\\] )*) (?: \] | \\?\Z )
+    | ."""
+)
+_SPELLINGS = {
+    rb"\Z": rb"(?=\n?\Z)",
+    rb"\z": rb"\Z",
+    rb"\e": rb"\x1b",
+    rb"\E": b"",
+    rb"\H": rb"[^\h]",
+    rb"\N": rb"[^\n]",
+    b"{": rb"\{",  # plain text to PCRE, where `regex` might see a fuzzy match
+}
+_SMALL_PATTERN = 256
+_STEPS_PER_CHARACTER = 4  # compiling is slow, and a cache must not change what passes a limit
+
+
+def _respell(piece: re.Match[bytes]) -> bytes:
+    if piece["quoted"] is not None:
+        return re.escape(piece["quoted"])
+    if piece["hex"] is not None:
+        return rb"\x" + piece["hex"].zfill(2)
+    if group := piece["group"] or piece["named"]:
+        return rb"\g<%s>" % group
+    return _SPELLINGS.get(piece[0], piece[0])
+
+
+def _unrolled_size(source: bytes) -> int:
+    """An upper bound on the compiled size: `regex` writes `a{1000}` out a thousand times."""
+    size = last = 0
+    opened: list[int] = []
+    # In a comment a bracket means nothing, so then assume that a count repeats all before it.
+    trust_brackets = b"#" not in source
+    for piece in _PIECE.finditer(source):
+        if piece["least"]:
+            repeated = last if trust_brackets else size
+            size += repeated * max(int(piece["least"]) - 1, 0)
+            last *= max(int(piece["least"]), 1)
+        elif piece[0] == b")" and opened:
+            last = size - opened.pop()
+        else:
+            if piece[0] == b"(":
+                opened.append(size)
+            size += 1
+            last = last + 1 if piece[0].isspace() else 1
+        if size > MAX_PATTERN:
+            raise LimitError
+    return size
+
+
+class Pattern:
+    def __init__(self, source: bytes, flags: int) -> None:
+        self._compiled = regex.compile(source, flags | regex.VERSION0, cache_pattern=False)
+        self._allowance = MAX_REGEX_SECONDS
+
+    def search(self, run: Run, subject: bytes, start: int = 0) -> Match | None:
+        allowance = min(self._allowance, MAX_REGEX_SECONDS - run.regex_seconds)
+        if allowance <= 0:
+            raise LimitError
+        began = ambient.processor_seconds()
+        try:
+            return self._compiled.search(subject, start, timeout=allowance)
+        except (TimeoutError, MemoryError):
+            # The matchmaker will try it on every slot, and must not pay in full each time.
+            if allowance > MAX_REGEX_SECONDS / 2:
+                self._allowance = SUSPECT_REGEX_SECONDS
+            raise LimitError from None
+        finally:
+            run.regex_seconds += ambient.processor_seconds() - began
+
+
+def _build(source: bytes, flags: int) -> Pattern | None:
+    try:
+        return Pattern(source, flags)
+    except Exception:  # on odd patterns `regex` raises several kinds beside its own
+        return None
+
+
+_build_small = lru_cache(512)(_build)
+_build_large = lru_cache(16)(_build)
+
+
+@lru_cache(512)
+def _translate(text: str, options: str) -> tuple[bytes, int, bool]:
+    source = _PIECE.sub(_respell, to_bytes(text))
+    flags = sum(flag for letter, flag in _FLAGS.items() if letter in options.lower())
+    if flags & regex.IGNORECASE:
+        source = re.sub(rb"\[:(?:upper|lower):\]", b"[:alpha:]", source)
+    return source, flags, _unrolled_size(source) <= _SMALL_PATTERN
+
+
+def compile_pattern(run: Run, text: str, options: str) -> Pattern | None:
+    """None if the pattern is not valid."""
+    if len(text) + len(options) > MAX_PATTERN:
+        raise LimitError
+    run.spend(len(text) * _STEPS_PER_CHARACTER)
+    source, flags, small = _translate(text, options)
+    return (_build_small if small else _build_large)(source, flags)

@@ -1,0 +1,84 @@
+"""Closures for lists and nested ads: making them, and reaching into them."""
+
+from __future__ import annotations
+
+from minipool.languages.classad import nodes
+from minipool.languages.classad.ad import ClassAd, Entry
+from minipool.languages.classad.compiler import compile_node
+from minipool.languages.classad.expr import Expr
+from minipool.languages.classad.operators import mismatch
+from minipool.languages.classad.plain import tree_to_plain
+from minipool.languages.classad.scope import (
+    Code,
+    Run,
+    attribute,
+    enclosed,
+    implicit,
+    outermost,
+    target_of,
+)
+from minipool.languages.classad.values import ERROR, UNDEFINED, Value
+
+
+def compile_structure(node: nodes.ListOf | nodes.Record | nodes.Select | nodes.Subscript) -> Code:
+    match node:
+        case nodes.ListOf(items):
+            return _list(list(map(compile_node, items)))
+        case nodes.Record():
+            return _record(node)
+        case nodes.Select(base, name):
+            key = name.lower()
+            if base is None:
+                return lambda my, target, run: _select(outermost(my), key, my, target, run)
+            code = compile_node(base)
+            return lambda my, target, run: _select(code(my, target, run), key, my, target, run)
+        case nodes.Subscript(container, position):
+            return _subscript(compile_node(container), compile_node(position))
+
+
+def _list(items: list[Code]) -> Code:
+    def code(my: ClassAd, target: ClassAd | None, run: Run) -> Value:
+        values = [item(my, target, run) for item in items]
+        run.spend_on(values)
+        return values
+
+    return code
+
+
+def _record(node: nodes.Record) -> Code:
+    entries: dict[str, Entry] = {
+        name.lower(): (name, tree_to_plain(tree), Expr(tree)) for name, tree in node.attributes
+    }
+
+    def code(my: ClassAd, target: ClassAd | None, run: Run) -> Value:
+        ad = ClassAd()
+        ad.entries.update(entries)
+        ad.outer = my
+        return ad
+
+    return code
+
+
+def _select(base: Value, key: str, my: ClassAd, target: ClassAd | None, run: Run) -> Value:
+    if isinstance(base, ClassAd):
+        value = enclosed(base, key, target_of(base, my, target), run)
+        return implicit(base, key, None) if value is None else value
+    if isinstance(base, list):
+        values = [_select(item, key, my, target, run) for item in base]
+        run.spend_on(values)
+        return values
+    return mismatch(base)
+
+
+def _subscript(container: Code, position: Code) -> Code:
+    def code(my: ClassAd, target: ClassAd | None, run: Run) -> Value:
+        base, index = container(my, target, run), position(my, target, run)
+        if type(base) is list and type(index) is int:
+            return base[index] if 0 <= index < len(base) else ERROR
+        if type(base) is ClassAd and type(index) is str:
+            run.spend_on(index)
+            value = attribute(base, index.lower(), target_of(base, my, target), run)
+            return UNDEFINED if value is None else value
+        return mismatch(base, index)
+
+    return code

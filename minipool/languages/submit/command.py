@@ -1,0 +1,74 @@
+"""One job straight from an argv, for `minipool run` and the executor.
+
+Start-up time matters here: this module imports neither the macro engine nor ClassAds.
+"""
+
+import os
+from collections.abc import Mapping, Sequence
+
+from minipool.languages.submit.arguments import join_arguments
+from minipool.languages.submit.cluster import Cluster, PlainAd
+from minipool.languages.submit.defaults import default_ad, requirements
+from minipool.languages.submit.environment import is_sendable, join_environment, sendable_variables
+from minipool.languages.submit.errors import SubmitError
+from minipool.languages.submit.programs import check_program, find_on_path
+from minipool.protocol.codes import Universe
+from minipool.wording import excerpt
+
+
+def command_cluster(
+    argv: Sequence[str],
+    cluster_id: int,
+    *,
+    cwd: str | os.PathLike[str],
+    environ: Mapping[str, str],
+    ranks: int | None = None,
+    cpus: int | None = None,
+    memory: int | None = None,
+    extra: PlainAd | None = None,
+) -> Cluster:
+    """A job that runs `argv` in `cwd` with `environ`; with `ranks`, as an MPI job.
+
+    `cpus` and `memory` (MB) are for each rank. `extra` adds or replaces attributes.
+    """
+    cwd = os.path.abspath(cwd)
+    for what, amount in (("ranks", ranks), ("cpus", cpus), ("memory", memory)):
+        if amount is not None and amount < 1:
+            raise SubmitError(f"{what} must be at least 1, not {amount}")
+    for word in (cwd, *argv):
+        if not is_sendable(word):
+            raise SubmitError(f"{excerpt(word)} is not UTF-8 text, so a job cannot be given it")
+    variables, warnings = sendable_variables(environ)
+    ad = default_ad(cluster_id, cwd)
+    ad["Cmd"] = _program(argv, cwd, environ)
+    ad["TransferExecutable"] = False
+    ad["Arguments"] = join_arguments(argv[1:])
+    ad["Environment"] = join_environment(variables)
+    if ranks is not None:
+        ad.update(JobUniverse=Universe.MPI, MinHosts=ranks, MaxHosts=ranks)
+    if cpus is not None:
+        ad["RequestCpus"] = cpus
+    if memory is not None:
+        ad["RequestMemory"] = memory
+        del ad["RequestMemoryDefaulted"]
+    ad.update(extra or {})
+    ad.setdefault(
+        "Requirements", {"expr": requirements(ad["JobUniverse"], ad["ShouldTransferFiles"])}
+    )
+    return Cluster(1, ad, warnings=warnings)
+
+
+def _program(argv: Sequence[str], cwd: str, environ: Mapping[str, str]) -> str:
+    if not argv or not argv[0]:
+        raise SubmitError("there is no command to run")
+    name = argv[0]
+    if "/" in name:
+        path: str | None = os.path.join(cwd, name.removeprefix("./"))
+    else:
+        path = find_on_path(name, environ.get("PATH", os.defpath), cwd)
+    if path is None:
+        here = os.path.exists(os.path.join(cwd, name))
+        fix = f"for the file in this folder, write ./{name}" if here else "give its full path"
+        raise SubmitError(f"there is no command {excerpt(name)} on PATH; {fix}")
+    check_program(path)
+    return path

@@ -1,0 +1,97 @@
+"""What one NAME=VALUE of `minipool edit` does to a job's ad.
+
+A submit command's value is read by the submit language, so that units and checks are the same.
+Any other name is an attribute, and its value is a ClassAd expression.
+"""
+
+import re
+from collections.abc import Mapping
+
+from minipool.languages.classad import ParseError, from_old_syntax, to_plain
+from minipool.languages.submit.cluster import PlainAd
+from minipool.languages.submit.description import from_mapping
+from minipool.languages.submit.errors import SubmitError
+from minipool.languages.submit.rules.files import STREAMS
+from minipool.languages.submit.vocabulary import NAMES, SIMPLE, command_named
+from minipool.wording import nearest
+
+# These also shape an expression or a name that other commands of the job have a share in.
+_ENTANGLED = (
+    *("max_retries", "success_exit_code", "checkpoint_exit_code", "should_transfer_files"),
+    *("accounting_group", "accounting_group_user", "nice_user", "max_idle", "max_materialize"),
+)
+_ATTRIBUTES = {
+    **{command: (name,) for command, (name, _) in SIMPLE.items() if command not in _ENTANGLED},
+    **{command: (name,) for command, name in STREAMS.items()},
+    "arguments": ("Args", "Arguments"),
+    "concurrency_limits": ("ConcurrencyLimits",),
+    "environment": ("Environment",),
+    "executable": ("Cmd",),
+    "initialdir": ("Iwd",),
+    "machine_count": ("MinHosts", "MaxHosts"),
+    "request_cpus": ("RequestCpus",),
+    "request_disk": ("RequestDisk",),
+    "request_gpus": ("RequestGPUs",),
+    "request_memory": ("RequestMemory",),
+    "require_gpus": ("RequireGPUs",),
+}
+# Relative to the job's own folder, which is not known here.
+_UNCHECKED = (*STREAMS, "transfer_input_files")
+_MACRO = re.compile(r"(?<!\$)\$(?!ENV)\w*\((?!DOLLAR\))")
+
+
+def attributes_for(name: str, text: str, cwd: str, environ: Mapping[str, str]) -> PlainAd:
+    """The attributes to set; None removes one."""
+    lower = name.lower()
+    if name in ("Arguments", "Environment") or lower == "requirements":
+        return _attribute(name, text)
+    if lower in NAMES or lower.startswith("request_"):
+        return _command(name, text, cwd, environ)
+    if "_" in name and name.islower() and name[0] != "+" and (meant := nearest(name, NAMES, 0.8)):
+        raise SubmitError(
+            f"{name} is not a submit command; did you mean {meant}? For an attribute, write +{name}"
+        )
+    return _attribute(re.sub(r"^(\+|MY\.)", "", name, flags=re.IGNORECASE), text)
+
+
+def _attribute(name: str, text: str) -> PlainAd:
+    lower = name.lower()
+    try:
+        value = to_plain(from_old_syntax(text))
+    except ParseError as error:
+        command = command_named(lower)
+        if command in _ATTRIBUTES and command != name:
+            fix = f"For a value as in a submit file, write {command}=..."
+        else:
+            fix = f"A string needs quotes: {name}='\"text\"'"
+        raise SubmitError(f"{name}: {error}. {fix}") from None
+    if lower == "minhosts":
+        return {"MinHosts": value, "MaxHosts": value}
+    return {name: value, "Arguments": None} if lower == "args" else {name: value}
+
+
+def _command(name: str, text: str, cwd: str, environ: Mapping[str, str]) -> PlainAd:
+    command = name.lower()
+    if command in NAMES and command not in _ATTRIBUTES:
+        fix = "remove the job and submit it again"
+        if command in SIMPLE:
+            fix += f", or set the attribute {SIMPLE[command][0]} alone"
+        raise SubmitError(f"{command} cannot be edited; {fix}")
+    if _MACRO.search(text):
+        raise SubmitError(f"{command}: an edit has no macros such as $(Process); write the value")
+    commands = {
+        "universe": "mpi",
+        "executable": "/bin/sh",
+        "machine_count": 1,
+        "request_gpus": 1,
+        "skip_filechecks": command in _UNCHECKED,
+        command: text,
+    }
+    try:
+        ad = from_mapping(commands).build(1, cwd=cwd, environ=environ).job(0)
+    except SubmitError as error:
+        raise SubmitError(str(error).removeprefix("the description: ")) from None
+    if command not in _ATTRIBUTES:
+        resource = name[len("request_") :]
+        return {f"Request{resource}": ad.get(f"Request{resource.lower()}")}
+    return {attribute: ad.get(attribute) for attribute in _ATTRIBUTES[command]}

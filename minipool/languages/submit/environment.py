@@ -1,0 +1,76 @@
+"""A job's environment: `NAME=value` words, quoted like new-syntax arguments.
+
+`Environment` normally holds all of it. Where it differs from job to job, what `getenv` copied is
+kept once, in `InheritedEnvironment`, and `Environment` overrides that.
+"""
+
+from collections.abc import Iterable, Mapping
+
+from minipool.languages.submit.arguments import (
+    Attributes,
+    join_arguments,
+    split_words,
+    strip_double_quotes,
+)
+from minipool.languages.submit.errors import SubmitError
+from minipool.wording import excerpt
+
+
+def job_environment(ad: Attributes) -> dict[str, str]:
+    """The variables that the job's description asks for."""
+    variables = {}
+    for attribute in ("InheritedEnvironment", "Environment"):
+        text = ad.get(attribute)
+        if text and isinstance(text, str):
+            for entry in split_words(text):
+                name, _, value = entry.partition("=")
+                variables[name] = value
+    return variables
+
+
+def join_environment(variables: Mapping[str, str]) -> str:
+    """The text of `Environment` that gives the job exactly these variables."""
+    for name in variables:
+        if not name or "=" in name:
+            raise SubmitError(f"{excerpt(name)} cannot be the name of an environment variable")
+    return join_arguments([f"{name}={value}" for name, value in variables.items()])
+
+
+def parse_environment(value: str) -> dict[str, str]:
+    """The variables of an `environment` command, in either syntax."""
+    entries: Iterable[str]
+    if value.startswith('"'):
+        entries = split_words(strip_double_quotes(value))
+    else:
+        separator = "|" if value.startswith("|") else ";"
+        entries = filter(None, map(str.lstrip, value.split(separator)))
+    variables = {}
+    for entry in entries:
+        name, equals, text = entry.partition("=")
+        if not (name and equals):
+            raise SubmitError(
+                f"{excerpt(entry)} is not NAME=value; write, for example, \"A=1 B='two words'\""
+            )
+        variables[name] = text
+    return variables
+
+
+def sendable_variables(environ: Mapping[str, str]) -> tuple[dict[str, str], list[str]]:
+    """The submitter's variables that an ad can hold, and a warning for each of the others."""
+    kept, warnings = {}, []
+    for name, value in environ.items():
+        if name and "=" not in name and is_sendable(name + value):
+            kept[name] = value
+        else:
+            warnings.append(
+                f"the variable {excerpt(name)} is not UTF-8 text, so jobs do not get it"
+            )
+    return kept, warnings
+
+
+def is_sendable(text: str) -> bool:
+    """Whether the text can both travel as UTF-8 and be passed to a program."""
+    try:
+        return b"\0" not in text.encode()
+    except UnicodeEncodeError:
+        return False

@@ -1,0 +1,44 @@
+"""From the commands' text to job ads. Each module holds the rules for one side of a job."""
+
+from collections.abc import Mapping
+from typing import TYPE_CHECKING
+
+from minipool.languages.submit.cluster import Cluster, PlainAd
+from minipool.languages.submit.commands import Commands
+from minipool.languages.submit.rules import (
+    attributes,
+    checks,
+    files,
+    policy,
+    program,
+    resources,
+    universe,
+)
+from minipool.languages.submit.rules.draft import Draft
+
+if TYPE_CHECKING:
+    from minipool.languages.config import Config
+
+
+def build_cluster(
+    commands: Commands, ad: PlainAd, environ: Mapping[str, str], config: "Config | None", file: str
+) -> Cluster:
+    """The jobs that `commands` describe, starting from the default `ad`."""
+    draft = Draft(commands, ad, environ, file)
+    attributes.check_text(draft)
+    if config is not None:
+        attributes.set_configured(draft, config)
+    attributes.set_simple(draft)
+    universe.set_universe(draft)
+    files.set_paths(draft)
+    files.set_transfer(draft)
+    program.set_program(draft)
+    program.set_environment(draft)
+    resources.set_requests(draft)
+    policy.set_policy(draft)
+    universe.report_unsupported(draft)
+    attributes.set_custom(draft)
+    resources.set_requirements(draft)
+    attributes.set_origins(draft)
+    checks.check_files(draft)
+    return draft.finish()

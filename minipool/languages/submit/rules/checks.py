@@ -1,0 +1,273 @@
+"""Looks at the file system for what would make a job fail later. It writes nothing.
+
+Each distinct path is looked at once. A path that holds `$$(...)` is not known until the job is
+matched, so it is passed over.
+"""
+
+import filecmp
+import os
+from collections.abc import Callable, Iterator
+from functools import cache
+from itertools import islice, repeat
+from typing import Any
+
+import minipool
+from minipool.languages.submit import values
+from minipool.languages.submit.cluster import ASKS_FOR_SANDBOX
+from minipool.languages.submit.collisions import DEVICES
+from minipool.languages.submit.columns import Column, RowError, Values, each, entries, transform
+from minipool.languages.submit.errors import SubmitError
+from minipool.languages.submit.programs import check_program, find_on_path
+from minipool.languages.submit.rules.collisions import check_collisions
+from minipool.languages.submit.rules.draft import Draft
+from minipool.languages.submit.rules.files import full_path
+from minipool.languages.submit.unsupported import NO_URLS
+from minipool.protocol.codes import (
+    GANG_UNIVERSES,
+    NODE_PLACEHOLDER,
+    NULL_FILE,
+    SUBMIT_SIDE_UNIVERSES,
+    Universe,
+)
+from minipool.transfer import plan
+
+JOBS_COMPARED = 1000  # for warnings of files that are written twice
+
+_NO_PROGRAM_TO_CHECK = (Universe.GRID, Universe.JAVA, Universe.VM)
+_MPI_SCRIPTS = ("openmpiscript", "mp2script")
+_MPI_SCRIPT_FOLDER = os.path.join(os.path.dirname(minipool.__file__), "mpi", "scripts")
+_NAME_HINTS = {
+    " ": "in a list, commas separate the names",
+    "*": "wildcards work only in `queue ... matching`",
+    '"': "file names take no quotes, even with spaces",
+    "~": "for your home folder, write $ENV(HOME)",
+    "$": "for a variable, write $ENV(NAME)",
+}
+_SHELL_MARKS = ('"', "~", "$")
+_SENT_UNASKED = {"Cmd": "TransferExecutable", "In": "TransferIn"}
+_KEEP_PATHS = {"PreserveRelativePaths": True}
+_TRANSFERS = {
+    "input": "In",
+    "output": "Out",
+    "error": "Err",
+    "executable": "Cmd",
+    "transfer_input_files": "TransferInput",
+    "transfer_output_remaps": "TransferOutputRemaps",
+}
+
+
+def check_files(draft: Draft) -> None:
+    commands = draft.commands
+    for command, attribute in _TRANSFERS.items():
+        if command in commands and "://" in " ".join(filter(None, entries(draft[attribute]))):
+            commands.refuse(command, f"not supported: {NO_URLS}")
+            if command == "transfer_input_files":  # only a dry run gets here
+                draft.set("WantTransferPluginMethods", commands.convert(command, _url_schemes))
+    check_collisions(draft)
+    if commands.convert("skip_filechecks", values.boolean) is True:
+        return
+    iwd = draft["Iwd"]
+    _checked(draft, "initialdir", _check_folder, iwd)
+    if "executable" in commands and draft["JobUniverse"] not in _NO_PROGRAM_TO_CHECK:
+        _check_executables(draft)
+    if "input" in commands and draft["TransferIn"] is not False:
+        _checked(draft, "input", _check_input, iwd, draft["In"])
+    if "transfer_input_files" in commands:
+        _check_input_lists(draft)
+    for command, attribute in (("output", "Out"), ("error", "Err"), ("log", "UserLog")):
+        # A stream that is not transferred is a file on the job's own machine.
+        if command in commands and draft[f"Transfer{attribute}"] is not False:
+            _check_outputs(draft, command, draft[attribute])
+    for command, attribute in (("output", "Out"), ("error", "Err")):
+        if command in commands and draft[f"Transfer{attribute}"] is not False:
+            if draft["OutputMode"] == "append":
+                continue
+            _warn_if_shared(draft, command, draft[attribute])
+
+
+def _checked(draft: Draft, command: str, check: Callable[..., Any], *arguments: Values) -> Values:
+    try:
+        return each(check, *arguments)
+    except RowError as error:
+        draft.commands.refuse(command, error.cause, error.proc)
+        return None
+
+
+def _url_schemes(files: str) -> str | None:
+    urls = [name for name in values.file_list(files).split(",") if "://" in name]
+    return ",".join(sorted({url.partition("://")[0] for url in urls})) or None
+
+
+def _known(folder: str, path: str | None) -> str | None:
+    """The full path that is worth looking at; for a gang, node 0's."""
+    if not path or path == NULL_FILE or "://" in path:
+        return None
+    full = full_path(folder, path)
+    return None if "$$(" in full else full.replace(NODE_PLACEHOLDER, "0")
+
+
+def _sandboxed(draft: Draft) -> Values:
+    """Whether each job runs in a sandbox on any node."""
+
+    def sandboxed(universe: int, mode: str, *asked: bool) -> bool:
+        if universe in SUBMIT_SIDE_UNIVERSES or mode == "NO":
+            return False
+        return mode == "YES" or any(asked)
+
+    asked = [transform(lambda v: v not in (None, ""), draft[name]) for name in ASKS_FOR_SANDBOX]
+    return each(sandboxed, draft["JobUniverse"], draft["ShouldTransferFiles"], *asked)
+
+
+def _no_folder(folder: str) -> SubmitError:
+    fix = next(
+        (_NAME_HINTS[mark] for mark in _SHELL_MARKS if f"/{mark}" in folder), "create it first"
+    )
+    return SubmitError(f"there is no folder {folder}; {fix}")
+
+
+def _check_folder(path: str) -> None:
+    folder = _known("", path)
+    if folder and not os.path.isdir(folder):
+        raise _no_folder(folder)
+    if folder and not os.access(folder, os.X_OK):
+        raise SubmitError(f"you may not enter the folder {folder}")
+
+
+def _check_executables(draft: Draft) -> None:
+    def checked(path: str | None, copied: bool, sandboxed: bool, iwd: str) -> str | None:
+        full = _known(iwd, path)
+        if path is None or full is None:
+            return None
+        if os.path.exists(full):
+            check_program(full, copied=copied and sandboxed)
+            return None
+        return _stand_in(draft, path, full, copied)
+
+    # Only an executable that is not copied can be relative to each job's own folder.
+    iwd = draft.cwd if draft["TransferExecutable"] is True else draft["Iwd"]
+    job = (draft["Cmd"], draft["TransferExecutable"], _sandboxed(draft), iwd)
+    draft.set("Cmd", _checked(draft, "executable", checked, *job))
+
+
+def _stand_in(draft: Draft, path: str, full: str, copied: bool) -> str | None:
+    """What to run in place of an executable that is missing; None keeps its name."""
+    commands, name = draft.commands, os.path.basename(path)
+    if name in _MPI_SCRIPTS:
+        commands.warn("executable", f"there is no {full}, so minipool's own {name} runs instead")
+        return None if commands.notes.dry_run else os.path.join(_MPI_SCRIPT_FOLDER, name)
+    found = find_on_path(name, draft.environ.get("PATH", os.defpath), draft.cwd)
+    if copied:
+        fix = f"for the one on your PATH, write {found}" if found else "check its path"
+        raise SubmitError(f"there is no file {full}; {_NAME_HINTS['~'] if '/~' in full else fix}")
+    inputs = ",".join(filter(None, entries(draft["TransferInput"]))).split(",")
+    if path.removeprefix("./") in map(os.path.basename, inputs):
+        return None
+    if found and name == path:
+        return None if commands.notes.dry_run else found
+    commands.warn("executable", f"there is no {full} here; the job's machine must have it")
+    return None
+
+
+def _check_input(iwd: str, name: str | None) -> None:
+    path = _known(iwd, name)
+    if path and not os.access(path, os.R_OK):
+        problem = "you may not read" if os.path.exists(path) else "there is no file"
+        hints = [hint for mark, hint in _NAME_HINTS.items() if mark in (name or "")]
+        raise SubmitError("; ".join([f"{problem} {path}", *hints]))
+
+
+def _rows(count: int, *arguments: Values) -> Iterator[tuple[Any, ...]]:
+    spread = [value if type(value) is Column else repeat(value) for value in arguments]
+    return islice(zip(*spread, strict=False), count)
+
+
+def _stream_file(iwd: str, name: str | None) -> str | None:
+    """None for a device, which any number of writers may share."""
+    path = _known(iwd, name)
+    return None if path is None or path.startswith(DEVICES) else path
+
+
+def _warn_if_shared(draft: Draft, command: str, names: Values) -> None:
+    count = draft.commands.count
+    if count == 1 or (type(names) is Column and len(set(names)) == count):
+        return
+    writers: dict[str, int] = {}
+    jobs = _rows(min(count, JOBS_COMPARED), draft["Iwd"], names, draft["JobUniverse"])
+    for proc, (iwd, name, universe) in enumerate(jobs):
+        path = None if universe in GANG_UNIVERSES else _stream_file(iwd, name)
+        if path and (first := writers.setdefault(path, proc)) != proc:
+            cause = f"jobs {first} and {proc} both write {path}, and will overwrite each other"
+            draft.commands.warn(command, f"{cause}; put $(Process) in the name")
+            return
+
+
+def _check_input_lists(draft: Draft) -> None:
+    check_once = cache(_check_input)
+
+    def check(iwd: str, names: str | None, keeps_paths: bool | None, *own: str | None) -> None:
+        arrivals = {path.rpartition("/")[2]: path for path in own if path}
+        for name in (names or "").split(","):
+            check_once(iwd, name := name.strip())
+            arrives = (
+                plan.arrival_name(_KEEP_PATHS, name) if keeps_paths else name.rpartition("/")[2]
+            )
+            if (other := arrivals.setdefault(arrives, name)) != name:
+                _check_alike(iwd, other, name)
+
+    # A name that differs from job to job is left to the transfer, which holds the job.
+    own = [name for name, flag in _SENT_UNASKED.items() if draft[flag] is not False]
+    fixed = [draft[name] for name in own if type(draft[name]) is not Column]
+    lists = (draft["Iwd"], draft["TransferInput"], draft["PreserveRelativePaths"])
+    _checked(draft, "transfer_input_files", check, *lists, *fixed)
+
+
+def _check_alike(iwd: str, first: str, second: str) -> None:
+    """Two files may arrive under one name only if they are the same. Folders merge."""
+    paths = [path for name in (first, second) if (path := _known(iwd, name))]
+    if sum(map(os.path.isfile, paths)) == 2 and not _are_alike(*paths):
+        cause = f"{first} and {second} both arrive as {os.path.basename(second)}"
+        raise SubmitError(f"{cause}; rename one, or set preserve_relative_paths = true")
+
+
+def _are_alike(first: str, second: str) -> bool:
+    return os.path.samefile(first, second) or filecmp.cmp(first, second, shallow=False)
+
+
+def _check_outputs(draft: Draft, command: str, paths: Values) -> None:
+    """In a sweep, one file stands for all those in its folder."""
+    iwd = draft["Iwd"]
+    if type(paths) is not Column or type(iwd) is Column:
+        _checked(draft, command, _check_output, iwd, paths)
+        return
+    samples = paths[:1]
+    if not all(paths) or "/" in "".join(paths):
+        samples = list({path.rpartition("/")[0]: path for path in paths if path}.values())
+    for path in samples:
+        if draft.commands.notes.full and draft.commands.notes.dry_run:
+            break
+        _checked(draft, command, _check_output, iwd, path)
+
+
+def _check_output(iwd: str, name: str | None) -> None:
+    path = _known(iwd, name)
+    if path is None:
+        return
+    if os.path.isdir(path) or path.endswith(("/", "/.", "/..")):
+        raise SubmitError(f"{path} is a folder; name a file")
+    if not os.path.exists(path):
+        _check_new_file(os.path.dirname(path))
+    elif not os.access(path, os.W_OK):
+        raise SubmitError(f"you may not write to {path}")
+
+
+def _check_new_file(folder: str) -> None:
+    """A missing folder is made with the file, unless its name is one that a shell would change."""
+    above = folder
+    while not os.path.lexists(above):
+        above, name = os.path.split(above)
+        if name.startswith(_SHELL_MARKS):
+            raise _no_folder(folder)
+    if not os.path.isdir(above):
+        raise SubmitError(f"{above} is not a folder")
+    if not os.access(above, os.W_OK | os.X_OK):
+        raise SubmitError(f"you may not write in the folder {above}")

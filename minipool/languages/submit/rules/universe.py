@@ -1,0 +1,128 @@
+"""The universe, a gang's size, and the commands that minipool cannot honour."""
+
+import os
+
+from minipool.languages.submit import values
+from minipool.languages.submit.columns import Column, entries
+from minipool.languages.submit.errors import SubmitError
+from minipool.languages.submit.limits import MAX_NODES
+from minipool.languages.submit.rules.draft import Draft
+from minipool.languages.submit.unsupported import NO_CONTAINERS, SHOWN, UNSUPPORTED
+from minipool.protocol.codes import GANG_UNIVERSES, Universe
+
+_NUMBERS = {
+    "vanilla": Universe.VANILLA,
+    "parallel": Universe.PARALLEL,
+    "mpi": Universe.MPI,
+    "standard": Universe.STANDARD,
+    "scheduler": Universe.SCHEDULER,
+    "local": Universe.LOCAL,
+    "container": Universe.VANILLA,
+    "docker": Universe.VANILLA,
+    "grid": Universe.GRID,
+    "java": Universe.JAVA,
+    "vm": Universe.VM,
+}
+_BY_NUMBER = {str(number): name for name, number in reversed(_NUMBERS.items())}
+_REFUSED = {
+    "container": NO_CONTAINERS,
+    "docker": NO_CONTAINERS,
+    "grid": "minipool sends no jobs to other systems; use universe = vanilla",
+    "java": "use universe = vanilla, with java as the executable",
+    "vm": "minipool runs no virtual machines",
+}
+_named_universe = values.choice(*_NUMBERS)
+_node_count = values.integer_between(1, MAX_NODES)
+
+
+def set_universe(draft: Draft) -> None:
+    commands = draft.commands
+    names = commands.convert("universe", lambda text: _named_universe(_BY_NUMBER.get(text, text)))
+    for name in dict.fromkeys(entries(names)):
+        if name in _REFUSED:
+            commands.refuse("universe", f"{name} is not supported: {_REFUSED[name]}")
+    draft.set("JobUniverse", commands.each("universe", _NUMBERS.get, names))
+    draft.set("WantDocker", commands.each("universe", lambda n: n == "docker" or None, names))
+    universes = set(entries(draft["JobUniverse"]))
+    if universes.isdisjoint(GANG_UNIVERSES):
+        _warn_of_gang_commands(draft)
+    elif len(universes) > 1:
+        raise commands.error("universe", "a parallel job cannot share a file with other universes")
+    else:
+        _set_nodes(draft)
+    if Universe.STANDARD in universes:
+        mode = draft["CheckpointPlatformMode"]
+        commands.each("checkpoint_platform", _check_image_platform, draft["JobUniverse"], mode)
+
+
+def report_unsupported(draft: Draft) -> None:
+    """Refuse or warn of each such command. A dry run still shows what HTCondor would set."""
+    commands = draft.commands
+    for command in commands:
+        if command not in UNSUPPORTED or command not in commands:
+            continue
+        refused, why = UNSUPPORTED[command]
+        if command in SHOWN:
+            attribute, convert = SHOWN[command]
+            draft.set(attribute, commands.convert(command, convert))
+        texts = set(entries(commands.text(command))) - {""}
+        if all(values.is_true(text) is False or text.lower() == "never" for text in texts):
+            continue
+        if refused:
+            commands.refuse(command, f"not supported: {why}")
+        else:
+            commands.warn(command, f"has no effect: {why}")
+    if "container_image" in commands:
+        _describe_container(draft)
+
+
+def _set_nodes(draft: Draft) -> None:
+    commands = draft.commands
+    nodes = commands.convert("machine_count", _node_count)
+    if None in entries(nodes):
+        proc = nodes.index(None) if type(nodes) is Column else None
+        raise commands.error("universe", "say how many nodes with machine_count = N", proc)
+    draft.set("MinHosts", nodes)
+    draft.set("MaxHosts", nodes)
+
+
+def _warn_of_gang_commands(draft: Draft) -> None:
+    commands = draft.commands
+    for command in ("machine_count", "mpi_ranks_per_slot", "mpi_placement"):
+        if commands.text(command) not in ("", "1"):
+            commands.warn(command, "has no effect outside universe = mpi and universe = parallel")
+
+
+def _check_image_platform(universe: int, mode: str | None) -> None:
+    if universe == Universe.STANDARD and mode in ("arch", "any"):
+        raise SubmitError(
+            f"{mode} is not safe in universe standard, whose process images need their "
+            "processor's features; use compatible or exact"
+        )
+
+
+def _describe_container(draft: Draft) -> None:
+    described = draft.commands.convert("container_image", _container_attributes)
+    for name in {name: None for each in entries(described) for name in each or ()}:
+        column = Column((each or {}).get(name) for each in entries(described))
+        draft.set(name, column if type(described) is Column else column[0])
+    image, inputs = draft["ContainerImageFullPath"], draft["TransferInput"]
+    draft.set("TransferInput", draft.commands.each("container_image", _with_image, inputs, image))
+
+
+def _container_attributes(text: str) -> dict[str, object]:
+    image = values.unquoted(text)
+    scheme, is_url, _ = image.partition("://")
+    kind = (
+        "DockerImage" if scheme == "docker" else "SIF" if image.endswith(".sif") else "SandboxImage"
+    )
+    source = scheme if is_url else "local" if image.startswith("/cvmfs/") else "cedar"
+    attributes = {"WantContainer": True, f"Want{kind}": True, "ContainerImageSource": source}
+    if source in ("docker", "local"):
+        return attributes | {"ContainerImage": image}
+    name = os.path.basename(image.rstrip("/"))
+    return attributes | {"ContainerImage": name, "ContainerImageFullPath": image}
+
+
+def _with_image(inputs: str | None, image: str | None) -> str | None:
+    return ",".join(filter(None, (inputs, image))) or None

@@ -1,0 +1,162 @@
+"""The head's record of the tokens that it has issued, and the enrolling of keys by them.
+
+A token's secret is not kept. Its public half is on the keyring, under the role "invite" and the
+name of its record, until it expires.
+"""
+
+import contextlib
+import fcntl
+import os
+import re
+import time
+from collections.abc import Callable, Iterator
+from pathlib import Path
+
+import msgspec
+
+from minipool.daemons.master.layout import Layout
+from minipool.errors import MinipoolError
+from minipool.membership import addresses
+from minipool.membership.token import Token
+from minipool.protocol.ads import Enrol
+from minipool.protocol.identity import Principal
+from minipool.protocol.ids import MASTER
+from minipool.runtime.net.keys import KeyPair, Keyring
+from minipool.system.home import Home, login_name, read_document, write_document
+
+MAX_KEYS = 10_000
+MAX_NAME_CHARACTERS = 64
+
+_is_name = re.compile(rf"[A-Za-z0-9][\w.-]{{0,{MAX_NAME_CHARACTERS - 1}}}", re.ASCII).fullmatch
+
+
+class Invitation(msgspec.Struct):
+    public: str
+    expires: int
+    uses: int | None  # None: any number
+    user: str | None  # None: it is for nodes
+    key_seconds: float | None  # how long the keys that it enrols last; None: until revoked
+    enrolled: dict[str, str] = {}  # names by public key
+
+
+def require_administrator(home: Home, to: str) -> None:
+    contact = home.contact()
+    if not contact.bound:
+        raise MinipoolError(f"Only the head can {to}. Run this on {contact.host}.")
+    if home.keys.stat().st_uid != os.geteuid():
+        raise MinipoolError(f"Only the account that runs the pool in {home.root} can {to}.")
+
+
+def check_node_name(name: str) -> None:
+    if not _is_name(name):
+        raise MinipoolError(
+            f"{name[:80]!r} cannot be a node's name. Give --name up to {MAX_NAME_CHARACTERS} "
+            "letters, digits, dots, dashes and underscores, beginning with a letter or digit."
+        )
+
+
+class Invitations:
+    def __init__(self, home: Home) -> None:
+        self._home, self._keyring = home, Keyring(home)
+        self._directory = Path(home.invitations)
+
+    def issue(
+        self,
+        seconds: float,
+        address: str | None,
+        *,
+        uses: int | None = None,
+        user: str | None = None,
+        key_seconds: float | None = None,
+    ) -> Token:
+        if self._home.pid_of(MASTER) is None:
+            raise self._home.no_pool()
+        contact, key = self._home.contact(), KeyPair.generate()
+        hosts, port = addresses.offered(contact, address)
+        name, expires = os.urandom(6).hex(), round(time.time() + seconds)
+        self.withdraw(lambda old: old.expires < time.time())
+        with self._turn():
+            self._keyring.forget_expired()
+            self._save(name, Invitation(key.public, expires, uses, user, key_seconds))
+            self._keyring.admit(key.public, Principal("invite", name), expires)
+        return Token(hosts, port, contact.server_key, key.secret, expires, user)
+
+    def withdraw(self, chosen: Callable[[Invitation], bool]) -> int:
+        """Returns how many of the chosen tokens could still have been used."""
+        usable = 0
+        with self._turn():
+            for path in list(self._directory.glob("*.json")):
+                if chosen(invitation := _load(path)):
+                    self._keyring.revoke(invitation.public)
+                    path.unlink()
+                    usable += invitation.expires >= time.time() and not _is_used_up(invitation)
+        return usable
+
+    def enrol(self, token_name: str, request: Enrol) -> dict[str, object]:
+        """Answers `Enrol`. The use is recorded first, so a crash cannot give a token one more."""
+        with self._turn():
+            try:
+                invitation = _load(self._directory / f"{token_name}.json")
+            except FileNotFoundError:
+                raise MinipoolError("The token has been withdrawn. Ask for a new one.") from None
+            holder = self._keyring.lookup(request.public)
+            if holder is None:
+                holder = self._newcomer(invitation, request)
+                invitation.enrolled[request.public] = holder.name
+                self._save(token_name, invitation)
+                lifetime = invitation.key_seconds
+                self._keyring.admit(request.public, holder, lifetime and time.time() + lifetime)
+            elif holder.role not in (("user", "admin") if invitation.user else ("node",)) or (
+                invitation.user not in (None, holder.name)
+            ):
+                raise MinipoolError("That key already has another role in the pool.")
+        return {"name": holder.name, "shared": os.geteuid() == 0}
+
+    def _newcomer(self, invitation: Invitation, request: Enrol) -> Principal:
+        if _is_used_up(invitation) and request.public not in invitation.enrolled:
+            names = ", ".join(list(invitation.enrolled.values())[:5])
+            raise MinipoolError(f"The token has already been used, by {names}. Ask for a new one.")
+        holders = self._keyring.entries().values()
+        if len(holders) >= MAX_KEYS:
+            raise MinipoolError(f"The pool has {MAX_KEYS:,} keys, which is its limit.")
+        if invitation.user is not None:
+            return Principal(
+                "admin" if invitation.user == login_name() else "user", invitation.user
+            )
+        nodes = [holder.name for holder in holders if holder.role == "node"]
+        return Principal("node", self._free_name(request, nodes))
+
+    def _free_name(self, request: Enrol, nodes: list[str]) -> str:
+        """Letter case tells no two names apart, since it does not in a ClassAd's ==."""
+        check_node_name(request.name)
+        own = {name.lower() for name in (os.uname().nodename, *Layout.load(self._home).machines())}
+        taken, name, number = own | set(map(str.lower, nodes)), request.name, 1
+        if request.exact and name.lower() in taken:
+            fix = "" if name.lower() in own else f", or free it there: minipool node revoke {name}"
+            holder = "the head itself" if name.lower() in own else "another node"
+            raise MinipoolError(
+                f"The name {name} is taken by {holder}, says the head. Choose another --name{fix}"
+            )
+        while name.lower() in taken:
+            number += 1
+            name = f"{request.name[: MAX_NAME_CHARACTERS - 6]}-{number}"
+        return name
+
+    def _save(self, name: str, invitation: Invitation) -> None:
+        write_document(self._directory / f"{name}.json", msgspec.structs.asdict(invitation))
+
+    @contextlib.contextmanager
+    def _turn(self) -> Iterator[None]:
+        """The collector and the administrator's commands take turns."""
+        self._directory.mkdir(0o700, exist_ok=True)
+        with open(self._directory / "lock", "w") as lock:
+            fcntl.flock(lock, fcntl.LOCK_EX)
+            yield
+
+
+def _load(path: Path) -> Invitation:
+    return Invitation(**read_document(path))
+
+
+def _is_used_up(invitation: Invitation) -> bool:
+    return invitation.uses is not None and len(invitation.enrolled) >= invitation.uses

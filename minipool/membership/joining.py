@@ -1,0 +1,183 @@
+"""Redeeming a token on the host that it invites: as a node, or as a user.
+
+The host makes its own key, and saves it before asking, so an interrupted try can be repeated.
+"""
+
+import os
+import socket
+import time
+from contextlib import closing
+from pathlib import Path
+from typing import Any
+
+from minipool.daemons.master import provision
+from minipool.daemons.master.layout import Layout
+from minipool.daemons.master.ownership import live_daemons
+from minipool.daemons.master.stopping import stop_pool
+from minipool.errors import MinipoolError
+from minipool.membership import addresses
+from minipool.membership.invitations import check_node_name
+from minipool.membership.token import Token
+from minipool.protocol.ids import COLLECTOR, SCHEDD
+from minipool.runtime.net.connection import (
+    Connection,
+    KeyRefusedError,
+    StrangerError,
+    UnreachableError,
+)
+from minipool.runtime.net.keys import KeyPair
+from minipool.system.home import SERVICES, Contact, Home, login_name
+
+CONNECT_SECONDS = 4.0
+
+
+def enrol_node(
+    home: Home, token: Token, name: str | None, usual_name: str, **options: Any
+) -> Layout:
+    """Makes `home` a node of the token's pool, and returns the layout to start it with.
+
+    Without a `name` it gets `usual_name`, with a number if that is taken. `options` are fields of
+    `Layout`. A node that is already in the pool keeps its key, its name,
+    and those options that are not given anew.
+    """
+    if token.user is not None:
+        raise MinipoolError(f"This token is for the user {token.user}. Use: minipool login TOKEN")
+    if name is not None:
+        check_node_name(name)
+    same_pool = _is_same_pool(home, token)
+    layout = Layout.load(home).with_options(options)
+    # A wrong file must not use up the token.
+    provision.read_configs(home, layout._replace(joined_as=layout.joined_as or "node"))
+    provision.make_folders(home)
+    contact = _find_head(token)
+    known_as = layout.joined_as if same_pool else None
+    if known_as and _is_admitted(contact, home.daemon_key_file, known_as):
+        if name not in (None, known_as):
+            raise MinipoolError(
+                f"{home.root} is already the node {known_as} of this pool. For a second "
+                "node on this host, set MINIPOOL_HOME to another folder."
+            )
+        if contact != home.contact():
+            stop_pool(home)
+    else:
+        stop_pool(home)  # with a revoked key, its daemons can do nothing
+        wish = {"name": name or known_as or usual_name, "exact": name is not None}
+        answer, key = _enrol(home, token, contact, wish)
+        layout = layout._replace(joined_as=answer["name"], shared_pool=answer["shared"])
+        layout.save(home)
+        key.replace(home.daemon_key_file)
+    home.save_contact(contact)
+    return layout
+
+
+def share_user_key(shared: Home, home: Home) -> None:
+    """Lets a user whose key is in a folder that hosts share use the pool from the node too."""
+    key, link = (Path(each.user_key_file(login_name())) for each in (shared, home))
+    if not key.exists() or os.path.lexists(link):
+        return
+    if shared.contact().server_key == home.contact().server_key:
+        link.symlink_to(os.path.relpath(key, link.parent))
+
+
+def log_in(home: Home, token: Token) -> Contact:
+    """Lets the caller's commands in `home` act as the token's user."""
+    if token.user is None:
+        raise MinipoolError("This token is for a node. Use: minipool join TOKEN")
+    same_pool = _is_same_pool(home, token)
+    if not same_pool and Layout.load(home).joined_as:
+        raise MinipoolError(
+            f"{home.root} is a node of another pool. Set MINIPOOL_HOME to a folder for this one."
+        )
+    provision.make_folders(home)
+    contact, key_file = _find_head(token), Path(home.user_key_file(login_name()))
+    if not (same_pool and _is_admitted(contact, key_file, token.user)):
+        _enrol(home, token, contact, {})[1].replace(key_file)
+    home.save_contact(contact)
+    return contact
+
+
+def _is_same_pool(home: Home, token: Token) -> bool:
+    """Raises if the home is in use for something that the token would displace."""
+    if not os.path.exists(home.contact_file):
+        return False
+    contact = home.contact()
+    if contact.bound:
+        raise MinipoolError(
+            f"{home.root} is the head of a pool. Set MINIPOOL_HOME to another folder, or if that "
+            "pool is not wanted, run `minipool down` and delete the folder."
+        )
+    if contact.server_key != token.server_key and live_daemons(home):
+        raise MinipoolError(
+            f"{home.root} is a running node of another pool, at {contact.host}. Stop it with "
+            "`minipool down`, or set MINIPOOL_HOME to another folder."
+        )
+    return contact.server_key == token.server_key
+
+
+def _find_head(token: Token) -> Contact:
+    problems = []
+    for host in addresses.by_promise(token.hosts):
+        contact = Contact(host, token.port, token.server_key)
+        try:
+            contact = contact._replace(ipv6=_check_ports(contact) and ":" not in host)
+            with closing(Connection(contact, SCHEDD, token.key())) as schedd:
+                schedd.call("Ping")
+        except (StrangerError, UnreachableError) as error:
+            problems.append(str(error))
+            continue
+        except KeyRefusedError:
+            pass  # only the head can get that far, and a member needs no valid token
+        return contact
+    if all(map(addresses.is_loopback, token.hosts)):
+        fix = "Check that the pool is up. Other hosts can join only after `up --listen ADDRESS`."
+    else:
+        last = token.port + len(SERVICES) - 1
+        fix = f"Check that the pool is up, and that firewalls pass TCP ports {token.port}-{last}."
+    raise UnreachableError(
+        "\n".join(["Cannot reach the head that the token names.", *problems, fix])
+    )
+
+
+def _check_ports(contact: Contact) -> bool:
+    """Returns whether they are open over IPv6, as ZeroMQ tries only one of a name's addresses.
+
+    A closed file port would otherwise show only when the first job hangs.
+    """
+    address = contact.host
+    for port in range(contact.port, contact.port + len(SERVICES)):
+        try:
+            with socket.create_connection((address, port), CONNECT_SECONDS) as probe:
+                address = probe.getpeername()[0]
+        except (OSError, UnicodeError) as error:
+            cause = getattr(error, "strerror", None) or error
+            raise UnreachableError(f"{contact.host}, port {port}: {cause}.") from None
+    return ":" in address
+
+
+def _is_admitted(contact: Contact, key_file: Path, name: str) -> bool:
+    try:
+        with closing(Connection(contact, SCHEDD, KeyPair.load(key_file))) as schedd:
+            return bool(schedd.call("Ping")["user"] == name)
+    except (FileNotFoundError, KeyRefusedError):
+        return False
+
+
+def _enrol(
+    home: Home, token: Token, contact: Contact, wish: dict[str, Any]
+) -> tuple[dict[str, Any], Path]:
+    """The head's answer, and the file of the key that it has admitted."""
+    key_file = home.keys / f"enrolling-{token.user or '-node'}.key"
+    if not key_file.exists():
+        KeyPair.generate().save(key_file)
+    try:
+        with closing(Connection(contact, COLLECTOR, token.key())) as collector:
+            return collector.call("Enrol", public=KeyPair.load(key_file).public, **wish), key_file
+    except KeyRefusedError:
+        when = time.strftime("%Y-%m-%d %H:%M:%S %Z", time.localtime(token.expires))
+        cause = (
+            f"The token expired at {when}."
+            if token.expires <= time.time()
+            else f"The token has been withdrawn, or the head's clock is past {when}."
+        )
+        command = f"user add {token.user} --token" if token.user else "invite"
+        raise MinipoolError(f"{cause} Get a new one on the head with: minipool {command}") from None

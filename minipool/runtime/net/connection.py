@@ -1,0 +1,131 @@
+"""A client's blocking calls to one daemon. A connection belongs to one thread."""
+
+import time
+from collections.abc import Callable
+from typing import Any
+
+import msgpack
+import zmq
+
+from minipool.errors import MinipoolError
+from minipool.protocol.wire import MAX_MESSAGE_BYTES, PROTOCOL_VERSION
+from minipool.runtime.net.dealer import Dealer
+from minipool.runtime.net.keys import KeyPair
+from minipool.system.home import Contact
+
+UNREACHABLE_SECONDS = 15.0
+SILENT_SECONDS = 120.0
+BAD_HANDSHAKES = 3
+
+
+class UnreachableError(MinipoolError):
+    """The daemon does not answer."""
+
+
+class KeyRefusedError(MinipoolError):
+    """The pool does not know this key, or is not the pool that the key was made for."""
+
+
+class StrangerError(KeyRefusedError):
+    """What answers does not hold the pool's key."""
+
+
+class Connection:
+    def __init__(
+        self,
+        contact: Contact,
+        service: str,
+        key: KeyPair,
+        on_retry: Callable[[], None] = lambda: None,
+        patience: float = UNREACHABLE_SECONDS,
+    ) -> None:
+        """`on_retry` runs after each failed try to connect, and may raise to give up early."""
+        self._contact, self._service, self._key = contact, service, key
+        self._on_retry = on_retry
+        self._patience = patience
+        self._dealer: Dealer | None = None
+        self._poller = zmq.Poller()
+        self._connected = False
+        self._serial = 0
+
+    def call(self, request_type: str, /, **fields: object) -> Any:
+        """Asks again if the daemon restarts meanwhile: every request is safe to repeat."""
+        self._serial += 1
+        frame = _pack(["Call", PROTOCOL_VERSION, self._serial, {"type": request_type, **fields}])
+        try:
+            error, value = self._exchange(frame)
+        except BaseException:
+            self.close()  # or the unsent request would be delivered some time later
+            raise
+        if error is not None:
+            raise MinipoolError(error)
+        return value
+
+    def close(self) -> None:
+        if self._dealer is not None:
+            self._dealer.close()
+            self._dealer, self._poller, self._connected = None, zmq.Poller(), False
+
+    def _open(self) -> Dealer:
+        if self._dealer is None:
+            endpoint = self._contact.endpoint(self._service)
+            self._dealer = Dealer(endpoint, self._contact.server_key, self._key)
+            self._poller.register(self._dealer.socket, zmq.POLLIN)
+            self._poller.register(self._dealer.monitor, zmq.POLLIN)
+        return self._dealer
+
+    def _exchange(self, frame: bytes) -> tuple[str | None, Any]:
+        dealer = self._open()
+        dealer.socket.send(frame)
+        since, bad_handshakes = time.monotonic(), 0
+        while True:
+            limit = SILENT_SECONDS if self._connected else self._patience
+            if (left := since + limit - time.monotonic()) <= 0:
+                raise UnreachableError(f"The {self._where()} did not answer in {limit:.0f} s.")
+            ready = dict(self._poller.poll(int(left * 1000) + 1))
+            if dealer.socket in ready:
+                _, serial, error, value = msgpack.unpackb(dealer.socket.recv())
+                if serial == self._serial:
+                    return error, value
+                continue
+            event = dealer.next_event() if ready else 0
+            if event == zmq.EVENT_HANDSHAKE_SUCCEEDED:
+                self._connected = True
+            elif event == zmq.EVENT_DISCONNECTED and self._connected:
+                # A new socket, so that the request is queued once and only once.
+                self.close()
+                dealer, since = self._open(), time.monotonic()
+                dealer.socket.send(frame)
+            elif event == zmq.EVENT_CONNECT_RETRIED:
+                self._on_retry()
+            elif event == zmq.EVENT_HANDSHAKE_FAILED_AUTH:
+                raise KeyRefusedError(
+                    f"The {self._where()} refused this key: it is unknown, expired or revoked."
+                )
+            elif event in (
+                zmq.EVENT_HANDSHAKE_FAILED_PROTOCOL,
+                zmq.EVENT_HANDSHAKE_FAILED_NO_DETAIL,
+            ):
+                bad_handshakes += 1
+                if bad_handshakes == BAD_HANDSHAKES:
+                    raise StrangerError(
+                        f"What listens in place of the {self._where()} is another pool or program."
+                    )
+
+    def _where(self) -> str:
+        return f"{self._service} at {self._contact.endpoint(self._service).removeprefix('tcp://')}"
+
+
+def _pack(packet: list[object]) -> bytes:
+    try:
+        frame: bytes = msgpack.packb(packet)
+    except UnicodeEncodeError as error:
+        raise MinipoolError(f"{error.object!r} is not valid UTF-8, so it cannot be sent.") from None
+    except OverflowError:
+        raise MinipoolError("A number in the request does not fit in 64 bits.") from None
+    if len(frame) > MAX_MESSAGE_BYTES:
+        raise MinipoolError(
+            f"The request is {len(frame) >> 20} MB, over the limit of {MAX_MESSAGE_BYTES >> 20} MB."
+            " Split it into smaller submits."
+        )
+    return frame

@@ -1,0 +1,217 @@
+"""The one event loop under every daemon: sockets, signals and the clock around a core."""
+
+import contextlib
+import gc
+import logging
+import math
+import os
+import signal
+import sys
+import time
+from collections.abc import Callable
+from typing import Any, NoReturn
+
+import zmq
+
+from minipool.errors import MinipoolError
+from minipool.protocol.ids import peer_kind, peer_machine
+from minipool.runtime.core.advert import Identity
+from minipool.runtime.core.base import Core, Reconfigured, Shutdown
+from minipool.runtime.core.context import Context, Log
+from minipool.runtime.core.switchboard import Frame, Switchboard
+from minipool.runtime.net.daemon_log import start_logging
+from minipool.runtime.net.dealer import Dealer
+from minipool.runtime.net.keys import KeyPair, Keyring
+from minipool.runtime.net.listener import DRAIN_FRAMES, Listener
+from minipool.system.home import Home
+from minipool.system.home_watch import HomeWatch
+from minipool.system.host import boot_time
+
+FAREWELL_MS = 200
+REFUSED_RETRY_SECONDS = 10.0
+
+log = logging.getLogger(__name__)
+
+
+def _seconds_asleep() -> float:
+    return boot_time() - time.monotonic()
+
+
+class Shell:
+    """Make one, build the core on its `ctx`, `attach` it, `listen` and `dial`, then `run`."""
+
+    def __init__(self, home: Home, peer: str, clock: Callable[[], float] = time.monotonic) -> None:
+        """`peer` is the daemon's link name: "schedd", or "startd:MACHINE" and the like."""
+        self.home = home
+        self.peer = peer
+        self._clock = clock
+        name = "master" if peer_kind(peer) == "master" else peer.replace(":", "-")
+        if (lock := home.lock(name)) is None:
+            sys.exit(f"The {name} of {home.root} is already running.")
+        self._home_watch = HomeWatch(home, name, lock)
+        self._machine = peer_machine(peer) if peer_kind(peer) == "startd" else None
+        self.config = home.load_config(self._machine, peer_kind(peer).upper())
+        start_logging(home.log_file(name), self.config)
+        self.key = KeyPair.load(home.daemon_key_file)
+        self.contact = home.contact()
+        self.ctx = Context(os.urandom(6).hex(), clock(), time.time())
+        self.ctx.asleep = _seconds_asleep()
+        self.ctx.elapsed = lambda: clock() - self.ctx.now
+        self._poller = zmq.Poller()
+        self._readers: dict[Any, Callable[[], None]] = {}
+        self._writers: dict[int, Callable[[], None]] = {}
+        self._dealers: dict[str, Dealer] = {}
+        self._listener: Listener | None = None
+        self.on_signal: dict[int, Callable[[], None]] = {
+            signal.SIGTERM: lambda: self.board.event(Shutdown()),
+            signal.SIGINT: lambda: self.board.event(Shutdown()),
+            signal.SIGHUP: self._reconfigure,
+        }
+
+    def identity(self, service: str | None = None) -> Identity:
+        machine = peer_machine(self.peer) or self.config.text("FULL_HOSTNAME") or ""
+        address = self.contact.endpoint(service).removeprefix("tcp://") if service else ""
+        return Identity(machine, os.getpid(), f"<{address}>" if address else "")
+
+    def attach(self, core: Core) -> None:
+        self.board = Switchboard(core, self.peer, forgiving=True)
+
+    def listen(self, descriptor: int) -> None:
+        self._listener = listener = Listener(descriptor, self.key, Keyring(self.home))
+
+        def receive() -> None:
+            for route, principal, frame in listener.receive():
+                self.ctx.wall = time.time()  # what it reports may be later than the turn's start
+                self.board.from_client(route, principal, frame)
+
+        self.watch(listener.zap, listener.authenticate)
+        self.watch(listener.socket, receive)
+
+    def dial(self, peer: str) -> None:
+        self._connect(peer)
+        self.board.dial(peer)
+
+    def watch(self, source: Any, on_readable: Callable[[], None]) -> None:
+        """`source` is a descriptor or a ZeroMQ socket."""
+        self._readers[source] = on_readable
+        self._register(source)
+
+    def watch_writable(self, descriptor: int, on_writable: Callable[[], None] | None) -> None:
+        if on_writable is None:
+            self._writers.pop(descriptor, None)
+        else:
+            self._writers[descriptor] = on_writable
+        self._register(descriptor)
+
+    def unwatch(self, source: Any) -> None:
+        self._readers.pop(source, None)
+        self._writers.pop(source, None)
+        self._register(source)
+
+    def run(self, perform: Callable[[list[Any]], None]) -> None:
+        """`perform` gets each turn's actions. If it raises, nothing of that turn is sent."""
+        self._catch_signals()
+        gc.freeze()
+        log.info("Started as process %d", os.getpid())
+        board, ctx = self.board, self.ctx
+        while True:
+            if actions := board.finish_turn():
+                for action in actions:
+                    if type(action) is Log:
+                        log.info("%s", action.text)
+                perform([action for action in actions if type(action) is not Log])
+            self._transmit(board.take_frames())
+            if ctx.finished:
+                break
+            unsettled = ctx.actions or ctx.messages  # `perform` fed the core an event
+            wait = 0 if unsettled else max(0.0, ctx.next_timer() - self._clock())
+            ready = self._poller.poll(math.ceil(wait * 1000))
+            if self._home_watch.is_gone():
+                os._exit(0)  # the starter follows, and kills the jobs
+            board.advance(self._clock(), time.time(), _seconds_asleep())
+            for source, flags in ready:
+                if flags & zmq.POLLOUT and source in self._writers:
+                    self._writers[source]()
+                if flags & ~zmq.POLLOUT and source in self._readers:
+                    self._readers[source]()
+        self._close()
+
+    def abort(self, error: str) -> NoReturn:
+        """After `perform` has failed: refuses the turn's requests with `error`, and exits."""
+        log.info("%s", error)
+        self._close(error)
+        sys.exit(1)
+
+    def _register(self, source: Any) -> None:
+        flags = zmq.POLLIN * (source in self._readers) | zmq.POLLOUT * (source in self._writers)
+        self._poller.register(source, flags)
+
+    def _connect(self, peer: str) -> None:
+        dealer = Dealer(self.contact.endpoint(peer), self.contact.server_key, self.key)
+        self._dealers[peer] = dealer
+
+        def receive() -> None:
+            for _ in range(DRAIN_FRAMES):
+                try:
+                    frame = dealer.socket.recv(zmq.DONTWAIT)
+                except zmq.Again:
+                    return
+                self.board.from_server(peer, frame)
+
+        def reconnect() -> None:
+            self.unwatch(dealer.socket)
+            self.unwatch(dealer.monitor)
+            dealer.close()
+            self._connect(peer)
+
+        def notice() -> None:
+            event = dealer.next_event()
+            if event == zmq.EVENT_DISCONNECTED:
+                self.board.drop(peer)
+            elif event == zmq.EVENT_HANDSHAKE_FAILED_AUTH:
+                log.info("The %s refused this host's key: it is unknown or revoked", peer)
+                self.ctx.after(REFUSED_RETRY_SECONDS, reconnect)  # ZeroMQ itself gives up
+
+        self.watch(dealer.socket, receive)
+        self.watch(dealer.monitor, notice)
+
+    def _transmit(self, frames: list[Frame]) -> None:
+        for destination, frame in frames:
+            if isinstance(destination, str):
+                with contextlib.suppress(zmq.Again):
+                    self._dealers[destination].socket.send(frame, zmq.DONTWAIT)
+            elif self._listener is not None:
+                self._listener.send(destination, frame)
+
+    def _catch_signals(self) -> None:
+        readable, writable = os.pipe()
+        os.set_blocking(writable, False)
+        signal.set_wakeup_fd(writable, warn_on_full_buffer=False)
+        for number in self.on_signal:
+            signal.signal(number, lambda *_: None)
+        # The master starts its children with these blocked, so that none arrives too early.
+        signal.pthread_sigmask(signal.SIG_UNBLOCK, self.on_signal)
+
+        def deliver() -> None:
+            for number in os.read(readable, 256):
+                self.on_signal[number]()
+
+        self.watch(readable, deliver)
+
+    def _reconfigure(self) -> None:
+        try:
+            self.config = self.home.load_config(self._machine, peer_kind(self.peer).upper())
+        except MinipoolError as error:
+            log.info("Kept the old configuration: %s", error)
+        else:
+            self.board.event(Reconfigured(self.config))
+
+    def _close(self, error: str = "") -> None:
+        self._transmit(self.board.hang_up(error))
+        for dealer in self._dealers.values():
+            dealer.close(FAREWELL_MS)
+        if self._listener is not None:
+            self._listener.close(FAREWELL_MS)
+        zmq.Context.instance().term()
+        self._home_watch.stop_beating()
+        log.info("Stopped")

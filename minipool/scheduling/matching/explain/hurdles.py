@@ -1,0 +1,90 @@
+"""Each thing that an empty slot must pass to take a job, with the slots that pass it."""
+
+from collections.abc import Iterable
+from typing import NamedTuple
+
+from minipool.scheduling.matching.explain.reason import clipped
+from minipool.scheduling.matching.job import (
+    GPU_PROPERTIES,
+    JOB_REQUIREMENTS,
+    MACHINE_START,
+    NO_CRIU,
+    SCHEDULER_NAME,
+    SCHEDULING_GROUP,
+    UNUSABLE,
+    Condition,
+    Job,
+)
+from minipool.scheduling.matching.slots import DISK, MEMORY
+
+RESOURCES = "resources"
+
+_UNITS = {MEMORY: " MB", DISK: " KB"}
+_LABELS = {
+    MACHINE_START: "the machine's own policy",
+    SCHEDULER_NAME: "the dedicated scheduler's name",
+    SCHEDULING_GROUP: "a ParallelSchedulingGroup",
+    NO_CRIU: "a working CRIU",
+    GPU_PROPERTIES: "require_gpus",
+}
+
+
+class Hurdle(NamedTuple):
+    """One condition, or else the request for one resource."""
+
+    code: str
+    label: str
+    passing: int
+    condition: Condition | None = None
+    resource: str = ""
+
+
+def hurdles(job: Job) -> list[Hurdle]:
+    found = []
+    needs_criu = any(condition.code == NO_CRIU for condition in job.conditions)
+    for condition in job.conditions:
+        code, clause, column = condition
+        if not (needs_criu and code == JOB_REQUIREMENTS and clause.text == "TARGET.HasCRIU"):
+            label = _LABELS.get(code) or clipped(clause.text)
+            found.append(Hurdle(code, label, column.where(True, job.table.whole), condition))
+    for name in job.least | job.varying:
+        label = f"request_{name} = {requested(job, name)}"
+        found.append(Hurdle(RESOURCES, label, _large_enough(job, name), resource=name))
+    return found
+
+
+def passing_all(some: Iterable[Hurdle], mask: int) -> int:
+    for hurdle in some:
+        mask &= hurdle.passing
+    return mask
+
+
+def conflict(among: list[Hurdle], mask: int) -> list[Hurdle]:
+    """Hurdles that no slot passes together, none of which can be left out. There must be some."""
+    needed = among
+    for hurdle in among:
+        rest = [other for other in needed if other is not hurdle]
+        if not passing_all(rest, mask):
+            needed = rest
+    return needed
+
+
+def amount_text(name: str, amount: int) -> str:
+    return f"{amount}{_UNITS.get(name, '')}"
+
+
+def requested(job: Job, name: str) -> str:
+    if name in job.varying or job.least[name] == UNUSABLE:
+        return clipped(str(job.ad.expr("request" + name)))
+    return amount_text(name, job.least[name])
+
+
+def _large_enough(job: Job, name: str) -> int:
+    table = job.table
+    if name not in job.varying:
+        return table.whole.at_least(name, job.least[name])
+    return sum(
+        slot.bit
+        for slot in table.by_index.values()
+        if slot.whole.get(name, 0) >= job.request(slot, slot.whole).get(name, 0)
+    )

@@ -1,0 +1,126 @@
+"""Reasons for the hurdles that the job itself sets."""
+
+from minipool.languages.classad import ClassAd, Expr, nodes, unparse
+from minipool.scheduling.matching.explain.changes import looser_requirement, smaller_request, tried
+from minipool.scheduling.matching.explain.hurdles import RESOURCES, Hurdle, amount_text, requested
+from minipool.scheduling.matching.explain.reason import Reason, clipped, listing, naming
+from minipool.scheduling.matching.explain.values import misspelling, summary, time_left, values_in
+from minipool.scheduling.matching.job import (
+    GPU_PROPERTIES,
+    JOB_REQUIREMENTS,
+    NO_CRIU,
+    SCHEDULING_GROUP,
+    UNUSABLE,
+    Job,
+)
+from minipool.scheduling.matching.origins import cited
+from minipool.scheduling.matching.reading import Clause
+from minipool.scheduling.matching.slots import Slot
+
+
+def too_small(
+    job: Job, count: int, hurdle: Hurdle, failing: int, nearest: int, among: int
+) -> Reason:
+    table, name = job.table, hurdle.resource
+    spelling = job.resources[name]
+    asks = f"request_{name} = {requested(job, name)}{cited(job.ad, 'Request' + spelling)}"
+    largest = max(slot.whole.get(name, 0) for slot in table.slots(failing))
+    if job.least.get(name) == UNUSABLE:
+        message = f"{asks} is {unparse(job.ad.evaluate('request' + name))}, not a usable amount."
+    elif largest:
+        message = (
+            f"{asks} is more than any slot has on {naming(table, failing)}: "
+            f"the largest has {amount_text(name, largest)}."
+        )
+    else:
+        message = (
+            f"{asks} cannot be met on {naming(table, failing)}: no slot there offers {spelling}."
+        )
+    fix = smaller_request(job, name, count, nearest, among)
+    return Reason(RESOURCES, message, table.machines(failing), *fix)
+
+
+def unmet_clause(job: Job, clause: Clause, failing: int, nearest: int, among: int) -> Reason:
+    table = job.table
+    slots = list(table.slots(failing))
+    pairs = [(job.ad, slot.seen_with(slot.whole)) for slot in slots]
+    values = values_in(clause.expr, pairs)
+    sentences = [
+        f"The job's requirement {clipped(clause.text)}{cited(job.ad, 'Requirements')} fails on "
+        f"{naming(table, failing)}{': ' * bool(values)}{values}.",
+        *_undefined_names(job, clause.expr, slots[0]),
+        time_left(clause.expr, pairs[0][1], job.ad, in_slot=False),
+    ]
+    fix = looser_requirement(job, clause, list(table.slots(nearest)), among)
+    if ("my", "filesystemdomain") in clause.expr.references:
+        effect = fix.text.rpartition(" would ")[2]
+        fix = fix._replace(text=f"should_transfer_files = IF_NEEDED would {effect}")
+    return Reason(
+        JOB_REQUIREMENTS, " ".join(filter(None, sentences)), table.machines(failing), *fix
+    )
+
+
+def _undefined_names(job: Job, expr: Expr, slot: Slot) -> list[str]:
+    known = job.table.defined | {"currenttime"}
+    names = {
+        node.name: None
+        for node in nodes.walk(expr.tree)
+        if isinstance(node, nodes.Reference)
+        and node.scope != "my"
+        and node.key not in known
+        and (node.scope or node.key not in job.ad)
+    }
+    return [f"No machine defines {name}{misspelling(name, list(slot.ad))}." for name in names][:3]
+
+
+def no_criu(job: Job, failing: int) -> Reason:
+    table = job.table
+    problems = {slot.ad.string("CRIUProblem"): None for slot in table.slots(failing)}
+    why = listing([clipped(problem).rstrip(".") for problem in problems if problem])
+    return Reason(
+        NO_CRIU,
+        f"universe = standard needs CRIU to checkpoint, and it does not work on "
+        f"{naming(table, failing)}{': ' * bool(why)}{why}.",
+        table.machines(failing),
+        "Install CRIU on a node and run `minipool reconfig`; or use universe = vanilla, and let "
+        "the program save its own state with checkpoint_exit_code or minipool.checkpoint.",
+    )
+
+
+def no_group(job: Job, failing: int, among: int) -> Reason:
+    attribute = "WantParallelSchedulingGroups"
+    fix = tried(job, attribute, False, f"Removing +{attribute}", among)
+    return Reason(
+        SCHEDULING_GROUP,
+        f"The job sets {attribute}, and no ParallelSchedulingGroup is advertised by "
+        f"{naming(job.table, failing)}.",
+        job.table.machines(failing),
+        f"{fix.text} Or set ParallelSchedulingGroup there, and list it in STARTD_ATTRS.",
+        fix.change,
+    )
+
+
+def wrong_gpus(job: Job, failing: int, among: int) -> Reason:
+    table, wanted = job.table, job.ad.expr("RequireGPUs")
+    offers = (slot.ad.evaluate("AvailableGPUs") for slot in table.slots(failing))
+    devices = [
+        device
+        for offer in offers
+        if isinstance(offer, list)
+        for device in offer
+        if isinstance(device, ClassAd)
+    ]
+    if devices and wanted:
+        read = (node.name for node in nodes.walk(wanted.tree) if isinstance(node, nodes.Reference))
+        names = [name for name in dict.fromkeys(read) if name not in job.ad]
+        found = (f"{name} {summary([gpu.evaluate(name) for gpu in devices])}" for name in names)
+        detail = f"too few GPUs there satisfy it ({', '.join(found)})"
+    else:
+        detail = "no properties of GPUs are advertised there, in AvailableGPUs"
+    return Reason(
+        GPU_PROPERTIES,
+        f"require_gpus = {clipped(str(wanted))}{cited(job.ad, 'RequireGPUs')} fails on "
+        f"{naming(table, failing)}: {detail}.",
+        table.machines(failing),
+        *tried(job, "RequireGPUs", None, "Removing require_gpus and gpus_minimum_*", among),
+    )

@@ -1,0 +1,208 @@
+"""Puts the reasons together: for each kind of node, for a gang as a whole, and in a few words."""
+
+from collections.abc import Iterator
+
+from minipool.languages.classad import ClassAd
+from minipool.scheduling.matching.explain import job_side, slot_side
+from minipool.scheduling.matching.explain.changes import largest_request
+from minipool.scheduling.matching.explain.hurdles import (
+    RESOURCES,
+    Hurdle,
+    conflict,
+    hurdles,
+    passing_all,
+)
+from minipool.scheduling.matching.explain.reason import Change, Reason, listing, naming
+from minipool.scheduling.matching.gang import seatings
+from minipool.scheduling.matching.job import (
+    GPU_PROPERTIES,
+    JOB_REQUIREMENTS,
+    MACHINE_START,
+    NO_CRIU,
+    SCHEDULER_NAME,
+    SCHEDULING_GROUP,
+    Job,
+)
+from minipool.scheduling.matching.need import Need
+from minipool.scheduling.matching.origins import cited
+from minipool.scheduling.matching.placement import could_ever, reach, suitable
+from minipool.scheduling.matching.slots import lowest
+from minipool.scheduling.matching.table import SlotTable
+from minipool.wording import plural
+
+MAX_HURDLES_EXPLAINED = 10
+MAX_PARTS_EXPLAINED = 5
+
+
+def obstacles(need: Need, among: int) -> list[Reason]:
+    """Why each of these slots that cannot serve cannot, the most useful reason first."""
+    table = need.table
+    if not among:
+        fix = "Start a node with `minipool up` or `minipool join`."
+        return [Reason("no_machines", "The pool has no slots.", fix=fix)]
+    usable = among & table.usable
+    reasons = list(out_of_service(table, reach(need, among & ~usable) if usable else among))
+    if usable:
+        scarcest = sorted(need.kinds, key=lambda job: suitable(job, usable).bit_count())
+        for job in scarcest[:MAX_PARTS_EXPLAINED]:
+            reasons += _for_part(need, job, usable)
+    return reasons
+
+
+def permanent_obstacles(need: Need) -> list[Reason]:
+    """Why the need would wait even in an empty pool. None, exactly if it would not."""
+    table = need.table
+    if could_ever(need, table.usable):
+        return []
+    reasons = obstacles(need, table.present)
+    if need.nodes > 1 and table.usable:
+        position = 0 if reach(need, table.usable) else len(reasons)
+        reasons.insert(position, _too_large(need, reasons))
+    return reasons
+
+
+def out_of_service(table: SlotTable, mask: int) -> Iterator[Reason]:
+    if draining := mask & table.draining:
+        first = table.by_index[lowest(draining)]
+        why = first.ad.string("DrainReason").rstrip(".")
+        message = f"No new job starts on {naming(table, draining)} during a drain"
+        fix = f"Run `minipool undrain {first.machine}`."
+        yield Reason(
+            "draining", f"{message}{': ' * bool(why)}{why}.", table.machines(draining), fix
+        )
+    if cut_off := mask & ~table.reachable:
+        message = f"The schedd has no link to {naming(table, cut_off)}."
+        fix = "See that startd's log, and `minipool status --daemons`."
+        yield Reason("disconnected", message, table.machines(cut_off), fix)
+
+
+def in_brief(need: Need) -> str:
+    """For a need that could never be placed. It reads masks only, so it is quick."""
+    table = need.table
+    if not table.usable:
+        return "every machine is draining" if table.reachable else "the pool has no machines"
+    if could_ever(need, table.reachable):
+        return "the machines that suit it are draining"
+    for job in need.kinds:
+        if not suitable(job, table.usable):
+            return _culprits(job)
+    return f"needs {need.nodes} slots at once, more than the pool can give it"
+
+
+def _culprits(job: Job) -> str:
+    table, every = job.table, hurdles(job)
+    culprits = conflict(every, table.usable)
+    codes = {hurdle.code for hurdle in culprits}
+    if codes - {MACHINE_START, SCHEDULER_NAME}:
+        return f"no machine satisfies {listing([hurdle.label for hurdle in culprits])}"
+    if any(hurdle.code == SCHEDULER_NAME and table.usable & ~hurdle.passing for hurdle in every):
+        return "DedicatedScheduler names another scheduler"
+    failing = slot_side.failing_clauses(table.by_index[lowest(table.usable)], job.ad)
+    if any(map(slot_side.is_gate, failing)):
+        return "no machine's platform suits its checkpoint"
+    return "every machine's START refuses it"
+
+
+def _for_part(need: Need, job: Job, usable: int) -> list[Reason]:
+    every = hurdles(job)
+    nearest = {
+        hurdle: passing_all((other for other in every if other is not hurdle), usable & failing)
+        for hurdle in every
+        if (failing := usable & ~hurdle.passing)
+    }
+
+    def usefulness(hurdle: Hurdle) -> tuple[int, ...]:
+        is_misnamed = hurdle.code == SCHEDULER_NAME
+        return not is_misnamed, not nearest[hurdle], (usable & hurdle.passing).bit_count()
+
+    reasons = []
+    for hurdle in sorted(nearest, key=usefulness)[:MAX_HURDLES_EXPLAINED]:
+        reasons += _for_hurdle(job, need.kinds[job], hurdle, every, nearest[hurdle], usable)
+    if not passing_all(every, usable) and all(usable & hurdle.passing for hurdle in every):
+        reasons.insert(0, _conflict(job, need.kinds[job], conflict(every, usable), usable, reasons))
+    part = need.kind_of.index(job)
+    prefix = f"Part {part} of the gang: " if len(need.kinds) > 1 else ""
+    return [
+        reason._replace(
+            message=prefix + reason.message,
+            change=reason.change and reason.change._replace(part=part),
+        )
+        for reason in reasons
+    ]
+
+
+def _for_hurdle(
+    job: Job, count: int, hurdle: Hurdle, every: list[Hurdle], nearest: int, usable: int
+) -> list[Reason]:
+    failing = usable & ~hurdle.passing
+    if hurdle.condition is None:
+        return [job_side.too_small(job, count, hurdle, failing, nearest or failing, usable)]
+    code, clause, column = hurdle.condition
+    if column.runaways:
+        message = f"Evaluating {hurdle.label} for this job takes too much work, so it is ERROR."
+        fix = "Simplify it, or the job's attributes that it reads."
+        return [Reason(code, message, job.table.machines(failing), fix)]
+    if code == MACHINE_START:
+        named = passing_all((each for each in every if each.code == SCHEDULER_NAME), usable)
+        return slot_side.refusals(job, column, failing, nearest, usable & ~named, usable)
+    if code == SCHEDULER_NAME:
+        return list(slot_side.other_scheduler(job, failing))
+    if code == NO_CRIU:
+        return [job_side.no_criu(job, failing)]
+    if code == SCHEDULING_GROUP:
+        return [job_side.no_group(job, failing, usable)]
+    if code == GPU_PROPERTIES:
+        return [job_side.wrong_gpus(job, failing, usable)]
+    return [job_side.unmet_clause(job, clause, failing, nearest or failing, usable)]
+
+
+def _conflict(
+    job: Job, count: int, culprits: list[Hurdle], usable: int, singly: list[Reason]
+) -> Reason:
+    table = job.table
+    each = [
+        f"{hurdle.label} (met by {naming(table, usable & hurdle.passing)})" for hurdle in culprits
+    ]
+    only_sizes = all(hurdle.code == RESOURCES for hurdle in culprits)
+    best = next((r for r in singly if r.change and r.change.matches), None)
+    if best is None:  # no one change is enough, so offer one that at least ends this conflict
+        own = next(hurdle for hurdle in culprits if hurdle.code != MACHINE_START)
+        nearest = passing_all((other for other in culprits if other is not own), usable)
+        best = _for_hurdle(job, count, own, culprits, nearest, usable)[0]
+    return Reason(
+        RESOURCES if only_sizes else JOB_REQUIREMENTS,
+        f"These conflict only together: each is met somewhere, but no slot meets {listing(each)}.",
+        table.machines(usable),
+        best.fix,
+        best.change if best.change and best.change.side == "job" else None,
+    )
+
+
+def _too_large(need: Need, others: list[Reason]) -> Reason:
+    table, job = need.table, need.first
+    best = max(seatings(need, table.whole, table.usable), key=lambda s: s.seated, default=None)
+    seated, serving = (best.seated, best.mask) if best else (0, 0)
+    within = " within one ParallelSchedulingGroup" if need.groups else ""
+    offer = f"only {seated} can serve, on {naming(table, serving)}" if seated else "none can serve"
+    where = cited(job.ad, "MinHosts")
+    message = f"The gang needs {need.nodes} slots at once{within}{where}, and {offer}."
+    idle = set(table.machines(table.present)) - set(table.machines(serving))
+    if rest := next((reason for reason in others if idle.intersection(reason.machines)), None):
+        message += f" Of the rest: {rest.message}" if seated else ""
+    ways, change = [], None
+    if seated and len(need.parts) == 1:
+        ways.append(f"machine_count = {seated} would fit.")
+        change = Change("job", "MinHosts", seated, len(table.machines(serving)))
+        ways += _smaller_nodes(need)
+    if seated:  # with none, a smaller gang would meet the same obstacles
+        ways.append("Or add machines." if ways else "Ask for fewer nodes, or add machines.")
+    return Reason("gang_too_large", message, table.machines(serving), " ".join(ways), change)
+
+
+def _smaller_nodes(need: Need) -> Iterator[str]:
+    job, usable = need.first, need.table.usable
+    for name in job.least:
+        if amount := largest_request(job, name, need.nodes, usable):
+            parts = [(ClassAd({"request" + name: amount}, job.ad), need.nodes)]
+            if could_ever(Need(parts, True, need.columns, need.site), usable):
+                yield f"So would {plural(need.nodes, 'node')} with request_{name} = {amount}."

@@ -1,0 +1,106 @@
+"""Finds where a need fits: in a room as it is, or after others have left it."""
+
+from collections.abc import Iterable
+from typing import TypeVar
+
+from minipool.scheduling.matching.gang import seatings
+from minipool.scheduling.matching.job import Job
+from minipool.scheduling.matching.need import Need, Seat
+from minipool.scheduling.matching.ordering import preferred
+from minipool.scheduling.matching.room import Room
+from minipool.scheduling.matching.slots import Slot, less, more
+
+T = TypeVar("T")
+
+
+def place(need: Need, room: Room, allowed: int) -> list[Seat] | None:
+    """A seat for every node, or none at all. The room is not changed."""
+    if need.width > room.cpus:
+        return None
+    if need.nodes == 1:
+        job = need.first
+        for slot in preferred(job, room, allowed):
+            if charges := job.charges(slot, room.amounts[slot.index], 1):
+                return [Seat(slot, charges[0])]
+        return None
+    complete = (seating for seating in seatings(need, room, allowed) if seating.is_complete)
+    return next((seating.seats() for seating in complete), None)
+
+
+def suitable(job: Job, allowed: int) -> int:
+    """Exactly the slots that would take the job if they were empty."""
+    whole = job.table.whole
+    mask = job.agreeable(whole, job.candidates(whole, allowed))
+    if job.varying:
+        return sum(slot.bit for slot in job.table.slots(mask) if job.charges(slot, slot.whole, 1))
+    for name, amount in job.least.items():
+        mask = mask and mask & whole.at_least(name, amount)
+    return mask
+
+
+def reach(need: Need, allowed: int) -> int:
+    """The slots that any node could use."""
+    mask = 0
+    for job in need.kinds:
+        mask |= suitable(job, allowed)
+    return mask
+
+
+def could_ever(need: Need, allowed: int) -> bool:
+    if need.nodes == 1:
+        return bool(suitable(need.first, allowed))
+    return place(need, need.table.whole, allowed) is not None
+
+
+def occupy(room: Room, seats: Iterable[Seat]) -> None:
+    for slot, charge in seats:
+        room.set(slot, less(room.amounts[slot.index], charge))
+
+
+def vacate(room: Room, seats: Iterable[Seat]) -> None:
+    for slot, charge in seats:
+        room.set(slot, more(room.amounts[slot.index], charge))
+
+
+def place_after(
+    need: Need, room: Room, allowed: int, departures: Iterable[tuple[T, list[Seat]]]
+) -> tuple[T, list[Seat]] | None:
+    """Gives seats back to `room`, in turn, until the need fits: after which, and where."""
+    tally = _Tally(need, room, allowed)
+    for label, leaving in departures:
+        vacate(room, leaving)
+        for slot, _ in leaving:
+            tally.recount(slot)
+        if tally.may_suffice() and (seats := place(need, room, tally.mask)):
+            return label, seats
+    return None
+
+
+class _Tally:
+    """How many nodes of each kind would fit if the other kinds took nothing."""
+
+    def __init__(self, need: Need, room: Room, allowed: int) -> None:
+        self._need, self._room = need, room
+        self._accepted = {job: job.accepted() & allowed for job in need.kinds}
+        self._counts: dict[tuple[Job, Slot], int] = {}
+        self._lacking = dict(need.kinds)
+        self.mask = 0  # the slots with room for some node
+        for job in need.kinds:
+            mask = job.candidates(room, allowed)
+            for slot in need.table.slots(sum(room.tightest_first(mask, job.least))):
+                self._count(job, slot)
+
+    def recount(self, slot: Slot) -> None:
+        for job, mask in self._accepted.items():
+            if mask & slot.bit:
+                self._count(job, slot)
+
+    def may_suffice(self) -> bool:
+        return max(self._lacking.values()) <= 0
+
+    def _count(self, job: Job, slot: Slot) -> None:
+        count = len(job.charges(slot, self._room.amounts[slot.index], self._need.kinds[job]))
+        self._lacking[job] -= count - self._counts.get((job, slot), 0)
+        self._counts[job, slot] = count
+        if count:
+            self.mask |= slot.bit

@@ -1,0 +1,58 @@
+"""Batches of msgpack messages over a Unix socket, without ever blocking."""
+
+import socket
+from collections.abc import Sequence
+from typing import Any
+
+import msgspec
+
+from minipool.system.framing import ChannelClosed, FramedSocket, listen_at, short_name
+
+MAX_BATCH_BYTES = 256 * 1024 * 1024
+
+_encode = msgspec.msgpack.Encoder().encode
+
+__all__ = ["Channel", "ChannelClosed", "connect", "listen"]
+
+
+def listen(path: str, mode: int) -> socket.socket:
+    listener = socket.socket(socket.AF_UNIX)
+    listen_at(listener, path, mode)
+    return listener
+
+
+def connect(path: str, may_wait: bool = True) -> socket.socket:
+    """Unless it `may_wait`, a listener whose queue is full raises BlockingIOError."""
+    connection = socket.socket(socket.AF_UNIX)
+    try:
+        connection.setblocking(may_wait)
+        with short_name(path) as name:
+            connection.connect(name)
+    except OSError:
+        connection.close()
+        raise
+    return connection
+
+
+class Channel(FramedSocket):
+    read_bytes = 64 * 1024
+
+    def __init__(
+        self, connection: socket.socket, incoming: Any, limit: int = MAX_BATCH_BYTES
+    ) -> None:
+        super().__init__(connection, limit)
+        self._decode = msgspec.msgpack.Decoder(list[incoming]).decode
+
+    def send(self, messages: Sequence[object]) -> None:
+        """One batch, which arrives whole or not at all. Only `receive` reports a dead peer."""
+        self.send_frame(_encode(messages))
+
+    def receive(self) -> list[Any]:
+        """The messages that have arrived whole, perhaps none. Raises ChannelClosed after them."""
+        messages = []
+        for frame in self.receive_frames():
+            try:
+                messages += self._decode(frame)
+            except (ValueError, RecursionError, msgspec.DecodeError) as error:
+                raise ChannelClosed(f"a malformed batch: {error}") from None
+        return messages
