@@ -1,7 +1,8 @@
 """The queue's SQLite file: its schema, its version, and reading it."""
 
 import sqlite3
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from contextlib import closing
 from functools import lru_cache
 from pathlib import Path
 
@@ -12,7 +13,10 @@ from minipool.daemons.schedd.model.records import ClusterRecord, JobRecord
 from minipool.errors import MinipoolError
 from minipool.protocol.ids import JobId
 
-QUEUE_FORMAT = 1
+# The n-th turns a queue of format n + 1 into the next format. It must not commit. A field that is
+# added at the end of a record, with a default, needs none.
+MIGRATIONS: list[Callable[[sqlite3.Connection], None]] = []
+QUEUE_FORMAT = len(MIGRATIONS) + 1
 PROC_BITS = 24  # a job's key is its cluster, then its proc
 PROC_MASK = (1 << PROC_BITS) - 1
 MAX_CLUSTER = 2**31
@@ -53,7 +57,7 @@ decode_cluster = msgspec.msgpack.Decoder(ClusterRecord).decode
 
 
 def open_database(path: Path | str, create: bool = True) -> sqlite3.Connection:
-    """Refuses it untouched if a newer release wrote it. With `create`, a blank one gets tables."""
+    """Opens the queue in the present format. With `create`, a blank file gets the tables."""
     connection = sqlite3.connect(path, isolation_level=None)
     [(version,)] = connection.execute("PRAGMA user_version")
     if version > QUEUE_FORMAT:
@@ -66,7 +70,20 @@ def open_database(path: Path | str, create: bool = True) -> sqlite3.Connection:
     connection.execute("PRAGMA journal_size_limit = 16777216")
     if version == 0:
         connection.executescript(SCHEMA)
+    elif version < QUEUE_FORMAT:
+        _migrate(connection, version, f"{path}.format-{version}")
     return connection
+
+
+def _migrate(connection: sqlite3.Connection, version: int, backup: str) -> None:
+    """Updates an older queue wholly or not at all, and keeps a copy for the older release."""
+    with closing(sqlite3.connect(backup)) as copy:
+        connection.backup(copy)
+    with connection:
+        connection.execute("BEGIN")
+        for migration in MIGRATIONS[version - 1 :]:
+            migration(connection)
+        connection.execute(f"PRAGMA user_version = {QUEUE_FORMAT}")
 
 
 def key_range(job: JobId) -> tuple[int, int]:
