@@ -1,4 +1,4 @@
-"""Names for jobs, for runs of them, and for the peers of a daemon."""
+"""Names for jobs, for runs of them, for Unix accounts, and for the peers of a daemon."""
 
 from typing import NamedTuple
 
@@ -42,6 +42,14 @@ class RunId(NamedTuple):
 
     def __str__(self) -> str:
         return f"{self.cluster}.{self.proc}.{self.attempt}.{self.node}"
+
+
+class Account(NamedTuple):
+    """The Unix account that a job runs as, or whose rights a daemon borrows."""
+
+    uid: int
+    gid: int
+    groups: tuple[int, ...]
 
 
 def peer_name(kind: str, machine: str) -> str:

@@ -15,7 +15,7 @@ runs are ignored, and all but `Dump` are safe to repeat. Each `Spawn` gets `Spaw
 from typing import Literal, NamedTuple
 
 from minipool.protocol.execution import Exit, Fault, GangNode, Relay, Usage
-from minipool.protocol.ids import RunId
+from minipool.protocol.ids import Account, RunId
 from minipool.protocol.message import Message, Record, Synced
 
 MAX_JOB_MESSAGE_BYTES = 64 * 1024
@@ -51,12 +51,6 @@ class RunPaths(NamedTuple):
 def run_paths(node_directory: str, run: RunId) -> RunPaths:
     top = f"{node_directory}/execute/{run}"
     return RunPaths(top, f"{top}/scratch", f"{top}/job.ad", f"{top}/machine.ad")
-
-
-class Account(Record, frozen=True):  # type: ignore[misc]  # msgspec allows it
-    uid: int
-    gid: int
-    groups: tuple[int, ...]
 
 
 class Setup(Record):

@@ -7,7 +7,8 @@ import pwd
 import sys
 import time
 from collections.abc import Callable, Iterator, Sequence
-from typing import NamedTuple
+
+from minipool.protocol.ids import Account
 
 # A change to an account or its groups is noticed after at most this long.
 ACCOUNT_SECONDS = 5
@@ -19,12 +20,6 @@ _LINUX_CALLS = {"x86_64": (116, 117, 119), "aarch64": (159, 147, 149)}
 _UNCHANGED = contextlib.nullcontext()
 
 
-class Account(NamedTuple):
-    uid: int
-    gid: int
-    groups: Sequence[int]
-
-
 def account_of(login: str) -> Account:
     """The account that acts for `login` on this host: its own, or else nobody's."""
     return _lookup(login, time.monotonic() // ACCOUNT_SECONDS)
@@ -34,7 +29,12 @@ def acting_as(login: str) -> contextlib.AbstractContextManager[None]:
     """Takes `login`'s uid, gid and groups if this process is root. Never wait or yield inside."""
     if os.getuid() != 0 or (account := account_of(login)).uid == 0:
         return _UNCHANGED
-    return acting_with(account)
+    return _acting_with(account)
+
+
+def rights_of(account: Account | None) -> contextlib.AbstractContextManager[None]:
+    """The same for a known account, which needs root. None keeps this process's own rights."""
+    return _UNCHANGED if account is None else _acting_with(account)
 
 
 @functools.lru_cache(maxsize=256)
@@ -42,14 +42,13 @@ def _lookup(login: str, _period: float) -> Account:
     for name in (login, "nobody"):
         with contextlib.suppress(KeyError, ValueError):
             entry = pwd.getpwnam(name)
-            return Account(entry.pw_uid, entry.pw_gid, os.getgrouplist(name, entry.pw_gid))
-    return Account(NOBODY, NOBODY, [NOBODY])
+            return Account(entry.pw_uid, entry.pw_gid, tuple(os.getgrouplist(name, entry.pw_gid)))
+    return Account(NOBODY, NOBODY, (NOBODY,))
 
 
 @contextlib.contextmanager
-def acting_with(account: Account) -> Iterator[None]:
-    """The same for an account that is already known. This process must be root."""
-    before = Account(os.geteuid(), os.getegid(), os.getgroups())
+def _acting_with(account: Account) -> Iterator[None]:
+    before = Account(os.geteuid(), os.getegid(), tuple(os.getgroups()))
     try:
         _become(account)
         yield

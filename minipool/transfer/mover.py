@@ -28,7 +28,7 @@ from minipool.protocol.transfer import (
     Stream,
     ToMover,
 )
-from minipool.system.channel import Channel, ChannelClosed
+from minipool.system.channel import Channel, ChannelClosed, flush_later
 from minipool.system.home import Home
 from minipool.system.host import allow_open_files
 from minipool.transfer.files import OPEN_FILES
@@ -132,13 +132,7 @@ class Mover:
     def _send_results(self) -> None:
         self._channel.send(self._results)
         self._results = []
-        if self._channel.backlog:
-            self._loop.add_writer(self._channel.fileno(), self._flush)
-
-    def _flush(self) -> None:
-        self._channel.flush()
-        if not self._channel.backlog:
-            self._loop.remove_writer(self._channel.fileno())
+        flush_later(self._loop, self._channel)
 
 
 def _link_to_head(home: Home, machine: str, joined: bool) -> Link:

@@ -6,10 +6,10 @@ from pathlib import Path
 
 import pytest
 
-from minipool.protocol import starter as wire
+from minipool.protocol.ids import Account
 from tests.starter.driver import Driver
 
-NOBODY = wire.Account(65534, 65534, (65534,))
+NOBODY = Account(65534, 65534, (65534,))
 
 
 @pytest.fixture(scope="session")

@@ -29,13 +29,13 @@ def test_only_a_lasting_absence_ends_the_run(tmp_path, answer_at, gives_up):
     client = Client(ADDRESS.token, path, direct=False, stdin=False, merged=False)
     with listen(path, 0o600) as listener:
         link = ClientLink(loop, client, Channel(ADDRESS), None, bool, lambda: gone.append(now[0]))
-        loop.dispatch(loop.wait(0))
+        loop.serve(loop.wait(0))
         bridge = FramedSocket(listener.accept()[0], 1000)
     while now[0] < 100 and not gone:
         if bridge.receive_frames() and (answer := answer_at(now[0])):
             bridge.send_frame(answer)
         now[0] += 0.05
-        loop.dispatch(loop.wait(0))
+        loop.serve(loop.wait(0))
     link.close()
     bridge.close()
     assert gone == ([pytest.approx(MAX_ABSENT_TICKS + 2, abs=2)] if gives_up else [])

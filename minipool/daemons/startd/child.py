@@ -8,7 +8,7 @@ from collections.abc import Callable
 from typing import Any, get_args
 
 from minipool.runtime.net.shell import Shell
-from minipool.system.channel import Channel, ChannelClosed
+from minipool.system.channel import Channel, ChannelClosed, flush_later
 
 RESTART_SECONDS = 0.5  # the least time between two starts
 
@@ -37,8 +37,7 @@ class Child:
             return
         link = self._link or self.open()
         link.send(batch)
-        if link.backlog:
-            self._shell.watch_writable(link.fileno(), self._flush)
+        flush_later(self._shell, link)
 
     def open(self) -> Channel:
         self._link = link = self._start()
@@ -61,12 +60,6 @@ class Child:
                 link.flush()
                 link.receive()
         self.close()
-
-    def _flush(self) -> None:
-        assert self._link
-        self._link.flush()
-        if not self._link.backlog:
-            self._shell.watch_writable(self._link.fileno(), None)
 
     def _receive(self) -> None:
         assert self._link

@@ -8,9 +8,8 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 from minipool.protocol.claims import Cause
-from minipool.protocol.ids import RunId
+from minipool.protocol.ids import Account, RunId
 from minipool.protocol.message import Ad
-from minipool.protocol.starter import Account
 
 NO_CLAIM_EXIT_CODE = 99  # tells the master to stop rather than restart the startd
 NOTES = "notes"  # in the node's directory, where no job can write

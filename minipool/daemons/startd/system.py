@@ -12,7 +12,6 @@ from pathlib import Path
 from minipool.daemons.startd.host import Activity, Location, Login
 from minipool.errors import MinipoolError
 from minipool.protocol.message import Ad
-from minipool.protocol.starter import Account
 from minipool.system.home import Contact, login_name
 from minipool.system.host import address_toward
 from minipool.system.host_id import this_host
@@ -104,12 +103,10 @@ def place_sandboxes(node_directory: Path, execute: str | None) -> None:
 
 def login_for(owner: str) -> Login:
     """A node that is not root runs every job as itself."""
-    uid, gid, groups = account_of(owner) if os.getuid() == 0 else (0, 0, ())
-    if uid == 0:
+    if os.getuid() != 0 or (account := account_of(owner)).uid == 0:
         return Login(login_name(), _existing(os.path.expanduser("~")), None)
-    account = Account(uid, gid, tuple(groups))
     try:
-        entry = pwd.getpwuid(uid)
+        entry = pwd.getpwuid(account.uid)
     except KeyError:
         return Login("nobody", None, account)
     return Login(entry.pw_name, _existing(entry.pw_dir), account)

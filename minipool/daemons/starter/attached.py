@@ -77,7 +77,7 @@ class StreamInput:
     def _add(self, chunk: bytes) -> None:
         if self._writable is not None:
             self._chunks.append(chunk)
-            self._loop.watch_writable(self._writable, self._fill)
+            self._loop.add_writer(self._writable, self._fill)
 
     def _fill(self) -> None:
         assert self._writable is not None
@@ -90,7 +90,7 @@ class StreamInput:
                 self._written = 0
                 self._stream.taken(cost(self._chunks.popleft()))
         if not self._chunks:
-            self._loop.watch_writable(self._writable, None)
+            self._loop.remove_writer(self._writable)
         elif not self._chunks[0]:
             self._end()
         self._link.transmit()

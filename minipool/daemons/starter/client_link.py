@@ -3,10 +3,11 @@
 from collections.abc import Callable
 
 from minipool.daemons.starter.loop import Loop
-from minipool.daemons.starter.process.spawn import rights_of
-from minipool.protocol.starter import Account, Client
-from minipool.system.channel import connect
+from minipool.protocol.ids import Account
+from minipool.protocol.starter import Client
+from minipool.system.channel import connect, flush_later
 from minipool.system.framing import ChannelClosed, FramedSocket
+from minipool.system.rights import rights_of
 from minipool.transfer.streams import packets
 from minipool.transfer.streams.channel import Channel
 
@@ -51,40 +52,27 @@ class ClientLink:
         self._is_absent = False
         if self._absent_ticks >= MAX_ABSENT_TICKS:
             self._give_up()
-        elif (self._socket or self._dial()) and not self._backlog:
+        elif (link := self._socket or self._dial()) and not link.backlog:
             self._send(self._channel.ping())
             self._channel.tick()
             self.transmit()
 
-    @property
-    def _backlog(self) -> int:
-        return self._socket.backlog if self._socket else 0
-
-    def _dial(self) -> bool:
+    def _dial(self) -> FramedSocket | None:
         try:
             with rights_of(self._account):
                 connection = connect(self._client.socket, may_wait=False)
         except OSError as error:
             if self._client.direct and not isinstance(error, BlockingIOError):
                 self._give_up()
-            return False
+            return None
         self._socket = FramedSocket(connection, packets.MAX_PACKET_BYTES)
         self._loop.watch(connection.fileno(), self._receive)
-        return True
+        return self._socket
 
     def _send(self, packet: bytes) -> None:
         if self._socket is not None:
             self._socket.send_frame(packet)
-            self._flush_later()
-
-    def _flush(self) -> None:
-        assert self._socket is not None
-        self._socket.flush()
-        self._flush_later()
-
-    def _flush_later(self) -> None:
-        assert self._socket is not None
-        self._loop.watch_writable(self._socket.fileno(), self._flush if self._backlog else None)
+            flush_later(self._loop, self._socket)
 
     def _receive(self) -> None:
         assert self._socket is not None

@@ -17,7 +17,7 @@ from minipool.daemons.starter.process.spawn import CannotStart, Launch, spawn
 from minipool.daemons.starter.process.tree import Forest, OnExit
 from minipool.protocol import starter as wire
 from minipool.protocol.execution import Exit, Fault, Usage
-from minipool.protocol.ids import RunId
+from minipool.protocol.ids import Account, RunId
 from minipool.system.files import current_umask
 from minipool.system.job_client import KEY_VARIABLE, LAUNCH_TOPIC, SOCKET_VARIABLE, within_limits
 
@@ -38,7 +38,7 @@ class Place:
 
     __slots__ = ("account", "paths", "spawned", "usage")
 
-    def __init__(self, paths: wire.RunPaths, account: wire.Account | None) -> None:
+    def __init__(self, paths: wire.RunPaths, account: Account | None) -> None:
         self.paths = paths
         self.account = account
         self.usage = Usage()  # of the spawns that have ended, and the disk's peak so far

@@ -8,7 +8,7 @@ from collections.abc import Callable
 from typing import Protocol
 
 from minipool.daemons.starter.loop import Loop
-from minipool.system.channel import Channel, ChannelClosed, listen
+from minipool.system.channel import Channel, ChannelClosed, flush_later, listen
 from minipool.system.job_client import Note
 
 MAX_NOTE_BYTES = 4 * 1024 * 1024  # `minipool mpiexec` sends its arguments and environment
@@ -81,8 +81,8 @@ class JobConnection:
         self._channel.send([(topic, payload)])
         if self._channel.backlog > MAX_BACKLOG_BYTES:
             self.close()
-        elif self._channel.backlog:
-            self._server.loop.watch_writable(self._channel.fileno(), self._flush)
+        else:
+            flush_later(self._server.loop, self._channel)
 
     def close(self) -> None:
         if not self._open:
@@ -110,11 +110,6 @@ class JobConnection:
             os.close(descriptor)
         self.descriptor = descriptors[0] if descriptors else None
         self._server.loop.watch(self._channel.fileno(), self._receive)
-
-    def _flush(self) -> None:
-        self._channel.flush()
-        if not self._channel.backlog:
-            self._server.loop.watch_writable(self._channel.fileno(), None)
 
     def _receive(self) -> None:
         with contextlib.suppress(ChannelClosed):

@@ -15,7 +15,7 @@ from minipool.daemons.starter.loop import Loop, guarded, log
 from minipool.daemons.starter.process import system
 from minipool.daemons.starter.process.leftovers import begin_family, kill_family
 from minipool.protocol.starter import ToStarter
-from minipool.system.channel import Channel, ChannelClosed
+from minipool.system.channel import Channel, ChannelClosed, flush_later
 from minipool.system.home_watch import HomeWatch
 
 MAX_BACKLOG_BYTES = 256 * 1024 * 1024  # a startd this far behind gets a replay instead
@@ -40,7 +40,9 @@ class Shell:
         loop.catch_signals(
             {signal.SIGCHLD: host.forest.reap, signal.SIGTERM: core.quit, signal.SIGINT: core.quit}
         )
-        signal.signal(signal.SIGHUP, lambda *_: None)
+        for number in signal.valid_signals():  # a job inherits ignored signals, but not caught ones
+            if number == signal.SIGHUP or signal.getsignal(number) == signal.SIG_IGN:
+                signal.signal(number, lambda *_: None)
 
     def run(self) -> None:
         loop, core = self._loop, self._core
@@ -50,7 +52,7 @@ class Shell:
         while not core.finished:
             ready = loop.wait(core.deadline())
             guarded(core.advance, loop.timers.now)
-            loop.dispatch(ready)
+            loop.serve(ready)
             self._transmit()
         self._host.directories.remove_all()
         kill_family(self._family)
@@ -66,14 +68,8 @@ class Shell:
         link.send(messages)
         if link.backlog > MAX_BACKLOG_BYTES:
             self._detach("it has stopped reading")
-        elif link.backlog:
-            self._loop.watch_writable(link.fileno(), self._flush)
-
-    def _flush(self) -> None:
-        assert self._link is not None
-        self._link.flush()
-        if not self._link.backlog:
-            self._loop.watch_writable(self._link.fileno(), None)
+        else:
+            flush_later(self._loop, link)
 
     def _accept(self) -> None:
         with contextlib.suppress(BlockingIOError):

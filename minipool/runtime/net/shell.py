@@ -1,9 +1,9 @@
-"""The one event loop under every daemon: sockets, signals and the clock around a core."""
+"""The event loop of every daemon but the starter: sockets, signals and the clock around a core."""
 
 import contextlib
 import gc
 import logging
-import math
+import operator
 import os
 import signal
 import sys
@@ -23,6 +23,7 @@ from minipool.runtime.net.daemon_log import start_logging
 from minipool.runtime.net.dealer import Dealer
 from minipool.runtime.net.keys import KeyPair, Keyring
 from minipool.runtime.net.listener import DRAIN_FRAMES, Listener
+from minipool.runtime.poller import Poller
 from minipool.system.home import Home
 from minipool.system.home_watch import HomeWatch
 from minipool.system.host import boot_time
@@ -37,11 +38,12 @@ def _seconds_asleep() -> float:
     return boot_time() - time.monotonic()
 
 
-class Shell:
+class Shell(Poller):
     """Make one, build the core on its `ctx`, `attach` it, `listen` and `dial`, then `run`."""
 
     def __init__(self, home: Home, peer: str, clock: Callable[[], float] = time.monotonic) -> None:
         """`peer` is the daemon's link name: "schedd", or "startd:MACHINE" and the like."""
+        super().__init__(zmq.Poller(), int(zmq.POLLOUT))
         self.home = home
         self.peer = peer
         self._clock = clock
@@ -57,9 +59,6 @@ class Shell:
         self.ctx = Context(os.urandom(6).hex(), clock(), time.time())
         self.ctx.asleep = _seconds_asleep()
         self.ctx.elapsed = lambda: clock() - self.ctx.now
-        self._poller = zmq.Poller()
-        self._readers: dict[Any, Callable[[], None]] = {}
-        self._writers: dict[int, Callable[[], None]] = {}
         self._dealers: dict[str, Dealer] = {}
         self._listener: Listener | None = None
         self.on_signal: dict[int, Callable[[], None]] = {
@@ -91,26 +90,9 @@ class Shell:
         self._connect(peer)
         self.board.dial(peer)
 
-    def watch(self, source: Any, on_readable: Callable[[], None]) -> None:
-        """`source` is a descriptor or a ZeroMQ socket."""
-        self._readers[source] = on_readable
-        self._register(source)
-
-    def watch_writable(self, descriptor: int, on_writable: Callable[[], None] | None) -> None:
-        if on_writable is None:
-            self._writers.pop(descriptor, None)
-        else:
-            self._writers[descriptor] = on_writable
-        self._register(descriptor)
-
-    def unwatch(self, source: Any) -> None:
-        self._readers.pop(source, None)
-        self._writers.pop(source, None)
-        self._register(source)
-
     def run(self, perform: Callable[[list[Any]], None]) -> None:
         """`perform` gets each turn's actions. If it raises, nothing of that turn is sent."""
-        self._catch_signals()
+        self.catch_signals(self.on_signal)
         gc.freeze()
         log.info("Started as process %d", os.getpid())
         board, ctx = self.board, self.ctx
@@ -124,16 +106,11 @@ class Shell:
             if ctx.finished:
                 break
             unsettled = ctx.actions or ctx.messages  # `perform` fed the core an event
-            wait = 0 if unsettled else max(0.0, ctx.next_timer() - self._clock())
-            ready = self._poller.poll(math.ceil(wait * 1000))
+            ready = self.poll(0 if unsettled else ctx.next_timer() - self._clock())
             if self._home_watch.is_gone():
                 os._exit(0)  # the starter follows, and kills the jobs
             board.advance(self._clock(), time.time(), _seconds_asleep())
-            for source, flags in ready:
-                if flags & zmq.POLLOUT and source in self._writers:
-                    self._writers[source]()
-                if flags & ~zmq.POLLOUT and source in self._readers:
-                    self._readers[source]()
+            self.dispatch(ready, operator.call)
         self._close()
 
     def abort(self, error: str) -> NoReturn:
@@ -141,10 +118,6 @@ class Shell:
         log.info("%s", error)
         self._close(error)
         sys.exit(1)
-
-    def _register(self, source: Any) -> None:
-        flags = zmq.POLLIN * (source in self._readers) | zmq.POLLOUT * (source in self._writers)
-        self._poller.register(source, flags)
 
     def _connect(self, peer: str) -> None:
         dealer = Dealer(self.contact.endpoint(peer), self.contact.server_key, self.key)
@@ -182,21 +155,6 @@ class Shell:
                     self._dealers[destination].socket.send(frame, zmq.DONTWAIT)
             elif self._listener is not None:
                 self._listener.send(destination, frame)
-
-    def _catch_signals(self) -> None:
-        readable, writable = os.pipe()
-        os.set_blocking(writable, False)
-        signal.set_wakeup_fd(writable, warn_on_full_buffer=False)
-        for number in self.on_signal:
-            signal.signal(number, lambda *_: None)
-        # The master starts its children with these blocked, so that none arrives too early.
-        signal.pthread_sigmask(signal.SIG_UNBLOCK, self.on_signal)
-
-        def deliver() -> None:
-            for number in os.read(readable, 256):
-                self.on_signal[number]()
-
-        self.watch(readable, deliver)
 
     def _reconfigure(self) -> None:
         try:

@@ -8,7 +8,7 @@ import zmq
 from minipool.protocol.transfer import bridge_socket
 from minipool.runtime.net.dealer import Dealer
 from minipool.runtime.net.keys import KeyPair
-from minipool.system.channel import listen
+from minipool.system.channel import flush_later, listen
 from minipool.system.framing import ChannelClosed, FramedSocket
 from minipool.system.home import Home
 from minipool.transfer.polling import Watch
@@ -57,10 +57,4 @@ class Bridge:
         link = self._links.get(packets.address_of(packet))
         if link is not None and link.backlog < MAX_BACKLOG_BYTES:
             link.send_frame(packet)
-            if link.backlog:
-                self._loop.add_writer(link, self._flush, link)
-
-    def _flush(self, link: FramedSocket) -> None:
-        link.flush()
-        if not link.backlog:
-            self._loop.remove_writer(link)
+            flush_later(self._loop, link)

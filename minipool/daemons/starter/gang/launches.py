@@ -12,11 +12,12 @@ from msgspec.structs import replace
 from minipool.daemons.starter.gang.rank_output import ForwardedOutput
 from minipool.daemons.starter.gang.world import Plan, start_or_report
 from minipool.daemons.starter.job_server import JobConnection
-from minipool.daemons.starter.process.spawn import CannotStart, Launch, rights_of
+from minipool.daemons.starter.process.spawn import CannotStart, Launch
 from minipool.mpi import flavor, messages, verdict
 from minipool.mpi.layout import MAX_RANKS_PER_NODE, Layout, spread
 from minipool.protocol.execution import Exit
 from minipool.system.job_client import KEY_VARIABLE, LAUNCH_TOPIC
+from minipool.system.rights import rights_of
 
 if TYPE_CHECKING:
     from minipool.daemons.starter.gang.member import GangMember

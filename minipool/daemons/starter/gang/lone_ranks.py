@@ -13,12 +13,13 @@ from collections.abc import Iterator
 from typing import TYPE_CHECKING
 
 from minipool.daemons.starter.process import system
-from minipool.daemons.starter.process.spawn import CannotStart, rights_of
+from minipool.daemons.starter.process.spawn import CannotStart
 from minipool.mpi import flavor, traps, verdict
 from minipool.mpi.pmi import Stage
 from minipool.mpi.pythons import Python
 from minipool.protocol.codes import Hold
 from minipool.protocol.execution import Fault
+from minipool.system.rights import rights_of
 
 if TYPE_CHECKING:
     from minipool.daemons.starter.gang.world import World

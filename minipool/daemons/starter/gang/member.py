@@ -12,7 +12,7 @@ from minipool.daemons.starter.gang.launches import Launches
 from minipool.daemons.starter.gang.spawns import Spawns
 from minipool.daemons.starter.gang.world import Plan, PmiWorld, World
 from minipool.daemons.starter.job_server import JobConnection
-from minipool.daemons.starter.process.spawn import CannotStart, Launch, rights_of
+from minipool.daemons.starter.process.spawn import CannotStart, Launch
 from minipool.daemons.starter.process.tree import family_prefix
 from minipool.mpi import flavor, messages, openmpi
 from minipool.mpi.layout import Layout
@@ -21,6 +21,7 @@ from minipool.mpi.messages import MAIN_WORLD
 from minipool.protocol.codes import Hold
 from minipool.protocol.execution import Exit, Fault, GangNode
 from minipool.protocol.starter import SAVING_SECONDS
+from minipool.system.rights import rights_of
 
 DESERTED_SECONDS = 600.0  # of silence from node 0, after which a finished node stops waiting
 

@@ -13,12 +13,13 @@ from msgspec.structs import replace
 from minipool.daemons.starter.gang.world import DOUBT_SECONDS, Plan, World
 from minipool.daemons.starter.job_server import JobConnection
 from minipool.daemons.starter.process.pipes import Inlet
-from minipool.daemons.starter.process.spawn import CannotStart, rights_of, spawn
+from minipool.daemons.starter.process.spawn import CannotStart, spawn
 from minipool.daemons.starter.process.system import shared_memory_folder
 from minipool.daemons.starter.process.tree import OnExit, send_signal
 from minipool.mpi import environment, messages, openmpi, verdict
 from minipool.protocol.execution import Exit
 from minipool.system.job_client import LAUNCH_TOPIC
+from minipool.system.rights import rights_of
 
 if TYPE_CHECKING:
     from minipool.daemons.starter.gang.member import GangMember

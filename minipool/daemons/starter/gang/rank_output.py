@@ -14,11 +14,12 @@ from minipool.daemons.starter.process.spawn import (
     Stream,
     enter,
     open_stream,
-    rights_of,
 )
 from minipool.protocol.codes import Hold
 from minipool.protocol.execution import Fault
-from minipool.protocol.starter import Account, Gang
+from minipool.protocol.ids import Account
+from minipool.protocol.starter import Gang
+from minipool.system.rights import rights_of
 
 MAX_UNTAKEN_BYTES = 512 * 1024  # from each node, on its way to `minipool mpiexec`
 

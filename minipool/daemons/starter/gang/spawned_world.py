@@ -9,11 +9,12 @@ from typing import TYPE_CHECKING
 from msgspec.structs import replace
 
 from minipool.daemons.starter.gang.world import PmiWorld, World
-from minipool.daemons.starter.process.spawn import Launch, rights_of
+from minipool.daemons.starter.process.spawn import Launch
 from minipool.mpi import flavor, messages, verdict
 from minipool.mpi.layout import Layout
 from minipool.mpi.pmi import Stage
 from minipool.protocol.starter import THREAD_VARIABLES
+from minipool.system.rights import rights_of
 
 if TYPE_CHECKING:
     from minipool.daemons.starter.gang.member import GangMember

@@ -7,7 +7,7 @@ from collections.abc import Callable
 
 from minipool.daemons.starter.loop import Loop
 from minipool.mpi.verdict import TAIL_BYTES
-from minipool.protocol.starter import Account
+from minipool.protocol.ids import Account
 
 READ_BYTES = 64 * 1024
 MAX_DRAIN_READS = 32  # more than a pipe holds, in case a child of the rank still writes

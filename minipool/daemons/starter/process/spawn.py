@@ -23,8 +23,7 @@ from minipool.daemons.starter.process.diagnosis import (
 )
 from minipool.daemons.starter.process.tree import OnExit, Tree
 from minipool.protocol.execution import Fault
-from minipool.protocol.starter import Account
-from minipool.system import rights
+from minipool.protocol.ids import Account
 from minipool.system.files import open_making_folders, using_umask
 from minipool.system.processes import close_descriptors_except, start_process
 
@@ -84,12 +83,6 @@ def uses_fifo(launch: Launch) -> bool:
             except (OSError, ValueError):
                 continue
     return False
-
-
-def rights_of(account: Account | None) -> contextlib.AbstractContextManager[None]:
-    if account is None:
-        return contextlib.nullcontext()
-    return rights.acting_with(rights.Account(account.uid, account.gid, account.groups))
 
 
 def become(account: Account) -> None:

@@ -20,11 +20,11 @@ from minipool.daemons.starter.process.spawn import (
     Launch,
     enter,
     open_streams,
-    rights_of,
     spawn,
     uses_fifo,
 )
 from minipool.daemons.starter.process.tree import Forest, OnExit, Tree
+from minipool.system.rights import rights_of
 
 MAX_PARENTS = 8
 MAX_SPARES = 32  # for each parent
