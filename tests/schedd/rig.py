@@ -88,7 +88,7 @@ class Rig:
         request = msgspec.convert({"type": kind, **fields}, requests.ScheddRequest)
         self.core.on_request(Caller(b"route", self.serial, who), request)
         self.turn()
-        while self.serial not in self.replies and self.core.state.chores:
+        while self.serial not in self.replies and self.core.state.tasks:
             self.turn()
         error, value = self.replies[self.serial]
         if error:
@@ -113,7 +113,11 @@ class Rig:
 
     def wanted(self):
         """The demands that have jobs waiting."""
-        return [group.demand for group in self.core.state.groups.by_id.values() if group.wanted]
+        return [
+            autocluster.demand
+            for autocluster in self.core.state.autoclusters.by_id.values()
+            if autocluster.wanted
+        ]
 
     def match(self, *machines, demand=None):
         claims = [Claim(self.ctx.fresh_id(), m, f"slot1@{m}", "u", {"Cpus": 1}) for m in machines]

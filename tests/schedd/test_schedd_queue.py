@@ -27,7 +27,7 @@ def test_jobs_are_grouped_by_what_matching_reads_across_clusters():
     rig.submit("request_memory = $(m)\nqueue m in (200 300 200)")
     assert len(rig.take(Demand)) == 3
     rig.hear("negotiator", Significant(["colour"]))
-    counts = sorted(group.count for group in rig.core.state.groups.by_id.values())
+    counts = sorted(autocluster.count for autocluster in rig.core.state.autoclusters.by_id.values())
     assert counts == [1, 1, 1, 1, 2, 2]
 
 

@@ -58,9 +58,9 @@ def count_a_checkpoint_that_lacks_a_part(patch):
     settle = checkpoints.settle_if_ready
 
     def with_one_part(state, job, attempt):
-        part = next((seat.stored for seat in attempt.seats if seat.stored), None)
-        for seat in attempt.seats:
-            seat.stored = seat.stored or part
+        part = next((run.stored for run in attempt.runs if run.stored), None)
+        for run in attempt.runs:
+            run.stored = run.stored or part
         settle(state, job, attempt)
 
     patch.setattr(checkpoints, "settle_if_ready", with_one_part)
@@ -92,8 +92,8 @@ def forget_claims_in_a_restart(patch):
     on_hello = machines.on_hello
 
     def hide_claims(state, machine, hello):
-        for held in state.claims.on(machine):
-            state.ctx.send("negotiator", ClaimEnded(held.claim.id))
+        for claim in state.claims.on(machine):
+            state.ctx.send("negotiator", ClaimEnded(claim.id))
         on_hello(state, machine, hello)
 
     patch.setitem(core._FROM_STARTD, Hello, hide_claims)

@@ -11,7 +11,13 @@ import tempfile
 from pathlib import Path
 
 from minipool.daemons.schedd.model.actions import SaveCluster, SaveJobs
-from minipool.daemons.schedd.model.records import Attempt, ClusterRecord, JobRecord, Seat, Stage
+from minipool.daemons.schedd.model.records import (
+    Attempt,
+    ClusterRecord,
+    JobRecord,
+    RunRecord,
+    Stage,
+)
 from minipool.daemons.schedd.storage.database import open_database
 from minipool.daemons.schedd.storage.store import Store
 from minipool.languages.config.loading import config_from_text
@@ -160,8 +166,8 @@ class Job:
 
     def settle(self, sequence):
         claim = Claim("claim", self.machine, "slot1", self.owner, {})
-        seats = [Seat(claim, "slot1", 0, self.sandbox, site.ad) for site in self.sites]
-        attempt = Attempt(self.attempt, seats, 0, 60, self.checkpoint, settled=sequence)
+        runs = [RunRecord(claim, "slot1", 0, self.sandbox, site.ad) for site in self.sites]
+        attempt = Attempt(self.attempt, runs, 0, 60, self.checkpoint, settled=sequence)
         row = (self.cluster, 0, Stage.RUNNING, False, JobRecord(attempt=attempt))
         self.rig.store.apply(SaveJobs([row]))
         self.rig.store.commit()

@@ -4,6 +4,7 @@ from typing import Any
 
 from minipool.daemons.schedd.handlers import (
     administration,
+    clock_jumps,
     commands,
     dispatch,
     explain,
@@ -13,7 +14,6 @@ from minipool.daemons.schedd.handlers import (
     machines,
     output,
     overview,
-    pauses,
     periodic,
     reporting,
     runs,
@@ -123,27 +123,27 @@ class Schedd(Core):
             self._advertise()
         elif isinstance(event, DiskState):
             state.disk_full = event.full
-            state.groups.changed.update(dict.fromkeys(state.groups.by_id.values()))
+            state.autoclusters.changed.update(dict.fromkeys(state.autoclusters.by_id.values()))
             self.ctx.log(DISK_FULL if event.full else "The disk under the queue has room again.")
         elif not state.stopping:
             state.stopping = True
             cause = Cause(Evicted.SHUTDOWN, "The pool was shut down")
             for job in [job for jobs in state.runs.values() for job in jobs.values()]:
                 lifecycle.stop(state, job, "vacate", cause)
-            patience = state.settings.shutdown_timeout + SHUTDOWN_MARGIN_SECONDS
-            self.ctx.after(patience, self._finish)
+            timeout = state.settings.shutdown_timeout + SHUTDOWN_MARGIN_SECONDS
+            self.ctx.after(timeout, self._finish)
 
     def on_clock_jump(self, stepped: float, slept: float) -> None:
-        pauses.on_clock_jump(self.state, stepped, slept)
+        clock_jumps.on_clock_jump(self.state, stepped, slept)
 
     def settle(self) -> None:
         state = self.state
         try:
-            self._do_chores()
+            self._run_tasks()
             dispatch.reuse_freed(state)
-            for cluster in list(state.queue.stirred.values()):
-                lifecycle.advance_frontier(state, cluster)
-            if state.groups.submit_side:
+            for cluster in list(state.queue.dirty_clusters.values()):
+                lifecycle.admit_jobs(state, cluster)
+            if state.autoclusters.submit_side:
                 dispatch.claim_submit_side(state)
             reporting.report(state)
             self._waiters.wake()
@@ -158,13 +158,13 @@ class Schedd(Core):
     def validate(self) -> None:
         invariants.check(self.state)
 
-    def _do_chores(self) -> None:
-        chores = self.state.chores
-        for _ in range(len(chores)):
-            chore = chores.popleft()
-            if next(chore, StopIteration) is not StopIteration:
-                chores.append(chore)
-        if chores:
+    def _run_tasks(self) -> None:
+        tasks = self.state.tasks
+        for _ in range(len(tasks)):
+            task = tasks.popleft()
+            if next(task, StopIteration) is not StopIteration:
+                tasks.append(task)
+        if tasks:
             self.ctx.after(0, lambda: None)
 
     def _finish(self) -> None:

@@ -24,7 +24,7 @@ from minipool.transfer import plan
 def request(state: State, job: Job, attempt: Attempt) -> str | None:
     """Asks every node for a checkpoint now, or says why nobody would answer."""
     if (
-        any(seat.listening for seat in attempt.seats)
+        any(run.listening for run in attempt.runs)
         or job.get("JobUniverse") == Universe.STANDARD
         or job.ad().boolean("WantCheckpointSignal")
     ):
@@ -47,17 +47,17 @@ def on_stored(state: State, job: Job, attempt: Attempt, stored: CheckpointStored
         )
         state.ctx.send(lifecycle.peer_of(attempt, node), answer)
     else:
-        attempt.seats[node].stored = stored
+        attempt.runs[node].stored = stored
         settle_if_ready(state, job, attempt)
 
 
 def settle_if_ready(state: State, job: Job, attempt: Attempt) -> None:
-    seats = attempt.seats
-    parts = [seat.stored for seat in seats if seat.stored is not None]
-    missing = [node for node, seat in enumerate(seats) if seat.stored is None]
-    if attempt.stop == "vacate" and any(seats[node].over for node in missing):
+    runs = attempt.runs
+    parts = [run.stored for run in runs if run.stored is not None]
+    missing = [node for node, run in enumerate(runs) if run.stored is None]
+    if attempt.stop == "vacate" and any(runs[node].over for node in missing):
         # A node that got no signal was waiting for its first start, or for one after a checkpoint.
-        idle = [seat for seat in seats if seat.over and seat.interrupted and not seat.stopped]
+        idle = [run for run in runs if run.over and run.interrupted and not run.stopped]
         kill = job.traits.universe == Universe.MPI and any(
             attempt.settled or not s.started for s in idle
         )
@@ -65,7 +65,7 @@ def settle_if_ready(state: State, job: Job, attempt: Attempt) -> None:
             state.ctx.send(
                 lifecycle.peer_of(attempt, node), CheckpointsOver(job.run_id(node), kill)
             )
-    if not parts or any(not seats[node].over for node in missing):
+    if not parts or any(not runs[node].over for node in missing):
         return
     sequence = attempt.settled = max(part.sequence for part in parts)
     problem = next((part.error for part in parts if part.error), None)
@@ -80,16 +80,16 @@ def settle_if_ready(state: State, job: Job, attempt: Attempt) -> None:
         _commit(state, job, attempt, parts)
     else:
         text = f"Checkpoint {sequence} of this attempt does not count: {problem}"
-        state.journal.tell(job, "checkpoint_failed", text)
-        state.journal.log(job, userlog.remark(seats[0].slot, text))
+        state.journal.record(job, "checkpoint_failed", text)
+        state.journal.log(job, userlog.remark(runs[0].slot, text))
     job.record.changes.setdefault("LastCheckpointTime", 0)  # marks it as having used the spool
     state.queue.changed(job)
     _prune(state, job)
-    for node, seat in enumerate(seats):
-        if (part := seat.stored) is not None:
+    for node, run in enumerate(runs):
+        if (part := run.stored) is not None:
             answer = CheckpointSettled(part.run, part.sequence, problem is None)
             state.ctx.send(lifecycle.peer_of(attempt, node), answer)
-            seat.stored = None
+            run.stored = None
 
 
 def fall_back(state: State, job: Job, attempt: Attempt, damage: str) -> Fault | None:
@@ -102,8 +102,8 @@ def fall_back(state: State, job: Job, attempt: Attempt, damage: str) -> Fault | 
     checkpoints.pop()
     _describe_latest(job)
     text += f" Falling back to the previous checkpoint, {checkpoints[-1].name}."
-    state.journal.tell(job, "requeued", text)
-    state.journal.log(job, userlog.remark(attempt.seats[0].slot, text))
+    state.journal.record(job, "requeued", text)
+    state.journal.log(job, userlog.remark(attempt.runs[0].slot, text))
     _prune(state, job)
     return None
 
@@ -122,7 +122,7 @@ def discard(state: State, job: Job, who: str) -> None:
     job.record.changes["NumCkpts"] = 0
     job.unset("LastCheckpointPlatform", IN_PLACE)
     state.queue.changed(job)
-    state.journal.tell(job, "requeued", text)
+    state.journal.record(job, "requeued", text)
     state.journal.log(job, userlog.remark(state.settings.name, text))
     _prune(state, job)
 
@@ -156,14 +156,14 @@ def _note_conflicts(state: State, job: Job, attempt: Attempt, names: str) -> Non
     text = f"Its nodes checkpointed different files as {names}. Each gets its own back"
     if "nodes checkpointed" not in (told := job.get("TransferNote", "")):
         job.record.changes["TransferNote"] = f"{told}; {text}" if told else text
-        state.journal.log(job, userlog.remark(attempt.seats[0].slot, text))
+        state.journal.log(job, userlog.remark(attempt.runs[0].slot, text))
 
 
 def _commit(state: State, job: Job, attempt: Attempt, parts: list[CheckpointStored]) -> None:
     record, wall = job.record, state.ctx.wall
     attempt.committed, attempt.unsaved_since = attempt.settled, wall
     name = checkpoint_name(attempt.number, attempt.settled)
-    platforms, sandboxes = [p.platform for p in parts], [seat.sandbox for seat in attempt.seats]
+    platforms, sandboxes = [p.platform for p in parts], [run.sandbox for run in attempt.runs]
     if conflicts := max(part.conflicts for part in parts):
         _note_conflicts(state, job, attempt, conflicts)
     latest = Checkpoint(name, platforms, sandboxes, attempt.folders(), not conflicts)
@@ -171,14 +171,14 @@ def _commit(state: State, job: Job, attempt: Attempt, parts: list[CheckpointStor
     job.add("NumCkpts", 1)
     record.changes["LastCheckpointTime"] = int(wall)
     _describe_latest(job)
-    state.journal.tell(job, "checkpointed")
+    state.journal.record(job, "checkpointed")
     size = sum(part.size for part in parts)
     state.journal.log(job, userlog.checkpointed(usage.of_attempt(attempt), size))
 
 
 def _refuse_partial_restart(state: State, job: Job, attempt: Attempt, node: int) -> None:
     """Ranks that exited to be restarted would wait for ever for one that has finished."""
-    exit = attempt.seats[node].exit
+    exit = attempt.runs[node].exit
     restarts = job.get("SuccessCheckpointExitCode") is not None
     if exit is not None and restarts and attempt.stop is None and dedicated.is_mpi(job, exit):
         attempt.fault = Fault(

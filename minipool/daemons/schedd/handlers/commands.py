@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterator
 from minipool.daemons.schedd.handlers import checkpoints, lifecycle, submission, suspension
 from minipool.daemons.schedd.model import access, usage, vetting
 from minipool.daemons.schedd.model.queue import Cluster, Job
-from minipool.daemons.schedd.model.state import CHORE_SLICE, LONG_TURN_SECONDS, Chore, State
+from minipool.daemons.schedd.model.state import JOBS_PER_SLICE, LONG_TURN_SECONDS, State, Task
 from minipool.errors import MinipoolError
 from minipool.languages.classad import Expr, is_true, parse
 from minipool.languages.submit.cluster import TEXT_ATTRIBUTES
@@ -60,9 +60,9 @@ def _apply(state: State, job: Job, verb: str, reason: str, user: str) -> str | N
     elif attempt is None:
         if not job.record.checkpoints:
             return "has no checkpoint"
-        state.groups.dequeue(job)
+        state.autoclusters.dequeue(job)
         checkpoints.discard(state, job, user)
-        lifecycle.offer(state, job)
+        lifecycle.enqueue_when_ready(state, job)
     elif verb == "discard_checkpoint":
         return "is still being stopped"
     elif verb in ("vacate", "vacate_fast"):
@@ -78,7 +78,7 @@ def _apply(state: State, job: Job, verb: str, reason: str, user: str) -> str | N
     return None
 
 
-def _vetted(principal: Principal, attributes: Ad) -> Ad:
+def _validated(principal: Principal, attributes: Ad) -> Ad:
     """The edits as they will be stored. Refuses any that no job may have."""
     vetting.check_count(attributes)
     edits: Ad = {}
@@ -96,7 +96,7 @@ def _vetted(principal: Principal, attributes: Ad) -> Ad:
 
 
 def on_edit(state: State, caller: Caller, request: Edit) -> None:
-    edits = _vetted(caller.principal, request.attributes)
+    edits = _validated(caller.principal, request.attributes)
     lowered = {name.lower() for name in edits}
     for job_id in request.ids:
         record = access.known_record(state, job_id)
@@ -121,12 +121,12 @@ def on_edit(state: State, caller: Caller, request: Edit) -> None:
             return f"cannot be edited: {error}"
         if "requestmemory" in lowered:
             job.unset("RequestMemoryDefaulted")
-        state.groups.dequeue(job)
+        state.autoclusters.dequeue(job)
         job.edit(spelled)
         state.queue.changed(job)
         if job.traits.watched:
             state.watched[job.cluster.id] = None
-        lifecycle.offer(state, job)
+        lifecycle.enqueue_when_ready(state, job)
         return None
 
     _start(state, caller, request.ids, request.constraint, change)
@@ -153,19 +153,17 @@ def _start(
         record = access.known_record(state, job_id)
         access.require_owner(caller.principal, record)
         targets.append(access.canonical(record, job_id))
-    state.chores.append(
-        _change_each(state, caller, list(dict.fromkeys(targets)), condition, change)
-    )
+    state.tasks.append(_change_each(state, caller, list(dict.fromkeys(targets)), condition, change))
 
 
 def _change_each(
     state: State, caller: Caller, ids: list[JobId], condition: Expr | None, change: Change
-) -> Chore:
+) -> Task:
     changed = unchanged = 0
     gone = (job for job in ids if not _in_queue(state, job))
     why_not = next((f"Job {job} has already left the queue" for job in gone), None)
     for seen, (cluster, proc) in enumerate(_targets(state, caller.principal, ids), 1):
-        if seen % CHORE_SLICE == 0 or state.ctx.elapsed() > LONG_TURN_SECONDS:
+        if seen % JOBS_PER_SLICE == 0 or state.ctx.elapsed() > LONG_TURN_SECONDS:
             yield
         if not cluster.holds(proc):
             continue
@@ -174,7 +172,7 @@ def _change_each(
             if not is_true(condition.evaluate(cluster.job_ad(proc, changes))):
                 continue
         untouched = proc not in cluster.jobs
-        if (obstacle := change(cluster.touch(proc))) is None:
+        if (obstacle := change(cluster.materialize(proc))) is None:
             changed += 1
         else:
             if untouched:  # or one that max_idle keeps back would never be let in

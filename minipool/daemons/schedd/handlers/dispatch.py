@@ -1,9 +1,9 @@
-"""From a match to a launch: requesting, gathering, reusing and releasing claims."""
+"""From a match to a launch: requesting, reusing and releasing claims."""
 
 from minipool.daemons.schedd.handlers import lifecycle
 from minipool.daemons.schedd.handlers.launch import launch
-from minipool.daemons.schedd.model.claims import Held
-from minipool.daemons.schedd.model.groups import Group
+from minipool.daemons.schedd.model.autoclusters import AutoCluster
+from minipool.daemons.schedd.model.claims import ScheddClaim
 from minipool.daemons.schedd.model.state import State
 from minipool.protocol.claims import SUBMIT_SIDE_SLOT, Claim
 from minipool.protocol.execution import ClaimClosed, ClaimGranted, RequestClaim
@@ -14,14 +14,14 @@ MAX_SUBMIT_SIDE_JOBS = 200
 
 
 def on_match(state: State, match: Match) -> None:
-    group = state.groups.by_id.get(match.demand)
-    if group is not None:
-        group.matches_seen += 1
-        group.believed = group.believed and group.believed - 1
-        state.groups.changed[group] = None
+    autocluster = state.autoclusters.by_id.get(match.demand)
+    if autocluster is not None:
+        autocluster.matches_seen += 1
+        autocluster.reported = autocluster.reported and autocluster.reported - 1
+        state.autoclusters.changed[autocluster] = None
     reachable = all(claim.machine in state.claims.machines for claim in match.claims)
-    if group is not None and group.wanted and reachable and state.starts_jobs:
-        _request(state, group, match.claims)
+    if autocluster is not None and autocluster.wanted and reachable and state.starts_jobs:
+        _request(state, autocluster, match.claims)
     else:
         for claim in match.claims:
             state.ctx.send(NEGOTIATOR, ClaimEnded(claim.id))
@@ -29,111 +29,113 @@ def on_match(state: State, match: Match) -> None:
 
 def claim_submit_side(state: State) -> None:
     """Scheduler- and local-universe jobs run on the schedd's own host, without a match."""
-    groups = [group for group in state.groups.submit_side if group.wanted]
+    autoclusters = [
+        autocluster for autocluster in state.autoclusters.submit_side if autocluster.wanted
+    ]
     hosts = (name for name, hello in state.claims.machines.items() if hello.submit_side)
-    if not (groups and state.starts_jobs) or (machine := min(hosts, default=None)) is None:
+    if not (autoclusters and state.starts_jobs) or (machine := min(hosts, default=None)) is None:
         return
-    for group in groups:
-        while group.wanted and state.claims.submit_side < MAX_SUBMIT_SIDE_JOBS:
+    for autocluster in autoclusters:
+        while autocluster.wanted and state.claims.submit_side < MAX_SUBMIT_SIDE_JOBS:
             claim = Claim(
-                state.ctx.fresh_id(), machine, SUBMIT_SIDE_SLOT, group.demand.submitter, {}
+                state.ctx.fresh_id(), machine, SUBMIT_SIDE_SLOT, autocluster.demand.submitter, {}
             )
-            _request(state, group, [claim])
+            _request(state, autocluster, [claim])
 
 
-def _request(state: State, group: Group, claims: list[Claim]) -> None:
-    group.claiming += 1
-    gang = [state.claims.add(claim, group) for claim in claims]
-    ads = (part.ad for part in group.demand.parts for _ in range(part.count))
-    for held, ad in zip(gang, ads, strict=True):
-        held.gang, held.requested_for = gang, group
-        state.ctx.send(held.peer, RequestClaim(held.claim, ad))
+def _request(state: State, autocluster: AutoCluster, claims: list[Claim]) -> None:
+    autocluster.claiming += 1
+    gang = [state.claims.add(claim, autocluster) for claim in claims]
+    ads = (part.ad for part in autocluster.demand.parts for _ in range(part.count))
+    for claim, ad in zip(gang, ads, strict=True):
+        claim.gang, claim.requested_for = gang, autocluster
+        state.ctx.send(claim.peer, RequestClaim(claim.match, ad))
 
 
 def on_granted(state: State, machine: str, message: ClaimGranted) -> None:
-    held = state.claims.owned(message.claim, machine)
-    if held is None or (gang := held.gang) is None:
+    claim = state.claims.owned(message.claim, machine)
+    if claim is None or (gang := claim.gang) is None:
         return
-    held.slot = message.slot
+    claim.slot = message.slot
     if all(member.slot is not None for member in reversed(gang)):
-        group = _end_gathering(state, gang)
-        if not _start_next(state, group, gang):
+        autocluster = _finish_claiming(state, gang)
+        if not _start_next(state, autocluster, gang):
             for member in gang:
                 state.claims.release(member)
 
 
 def on_closed(state: State, machine: str, message: ClaimClosed) -> None:
-    held = state.claims.owned(message.claim, machine)
+    claim = state.claims.owned(message.claim, machine)
     # With a run, an activation crossed this message; the startd will refuse that by itself.
-    if held is not None and held.run is None:
-        abandon(state, held, message.reason if held.gang else None)
+    if claim is not None and claim.run is None:
+        abandon(state, claim, message.reason if claim.gang else None)
 
 
-def abandon(state: State, held: Held, refusal: str | None = None) -> None:
-    """Gives up a claim that has no run, and with it the rest of a gang being gathered."""
-    gang = held.gang or [held]
-    if held.gang:
-        _end_gathering(state, gang)
+def abandon(state: State, claim: ScheddClaim, refusal: str | None = None) -> None:
+    """Gives up a claim that has no run, and with it the rest of a gang being claimed."""
+    gang = claim.gang or [claim]
+    if claim.gang:
+        _finish_claiming(state, gang)
     for member in gang:
-        state.claims.release(member, refusal if member is held else None)
+        state.claims.release(member, refusal if member is claim else None)
 
 
 def on_recall(state: State, recall: Recall) -> None:
-    for claim in recall.claims:
-        if (held := state.claims.by_id.get(claim)) is not None:
-            state.claims.retire(held)
-            if held.run is None and held.gang is None:
-                state.claims.release(held)
+    for claim_id in recall.claims:
+        if (claim := state.claims.by_id.get(claim_id)) is not None:
+            state.claims.retire(claim)
+            if claim.run is None and claim.gang is None:
+                state.claims.release(claim)
 
 
 def on_preempt(state: State, preempt: Preempt) -> None:
-    if (held := state.claims.by_id.get(preempt.claim)) is None:
+    if (claim := state.claims.by_id.get(preempt.claim)) is None:
         return
-    state.claims.retire(held)
-    if held.run is None:
-        abandon(state, held)
-    elif job := state.runs.get(held.claim.machine, {}).get(held.run):
+    state.claims.retire(claim)
+    if claim.run is None:
+        abandon(state, claim)
+    elif job := state.runs.get(claim.machine, {}).get(claim.run):
         lifecycle.stop(state, job, "preempt", preempt.cause)
 
 
 def reuse_freed(state: State) -> None:
     claims = state.claims
     freed, claims.freed = claims.freed, []
-    for held in freed:
-        group = held.group
-        if held.claim.id not in claims.by_id:
+    for claim in freed:
+        autocluster = claim.autocluster
+        if claim.id not in claims.by_id:
             continue
-        if group is None or held.claim.machine not in claims.machines:
-            claims.release(held)
-        elif group.demand.gang:
-            _keep_unused(state, held)
-        elif not _start_next(state, group, [held]):
-            claims.release(held)
+        if autocluster is None or claim.machine not in claims.machines:
+            claims.release(claim)
+        elif autocluster.demand.gang:
+            _keep_unused(state, claim)
+        elif not _start_next(state, autocluster, [claim]):
+            claims.release(claim)
 
 
-def _keep_unused(state: State, held: Held) -> None:
+def _keep_unused(state: State, claim: ScheddClaim) -> None:
     timeout = state.settings.unused_claim_timeout
     if timeout is None or state.stopping:
-        state.claims.release(held)
+        state.claims.release(claim)
         return
-    state.claims.retire(held)
-    state.claims.unreported[held.claim.id] = held
+    state.claims.retire(claim)
+    state.claims.unreported[claim.id] = claim
     if timeout > 0:
-        held.expiry = state.ctx.after(timeout, lambda: state.claims.release(held))
+        claim.expiry = state.ctx.after(timeout, lambda: state.claims.release(claim))
 
 
-def _end_gathering(state: State, gang: list[Held]) -> Group:
-    group = gang[0].requested_for
-    assert group is not None
+def _finish_claiming(state: State, gang: list[ScheddClaim]) -> AutoCluster:
+    autocluster = gang[0].requested_for
+    assert autocluster is not None
     for member in gang:
         member.gang = member.requested_for = None
-    group.claiming -= 1
-    state.groups.changed[group] = None
-    return group
+    autocluster.claiming -= 1
+    state.autoclusters.changed[autocluster] = None
+    return autocluster
 
 
-def _start_next(state: State, group: Group, claims: list[Held]) -> bool:
-    while group.count and state.starts_jobs:
-        if launch(state, state.groups.take(group), claims):
+def _start_next(state: State, autocluster: AutoCluster, claims: list[ScheddClaim]) -> bool:
+    while autocluster.count and state.starts_jobs:
+        if launch(state, state.autoclusters.take(autocluster), claims):
             return True
     return False

@@ -12,7 +12,7 @@ from minipool.protocol.codes import Evicted, Hold, Status, Transferred
 from minipool.protocol.execution import Exit, Fault, Stopped, Usage
 from minipool.wording import duration, exit_phrase, signal_phrase
 
-_OF_LAST_EXIT = ("ExitCode", "ExitSignal", "ExitReason", "FailedRank", "FailedRankStderr")
+_EXIT_ATTRIBUTES = ("ExitCode", "ExitSignal", "ExitReason", "FailedRank", "FailedRankStderr")
 _TRANSFER_REPORTS = {Transferred.CONFLICT: "TransferConflicts", Transferred.NOTE: "TransferNote"}
 MAX_REPORT_CHARACTERS = 10_000
 
@@ -25,7 +25,7 @@ def conclude(state: State, job: Job, attempt: Attempt) -> None:
     if job.cluster.is_gang:
         changes["CurrentHosts"] = 0
         del changes["RemoteHosts"]
-    fault = _settle_outcome(state, job, attempt)
+    fault = _decide_outcome(state, job, attempt)
     job.record.attempt = None
     output.note_end(state, job)
     if job.status == Status.REMOVED:
@@ -40,7 +40,7 @@ def conclude(state: State, job: Job, attempt: Attempt) -> None:
             lifecycle.hold(state, job, fault)
         elif job.status != Status.IDLE:
             lifecycle.set_status(state, job, Status.IDLE, Stage.IDLE)
-        lifecycle.offer(state, job)
+        lifecycle.enqueue_when_ready(state, job)
 
 
 def note_transfer(state: State, job: Job, slot: str, fault: Fault) -> bool:
@@ -55,15 +55,15 @@ def note_transfer(state: State, job: Job, slot: str, fault: Fault) -> bool:
     return True
 
 
-def _settle_outcome(state: State, job: Job, attempt: Attempt) -> Fault | None:
+def _decide_outcome(state: State, job: Job, attempt: Attempt) -> Fault | None:
     """Completes the job, or records why not. Returns the reason to hold it, if there is one."""
     fault, node = attempt.fault, attempt.deciding_node
     if attempt.corrupt_checkpoint is not None:
         return checkpoints.fall_back(state, job, attempt, attempt.corrupt_checkpoint)
     if fault is not None and fault.code != Hold.OUTPUT_TRANSFER:
         return None if _retry_with_more_memory(state, job, attempt, fault) else fault
-    interrupted = any(seat.interrupted for seat in attempt.seats)
-    exit = None if node is None or interrupted else attempt.seats[node].exit
+    interrupted = any(run.interrupted for run in attempt.runs)
+    exit = None if node is None or interrupted else attempt.runs[node].exit
     if node is None or exit is None or job.status == Status.REMOVED:
         _record_eviction(state, job, attempt)
         return fault if attempt.cause is None else None
@@ -77,23 +77,23 @@ def _settle_outcome(state: State, job: Job, attempt: Attempt) -> Fault | None:
             text = f"{fault.message} (the job itself {exit_phrase(exit.code, exit.signal)})"
             return Fault(fault.code, fault.subcode, text)
         job.record.changes["TransferFailure"] = fault.message
-        state.journal.log(job, userlog.remark(attempt.seats[node].slot, fault.message))
+        state.journal.log(job, userlog.remark(attempt.runs[node].slot, fault.message))
     return _apply_exit_policy(state, job, attempt, exit, succeeded)
 
 
 def _record_exit(state: State, job: Job, attempt: Attempt, node: int, exit: Exit) -> Exit:
-    changes, seat = job.record.changes, attempt.seats[node]
+    changes, run = job.record.changes, attempt.runs[node]
     if attempt.number > 1:
-        job.unset(*_OF_LAST_EXIT, "TransferFailure")
+        job.unset(*_EXIT_ATTRIBUTES, "TransferFailure")
     if (failure := exit.failure) is not None:
         if exit.code == 0:  # a gang that broke must never pass for a success
             exit = Exit(1, None, exit.used_mpi, failure)
-        reason = f"rank {failure.rank} on {failure.machine or seat.claim.machine} {failure.what}"
+        reason = f"rank {failure.rank} on {failure.machine or run.claim.machine} {failure.what}"
         changes.update(ExitReason=reason, FailedRank=failure.rank, FailedRankStderr=failure.stderr)
-        state.journal.log(job, userlog.remark(seat.slot, f"{reason}\n{failure.stderr}"))
+        state.journal.log(job, userlog.remark(run.slot, f"{reason}\n{failure.stderr}"))
     elif job.cluster.is_gang and exit.code != 0:
         phrase = exit_phrase(exit.code, exit.signal)
-        changes["ExitReason"] = f"node {node} on {seat.claim.machine} {phrase}"
+        changes["ExitReason"] = f"node {node} on {run.claim.machine} {phrase}"
     changes["ExitBySignal"] = exit.signal is not None
     if exit.signal is None:
         changes["ExitCode"] = exit.code
@@ -116,7 +116,7 @@ def _apply_exit_policy(
                 f"The job {exit_phrase(exit.code, exit.signal)}, and its OnExitRemove expression "
                 f"'{ad.expr('OnExitRemove')}' has it run again"
             )
-            state.journal.tell(job, "requeued", reason)
+            state.journal.record(job, "requeued", reason)
             state.journal.log(job, userlog.requeued(exit, reason, used, moved))
             return None
     changes, wall, traits = job.record.changes, state.ctx.wall, job.traits
@@ -124,15 +124,15 @@ def _apply_exit_policy(
         exit, succeeded = _fail_for_conflicts(job, exit, succeeded), False
     stage = Stage.SUCCEEDED if succeeded else Stage.FAILED
     if job.status == Status.HELD:  # it ended by itself before the hold reached it
-        job.unset(*lifecycle.OF_HOLD)
+        job.unset(*lifecycle.HOLD_ATTRIBUTES)
     lifecycle.set_status(state, job, Status.COMPLETED, stage)
     changes["CompletionDate"] = int(wall)
-    state.journal.tell(job, "succeeded" if succeeded else "failed")
+    state.journal.record(job, "succeeded" if succeeded else "failed")
     if job.get("UserLog"):
         total = Usage(changes["CumulativeRemoteUserCpu"], changes["CumulativeRemoteSysCpu"])
         total_moved = (job.get("BytesSent", 0), job.get("BytesRecvd", 0))
         state.journal.log(job, userlog.terminated(exit, used, total, moved, total_moved))
-    width, owner = traits.cpus * len(attempt.seats), job.cluster.record.owner
+    width, owner = traits.cpus * len(attempt.runs), job.cluster.record.owner
     state.predictor.record(owner, traits.executable, width, traits.stated, wall - attempt.began)
     return None
 
@@ -152,12 +152,12 @@ def _record_eviction(state: State, job: Job, attempt: Attempt) -> None:
     cause, wall = attempt.cause, state.ctx.wall
     if cause is None or attempt.executing_since is None:
         return
-    stops = [seat.stopped for seat in attempt.seats if seat.stopped]
+    stops = [run.stopped for run in attempt.runs if run.stopped]
     stopped = max(stops, key=lambda each: each.exit is None, default=None)
     how = _how_it_stopped(stopped) if stopped else ""
     if cause.code in (Evicted.HELD, Evicted.REMOVED):
         if stopped and stopped.exit is None:
-            state.journal.tell(job, "killed", how)
+            state.journal.record(job, "killed", how)
         return  # the event that says so is all that its log needs
     lost = max(0.0, wall - (attempt.unsaved_since or attempt.began))
     saved = bool(job.record.checkpoints)
@@ -168,7 +168,7 @@ def _record_eviction(state: State, job: Job, attempt: Attempt) -> None:
     text = " ".join(filter(None, (f"{cause.message.rstrip('.')}.", how, cost)))
     job.record.changes.update(VacateReason=text, LastVacateTime=int(wall))
     job.add("NumVacates", 1)
-    state.journal.tell(job, "evicted", text, cause.code, cause.fix)
+    state.journal.record(job, "evicted", text, cause.code, cause.fix)
     used, moved = usage.of_attempt(attempt), (attempt.bytes_sent, attempt.bytes_received)
     logged = Cause(cause.code, text, subcode=cause.subcode)
     state.journal.log(job, userlog.evicted(logged, saved, used, moved))

@@ -6,7 +6,7 @@ from minipool.daemons.schedd.handlers import lifecycle, machines, reporting, sus
 from minipool.daemons.schedd.handlers.dispatch import MAX_SUBMIT_SIDE_JOBS
 from minipool.daemons.schedd.model import access
 from minipool.daemons.schedd.model.queue import Cluster, Job
-from minipool.daemons.schedd.model.records import Attempt, Happening, Stage
+from minipool.daemons.schedd.model.records import Attempt, JobEvent, Stage
 from minipool.daemons.schedd.model.state import DISK_FULL, DISK_FULL_FIX, State
 from minipool.protocol.codes import STATUS_NAMES, Hold, Status
 from minipool.protocol.ids import NEGOTIATOR, JobId
@@ -25,7 +25,7 @@ _HOLD_FIXES = {
     Hold.USER_REQUEST: "When it should run,",
     Hold.SUBMITTED_ON_HOLD: "When it should run,",
 }
-_OF_INTEREST = (Stage.HELD, Stage.IDLE, Stage.SUSPENDED, Stage.RUNNING, Stage.FAILED)
+_STAGES_BY_INTEREST = (Stage.HELD, Stage.IDLE, Stage.SUSPENDED, Stage.RUNNING, Stage.FAILED)
 
 
 def on_why(state: State, caller: Caller, request: Why) -> None:
@@ -34,16 +34,20 @@ def on_why(state: State, caller: Caller, request: Why) -> None:
         "job": str(job),
         "status": STATUS_NAMES[job.status],
         "reasons": [],
-        "evictions": [_past(entry) for entry in job.record.story if entry.kind == "evicted"],
-        "story": [_past(entry) for entry in job.record.story],
+        "evictions": [_event_entry(entry) for entry in job.record.story if entry.kind == "evicted"],
+        "story": [_event_entry(entry) for entry in job.record.story],
     }
-    group = None if state.disk_full else job.group
-    if group is not None and not group.submit_side and (group.wanted or request.only_permanent):
+    autocluster = None if state.disk_full else job.autocluster
+    if (
+        autocluster is not None
+        and not autocluster.submit_side
+        and (autocluster.wanted or request.only_permanent)
+    ):
         reporting.report(state, lazy_too=True)
         state.questions.ask(
             caller,
             NEGOTIATOR,
-            lambda number: Explain(number, group.demand, str(job), request.only_permanent),
+            lambda number: Explain(number, autocluster.demand, str(job), request.only_permanent),
             lambda value: answer | {"reasons": value["reasons"]},
         )
     else:
@@ -53,13 +57,13 @@ def on_why(state: State, caller: Caller, request: Why) -> None:
 
 def waiting_notes(state: State, cluster: Cluster, proc: int) -> Ad | None:
     """The attributes by which `q` says why a job is not making progress."""
-    group = None if state.disk_full else cluster.group_of(proc)
-    if group is not None and not group.submit_side:
+    autocluster = None if state.disk_full else cluster.autocluster_of(proc)
+    if autocluster is not None and not autocluster.submit_side:
         if not state.negotiator_linked:
             return {"WaitReason": "the negotiator is not running"}
-        notes: Ad = {"WaitReason": group.reason or "being matched"}
-        if group.expected_start is not None:
-            notes["ExpectedStartDate"] = int(group.expected_start)
+        notes: Ad = {"WaitReason": autocluster.reason or "being matched"}
+        if autocluster.expected_start is not None:
+            notes["ExpectedStartDate"] = int(autocluster.expected_start)
         return notes
     if cluster.stages[proc] <= Stage.SUSPENDED:
         for entry in _own_reasons(state, cluster.view(proc)):
@@ -69,7 +73,7 @@ def waiting_notes(state: State, cluster: Cluster, proc: int) -> Ad | None:
 
 def proc_of_interest(cluster: Cluster) -> int:
     """The job that speaks for its cluster: the first that is held, or else that waits."""
-    found = (cluster.stages.find(stage) for stage in _OF_INTEREST)
+    found = (cluster.stages.find(stage) for stage in _STAGES_BY_INTEREST)
     return next((proc for proc in found if proc >= 0), 0)
 
 
@@ -84,11 +88,9 @@ def _entry(code: str, message: str, machines: list[str], fix: str = "") -> Entry
     return {"code": code, "message": message, "machines": machines} | ({"fix": fix} if fix else {})
 
 
-def _past(happening: Happening) -> Entry:
-    entry = _entry(
-        happening.code or happening.kind, happening.message, happening.machines, happening.fix
-    )
-    return entry | {"kind": happening.kind, "attempt": happening.attempt, "time": happening.time}
+def _event_entry(event: JobEvent) -> Entry:
+    entry = _entry(event.code or event.kind, event.message, event.machines, event.fix)
+    return entry | {"kind": event.kind, "attempt": event.attempt, "time": event.time}
 
 
 def _own_reasons(state: State, job: Job) -> list[Entry]:
@@ -120,16 +122,16 @@ def _text(value: object) -> str:
 
 def _idle_reason(state: State, job: Job) -> Entry:
     left = duration(max(0, lifecycle.earliest_start(job) - state.ctx.wall))
-    if job.group is None and lifecycle.is_paced(job):
+    if job.autocluster is None and lifecycle.is_paced(job):
         text = f"{job.record.story[-1].message}. After {job.record.attempts} runs, it waits {left}."
         return _entry("deferred", text, [])
-    if job.group is None and job.traits.deferred and job.in_queue:
+    if job.autocluster is None and job.traits.deferred and job.in_queue:
         return _entry("deferred", f"Its deferral_time is {left} away.", [])
-    if job.group is None:
+    if job.autocluster is None:
         return _entry("max_idle", "It is behind the jobs that max_idle lets into the queue.", [])
     if state.disk_full:
         return _entry("disk_full", DISK_FULL, [], DISK_FULL_FIX)
-    if not job.group.wanted:
+    if not job.autocluster.wanted:
         return _entry("starting", "It has been matched, and its slots are being claimed.", [])
     if state.claims.submit_side >= MAX_SUBMIT_SIDE_JOBS:
         return _entry("resources", f"The head already runs {MAX_SUBMIT_SIDE_JOBS} such jobs.", [])
@@ -139,11 +141,11 @@ def _idle_reason(state: State, job: Job) -> Entry:
 
 def _attempt_reasons(state: State, job: Job, attempt: Attempt) -> list[Entry]:
     reasons = []
-    used = list({seat.claim.machine: None for seat in attempt.seats if not seat.over})
+    used = list({run.claim.machine: None for run in attempt.runs if not run.over})
     if attempt.user_suspended:
         fix = f"Run `minipool continue {job}`."
         reasons.append(_entry("suspended", suspension.BY_USER, used, fix))
-    by_policy = {seat.claim.machine: seat.suspended for seat in attempt.seats if seat.suspended}
+    by_policy = {run.claim.machine: run.suspended for run in attempt.runs if run.suspended}
     if cause := next(iter(by_policy.values()), None):
         reasons.append(_entry("suspended", cause.message, list(by_policy), cause.fix))
     for machine in used:

@@ -12,8 +12,8 @@ from minipool.protocol.codes import Evicted, Status
 from minipool.protocol.execution import Fault, StopMode, StopRun
 from minipool.protocol.ids import STARTD, peer_name
 
-HARSHNESS = get_args(StopMode)
-OF_HOLD = ("HoldReason", "HoldReasonCode", "HoldReasonSubCode")
+STOP_SEVERITY = get_args(StopMode)
+HOLD_ATTRIBUTES = ("HoldReason", "HoldReasonCode", "HoldReasonSubCode")
 # A job that exits at once and asks to run again would otherwise spin, and fill the disk with its
 # user log. After the free reruns, each one puts its next start a step further from its last.
 FREE_RERUNS = 10
@@ -29,16 +29,16 @@ def set_status(state: State, job: Job, status: int, stage: int) -> None:
     state.queue.set_stage(job, stage)
 
 
-def offer(state: State, job: Job) -> None:
+def enqueue_when_ready(state: State, job: Job) -> None:
     """Puts an idle job in line for a match, unless its last attempt lives or it is deferred."""
-    if not job.in_queue or job.status != Status.IDLE or job.record.attempt or job.group:
+    if not job.in_queue or job.status != Status.IDLE or job.record.attempt or job.autocluster:
         return
     early = earliest_start(job) - state.ctx.wall
     if early > 0:
         # Look again within a minute, in case the wall clock jumps.
-        state.ctx.after(min(early, 60), lambda: offer(state, job))
+        state.ctx.after(min(early, 60), lambda: enqueue_when_ready(state, job))
     else:
-        state.groups.enqueue(job)
+        state.autoclusters.enqueue(job)
 
 
 def is_paced(job: Job) -> bool:
@@ -59,32 +59,36 @@ def _paced_reruns(job: Job) -> int:
     return job.record.attempts - FREE_RERUNS
 
 
-def advance_frontier(state: State, cluster: Cluster) -> None:
+def admit_jobs(state: State, cluster: Cluster) -> None:
     """Lets more of a cluster's jobs into the queue, within max_idle and max_materialize."""
-    start = cluster.frontier
+    start = cluster.admitted
     room = unseen = cluster.size - start
     if not unseen:
         return
     if (max_idle := cluster.ad.integer("JobMaterializeMaxIdle")) > 0:
-        room = min(room, max_idle - (cluster.tally[Stage.IDLE] - unseen))
+        room = min(room, max_idle - (cluster.counts[Stage.IDLE] - unseen))
     if (limit := cluster.ad.integer("JobMaterializeLimit")) > 0:
-        room = min(room, limit - (sum(cluster.tally[: Stage.HELD]) - unseen))
+        room = min(room, limit - (sum(cluster.counts[: Stage.HELD]) - unseen))
     if room <= 0:
         return
     if cluster.is_gang or cluster.traits.deferred:
-        fresh = [cluster.touch(p) for p in range(start, start + room) if cluster.is_untouched(p)]
-        cluster.frontier += room
+        fresh = [
+            cluster.materialize(p) for p in range(start, start + room) if cluster.is_untouched(p)
+        ]
+        cluster.admitted += room
         for job in fresh:
-            offer(state, job)
+            enqueue_when_ready(state, job)
     else:
-        cluster.frontier += room
-        state.groups.enqueue_untouched(cluster, start, cluster.frontier)
+        cluster.admitted += room
+        state.autoclusters.enqueue_untouched(cluster, start, cluster.admitted)
 
 
 def stop(state: State, job: Job, mode: StopMode, cause: Cause | None) -> None:
     """Tells every live node of the job's attempt to end, unless it has been told more harshly."""
     attempt = job.record.attempt
-    if attempt is None or (attempt.stop and HARSHNESS.index(attempt.stop) >= HARSHNESS.index(mode)):
+    if attempt is None or (
+        attempt.stop and STOP_SEVERITY.index(attempt.stop) >= STOP_SEVERITY.index(mode)
+    ):
         return
     if attempt.cause is None or (attempt.stop == "preempt" and cause is not None):
         attempt.cause = cause
@@ -95,41 +99,41 @@ def stop(state: State, job: Job, mode: StopMode, cause: Cause | None) -> None:
 
 
 def live_nodes(attempt: Attempt) -> list[int]:
-    return [node for node, seat in enumerate(attempt.seats) if not seat.over]
+    return [node for node, run in enumerate(attempt.runs) if not run.over]
 
 
 def peer_of(attempt: Attempt, node: int) -> str:
-    return peer_name(STARTD, attempt.seats[node].claim.machine)
+    return peer_name(STARTD, attempt.runs[node].claim.machine)
 
 
 def hold(state: State, job: Job, fault: Fault) -> None:
-    state.groups.dequeue(job)
+    state.autoclusters.dequeue(job)
     set_status(state, job, Status.HELD, Stage.HELD)
     job.record.changes.update(
         HoldReason=fault.message, HoldReasonCode=fault.code, HoldReasonSubCode=fault.subcode
     )
     job.add("NumHolds", 1)
-    state.journal.tell(job, "held", fault.message)
+    state.journal.record(job, "held", fault.message)
     state.journal.log(job, userlog.held(fault))
     stop(state, job, "hold", Cause(Evicted.HELD, fault.message))
 
 
 def release(state: State, job: Job, reason: str) -> None:
     job.record.changes.update(
-        {f"Last{name}": job.get(name) for name in OF_HOLD}, ReleaseReason=reason
+        {f"Last{name}": job.get(name) for name in HOLD_ATTRIBUTES}, ReleaseReason=reason
     )
-    job.unset(*OF_HOLD)
+    job.unset(*HOLD_ATTRIBUTES)
     set_status(state, job, Status.IDLE, Stage.IDLE)
-    state.journal.tell(job, "released", reason)
+    state.journal.record(job, "released", reason)
     state.journal.log(job, userlog.released(reason))
-    offer(state, job)
+    enqueue_when_ready(state, job)
 
 
 def remove(state: State, job: Job, reason: str) -> None:
     if job.status == Status.COMPLETED:  # kept by leave_in_queue; its end is already recorded
         leave(state, job)
         return
-    state.groups.dequeue(job)
+    state.autoclusters.dequeue(job)
     job.record.changes["RemoveReason"] = reason
     set_status(state, job, Status.REMOVED, Stage.RUNNING)
     if job.record.attempt is None:
@@ -141,7 +145,7 @@ def remove(state: State, job: Job, reason: str) -> None:
 def finish_removal(state: State, job: Job) -> None:
     reason = job.get("RemoveReason")
     state.queue.set_stage(job, Stage.REMOVED)
-    state.journal.tell(job, "removed", reason)
+    state.journal.record(job, "removed", reason)
     state.journal.log(job, userlog.aborted(reason))
     leave(state, job)
     if job.get("DAGFile") is not None:
@@ -154,7 +158,10 @@ def _remove_nodes(state: State, dag: Cluster) -> None:
         record = cluster.record
         if record.ad.get("DAGManJobId") == dag.id and record.owner == dag.record.owner:
             for proc in filter(cluster.holds, range(cluster.size)):
-                if (node := cluster.touch(proc)).status not in (Status.REMOVED, Status.COMPLETED):
+                if (node := cluster.materialize(proc)).status not in (
+                    Status.REMOVED,
+                    Status.COMPLETED,
+                ):
                     remove(state, node, f"its DAG, job {dag.id}, was removed")
 
 

@@ -21,36 +21,36 @@ def on_hello(state: State, machine: str, hello: Hello) -> None:
     present = dict(hello.runs)
     hello.runs = []
     claims.machines[machine] = hello
-    for run, owner in list(state.runs.get(machine, {}).items()):
-        if run not in present:
-            runs.lose_run(state, machine, run, _why_missing(owner, run, machine))
-    for held in claims.on(machine):
-        if held.run is None or held.run not in present:
-            dispatch.abandon(state, held)
-    for run, claim in present.items():
-        unknown = claim and claim.id not in claims.by_id and run not in claims.by_run
-        if claim and unknown and claim.machine == machine:
-            held = claims.add(claim, None)
-            claims.occupy(held, run)
-            if held.negotiated:
-                ctx.send(NEGOTIATOR, ClaimHeld(claim))
-        job = state.runs.get(machine, {}).get(run)
+    for run_id, owner in list(state.runs.get(machine, {}).items()):
+        if run_id not in present:
+            runs.lose_run(state, machine, run_id, _why_missing(owner, run_id, machine))
+    for claim in claims.on(machine):
+        if claim.run is None or claim.run not in present:
+            dispatch.abandon(state, claim)
+    for run_id, match in present.items():
+        unknown = match and match.id not in claims.by_id and run_id not in claims.by_run
+        if match and unknown and match.machine == machine:
+            claim = claims.add(match, None)
+            claims.occupy(claim, run_id)
+            if claim.negotiated:
+                ctx.send(NEGOTIATOR, ClaimHeld(match))
+        job = state.runs.get(machine, {}).get(run_id)
         if job is None or (attempt := job.record.attempt) is None:
-            ctx.send(peer, StopRun(run, "kill"))
+            ctx.send(peer, StopRun(run_id, "kill"))
             continue
         if attempt.stop is not None:
-            ctx.send(peer, StopRun(run, attempt.stop, attempt.cause))
+            ctx.send(peer, StopRun(run_id, attempt.stop, attempt.cause))
         else:
-            ctx.send(peer, suspension.order_for(job, attempt, run.node))
-        folders.tell_guests(state, job, attempt, [run.node])
-        if attempt.seats[run.node].guest_of is None:
+            ctx.send(peer, suspension.order_for(job, attempt, run_id.node))
+        folders.tell_guests(state, job, attempt, [run_id.node])
+        if attempt.runs[run_id.node].guest_of is None:
             folders.tell_quiet(state, job, attempt)
     ctx.send(NEGOTIATOR, NodeUp(machine))
     state.questions.repeat(peer)
 
 
-def _why_missing(job: Job, run: RunId, machine: str) -> Cause:
-    started = job.record.attempt is not None and job.record.attempt.seats[run.node].started
+def _why_missing(job: Job, run_id: RunId, machine: str) -> Cause:
+    started = job.record.attempt is not None and job.record.attempt.runs[run_id.node].started
     why = "it crashed or rebooted" if started else "it crashed, or never got the order to start it"
     return Cause(Evicted.NODE_FAILED, f"{machine} came back without the job: {why}")
 
@@ -59,12 +59,12 @@ def on_unlinked(state: State, machine: str) -> None:
     if state.claims.machines.pop(machine, None) is None:
         return
     state.ctx.send(NEGOTIATOR, NodeDown(machine))
-    for held in state.claims.on(machine):
-        state.claims.retire(held)  # a restarted startd has lost the shared ad
-        if held.run is None:
-            dispatch.abandon(state, held)
-        elif held.run not in state.runs.get(machine, ()):
-            state.claims.release(held)
+    for claim in state.claims.on(machine):
+        state.claims.retire(claim)  # a restarted startd has lost the shared ad
+        if claim.run is None:
+            dispatch.abandon(state, claim)
+        elif claim.run not in state.runs.get(machine, ()):
+            state.claims.release(claim)
     watch_leases(state, machine)
 
 
@@ -84,7 +84,7 @@ def watch_leases(state: State, machine: str) -> None:
     if machine in state.claims.machines:
         return
     waits = []
-    for run, job in list(state.runs.get(machine, {}).items()):
+    for run_id, job in list(state.runs.get(machine, {}).items()):
         if (attempt := job.record.attempt) is None:
             continue
         if (left := lease_left(state, machine, attempt.lease)) > 0:
@@ -95,7 +95,7 @@ def watch_leases(state: State, machine: str) -> None:
             f"longer than the job's lease of {duration(attempt.lease)}"
         )
         fix = "Check that machine and its network, or raise job_lease_duration."
-        runs.lose_run(state, machine, run, Cause(Evicted.LEASE_EXPIRED, text, fix))
+        runs.lose_run(state, machine, run_id, Cause(Evicted.LEASE_EXPIRED, text, fix))
     if waits:
         wait = max(min(waits), 0.01)
         state.lease_timers[machine] = state.ctx.after(wait, lambda: watch_leases(state, machine))

@@ -11,7 +11,7 @@ from minipool.daemons.schedd.handlers import lifecycle
 from minipool.daemons.schedd.model import access, dedicated
 from minipool.daemons.schedd.model.actions import ReadFile
 from minipool.daemons.schedd.model.queue import Job
-from minipool.daemons.schedd.model.records import Attempt, Seat
+from minipool.daemons.schedd.model.records import Attempt, RunRecord
 from minipool.daemons.schedd.model.state import State
 from minipool.protocol.codes import NODE_PLACEHOLDER, NULL_FILE, Status
 from minipool.protocol.execution import PeekOutput
@@ -60,7 +60,7 @@ def on_read(state: State, caller: Caller, request: ReadOutput) -> None:
     shared = span is not None and _is_shared(job, name)
     if span and not shared:
         read = read._replace(offset=span.start + read.offset)
-    if attempt and by_node.count(path) == 1 and _is_only_on_node(job, name, attempt.seats[node]):
+    if attempt and by_node.count(path) == 1 and _is_only_on_node(job, name, attempt.runs[node]):
         _read_on_node(state, job, attempt, node, request, read, span.end if span else 0)
     elif attempt or shared:
         state.ctx.act(read)
@@ -86,12 +86,12 @@ def _read_on_node(
         limit = min(read.limit, at_home - read.offset)
         state.ctx.act(read._replace(limit=limit, answer=read.answer | {"more": True}))
         return
-    run, stream = job.run_id(node), request.stream
+    run_id, stream = job.run_id(node), request.stream
     assert stream != "log"
     state.questions.ask(
         read.caller,
         lifecycle.peer_of(attempt, node),
-        lambda number: PeekOutput(number, run, stream, read.offset - at_home, read.limit),
+        lambda number: PeekOutput(number, run_id, stream, read.offset - at_home, read.limit),
         lambda data: read.answer | {"data": data or b""},
     )
 
@@ -115,6 +115,6 @@ def _paths_by_node(job: Job, name: str) -> list[str | None]:
     return paths
 
 
-def _is_only_on_node(job: Job, name: str, seat: Seat) -> bool:
-    in_sandbox = seat.sandbox and seat.started and not seat.over
+def _is_only_on_node(job: Job, name: str, run: RunRecord) -> bool:
+    in_sandbox = run.sandbox and run.started and not run.over
     return in_sandbox and not job.ad().boolean(f"Stream{name}")

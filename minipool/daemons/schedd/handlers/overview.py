@@ -24,7 +24,7 @@ def clusters(state: State, principal: Principal, request: Clusters) -> Row:
     found = state.queue.in_order(request.first)
     if request.stage is not None:
         stage = STAGE_NAMES.index(request.stage)
-        found = (c for c in (found if state.queue.tally[stage] else ()) if c.tally[stage])
+        found = (c for c in (found if state.queue.counts[stage] else ()) if c.counts[stage])
     rows = [
         _row(cluster, principal) | {"reason": _reason(state, principal, cluster)}
         for cluster in islice(found, request.limit)
@@ -36,7 +36,7 @@ def census(state: State) -> Row:
     runs = (run[:2] for runs in state.runs.values() for run in runs)
     return {
         "clusters": len(state.queue.clusters),
-        "jobs": dict(zip(STAGE_NAMES[: Stage.SUCCEEDED], state.queue.tally, strict=False)),
+        "jobs": dict(zip(STAGE_NAMES[: Stage.SUCCEEDED], state.queue.counts, strict=False)),
         "events": dict(state.journal.counts),
         "active": sorted({*islice(runs, MAX_RUNNING_NAMED), *state.journal.recent_starts}),
     }
@@ -52,7 +52,7 @@ def _row(cluster: Cluster, principal: Principal) -> Row:
         "cmd": ad.string("Cmd") if owned else "",
         "submitted": record.submitted,
         "total": cluster.size,
-        **dict(zip(STAGE_NAMES, cluster.tally, strict=True)),
+        **dict(zip(STAGE_NAMES, cluster.counts, strict=True)),
     }
 
 

@@ -56,7 +56,7 @@ class Sweeper:
 
 
 def _sweep(state: State, cluster: Cluster) -> Iterator[None]:
-    procs = _worth_examining(state, cluster)
+    procs = _procs_to_examine(state, cluster)
     yield
     for proc in procs:
         if cluster.holds(proc):
@@ -64,7 +64,7 @@ def _sweep(state: State, cluster: Cluster) -> Iterator[None]:
             yield
 
 
-def _worth_examining(state: State, cluster: Cluster) -> list[int] | range:
+def _procs_to_examine(state: State, cluster: Cluster) -> list[int] | range:
     """Untouched jobs are alike to a rule that reads no column, so one stands for them all."""
     if cluster.remaining == len(cluster.jobs):
         return list(cluster.jobs)
@@ -91,7 +91,7 @@ def _examine(state: State, job: Job) -> None:
     rule = next((rule for rule in rules if policy.fires(rule, ad)), None)
     if rule is None:
         return
-    job, verdict = cluster.touch(job.proc), policy.verdict(rule, ad)
+    job, verdict = cluster.materialize(job.proc), policy.verdict(rule, ad)
     if rule.verb == "hold":
         lifecycle.hold(state, job, verdict)
     elif rule.verb == "release":
@@ -108,7 +108,7 @@ def _overrun(state: State, job: Job, ad: ClassAd) -> Fault | None:
     attempt, wall = job.record.attempt, state.ctx.wall
     if attempt is None or job.status not in (Status.RUNNING, Status.SUSPENDED):
         return None
-    if any(not (s.over or s.claim.machine in state.claims.machines) for s in attempt.seats):
+    if any(not (s.over or s.claim.machine in state.claims.machines) for s in attempt.runs):
         return None  # a node that is out of touch may be asleep, and will say for how long
     for code, name, command, since in (
         (Hold.EXECUTE_DURATION, "AllowedExecuteDuration", "execute", attempt.unsaved_since),

@@ -2,7 +2,13 @@
 
 from msgspec.structs import replace
 
-from minipool.daemons.schedd.handlers import checkpoints, endings, lifecycle, pauses, suspension
+from minipool.daemons.schedd.handlers import (
+    checkpoints,
+    clock_jumps,
+    endings,
+    lifecycle,
+    suspension,
+)
 from minipool.daemons.schedd.model import dedicated, folders, usage, userlog
 from minipool.daemons.schedd.model.queue import Job
 from minipool.daemons.schedd.model.records import Attempt
@@ -30,34 +36,34 @@ LOST = (Evicted.NODE_FAILED, Evicted.LEASE_EXPIRED)
 
 
 def on_report(state: State, machine: str, report: RunReport) -> None:
-    run = report.run
-    job = state.runs.get(machine, {}).get(run)
+    run_id = report.run
+    job = state.runs.get(machine, {}).get(run_id)
     if type(report) is RunEnded:
-        state.ctx.send(peer_name(STARTD, machine), ForgetRun(run))
-        state.claims.vacate(run, machine, report.claim_open, report.refusal)
+        state.ctx.send(peer_name(STARTD, machine), ForgetRun(run_id))
+        state.claims.on_run_ended(run_id, machine, report.claim_open, report.refusal)
     if job is None or (attempt := job.record.attempt) is None:
         return
-    seat = attempt.seats[run.node]
+    run = attempt.runs[run_id.node]
     match report:
         case RunEnded():
             end_run(state, job, attempt, report)
-        case RunStarted() if not seat.started:
+        case RunStarted() if not run.started:
             attempt.bytes_received += report.bytes_received
-            _on_started(state, job, attempt, run.node)
+            _on_started(state, job, attempt, run_id.node)
         case RunUsage():
-            _take_usage(state, job, attempt, run.node, report.usage)
+            _record_usage(state, job, attempt, run_id.node, report.usage)
             usage.note_memory(state, job, attempt)
-        case RunSuspended() if (report.cause is None) != (seat.suspended is None):
-            seat.suspended = report.cause
+        case RunSuspended() if (report.cause is None) != (run.suspended is None):
+            run.suspended = report.cause
             suspension.reconcile(state, job, attempt)
         case RunListening():
-            seat.listening = report.active
+            run.listening = report.active
         case RunEvicting() if job.cluster.is_gang:
-            _blame_eviction(attempt, run.node, report.cause)
+            _attribute_to_eviction(attempt, run_id.node, report.cause)
             state.queue.changed(job)
             lifecycle.stop(state, job, "vacate", report.cause)
         case RunExited():
-            _on_exited(state, job, attempt, run.node, report.exit)
+            _on_exited(state, job, attempt, run_id.node, report.exit)
         case CheckpointStored():
             checkpoints.on_stored(state, job, attempt, report)
     if job.cluster.is_gang:
@@ -71,33 +77,33 @@ def on_relay(state: State, machine: str, relay: Relay) -> None:
     job = cluster.jobs.get(source.proc) if cluster else None
     if job is None or (attempt := job.record.attempt) is None or attempt.number != source.attempt:
         return
-    nodes = range(len(attempt.seats))
+    nodes = range(len(attempt.runs))
     in_gang = source.node in nodes and relay.target in nodes
-    if in_gang and attempt.seats[source.node].claim.machine == machine:
+    if in_gang and attempt.runs[source.node].claim.machine == machine:
         state.ctx.send(lifecycle.peer_of(attempt, relay.target), relay)
 
 
-def lose_run(state: State, machine: str, run: RunId, cause: Cause) -> None:
+def lose_run(state: State, machine: str, run_id: RunId, cause: Cause) -> None:
     """The run is known to be dead, though its machine never said how it ended."""
-    on_report(state, machine, RunEnded(run, None, Usage(), claim_open=False, evicted=cause))
+    on_report(state, machine, RunEnded(run_id, None, Usage(), claim_open=False, evicted=cause))
 
 
 def end_run(state: State, job: Job, attempt: Attempt, ended: RunEnded) -> None:
     node = ended.run.node
-    seat = attempt.seats[node]
-    runs = state.runs[seat.claim.machine]
+    run = attempt.runs[node]
+    runs = state.runs[run.claim.machine]
     del runs[ended.run]
     if not runs:
-        del state.runs[seat.claim.machine]
-    if ended.exit is not None and not seat.started:
+        del state.runs[run.claim.machine]
+    if ended.exit is not None and not run.started:
         _on_started(state, job, attempt, node)
-    seat.over, seat.stopped, seat.absent = True, ended.stopped, ended.absent
+    run.over, run.stopped, run.absent = True, ended.stopped, ended.absent
     if ended.usage != Usage():
-        _take_usage(state, job, attempt, node, ended.usage)
+        _record_usage(state, job, attempt, node, ended.usage)
     attempt.bytes_sent += ended.bytes_sent
     attempt.corrupt_checkpoint = attempt.corrupt_checkpoint or ended.corrupt_checkpoint
     state.queue.changed(job)
-    if ended.fault and endings.note_transfer(state, job, seat.slot, ended.fault):
+    if ended.fault and endings.note_transfer(state, job, run.slot, ended.fault):
         ended = replace(ended, fault=None)
     if ended.fault and (attempt.fault is None or attempt.fault.code == Hold.OUTPUT_TRANSFER):
         attempt.fault = ended.fault
@@ -106,76 +112,76 @@ def end_run(state: State, job: Job, attempt: Attempt, ended: RunEnded) -> None:
     elif ended.exit is not None and (not ended.fault or ended.fault.code == Hold.OUTPUT_TRANSFER):
         _on_exited(state, job, attempt, node, ended.exit)
     elif ended.fault or ended.refusal or ended.corrupt_checkpoint or attempt.stop != "finish":
-        seat.interrupted = True
-        refusal = f"{seat.slot} turned the job down: {ended.refusal}"
+        run.interrupted = True
+        refusal = f"{run.slot} turned the job down: {ended.refusal}"
         cause = Cause(Evicted.NODE_FAILED, refusal) if ended.refusal else None
         lifecycle.stop(state, job, "finish" if ended.fault else "kill", cause)
-    if job.cluster.is_gang and ended.exit is not None and seat.exit is not None:
-        event = userlog.node_terminated(node, seat.exit, ended.usage, ended.bytes_sent)
+    if job.cluster.is_gang and ended.exit is not None and run.exit is not None:
+        event = userlog.node_terminated(node, run.exit, ended.usage, ended.bytes_sent)
         state.journal.log(job, event, node)
-    if all(other.over for other in attempt.seats):
+    if all(other.over for other in attempt.runs):
         endings.conclude(state, job, attempt)
     else:
         checkpoints.settle_if_ready(state, job, attempt)
-        if seat.suspended is not None:
-            seat.suspended = None
+        if run.suspended is not None:
+            run.suspended = None
             suspension.reconcile(state, job, attempt)
 
 
-def _take_usage(state: State, job: Job, attempt: Attempt, node: int, used: Usage) -> None:
+def _record_usage(state: State, job: Job, attempt: Attempt, node: int, used: Usage) -> None:
     if used.asleep_seconds:
-        pauses.on_node_slept(state, job, attempt, used)
-    attempt.seats[node].usage = used
+        clock_jumps.on_node_slept(state, job, attempt, used)
+    attempt.runs[node].usage = used
 
 
 def _on_started(state: State, job: Job, attempt: Attempt, node: int) -> None:
-    seat, gang, wall = attempt.seats[node], job.cluster.is_gang, state.ctx.wall
-    seat.started = True
+    run, gang, wall = attempt.runs[node], job.cluster.is_gang, state.ctx.wall
+    run.started = True
     state.queue.changed(job)
-    hello = state.claims.machines.get(seat.claim.machine)
-    address = hello.address if hello else seat.claim.machine
-    state.journal.log(job, userlog.executing(address, seat.slot, node if gang else None), node)
+    hello = state.claims.machines.get(run.claim.machine)
+    address = hello.address if hello else run.claim.machine
+    state.journal.log(job, userlog.executing(address, run.slot, node if gang else None), node)
     if attempt.executing_since is None:
         attempt.executing_since = attempt.unsaved_since = wall
         job.add("NumJobStarts", 1)
         job.record.changes["JobCurrentStartExecutingDate"] = int(wall)
-        state.journal.tell(job, "started")
-    if gang and all(other.started for other in reversed(attempt.seats)):
+        state.journal.record(job, "started")
+    if gang and all(other.started for other in reversed(attempt.runs)):
         state.journal.log(job, userlog.gang_executing())
 
 
 def _on_evicted(state: State, job: Job, attempt: Attempt, node: int, cause: Cause) -> None:
     """Ranks die when a peer's node does, so a lost node outweighs a failure that came first."""
-    seat, lost = attempt.seats[node], cause.code in LOST
+    run, lost = attempt.runs[node], cause.code in LOST
     if cause.code != Evicted.VACATED:  # which is what "finish" itself is reported as
-        _blame_eviction(attempt, node, cause)
+        _attribute_to_eviction(attempt, node, cause)
     if attempt.stop == "finish" and not lost:
         return
     decided = attempt.deciding_node
-    exit = None if decided is None else attempt.seats[decided].exit
-    output_lost = seat.sandbox and seat.exit is not None
+    exit = None if decided is None else attempt.runs[decided].exit
+    output_lost = run.sandbox and run.exit is not None
     if exit is not None and exit.failure is None and not exit.used_mpi and not output_lost:
         return
-    seat.interrupted = True
+    run.interrupted = True
     if lost or not job.cluster.is_gang:
         attempt.cause = cause
     lifecycle.stop(state, job, "kill" if lost else "vacate", cause)
 
 
-def _blame_eviction(attempt: Attempt, node: int, cause: Cause) -> None:
+def _attribute_to_eviction(attempt: Attempt, node: int, cause: Cause) -> None:
     """News of an eviction may come after that of the peers which it has brought down."""
     decided = attempt.deciding_node
-    exit = None if decided is None else attempt.seats[decided].exit
+    exit = None if decided is None else attempt.runs[decided].exit
     if exit is not None and exit.failure is not None and node != decided:
-        attempt.seats[node].interrupted = True
+        attempt.runs[node].interrupted = True
         attempt.cause = attempt.cause or cause
 
 
 def _on_exited(state: State, job: Job, attempt: Attempt, node: int, exit: Exit) -> None:
-    seat = attempt.seats[node]
-    if seat.exit is not None:
+    run = attempt.runs[node]
+    if run.exit is not None:
         return
-    seat.exit = exit
+    run.exit = exit
     state.queue.changed(job)
     if not job.cluster.is_gang:
         attempt.deciding_node = 0
@@ -189,6 +195,6 @@ def _on_exited(state: State, job: Job, attempt: Attempt, node: int, exit: Exit) 
 
 def finish_gang(state: State, job: Job, attempt: Attempt) -> None:
     """Stops the nodes that outlive the deciding one. A gang being vacated may save itself."""
-    unfinished = any(seat.exit is None and not seat.over for seat in attempt.seats)
+    unfinished = any(run.exit is None and not run.over for run in attempt.runs)
     if job.record.attempt is attempt and attempt.stop in (None, "preempt") and unfinished:
         lifecycle.stop(state, job, "finish", None)

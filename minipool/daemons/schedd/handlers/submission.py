@@ -85,18 +85,18 @@ def _submit(state: State, principal: Principal, request: Submit) -> dict[str, in
     cluster = Cluster(record)
     for proc in {0, cluster.size - 1}:
         vetting.check_cost(cluster.job_ad(proc))
-    vetting.check_variety(record, lambda: state.groups.kinds(cluster))
+    vetting.check_variety(record, lambda: state.autoclusters.kinds(cluster))
     vetting.check_gang_size(
         cluster.job_ad(proc) for proc in range(request.count) if cluster.is_gang
     )
     state.tokens[key] = (number, request.count)
     state.ctx.act(SaveCluster(cluster.record))
     state.journal.submitted(cluster, state.address)
-    _admit(state, cluster)
+    _add_cluster(state, cluster)
     return {"cluster": number, "count": request.count}
 
 
-def _follow_head(record: ClusterRecord, settings: Settings) -> None:
+def _apply_head_settings(record: ClusterRecord, settings: Settings) -> None:
     """A job's files are the head's, whatever the head has come to be called since the submit."""
     if not (record.names_domain or "SUBMIT_Area" in record.ad):
         record.ad["FileSystemDomain"] = settings.filesystem_domain
@@ -105,32 +105,32 @@ def _follow_head(record: ClusterRecord, settings: Settings) -> None:
 
 
 def restore(state: State, stored: StoredCluster) -> None:
-    _follow_head(stored.record, state.settings)
+    _apply_head_settings(stored.record, state.settings)
     cluster = Cluster(stored.record)
     for proc, stage in stored.stages:
         cluster.set_stage(proc, stage)
     cluster.remaining -= len(stored.stages) - len(stored.jobs)
     cluster.jobs = {proc: Job(cluster, proc, record) for proc, record in stored.jobs.items()}
-    _admit(state, cluster)
+    _add_cluster(state, cluster)
     for job in cluster.jobs.values():
-        lifecycle.offer(state, job)
+        lifecycle.enqueue_when_ready(state, job)
         if job.traits.watched:
             state.watched[cluster.id] = None
         if (attempt := job.record.attempt) is None:
             continue
         for node in lifecycle.live_nodes(attempt):
-            claim, run = attempt.seats[node].claim, job.run_id(node)
-            state.runs.setdefault(claim.machine, {})[run] = job
-            state.claims.occupy(state.claims.add(claim, None), run)
+            claim, run_id = attempt.runs[node].claim, job.run_id(node)
+            state.runs.setdefault(claim.machine, {})[run_id] = job
+            state.claims.occupy(state.claims.add(claim, None), run_id)
         if attempt.deciding_node is not None:
             runs.finish_gang(state, job, attempt)
 
 
-def _admit(state: State, cluster: Cluster) -> None:
+def _add_cluster(state: State, cluster: Cluster) -> None:
     state.queue.add(cluster)
     if cluster.traits.watched or Traits(ClassAd(dict.fromkeys(cluster.record.columns, 1))).watched:
         state.watched[cluster.id] = None
-    lifecycle.advance_frontier(state, cluster)
+    lifecycle.admit_jobs(state, cluster)
 
 
 def _record(state: State, principal: Principal, request: Submit) -> ClusterRecord:
@@ -149,8 +149,8 @@ def _record(state: State, principal: Principal, request: Submit) -> ClusterRecor
         columns["JobStatus"] = [Status.HELD if s == Status.HELD else Status.IDLE for s in statuses]
     else:
         ad["JobStatus"] = Status.HELD if ad.get("JobStatus") == Status.HELD else Status.IDLE
-    if groups := columns.get("AccountingGroup"):
-        columns["AccountingGroup"] = [own_account(principal, group) for group in groups]
+    if accounts := columns.get("AccountingGroup"):
+        columns["AccountingGroup"] = [own_account(principal, each) for each in accounts]
     elif "AccountingGroup" in ad:
         ad["AccountingGroup"] = own_account(principal, ad["AccountingGroup"])
     defaults = {"JobLeaseDuration": settings.lease, "FileSystemDomain": settings.filesystem_domain}

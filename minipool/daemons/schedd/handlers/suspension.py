@@ -13,12 +13,12 @@ BY_USER = "It was suspended with `minipool suspend`."
 
 def order_for(job: Job, attempt: Attempt, node: int) -> SuspendRun:
     """A node is never told to stay stopped on its own account, or it could not continue."""
-    others = any(seat.suspended for n, seat in enumerate(attempt.seats) if n != node)
+    others = any(run.suspended for n, run in enumerate(attempt.runs) if n != node)
     return SuspendRun(job.run_id(node), attempt.user_suspended or others)
 
 
 def _reason(attempt: Attempt) -> str | None:
-    by_policy = (seat.suspended.message for seat in attempt.seats if seat.suspended)
+    by_policy = (run.suspended.message for run in attempt.runs if run.suspended)
     return BY_USER if attempt.user_suspended else next(by_policy, None)
 
 
@@ -33,11 +33,11 @@ def reconcile(state: State, job: Job, attempt: Attempt) -> None:
         lifecycle.set_status(state, job, Status.SUSPENDED, Stage.SUSPENDED)
         job.add("TotalSuspensions", 1)
         job.record.changes["LastSuspensionTime"] = int(wall)
-        state.journal.tell(job, "suspended", why)
+        state.journal.record(job, "suspended", why)
         state.journal.log(job, userlog.suspended(len(nodes), why))
     elif why is None and job.status == Status.SUSPENDED:
         job.add("CumulativeSuspensionTime", int(max(0.0, wall - (attempt.suspended_since or wall))))
         attempt.suspended_since = None
         lifecycle.set_status(state, job, Status.RUNNING, Stage.RUNNING)
-        state.journal.tell(job, "continued")
+        state.journal.record(job, "continued")
         state.journal.log(job, userlog.unsuspended())

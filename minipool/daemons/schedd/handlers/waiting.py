@@ -29,17 +29,17 @@ class Waiters:
         self._advance(caller)
 
     def wake(self) -> None:
-        for cluster in self._state.queue.stirred:
+        for cluster in self._state.queue.dirty_clusters:
             for caller in self._by_cluster.pop(cluster, ()):
                 self._advance(caller)
 
     def _advance(self, caller: Caller) -> None:
         """Watches one unfinished job at a time, so that a long list costs nothing per turn."""
         ids, unfinished, _ = self._waiting[caller]
-        while unfinished and not any(self._tally(unfinished[-1])[: Stage.HELD]):
+        while unfinished and not any(self._counts(unfinished[-1])[: Stage.HELD]):
             unfinished.pop()
         if not unfinished:  # one passed over as held may have been released since
-            unfinished += [job for job in ids if any(self._tally(job)[: Stage.HELD])]
+            unfinished += [job for job in ids if any(self._counts(job)[: Stage.HELD])]
         if unfinished:
             self._by_cluster.setdefault(unfinished[-1].cluster, {})[caller] = None
         else:
@@ -50,16 +50,16 @@ class Waiters:
         timer.cancel()
         if unfinished and (others := self._by_cluster.get(unfinished[-1].cluster)):
             others.pop(caller, None)
-        sums = [sum(column) for column in zip(*map(self._tally, ids), strict=True)]
+        sums = [sum(column) for column in zip(*map(self._counts, ids), strict=True)]
         counts: dict[str, Any] = dict(zip(STAGE_NAMES, sums, strict=True))
         self._state.ctx.reply(
             caller, {"done": not any(sums[: Stage.HELD]), "total": sum(sums), **counts}
         )
 
-    def _tally(self, job: JobId) -> list[int]:
+    def _counts(self, job: JobId) -> list[int]:
         cluster = self._state.queue.clusters.get(job.cluster)
         if cluster is not None and job.proc is None:
-            return cluster.tally
+            return cluster.counts
         counts = (
             {cluster.stages[job.proc or 0]: 1} if cluster else self._state.archive.stage_counts(job)
         )

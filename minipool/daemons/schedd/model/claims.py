@@ -1,6 +1,6 @@
 """The machines that the schedd can reach, and the claims that it holds on them."""
 
-from minipool.daemons.schedd.model.groups import Group, Groups
+from minipool.daemons.schedd.model.autoclusters import AutoCluster, AutoClusters
 from minipool.protocol.claims import SUBMIT_SIDE_SLOT, Claim
 from minipool.protocol.execution import Hello, ReleaseClaim
 from minipool.protocol.ids import NEGOTIATOR, STARTD, RunId, peer_name
@@ -9,91 +9,93 @@ from minipool.protocol.negotiation import ClaimEnded
 from minipool.runtime.core.context import Context, Timer
 
 
-class Held:
+class ScheddClaim:
     """One claim: requested until it has a `slot`, then idle, or busy with a `run`."""
 
-    def __init__(self, claim: Claim, group: Group | None) -> None:
-        self.claim = claim
-        self.peer = peer_name(STARTD, claim.machine)
-        self.group = group  # whose jobs it may run next; None once recalled
+    def __init__(self, match: Claim, autocluster: AutoCluster | None) -> None:
+        self.match = match  # as the negotiator made it
+        self.id, self.machine = match.id, match.machine
+        self.peer = peer_name(STARTD, match.machine)
+        self.autocluster = autocluster  # whose jobs it may run next; None once recalled
         self.slot: Ad | None = None
         self.run: RunId | None = None
-        self.gang: list[Held] | None = None  # the claims gathered with it, until they launch
-        self.requested_for: Group | None = None  # likewise
+        self.gang: list[ScheddClaim] | None = None  # the claims gathered with it, until they launch
+        self.requested_for: AutoCluster | None = None  # likewise
         self.shared_cluster = 0  # whose shared ad its startd has
         self.expiry: Timer | None = None
 
     @property
     def negotiated(self) -> bool:
-        return self.claim.slot != SUBMIT_SIDE_SLOT
+        return self.match.slot != SUBMIT_SIDE_SLOT
 
 
 class Claims:
-    def __init__(self, ctx: Context, groups: Groups) -> None:
+    def __init__(self, ctx: Context, autoclusters: AutoClusters) -> None:
         self._ctx = ctx
-        self._groups = groups
+        self._groups = autoclusters
         self.machines: dict[str, Hello] = {}  # those that are linked
-        self.by_id: dict[str, Held] = {}
-        self.by_machine: dict[str, dict[str, Held]] = {}
-        self.by_run: dict[RunId, Held] = {}
-        self.freed: list[Held] = []  # to be reused or released at the end of the turn
-        self.unreported: dict[str, Held] = {}  # the negotiator does not know what runs on them
+        self.by_id: dict[str, ScheddClaim] = {}
+        self.by_machine: dict[str, dict[str, ScheddClaim]] = {}
+        self.by_run: dict[RunId, ScheddClaim] = {}
+        self.freed: list[ScheddClaim] = []  # to be reused or released at the end of the turn
+        self.unreported: dict[
+            str, ScheddClaim
+        ] = {}  # the negotiator does not know what runs on them
         self.submit_side = 0
 
-    def add(self, claim: Claim, group: Group | None) -> Held:
-        held = self.by_id[claim.id] = Held(claim, group)
-        self.by_machine.setdefault(claim.machine, {})[claim.id] = held
-        self.submit_side += not held.negotiated
-        if group is not None:
-            group.claims += 1
-        return held
+    def add(self, match: Claim, autocluster: AutoCluster | None) -> ScheddClaim:
+        claim = self.by_id[match.id] = ScheddClaim(match, autocluster)
+        self.by_machine.setdefault(match.machine, {})[match.id] = claim
+        self.submit_side += not claim.negotiated
+        if autocluster is not None:
+            autocluster.claims += 1
+        return claim
 
-    def on(self, machine: str) -> list[Held]:
+    def on(self, machine: str) -> list[ScheddClaim]:
         return list(self.by_machine.get(machine, {}).values())
 
-    def owned(self, claim: str, machine: str) -> Held | None:
+    def owned(self, claim_id: str, machine: str) -> ScheddClaim | None:
         """A node may speak only of its own claims."""
-        held = self.by_id.get(claim)
-        return held if held is not None and held.claim.machine == machine else None
+        claim = self.by_id.get(claim_id)
+        return claim if claim is not None and claim.machine == machine else None
 
-    def occupy(self, held: Held, run: RunId) -> None:
-        held.run = run
-        self.by_run[run] = self.unreported[held.claim.id] = held
+    def occupy(self, claim: ScheddClaim, run: RunId) -> None:
+        claim.run = run
+        self.by_run[run] = self.unreported[claim.id] = claim
 
-    def vacate(self, run: RunId, machine: str, still_open: bool, refusal: str | None) -> None:
-        held = self.by_run.get(run)
-        if held is None or held.claim.machine != machine:
+    def on_run_ended(self, run: RunId, machine: str, still_open: bool, refusal: str | None) -> None:
+        claim = self.by_run.get(run)
+        if claim is None or claim.machine != machine:
             return
         del self.by_run[run]
-        held.run = None
+        claim.run = None
         if still_open and refusal is None:
-            self.freed.append(held)
+            self.freed.append(claim)
         else:
-            self.release(held, refusal)
+            self.release(claim, refusal)
 
-    def retire(self, held: Held) -> None:
+    def retire(self, claim: ScheddClaim) -> None:
         """No further job starts on it."""
-        if (group := held.group) is not None:
-            held.group = None
-            group.claims -= 1
-            self._groups.changed[group] = None
+        if (autocluster := claim.autocluster) is not None:
+            claim.autocluster = None
+            autocluster.claims -= 1
+            self._groups.changed[autocluster] = None
 
-    def release(self, held: Held, refusal: str | None = None) -> None:
+    def release(self, claim: ScheddClaim, refusal: str | None = None) -> None:
         """The startd hears before the negotiator, so it has the room when the next claim comes."""
-        claim = held.claim
         if self.by_id.pop(claim.id, None) is None:
             return
         del self.by_machine[claim.machine][claim.id]
         if not self.by_machine[claim.machine]:
             del self.by_machine[claim.machine]
         self.unreported.pop(claim.id, None)
-        if held.run is not None:
-            del self.by_run[held.run]
-        if held.expiry is not None:
-            held.expiry.cancel()
-        self.retire(held)
-        self._ctx.send(held.peer, ReleaseClaim(claim.id))
-        if held.negotiated:
+        if claim.run is not None:
+            del self.by_run[claim.run]
+        if claim.expiry is not None:
+            claim.expiry.cancel()
+        self.retire(claim)
+        self._ctx.send(claim.peer, ReleaseClaim(claim.id))
+        if claim.negotiated:
             self._ctx.send(NEGOTIATOR, ClaimEnded(claim.id, refusal))
         else:
             self.submit_side -= 1

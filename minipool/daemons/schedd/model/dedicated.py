@@ -60,4 +60,4 @@ def ending(job: Job, attempt: Attempt, node: int, exit: Exit) -> Ending | None:
             return Ending(node, STRAGGLER_SECONDS if exit.used_mpi else 0.0)
     elif node == 0 and job.ad().string("ParallelShutdownPolicy").upper() != "WAIT_FOR_ALL":
         return Ending(0)
-    return Ending(0) if all(seat.exit is not None for seat in attempt.seats) else None
+    return Ending(0) if all(run.exit is not None for run in attempt.runs) else None

@@ -11,7 +11,7 @@ from collections.abc import Hashable, Sequence
 
 from minipool.daemons.schedd.handlers import lifecycle
 from minipool.daemons.schedd.model.queue import Job
-from minipool.daemons.schedd.model.records import Attempt, Seat
+from minipool.daemons.schedd.model.records import Attempt, RunRecord
 from minipool.daemons.schedd.model.state import State
 from minipool.protocol.codes import Hold, Universe
 from minipool.protocol.execution import (
@@ -31,41 +31,41 @@ from minipool.transfer import sharing
 from minipool.transfer.plan import ATTRIBUTES, listed
 
 
-def suit_checkpoints(job: Job, seats: list[Seat]) -> None:
+def sandbox_for_checkpoints(job: Job, runs: list[RunRecord]) -> None:
     """Moves nodes that could run in place to sandboxes, where their checkpoints need that."""
     traits, checkpoints = job.traits, job.record.checkpoints
     if not traits.may_use_sandbox:
         return
     # The pool cannot tell which files of a real folder are a checkpoint that other hosts need.
-    is_mixed = any(seat.sandbox for seat in seats)
+    is_mixed = any(run.sandbox for run in runs)
     for_all = traits.checkpoints_files and (is_mixed or not job.cluster.record.checkpoints_in_place)
     before = checkpoints[-1].sandboxes if checkpoints else []
-    for seat, was_in_sandbox in itertools.zip_longest(seats, before):
-        seat.sandbox = bool(seat.sandbox or for_all or was_in_sandbox)
+    for run, was_in_sandbox in itertools.zip_longest(runs, before):
+        run.sandbox = bool(run.sandbox or for_all or was_in_sandbox)
 
 
 def share(job: Job, attempt: Attempt, machines: list[Hello]) -> None:
     """Puts the nodes of a gang's new attempt that can share a folder into one."""
-    ads = [file_ad(job, seat) for seat in attempt.seats]
+    ads = [file_ad(job, run) for run in attempt.runs]
     attempt.private = sharing.private_names(ads)
     folders: dict[Hashable, list[sharing.Folder]] = {}
-    for node, (seat, ad) in enumerate(zip(attempt.seats, ads, strict=True)):
-        near = folders.setdefault(_place(job, node, seat, ad, machines[node]), [])
+    for node, (run, ad) in enumerate(zip(attempt.runs, ads, strict=True)):
+        near = folders.setdefault(_place(job, node, run, ad, machines[node]), [])
         if folder := next((folder for folder in near if folder.admit(ad)), None):
-            seat.guest_of = folder.node
+            run.guest_of = folder.node
         else:
             near.append(sharing.Folder(node, ad))
     for near in folders.values():
         for folder in near:
-            attempt.seats[folder.node].overlay.update(folder.attributes())
+            attempt.runs[folder.node].overlay.update(folder.attributes())
 
 
-def _place(job: Job, node: int, seat: Seat, ad: Ad, machine: Hello) -> Hashable:
+def _place(job: Job, node: int, run: RunRecord, ad: Ad, machine: Hello) -> Hashable:
     """Equal for the nodes that may share a folder."""
     last = job.record.checkpoints[-1] if job.record.checkpoints else None
     # Where folders held different files of one name, each node must find its own again.
     past = None if last is None or last.mergeable else last.folders[node] if last.folders else node
-    if not seat.sandbox:  # they need to take turns only if the pool moves files
+    if not run.sandbox:  # they need to take turns only if the pool moves files
         return past if listed(ad, "TransferCheckpoint") else ("alone", node)
     if job.traits.universe != Universe.MPI:
         return ("alone", node)
@@ -73,40 +73,40 @@ def _place(job: Job, node: int, seat: Seat, ad: Ad, machine: Hello) -> Hashable:
     return (past, host)
 
 
-def file_ad(job: Job, seat: Seat) -> Ad:
+def file_ad(job: Job, run: RunRecord) -> Ad:
     """What a node's ad says about files."""
-    ad = job.cluster.job_ad(seat.proc, job.record.changes | seat.overlay)
+    ad = job.cluster.job_ad(run.proc, job.record.changes | run.overlay)
     return {name: ad[name] for name in ATTRIBUTES if name in ad}
 
 
-def awaited(attempt: Attempt) -> dict[int, list[Seat]]:
+def awaited(attempt: Attempt) -> dict[int, list[RunRecord]]:
     """The nodes that take their files only after others have stopped, and those others.
 
     A sandbox also waits for the nodes that run in place, which could overwrite its outputs.
     """
-    in_place = [seat for seat in attempt.seats if not seat.sandbox]
+    in_place = [run for run in attempt.runs if not run.sandbox]
     others = {
-        node: [*in_place] if seat.sandbox else []
-        for node, seat in enumerate(attempt.seats)
-        if seat.guest_of is None
+        node: [*in_place] if run.sandbox else []
+        for node, run in enumerate(attempt.runs)
+        if run.guest_of is None
     }
-    for seat in attempt.seats:
-        if seat.guest_of is not None:
-            others[seat.guest_of].append(seat)
-    return {node: seats for node, seats in others.items() if seats}
+    for run in attempt.runs:
+        if run.guest_of is not None:
+            others[run.guest_of].append(run)
+    return {node: runs for node, runs in others.items() if runs}
 
 
 def refreshing(attempt: Attempt) -> list[int]:
     """The nodes that need each other's files whenever the gang starts again from a checkpoint."""
-    nodes = [n for n, seat in enumerate(attempt.seats) if seat.sandbox and seat.guest_of is None]
+    nodes = [n for n, run in enumerate(attempt.runs) if run.sandbox and run.guest_of is None]
     return nodes if len(nodes) > 1 and "" not in attempt.private else []
 
 
 def on_report(state: State, job: Job, attempt: Attempt, report: RunReport) -> None:
     """Passes a node's news on to those that wait for it."""
-    seat = attempt.seats[report.run.node]
+    run = attempt.runs[report.run.node]
     if isinstance(report, RunStarted):
-        seat.scratch, seat.serial = report.scratch, report.serial
+        run.scratch, run.serial = report.scratch, report.serial
     if isinstance(report, RunStarted | RunEnded):
         tell_guests(state, job, attempt, attempt.guests(report.run.node))
     if isinstance(report, RunEnded | RunExited | CheckpointStored):
@@ -116,8 +116,8 @@ def on_report(state: State, job: Job, attempt: Attempt, report: RunReport) -> No
 def tell_guests(state: State, job: Job, attempt: Attempt, nodes: Sequence[int]) -> None:
     """Lets those of these nodes start whose folder is ready. It is safe to repeat."""
     for node in nodes:
-        seat = attempt.seats[node]
-        if seat.guest_of is not None and (first := attempt.seats[seat.guest_of]).scratch:
+        run = attempt.runs[node]
+        if run.guest_of is not None and (first := attempt.runs[run.guest_of]).scratch:
             serial = ALL_CHECKPOINTS if first.over else first.serial
             ready = FolderReady(job.run_id(node), first.scratch, serial)
             state.ctx.send(lifecycle.peer_of(attempt, node), ready)
@@ -127,14 +127,14 @@ def tell_quiet(state: State, job: Job, attempt: Attempt) -> None:
     """Lets the nodes take their files whose others have all stopped. It is safe to repeat."""
     for node, others in awaited(attempt).items():
         quiet = min(map(_quiet_for, others))
-        if quiet and not attempt.seats[node].over:
+        if quiet and not attempt.runs[node].over:
             state.ctx.send(lifecycle.peer_of(attempt, node), FolderQuiet(job.run_id(node), quiet))
 
 
-def _quiet_for(seat: Seat) -> int:
-    if seat.over or seat.exit is not None:
+def _quiet_for(run: RunRecord) -> int:
+    if run.over or run.exit is not None:
         return ALL_CHECKPOINTS
-    return seat.stored.sequence if seat.stored else 0
+    return run.stored.sequence if run.stored else 0
 
 
 def missing(
@@ -142,15 +142,15 @@ def missing(
 ) -> str | None:
     """Says which entries of a list of files no folder had. `absent` is None where none looked."""
     wanted = dict.fromkeys(entry for entries in absent for entry in entries or ())
-    for seat, entries in zip(attempt.seats, absent, strict=True):
-        if wanted and entries is not None and seat.guest_of is None:
-            for entry in set(listed(file_ad(job, seat), attribute) or ()).difference(entries):
+    for run, entries in zip(attempt.runs, absent, strict=True):
+        if wanted and entries is not None and run.guest_of is None:
+            for entry in set(listed(file_ad(job, run), attribute) or ()).difference(entries):
                 wanted.pop(entry, None)
     return f"cannot read {', '.join(wanted)}: No such file or directory" if wanted else None
 
 
 def missing_output(job: Job, attempt: Attempt) -> Fault | None:
-    problem = missing(job, attempt, "TransferOutput", [seat.absent for seat in attempt.seats])
+    problem = missing(job, attempt, "TransferOutput", [run.absent for run in attempt.runs])
     if problem is None:
         return None
     return Fault(Hold.OUTPUT_TRANSFER, errno.ENOENT, f"Transfer of output files failed: {problem}")

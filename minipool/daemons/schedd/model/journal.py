@@ -7,7 +7,7 @@ from typing import Any
 from minipool.daemons.schedd.model import userlog
 from minipool.daemons.schedd.model.actions import AppendLog
 from minipool.daemons.schedd.model.queue import Cluster, Job
-from minipool.daemons.schedd.model.records import Happening
+from minipool.daemons.schedd.model.records import JobEvent
 from minipool.protocol.requests import Watch
 from minipool.runtime.core.context import Caller, Context, Timer
 
@@ -30,11 +30,11 @@ class Journal:
         self._published = 0
         self._watchers: dict[Caller, tuple[int, Timer]] = {}
 
-    def tell(self, job: Job, kind: str, message: str = "", code: str = "", fix: str = "") -> None:
+    def record(self, job: Job, kind: str, message: str = "", code: str = "", fix: str = "") -> None:
         record, wall = job.record, self._ctx.wall
-        seats = record.attempt.seats if record.attempt else ()
-        machines = list({seat.claim.machine: None for seat in seats})
-        record.story.append(Happening(wall, kind, record.attempts, machines, message, code, fix))
+        runs = record.attempt.runs if record.attempt else ()
+        machines = list({run.claim.machine: None for run in runs})
+        record.story.append(JobEvent(wall, kind, record.attempts, machines, message, code, fix))
         if len(record.story) > MAX_STORY_LENGTH:
             # Routine checkpoints go first: the causes of evictions are what people look for.
             routine = (i for i, entry in enumerate(record.story) if entry.kind in _ROUTINE)

@@ -64,11 +64,11 @@ def verdict(rule: Rule, ad: ClassAd) -> Fault:
     return Fault(
         Hold.SYSTEM_POLICY if rule.origin else Hold.JOB_POLICY,
         subcode if type(subcode) is int else 0,
-        reason if isinstance(reason, str) and reason else _account_of(rule, ad),
+        reason if isinstance(reason, str) and reason else _default_reason(rule, ad),
     )
 
 
-def _account_of(rule: Rule, ad: ClassAd) -> str:
+def _default_reason(rule: Rule, ad: ClassAd) -> str:
     if rule.origin:
         subject, expr = f"The pool's {rule.name} ({rule.origin})", rule.condition
     else:

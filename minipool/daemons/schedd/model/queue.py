@@ -20,7 +20,7 @@ from minipool.protocol.message import Ad
 from minipool.runtime.core.context import Context
 
 if TYPE_CHECKING:
-    from minipool.daemons.schedd.model.groups import Group
+    from minipool.daemons.schedd.model.autoclusters import AutoCluster
 
 
 class Cluster:
@@ -40,12 +40,12 @@ class Cluster:
             self.stages = bytearray([Stage.HELD if held else Stage.IDLE]) * self.size
         else:
             self.stages = bytearray(Stage.HELD * (status == Status.HELD) for status in statuses)
-        self.tally = [self.stages.count(stage) for stage in range(len(STAGE_NAMES))]
+        self.counts = [self.stages.count(stage) for stage in range(len(STAGE_NAMES))]
         self.remaining = self.size  # jobs that have not left the queue
         # Untouched jobs from here on are neither listed nor matched yet; see max_idle.
-        self.frontier = 0
-        # The group of each untouched idle job before the frontier: one for all, or one each.
-        self.groups: Group | dict[int, Group] = {}
+        self.admitted = 0
+        # The autocluster of each untouched idle job before the frontier: one for all, or one each.
+        self.autoclusters: AutoCluster | dict[int, AutoCluster] = {}
 
     def job_ad(self, proc: int, changes: Ad | None = None) -> ClassAd:
         return ClassAd(self.record.own_ad(proc, changes), self.ad)
@@ -60,46 +60,50 @@ class Cluster:
         """The procs that may be in the queue, without a walk over those that have left."""
         if self.remaining > len(self.jobs):
             waiting = (self.stages.find(stage, start) for stage in (Stage.IDLE, Stage.HELD))
-            first = min((proc for proc in waiting if proc >= 0), default=self.frontier)
+            first = min((proc for proc in waiting if proc >= 0), default=self.admitted)
         else:
-            first = self.frontier
-        untouched = range(max(first, start), self.frontier)
+            first = self.admitted
+        untouched = range(max(first, start), self.admitted)
         touched = sorted(proc for proc in self.jobs if proc >= start and proc not in untouched)
         return heapq.merge(touched, untouched) if touched else iter(untouched)
 
-    def group_of(self, proc: int) -> "Group | None":
-        """The group in which a job waits for a match, if it does."""
+    def autocluster_of(self, proc: int) -> "AutoCluster | None":
+        """The autocluster in which a job waits for a match, if it does."""
         if job := self.jobs.get(proc):
-            return job.group
-        if proc >= self.frontier or self.stages[proc] != Stage.IDLE:
+            return job.autocluster
+        if proc >= self.admitted or self.stages[proc] != Stage.IDLE:
             return None
-        return self.groups.get(proc) if isinstance(self.groups, dict) else self.groups
+        return (
+            self.autoclusters.get(proc)
+            if isinstance(self.autoclusters, dict)
+            else self.autoclusters
+        )
 
     def view(self, proc: int) -> "Job":
         """A job to read, which leaves an untouched one untouched."""
         if (job := self.jobs.get(proc)) is None:
             job = Job(self, proc, JobRecord())
-            job.group = self.group_of(proc)
+            job.autocluster = self.autocluster_of(proc)
         return job
 
-    def touch(self, proc: int) -> "Job":
+    def materialize(self, proc: int) -> "Job":
         job = self.jobs[proc] = self.view(proc)
         return job
 
     def set_stage(self, proc: int, stage: int) -> None:
-        self.tally[self.stages[proc]] -= 1
-        self.tally[stage] += 1
+        self.counts[self.stages[proc]] -= 1
+        self.counts[stage] += 1
         self.stages[proc] = stage
 
 
 class Job:
-    __slots__ = ("_traits", "cluster", "group", "proc", "record")
+    __slots__ = ("_traits", "autocluster", "cluster", "proc", "record")
 
     def __init__(self, cluster: Cluster, proc: int, record: JobRecord) -> None:
         self.cluster = cluster
         self.proc = proc
         self.record = record
-        self.group: Group | None = None  # set while it waits for a match
+        self.autocluster: AutoCluster | None = None  # set while it waits for a match
         self._traits = cluster.traits if cluster.uniform and not record.changes else None
 
     def __str__(self) -> str:
@@ -153,15 +157,15 @@ class Queue:
         self._ctx = ctx
         self.clusters: dict[int, Cluster] = {}
         self.last_cluster = last_cluster  # the highest number handed out
-        self.stirred: dict[int, Cluster] = {}  # clusters that changed in this turn
-        self.tally = [0] * len(STAGE_NAMES)  # the sum of its clusters' tallies
+        self.dirty_clusters: dict[int, Cluster] = {}  # clusters that changed in this turn
+        self.counts = [0] * len(STAGE_NAMES)  # the sum of its clusters' tallies
         self._order: list[int] = []
         self._changed: dict[Job, None] = {}
         self._emptied: list[int] = []
 
     def add(self, cluster: Cluster) -> None:
         self.clusters[cluster.id] = cluster
-        self.tally = list(map(add, self.tally, cluster.tally))
+        self.counts = list(map(add, self.counts, cluster.counts))
         self.last_cluster = max(self.last_cluster, cluster.id)
         bisect.insort(self._order, cluster.id)
 
@@ -175,10 +179,10 @@ class Queue:
         self._changed[job] = None
 
     def set_stage(self, job: Job, stage: int) -> None:
-        self.tally[job.cluster.stages[job.proc]] -= 1
-        self.tally[stage] += 1
+        self.counts[job.cluster.stages[job.proc]] -= 1
+        self.counts[stage] += 1
         job.cluster.set_stage(job.proc, stage)
-        self.stirred[job.cluster.id] = job.cluster
+        self.dirty_clusters[job.cluster.id] = job.cluster
         self._changed[job] = None
 
     def leave(self, job: Job) -> None:
@@ -194,7 +198,7 @@ class Queue:
 
     def save(self) -> None:
         """The last step of a turn: from the next one on, what has left is read from the archive."""
-        self.stirred.clear()
+        self.dirty_clusters.clear()
         if self._changed:
             rows = [
                 (
@@ -210,6 +214,6 @@ class Queue:
             self._changed.clear()
         for cluster in self._emptied:
             self._ctx.act(FinishCluster(cluster, self._ctx.wall))
-            self.tally = list(map(sub, self.tally, self.clusters.pop(cluster).tally))
+            self.counts = list(map(sub, self.counts, self.clusters.pop(cluster).counts))
             del self._order[bisect.bisect_left(self._order, cluster)]
         self._emptied.clear()

@@ -52,7 +52,7 @@ class ClusterRecord(Record):
         return own
 
 
-class Seat(Record):
+class RunRecord(Record):
     """One node of an attempt."""
 
     claim: Claim
@@ -77,7 +77,7 @@ class Seat(Record):
 
 class Attempt(Record):
     number: int
-    seats: list[Seat]
+    runs: list[RunRecord]
     began: float
     lease: float
     checkpoint: str | None  # the one that it restores
@@ -99,10 +99,10 @@ class Attempt(Record):
 
     def folders(self) -> list[int]:
         """By node, the node whose folder it works in."""
-        return [n if seat.guest_of is None else seat.guest_of for n, seat in enumerate(self.seats)]
+        return [n if run.guest_of is None else run.guest_of for n, run in enumerate(self.runs)]
 
     def guests(self, node: int) -> list[int]:
-        return [other for other, seat in enumerate(self.seats) if seat.guest_of == node]
+        return [other for other, run in enumerate(self.runs) if run.guest_of == node]
 
 
 class Checkpoint(Record):
@@ -113,7 +113,7 @@ class Checkpoint(Record):
     mergeable: bool = False  # no two folders held different files of one name
 
 
-class Happening(Record):
+class JobEvent(Record):
     """One line of a job's story."""
 
     time: float
@@ -138,6 +138,6 @@ class JobRecord(Record):
     attempts: int = 0
     attempt: Attempt | None = None
     checkpoints: list[Checkpoint] = []  # the previous one, then the latest
-    story: list[Happening] = []
+    story: list[JobEvent] = []
     last_ended: float | None = None  # its latest attempt, unless that completed it
     spans: dict[str, Span] | None = None  # by path, with output_mode = append

@@ -3,11 +3,11 @@
 from collections import deque
 from collections.abc import Callable, Iterator
 
-from minipool.daemons.schedd.handlers.questions import Questions
 from minipool.daemons.schedd.model.actions import Archive
+from minipool.daemons.schedd.model.autoclusters import AutoCluster, AutoClusters
 from minipool.daemons.schedd.model.claims import Claims
-from minipool.daemons.schedd.model.groups import Group, Groups
 from minipool.daemons.schedd.model.journal import Journal
+from minipool.daemons.schedd.model.questions import Questions
 from minipool.daemons.schedd.model.queue import Job, Queue
 from minipool.daemons.schedd.model.records import Span
 from minipool.daemons.schedd.model.settings import Settings
@@ -16,10 +16,10 @@ from minipool.runtime.core.context import Context, Timer
 from minipool.scheduling.planning import Predictor
 
 # Long work is a generator that yields after about this many jobs, so that others get a turn.
-CHORE_SLICE = 2000
+JOBS_PER_SLICE = 2000
 # Or once the turn has taken this long, since a single expression may take a tenth of a second.
 LONG_TURN_SECONDS = 0.25
-Chore = Iterator[None]
+Task = Iterator[None]
 
 DISK_FULL = "The disk that holds the pool's home is full, so no job is taken or started."
 DISK_FULL_FIX = "Free some space there, and the pool goes on by itself."
@@ -34,13 +34,13 @@ class State:
         # Gives an owner's file as it is now. Only a real shell has files, and replaces it.
         self.measure: Callable[[str, str], Span] = lambda owner, path: Span(0, 0, 0)
         self.queue = Queue(ctx, archive.last_cluster())
-        self.groups = Groups()
-        self.claims = Claims(ctx, self.groups)
+        self.autoclusters = AutoClusters()
+        self.claims = Claims(ctx, self.autoclusters)
         self.journal = Journal(ctx)
         self.questions = Questions(ctx)
         self.predictor = Predictor()
         self.runs: dict[str, dict[RunId, Job]] = {}  # those not yet over, by machine
-        self.chores: deque[Chore] = deque()
+        self.tasks: deque[Task] = deque()
         self.tokens: dict[tuple[str, str], tuple[int, int]] = {}  # submits of this turn
         self.watched: dict[int, None] = {}  # clusters with a policy to evaluate periodically
         self.lease_timers: dict[str, Timer] = {}  # by unreachable machine
@@ -54,6 +54,6 @@ class State:
     def starts_jobs(self) -> bool:
         return not (self.stopping or self.disk_full)
 
-    def demand_of(self, group: Group) -> int:
+    def demand_of(self, autocluster: AutoCluster) -> int:
         """How many matches to ask for."""
-        return 0 if self.disk_full else group.wanted
+        return 0 if self.disk_full else autocluster.wanted

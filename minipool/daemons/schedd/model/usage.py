@@ -13,7 +13,7 @@ LOGGED_GROWTH = 1.1
 
 def of_attempt(attempt: Attempt) -> Usage:
     """CPU is summed over the nodes. Memory and disk are requested per node, so take the most."""
-    reports = [seat.usage for seat in attempt.seats if seat.usage is not None]
+    reports = [run.usage for run in attempt.runs if run.usage is not None]
     if len(reports) == 1:
         return reports[0]
     return Usage(

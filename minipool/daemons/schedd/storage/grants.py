@@ -22,16 +22,16 @@ def grant_of(reader: Reader, run: RunId) -> Grant | None:
     job = reader.job(run.cluster, run.proc)
     if job is None or (attempt := job.attempt) is None or attempt.number != run.attempt:
         return None
-    if not 0 <= run.node < len(attempt.seats) or (seat := attempt.seats[run.node]).over:
+    if not 0 <= run.node < len(attempt.runs) or (record := attempt.runs[run.node]).over:
         return None
     cluster = reader.cached_cluster(run.cluster)
-    ad = cluster.ad | cluster.own_ad(seat.proc, job.changes) | seat.overlay
-    machine, nodes = seat.claim.machine, len(attempt.seats)
+    ad = cluster.ad | cluster.own_ad(record.proc, job.changes) | record.overlay
+    machine, nodes = record.claim.machine, len(attempt.runs)
     return Grant(
         machine,
         cluster.owner,
         ad,
-        seat.sandbox,
+        record.sandbox,
         nodes,
         attempt.checkpoint,
         attempt.settled,

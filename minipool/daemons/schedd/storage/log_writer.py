@@ -14,7 +14,7 @@ from minipool.daemons.schedd.storage.store import Store
 
 # Other writers may share a log, so an event need not be exactly where the log ended.
 SEARCH_SLACK_BYTES = 1024 * 1024
-PASSING_ERRORS = (errno.ENOSPC, errno.EDQUOT, errno.EIO, errno.EMFILE, errno.ENFILE, errno.ESTALE)
+TRANSIENT_ERRORS = (errno.ENOSPC, errno.EDQUOT, errno.EIO, errno.EMFILE, errno.ENFILE, errno.ESTALE)
 EVENT_END = b"\n...\n"
 
 log = logging.getLogger(__name__)
@@ -50,15 +50,15 @@ class LogWriter:
         self._written: list[int] = []
         self._flushing: list[int] = []
         # Entries that may be partly written, by log, in order. Newer ones wait behind them.
-        self._doubtful: dict[str, list[Entry]] = {}
+        self._unverified: dict[str, list[Entry]] = {}
         for row in store.connection.execute("SELECT * FROM unsynced_events ORDER BY id"):
             entry = Entry(*row)
-            self._doubtful.setdefault(entry.path, []).append(entry)
+            self._unverified.setdefault(entry.path, []).append(entry)
         self._retry()
 
     @property
     def busy(self) -> bool:
-        return bool(self._written or self._doubtful or self._flushing)
+        return bool(self._written or self._unverified or self._flushing)
 
     def stage(self, action: AppendLog) -> Entry:
         """Before the commit."""
@@ -68,8 +68,8 @@ class LogWriter:
 
     def write(self, entry: Entry) -> None:
         """After the commit."""
-        if entry.path in self._doubtful or not self._append(entry, doubtful=False):
-            self._doubtful.setdefault(entry.path, []).append(entry)
+        if entry.path in self._unverified or not self._append(entry, verify=False):
+            self._unverified.setdefault(entry.path, []).append(entry)
 
     def tend(self) -> list[int]:
         """Call now and then. Starts flushing what is new, and returns what has reached the disk."""
@@ -87,26 +87,26 @@ class LogWriter:
             self._store.write("DELETE FROM unsynced_events WHERE id = ?", (number,))
 
     def _retry(self) -> None:
-        for path, entries in list(self._doubtful.items()):
+        for path, entries in list(self._unverified.items()):
             done = 0
             position = 0
             for entry in entries:
                 entry = entry._replace(start=max(entry.start, position))
-                if not self._append(entry, doubtful=True):
+                if not self._append(entry, verify=True):
                     entries[done] = entry
                     break
                 done, position = done + 1, entry.start + len(entry.text)
             del entries[:done]
             if not entries:
-                del self._doubtful[path]
+                del self._unverified[path]
 
-    def _append(self, entry: Entry, doubtful: bool) -> bool:
+    def _append(self, entry: Entry, verify: bool) -> bool:
         """False if it is worth trying again. A log that the user has spoilt is given up."""
         try:
-            text = self._missing_part(entry) if doubtful else entry.text
+            text = self._missing_part(entry) if verify else entry.text
             self._logs.append(entry.owner, entry.path, text)
         except (OSError, ValueError) as error:
-            if isinstance(error, OSError) and error.errno in PASSING_ERRORS:
+            if isinstance(error, OSError) and error.errno in TRANSIENT_ERRORS:
                 return False
             log.info("Cannot write the user log %r: %s", entry.path, error)
         self._written.append(entry.id)

@@ -1,8 +1,8 @@
-"""Waiting jobs, grouped so that every job of a group matches the same slots.
+"""Autoclusters: waiting jobs, grouped so that all the jobs of a group match the same slots.
 
-Two jobs share a group when they agree on every attribute that matchmaking can read. The negotiator
-sees a group as one `Demand`, and a claim made for it serves any of its jobs. A gang is always a
-group of its own.
+Two jobs share an autocluster when they agree on every attribute that matchmaking can read. The
+negotiator sees it as one request, and a claim made for it serves any of its jobs. Each gang has
+an autocluster to itself.
 """
 
 import heapq
@@ -22,13 +22,13 @@ ALWAYS_SIGNIFICANT = frozenset(
         *("Requirements", "Rank", "RequireGPUs", "Scheduler", "ConcurrencyLimits", "JobUniverse"),
         *("User", "AccountingGroup", "NiceUser", "JobPrio"),
         *("NumCkpts", "LastCheckpointPlatform", "CheckpointPlatformMode"),
-        # So that a group has one expected run time.
+        # So that an autocluster has one expected run time.
         *("Cmd", "EstimatedRuntime", "AllowedExecuteDuration", "AllowedJobDuration"),
     )
 )
 
 
-class Group:
+class AutoCluster:
     def __init__(self, key: Hashable, demand: Demand, submit_side: bool) -> None:
         self.key = key
         self.demand = demand
@@ -37,7 +37,7 @@ class Group:
         self.claiming = 0  # of those, how many have a claim on its way
         self.claims = 0
         self.matches_seen = 0
-        self.believed: int | None = None  # the negotiator's count; None if it lacks the demand
+        self.reported: int | None = None  # the negotiator's count; None if it lacks the demand
         self.reason = ""
         self.expected_start: float | None = None
         # Runs of procs as [cluster id, next, end, tie-break, cluster]. Stale ones are skipped.
@@ -58,7 +58,7 @@ class Group:
         while True:
             run = self._runs[0]
             _, proc, end, _, cluster = run
-            while proc < end and cluster.group_of(proc) is not self:
+            while proc < end and cluster.autocluster_of(proc) is not self:
                 proc += 1
             if proc == end:
                 heapq.heappop(self._runs)
@@ -78,38 +78,38 @@ class Group:
         self._runs.clear()
 
 
-class Groups:
+class AutoClusters:
     def __init__(self) -> None:
-        self.by_id: dict[int, Group] = {}
-        self.changed: dict[Group, None] = {}  # since the negotiator was last told
-        self.submit_side: dict[Group, None] = {}
+        self.by_id: dict[int, AutoCluster] = {}
+        self.changed: dict[AutoCluster, None] = {}  # since the negotiator was last told
+        self.submit_side: dict[AutoCluster, None] = {}
         self.significant: frozenset[str] = frozenset()
-        self._by_key: dict[Hashable, Group] = {}
+        self._by_key: dict[Hashable, AutoCluster] = {}
         self._serial = 0
 
     def enqueue(self, job: Job) -> None:
         if job.cluster.is_gang:
-            group = self._make(object(), job.ad(), dedicated.parts(job), gang=True)
+            autocluster = self._make(object(), job.ad(), dedicated.parts(job), gang=True)
         else:
-            group, _ = self._group_for(job.cluster, job.ad())
-        job.group = group
-        self._push(group, job.cluster, job.proc, job.proc + 1, 1)
+            autocluster, _ = self._autocluster_for(job.cluster, job.ad())
+        job.autocluster = autocluster
+        self._push(autocluster, job.cluster, job.proc, job.proc + 1, 1)
 
     def kinds(self, cluster: Cluster) -> int:
-        """How many groups a new cluster's jobs would fall into."""
+        """How many autoclusters a new cluster's jobs would fall into."""
         reads = self._reads(cluster, cluster.job_ad(0))[1]
-        columns = _telling_columns(cluster, reads).values()
+        columns = _significant_columns(cluster, reads).values()
         return len(set(map(repr, zip(*columns, strict=True)))) or 1
 
     def dequeue(self, job: Job) -> None:
-        if (group := job.group) is not None:
-            job.group = None
-            group.drop_one()
-            self.changed[group] = None
+        if (autocluster := job.autocluster) is not None:
+            job.autocluster = None
+            autocluster.drop_one()
+            self.changed[autocluster] = None
 
-    def take(self, group: Group) -> Job:
-        cluster, proc = group.head()
-        job = cluster.touch(proc)
+    def take(self, autocluster: AutoCluster) -> Job:
+        cluster, proc = autocluster.head()
+        job = cluster.materialize(proc)
         self.dequeue(job)
         return job
 
@@ -118,11 +118,11 @@ class Groups:
         first = cluster.stages.find(Stage.IDLE, start, end)
         if first < 0:
             return
-        group, reads = self._group_for(cluster, cluster.job_ad(first))
-        if _telling_columns(cluster, reads):
+        autocluster, reads = self._autocluster_for(cluster, cluster.job_ad(first))
+        if _significant_columns(cluster, reads):
             self._enqueue_each(cluster, range(first, end))
             return
-        cluster.groups = group
+        cluster.autoclusters = autocluster
         procs = range(first, end)
         touched = procs if len(procs) < len(cluster.jobs) else cluster.jobs
         count = cluster.stages.count(Stage.IDLE, first, end) - sum(
@@ -130,61 +130,65 @@ class Groups:
             for proc in touched
         )
         if count:
-            self._push(group, cluster, first, end, count)
+            self._push(autocluster, cluster, first, end, count)
 
-    def forget(self, group: Group) -> None:
-        del self.by_id[group.demand.id]
-        self.submit_side.pop(group, None)
-        if self._by_key.get(group.key) is group:
-            del self._by_key[group.key]
+    def forget(self, autocluster: AutoCluster) -> None:
+        del self.by_id[autocluster.demand.id]
+        self.submit_side.pop(autocluster, None)
+        if self._by_key.get(autocluster.key) is autocluster:
+            del self._by_key[autocluster.key]
 
-    def regroup(self, significant: frozenset[str], clusters: Iterable[Cluster]) -> None:
-        """Empties every serial group, and sorts its jobs again by a new set of attributes."""
+    def rebuild(self, significant: frozenset[str], clusters: Iterable[Cluster]) -> None:
+        """Empties every serial autocluster, and sorts its jobs again by a new set of attributes."""
         self.significant = significant
         self._by_key.clear()
-        for group in self.by_id.values():
-            if not group.demand.gang:
-                group.empty()
-                self.changed[group] = None
+        for autocluster in self.by_id.values():
+            if not autocluster.demand.gang:
+                autocluster.empty()
+                self.changed[autocluster] = None
         for cluster in clusters:
             if not cluster.is_gang:
                 for job in cluster.jobs.values():
-                    if job.group is not None:
+                    if job.autocluster is not None:
                         self.enqueue(job)
-                cluster.groups = {}
-                self.enqueue_untouched(cluster, 0, cluster.frontier)
+                cluster.autoclusters = {}
+                self.enqueue_untouched(cluster, 0, cluster.admitted)
 
     def _enqueue_each(self, cluster: Cluster, procs: range) -> None:
-        if not isinstance(cluster.groups, dict):
-            cluster.groups = dict.fromkeys(range(procs.start), cluster.groups)
+        if not isinstance(cluster.autoclusters, dict):
+            cluster.autoclusters = dict.fromkeys(range(procs.start), cluster.autoclusters)
         columns: dict[str, Sequence[object]] = {}
-        known: dict[str, Group] = {}  # by the values in those columns
+        known: dict[str, AutoCluster] = {}  # by the values in those columns
 
-        def place(proc: int) -> Group | None:
+        def place(proc: int) -> AutoCluster | None:
             if cluster.stages[proc] != Stage.IDLE or proc in cluster.jobs:
                 return None
-            group = known.get(repr([column[proc] for column in columns.values()]))
-            if group is None:
-                group, reads = self._group_for(cluster, cluster.job_ad(proc))
-                columns.update(_telling_columns(cluster, reads))
-                known[repr([column[proc] for column in columns.values()])] = group
-            return group
+            autocluster = known.get(repr([column[proc] for column in columns.values()]))
+            if autocluster is None:
+                autocluster, reads = self._autocluster_for(cluster, cluster.job_ad(proc))
+                columns.update(_significant_columns(cluster, reads))
+                known[repr([column[proc] for column in columns.values()])] = autocluster
+            return autocluster
 
-        for group, members in itertools.groupby(procs, place):
-            if group is not None:
+        for autocluster, members in itertools.groupby(procs, place):
+            if autocluster is not None:
                 run = list(members)
-                cluster.groups.update(dict.fromkeys(run, group))
-                self._push(group, cluster, run[0], run[-1] + 1, len(run))
+                cluster.autoclusters.update(dict.fromkeys(run, autocluster))
+                self._push(autocluster, cluster, run[0], run[-1] + 1, len(run))
 
-    def _push(self, group: Group, cluster: Cluster, start: int, end: int, count: int) -> None:
-        group.push(cluster, start, end, count)
-        self.changed[group] = None
+    def _push(
+        self, autocluster: AutoCluster, cluster: Cluster, start: int, end: int, count: int
+    ) -> None:
+        autocluster.push(cluster, start, end, count)
+        self.changed[autocluster] = None
 
-    def _group_for(self, cluster: Cluster, ad: ClassAd) -> tuple[Group, frozenset[str]]:
-        """The group of a job with this ad, and the attributes that decide it."""
+    def _autocluster_for(self, cluster: Cluster, ad: ClassAd) -> tuple[AutoCluster, frozenset[str]]:
+        """The autocluster of a job with this ad, and the attributes that decide it."""
         key, reads = self._reads(cluster, ad)
-        group = self._by_key.get(key) or self._make(key, ad, [Part(ad.to_plain())], gang=False)
-        return group, reads
+        autocluster = self._by_key.get(key) or self._make(
+            key, ad, [Part(ad.to_plain())], gang=False
+        )
+        return autocluster, reads
 
     def _reads(self, cluster: Cluster, ad: ClassAd) -> tuple[str, frozenset[str]]:
         requests = [key for key in (*cluster.ad.entries, *ad.entries) if key.startswith("request")]
@@ -195,19 +199,19 @@ class Groups:
             reads = frozenset(name for name, _ in values)
         return repr(values), reads
 
-    def _make(self, key: Hashable, ad: ClassAd, parts: list[Part], gang: bool) -> Group:
+    def _make(self, key: Hashable, ad: ClassAd, parts: list[Part], gang: bool) -> AutoCluster:
         self._serial += 1
         demand = Demand(self._serial, submitter_of(ad), ad.integer("JobPrio"), gang, parts)
-        group = Group(key, demand, ad.get("JobUniverse") in SUBMIT_SIDE_UNIVERSES)
-        self._by_key[key] = self.by_id[demand.id] = group
-        self.changed[group] = None
-        if group.submit_side:
-            self.submit_side[group] = None
-        return group
+        autocluster = AutoCluster(key, demand, ad.get("JobUniverse") in SUBMIT_SIDE_UNIVERSES)
+        self._by_key[key] = self.by_id[demand.id] = autocluster
+        self.changed[autocluster] = None
+        if autocluster.submit_side:
+            self.submit_side[autocluster] = None
+        return autocluster
 
 
-def _telling_columns(cluster: Cluster, reads: frozenset[str]) -> dict[str, Sequence[object]]:
-    """The columns that can put two jobs of this cluster into different groups."""
+def _significant_columns(cluster: Cluster, reads: frozenset[str]) -> dict[str, Sequence[object]]:
+    """The columns that can put two jobs of this cluster into different autoclusters."""
     columns: dict[str, Sequence[object]] = {"ProcId": range(cluster.size), **cluster.record.columns}
     return {
         name: column

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 from minipool.protocol.message import Answer, Message
 from minipool.runtime.core.context import Caller, Context, Timer
 
-PATIENCE_SECONDS = 10.0
+TIMEOUT_SECONDS = 10.0
 
 
 class _Open(NamedTuple):
@@ -41,7 +41,7 @@ class Questions:
         silence = Answer(
             number, error=f"The {peer} does not answer. See: minipool status --daemons"
         )
-        timer = self._ctx.after(PATIENCE_SECONDS, lambda: self.on_answer(peer, silence))
+        timer = self._ctx.after(TIMEOUT_SECONDS, lambda: self.on_answer(peer, silence))
         self._open[number] = question = _Open(peer, build(number), on_answer, timer)
         self._ctx.send(peer, question.message)
 

@@ -16,20 +16,20 @@ def on_clock_jump(state: State, stepped: float, slept: float) -> None:
     on_head = {name for name, hello in machines.items() if hello.submit_side}
     for job in {job: None for runs in state.runs.values() for job in runs.values()}:
         if attempt := job.record.attempt:
-            was_asleep = any(seat.claim.machine in on_head for seat in attempt.seats)
-            _discount(attempt, stepped + slept * was_asleep, state.ctx.wall)
+            was_asleep = any(run.claim.machine in on_head for run in attempt.runs)
+            _shift_times(attempt, stepped + slept * was_asleep, state.ctx.wall)
             state.queue.changed(job)
 
 
 def on_node_slept(state: State, job: Job, attempt: Attempt, usage: Usage) -> None:
     """Takes a joined node's word for how long it has slept, before `usage` is stored."""
-    known = max((seat.usage.asleep_seconds for seat in attempt.seats if seat.usage), default=0)
+    known = max((run.usage.asleep_seconds for run in attempt.runs if run.usage), default=0)
     if usage.asleep_seconds > known:
-        _discount(attempt, usage.asleep_seconds - known, state.ctx.wall)
+        _shift_times(attempt, usage.asleep_seconds - known, state.ctx.wall)
         state.queue.changed(job)
 
 
-def _discount(attempt: Attempt, seconds: float, wall: float) -> None:
+def _shift_times(attempt: Attempt, seconds: float, wall: float) -> None:
     for name in ("began", "executing_since", "unsaved_since", "suspended_since"):
         if (since := getattr(attempt, name)) is not None:
             setattr(attempt, name, min(since + seconds, wall))
