@@ -58,7 +58,7 @@ def slot_ad(number, rng, desktop):
     }
 
 
-def demand(number, requirements, nodes=0, **attributes):
+def request(number, requirements, nodes=0, **attributes):
     ad = {
         "JobUniverse": 5,
         "RequestCpus": 1,
@@ -67,11 +67,13 @@ def demand(number, requirements, nodes=0, **attributes):
         "Requirements": {"expr": f"({requirements}) && {USUAL_CLAUSES}"},
         **attributes,
     }
-    return wire.Demand(number, f"user{number % 10}@pool", 0, nodes > 0, [wire.Part(ad, nodes or 1)])
+    return wire.ResourceRequest(
+        number, f"user{number % 10}@pool", 0, nodes > 0, [wire.Part(ad, nodes or 1)]
+    )
 
 
 def queued(work, count):
-    return [work, wire.Backlog(work.id, count, 0, f"{work.id}.0", 0.0, None, None)]
+    return [work, wire.RequestCount(work.id, count, 0, f"{work.id}.0", 0.0, None, None)]
 
 
 class Pool:
@@ -117,7 +119,7 @@ def cold(slots, kinds, jobs_each, desktop=False):
         requirements = f"Rack != {number % 50} && Memory >= {2000 + number}"
         rank = {"expr": ("Mips", "Memory", "0")[number % 3]}
         work += queued(
-            demand(number, requirements, RequestMemory=100 + number, Rank=rank), jobs_each
+            request(number, requirements, RequestMemory=100 + number, Rank=rank), jobs_each
         )
     loading = pool.load(slots, desktop)
     matching, sent = pool.turn(work)
@@ -129,7 +131,7 @@ def lone(slots, nodes=0):
     pool, times = Pool(), []
     pool.load(slots)
     for number in range(1, 50):
-        seconds, sent = pool.turn(queued(demand(number, "true", nodes), 1))
+        seconds, sent = pool.turn(queued(request(number, "true", nodes), 1))
         (match,) = matches(sent)
         pool.turn([*(wire.ClaimEnded(claim.id) for claim in match.claims), wire.Withdraw(number)])
         times.append(seconds)
@@ -141,7 +143,7 @@ def why(slots, nodes=0):
     forget_parsed()
     pool = Pool()
     pool.load(slots, desktop=True)
-    work = demand(1, 'Rack < 5 && Mips > 30000 && Machine != "node7"', nodes, RequestMemory=20000)
+    work = request(1, 'Rack < 5 && Mips > 30000 && Machine != "node7"', nodes, RequestMemory=20000)
     seconds, sent = pool.turn([wire.Explain(1, work, "1.0")])
     assert len(sent[-1].value["reasons"]) >= 5
     return seconds
@@ -151,7 +153,7 @@ def freed(slots, kinds, memory):
     """One claim ends in a full pool, for which many kinds of job wait."""
     pool, times = Pool(), []
     pool.load(slots)
-    work = [demand(number, "true", RequestMemory=memory + number % 800) for number in range(kinds)]
+    work = [request(number, "true", RequestMemory=memory + number % 800) for number in range(kinds)]
     _, sent = pool.turn([message for each in work for message in queued(each, 4 * slots)])
     for match in matches(sent)[:20]:
         seconds, sent = pool.turn([wire.ClaimEnded(match.claims[0].id)])

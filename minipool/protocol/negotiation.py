@@ -16,7 +16,7 @@ class Part(Record):
     count: int = 1
 
 
-class Demand(Message):
+class ResourceRequest(Message):
     """One waiting gang, or a group of serial jobs that match alike. Its parts never change."""
 
     id: int
@@ -26,14 +26,14 @@ class Demand(Message):
     parts: list[Part]
 
 
-class Backlog(Message):
-    """How many jobs of a demand wait. It follows each `Demand`; at 0 the demand is kept, unserved.
+class RequestCount(Message):
+    """How many jobs of a request wait. It follows each `ResourceRequest`, which is kept at 0 too.
 
     Matches may cross this message, so those sent beyond `matches_seen` come off `count`.
     A falling count is reported lazily; the schedd gives back a claim that it cannot use.
     """
 
-    demand: int
+    request_id: int
     count: int
     matches_seen: int
     job: str  # the first of them
@@ -43,7 +43,7 @@ class Backlog(Message):
 
 
 class Withdraw(Message):
-    demand: int
+    request_id: int
 
 
 class NodeUp(Message):
@@ -56,7 +56,7 @@ class NodeDown(Message):
     machine: str
 
 
-class ClaimHeld(Message):
+class ClaimExists(Message):
     """A claim that no `Match` on this link made."""
 
     claim: Claim
@@ -87,7 +87,7 @@ class Explain(Message):
     """
 
     question: int
-    demand: Demand  # its id is that of a live demand, or 0
+    request: ResourceRequest  # its id is that of a live demand, or 0
     job: str
     only_permanent: bool = False
 
@@ -108,7 +108,7 @@ class Priorities(Message):
     reset_usage: bool = False
 
 
-class Significant(Message):
+class SignificantAttributes(Message):
     """The job attributes (lower case) that slots and negotiator policy can read."""
 
     attributes: list[str]
@@ -117,11 +117,11 @@ class Significant(Message):
 class Match(Message):
     """Claims for one serial job, or for a whole gang in the order of its parts."""
 
-    demand: int
+    request_id: int
     claims: list[Claim]
 
 
-class Recall(Message):
+class StopReuse(Message):
     """Start no further job on these claims: someone else should have the resources next."""
 
     claims: list[str]
@@ -135,20 +135,20 @@ class Preempt(Message):
 
 
 class Waiting(Message):
-    """The short reason that `q` shows for a demand's jobs. Sent when it changes."""
+    """The short reason that `q` shows for a request's jobs. Sent when it changes."""
 
-    demand: int
+    request_id: int
     reason: str
     expected_start: float | None = None  # wall clock
 
 
 ToNegotiator = (
-    Demand
-    | Backlog
+    ResourceRequest
+    | RequestCount
     | Withdraw
     | NodeUp
     | NodeDown
-    | ClaimHeld
+    | ClaimExists
     | ClaimBusy
     | ClaimEnded
     | Synced
@@ -156,4 +156,4 @@ ToNegotiator = (
     | ExplainMachine
     | Priorities
 )
-FromNegotiator = Significant | Match | Recall | Preempt | Waiting | Answer
+FromNegotiator = SignificantAttributes | Match | StopReuse | Preempt | Waiting | Answer

@@ -29,7 +29,7 @@ class Counting(Core):
         self.peer = None
 
     def on_message(self, peer, message):
-        assert (peer, message.demand) == (self.peer, self.received)
+        assert (peer, message.request_id) == (self.peer, self.received)
         self.received += 1
 
     def on_event(self, event):

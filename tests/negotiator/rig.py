@@ -63,7 +63,7 @@ def job_ad(requirements=None, cpus=1, memory=128, **attributes):
 
 @dataclass(eq=False)
 class Queued:
-    demand: wire.Demand
+    request: wire.ResourceRequest
     count: int
     seconds: float
     predicted: float | None
@@ -74,7 +74,7 @@ class Queued:
 
     @property
     def job(self):
-        return f"{self.demand.id}.0"
+        return f"{self.request.id}.0"
 
     @property
     def machines(self):
@@ -91,7 +91,7 @@ class Rig:
         self.core = Negotiator(self.ctx, Identity("head", 1), _config(config), saved or {})
         self.queued = {}
         self.running = {}  # claim id -> (claim, queued)
-        self.recalled = set()
+        self.no_reuse = set()
         self.sent = []
         self.saved = None
         self.turns = 0
@@ -129,10 +129,10 @@ class Rig:
         self, ad=None, count=1, *, parts=None, user="ann", priority=0, seconds=1e9, known=True
     ):
         """`parts` of (ad, nodes) make a gang. `known` tells the negotiator the run time."""
-        demand = self.demand(len(self.queued) + 1, ad, parts, user, priority)
+        request = self.request(len(self.queued) + 1, ad, parts, user, priority)
         predicted = seconds if known else None
-        queued = self.queued[demand.id] = Queued(demand, count, seconds, predicted, self.ctx.wall)
-        self.tell(demand)
+        queued = self.queued[request.id] = Queued(request, count, seconds, predicted, self.ctx.wall)
+        self.tell(request)
         self._report(queued)
         self.settle()
         return queued
@@ -141,14 +141,16 @@ class Rig:
         return self.submit(parts=[(ad or job_ad(), nodes)], **options)
 
     @staticmethod
-    def demand(number, ad=None, parts=None, user="ann", priority=0):
+    def request(number, ad=None, parts=None, user="ann", priority=0):
         gang = [wire.Part({"Scheduler": SCHEDULER, **ad}, n) for ad, n in parts or ()]
         serial = [wire.Part(ad or job_ad())]
-        return wire.Demand(number, f"{user}@localhost", priority, bool(gang), gang or serial)
+        return wire.ResourceRequest(
+            number, f"{user}@localhost", priority, bool(gang), gang or serial
+        )
 
     def remove(self, queued):
         queued.count = 0
-        self.tell(wire.Withdraw(queued.demand.id))
+        self.tell(wire.Withdraw(queued.request.id))
         self.settle()
 
     def ask(self, question):
@@ -157,7 +159,7 @@ class Rig:
         return self.of_type(Answer)[-1]
 
     def why(self, queued, only_permanent=False):
-        question = wire.Explain(1, queued.demand, queued.job, only_permanent)
+        question = wire.Explain(1, queued.request, queued.job, only_permanent)
         return self.ask(question).value["reasons"]
 
     def why_machine(self, machine):
@@ -170,7 +172,7 @@ class Rig:
     def of_type(self, kind):
         return [message for message in self.sent if isinstance(message, kind)]
 
-    def holding(self, queued):
+    def usage(self, queued):
         return sum(owner is queued for _, owner in self.running.values())
 
     def run(self, seconds):
@@ -214,16 +216,16 @@ class Rig:
     def _hear(self, message):
         self.sent.append(message)
         match message:
-            case wire.Match(demand, claims):
-                self._claim(self.queued[demand], claims)
-            case wire.Recall(claims):
-                self.recalled.update(claims)
+            case wire.Match(request_id, claims):
+                self._claim(self.queued[request_id], claims)
+            case wire.StopReuse(claims):
+                self.no_reuse.update(claims)
             case wire.Preempt(name, _) if name in self.running:
-                self.recalled.add(name)
+                self.no_reuse.add(name)
                 claim, queued = self.running[name]
                 self._end_in(self.vacate_seconds, queued, [claim], evicted=True)
             case wire.Waiting():
-                self.queued[message.demand].waiting = message
+                self.queued[message.request_id].waiting = message
 
     def _claim(self, queued, claims):
         queued.seen += 1
@@ -240,7 +242,7 @@ class Rig:
                 assert taken <= self._slots[claim.slot][f"TotalSlot{name}"], "overcommitted"
         self._start(queued, claims)
         for claim in claims:
-            about = (queued.job, queued.demand.gang, self.ctx.wall, queued.predicted, None)
+            about = (queued.job, queued.request.gang, self.ctx.wall, queued.predicted, None)
             self.tell(wire.ClaimBusy(claim.id, *about))
 
     def _start(self, queued, claims):
@@ -258,9 +260,9 @@ class Rig:
         if claims[0].id not in self.running:
             return
         if evicted:
-            queued.count = 1 if queued.demand.gang else queued.count + 1
+            queued.count = 1 if queued.request.gang else queued.count + 1
             self._report(queued)
-        if queued.count and claims[0].id not in self.recalled:
+        if queued.count and claims[0].id not in self.no_reuse:
             self._start(queued, claims)
             return
         for claim in claims:
@@ -269,7 +271,7 @@ class Rig:
 
     def _report(self, queued):
         about = (queued.job, queued.submitted, queued.predicted, None)
-        self.tell(wire.Backlog(queued.demand.id, queued.count, queued.seen, *about))
+        self.tell(wire.RequestCount(queued.request.id, queued.count, queued.seen, *about))
 
 
 def _config(text):

@@ -69,7 +69,7 @@ def test_references_are_followed_back_and_forth_between_the_ads():
     far = rig.submit(job_ad("Fits", Wish=expr("TARGET.Base + More"), More=5))
     assert set(near.machines) == {"a"}
     assert not far.starts
-    assert "wish" in rig.of_type(wire.Significant)[-1].attributes
+    assert "wish" in rig.of_type(wire.SignificantAttributes)[-1].attributes
 
 
 def test_values_that_python_confuses_are_told_apart():
@@ -81,7 +81,7 @@ def test_significant_attributes_are_sent_when_they_change():
     rig = Rig([slot_ad("a")])
     rig.advertise(slot_ad("b", Start=expr("Good"), Good=expr('Project == "x"')))
     rig.advertise(slot_ad("c", Start=expr("Good"), Good=expr('Project == "y"')))
-    before, after = rig.of_type(wire.Significant)
+    before, after = rig.of_type(wire.SignificantAttributes)
     assert set(after.attributes) - set(before.attributes) == {"project"}
 
 
@@ -133,7 +133,7 @@ def test_draining_unlinked_and_vanished_slots_are_not_matched():
 
 def test_claims_from_before_a_restart_count_even_if_they_arrive_before_their_slot():
     rig = Rig(synced=False)
-    rig.tell(wire.ClaimHeld(Claim("old", "a", "slot1@a", "bob@localhost", {"Cpus": 3})))
+    rig.tell(wire.ClaimExists(Claim("old", "a", "slot1@a", "bob@localhost", {"Cpus": 3})))
     rig.advertise(slot_ad("a", 4))
     rig.tell(Synced())
     rig.tell(Synced(), COLLECTOR)
@@ -158,7 +158,7 @@ def test_a_new_link_replaces_what_the_old_one_said():
 def test_a_backlog_that_crossed_a_match_is_not_matched_twice():
     rig = Rig([slot_ad("a", 4)])
     job = rig.submit()
-    rig.tell(wire.Backlog(job.demand.id, 1, 0, job.job, 0.0, None, None))
+    rig.tell(wire.RequestCount(job.request.id, 1, 0, job.job, 0.0, None, None))
     rig.settle()
     assert len(rig.of_type(wire.Match)) == 1
 

@@ -147,7 +147,7 @@ def test_a_gang_is_placed_exactly_when_some_assignment_exists(seed):
         ]
         rig = Rig(slots)
         gang = rig.submit(parts=parts)
-        nodes = [part.ad for part in gang.demand.parts for _ in range(part.count)]
+        nodes = [part.ad for part in gang.request.parts for _ in range(part.count)]
         assert bool(gang.starts) == fits(slots, nodes) == (not rig.why(gang, only_permanent=True))
         placed += bool(gang.starts)
         for entry in rig.why(gang):
@@ -188,5 +188,5 @@ def test_in_a_changing_pool_all_that_could_run_does_and_the_rest_has_a_reason(se
     rig.run(2000)
     assert not rig.running
     for queued in work:
-        nodes = [part.ad for part in queued.demand.parts for _ in range(part.count)]
+        nodes = [part.ad for part in queued.request.parts for _ in range(part.count)]
         assert not queued.count or not fits(slots, nodes)

@@ -50,7 +50,7 @@ def test_factors_come_from_the_group_and_from_niceness():
     rig.run(20)
     factors = {name: ad["PriorityFactor"] for name, ad in rig.accounts().items()}
     assert factors == {"nice-user.ann": 1e10, "physics.optics.bob": 10}
-    assert rig.holding(nice) == 0
+    assert rig.usage(nice) == 0
 
 
 def test_accounts_are_saved_without_a_shutdown_and_read_back(tmp_path):
@@ -80,7 +80,7 @@ def test_a_lone_flood_does_not_involve_the_negotiator(ad):
     rig.submit(ad, FLOOD, seconds=0.1)
     rig.submit(job_ad(Later=True) | ad)
     rig.run(30)
-    assert not rig.recalled
+    assert not rig.no_reuse
     assert len(rig.of_type(wire.Match)) <= 4
 
 
@@ -88,10 +88,10 @@ def test_two_floods_at_their_shares_keep_their_claims():
     rig = Rig([slot_ad("a", 8)])
     floods = [rig.submit(count=FLOOD, user=user, seconds=1) for user in ("ann", "bob")]
     rig.run(5)
-    recalls = len(rig.recalled)
+    recalls = len(rig.no_reuse)
     rig.run(100)
-    assert list(map(rig.holding, floods)) == [4, 4]
-    assert len(rig.recalled) == recalls
+    assert list(map(rig.usage, floods)) == [4, 4]
+    assert len(rig.no_reuse) == recalls
 
 
 @pytest.mark.parametrize("newcomer", [{"user": "bob"}, {"priority": 1}])
@@ -120,7 +120,7 @@ def test_only_claims_that_the_waiting_job_could_use_are_recalled():
     rig.submit(count=FLOOD, seconds=10)
     rig.submit(job_ad('Machine == "b"'), user="bob")
     rig.run(1)
-    assert [rig.running[name][0].machine for name in rig.recalled] == ["b"]
+    assert [rig.running[name][0].machine for name in rig.no_reuse] == ["b"]
 
 
 def test_an_idle_claim_is_recalled_for_anyone():
@@ -128,10 +128,10 @@ def test_an_idle_claim_is_recalled_for_anyone():
     claim = rig.gang(1).starts[0][1][0]
     rig.tell(wire.ClaimBusy(claim.id, "", False, rig.ctx.wall, None, None))
     rig.run(1)
-    assert not rig.recalled
+    assert not rig.no_reuse
     rig.submit(job_ad(NiceUser=True))
     rig.run(1)
-    assert rig.recalled == {claim.id}
+    assert rig.no_reuse == {claim.id}
 
 
 @pytest.mark.parametrize(
@@ -159,7 +159,7 @@ def test_a_lowered_limit_takes_effect_on_reused_claims():
     flood = rig.submit(job_ad(ConcurrencyLimits="x"), FLOOD, seconds=5)
     rig.reconfigure("X_LIMIT = 1")
     rig.run(11)
-    assert rig.holding(flood) == 1
+    assert rig.usage(flood) == 1
 
 
 @pytest.mark.parametrize("policy", ["default", "easy"])
@@ -269,7 +269,7 @@ def test_priority_preemption_names_both_users_and_stops_at_the_share():
         "bob@localhost (priority 500.00) displaced ann@localhost (priority 1908." in cause.message
     )
     assert "PREEMPTION_REQUIREMENTS (pool.conf:2)" in cause.message
-    assert (rig.holding(heavy), rig.holding(light)) == (2, 6)
+    assert (rig.usage(heavy), rig.usage(light)) == (2, 6)
 
 
 def test_what_a_preemption_frees_goes_to_the_job_that_caused_it():
@@ -305,7 +305,7 @@ def test_an_idle_claim_is_taken_before_a_running_job():
     rig.submit(job_ad(cpus=2, Level=1))
     rig.run(0.5)
     (preempt,) = rig.of_type(wire.Preempt)
-    assert rig.recalled == {idle.id, preempt.claim} != {idle.id}
+    assert rig.no_reuse == {idle.id, preempt.claim} != {idle.id}
 
 
 def test_a_gang_is_one_victim():

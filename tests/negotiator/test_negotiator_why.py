@@ -169,7 +169,7 @@ def test_a_runaway_expression_is_not_tried_on_every_slot():
     rig = Rig([slot_ad(f"m{n}", N=n) for n in range(50)])
     job = rig.submit(job_ad("size(string(L0)) > N", L40=1, **doubling))
     says(rig.why(job)[0], "job_requirements", "too much work")
-    assert rig.core.state.wants[1].need.first.conditions[0].column.tally.count == 3
+    assert rig.core.state.requests[1].need.first.conditions[0].column.tally.count == 3
 
 
 def test_nor_for_every_job_of_its_cluster_and_other_clusters_do_not_suffer():
@@ -211,7 +211,7 @@ def test_a_job_behind_its_submitters_own_is_not_told_that_it_is_first():
     busy, own = rig.why(other)
     says(own, "own_jobs_first", "one of 5 jobs", "job 1.0 is next", "edit 2.0 priority=3")
     assert "expected_start" not in busy
-    _, own = rig.ask(wire.Explain(1, flood.demand, "1.3")).value["reasons"]
+    _, own = rig.ask(wire.Explain(1, flood.request, "1.3")).value["reasons"]
     says(own, "own_jobs_first", "one of 4 jobs")
     (busy,) = rig.why(flood)
     says(busy, "resources", "first in line")

@@ -6,7 +6,7 @@ from minipool.daemons.schedd.model.actions import DiskState
 from minipool.errors import MinipoolError
 from minipool.protocol.claims import Cause
 from minipool.protocol.execution import Activate, Exit, RankFailure, RunEvicting
-from minipool.protocol.negotiation import Backlog
+from minipool.protocol.negotiation import RequestCount
 from tests.schedd.rig import Rig
 
 OWNER_CAME_BACK = Cause("policy_preempt", "Its owner came back")
@@ -59,7 +59,7 @@ def test_no_job_starts_on_a_full_disk_and_the_negotiator_is_told_both_times():
     [activation] = rig.start("a")
     rig.core.on_event(DiskState(full=True))
     rig.end("a", activation.run)
-    assert not rig.take(Activate) and rig.take(Backlog)[-1].count == 0
+    assert not rig.take(Activate) and rig.take(RequestCount)[-1].count == 0
     rig.core.on_event(DiskState(full=False))
     rig.turn()
-    assert rig.take(Backlog)[-1].count == 2
+    assert rig.take(RequestCount)[-1].count == 2

@@ -6,7 +6,12 @@ from minipool.daemons.schedd.model.actions import PruneHistory
 from minipool.errors import MinipoolError
 from minipool.protocol.execution import Activate, ReleaseClaim
 from minipool.protocol.identity import Principal
-from minipool.protocol.negotiation import Backlog, Demand, Recall, Significant
+from minipool.protocol.negotiation import (
+    RequestCount,
+    ResourceRequest,
+    SignificantAttributes,
+    StopReuse,
+)
 from tests.schedd.rig import Rig
 
 ALICE, BOB = Principal("user", "alice"), Principal("user", "bob")
@@ -25,8 +30,8 @@ def test_jobs_are_grouped_by_what_matching_reads_across_clusters():
     rig.submit("arguments = $(Process)\n+Colour = $(Process)\nqueue 4")
     rig.submit("arguments = other\n+Colour = 0\nqueue")
     rig.submit("request_memory = $(m)\nqueue m in (200 300 200)")
-    assert len(rig.take(Demand)) == 3
-    rig.hear("negotiator", Significant(["colour"]))
+    assert len(rig.take(ResourceRequest)) == 3
+    rig.hear("negotiator", SignificantAttributes(["colour"]))
     counts = sorted(autocluster.count for autocluster in rig.core.state.autoclusters.by_id.values())
     assert counts == [1, 1, 1, 1, 2, 2]
 
@@ -35,16 +40,16 @@ def test_a_claim_is_reused_in_order_without_waking_the_negotiator_until_recalled
     rig = Rig()
     rig.submit("queue 5")
     [first] = rig.start("a")
-    rig.take(Backlog)
+    rig.take(RequestCount)
     rig.end("a", first.run)
     [second] = rig.take(Activate)
     assert (second.run.proc, second.claim, second.shared) == (1, first.claim, None)
-    assert rig.take(Backlog) == []
-    rig.hear("negotiator", Recall([first.claim]))
+    assert rig.take(RequestCount) == []
+    rig.hear("negotiator", StopReuse([first.claim]))
     rig.end("a", second.run)
     assert rig.take(Activate) == [] and rig.take(ReleaseClaim) == [ReleaseClaim(first.claim)]
     rig.advance(1)
-    assert rig.take(Backlog)[-1].count == 3
+    assert rig.take(RequestCount)[-1].count == 3
 
 
 def test_a_restart_keeps_each_jobs_own_state():

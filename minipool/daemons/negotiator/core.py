@@ -7,11 +7,11 @@ reasons for waiting. That looks at every claim and demand, so a large pool is re
 import math
 
 from minipool.daemons.negotiator.accounts import SavedAccount
-from minipool.daemons.negotiator.ledger import Holding
+from minipool.daemons.negotiator.claims import ClaimUsage
+from minipool.daemons.negotiator.request_state import RequestState
 from minipool.daemons.negotiator.scheduling import Pass
 from minipool.daemons.negotiator.settings import Settings
 from minipool.daemons.negotiator.state import State
-from minipool.daemons.negotiator.want import Want
 from minipool.languages.config import Config
 from minipool.protocol import negotiation as wire
 from minipool.protocol.ads import Advertise, FromCollector, Invalidate, Subscribe
@@ -22,7 +22,7 @@ from minipool.runtime.core.base import Core, Reconfigured, Shutdown
 from minipool.runtime.core.context import Context, Timer
 
 LEAST_REVIEW_GAP = 0.01
-REVIEW_GAP_PER_STEP = 50e-6  # about ten times what a claim or demand costs to review
+REVIEW_GAP_PER_STEP = 50e-6  # about ten times what a claim or request costs to review
 SAVE_AFTER_CHANGE_SECONDS = 1.0
 SAVE_WHILE_BUSY_SECONDS = 10.0
 
@@ -91,8 +91,8 @@ class Negotiator(Core):
 
     def on_clock_jump(self, stepped: float, slept: float) -> None:
         self.state.accounts.skip(stepped + slept)
-        for holding in self.state.ledger.holdings.values():
-            holding.started += stepped + slept
+        for usage in self.state.claims.usages.values():
+            usage.started += stepped + slept
 
     def settle(self) -> None:
         if self.ctx.finished:
@@ -111,45 +111,47 @@ class Negotiator(Core):
     def _from_schedd(self, message: wire.ToNegotiator) -> None:
         state = self.state
         match message:
-            case wire.Demand():
-                if known := state.wants.get(message.id):
+            case wire.ResourceRequest():
+                if known := state.requests.get(message.id):
                     state.withdraw(known)
-                state.wants[message.id] = Want(message, state.columns, state.settings.site)
-            case wire.Backlog() if want := state.wants.get(message.demand):
-                want.update(message)
-                state.enqueue(want)
-            case wire.Withdraw() if want := state.wants.get(message.demand):
-                state.withdraw(want)
-            case wire.ClaimEnded() if holding := state.ledger.holdings.get(message.claim):
-                state.ledger.remove(holding)
+                state.requests[message.id] = RequestState(
+                    message, state.columns, state.settings.site
+                )
+            case wire.RequestCount() if request := state.requests.get(message.request_id):
+                request.update(message)
+                state.enqueue(request)
+            case wire.Withdraw() if request := state.requests.get(message.request_id):
+                state.withdraw(request)
+            case wire.ClaimEnded() if usage := state.claims.usages.get(message.claim):
+                state.claims.remove(usage)
                 if message.refusal is not None:
-                    self._shun(holding, message.refusal)
-            case wire.ClaimBusy() if holding := state.ledger.holdings.get(message.claim):
-                holding.job, holding.gang = message.job, message.gang
-                holding.started = message.started
-                holding.predicted, holding.stated = message.predicted, message.stated
-            case wire.ClaimHeld(claim) if claim.resources and claim.id not in state.ledger.holdings:
+                    self._shun(usage, message.refusal)
+            case wire.ClaimBusy() if usage := state.claims.usages.get(message.claim):
+                usage.job, usage.gang = message.job, message.gang
+                usage.started = message.started
+                usage.predicted, usage.stated = message.predicted, message.stated
+            case wire.ClaimExists(claim) if claim.resources and claim.id not in state.claims.usages:
                 amounts = {name.lower(): amount for name, amount in claim.resources.items()}
-                state.ledger.add(Holding(claim, amounts, self.ctx.wall))
+                state.claims.add(ClaimUsage(claim, amounts, self.ctx.wall))
             case wire.NodeUp(machine) | wire.NodeDown(machine):
                 state.table.set_linked(machine, isinstance(message, wire.NodeUp))
             case wire.Explain() | wire.ExplainMachine() | wire.Priorities():
                 self._questions.append(message)
 
-    def _shun(self, holding: Holding, reason: str) -> None:
-        state, slot = self.state, holding.claim.slot
-        want = None if holding.demand is None else state.wants.get(holding.demand)
-        if want is None or slot in want.shunned:
+    def _shun(self, usage: ClaimUsage, reason: str) -> None:
+        state, slot = self.state, usage.claim.slot
+        request = None if usage.request_id is None else state.requests.get(usage.request_id)
+        if request is None or slot in request.shunned:
             return
-        self.ctx.log(f"{slot} refused job {want.job}: {reason}")
+        self.ctx.log(f"{slot} refused job {request.job}: {reason}")
 
         def offer_again() -> None:
-            want.shunned.discard(slot)
-            if want.id in state.parked and state.wants[want.id] is want:
-                state.enqueue(want)
+            request.shunned.discard(slot)
+            if request.id in state.parked and state.requests[request.id] is request:
+                state.enqueue(request)
             self._dirty = True
 
-        self.ctx.after(want.refused(slot, reason, self.ctx.now), offer_again)
+        self.ctx.after(request.refused(slot, reason, self.ctx.now), offer_again)
 
     def _negotiate(self) -> None:
         state = self.state
@@ -160,7 +162,7 @@ class Negotiator(Core):
         is_due = self.ctx.now >= self._review_from
         # With no CPU idle nothing can start, and a pass would only renew the reservation.
         thorough = is_due or bool(self._questions)
-        if thorough or state.promised or state.ledger.free.cpus:
+        if thorough or state.promised or state.claims.free.cpus:
             outcome = Pass(state, thorough).run()
             if is_due and (state.waiting or state.limits.used):
                 self._review(outcome)
@@ -173,9 +175,9 @@ class Negotiator(Core):
         state = self.state
         if self._parked_as_of != state.table.journal.position:
             self._parked_as_of = state.table.journal.position
-            for want in list(state.parked.values()):
-                if want.is_viable() or want.need.is_timed or not want.need.is_plain:
-                    state.enqueue(want)
+            for request in list(state.parked.values()):
+                if request.is_viable() or request.spec.is_timed or not request.spec.is_plain:
+                    state.enqueue(request)
 
     def _review(self, outcome: Pass) -> None:
         from minipool.daemons.negotiator.review import (
@@ -202,7 +204,7 @@ class Negotiator(Core):
             names |= trait.job_names
         if sorted(names) != self._significant:
             self._significant = sorted(names)
-            self.ctx.send(SCHEDD, wire.Significant(self._significant))
+            self.ctx.send(SCHEDD, wire.SignificantAttributes(self._significant))
 
     def _answer(self, question: Question, outcome: Pass) -> None:
         from minipool.daemons.negotiator.questions import answer
@@ -227,7 +229,7 @@ class Negotiator(Core):
 
     def _save(self) -> None:
         self.ctx.act(self.state.accounts.snapshot(self.ctx.wall))
-        if self.state.ledger.holdings:
+        if self.state.claims.usages:
             self._alarm("save", SAVE_WHILE_BUSY_SECONDS)
 
 

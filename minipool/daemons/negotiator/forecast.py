@@ -4,77 +4,82 @@ import math
 from collections import defaultdict
 from collections.abc import Hashable
 
-from minipool.daemons.negotiator.ledger import Holding
+from minipool.daemons.negotiator.claims import ClaimUsage
+from minipool.daemons.negotiator.request_state import RequestState
 from minipool.daemons.negotiator.state import State
-from minipool.daemons.negotiator.want import Want
-from minipool.scheduling.matching.need import Need, Seat
 from minipool.scheduling.matching.placement import occupy, place, place_after, vacate
 from minipool.scheduling.matching.room import Room
+from minipool.scheduling.matching.spec import Allocation, MatchSpec
 
 
 class Forecast:
-    """`future` is what will be free at `start`, once the want has taken its `seats`."""
+    """`future` is what will be free at `start`, once the want has taken its `allocations`."""
 
     def __init__(
-        self, state: State, want: Want, start: float, seats: list[Seat], future: Room
+        self,
+        state: State,
+        request: RequestState,
+        start: float,
+        allocations: list[Allocation],
+        future: Room,
     ) -> None:
-        self.want = want
+        self.request = request
         self.start = start
-        self.seats = seats
+        self.allocations = allocations
         self.future = future
-        self.awaited: list[Holding] = []  # the claims on those slots that must end first
-        self._free = state.ledger.free
+        self.awaited: list[ClaimUsage] = []  # the claims on those slots that must end first
+        self._free = state.claims.free
         self._spare: Room | None = None
         self._delaying: set[Hashable] = set()
-        occupy(future, seats)
+        occupy(future, allocations)
 
-    def place_beside(self, need: Need, allowed: int) -> list[Seat] | None:
+    def place_beside(self, spec: MatchSpec, allowed: int) -> list[Allocation] | None:
         """Seats for work that may outlast `start`, if the want still fits then."""
         if self._spare is None:
             self._spare = self._free.copy()
-            self._trim(self.seats)
-        return place(need, self._spare, allowed) or self._make_way(need, allowed)
+            self._trim(self.allocations)
+        return place(spec, self._spare, allowed) or self._make_way(spec, allowed)
 
-    def note_started(self, seats: list[Seat], outlasts: bool) -> None:
+    def note_started(self, allocations: list[Allocation], outlasts: bool) -> None:
         if outlasts:
-            occupy(self.future, seats)
-        self._trim(seats)
+            occupy(self.future, allocations)
+        self._trim(allocations)
 
-    def _trim(self, seats: list[Seat]) -> None:
+    def _trim(self, allocations: list[Allocation]) -> None:
         """What is spare is free both now and then."""
         if self._spare is None:
             return
-        for slot, _ in seats:
+        for slot, _ in allocations:
             now, then = self._free.amounts[slot.index], self.future.amounts[slot.index]
             self._spare.set(slot, {name: min(now[name], then[name]) for name in now})
 
-    def _make_way(self, need: Need, allowed: int) -> list[Seat] | None:
+    def _make_way(self, spec: MatchSpec, allowed: int) -> list[Allocation] | None:
         """Takes some of the want's seats, if it can have others at the same time."""
-        key = tuple((job.key, count) for job, count in need.kinds.items())
-        seats = None if key in self._delaying else place(need, self._free, allowed)
-        if seats is None:
+        key = tuple((job.key, count) for job, count in spec.kinds.items())
+        allocations = None if key in self._delaying else place(spec, self._free, allowed)
+        if allocations is None:
             return None
-        vacate(self.future, self.seats)
-        occupy(self.future, seats)
-        moved = place(self.want.need, self.future, self.want.allowed())
-        vacate(self.future, seats)
-        before, self.seats = self.seats, moved or self.seats
-        occupy(self.future, self.seats)
+        vacate(self.future, self.allocations)
+        occupy(self.future, allocations)
+        moved = place(self.request.spec, self.future, self.request.allowed())
+        vacate(self.future, allocations)
+        before, self.allocations = self.allocations, moved or self.allocations
+        occupy(self.future, self.allocations)
         if moved is None:
             self._delaying.add(key)
             return None
         self._trim(before + moved)
-        return seats
+        return allocations
 
 
-def forecast(state: State, want: Want, cutoff: float = math.inf) -> Forecast | None:
+def forecast(state: State, request: RequestState, cutoff: float = math.inf) -> Forecast | None:
     """None if the want would not fit even after every claim has ended."""
-    ledger, now, expected_end = state.ledger, state.ctx.wall, state.settings.policy.expected_end
-    reach, by_name = want.reach(), state.table.by_name
-    ending: dict[float, list[Holding]] = defaultdict(list, {now: []})
-    for name, holdings in ledger.on_slot.items():
+    claims, now, expected_end = state.claims, state.ctx.wall, state.settings.policy.expected_end
+    reach, by_name = request.reach(), state.table.by_name
+    ending: dict[float, list[ClaimUsage]] = defaultdict(list, {now: []})
+    for name, usages in claims.on_slot.items():
         if name in by_name and reach & by_name[name].bit:
-            for h in holdings.values():
+            for h in usages.values():
                 end = (
                     now
                     if h.is_idle
@@ -82,20 +87,20 @@ def forecast(state: State, want: Want, cutoff: float = math.inf) -> Forecast | N
                 )
                 ending[end].append(h)
     departures = (
-        (end, [seat for holding in ending[end] for seat in ledger.seats(holding)])
+        (end, [allocation for usage in ending[end] for allocation in claims.allocations(usage)])
         for end in sorted(ending)
     )
-    future = ledger.free.copy()
-    found = place_after(want.need, future, reach, departures)
+    future = claims.free.copy()
+    found = place_after(request.spec, future, reach, departures)
     if found is None:
         return None
-    made = Forecast(state, want, *found, future)
-    taken = {slot.name for slot, _ in made.seats}
+    made = Forecast(state, request, *found, future)
+    taken = {slot.name for slot, _ in made.allocations}
     made.awaited = [
-        holding
-        for end, holdings in ending.items()
+        usage
+        for end, usages in ending.items()
         if end <= made.start
-        for holding in holdings
-        if holding.claim.slot in taken
+        for usage in usages
+        if usage.claim.slot in taken
     ]
     return made

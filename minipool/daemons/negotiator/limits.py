@@ -8,7 +8,7 @@ from functools import lru_cache
 from typing import NamedTuple
 
 from minipool.daemons.negotiator.settings import Settings
-from minipool.scheduling.matching.need import Need
+from minipool.scheduling.matching.spec import MatchSpec
 
 _ITEM = re.compile(r"([^\s,:]+)(?:\s*:\s*([^\s,]*))?")
 _ROUNDING = 1e-9
@@ -70,14 +70,14 @@ class Limits:
     def too_small(self, usage: Usage) -> list[str]:
         return [name for name, amount in usage.items() if amount > self.size(name) + _ROUNDING]
 
-    def shortage(self, need: Need, kept: Collection[str] = ()) -> Shortage:
-        if not need.has_limits:
+    def shortage(self, spec: MatchSpec, kept: Collection[str] = ()) -> Shortage:
+        if not spec.has_limits:
             return NO_SHORTAGE
-        table = need.table
+        table = spec.table
         closed = 0
         wanted: Usage = {}
         everywhere: list[Usage] = []
-        for job, count in need.kinds.items():
+        for job, count in spec.kinds.items():
             for text, mask in job.limits.falling(table.present, table.whole) if job.limits else ():
                 if mask == table.present:
                     everywhere += [parse_limits(text)] * count

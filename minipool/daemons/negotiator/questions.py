@@ -6,9 +6,9 @@ from itertools import islice
 from typing import Any
 
 from minipool.daemons.negotiator import waiting
+from minipool.daemons.negotiator.request_state import RequestState
 from minipool.daemons.negotiator.scheduling import Pass
 from minipool.daemons.negotiator.state import State
-from minipool.daemons.negotiator.want import Want
 from minipool.errors import MinipoolError
 from minipool.languages.classad import ClassAd
 from minipool.protocol.message import Ad, Answer
@@ -20,7 +20,7 @@ from minipool.scheduling.matching.explain.values import misspelling
 from minipool.scheduling.matching.job import MACHINE_START
 from minipool.scheduling.matching.slots import CPUS
 
-MAX_DEMANDS_EXPLAINED = 10
+MAX_REQUESTS_EXPLAINED = 10
 
 
 def answer(state: State, outcome: Pass, question: Explain | ExplainMachine | Priorities) -> Answer:
@@ -40,17 +40,17 @@ def answer(state: State, outcome: Pass, question: Explain | ExplainMachine | Pri
 
 
 def _about_job(state: State, outcome: Pass, question: Explain) -> list[Reason]:
-    # The demand's ads may be those of another job of its group.
+    # The request's ads may be those of another job of its group.
     cluster, _, proc = question.job.partition(".")
     if cluster.isdecimal() and proc.isdecimal():
-        for part in question.demand.parts:
+        for part in question.request.parts:
             part.ad = {**part.ad, "ClusterId": int(cluster), "ProcId": int(proc)}
-    asked = Want(question.demand, state.columns, state.settings.site)
-    permanent = waiting.permanent_reasons(state, asked.need)
+    asked = RequestState(question.request, state.columns, state.settings.site)
+    permanent = waiting.permanent_reasons(state, asked.spec)
     if permanent or question.only_permanent:
         return permanent
-    want = state.wants.get(asked.id, asked)
-    return waiting.present_reasons(state, outcome, want, question.job, asked.need)
+    request = state.requests.get(asked.id, asked)
+    return waiting.present_reasons(state, outcome, request, question.job, asked.spec)
 
 
 def _about_machine(state: State, outcome: Pass, machine: str) -> Iterator[Reason]:
@@ -71,11 +71,11 @@ def _about_machine(state: State, outcome: Pass, machine: str) -> Iterator[Reason
         fix = f"Change START{where}, then run `minipool reconfig`."
         yield Reason(MACHINE_START, f"It refuses every job. {message}", machines, fix)
     names = [slot.name for slot in table.slots(mask)]
-    if holdings := [h for name in names for h in state.ledger.on_slot.get(name, {}).values()]:
-        yield Reason("busy", f"It is claimed for {listing(waiting.jobs_on(holdings))}.", machines)
-    if idle := mask & ~closed & state.ledger.free.roughly(CPUS, 1):
+    if usages := [h for name in names for h in state.claims.on_slot.get(name, {}).values()]:
+        yield Reason("busy", f"It is claimed for {listing(waiting.jobs_on(usages))}.", machines)
+    if idle := mask & ~closed & state.claims.free.roughly(CPUS, 1):
         yield from _about_idle_slots(state, outcome, idle)
-    elif not (closed or holdings):
+    elif not (closed or usages):
         yield Reason("resources", "It offers no CPUs.", machines, "Raise NUM_CPUS.")
 
 
@@ -89,22 +89,24 @@ def _about_idle_slots(state: State, outcome: Pass, idle: int) -> Iterator[Reason
             start = clipped(str(slot.ad.expr("Start")))
             message += f" It takes those for which START{places([slot], 'Start')} holds: {start}."
         yield Reason("no_jobs", message, machines)
-    for want in islice(state.waiting.values(), MAX_DEMANDS_EXPLAINED):
-        if want.reach() & idle:
-            found = waiting.permanent_reasons(state, want.need)
-            found = found or waiting.present_reasons(state, outcome, want, want.job, want.need)
+    for request in islice(state.waiting.values(), MAX_REQUESTS_EXPLAINED):
+        if request.reach() & idle:
+            found = waiting.permanent_reasons(state, request.spec)
+            found = found or waiting.present_reasons(
+                state, outcome, request, request.job, request.spec
+            )
         else:
-            found = obstacles(want.need, idle) or list(waiting.refused(state, want))
+            found = obstacles(request.spec, idle) or list(waiting.refused(state, request))
         for reason in found[:1]:
-            yield reason._replace(message=f"Job {want.job}: {reason.message}", machines=machines)
+            yield reason._replace(message=f"Job {request.job}: {reason.message}", machines=machines)
 
 
 def _priorities(state: State, question: Priorities) -> list[Ad]:
     accounts, wall = state.accounts, state.ctx.wall
     queued: Counter[str] = Counter()
-    for want in state.waiting.values():
-        queued[want.submitter] += want.entry.count
-        state.account(want.submitter)
+    for request in state.waiting.values():
+        queued[request.submitter] += request.entry.count
+        state.account(request.submitter)
     names = accounts.names()
     if question.submitter is not None:
         name = _full_name(state, question.submitter)

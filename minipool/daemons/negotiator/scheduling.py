@@ -6,14 +6,14 @@ from typing import cast
 
 from minipool.daemons.negotiator.forecast import Forecast, forecast
 from minipool.daemons.negotiator.limits import total
+from minipool.daemons.negotiator.request_state import RequestState
 from minipool.daemons.negotiator.state import State
-from minipool.daemons.negotiator.want import Want
-from minipool.scheduling.matching.need import Seat
 from minipool.scheduling.matching.placement import place
 from minipool.scheduling.matching.slots import CPUS, MEMORY
+from minipool.scheduling.matching.spec import Allocation
 from minipool.scheduling.planning import Entry
 
-FAILURES_BEFORE_STOCKTAKING = 16
+FAILURES_BEFORE_CAPACITY_CHECK = 16
 
 
 class Pass:
@@ -27,20 +27,20 @@ class Pass:
         self._thorough = thorough
         self._failures = 0
         self._is_exhausted = False
-        self._free = state.ledger.free
-        self._served: dict[int, Want] = {}
-        self._hopeless: dict[int, Want] = {}
+        self._free = state.claims.free
+        self._served: dict[int, RequestState] = {}
+        self._hopeless: dict[int, RequestState] = {}
         self.reservation: Forecast | None = None
-        self.kept_limits: dict[str, Want] = {}  # those that an earlier want is gathering
+        self.kept_limits: dict[str, RequestState] = {}  # those that an earlier want is gathering
 
     def run(self) -> "Pass":
         state = self._state
         self._keep_promises()
         state.planner.run(self, state.ctx.wall, lambda name: state.account(name).turn())
-        for want in self._served.values():
-            state.recount(want)
-        for want in self._hopeless.values():
-            state.park(want)
+        for request in self._served.values():
+            state.recount(request)
+        for request in self._hopeless.values():
+            state.park(request)
         return self
 
     def free(self) -> int:
@@ -50,83 +50,83 @@ class Pass:
         return self.reservation.future.cpus if self.reservation else self._free.cpus
 
     def start(self, entry: Entry, spare_only: bool) -> bool:
-        want = self._want(entry)
-        allowed = want.allowed() & ~self._closed_by_limits(want)
+        request = self._want(entry)
+        allowed = request.allowed() & ~self._closed_by_limits(request)
         if spare_only and self.reservation:
-            seats = self.reservation.place_beside(want.need, allowed)
+            allocations = self.reservation.place_beside(request.spec, allowed)
         else:
-            seats = place(want.need, self._free, allowed)
-        if seats is None:
-            self._note_failure(want)
+            allocations = place(request.spec, self._free, allowed)
+        if allocations is None:
+            self._note_failure(request)
             return False
-        if not self._grant(want, seats):
+        if not self._grant(request, allocations):
             return False
         if self.reservation:
-            self.reservation.note_started(seats, spare_only)
+            self.reservation.note_started(allocations, spare_only)
         return True
 
     def reserve(self, entry: Entry, cutoff: float) -> float | None:
-        want = self._want(entry)
-        if not (want.unpromised and want.is_viable()):
+        request = self._want(entry)
+        if not (request.unpromised and request.is_viable()):
             return None
-        if not want.reach() & ~self._closed_by_limits(want):
+        if not request.reach() & ~self._closed_by_limits(request):
             return None  # idle slots would bring it no nearer to starting
         if not (self._thorough or self.free()):
             return self._state.ctx.wall
-        self.reservation = forecast(self._state, want, cutoff)
+        self.reservation = forecast(self._state, request, cutoff)
         return self.reservation.start if self.reservation else None
 
-    def _want(self, entry: Entry) -> Want:
-        return self._state.wants[cast(int, entry.id)]
+    def _want(self, entry: Entry) -> RequestState:
+        return self._state.requests[cast(int, entry.id)]
 
-    def _closed_by_limits(self, want: Want) -> int:
+    def _closed_by_limits(self, request: RequestState) -> int:
         """Keeps the limits that alone hold it back, or smaller users would take them for ever."""
         limits = self._state.limits
-        closed, wanted = limits.shortage(want.need, self.kept_limits)
+        closed, wanted = limits.shortage(request.spec, self.kept_limits)
         if (
             wanted.keys() - self.kept_limits
             and not limits.too_small(wanted)
-            and place(want.need, self._free, want.allowed())
+            and place(request.spec, self._free, request.allowed())
         ):
-            self.kept_limits = dict.fromkeys(wanted, want) | self.kept_limits
+            self.kept_limits = dict.fromkeys(wanted, request) | self.kept_limits
         return closed
 
-    def _note_failure(self, want: Want) -> None:
+    def _note_failure(self, request: RequestState) -> None:
         self._failures += 1
-        if self._failures == FAILURES_BEFORE_STOCKTAKING:
+        if self._failures == FAILURES_BEFORE_CAPACITY_CHECK:
             self._is_exhausted = not self._could_anything_start()
-        need = want.need
-        if need.is_plain and not need.is_timed and not want.is_viable():
-            self._hopeless[want.id] = want
+        spec = request.spec
+        if spec.is_plain and not spec.is_timed and not request.is_viable():
+            self._hopeless[request.id] = request
 
     def _could_anything_start(self) -> bool:
         """CPUs may be idle where memory has run out, or on slots that suit nobody who waits."""
         state = self._state
-        hopeful = (want for want in state.waiting.values() if want.id not in state.parked)
-        jobs = [job for want in hopeful if want.entry.count for job in want.need.kinds]
+        hopeful = (request for request in state.waiting.values() if request.id not in state.parked)
+        jobs = [job for request in hopeful if request.entry.count for job in request.spec.kinds]
         idle = self._free.roughly(CPUS, 1) & state.table.usable
         idle &= reduce(or_, [job.accepted() for job in jobs])
         smallest = min([job.least.get(MEMORY, 0) for job in jobs])
         return bool(idle & self._free.at_least(MEMORY, smallest) if smallest else idle)
 
-    def _grant(self, want: Want, seats: list[Seat]) -> bool:
+    def _grant(self, request: RequestState, allocations: list[Allocation]) -> bool:
         state = self._state
-        holdings = state.draft(want, seats)
-        if want.need.has_limits and state.limits.passed(total(h.claim.limits for h in holdings)):
+        usages = state.draft(request, allocations)
+        if request.spec.has_limits and state.limits.passed(total(h.claim.limits for h in usages)):
             return False
-        state.grant(want, holdings)
-        self._served[want.id] = want
+        state.grant(request, usages)
+        self._served[request.id] = request
         return True
 
     def _keep_promises(self) -> None:
         """What a preemption has freed goes to the want that caused it, ahead of everyone."""
         state = self._state
-        for want in list(state.promised.values()):
-            for promise in want.promises.copy():
-                if any(victim.claim.id in state.ledger.holdings for victim in promise.victims):
+        for request in list(state.promised.values()):
+            for promise in request.promises.copy():
+                if any(victim.claim.id in state.claims.usages for victim in promise.victims):
                     continue
-                state.drop_promise(want, promise)
-                seats = place(want.need, self._free, want.allowed())
-                if seats and self._grant(want, seats):
-                    want.entry.count -= 1
-                    state.enqueue(want)
+                state.drop_promise(request, promise)
+                allocations = place(request.spec, self._free, request.allowed())
+                if allocations and self._grant(request, allocations):
+                    request.entry.count -= 1
+                    state.enqueue(request)

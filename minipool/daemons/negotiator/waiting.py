@@ -2,78 +2,90 @@
 
 from collections.abc import Iterator
 
+from minipool.daemons.negotiator.claims import ClaimUsage
 from minipool.daemons.negotiator.forecast import Forecast, forecast
-from minipool.daemons.negotiator.ledger import Holding
+from minipool.daemons.negotiator.request_state import RequestState
 from minipool.daemons.negotiator.scheduling import Pass
 from minipool.daemons.negotiator.state import State
-from minipool.daemons.negotiator.want import Want
 from minipool.protocol.negotiation import Waiting
 from minipool.scheduling.matching.explain.hurdles import RESOURCES, amount_text, requested
 from minipool.scheduling.matching.explain.obstacles import in_brief, obstacles, permanent_obstacles
 from minipool.scheduling.matching.explain.reason import Reason, listing, naming
-from minipool.scheduling.matching.need import Need
 from minipool.scheduling.matching.placement import place
+from minipool.scheduling.matching.spec import MatchSpec
 from minipool.wording import duration, plural
 
 CONCURRENCY_LIMIT = "concurrency_limit"
 GANG_WAITING = "gang_waiting"
 
 
-def brief(state: State, outcome: Pass, want: Want) -> Waiting:
+def brief(state: State, outcome: Pass, request: RequestState) -> Waiting:
     """The short reason for `q`. It runs for every waiting demand, so it places nothing."""
     reservation = outcome.reservation
-    if not want.is_viable():
-        if want.shunned:
-            return Waiting(want.id, f"refused by {min(want.shunned)}")
-        key = (state.table.journal.position, want.need.is_timed and state.columns.ticks)
-        if want.obstacle[0] != key:
-            want.obstacle = key, in_brief(want.need)
-        return Waiting(want.id, want.obstacle[1])
-    if want.promises:
-        return Waiting(want.id, "waiting for a preempted job to leave")
-    if short := state.limits.shortage(want.need, outcome.kept_limits).wanted:
-        return Waiting(want.id, f"concurrency limit {listing(list(short))}")
-    if reservation and reservation.want.gang:
-        if reservation.want is want:
-            reason = f"gathering {plural(want.need.nodes, 'slot')}{_after(reservation.awaited)}"
-            return Waiting(want.id, reason, round(reservation.start, 0))
-        if want.reach() & reservation.want.reach():
-            return Waiting(want.id, f"slots are busy, or kept for gang {reservation.want.job}")
-    return Waiting(want.id, "the slots that suit it are busy")
+    if not request.is_viable():
+        if request.shunned:
+            return Waiting(request.id, f"refused by {min(request.shunned)}")
+        key = (state.table.journal.position, request.spec.is_timed and state.columns.ticks)
+        if request.obstacle[0] != key:
+            request.obstacle = key, in_brief(request.spec)
+        return Waiting(request.id, request.obstacle[1])
+    if request.promises:
+        return Waiting(request.id, "waiting for a preempted job to leave")
+    if short := state.limits.shortage(request.spec, outcome.kept_limits).wanted:
+        return Waiting(request.id, f"concurrency limit {listing(list(short))}")
+    if reservation and reservation.request.gang:
+        if reservation.request is request:
+            reason = f"gathering {plural(request.spec.nodes, 'slot')}{_after(reservation.awaited)}"
+            return Waiting(request.id, reason, round(reservation.start, 0))
+        if request.reach() & reservation.request.reach():
+            return Waiting(
+                request.id, f"slots are busy, or kept for gang {reservation.request.job}"
+            )
+    return Waiting(request.id, "the slots that suit it are busy")
 
 
-def permanent_reasons(state: State, need: Need) -> list[Reason]:
-    return [*_limits_too_small(state, need), *permanent_obstacles(need)]
+def permanent_reasons(state: State, spec: MatchSpec) -> list[Reason]:
+    return [*_limits_too_small(state, spec), *permanent_obstacles(spec)]
 
 
-def present_reasons(state: State, outcome: Pass, want: Want, job: str, need: Need) -> list[Reason]:
+def present_reasons(
+    state: State, outcome: Pass, request: RequestState, job: str, spec: MatchSpec
+) -> list[Reason]:
     """For `job`, one of the want's. Never empty. They end with why other slots would not do."""
-    found = [*refused(state, want), *_preempting(want), *_limits_in_use(state, outcome, want)]
-    if want.is_viable() and not want.promises and (want.entry.count or not want.matches):
-        found += _no_room(state, outcome, want, job)
+    found = [
+        *refused(state, request),
+        *_preempting(request),
+        *_limits_in_use(state, outcome, request),
+    ]
+    if (
+        request.is_viable()
+        and not request.promises
+        and (request.entry.count or not request.matches)
+    ):
+        found += _no_room(state, outcome, request, job)
     if not found:
         return [Reason("starting", "Nothing holds it back: it is being matched and started.")]
-    return found + obstacles(need, state.table.present)
+    return found + obstacles(spec, state.table.present)
 
 
-def jobs_on(holdings: list[Holding]) -> list[str]:
+def jobs_on(usages: list[ClaimUsage]) -> list[str]:
     """Each job and its user. A job that has only just started may not be known by its id."""
     described = (
-        f"job {holding.job} of {holding.claim.submitter}"
-        if holding.job
-        else f"{'an idle claim' if holding.is_idle else 'a job'} of {holding.claim.submitter}"
-        for holding in holdings
+        f"job {usage.job} of {usage.claim.submitter}"
+        if usage.job
+        else f"{'an idle claim' if usage.is_idle else 'a job'} of {usage.claim.submitter}"
+        for usage in usages
     )
     return list(dict.fromkeys(described))
 
 
-def _after(holdings: list[Holding]) -> str:
-    jobs = list(dict.fromkeys(holding.job for holding in holdings if holding.job))
+def _after(usages: list[ClaimUsage]) -> str:
+    jobs = list(dict.fromkeys(usage.job for usage in usages if usage.job))
     return f", after {listing(jobs)}" if jobs else ""
 
 
-def _limits_too_small(state: State, need: Need) -> Iterator[Reason]:
-    closed, wanted = state.limits.shortage(need)
+def _limits_too_small(state: State, spec: MatchSpec) -> Iterator[Reason]:
+    closed, wanted = state.limits.shortage(spec)
     for name in state.limits.too_small(wanted) if closed == state.table.present else ():
         setting = state.settings.cited(state.settings.limit_setting(name))
         yield Reason(
@@ -84,26 +96,26 @@ def _limits_too_small(state: State, need: Need) -> Iterator[Reason]:
         )
 
 
-def _limits_in_use(state: State, outcome: Pass, want: Want) -> Iterator[Reason]:
+def _limits_in_use(state: State, outcome: Pass, request: RequestState) -> Iterator[Reason]:
     limits = state.limits
-    for name, amount in limits.shortage(want.need, outcome.kept_limits).wanted.items():
+    for name, amount in limits.shortage(request.spec, outcome.kept_limits).wanted.items():
         setting = state.settings.cited(state.settings.limit_setting(name))
-        users = [held for held in state.ledger.holdings.values() if name in held.claim.limits]
+        users = [held for held in state.claims.usages.values() if name in held.claim.limits]
         message = (
             f"It needs {amount:.10g} of the concurrency limit {name}. {setting} allows "
             f"{limits.size(name):.10g}, and {limits.used.get(name, 0):.10g} of that is in use"
             f"{' by ' * bool(users)}{listing(jobs_on(users))}."
         )
-        if (first := outcome.kept_limits.get(name, want)) is not want:
+        if (first := outcome.kept_limits.get(name, request)) is not request:
             message += f" The rest is kept for job {first.job}, which comes first."
-        machines = list(dict.fromkeys(holding.claim.machine for holding in users))
+        machines = list(dict.fromkeys(usage.claim.machine for usage in users))
         yield Reason(CONCURRENCY_LIMIT, message, machines, f"Wait, or raise {setting}.")
 
 
-def refused(state: State, want: Want) -> Iterator[Reason]:
-    names = sorted(want.shunned & state.table.by_name.keys())
+def refused(state: State, request: RequestState) -> Iterator[Reason]:
+    names = sorted(request.shunned & state.table.by_name.keys())
     if names:
-        refusal = want.refusals[names[0]]
+        refusal = request.refusals[names[0]]
         yield Reason(
             "refused",
             f"{listing(names)} matched, but then turned the job down: "
@@ -113,8 +125,8 @@ def refused(state: State, want: Want) -> Iterator[Reason]:
         )
 
 
-def _preempting(want: Want) -> Iterator[Reason]:
-    if victims := [victim for promise in want.promises for victim in promise.victims]:
+def _preempting(request: RequestState) -> Iterator[Reason]:
+    if victims := [victim for promise in request.promises for victim in promise.victims]:
         yield Reason(
             "preempting",
             f"It starts once the eviction of {listing(jobs_on(victims))} is over.",
@@ -122,57 +134,61 @@ def _preempting(want: Want) -> Iterator[Reason]:
         )
 
 
-def _no_room(state: State, outcome: Pass, want: Want, job: str) -> Iterator[Reason]:
+def _no_room(state: State, outcome: Pass, request: RequestState, job: str) -> Iterator[Reason]:
     reservation = outcome.reservation
-    is_reserved = reservation is not None and reservation.want is want
-    is_behind = reservation and not is_reserved and reservation.want.reach() & want.reach()
-    is_limited = state.limits.shortage(want.need, outcome.kept_limits).closed
-    fits = place(want.need, state.ledger.free, want.reach())
+    is_reserved = reservation is not None and reservation.request is request
+    is_behind = reservation and not is_reserved and reservation.request.reach() & request.reach()
+    is_limited = state.limits.shortage(request.spec, outcome.kept_limits).closed
+    fits = place(request.spec, state.claims.free, request.reach())
     if not fits:
-        coming = reservation if is_reserved else forecast(state, want)
-        if own := _own_jobs_first(state, want, job, is_reserved):
-            yield from (_busy(state, want, None, False), own)  # the next room is not this job's
+        coming = reservation if is_reserved else forecast(state, request)
+        if own := _own_jobs_first(state, request, job, is_reserved):
+            yield from (_busy(state, request, None, False), own)  # the next room is not this job's
         else:
-            yield _busy(state, want, coming, is_reserved)
-        if reservation and is_behind and reservation.want.gang:
-            yield _behind(state, want, reservation)
-        yield from _fair_share(state, want)
-    elif reservation and not (is_reserved or is_limited) and want.entry.count:
-        yield _behind(state, want, reservation)
+            yield _busy(state, request, coming, is_reserved)
+        if reservation and is_behind and reservation.request.gang:
+            yield _behind(state, request, reservation)
+        yield from _fair_share(state, request)
+    elif reservation and not (is_reserved or is_limited) and request.entry.count:
+        yield _behind(state, request, reservation)
 
 
-def _own_jobs_first(state: State, want: Want, job: str, is_reserved: bool) -> Reason | None:
+def _own_jobs_first(
+    state: State, request: RequestState, job: str, is_reserved: bool
+) -> Reason | None:
     """Gangs have an order of their own, and the reservation says where they stand."""
-    if want.gang:
+    if request.gang:
         return None
     ahead = [
         other
         for other in ([] if is_reserved else state.waiting.values())
-        if other.submitter == want.submitter
+        if other.submitter == request.submitter
         and not other.gang
-        and other.order < want.order
-        and other.reach() & want.reach()
+        and other.order < request.order
+        and other.reach() & request.reach()
     ]
-    first = min([*ahead, want], key=lambda other: other.order)
+    first = min([*ahead, request], key=lambda other: other.order)
     if first.job in (job, ""):
         return None
     return Reason(
         "own_jobs_first",
-        f"It is one of {sum(other.entry.count for other in [*ahead, want]):,} jobs of "
-        f"{want.submitter} in line for these slots. They start by priority, then in order of "
+        f"It is one of {sum(other.entry.count for other in [*ahead, request]):,} jobs of "
+        f"{request.submitter} in line for these slots. They start by priority, then in order of "
         f"submission, and job {first.job} is next.",
-        state.table.machines(want.reach()),
+        state.table.machines(request.reach()),
         f"`minipool edit {job} priority={first.entry.priority + 1}` puts it first.",
     )
 
 
-def _busy(state: State, want: Want, coming: Forecast | None, is_reserved: bool) -> Reason:
-    table, job, reach = state.table, want.need.first, want.reach()
-    free = [state.ledger.free.amounts[slot.index] for slot in table.slots(reach)]
+def _busy(
+    state: State, request: RequestState, coming: Forecast | None, is_reserved: bool
+) -> Reason:
+    table, job, reach = state.table, request.spec.first, request.reach()
+    free = [state.claims.free.amounts[slot.index] for slot in table.slots(reach)]
     most = {name: max(0, *[amounts.get(name, 0) for amounts in free]) for name in job.least}
     lacking = [name for name, amount in job.least.items() if most[name] < amount]
-    if want.gang:
-        slots = plural(want.need.nodes, "slot")
+    if request.gang:
+        slots = plural(request.spec.nodes, "slot")
         message = f"The gang needs {slots} at once, and too few are free on {naming(table, reach)}."
     else:
         message = f"The slots that suit it, on {naming(table, reach)}, are all busy."
@@ -182,7 +198,7 @@ def _busy(state: State, want: Want, coming: Forecast | None, is_reserved: bool) 
             f"them has free is {amount_text(name, most[name])}."
         )
     if coming is None:
-        return Reason(GANG_WAITING if want.gang else RESOURCES, message, table.machines(reach))
+        return Reason(GANG_WAITING if request.gang else RESOURCES, message, table.machines(reach))
     when = duration(max(coming.start - state.ctx.wall, 0))
     if is_reserved:
         message += f" It is first in line, and is expected to start in {when}"
@@ -191,12 +207,12 @@ def _busy(state: State, want: Want, coming: Forecast | None, is_reserved: bool) 
     message += f"{', after ' * bool(coming.awaited)}{listing(jobs_on(coming.awaited))}."
     if any(h.predicted is None and h.stated is None and not h.is_idle for h in coming.awaited):
         message += " That is a guess: it waits for a job with no estimated_runtime and no history."
-    code = GANG_WAITING if want.gang else RESOURCES
+    code = GANG_WAITING if request.gang else RESOURCES
     return Reason(code, message, table.machines(reach), expected_start=coming.start)
 
 
-def _behind(state: State, want: Want, reservation: Forecast) -> Reason:
-    first, policy = reservation.want, state.settings.policy
+def _behind(state: State, request: RequestState, reservation: Forecast) -> Reason:
+    first, policy = reservation.request, state.settings.policy
     when = duration(max(reservation.start - state.ctx.wall, 0))
     message = (
         f"{'Gang' if first.gang else 'Job'} {first.job} of {first.submitter} comes first, and "
@@ -206,17 +222,17 @@ def _behind(state: State, want: Want, reservation: Forecast) -> Reason:
         fix = f"A job that is expected to end within {when} may go ahead: set estimated_runtime."
     else:
         fix = f"{state.settings.cited('DEDICATED_SCHEDULER_POLICY')} = easy lets short jobs pass."
-    machines = list(dict.fromkeys(slot.machine for slot, _ in reservation.seats))
-    return Reason(GANG_WAITING if want.gang else "reserved", message, machines, fix)
+    machines = list(dict.fromkeys(slot.machine for slot, _ in reservation.allocations))
+    return Reason(GANG_WAITING if request.gang else "reserved", message, machines, fix)
 
 
-def _fair_share(state: State, want: Want) -> Iterator[Reason]:
-    mine, reach = state.account(want.submitter), want.reach()
+def _fair_share(state: State, request: RequestState) -> Iterator[Reason]:
+    mine, reach = state.account(request.submitter), request.reach()
     rivals = {w.submitter: None for w in state.waiting.values() if w.reach() & reach}
-    for name, holdings in state.ledger.on_slot.items():
+    for name, usages in state.claims.on_slot.items():
         if (slot := state.table.by_name.get(name)) and slot.bit & reach:
-            rivals.update({holding.claim.submitter: None for holding in holdings.values()})
-    rivals.pop(want.submitter, None)
+            rivals.update({usage.claim.submitter: None for usage in usages.values()})
+    rivals.pop(request.submitter, None)
     if not rivals:
         return
     accounts = sorted(((state.account(name), name) for name in rivals), key=lambda a: a[0].turn())
@@ -226,9 +242,9 @@ def _fair_share(state: State, want: Want) -> Iterator[Reason]:
     share = 1 / sum(mine.priority / account.priority for account, _ in [*accounts, (mine, "")])
     yield Reason(
         "fair_share",
-        f"{want.submitter} (priority {mine.priority:.2f}, using {mine.usage:.10g}; lower priority "
-        f"is better) is due {share:.0%} of these slots, beside {listing(others)}. The next free "
-        f"one goes to {ahead[0] if ahead else want.submitter}.",
+        f"{request.submitter} (priority {mine.priority:.2f}, using {mine.usage:.10g}; lower "
+        f"priority is better) is due {share:.0%} of these slots, beside {listing(others)}. The "
+        f"next free one goes to {ahead[0] if ahead else request.submitter}.",
         state.table.machines(reach),
         "See `minipool userprio`.",
     )

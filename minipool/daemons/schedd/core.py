@@ -180,9 +180,9 @@ class Schedd(Core):
 
 _FROM_NEGOTIATOR: dict[type, Any] = {
     negotiation.Match: dispatch.on_match,
-    negotiation.Recall: dispatch.on_recall,
+    negotiation.StopReuse: dispatch.on_recall,
     negotiation.Preempt: dispatch.on_preempt,
-    negotiation.Significant: reporting.on_significant,
+    negotiation.SignificantAttributes: reporting.on_significant,
     negotiation.Waiting: reporting.on_waiting,
 }
 _FROM_STARTD: dict[type, Any] = {

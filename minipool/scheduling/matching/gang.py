@@ -10,10 +10,10 @@ from collections import deque
 from collections.abc import Iterator
 
 from minipool.scheduling.matching.job import Job
-from minipool.scheduling.matching.need import Need, Seat
 from minipool.scheduling.matching.ordering import best_fit_first, preferred, tiers
 from minipool.scheduling.matching.room import Room
 from minipool.scheduling.matching.slots import CPUS, MEMORY, Amounts, Slot, less
+from minipool.scheduling.matching.spec import Allocation, MatchSpec
 
 MAX_SEARCH_STEPS = 20_000
 
@@ -24,16 +24,16 @@ Move = tuple[Slot, Job, Job | None]  # on this slot, one of that kind replaces o
 class Seating:
     """As many of the gang as could be seated within `allowed`. The room is not changed."""
 
-    def __init__(self, need: Need, room: Room, allowed: int) -> None:
-        self._need = need
+    def __init__(self, spec: MatchSpec, room: Room, allowed: int) -> None:
+        self._spec = spec
         self._room = room
-        self._order = {job: position for position, job in enumerate(need.kinds)}
-        self._masks = {job: self._with_room(job, allowed) for job in need.kinds}
+        self._order = {job: position for position, job in enumerate(spec.kinds)}
+        self._masks = {job: self._with_room(job, allowed) for job in spec.kinds}
         self._loads: dict[Slot, Load] = {}
-        self.missing = dict(need.kinds)
-        for job in sorted(need.kinds, key=self._difficulty):
-            (self._spread if need.spreads else self._pack)(job)
-        if len(need.kinds) > 1 and not self.is_complete:
+        self.missing = dict(spec.kinds)
+        for job in sorted(spec.kinds, key=self._difficulty):
+            (self._spread if spec.spreads else self._pack)(job)
+        if len(spec.kinds) > 1 and not self.is_complete:
             self._rearrange()
 
     @property
@@ -42,19 +42,19 @@ class Seating:
 
     @property
     def seated(self) -> int:
-        return self._need.nodes - sum(self.missing.values())
+        return self._spec.nodes - sum(self.missing.values())
 
     @property
     def mask(self) -> int:
         return sum(slot.bit for slot, load in self._loads.items() if any(load.values()))
 
-    def seats(self) -> list[Seat]:
+    def allocations(self) -> list[Allocation]:
         """For a complete seating: one for each node, in the order of the parts."""
-        by_kind: dict[Job, deque[Seat]] = {job: deque() for job in self._need.kinds}
+        by_kind: dict[Job, deque[Allocation]] = {job: deque() for job in self._spec.kinds}
         for slot, load in self._loads.items():
             for job, charge in self._charges(slot, load) or ():
-                by_kind[job].append(Seat(slot, charge))
-        parts = zip(self._need.kind_of, self._need.parts, strict=True)
+                by_kind[job].append(Allocation(slot, charge))
+        parts = zip(self._spec.kind_of, self._spec.parts, strict=True)
         return [by_kind[kind].popleft() for kind, (_, count) in parts for _ in range(count)]
 
     def _with_room(self, job: Job, allowed: int) -> int:
@@ -135,8 +135,8 @@ class Seating:
         for job in self.missing:
             while self.missing[job] and self._augment(job):
                 self.missing[job] -= 1
-        first = self._need.first
-        same_size = self._need.is_plain and all(job.least == first.least for job in self.missing)
+        first = self._spec.first
+        same_size = self._spec.is_plain and all(job.least == first.least for job in self.missing)
         if not (self.is_complete or same_size) and (loads := self._search()):
             self._loads = loads
             self.missing = dict.fromkeys(self.missing, 0)
@@ -146,7 +146,7 @@ class Seating:
         pending = deque([unseated])
         while pending:
             job = pending.popleft()
-            for slot in self._need.table.slots(self._masks[job]):
+            for slot in self._spec.table.slots(self._masks[job]):
                 load = self._loads.get(slot, {})
                 if self._holds(slot, _changed(load, job, None)):
                     return self._apply([*paths[job], (slot, job, None)])
@@ -171,13 +171,13 @@ class Seating:
 
     def _search(self) -> dict[Slot, Load] | None:
         """Slot by slot, keeps one way to reach each combination of nodes still unseated."""
-        kinds = list(self._need.kinds)
-        ways: dict[tuple[int, ...], dict[Slot, Load]] = {tuple(self._need.kinds.values()): {}}
+        kinds = list(self._spec.kinds)
+        ways: dict[tuple[int, ...], dict[Slot, Load]] = {tuple(self._spec.kinds.values()): {}}
         anywhere = 0
         for mask in self._masks.values():
             anywhere |= mask
         steps = MAX_SEARCH_STEPS
-        for slot in self._need.table.slots(anywhere):
+        for slot in self._spec.table.slots(anywhere):
             loads = self._possible_loads(slot, steps)
             steps -= len(loads) * len(ways)
             if steps < 0:
@@ -193,7 +193,7 @@ class Seating:
 
     def _possible_loads(self, slot: Slot, most: int) -> list[Load]:
         loads: list[Load] = [{}]
-        for job, wanted in self._need.kinds.items():
+        for job, wanted in self._spec.kinds.items():
             for load in loads.copy() if self._masks[job] & slot.bit else ():
                 for count in range(1, wanted + 1):
                     if len(loads) > most or not self._holds(slot, {**load, job: count}):
@@ -209,14 +209,14 @@ def _changed(load: Load, coming: Job, going: Job | None) -> Load:
     return changed
 
 
-def seatings(need: Need, room: Room, allowed: int) -> Iterator[Seating]:
+def seatings(spec: MatchSpec, room: Room, allowed: int) -> Iterator[Seating]:
     """One, or for a gang that must stay within a scheduling group one for each, the best first."""
-    if need.groups is None:
-        yield Seating(need, room, allowed)
+    if spec.groups is None:
+        yield Seating(spec, room, allowed)
         return
-    groups = need.groups.survey(room).masks
-    for slot in list(preferred(need.first, room, allowed)):
+    groups = spec.groups.survey(room).masks
+    for slot in list(preferred(spec.first, room, allowed)):
         if allowed & slot.bit:
-            group = groups[need.groups.value(slot, room.amounts[slot.index])]
-            yield Seating(need, room, allowed & group)
+            group = groups[spec.groups.value(slot, room.amounts[slot.index])]
+            yield Seating(spec, room, allowed & group)
             allowed &= ~group

@@ -5,26 +5,26 @@ from typing import TypeVar
 
 from minipool.scheduling.matching.gang import seatings
 from minipool.scheduling.matching.job import Job
-from minipool.scheduling.matching.need import Need, Seat
 from minipool.scheduling.matching.ordering import preferred
 from minipool.scheduling.matching.room import Room
 from minipool.scheduling.matching.slots import Slot, less, more
+from minipool.scheduling.matching.spec import Allocation, MatchSpec
 
 T = TypeVar("T")
 
 
-def place(need: Need, room: Room, allowed: int) -> list[Seat] | None:
+def place(spec: MatchSpec, room: Room, allowed: int) -> list[Allocation] | None:
     """A seat for every node, or none at all. The room is not changed."""
-    if need.width > room.cpus:
+    if spec.width > room.cpus:
         return None
-    if need.nodes == 1:
-        job = need.first
+    if spec.nodes == 1:
+        job = spec.first
         for slot in preferred(job, room, allowed):
             if charges := job.charges(slot, room.amounts[slot.index], 1):
-                return [Seat(slot, charges[0])]
+                return [Allocation(slot, charges[0])]
         return None
-    complete = (seating for seating in seatings(need, room, allowed) if seating.is_complete)
-    return next((seating.seats() for seating in complete), None)
+    complete = (seating for seating in seatings(spec, room, allowed) if seating.is_complete)
+    return next((seating.allocations() for seating in complete), None)
 
 
 def suitable(job: Job, allowed: int) -> int:
@@ -38,56 +38,56 @@ def suitable(job: Job, allowed: int) -> int:
     return mask
 
 
-def reach(need: Need, allowed: int) -> int:
+def reach(spec: MatchSpec, allowed: int) -> int:
     """The slots that any node could use."""
     mask = 0
-    for job in need.kinds:
+    for job in spec.kinds:
         mask |= suitable(job, allowed)
     return mask
 
 
-def could_ever(need: Need, allowed: int) -> bool:
-    if need.nodes == 1:
-        return bool(suitable(need.first, allowed))
-    return place(need, need.table.whole, allowed) is not None
+def could_ever(spec: MatchSpec, allowed: int) -> bool:
+    if spec.nodes == 1:
+        return bool(suitable(spec.first, allowed))
+    return place(spec, spec.table.whole, allowed) is not None
 
 
-def occupy(room: Room, seats: Iterable[Seat]) -> None:
-    for slot, charge in seats:
+def occupy(room: Room, allocations: Iterable[Allocation]) -> None:
+    for slot, charge in allocations:
         room.set(slot, less(room.amounts[slot.index], charge))
 
 
-def vacate(room: Room, seats: Iterable[Seat]) -> None:
-    for slot, charge in seats:
+def vacate(room: Room, allocations: Iterable[Allocation]) -> None:
+    for slot, charge in allocations:
         room.set(slot, more(room.amounts[slot.index], charge))
 
 
 def place_after(
-    need: Need, room: Room, allowed: int, departures: Iterable[tuple[T, list[Seat]]]
-) -> tuple[T, list[Seat]] | None:
+    spec: MatchSpec, room: Room, allowed: int, departures: Iterable[tuple[T, list[Allocation]]]
+) -> tuple[T, list[Allocation]] | None:
     """Gives seats back to `room`, in turn, until the need fits: after which, and where."""
-    tally = _Tally(need, room, allowed)
+    tally = _Tally(spec, room, allowed)
     for label, leaving in departures:
         vacate(room, leaving)
         for slot, _ in leaving:
             tally.recount(slot)
-        if tally.may_suffice() and (seats := place(need, room, tally.mask)):
-            return label, seats
+        if tally.may_suffice() and (allocations := place(spec, room, tally.mask)):
+            return label, allocations
     return None
 
 
 class _Tally:
     """How many nodes of each kind would fit if the other kinds took nothing."""
 
-    def __init__(self, need: Need, room: Room, allowed: int) -> None:
-        self._need, self._room = need, room
-        self._accepted = {job: job.accepted() & allowed for job in need.kinds}
+    def __init__(self, spec: MatchSpec, room: Room, allowed: int) -> None:
+        self._spec, self._room = spec, room
+        self._accepted = {job: job.accepted() & allowed for job in spec.kinds}
         self._counts: dict[tuple[Job, Slot], int] = {}
-        self._lacking = dict(need.kinds)
+        self._lacking = dict(spec.kinds)
         self.mask = 0  # the slots with room for some node
-        for job in need.kinds:
+        for job in spec.kinds:
             mask = job.candidates(room, allowed)
-            for slot in need.table.slots(sum(room.tightest_first(mask, job.least))):
+            for slot in spec.table.slots(sum(room.tightest_first(mask, job.least))):
                 self._count(job, slot)
 
     def recount(self, slot: Slot) -> None:
@@ -99,7 +99,7 @@ class _Tally:
         return max(self._lacking.values()) <= 0
 
     def _count(self, job: Job, slot: Slot) -> None:
-        count = len(job.charges(slot, self._room.amounts[slot.index], self._need.kinds[job]))
+        count = len(job.charges(slot, self._room.amounts[slot.index], self._spec.kinds[job]))
         self._lacking[job] -= count - self._counts.get((job, slot), 0)
         self._counts[job, slot] = count
         if count:

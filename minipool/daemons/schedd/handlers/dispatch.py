@@ -8,13 +8,13 @@ from minipool.daemons.schedd.model.state import State
 from minipool.protocol.claims import SUBMIT_SIDE_SLOT, Claim
 from minipool.protocol.execution import ClaimClosed, ClaimGranted, RequestClaim
 from minipool.protocol.ids import NEGOTIATOR
-from minipool.protocol.negotiation import ClaimEnded, Match, Preempt, Recall
+from minipool.protocol.negotiation import ClaimEnded, Match, Preempt, StopReuse
 
 MAX_SUBMIT_SIDE_JOBS = 200
 
 
 def on_match(state: State, match: Match) -> None:
-    autocluster = state.autoclusters.by_id.get(match.demand)
+    autocluster = state.autoclusters.by_id.get(match.request_id)
     if autocluster is not None:
         autocluster.matches_seen += 1
         autocluster.reported = autocluster.reported and autocluster.reported - 1
@@ -80,7 +80,7 @@ def abandon(state: State, claim: ScheddClaim, refusal: str | None = None) -> Non
         state.claims.release(member, refusal if member is claim else None)
 
 
-def on_recall(state: State, recall: Recall) -> None:
+def on_recall(state: State, recall: StopReuse) -> None:
     for claim_id in recall.claims:
         if (claim := state.claims.by_id.get(claim_id)) is not None:
             state.claims.retire(claim)

@@ -8,7 +8,7 @@ from minipool.protocol.claims import Cause
 from minipool.protocol.codes import Evicted
 from minipool.protocol.execution import Hello, StopRun
 from minipool.protocol.ids import NEGOTIATOR, STARTD, RunId, peer_name
-from minipool.protocol.negotiation import ClaimHeld, NodeDown, NodeUp
+from minipool.protocol.negotiation import ClaimExists, NodeDown, NodeUp
 from minipool.wording import duration
 
 # A node kills its runs when their lease ends. This covers a slow clock there, and the kill itself.
@@ -33,7 +33,7 @@ def on_hello(state: State, machine: str, hello: Hello) -> None:
             claim = claims.add(match, None)
             claims.occupy(claim, run_id)
             if claim.negotiated:
-                ctx.send(NEGOTIATOR, ClaimHeld(match))
+                ctx.send(NEGOTIATOR, ClaimExists(match))
         job = state.runs.get(machine, {}).get(run_id)
         if job is None or (attempt := job.record.attempt) is None:
             ctx.send(peer, StopRun(run_id, "kill"))

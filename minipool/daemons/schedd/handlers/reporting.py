@@ -11,11 +11,11 @@ from minipool.daemons.schedd.model.traits import Traits
 from minipool.protocol.ids import NEGOTIATOR
 from minipool.protocol.message import Synced
 from minipool.protocol.negotiation import (
-    Backlog,
     ClaimBusy,
-    ClaimHeld,
+    ClaimExists,
     NodeUp,
-    Significant,
+    RequestCount,
+    SignificantAttributes,
     Waiting,
     Withdraw,
 )
@@ -29,7 +29,7 @@ def on_linked(state: State) -> None:
         state.ctx.send(NEGOTIATOR, NodeUp(machine))
     for claim in state.claims.by_id.values():
         if claim.negotiated:
-            state.ctx.send(NEGOTIATOR, ClaimHeld(claim.match))
+            state.ctx.send(NEGOTIATOR, ClaimExists(claim.match))
             state.claims.retire(claim)  # the negotiator no longer knows what it was made for
             _report_claim(state, claim)
     for autocluster in state.autoclusters.by_id.values():
@@ -40,7 +40,7 @@ def on_linked(state: State) -> None:
     state.questions.repeat(NEGOTIATOR)
 
 
-def on_significant(state: State, message: Significant) -> None:
+def on_significant(state: State, message: SignificantAttributes) -> None:
     """The set only grows, so that a node which comes and goes does not reshuffle the queue."""
     autoclusters = state.autoclusters
     if not autoclusters.significant.issuperset(message.attributes):
@@ -50,7 +50,7 @@ def on_significant(state: State, message: Significant) -> None:
 
 
 def on_waiting(state: State, message: Waiting) -> None:
-    if autocluster := state.autoclusters.by_id.get(message.demand):
+    if autocluster := state.autoclusters.by_id.get(message.request_id):
         autocluster.reason, autocluster.expected_start = message.reason, message.expected_start
 
 
@@ -95,7 +95,7 @@ def _report_autocluster(state: State, autocluster: AutoCluster) -> None:
     if autocluster.reported is None:
         state.ctx.send(NEGOTIATOR, demand)
     autocluster.reported = wanted = state.demand_of(autocluster)
-    backlog = Backlog(demand.id, wanted, autocluster.matches_seen, "", 0.0, None, None)
+    backlog = RequestCount(demand.id, wanted, autocluster.matches_seen, "", 0.0, None, None)
     if autocluster.count:
         cluster, proc = autocluster.head()
         traits = cluster.view(proc).traits

@@ -14,7 +14,7 @@ from minipool.daemons.schedd.model.queue import Cluster, Job
 from minipool.daemons.schedd.model.records import Stage
 from minipool.languages.classad import ClassAd
 from minipool.protocol.codes import SUBMIT_SIDE_UNIVERSES
-from minipool.protocol.negotiation import Demand, Part
+from minipool.protocol.negotiation import Part, ResourceRequest
 
 ALWAYS_SIGNIFICANT = frozenset(
     name.lower()
@@ -29,7 +29,7 @@ ALWAYS_SIGNIFICANT = frozenset(
 
 
 class AutoCluster:
-    def __init__(self, key: Hashable, demand: Demand, submit_side: bool) -> None:
+    def __init__(self, key: Hashable, demand: ResourceRequest, submit_side: bool) -> None:
         self.key = key
         self.demand = demand
         self.submit_side = submit_side  # such jobs need no match
@@ -201,7 +201,7 @@ class AutoClusters:
 
     def _make(self, key: Hashable, ad: ClassAd, parts: list[Part], gang: bool) -> AutoCluster:
         self._serial += 1
-        demand = Demand(self._serial, submitter_of(ad), ad.integer("JobPrio"), gang, parts)
+        demand = ResourceRequest(self._serial, submitter_of(ad), ad.integer("JobPrio"), gang, parts)
         autocluster = AutoCluster(key, demand, ad.get("JobUniverse") in SUBMIT_SIDE_UNIVERSES)
         self._by_key[key] = self.by_id[demand.id] = autocluster
         self.changed[autocluster] = None

@@ -23,10 +23,10 @@ from minipool.scheduling.matching.job import (
     SCHEDULING_GROUP,
     Job,
 )
-from minipool.scheduling.matching.need import Need
 from minipool.scheduling.matching.origins import cited
 from minipool.scheduling.matching.placement import could_ever, reach, suitable
 from minipool.scheduling.matching.slots import lowest
+from minipool.scheduling.matching.spec import MatchSpec
 from minipool.scheduling.matching.table import SlotTable
 from minipool.wording import plural
 
@@ -34,30 +34,30 @@ MAX_HURDLES_EXPLAINED = 10
 MAX_PARTS_EXPLAINED = 5
 
 
-def obstacles(need: Need, among: int) -> list[Reason]:
+def obstacles(spec: MatchSpec, among: int) -> list[Reason]:
     """Why each of these slots that cannot serve cannot, the most useful reason first."""
-    table = need.table
+    table = spec.table
     if not among:
         fix = "Start a node with `minipool up` or `minipool join`."
         return [Reason("no_machines", "The pool has no slots.", fix=fix)]
     usable = among & table.usable
-    reasons = list(out_of_service(table, reach(need, among & ~usable) if usable else among))
+    reasons = list(out_of_service(table, reach(spec, among & ~usable) if usable else among))
     if usable:
-        scarcest = sorted(need.kinds, key=lambda job: suitable(job, usable).bit_count())
+        scarcest = sorted(spec.kinds, key=lambda job: suitable(job, usable).bit_count())
         for job in scarcest[:MAX_PARTS_EXPLAINED]:
-            reasons += _for_part(need, job, usable)
+            reasons += _for_part(spec, job, usable)
     return reasons
 
 
-def permanent_obstacles(need: Need) -> list[Reason]:
+def permanent_obstacles(spec: MatchSpec) -> list[Reason]:
     """Why the need would wait even in an empty pool. None, exactly if it would not."""
-    table = need.table
-    if could_ever(need, table.usable):
+    table = spec.table
+    if could_ever(spec, table.usable):
         return []
-    reasons = obstacles(need, table.present)
-    if need.nodes > 1 and table.usable:
-        position = 0 if reach(need, table.usable) else len(reasons)
-        reasons.insert(position, _too_large(need, reasons))
+    reasons = obstacles(spec, table.present)
+    if spec.nodes > 1 and table.usable:
+        position = 0 if reach(spec, table.usable) else len(reasons)
+        reasons.insert(position, _too_large(spec, reasons))
     return reasons
 
 
@@ -76,17 +76,17 @@ def out_of_service(table: SlotTable, mask: int) -> Iterator[Reason]:
         yield Reason("disconnected", message, table.machines(cut_off), fix)
 
 
-def in_brief(need: Need) -> str:
+def in_brief(spec: MatchSpec) -> str:
     """For a need that could never be placed. It reads masks only, so it is quick."""
-    table = need.table
+    table = spec.table
     if not table.usable:
         return "every machine is draining" if table.reachable else "the pool has no machines"
-    if could_ever(need, table.reachable):
+    if could_ever(spec, table.reachable):
         return "the machines that suit it are draining"
-    for job in need.kinds:
+    for job in spec.kinds:
         if not suitable(job, table.usable):
             return _culprits(job)
-    return f"needs {need.nodes} slots at once, more than the pool can give it"
+    return f"needs {spec.nodes} slots at once, more than the pool can give it"
 
 
 def _culprits(job: Job) -> str:
@@ -103,7 +103,7 @@ def _culprits(job: Job) -> str:
     return "every machine's START refuses it"
 
 
-def _for_part(need: Need, job: Job, usable: int) -> list[Reason]:
+def _for_part(spec: MatchSpec, job: Job, usable: int) -> list[Reason]:
     every = hurdles(job)
     nearest = {
         hurdle: passing_all((other for other in every if other is not hurdle), usable & failing)
@@ -117,11 +117,11 @@ def _for_part(need: Need, job: Job, usable: int) -> list[Reason]:
 
     reasons = []
     for hurdle in sorted(nearest, key=usefulness)[:MAX_HURDLES_EXPLAINED]:
-        reasons += _for_hurdle(job, need.kinds[job], hurdle, every, nearest[hurdle], usable)
+        reasons += _for_hurdle(job, spec.kinds[job], hurdle, every, nearest[hurdle], usable)
     if not passing_all(every, usable) and all(usable & hurdle.passing for hurdle in every):
-        reasons.insert(0, _conflict(job, need.kinds[job], conflict(every, usable), usable, reasons))
-    part = need.kind_of.index(job)
-    prefix = f"Part {part} of the gang: " if len(need.kinds) > 1 else ""
+        reasons.insert(0, _conflict(job, spec.kinds[job], conflict(every, usable), usable, reasons))
+    part = spec.kind_of.index(job)
+    prefix = f"Part {part} of the gang: " if len(spec.kinds) > 1 else ""
     return [
         reason._replace(
             message=prefix + reason.message,
@@ -178,31 +178,31 @@ def _conflict(
     )
 
 
-def _too_large(need: Need, others: list[Reason]) -> Reason:
-    table, job = need.table, need.first
-    best = max(seatings(need, table.whole, table.usable), key=lambda s: s.seated, default=None)
+def _too_large(spec: MatchSpec, others: list[Reason]) -> Reason:
+    table, job = spec.table, spec.first
+    best = max(seatings(spec, table.whole, table.usable), key=lambda s: s.seated, default=None)
     seated, serving = (best.seated, best.mask) if best else (0, 0)
-    within = " within one ParallelSchedulingGroup" if need.groups else ""
+    within = " within one ParallelSchedulingGroup" if spec.groups else ""
     offer = f"only {seated} can serve, on {naming(table, serving)}" if seated else "none can serve"
     where = cited(job.ad, "MinHosts")
-    message = f"The gang needs {need.nodes} slots at once{within}{where}, and {offer}."
+    message = f"The gang needs {spec.nodes} slots at once{within}{where}, and {offer}."
     idle = set(table.machines(table.present)) - set(table.machines(serving))
     if rest := next((reason for reason in others if idle.intersection(reason.machines)), None):
         message += f" Of the rest: {rest.message}" if seated else ""
     ways, change = [], None
-    if seated and len(need.parts) == 1:
+    if seated and len(spec.parts) == 1:
         ways.append(f"machine_count = {seated} would fit.")
         change = Change("job", "MinHosts", seated, len(table.machines(serving)))
-        ways += _smaller_nodes(need)
+        ways += _smaller_nodes(spec)
     if seated:  # with none, a smaller gang would meet the same obstacles
         ways.append("Or add machines." if ways else "Ask for fewer nodes, or add machines.")
     return Reason("gang_too_large", message, table.machines(serving), " ".join(ways), change)
 
 
-def _smaller_nodes(need: Need) -> Iterator[str]:
-    job, usable = need.first, need.table.usable
+def _smaller_nodes(spec: MatchSpec) -> Iterator[str]:
+    job, usable = spec.first, spec.table.usable
     for name in job.least:
-        if amount := largest_request(job, name, need.nodes, usable):
-            parts = [(ClassAd({"request" + name: amount}, job.ad), need.nodes)]
-            if could_ever(Need(parts, True, need.columns, need.site), usable):
-                yield f"So would {plural(need.nodes, 'node')} with request_{name} = {amount}."
+        if amount := largest_request(job, name, spec.nodes, usable):
+            parts = [(ClassAd({"request" + name: amount}, job.ad), spec.nodes)]
+            if could_ever(MatchSpec(parts, True, spec.columns, spec.site), usable):
+                yield f"So would {plural(spec.nodes, 'node')} with request_{name} = {amount}."

@@ -8,27 +8,27 @@ from minipool.languages.classad import ClassAd, Value, parse
 from minipool.protocol.claims import Claim
 from minipool.runtime.core.context import Context
 from minipool.scheduling.matching.column import Column, Columns
-from minipool.scheduling.matching.need import Seat
 from minipool.scheduling.matching.placement import occupy, vacate
 from minipool.scheduling.matching.room import Room
 from minipool.scheduling.matching.slots import CPUS, Amounts, Slot, less
+from minipool.scheduling.matching.spec import Allocation
 
 
 @dataclass(slots=True, eq=False)
-class Holding:
+class ClaimUsage:
     """A claim, and what is known of the job on it."""
 
     claim: Claim
     amounts: Amounts
     started: float
-    demand: int | None = None  # None for one that was made before this link came up
+    request_id: int | None = None  # None for one that was made before this link came up
     job: str | None = None  # empty while it is idle
     gang: bool = False
     predicted: float | None = None
     stated: float | None = None
     weight: float = 0.0
     promised: bool = False  # no claim yet: it keeps a victim's resources for the preemptor
-    recalled: bool = False
+    no_reuse: bool = False
     evicting: bool = False
 
     @property
@@ -46,7 +46,7 @@ def _as_weight(value: Value) -> float:
     return float(value) if isinstance(value, int | float) and 0 <= value < 2**63 else -1.0
 
 
-class Ledger:
+class ClaimTable:
     def __init__(self, ctx: Context, columns: Columns, accounts: Accounts, limits: Limits) -> None:
         self._ctx = ctx
         self._columns = columns
@@ -55,36 +55,36 @@ class Ledger:
         self._limits = limits
         self._weights: tuple[int, Column[float]] | None = None
         self.free = Room()
-        self.holdings: dict[str, Holding] = {}  # by claim id
-        self.on_slot: dict[str, dict[str, Holding]] = {}  # by slot name, advertised or not
+        self.usages: dict[str, ClaimUsage] = {}  # by claim id
+        self.on_slot: dict[str, dict[str, ClaimUsage]] = {}  # by slot name, advertised or not
 
-    def add(self, holding: Holding) -> None:
-        claim = holding.claim
-        self.holdings[claim.id] = holding
-        self.on_slot.setdefault(claim.slot, {})[claim.id] = holding
-        occupy(self.free, self.seats(holding))
+    def add(self, usage: ClaimUsage) -> None:
+        claim = usage.claim
+        self.usages[claim.id] = usage
+        self.on_slot.setdefault(claim.slot, {})[claim.id] = usage
+        occupy(self.free, self.allocations(usage))
         self._limits.charge(claim.limits, +1)
-        self._weigh(holding, claims=1)
+        self._weigh(usage, claims=1)
 
-    def remove(self, holding: Holding) -> None:
-        claim = holding.claim
-        del self.holdings[claim.id], self.on_slot[claim.slot][claim.id]
+    def remove(self, usage: ClaimUsage) -> None:
+        claim = usage.claim
+        del self.usages[claim.id], self.on_slot[claim.slot][claim.id]
         if not self.on_slot[claim.slot]:
             del self.on_slot[claim.slot]
-        vacate(self.free, self.seats(holding))
+        vacate(self.free, self.allocations(usage))
         self._limits.charge(claim.limits, -1)
-        if not holding.promised:
-            self._accounts.charge(claim.submitter, -holding.weight, -1, self._ctx.wall)
+        if not usage.promised:
+            self._accounts.charge(claim.submitter, -usage.weight, -1, self._ctx.wall)
 
-    def seats(self, holding: Holding) -> list[Seat]:
+    def allocations(self, usage: ClaimUsage) -> list[Allocation]:
         """Its one seat, or none if its slot is not advertised."""
-        slot = self._table.by_name.get(holding.claim.slot)
-        return [Seat(slot, slot.charge(holding.amounts))] if slot else []
+        slot = self._table.by_name.get(usage.claim.slot)
+        return [Allocation(slot, slot.charge(usage.amounts))] if slot else []
 
     def slot_changed(self, slot: Slot) -> None:
         self.free.set(slot, self._unclaimed(slot))
-        for holding in self.on_slot.get(slot.name, {}).values():
-            self._weigh(holding, claims=0)
+        for usage in self.on_slot.get(slot.name, {}).values():
+            self._weigh(usage, claims=0)
 
     def slot_removed(self, slot: Slot) -> None:
         self.free.set(slot, {})
@@ -97,20 +97,20 @@ class Ledger:
         return weight if weight >= 0 else amounts.get(CPUS, 0)
 
     def validate(self) -> None:
-        assert sum(map(len, self.on_slot.values())) == len(self.holdings)
+        assert sum(map(len, self.on_slot.values())) == len(self.usages)
         for slot in self._table.by_index.values():
             assert self.free.amounts[slot.index] == self._unclaimed(slot), slot.name
 
     def _unclaimed(self, slot: Slot) -> Amounts:
         amounts = slot.whole
-        for holding in self.on_slot.get(slot.name, {}).values():
-            amounts = less(amounts, slot.charge(holding.amounts))
+        for usage in self.on_slot.get(slot.name, {}).values():
+            amounts = less(amounts, slot.charge(usage.amounts))
         return amounts
 
-    def _weigh(self, holding: Holding, claims: int) -> None:
-        slot, before = self._table.by_name.get(holding.claim.slot), holding.weight
-        amounts = holding.amounts
-        holding.weight = self.weight(slot, amounts) if slot else amounts.get(CPUS, 0)
-        if not holding.promised and (claims or holding.weight != before):
-            change = holding.weight - before
-            self._accounts.charge(holding.claim.submitter, change, claims, self._ctx.wall)
+    def _weigh(self, usage: ClaimUsage, claims: int) -> None:
+        slot, before = self._table.by_name.get(usage.claim.slot), usage.weight
+        amounts = usage.amounts
+        usage.weight = self.weight(slot, amounts) if slot else amounts.get(CPUS, 0)
+        if not usage.promised and (claims or usage.weight != before):
+            change = usage.weight - before
+            self._accounts.charge(usage.claim.submitter, change, claims, self._ctx.wall)

@@ -10,10 +10,10 @@ from collections.abc import Iterable
 from itertools import accumulate
 from typing import NamedTuple
 
+from minipool.daemons.negotiator.claims import ClaimUsage
 from minipool.daemons.negotiator.forecast import Forecast
-from minipool.daemons.negotiator.ledger import Holding
+from minipool.daemons.negotiator.request_state import RequestState
 from minipool.daemons.negotiator.state import State
-from minipool.daemons.negotiator.want import Want
 from minipool.scheduling.matching.slots import CPUS
 
 _LAST = (float("inf"),)
@@ -47,62 +47,64 @@ class _Queue:
 
     def __init__(self, state: State, reservation: Forecast | None) -> None:
         self._state = state
-        self._reserved = reservation.want if reservation and reservation.want.unpromised else None
+        self._reserved = (
+            reservation.request if reservation and reservation.request.unpromised else None
+        )
         wishes = defaultdict(list)
-        for want in state.waiting.values():
-            if want.unpromised and want.is_viable():
-                wishes[want.submitter].append((want.order, self._wish(want)))
+        for request in state.waiting.values():
+            if request.unpromised and request.is_viable():
+                wishes[request.submitter].append((request.order, self._wish(request)))
         self._own = {submitter: _Line(pairs) for submitter, pairs in wishes.items()}
         self._others = _Line(
             ((state.account(submitter).turn(),), line.everyone)
             for submitter, line in self._own.items()
         )
 
-    def wants(self, holding: Holding) -> bool:
-        state, claim = self._state, holding.claim
+    def requests(self, usage: ClaimUsage) -> bool:
+        state, claim = self._state, usage.claim
         slot = state.table.by_name.get(claim.slot)
         bit = slot.bit if slot else 0
         return any(
             wish.slots & bit or not wish.limits.isdisjoint(claim.limits)
-            for wish in self._ahead_of(holding)
+            for wish in self._ahead_of(usage)
         )
 
-    def _wish(self, want: Want) -> _Wish:
+    def _wish(self, request: RequestState) -> _Wish:
         limits = self._state.limits
-        closed, wanted = limits.shortage(want.need)
+        closed, wanted = limits.shortage(request.spec)
         names = frozenset(() if limits.too_small(wanted) else wanted)
-        return _Wish(want.reach() & ~closed, names)
+        return _Wish(request.reach() & ~closed, names)
 
-    def _ahead_of(self, holding: Holding) -> Iterable[_Wish]:
-        if holding.is_idle:
+    def _ahead_of(self, usage: ClaimUsage) -> Iterable[_Wish]:
+        if usage.is_idle:
             yield self._others.everyone
             return
-        state, submitter = self._state, holding.claim.submitter
-        yield self._others.ahead_of((state.account(submitter).turn(-holding.weight),))
-        served = state.wants.get(holding.demand) if holding.demand is not None else None
+        state, submitter = self._state, usage.claim.submitter
+        yield self._others.ahead_of((state.account(submitter).turn(-usage.weight),))
+        served = state.requests.get(usage.request_id) if usage.request_id is not None else None
         if line := self._own.get(submitter):
             yield line.ahead_of(served.order if served else _LAST)
         reserved = self._reserved
-        if reserved and reserved is not served and _must_gather(reserved, holding):
+        if reserved and reserved is not served and _must_gather(reserved, usage):
             yield _Wish(reserved.reach())
 
 
-def _must_gather(want: Want, holding: Holding) -> bool:
-    return want.gang or want.entry.width > holding.amounts.get(CPUS, 0)
+def _must_gather(request: RequestState, usage: ClaimUsage) -> bool:
+    return request.gang or request.entry.width > usage.amounts.get(CPUS, 0)
 
 
-def to_recall(state: State, reservation: Forecast | None) -> list[Holding]:
+def claims_not_to_reuse(state: State, reservation: Forecast | None) -> list[ClaimUsage]:
     queue = _Queue(state, reservation)
     overdrawn = state.limits.passed(dict.fromkeys(state.limits.used, 0.0)).keys()
-    promises = [promise for want in state.promised.values() for promise in want.promises]
+    promises = [promise for request in state.promised.values() for promise in request.promises]
     awaited = {victim for promise in promises for victim in promise.victims}
     return [
-        holding
-        for holding in state.ledger.holdings.values()
-        if not (holding.recalled or holding.promised or holding.evicting)
+        usage
+        for usage in state.claims.usages.values()
+        if not (usage.no_reuse or usage.promised or usage.evicting)
         and (
-            holding in awaited
-            or queue.wants(holding)
-            or not overdrawn.isdisjoint(holding.claim.limits)
+            usage in awaited
+            or queue.requests(usage)
+            or not overdrawn.isdisjoint(usage.claim.limits)
         )
     ]

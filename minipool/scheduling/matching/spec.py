@@ -10,14 +10,14 @@ from minipool.scheduling.matching.job import Job, SiteRanks
 from minipool.scheduling.matching.slots import CPUS, Amounts, Slot
 
 
-class Seat(NamedTuple):
+class Allocation(NamedTuple):
     """Where one job or node goes, and what it takes there."""
 
     slot: Slot
     charge: Amounts
 
 
-class Need:
+class MatchSpec:
     """`parts` are as they were submitted; `kinds` has those that match alike added together."""
 
     def __init__(

@@ -1,24 +1,24 @@
-"""A demand of the schedd's, with all that the negotiator has worked out about it."""
+"""A request of the schedd's, with all that the negotiator has worked out about it."""
 
 from typing import NamedTuple
 
-from minipool.daemons.negotiator.ledger import Holding
+from minipool.daemons.negotiator.claims import ClaimUsage
 from minipool.daemons.negotiator.settings import NICE_PREFIX
 from minipool.languages.classad import ClassAd
-from minipool.protocol.negotiation import Backlog, Demand, Waiting
+from minipool.protocol.negotiation import RequestCount, ResourceRequest, Waiting
 from minipool.scheduling.matching.column import Columns
 from minipool.scheduling.matching.job import SiteRanks
-from minipool.scheduling.matching.need import Need
 from minipool.scheduling.matching.placement import could_ever, reach
+from minipool.scheduling.matching.spec import MatchSpec
 from minipool.scheduling.planning import Entry
 
 FIRST_PAUSE_SECONDS = 0.25
 LONGEST_PAUSE_SECONDS = 60.0
-_DEMAND_BITS = 48
+_REQUEST_ID_BITS = 48
 
 
 class Refusal(NamedTuple):
-    """A startd turned the demand down, so that slot is not offered to it for a while."""
+    """A startd turned the request down, so that slot is not offered to it for a while."""
 
     reason: str
     pause: float
@@ -28,22 +28,22 @@ class Refusal(NamedTuple):
 class Promise(NamedTuple):
     """Resources that go to one job or gang as soon as its victims' claims have ended."""
 
-    holdings: list[Holding]
-    victims: list[Holding]
+    usages: list[ClaimUsage]
+    victims: list[ClaimUsage]
 
 
-class Want:
-    def __init__(self, demand: Demand, columns: Columns, site: SiteRanks) -> None:
-        self.id = demand.id
-        self.gang = demand.gang
-        self._parts = [(ClassAd(part.ad), part.count) for part in demand.parts]
+class RequestState:
+    def __init__(self, request: ResourceRequest, columns: Columns, site: SiteRanks) -> None:
+        self.id = request.id
+        self.gang = request.gang
+        self._parts = [(ClassAd(part.ad), part.count) for part in request.parts]
         self._columns = columns
         self._site = site
-        self._need: Need | None = None
-        self.submitter = demand.submitter
+        self._spec: MatchSpec | None = None
+        self.submitter = request.submitter
         if self._parts[0][0].boolean("NiceUser") and not self.submitter.startswith(NICE_PREFIX):
             self.submitter = NICE_PREFIX + self.submitter
-        self.entry = Entry(self.id, self.submitter, 0.0, 1, priority=demand.priority, count=0)
+        self.entry = Entry(self.id, self.submitter, 0.0, 1, priority=request.priority, count=0)
         self.job = ""
         self.arrival = self.id
         self.matches = 0
@@ -56,10 +56,10 @@ class Want:
         self._prospects_key: object = None
 
     @property
-    def need(self) -> Need:
-        if self._need is None or self._need.epoch != self._columns.table.epoch:
-            self._need = Need(self._parts, self.gang, self._columns, self._site)
-        return self._need
+    def spec(self) -> MatchSpec:
+        if self._spec is None or self._spec.epoch != self._columns.table.epoch:
+            self._spec = MatchSpec(self._parts, self.gang, self._columns, self._site)
+        return self._spec
 
     @property
     def order(self) -> tuple[float, ...]:
@@ -73,23 +73,23 @@ class Want:
         return max(self.entry.count - len(self.promises), 0)
 
     def configure(self, site: SiteRanks) -> None:
-        self._site, self._need = site, None
+        self._site, self._spec = site, None
 
-    def update(self, backlog: Backlog) -> None:
-        self.job = backlog.job
-        cluster = backlog.job.partition(".")[0]
+    def update(self, latest: RequestCount) -> None:
+        self.job = latest.job
+        cluster = latest.job.partition(".")[0]
         # Submit times are whole seconds, so the cluster number settles ties.
-        self.arrival = (int(cluster) if cluster.isdecimal() else 0) << _DEMAND_BITS | self.id
+        self.arrival = (int(cluster) if cluster.isdecimal() else 0) << _REQUEST_ID_BITS | self.id
         self.entry = Entry(
             self.id,
             self.submitter,
-            backlog.submitted,
-            self.need.width,
-            backlog.predicted,
-            backlog.stated,
+            latest.submitted,
+            self.spec.width,
+            latest.predicted,
+            latest.stated,
             self.entry.priority,
             self.gang,
-            max(backlog.count - (self.matches - backlog.matches_seen), 0),
+            max(latest.count - (self.matches - latest.matches_seen), 0),
         )
 
     def refused(self, slot: str, reason: str, now: float) -> float:
@@ -120,10 +120,10 @@ class Want:
         return self._prospects_now()[1]
 
     def _prospects_now(self) -> tuple[int, bool]:
-        need, columns = self.need, self._columns
-        key = (columns.table.journal.position, need.is_timed and columns.ticks, *self.shunned)
+        spec, columns = self.spec, self._columns
+        key = (columns.table.journal.position, spec.is_timed and columns.ticks, *self.shunned)
         if key != self._prospects_key:
-            mask = reach(need, self.allowed())
-            self._prospects = mask, bool(mask) and (need.nodes == 1 or could_ever(need, mask))
+            mask = reach(spec, self.allowed())
+            self._prospects = mask, bool(mask) and (spec.nodes == 1 or could_ever(spec, mask))
             self._prospects_key = key
         return self._prospects
