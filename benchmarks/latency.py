@@ -20,7 +20,7 @@ from benchmarks.measure import (
     seconds,
 )
 from benchmarks.peers import first_job, hyperqueue, one_at_a_time
-from minipool.daemons.master.ownership import live_daemons
+from minipool.membership.ownership import live_daemons
 from minipool.system.home import Home
 
 IDLE_SECONDS = 20

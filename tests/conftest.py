@@ -5,7 +5,7 @@ import os
 import pytest
 from xprocess import ProcessStarter
 
-from minipool.daemons.master.stopping import stop_pool
+from minipool.membership.stopping import stop_pool
 from minipool.system.home import Home
 from tests.harness import MINIPOOL, Site
 

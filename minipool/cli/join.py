@@ -8,10 +8,10 @@ import click
 from minipool.cli.display import json_option, print_json_list, print_result, table
 from minipool.cli.pool import bring_up, config_option, foreground_option
 from minipool.cli.tokens import address_option, expires_option, print_token, token_argument
-from minipool.daemons.master.ownership import home_for_node
 from minipool.membership import members
 from minipool.membership.invitations import Invitations, require_administrator
 from minipool.membership.joining import enrol_node, share_user_key
+from minipool.membership.ownership import home_for_node
 from minipool.membership.token import Token
 from minipool.system.home import Home
 from minipool.wording import duration, plural

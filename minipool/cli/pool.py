@@ -9,9 +9,9 @@ from typing import Any
 import click
 
 from minipool.cli.display import json_option, print_json, print_result, say, warn
-from minipool.daemons.master.layout import Layout
 from minipool.errors import MinipoolError
 from minipool.system.home import Home
+from minipool.system.layout import Layout
 from minipool.wording import plural
 
 
@@ -63,7 +63,7 @@ def up(reset: bool, foreground: bool, as_json: bool, **options: Any) -> None:
     By default it is one node with this machine's CPUs and memory, on loopback only. Options are
     remembered, so a bare `up` brings the same pool back, queue and all.
     """
-    from minipool.daemons.master.ownership import require_own_node
+    from minipool.membership.ownership import require_own_node
 
     home = Home.locate()
     layout = Layout.load(home)
@@ -85,7 +85,7 @@ def up(reset: bool, foreground: bool, as_json: bool, **options: Any) -> None:
 def bring_up(
     home: Home, layout: Layout, foreground: bool, as_json: bool, may_be_up: bool = False
 ) -> None:
-    from minipool.daemons.master.starting import start_pool
+    from minipool.membership.starting import start_pool
     from minipool.mpi.pythons import missing_mpi_fix
 
     tether = os.pipe()[0] if foreground else None
@@ -134,7 +134,7 @@ def down(as_json: bool) -> None:
 
     Running jobs are checkpointed where they can be, and run again after the next `up`.
     """
-    from minipool.daemons.master.stopping import stop_pool
+    from minipool.membership.stopping import stop_pool
 
     home = Home.locate()
     stopped = stop_pool(home)
@@ -154,7 +154,7 @@ def reconfig(as_json: bool) -> None:
 
     If a file is wrong, the old configuration stays in force.
     """
-    from minipool.daemons.master.starting import reconfigure
+    from minipool.membership.starting import reconfigure
 
     notes = reconfigure(Home.locate())
     for note in notes:

@@ -12,7 +12,7 @@ from minipool.client.jobs import Ad, Jobs
 from minipool.client.pool import Pool
 
 if TYPE_CHECKING:
-    from minipool.languages.submit.portable import FolderCopy
+    from minipool.client.portable import FolderCopy
 
 Command = TypeVar("Command", bound=Callable[..., Any])
 
@@ -34,7 +34,7 @@ def folder_copy(
     pool: Pool, job: Ad, command: Sequence[str], send: Sequence[str], exclude: Sequence[str]
 ) -> "FolderCopy | None":
     """None if the job had better wait for a node that has the real folder."""
-    from minipool.languages.submit import portable
+    from minipool.client import portable
 
     copy = portable.FolderCopy(job["Iwd"], job["Cmd"], command, send, exclude)
     can_wait = file_systems.fits_in_place(pool.session, job)

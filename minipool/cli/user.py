@@ -4,10 +4,10 @@ import click
 
 from minipool.cli.display import json_option, print_json_list, print_result, say, table, warn
 from minipool.cli.tokens import address_option, expires_option, print_token, token_argument
-from minipool.daemons.master.provision import closed_to_others
 from minipool.membership import members
 from minipool.membership.invitations import Invitations, require_administrator
 from minipool.membership.joining import log_in
+from minipool.membership.provision import closed_to_others
 from minipool.membership.token import Token
 from minipool.system.home import Home, login_name
 from minipool.wording import duration

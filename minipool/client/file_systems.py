@@ -4,7 +4,7 @@ import os
 
 from minipool.client.jobs import Ad
 from minipool.client.session import Session
-from minipool.daemons.master.layout import Layout
+from minipool.system.layout import Layout
 
 _ATTRIBUTES = "MyType Machine FileSystemDomain DynamicSlot Draining TotalSlotCpus TotalSlotMemory"
 

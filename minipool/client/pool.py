@@ -26,8 +26,8 @@ from minipool.protocol.wire import MAX_PAGE_JOBS, MAX_POLL_SECONDS
 from minipool.system.home import Home
 
 if TYPE_CHECKING:
+    from minipool.client.executor import PoolExecutor
     from minipool.client.throwaway import Settings
-    from minipool.executor.futures import PoolExecutor
     from minipool.languages.submit.cluster import Cluster
 
 DAEMON_TYPES = ["DaemonMaster", "Collector", "Negotiator", "Scheduler", "StartD"]
@@ -116,7 +116,7 @@ class Pool:
         With `ranks`, the function runs on that many MPI ranks, and its result is the list of
         theirs. `cpus` and `memory` (MB) are for each rank; `attributes` go into each job's ad.
         """
-        from minipool.executor.futures import PoolExecutor
+        from minipool.client.executor import PoolExecutor
 
         return PoolExecutor(self, ranks, cpus, memory, dict(attributes or {}))
 

@@ -18,8 +18,9 @@ from minipool.errors import MinipoolError
 from minipool.languages.submit.cluster import Cluster
 from minipool.protocol.codes import NODE_PLACEHOLDER, Status, Transferred
 from minipool.protocol.ids import JobId
+from minipool.protocol.job_ad import plan
 from minipool.system.files import was_written_between
-from minipool.transfer import plan, remote
+from minipool.transfer import remote
 from minipool.transfer.wire import TransferError, Version, listing
 
 if TYPE_CHECKING:

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any, TypeAlias
 from minipool.client.session import Session
 from minipool.errors import MinipoolError
 from minipool.languages.submit.cluster import Cluster
-from minipool.languages.submit.elsewhere import POOL_COMMAND, POOL_FOLDER
+from minipool.protocol.job_ad.elsewhere import POOL_COMMAND, POOL_FOLDER
 from minipool.system.files import current_umask
 
 if TYPE_CHECKING:

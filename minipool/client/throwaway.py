@@ -7,12 +7,12 @@ import weakref
 from collections.abc import Callable, Mapping, Sequence
 from typing import TypeAlias
 
-from minipool.daemons.master.layout import Layout
-from minipool.daemons.master.provision import make_folders
-from minipool.daemons.master.starting import start_pool
-from minipool.daemons.master.stopping import stop_pool
 from minipool.errors import MinipoolError
+from minipool.membership.provision import make_folders
+from minipool.membership.starting import start_pool
+from minipool.membership.stopping import stop_pool
 from minipool.system.home import Home
+from minipool.system.layout import Layout
 
 File: TypeAlias = str | os.PathLike[str]
 Settings: TypeAlias = File | Sequence[File] | Mapping[str, object]

@@ -53,7 +53,7 @@ def print_listing(arguments: Arguments, fetch: Fetch) -> bool:
 
 def among(ads: list[Ad]) -> Fetch:
     """For ads that are already here."""
-    from minipool.protocol.selection import project
+    from minipool.languages.classad.selection import project
 
     def fetch(attributes: Sequence[str] | None) -> Iterable[Ad]:
         names = frozenset(map(str.lower, attributes or ()))

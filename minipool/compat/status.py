@@ -10,7 +10,7 @@ from minipool.compat.flags import Arguments
 from minipool.compat.selection import CONSTRAINT_FLAG, all_of, constraints
 from minipool.errors import MinipoolError
 from minipool.languages.classad import ClassAd, from_old_syntax, parse
-from minipool.protocol.selection import selector
+from minipool.languages.classad.selection import selector
 
 _FLAGS = {
     "st|artd,slot|s": "Slots (the default)",

@@ -21,11 +21,11 @@ from minipool.dag.reader import read_dag
 from minipool.dag.syntax import shown_path
 from minipool.dag.tracking import Tracker
 from minipool.languages.classad import quote
-from minipool.languages.submit.arguments import join_arguments
 from minipool.languages.submit.cluster import Cluster
 from minipool.languages.submit.description import from_text
-from minipool.languages.submit.environment import is_sendable
 from minipool.protocol.codes import Status
+from minipool.protocol.job_ad.arguments import join_arguments
+from minipool.protocol.job_ad.environment import is_sendable
 from minipool.protocol.wire import MAX_POLL_SECONDS
 
 if TYPE_CHECKING:

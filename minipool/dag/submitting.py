@@ -14,9 +14,9 @@ from minipool.dag.facts import Submitted
 from minipool.dag.launch import Launch, engine_text, submit_config
 from minipool.dag.model import Options
 from minipool.errors import MinipoolError
-from minipool.languages.submit.arguments import split_words
 from minipool.languages.submit.cluster import Cluster
 from minipool.languages.submit.description import from_text
+from minipool.protocol.job_ad.arguments import split_words
 from minipool.runtime.net.connection import UnreachableError
 from minipool.system.home import NoPoolError
 

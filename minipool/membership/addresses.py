@@ -17,7 +17,7 @@ _INWARD = ("docker", "br-", "virbr", "lxc", "lxd", "podman", "cni")
 
 def offered(contact: Contact, given: str | None) -> tuple[list[str], int]:
     """The addresses and port for a token. `given` is what the outside calls this host."""
-    from minipool.daemons.master.ports import parse_listen
+    from minipool.system.ports import parse_listen
 
     if given is not None:
         host, port = parse_listen(given, "--address")

@@ -12,10 +12,10 @@ import tempfile
 import time
 from pathlib import Path
 
-from minipool.daemons.master.starting import start_pool
-from minipool.daemons.master.stopping import has_exited, stop_pool
 from minipool.errors import MinipoolError
 from minipool.membership.joining import enrol_node
+from minipool.membership.starting import start_pool
+from minipool.membership.stopping import has_exited, stop_pool
 from minipool.membership.token import Token
 from minipool.system.home import Home
 

@@ -14,7 +14,6 @@ from pathlib import Path
 
 import msgspec
 
-from minipool.daemons.master.layout import Layout
 from minipool.errors import MinipoolError
 from minipool.membership import addresses
 from minipool.membership.token import Token
@@ -23,6 +22,7 @@ from minipool.protocol.identity import Principal
 from minipool.protocol.ids import MASTER
 from minipool.runtime.net.keys import KeyPair, Keyring
 from minipool.system.home import Home, login_name, read_document, write_document
+from minipool.system.layout import Layout
 
 MAX_KEYS = 10_000
 MAX_NAME_CHARACTERS = 64

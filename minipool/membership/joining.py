@@ -10,13 +10,11 @@ from contextlib import closing
 from pathlib import Path
 from typing import Any
 
-from minipool.daemons.master import provision
-from minipool.daemons.master.layout import Layout
-from minipool.daemons.master.ownership import live_daemons
-from minipool.daemons.master.stopping import stop_pool
 from minipool.errors import MinipoolError
-from minipool.membership import addresses
+from minipool.membership import addresses, provision
 from minipool.membership.invitations import check_node_name
+from minipool.membership.ownership import live_daemons
+from minipool.membership.stopping import stop_pool
 from minipool.membership.token import Token
 from minipool.protocol.ids import COLLECTOR, SCHEDD
 from minipool.runtime.net.connection import (
@@ -27,6 +25,7 @@ from minipool.runtime.net.connection import (
 )
 from minipool.runtime.net.keys import KeyPair
 from minipool.system.home import SERVICES, Contact, Home, login_name
+from minipool.system.layout import Layout
 
 CONNECT_SECONDS = 4.0
 

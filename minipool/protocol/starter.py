@@ -1,6 +1,6 @@
 """Between a startd, which decides, and its starter, which does.
 
-Starting or re-attaching is one call, `minipool.daemons.starter.attach.StarterLink(home, machine,
+Starting or re-attaching is one call, `minipool.system.starter_link.StarterLink(home, machine,
 boottime)`. When that link closes, make another. The first message on every link is `Attached`;
 then, for each run, come the latest report of every kind, in the order in which they were made;
 then `Synced`. A run that `Attached` omits has no living process. What a dead startd had sent is
@@ -9,7 +9,7 @@ either applied whole, batch by batch and before the replay, or lost.
 A run exists from `Prepare`, or a `Spawn` with a `setup`, until `Forget`. Messages about unknown
 runs are ignored, and all but `Dump` are safe to repeat. Each `Spawn` gets `Spawned` and later
 `Ended`, or `Ended` alone. Times are on the shared clock,
-`minipool.daemons.starter.attach.lease_clock`.
+`minipool.system.starter_link.lease_clock`.
 """
 
 from typing import Literal, NamedTuple

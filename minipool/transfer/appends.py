@@ -13,8 +13,9 @@ from typing import NamedTuple
 from xxhash import xxh3_64_intdigest
 
 from minipool.protocol.grant import Grant
+from minipool.protocol.job_ad import plan
 from minipool.system.home import Home
-from minipool.transfer import plan, spool
+from minipool.transfer import spool
 from minipool.transfer.durability import Unflushed
 from minipool.transfer.files import owners_rights, regular_file
 from minipool.transfer.wire import Append, TransferError

@@ -12,6 +12,7 @@ import shutil
 from collections.abc import Callable
 from pathlib import Path
 
+from minipool.protocol.job_ad.plan import Item
 from minipool.system.home import Home, login_name
 from minipool.system.rights import account_of, acting_as
 from minipool.transfer import spool
@@ -19,7 +20,6 @@ from minipool.transfer.drafts import Drafts
 from minipool.transfer.durability import Unflushed
 from minipool.transfer.folder import Folder
 from minipool.transfer.packer import Packer, pieces_of
-from minipool.transfer.plan import Item
 from minipool.transfer.unpacker import Unpacker, below
 from minipool.transfer.wire import Area, AreaJob, Batch, TransferError
 

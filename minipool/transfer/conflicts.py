@@ -14,9 +14,9 @@ from typing import NamedTuple
 
 from minipool.protocol.codes import Transferred
 from minipool.protocol.ids import RunId
+from minipool.protocol.job_ad.plan import lineage
 from minipool.transfer.files import digest_of
 from minipool.transfer.folder import stays_inside
-from minipool.transfer.plan import lineage
 from minipool.transfer.wire import TransferError, Version, listing
 
 MAX_NAME_BYTES = 255

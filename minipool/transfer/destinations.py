@@ -6,8 +6,8 @@ import stat
 
 from minipool.protocol.codes import NULL_FILE
 from minipool.protocol.grant import Grant
+from minipool.protocol.job_ad import plan
 from minipool.protocol.message import Ad
-from minipool.transfer import plan
 from minipool.transfer.conflicts import Replacing
 from minipool.transfer.files import not_regular
 from minipool.transfer.unpacker import Target

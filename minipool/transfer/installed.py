@@ -7,8 +7,8 @@ import os
 from pathlib import Path
 
 from minipool.mpi.binaries import read_links
+from minipool.protocol.job_ad import plan
 from minipool.protocol.transfer import Site
-from minipool.transfer import plan
 
 
 def link_programs(site: Site) -> None:

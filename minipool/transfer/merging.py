@@ -9,7 +9,7 @@ import stat
 from collections.abc import Collection, Sequence
 
 from minipool.checkpoint.manifest import Entry, Manifest, Origin
-from minipool.transfer.plan import lineage
+from minipool.protocol.job_ad.plan import lineage
 from minipool.transfer.wire import FILES
 
 Version = tuple[int, Entry]  # with the node whose part holds it

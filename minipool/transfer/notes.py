@@ -10,8 +10,8 @@ import stat
 from typing import NamedTuple
 
 from minipool.checkpoint.manifest import Entry, Origin
+from minipool.protocol.job_ad import plan
 from minipool.protocol.transfer import Site
-from minipool.transfer import plan
 from minipool.transfer.files import digest_of
 from minipool.transfer.wire import FILES, TransferError
 

@@ -11,10 +11,10 @@ from collections.abc import Callable, Generator, Iterable
 
 from xxhash import xxh3_64
 
+from minipool.protocol.job_ad.plan import Item
 from minipool.system.files import NEVER_BLOCK
 from minipool.transfer.files import Rights, add_to_digest, link_digest, not_regular, read_sparsely
 from minipool.transfer.folder import MAX_FOLDER_DEPTH, Folder
-from minipool.transfer.plan import Item
 from minipool.transfer.wire import (
     BATCH_BYTES,
     BATCH_PIECES,

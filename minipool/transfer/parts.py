@@ -26,9 +26,10 @@ from minipool.errors import MinipoolError
 from minipool.protocol.execution import checkpoint_name
 from minipool.protocol.grant import Grant
 from minipool.protocol.ids import RunId
+from minipool.protocol.job_ad import plan
 from minipool.system.home import Home, login_name
 from minipool.system.rights import acting_as
-from minipool.transfer import merging, plan, spool
+from minipool.transfer import merging, spool
 from minipool.transfer.drafts import Drafts
 from minipool.transfer.durability import Unflushed
 from minipool.transfer.files import regular_file

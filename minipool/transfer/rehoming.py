@@ -13,9 +13,9 @@ import re
 from minipool.errors import MinipoolError
 from minipool.languages.submit.cluster import Cluster
 from minipool.protocol.codes import NODE_PLACEHOLDER, NULL_FILE
+from minipool.protocol.job_ad import plan
+from minipool.protocol.job_ad.plan import Item
 from minipool.protocol.message import Ad
-from minipool.transfer import plan
-from minipool.transfer.plan import Item
 
 MATCH_TIME = "$$("
 _NUMBERED = re.compile(r"\.minipool-(\d+)(?:-([^/]*?))?((?:\.job-|/).*)?", re.DOTALL)

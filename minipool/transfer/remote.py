@@ -20,11 +20,13 @@ from minipool.errors import MinipoolError
 from minipool.languages.submit.cluster import Cluster
 from minipool.protocol.codes import NODE_PLACEHOLDER, Status, Transferred
 from minipool.protocol.ids import RunId
+from minipool.protocol.job_ad import plan
+from minipool.protocol.job_ad.plan import Item
 from minipool.protocol.message import Ad
 from minipool.runtime.net.keys import KeyPair
 from minipool.system.files import sync, using_umask
 from minipool.system.home import Contact
-from minipool.transfer import plan, wire
+from minipool.transfer import wire
 from minipool.transfer.conflicts import Placer, label_of
 from minipool.transfer.destinations import remapped_target, replacing
 from minipool.transfer.drafts import DraftNames
@@ -32,7 +34,6 @@ from minipool.transfer.folder import Folder
 from minipool.transfer.link import Link, Progress, Result, persist
 from minipool.transfer.network_link import NetworkLink
 from minipool.transfer.packer import Packer, Pieces, fail, pieces_of
-from minipool.transfer.plan import Item
 from minipool.transfer.rehoming import Rehoming, area_name_of, named_destination
 from minipool.transfer.unpacker import Target, Unpacker
 

@@ -13,13 +13,13 @@ from collections.abc import Callable, Iterable
 
 from minipool.checkpoint.manifest import Origin
 from minipool.protocol.codes import Transferred
+from minipool.protocol.job_ad import plan
+from minipool.protocol.job_ad.plan import Item
 from minipool.protocol.transfer import Site, StoreCheckpoint
-from minipool.transfer import plan
 from minipool.transfer.folder import CACHE, Folder
 from minipool.transfer.names import RESERVED
 from minipool.transfer.notes import Notes
 from minipool.transfer.packer import Pieces, fail, pieces_of
-from minipool.transfer.plan import Item
 from minipool.transfer.wire import FILES, SIDE, TransferError, Version, listing
 
 

@@ -19,9 +19,10 @@ from minipool.errors import MinipoolError
 from minipool.protocol.grant import Grant
 from minipool.protocol.identity import Principal
 from minipool.protocol.ids import RunId
+from minipool.protocol.job_ad import plan
 from minipool.system.home import Home
 from minipool.system.rights import acting_as
-from minipool.transfer import appends, areas, parts, plan, wire
+from minipool.transfer import appends, areas, parts, wire
 from minipool.transfer.conflicts import Placer, label_of
 from minipool.transfer.destinations import Destinations, written_meanwhile
 from minipool.transfer.drafts import Drafts, remove_orphans

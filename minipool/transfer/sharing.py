@@ -4,8 +4,8 @@ Ads differ through `$(Node)` and between kinds of node. They cannot share if one
 would have two meanings: two inputs that arrive under it, or two places that it is remapped to.
 """
 
+from minipool.protocol.job_ad import plan
 from minipool.protocol.message import Ad
-from minipool.transfer import plan
 
 _LISTS = ("TransferInput", "TransferOutput", "TransferCheckpoint")
 

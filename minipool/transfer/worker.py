@@ -12,6 +12,7 @@ from collections.abc import Awaitable, Callable, Iterator
 
 from minipool.protocol.codes import NULL_FILE, Hold, Transferred
 from minipool.protocol.execution import Fault
+from minipool.protocol.job_ad import plan
 from minipool.protocol.transfer import (
     PartStored,
     Peek,
@@ -24,7 +25,7 @@ from minipool.protocol.transfer import (
     StoreCheckpoint,
 )
 from minipool.system.rights import acting_as
-from minipool.transfer import plan, wire
+from minipool.transfer import wire
 from minipool.transfer.files import read_at
 from minipool.transfer.installed import link_programs
 from minipool.transfer.link import Link, Result, persist

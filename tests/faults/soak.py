@@ -13,8 +13,8 @@ from pathlib import Path
 import click
 import psutil
 
-from minipool.daemons.master.ownership import live_daemons
 from minipool.errors import MinipoolError
+from minipool.membership.ownership import live_daemons
 from minipool.system.home import Home
 from tests.faults.ledger import Ledger
 from tests.harness import Site

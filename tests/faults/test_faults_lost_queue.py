@@ -6,10 +6,10 @@ import sqlite3
 
 import pytest
 
-from minipool.daemons.master.provision import make_folders
 from minipool.daemons.schedd.storage.opening import open_queue
 from minipool.daemons.schedd.storage.reserve import ReserveFile
 from minipool.errors import MinipoolError
+from minipool.membership.provision import make_folders
 from minipool.system.home import Home
 
 

@@ -13,17 +13,17 @@ import time
 from pathlib import Path
 from unittest.mock import Mock
 
-from minipool.daemons.master.layout import Layout
-from minipool.daemons.master.provision import read_configs
 from minipool.dag.reader import Options, read_dag
 from minipool.errors import MinipoolError
 from minipool.languages.classad import ERROR, ClassAd, parse
 from minipool.languages.config.loading import config_from_text
 from minipool.languages.config.slots import slot_layout
 from minipool.languages.submit.description import from_text
+from minipool.membership.provision import read_configs
 from minipool.mpi.pmi import PmiError, PmiServer
 from minipool.runtime.net.connection import _pack
 from minipool.system.home import Home
+from minipool.system.layout import Layout
 from tests.schedd.rig import Rig
 
 MEMORY_BYTES = 2 * 2**30

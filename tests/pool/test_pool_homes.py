@@ -9,10 +9,10 @@ import subprocess
 
 import pytest
 
-from minipool.daemons.master import ownership, ports
-from minipool.daemons.master.provision import make_folders
 from minipool.errors import MinipoolError
-from minipool.system import home_watch
+from minipool.membership import ownership
+from minipool.membership.provision import make_folders
+from minipool.system import home_watch, ports
 from minipool.system.home import Home, login_name
 from minipool.system.host_id import HostId
 from tests.conftest import tear_down

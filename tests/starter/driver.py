@@ -6,19 +6,19 @@ import select
 import sys
 import time
 
-from minipool.daemons.starter.attach import StarterLink, stop_starter
 from minipool.protocol import starter as wire
 from minipool.protocol.execution import GangNode, Relay
 from minipool.protocol.ids import RunId
 from minipool.protocol.message import Synced
 from minipool.system.home import Home
+from minipool.system.starter_link import StarterLink, stop_starter
 from tests.harness import until
 
 PATIENCE_SECONDS = 60
 WHILE_ALIVE = (wire.Spawned, wire.Measured, wire.FromJob)
 ENVIRONMENT = {"PATH": f"{os.path.dirname(sys.executable)}:/usr/bin:/bin", "HOME": "/nonexistent"}
 START = """
-import sys, minipool.system.home, minipool.daemons.starter.attach as attach
+import sys, minipool.system.home, minipool.system.starter_link as attach
 attach.StarterLink(minipool.system.home.Home(sys.argv[1]), sys.argv[2])
 """
 

@@ -9,11 +9,11 @@ import sys
 import psutil
 import pytest
 
-from minipool.daemons.starter.attach import stop_starter
 from minipool.daemons.starter.loop import MAX_LOG_BYTES
 from minipool.daemons.starter.process import system
 from minipool.daemons.starter.process.cgroups import writable_parents
 from minipool.protocol import starter as wire
+from minipool.system.starter_link import stop_starter
 from tests.harness import is_alive, until
 from tests.starter.driver import setup
 

@@ -5,9 +5,9 @@ import sys
 import pytest
 
 from minipool.errors import MinipoolError
-from minipool.languages.submit.arguments import job_arguments
 from minipool.languages.submit.command import command_cluster
-from minipool.languages.submit.environment import job_environment
+from minipool.protocol.job_ad.arguments import job_arguments
+from minipool.protocol.job_ad.environment import job_environment
 from tests.submit.helpers import ENVIRON, ad, build, warnings
 
 

@@ -3,10 +3,10 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from minipool.errors import MinipoolError
-from minipool.languages.submit.arguments import job_arguments, join_arguments
 from minipool.languages.submit.description import from_mapping
-from minipool.languages.submit.environment import job_environment, join_environment
 from minipool.languages.submit.preview import preview
+from minipool.protocol.job_ad.arguments import job_arguments, join_arguments
+from minipool.protocol.job_ad.environment import job_environment, join_environment
 from tests.submit.helpers import ENVIRON, arguments, build, warnings
 
 PIECES = [*" \t\n\r'\"\\$()#;=a\xa0\u2028é", "$$(", "$(Process)", "$ENV(HOME)", "''"]

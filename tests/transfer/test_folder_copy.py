@@ -9,13 +9,13 @@ from pathlib import Path
 
 import pytest
 
-from minipool.languages.submit.arguments import split_words
+from minipool.client.portable import FolderCopy
 from minipool.languages.submit.cluster import Cluster
 from minipool.languages.submit.errors import SubmitError
-from minipool.languages.submit.portable import FolderCopy
 from minipool.protocol.codes import Status, Transferred
+from minipool.protocol.job_ad.arguments import split_words
+from minipool.protocol.job_ad.plan import lineage
 from minipool.system.home import login_name
-from minipool.transfer.plan import lineage
 from minipool.transfer.remote import fetch_outputs, spool_inputs
 from tests.transfer.rig import drafts_in, read_tree, write_tree
 

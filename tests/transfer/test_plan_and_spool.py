@@ -6,8 +6,9 @@ import pytest
 
 from minipool.protocol.codes import NULL_FILE
 from minipool.protocol.execution import Exit, RankFailure
+from minipool.protocol.job_ad import plan
 from minipool.system.home import Home
-from minipool.transfer import plan, spool
+from minipool.transfer import spool
 from tests.harness import until
 from tests.transfer.rig import read_tree, write_tree
 

@@ -9,11 +9,11 @@ from minipool.cli.doctor.mpi import try_mpi
 from minipool.cli.doctor.settings import unused_settings
 from minipool.cli.doctor.slots import closed_slots, scheduler_names
 from minipool.client.pool import Pool
-from minipool.daemons.master.layout import Layout
 from minipool.languages.config import Config
 from minipool.scheduling.matching.slots import is_matchable
 from minipool.scheduling.matching.table import SlotTable
 from minipool.system.home import Home, NoPoolError
+from minipool.system.layout import Layout
 
 MAX_JOBS_READ = 2000
 _ESSENTIAL = {"Negotiator": "negotiator", "Scheduler": "schedd"}

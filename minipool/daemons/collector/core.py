@@ -3,10 +3,10 @@
 from typing import NamedTuple
 
 from minipool.errors import MinipoolError
+from minipool.languages.classad.selection import project, selector
 from minipool.protocol.ads import Advertise, Enrol, Invalidate, QueryAds, Subscribe, ToCollector
 from minipool.protocol.ids import MASTER, NEGOTIATOR, SCHEDD, STARTD, peer_kind, peer_machine
 from minipool.protocol.message import Ad, Synced
-from minipool.protocol.selection import project, selector
 from minipool.runtime.core.advert import Identity, daemon_ad
 from minipool.runtime.core.base import Core, Reconfigured, Shutdown
 from minipool.runtime.core.context import Caller, Context

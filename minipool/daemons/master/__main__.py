@@ -6,12 +6,12 @@ import sys
 
 from minipool.daemons.master.children import Children, daemons_of
 from minipool.daemons.master.core import Master
-from minipool.daemons.master.layout import Layout
 from minipool.protocol.ids import COLLECTOR, MASTER, peer_name
 from minipool.runtime.core.base import Shutdown
 from minipool.runtime.net.shell import Shell
 from minipool.system.home import Home
 from minipool.system.host import allow_open_files
+from minipool.system.layout import Layout
 
 WANTED_DESCRIPTORS = 65_536
 

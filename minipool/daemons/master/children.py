@@ -6,12 +6,12 @@ import os
 import signal
 import socket
 
-from minipool.daemons.master import ports
 from minipool.daemons.master.core import Exited, Signal, Start
-from minipool.daemons.master.layout import Layout
 from minipool.protocol.ids import COLLECTOR, FILE_SERVER, NEGOTIATOR, SCHEDD, STARTD
 from minipool.runtime.net.shell import Shell
+from minipool.system import ports
 from minipool.system.home import SERVICES
+from minipool.system.layout import Layout
 from minipool.system.processes import start_daemon
 
 ADOPTED_POLL_SECONDS = 0.5

@@ -10,7 +10,6 @@ from minipool.daemons.startd import host, system
 from minipool.daemons.startd.child import Child
 from minipool.daemons.startd.core import Startd
 from minipool.daemons.startd.settings import Settings
-from minipool.daemons.starter.attach import STOP_SECONDS, StarterLink, lease_clock, stop_starter
 from minipool.errors import MinipoolError
 from minipool.mpi import launchers
 from minipool.protocol.claims import Cause
@@ -20,6 +19,7 @@ from minipool.protocol.transfer import ToMover
 from minipool.runtime.net.shell import Shell
 from minipool.system.channel import Channel
 from minipool.system.home import Home, read_document, write_document
+from minipool.system.starter_link import STOP_SECONDS, StarterLink, lease_clock, stop_starter
 
 log = logging.getLogger(__name__)
 
@@ -37,7 +37,7 @@ class StartdShell:
             return StarterLink(home, machine, joined)
 
         def start_mover() -> Channel:
-            from minipool.transfer.handle import MoverLink
+            from minipool.daemons.startd.mover_link import MoverLink
 
             return MoverLink(home, machine, joined)
 

@@ -13,16 +13,15 @@ from minipool.daemons.startd.node import Node
 from minipool.daemons.startd.record import Grant, RunRecord, to_memo
 from minipool.daemons.startd.slot import Slot
 from minipool.languages.classad import ClassAd, format_ad
-from minipool.languages.submit import elsewhere
-from minipool.languages.submit.arguments import job_arguments
-from minipool.languages.submit.environment import job_environment
 from minipool.protocol.claims import SUBMIT_SIDE_SLOT
 from minipool.protocol.codes import NULL_FILE, Universe
 from minipool.protocol.execution import Activate
+from minipool.protocol.job_ad import elsewhere, plan
+from minipool.protocol.job_ad.arguments import job_arguments
+from minipool.protocol.job_ad.environment import job_environment
 from minipool.protocol.message import Ad
 from minipool.protocol.starter import THREAD_VARIABLES, Client, Gang, Program, RunPaths, Setup
 from minipool.protocol.transfer import Site, bridge_socket
-from minipool.transfer import plan
 
 NICE_USER_INCREMENT = 19
 

@@ -22,9 +22,9 @@ from minipool.protocol.claims import Cause
 from minipool.protocol.codes import Evicted, Hold
 from minipool.protocol.execution import Fault, Usage
 from minipool.protocol.ids import SCHEDD
+from minipool.protocol.job_ad import plan
 from minipool.protocol.message import Message
 from minipool.runtime.core.context import Timer
-from minipool.transfer import plan
 
 if TYPE_CHECKING:
     from minipool.daemons.startd.tenancy import Tenancy

@@ -16,7 +16,7 @@ from minipool.daemons.startd.launch import image_directory, state_directory
 from minipool.daemons.startd.record import Save
 from minipool.protocol import starter, transfer
 from minipool.protocol.execution import CheckpointSettled, CheckpointStored, RunListening
-from minipool.transfer import plan
+from minipool.protocol.job_ad import plan
 
 if TYPE_CHECKING:
     from minipool.daemons.startd.run import Run

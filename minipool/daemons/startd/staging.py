@@ -1,6 +1,7 @@
 """A run's business with the mover. One order is out at a time, and can be given again."""
 
 from minipool.protocol.ids import RunId
+from minipool.protocol.job_ad import plan
 from minipool.protocol.transfer import (
     Bridge,
     Cancel,
@@ -11,7 +12,6 @@ from minipool.protocol.transfer import (
     Stream,
 )
 from minipool.runtime.core.context import Context
-from minipool.transfer import plan
 
 Order = StageIn | StageOut | StoreCheckpoint
 

@@ -6,11 +6,11 @@ import socket
 import sys
 import time
 
-from minipool.daemons.starter.attach import lease_clock, starter_name
 from minipool.daemons.starter.loop import log
 from minipool.daemons.starter.shell import Shell
 from minipool.system.home import Home
 from minipool.system.home_watch import HomeWatch
+from minipool.system.starter_link import lease_clock, starter_name
 
 LOCK_SECONDS = 30.0
 

@@ -14,17 +14,17 @@ from minipool.languages.macros import Origin
 from minipool.languages.macros.origin import COMMAND_LINE, located
 from minipool.languages.macros.reader import Reader
 from minipool.languages.macros.sources import file_text
-from minipool.languages.submit.arguments import join_arguments
 from minipool.languages.submit.cluster import Cluster
 from minipool.languages.submit.commands import Commands
 from minipool.languages.submit.defaults import default_ad
-from minipool.languages.submit.environment import is_sendable, join_environment
 from minipool.languages.submit.errors import SubmitError
 from minipool.languages.submit.limits import MAX_JOBS, check_job_count
 from minipool.languages.submit.notes import Notes
 from minipool.languages.submit.queueing import Queue
 from minipool.languages.submit.reading import SubmitTable, macro_name
 from minipool.languages.submit.rules import build_cluster
+from minipool.protocol.job_ad.arguments import join_arguments
+from minipool.protocol.job_ad.environment import is_sendable, join_environment
 from minipool.wording import excerpt
 
 if TYPE_CHECKING:

@@ -2,10 +2,10 @@
 
 from typing import Any
 
-from minipool.languages.submit.arguments import job_arguments
 from minipool.languages.submit.cluster import Cluster, PlainAd
-from minipool.languages.submit.environment import job_environment
 from minipool.protocol.codes import Status, Universe
+from minipool.protocol.job_ad.arguments import job_arguments
+from minipool.protocol.job_ad.environment import job_environment
 
 # Queued ads leave these out to stay small; HTCondor's own dry run spells them out.
 _IMPLIED: PlainAd = {

@@ -9,10 +9,10 @@ from typing import NamedTuple, TypeVar
 from minipool.languages.macros import MacroError, Origin
 from minipool.languages.macros.expressions import number
 from minipool.languages.macros.sources import command_text, file_text, input_text
-from minipool.languages.submit.environment import is_sendable
 from minipool.languages.submit.errors import SubmitError
 from minipool.languages.submit.limits import MAX_JOBS, check_field_count, check_job_count
 from minipool.languages.submit.tables import TITLE_ADVICE, read_table
+from minipool.protocol.job_ad.environment import is_sendable
 from minipool.wording import excerpt
 
 _KEYWORD = re.compile(r"(?<![^\s,])(in|from|matching)(?![^\s(\[])", re.IGNORECASE)

@@ -5,15 +5,15 @@ from typing import TYPE_CHECKING
 
 from minipool.languages.macros.origin import located
 from minipool.languages.submit import values
-from minipool.languages.submit.arguments import split_words
 from minipool.languages.submit.cluster import TEXT_ATTRIBUTES, Plain
 from minipool.languages.submit.columns import entries, transform
 from minipool.languages.submit.commands import Setting
-from minipool.languages.submit.environment import is_sendable
 from minipool.languages.submit.errors import SubmitError
 from minipool.languages.submit.rules.draft import Draft
 from minipool.languages.submit.unsupported import NO_CONTAINERS
 from minipool.languages.submit.vocabulary import SIMPLE
+from minipool.protocol.job_ad.arguments import split_words
+from minipool.protocol.job_ad.environment import is_sendable
 
 if TYPE_CHECKING:
     from minipool.languages.config import Config

@@ -29,7 +29,7 @@ from minipool.protocol.codes import (
     SUBMIT_SIDE_UNIVERSES,
     Universe,
 )
-from minipool.transfer import plan
+from minipool.protocol.job_ad import plan
 
 JOBS_COMPARED = 1000  # for warnings of files that are written twice
 

@@ -14,7 +14,7 @@ from minipool.languages.submit.collisions import READ, WRITTEN
 from minipool.languages.submit.columns import Column
 from minipool.languages.submit.rules.draft import Draft
 from minipool.protocol.codes import NULL_FILE
-from minipool.transfer import plan
+from minipool.protocol.job_ad import plan
 
 FIRST_JOBS = 20
 MAX_LISTED_FILES = 10_000  # of a folder of outputs, in the search for links

@@ -5,7 +5,7 @@ import re
 from minipool.languages.submit.columns import Column, Values, entries
 from minipool.languages.submit.errors import SubmitError
 from minipool.languages.submit.rules.draft import Draft
-from minipool.transfer.plan import tidy
+from minipool.protocol.job_ad.plan import tidy
 from minipool.wording import excerpt
 
 STREAMS = {"input": "In", "output": "Out", "error": "Err"}

@@ -4,17 +4,17 @@ import re
 from collections.abc import Mapping
 
 from minipool.languages.submit import values
-from minipool.languages.submit.arguments import quote_word, split_words, strip_double_quotes
 from minipool.languages.submit.columns import Column, Values, entries, transform
-from minipool.languages.submit.environment import (
-    join_environment,
-    parse_environment,
-    sendable_variables,
-)
 from minipool.languages.submit.errors import SubmitError
 from minipool.languages.submit.rules.draft import Draft
 from minipool.languages.submit.rules.files import full_path, or_none
 from minipool.protocol.codes import Universe
+from minipool.protocol.job_ad.arguments import quote_word, split_words, strip_double_quotes
+from minipool.protocol.job_ad.environment import (
+    join_environment,
+    parse_environment,
+    sendable_variables,
+)
 
 _SHELL = "/bin/sh"
 _BARE_DOUBLE_QUOTE = re.compile(r'(?<!\\)"')

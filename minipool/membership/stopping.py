@@ -6,8 +6,8 @@ import signal
 import time
 from collections.abc import Callable
 
-from minipool.daemons.master.ownership import has_local_past, live_daemons, require_local
 from minipool.errors import MinipoolError
+from minipool.membership.ownership import has_local_past, live_daemons, require_local
 from minipool.protocol.ids import MASTER, STARTER, holds_jobs
 from minipool.system.home import Home
 
@@ -43,7 +43,7 @@ def stop_pool(home: Home, new_master: int | None = None) -> bool:
         if daemons := {name: pid for name, pid in live_daemons(home).items() if in_stage(name)}:
             _terminate(home, daemons)
     for socket in (home.root / "nodes").glob("*/starter.sock"):
-        from minipool.daemons.starter.attach import stop_starter
+        from minipool.system.starter_link import stop_starter
 
         if not stop_starter(home, socket.parent.name):
             raise MinipoolError(f"The starter of {socket.parent.name} does not stop. See its log.")

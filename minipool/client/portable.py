@@ -9,11 +9,11 @@ import re
 import stat
 from collections.abc import Sequence
 
-from minipool.languages.submit.arguments import join_arguments
 from minipool.languages.submit.cluster import PlainAd
-from minipool.languages.submit.elsewhere import SANDBOX_COMMAND
-from minipool.languages.submit.environment import is_sendable
 from minipool.languages.submit.errors import SubmitError
+from minipool.protocol.job_ad.arguments import join_arguments
+from minipool.protocol.job_ad.elsewhere import SANDBOX_COMMAND
+from minipool.protocol.job_ad.environment import is_sendable
 from minipool.transfer.folder import MAX_FOLDER_DEPTH, Folder
 
 # A larger folder is sent only if no node with the real one could run the job.

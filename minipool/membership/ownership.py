@@ -12,12 +12,12 @@ import time
 from collections.abc import Iterator
 from pathlib import Path
 
-from minipool.daemons.master.layout import Layout
-from minipool.daemons.master.provision import make_folders
 from minipool.errors import MinipoolError
+from minipool.membership.provision import make_folders
 from minipool.protocol.ids import COLLECTOR, MASTER, NEGOTIATOR, SCHEDD, STARTD
 from minipool.system.home import Home, Owner, write_document
 from minipool.system.host_id import this_host
+from minipool.system.layout import Layout
 
 DEAD_HEARTBEAT_SECONDS = 8.0
 POLL_SECONDS = 0.2

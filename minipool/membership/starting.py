@@ -7,11 +7,10 @@ from collections.abc import Callable
 from contextlib import closing
 from typing import Any, NamedTuple
 
-from minipool.daemons.master import ownership, provision
-from minipool.daemons.master.layout import Layout
-from minipool.daemons.master.stopping import has_exited, stop_pool
 from minipool.errors import MinipoolError
 from minipool.languages.config import Config
+from minipool.membership import ownership, provision
+from minipool.membership.stopping import has_exited, stop_pool
 from minipool.protocol.ids import COLLECTOR, MASTER, SCHEDD, STARTD, STARTER
 from minipool.runtime.core.links import HEARTBEAT_SECONDS, SILENCE_SECONDS
 from minipool.runtime.net.connection import (
@@ -22,6 +21,7 @@ from minipool.runtime.net.connection import (
 )
 from minipool.runtime.net.keys import KeyPair
 from minipool.system.home import Home, login_name
+from minipool.system.layout import Layout
 from minipool.system.processes import start_daemon
 
 START_SECONDS = 60.0

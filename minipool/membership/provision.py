@@ -3,8 +3,6 @@
 import os
 from pathlib import Path
 
-from minipool.daemons.master import ports
-from minipool.daemons.master.layout import MAX_LOCAL_NODES, Layout
 from minipool.errors import MinipoolError
 from minipool.languages.config import Config
 from minipool.languages.config.loading import load_config
@@ -12,7 +10,9 @@ from minipool.languages.config.slots import slot_layout
 from minipool.languages.config.snapshot import save_snapshot
 from minipool.protocol.identity import Principal, Role
 from minipool.runtime.net.keys import KeyPair, Keyring
+from minipool.system import ports
 from minipool.system.home import Contact, Home, login_name
+from minipool.system.layout import MAX_LOCAL_NODES, Layout
 
 WILDCARDS = {"0.0.0.0": ports.LOOPBACK, "::": "::1"}
 

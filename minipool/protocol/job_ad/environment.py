@@ -6,13 +6,13 @@ kept once, in `InheritedEnvironment`, and `Environment` overrides that.
 
 from collections.abc import Iterable, Mapping
 
-from minipool.languages.submit.arguments import (
+from minipool.languages.submit.errors import SubmitError
+from minipool.protocol.job_ad.arguments import (
     Attributes,
     join_arguments,
     split_words,
     strip_double_quotes,
 )
-from minipool.languages.submit.errors import SubmitError
 from minipool.wording import excerpt
 
 

@@ -1,0 +1,258 @@
+"""What a job's ad says about its files: what moves, and what it is called where. No I/O."""
+
+from __future__ import annotations
+
+import posixpath
+import re
+from typing import TYPE_CHECKING, NamedTuple
+
+from minipool.protocol.codes import GANG_UNIVERSES, NULL_FILE
+from minipool.protocol.job_ad.elsewhere import SANDBOX_COMMAND
+
+if TYPE_CHECKING:  # `submit` uses this module, and starts faster without the typed messages
+    from minipool.protocol.execution import Exit
+    from minipool.protocol.message import Ad
+    from minipool.protocol.transfer import StreamName
+
+STDOUT = "_condor_stdout"
+STDERR = "_condor_stderr"
+
+ATTRIBUTES = (
+    "Cmd",
+    "Err",
+    "GuestCmds",
+    "In",
+    "Iwd",
+    "JobStartDate",
+    "JobUniverse",
+    "Out",
+    "OutputMode",
+    "PreserveRelativePaths",
+    SANDBOX_COMMAND,
+    "ShouldTransferFiles",
+    "StreamErr",
+    "StreamOut",
+    "SUBMIT_Area",
+    "SUBMIT_ShouldTransferFiles",
+    "TransferCheckpoint",
+    "TransferErr",
+    "TransferExclude",
+    "TransferExecutable",
+    "TransferIn",
+    "TransferInput",
+    "TransferNestedOutput",
+    "TransferOut",
+    "TransferOutput",
+    "TransferOutputRemaps",
+)
+_STREAMS: dict[StreamName, str] = {"stdout": "Out", "stderr": "Err"}
+_NEEDLESS = re.compile(r"/(?:\.?/)+")
+_REMAP = re.compile(r"((?:\\.|[^=;])*)=((?:\\.|[^;])*)")
+
+
+class Layout(NamedTuple):
+    """Paths to join to the sandbox: a bare name is in it, and an absolute path is the node's own.
+
+    Open `stdout` and `stderr` for appending. They are equal when Out and Err are one file.
+    """
+
+    executable: str
+    stdin: str
+    stdout: str
+    stderr: str
+
+
+class Item(NamedTuple):
+    """A file or folder to send. A folder with no `name` stands for its contents."""
+
+    path: str
+    name: str
+    executable: bool = False
+
+
+def layout(ad: Ad) -> Layout:
+    executable, stdin = at_home(ad, ad["Cmd"]), _standard_file(ad, "In")
+    if moves(ad, "Executable"):
+        executable = posixpath.basename(executable)
+    elif not posixpath.isabs(ad["Cmd"]):
+        executable = ad["Cmd"]
+    if stdin != NULL_FILE and moves(ad, "In"):
+        stdin = posixpath.basename(stdin)
+    out, err = _standard_file(ad, "Out"), _standard_file(ad, "Err")
+    stdout = STDOUT if out != NULL_FILE and moves(ad, "Out") else out
+    stderr = STDERR if err != NULL_FILE and moves(ad, "Err") else err
+    return Layout(executable, stdin, stdout, stdout if out == err else stderr)
+
+
+def inputs(ad: Ad) -> list[Item]:
+    """Everything that goes into the sandbox, by its path on the head."""
+    items = [
+        Item(at_home(ad, entry), arrival_name(ad, entry))
+        for entry in listed(ad, "TransferInput") or ()
+    ]
+    names = layout(ad)
+    if not posixpath.isabs(names.stdin):
+        items.append(Item(at_home(ad, ad["In"]), names.stdin))
+    if moves(ad, "Executable"):
+        items.append(Item(at_home(ad, ad["Cmd"]), names.executable, executable=True))
+    for path in listed(ad, "GuestCmds") or ():  # of the other nodes that share the sandbox
+        items.append(Item(at_home(ad, path), posixpath.basename(path), executable=True))
+    return items
+
+
+def inputs_from_own_place(ad: Ad) -> set[str]:
+    """The names of those inputs that, as outputs, would go back to where they came from.
+
+    An empty name stands for all of them.
+    """
+    if copies_folder(ad):
+        return {""}
+    same = posixpath.normpath
+    return {item.name for item in inputs(ad) if same(item.path) == same(at_home(ad, item.name))}
+
+
+def streams(ad: Ad) -> dict[str, str]:
+    """The sandbox's files of standard output that come home, and their paths there."""
+    names = layout(ad)
+    pairs = ((names.stdout, "Out"), (names.stderr, "Err"))
+    return {name: _standard_file(ad, key) for name, key in pairs if name in (STDOUT, STDERR)}
+
+
+def streamed(ad: Ad) -> list[str]:
+    """Those of `streams` that are sent while the job runs."""
+    names = layout(ad)
+    wanted = [getattr(names, s) for s, key in _STREAMS.items() if ad.get(f"Stream{key}") is True]
+    return [name for name in (STDOUT, STDERR) if name in wanted]
+
+
+def appends(ad: Ad) -> bool:
+    """Whether Out and Err are only ever added to."""
+    return ad.get("OutputMode") == "append"
+
+
+def appended(ad: Ad, restored: bool) -> list[str]:
+    """Those of `streams` that are added to their files at home, rather than sent whole."""
+    return list(streams(ad)) if restored or is_gang(ad) or appends(ad) else streamed(ad)
+
+
+def moves(ad: Ad, what: str) -> bool:
+    """`what` is Executable, In, Out or Err."""
+    return ad.get(f"Transfer{what}") is not False
+
+
+def is_gang(ad: Ad) -> bool:
+    return ad.get("JobUniverse") in GANG_UNIVERSES
+
+
+def wants_outputs(ad: Ad, exit: Exit) -> bool:
+    """Whether output files come home after this exit. Takes the job's whole ad."""
+    if _when(ad) != "ON_SUCCESS":
+        return True
+    return exit.failure is None and exit.code == ad.get("JobSuccessExitCode", 0)
+
+
+def saves_on_eviction(ad: Ad) -> bool:
+    """Whether an evicted sandbox is stored as a checkpoint. Takes the job's whole ad."""
+    return _when(ad) == "ON_EXIT_OR_EVICT"
+
+
+def listed(ad: Ad, attribute: str) -> list[str] | None:
+    """The entries of a list of files. None, unlike an empty list, asks for the default."""
+    value = ad.get(attribute)
+    if not isinstance(value, str):
+        return None
+    return [entry for part in value.split(",") if (entry := part.strip())]
+
+
+def arrival_name(ad: Ad, entry: str) -> str:
+    """What an entry of TransferInput or TransferOutput is called at the other end."""
+    path = posixpath.normpath(entry)
+    if preserves_paths(ad):
+        if not is_inside(path):  # as with rsync, "/./" marks where the part to keep begins
+            path = posixpath.normpath(entry.partition("/./")[2] or entry)
+        if is_inside(path):
+            return path
+    name = posixpath.basename(path)
+    return "" if entry.endswith("/") or name in (".", "..") else name
+
+
+def has_nested_output(ad: Ad) -> bool:
+    """Whether, with no TransferOutput, new and changed files inside folders come home too."""
+    nested = ad.get("TransferNestedOutput")
+    return nested if isinstance(nested, bool) else expects_to_run_in_place(ad)
+
+
+def expects_to_run_in_place(ad: Ad) -> bool:
+    """Whether the job has asked for no transfers, and so was written for its own folder."""
+    mode = ad.get("SUBMIT_ShouldTransferFiles") or ad.get("ShouldTransferFiles")
+    asked = ad.get("TransferInput") or ad.get("TransferOutputRemaps") or "TransferOutput" in ad
+    return str(mode).upper() == "IF_NEEDED" and not asked
+
+
+def copies_folder(ad: Ad) -> bool:
+    """Whether the sandbox stands in for the whole of Iwd, as it does for `minipool run`."""
+    return SANDBOX_COMMAND in ad
+
+
+def excluded(ad: Ad) -> list[str]:
+    """Patterns for what such a copy leaves out."""
+    patterns = ad.get("TransferExclude")
+    return [str(pattern) for pattern in patterns] if isinstance(patterns, list) else []
+
+
+def is_spooled(ad: Ad) -> bool:
+    """Whether it was submitted from another host, so that its Iwd is an area on the head."""
+    return "SUBMIT_Area" in ad
+
+
+def preserves_paths(ad: Ad) -> bool:
+    return ad.get("PreserveRelativePaths") is True
+
+
+def remaps(ad: Ad) -> dict[str, str]:
+    """TransferOutputRemaps, which is "name = path; ..." with a backslash before a true = or ;."""
+    text = ad.get("TransferOutputRemaps")
+    found = {}
+    for pair in _REMAP.findall(text if isinstance(text, str) else ""):
+        name, path = (re.sub(r"\\([=;])", r"\1", side.strip()) for side in pair)
+        if name and path:
+            found[posixpath.normpath(name)] = path
+    return found
+
+
+def remapped(name: str, path: str) -> str:
+    """A remap to a path with a trailing slash puts the output in that folder."""
+    return path + posixpath.basename(name) if path.endswith("/") else path
+
+
+def at_home(ad: Ad, path: str) -> str:
+    return posixpath.join(ad["Iwd"], path)
+
+
+def tidy(path: str) -> str:
+    """Without `./` and `//`. `..` stays, because what precedes it may be a link."""
+    return _NEEDLESS.sub("/", path) if "//" in path or "/./" in path else path
+
+
+def lineage(name: str) -> list[str]:
+    """The name, then each folder that it is in."""
+    names = [name]
+    while name := name.rpartition("/")[0]:
+        names.append(name)
+    return names
+
+
+def is_inside(name: str) -> bool:
+    """Whether `name`, joined to a directory, is something below it."""
+    return "\0" not in name and all(part not in ("", ".", "..") for part in name.split("/"))
+
+
+def _standard_file(ad: Ad, attribute: str) -> str:
+    path = ad.get(attribute)
+    if not (isinstance(path, str) and path):
+        return NULL_FILE
+    return tidy(at_home(ad, path))  # so that ./x and x are one file
+
+
+def _when(ad: Ad) -> str:
+    return str(ad.get("WhenToTransferOutput", "ON_EXIT")).upper()
