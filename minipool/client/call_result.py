@@ -9,12 +9,9 @@ from minipool.client.output import Stream
 from minipool.client.pool import Pool
 from minipool.errors import MinipoolError
 from minipool.executor.envelope import unseal
+from minipool.executor.outcome import JobFailedError
 
 LAST_ERROR_BYTES = 2000
-
-
-class JobFailedError(MinipoolError):
-    """The job was held, removed or killed before its function returned or raised."""
 
 
 class RemoteTraceback(Exception):

@@ -16,12 +16,13 @@ from typing import Any, ParamSpec, TypeVar
 
 import cloudpickle
 
-from minipool.client.call_result import JobFailedError, collect
+from minipool.client.call_result import collect
 from minipool.client.file_systems import is_one_host
 from minipool.client.jobs import Ad, Event
 from minipool.client.pool import Pool
 from minipool.errors import MinipoolError
 from minipool.executor.call import ForEach
+from minipool.executor.outcome import JobFailedError
 from minipool.executor.own_modules import imported_sources
 from minipool.languages.submit.command import command_cluster
 from minipool.protocol.codes import NODE_PLACEHOLDER

@@ -9,8 +9,8 @@ import re
 import stat
 from collections.abc import Sequence
 
+from minipool.errors import SubmitError
 from minipool.languages.submit.cluster import PlainAd
-from minipool.languages.submit.errors import SubmitError
 from minipool.protocol.job_ad.arguments import join_arguments
 from minipool.protocol.job_ad.elsewhere import SANDBOX_COMMAND
 from minipool.protocol.job_ad.environment import is_sendable

@@ -7,11 +7,10 @@ from typing import TYPE_CHECKING
 
 from minipool.dag.model import Dag, Node
 from minipool.dag.syntax import shown_path
-from minipool.errors import MinipoolError
+from minipool.errors import MinipoolError, SubmitError
 from minipool.languages.macros.sources import file_text
 from minipool.languages.submit.cluster import Cluster
 from minipool.languages.submit.description import from_text
-from minipool.languages.submit.errors import SubmitError
 
 if TYPE_CHECKING:
     from minipool.languages.config import Config

@@ -11,7 +11,7 @@ import cloudpickle
 import pytest
 
 import minipool
-from minipool.client.call_result import JobFailedError
+from minipool.executor.outcome import JobFailedError
 from tests.harness import is_alive, until
 
 cloudpickle.register_pickle_by_value(sys.modules[__name__])

@@ -10,8 +10,8 @@ from pathlib import Path
 import pytest
 
 from minipool.client.portable import FolderCopy
+from minipool.errors import SubmitError
 from minipool.languages.submit.cluster import Cluster
-from minipool.languages.submit.errors import SubmitError
 from minipool.protocol.codes import Status, Transferred
 from minipool.protocol.job_ad.arguments import split_words
 from minipool.protocol.job_ad.plan import lineage

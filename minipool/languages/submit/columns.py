@@ -4,7 +4,7 @@ from collections.abc import Callable, Hashable, Iterable
 from itertools import repeat
 from typing import Any, TypeAlias
 
-from minipool.languages.submit.errors import SubmitError
+from minipool.errors import SubmitError
 
 
 class Column(list[Any]):

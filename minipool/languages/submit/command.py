@@ -6,9 +6,9 @@ Start-up time matters here: this module imports neither the macro engine nor Cla
 import os
 from collections.abc import Mapping, Sequence
 
+from minipool.errors import SubmitError
 from minipool.languages.submit.cluster import Cluster, PlainAd
 from minipool.languages.submit.defaults import default_ad, requirements
-from minipool.languages.submit.errors import SubmitError
 from minipool.languages.submit.programs import check_program, find_on_path
 from minipool.protocol.codes import Universe
 from minipool.protocol.job_ad.arguments import join_arguments

@@ -4,11 +4,11 @@ from bisect import bisect_right
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NamedTuple
 
+from minipool.errors import SubmitError
 from minipool.languages.macros import Origin, Template
 from minipool.languages.macros.origin import located
 from minipool.languages.macros.template import Columns
 from minipool.languages.submit.columns import Column, RowError, Values, collapsed, each
-from minipool.languages.submit.errors import SubmitError
 from minipool.languages.submit.notes import Notes
 from minipool.languages.submit.queueing import Queue
 

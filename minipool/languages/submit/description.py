@@ -10,6 +10,7 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from itertools import islice
 from typing import TYPE_CHECKING
 
+from minipool.errors import SubmitError
 from minipool.languages.macros import Origin
 from minipool.languages.macros.origin import COMMAND_LINE, located
 from minipool.languages.macros.reader import Reader
@@ -17,7 +18,6 @@ from minipool.languages.macros.sources import file_text
 from minipool.languages.submit.cluster import Cluster
 from minipool.languages.submit.commands import Commands
 from minipool.languages.submit.defaults import default_ad
-from minipool.languages.submit.errors import SubmitError
 from minipool.languages.submit.limits import MAX_JOBS, check_job_count
 from minipool.languages.submit.notes import Notes
 from minipool.languages.submit.queueing import Queue

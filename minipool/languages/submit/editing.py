@@ -7,10 +7,10 @@ Any other name is an attribute, and its value is a ClassAd expression.
 import re
 from collections.abc import Mapping
 
+from minipool.errors import SubmitError
 from minipool.languages.classad import ParseError, from_old_syntax, to_plain
 from minipool.languages.submit.cluster import PlainAd
 from minipool.languages.submit.description import from_mapping
-from minipool.languages.submit.errors import SubmitError
 from minipool.languages.submit.rules.files import STREAMS
 from minipool.languages.submit.vocabulary import NAMES, SIMPLE, command_named
 from minipool.wording import nearest

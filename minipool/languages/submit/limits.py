@@ -1,6 +1,6 @@
 """What one submit may not exceed. The macro engine limits file size, nesting and expansion."""
 
-from minipool.languages.submit.errors import SubmitError
+from minipool.errors import SubmitError
 
 MAX_JOBS = 2_000_000
 MAX_QUEUE_STATEMENTS = 100_000

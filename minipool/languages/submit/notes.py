@@ -1,8 +1,8 @@
 """The warnings of one submit, and what it does about things that a dry run only warns of."""
 
+from minipool.errors import SubmitError
 from minipool.languages.macros import Origin
 from minipool.languages.macros.origin import located
-from minipool.languages.submit.errors import SubmitError
 from minipool.languages.submit.limits import MAX_WARNINGS
 
 

@@ -4,7 +4,7 @@ import os
 import shlex
 import stat
 
-from minipool.languages.submit.errors import SubmitError
+from minipool.errors import SubmitError
 
 
 def find_on_path(name: str, search_path: str, cwd: str) -> str | None:

@@ -6,10 +6,10 @@ from collections.abc import Iterator, Sequence
 from itertools import chain, islice, repeat
 from typing import NamedTuple, TypeVar
 
+from minipool.errors import SubmitError
 from minipool.languages.macros import MacroError, Origin
 from minipool.languages.macros.expressions import number
 from minipool.languages.macros.sources import command_text, file_text, input_text
-from minipool.languages.submit.errors import SubmitError
 from minipool.languages.submit.limits import MAX_JOBS, check_field_count, check_job_count
 from minipool.languages.submit.tables import TITLE_ADVICE, read_table
 from minipool.protocol.job_ad.environment import is_sendable

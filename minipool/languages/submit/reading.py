@@ -9,11 +9,11 @@ from collections.abc import Collection, Mapping
 from functools import lru_cache
 from itertools import islice
 
+from minipool.errors import SubmitError
 from minipool.languages.macros import MacroTable, Origin, Template
 from minipool.languages.macros.origin import COMMAND_LINE, located
 from minipool.languages.submit.commands import PROC, ROW, STEP, Block, Setting
 from minipool.languages.submit.defaults import ARCH, OPSYS
-from minipool.languages.submit.errors import SubmitError
 from minipool.languages.submit.notes import Notes
 from minipool.languages.submit.queueing import Following, Queue, parse_queue
 from minipool.languages.submit.size import SubmitSize

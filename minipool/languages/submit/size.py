@@ -1,8 +1,8 @@
 """Adds up how large a submit will be, before any of it is expanded."""
 
+from minipool.errors import SubmitError
 from minipool.languages.macros import Template
 from minipool.languages.submit.commands import Block, Setting
-from minipool.languages.submit.errors import SubmitError
 from minipool.languages.submit.limits import (
     MAX_EXPANDED_CHARACTERS,
     MAX_QUEUE_STATEMENTS,

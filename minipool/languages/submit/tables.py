@@ -5,7 +5,7 @@ import re
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from minipool.languages.submit.errors import SubmitError
+from minipool.errors import SubmitError
 from minipool.languages.submit.limits import check_field_count
 from minipool.wording import excerpt, plural
 

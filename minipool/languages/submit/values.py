@@ -8,10 +8,10 @@ import re
 from collections.abc import Callable, Mapping
 from typing import Any
 
+from minipool.errors import SubmitError
 from minipool.languages.macros import MacroError
 from minipool.languages.macros.expressions import TRUTH_WORDS, evaluate
 from minipool.languages.submit.cluster import Plain
-from minipool.languages.submit.errors import SubmitError
 from minipool.wording import excerpt
 
 _INTEGER = re.compile(r"[-+]?(?:0|[1-9][0-9]{0,17})")

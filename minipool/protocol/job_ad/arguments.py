@@ -8,7 +8,7 @@ import re
 from collections.abc import Iterable
 from typing import Any, Protocol
 
-from minipool.languages.submit.errors import SubmitError
+from minipool.errors import SubmitError
 
 _OLD_WORD = re.compile(r"[^ \t\r\n]+")
 _NEW_WORD = re.compile(r"(?>(?:[^ \t\r\n']++|'[^']*+')+)|'")

@@ -6,7 +6,7 @@ kept once, in `InheritedEnvironment`, and `Environment` overrides that.
 
 from collections.abc import Iterable, Mapping
 
-from minipool.languages.submit.errors import SubmitError
+from minipool.errors import SubmitError
 from minipool.protocol.job_ad.arguments import (
     Attributes,
     join_arguments,

@@ -3,12 +3,12 @@
 import re
 from typing import TYPE_CHECKING
 
+from minipool.errors import SubmitError
 from minipool.languages.macros.origin import located
 from minipool.languages.submit import values
 from minipool.languages.submit.cluster import TEXT_ATTRIBUTES, Plain
 from minipool.languages.submit.columns import entries, transform
 from minipool.languages.submit.commands import Setting
-from minipool.languages.submit.errors import SubmitError
 from minipool.languages.submit.rules.draft import Draft
 from minipool.languages.submit.unsupported import NO_CONTAINERS
 from minipool.languages.submit.vocabulary import SIMPLE

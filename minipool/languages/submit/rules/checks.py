@@ -12,11 +12,11 @@ from itertools import islice, repeat
 from typing import Any
 
 import minipool
+from minipool.errors import SubmitError
 from minipool.languages.submit import values
 from minipool.languages.submit.cluster import ASKS_FOR_SANDBOX
 from minipool.languages.submit.collisions import DEVICES
 from minipool.languages.submit.columns import Column, RowError, Values, each, entries, transform
-from minipool.languages.submit.errors import SubmitError
 from minipool.languages.submit.programs import check_program, find_on_path
 from minipool.languages.submit.rules.collisions import check_collisions
 from minipool.languages.submit.rules.draft import Draft

@@ -2,8 +2,8 @@
 
 import re
 
+from minipool.errors import SubmitError
 from minipool.languages.submit.columns import Column, Values, entries
-from minipool.languages.submit.errors import SubmitError
 from minipool.languages.submit.rules.draft import Draft
 from minipool.protocol.job_ad.plan import tidy
 from minipool.wording import excerpt

@@ -2,10 +2,10 @@
 
 import re
 
+from minipool.errors import SubmitError
 from minipool.languages.submit import values
 from minipool.languages.submit.cluster import Plain
 from minipool.languages.submit.columns import transform
-from minipool.languages.submit.errors import SubmitError
 from minipool.languages.submit.rules.draft import Draft
 from minipool.protocol.codes import Hold, Status
 from minipool.wording import excerpt

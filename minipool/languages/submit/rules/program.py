@@ -3,9 +3,9 @@
 import re
 from collections.abc import Mapping
 
+from minipool.errors import SubmitError
 from minipool.languages.submit import values
 from minipool.languages.submit.columns import Column, Values, entries, transform
-from minipool.languages.submit.errors import SubmitError
 from minipool.languages.submit.rules.draft import Draft
 from minipool.languages.submit.rules.files import full_path, or_none
 from minipool.protocol.codes import Universe

@@ -3,11 +3,11 @@
 import re
 from collections.abc import Callable
 
+from minipool.errors import SubmitError
 from minipool.languages.submit import values
 from minipool.languages.submit.cluster import ASKS_FOR_CHECKPOINTS, Plain, checkpoints_files
 from minipool.languages.submit.columns import each, transform
 from minipool.languages.submit.defaults import requirements
-from minipool.languages.submit.errors import SubmitError
 from minipool.languages.submit.limits import MAX_MEMORY_RETRIES
 from minipool.languages.submit.rules.attributes import drop_memory_default
 from minipool.languages.submit.rules.draft import Draft

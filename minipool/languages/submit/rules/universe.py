@@ -2,9 +2,9 @@
 
 import os
 
+from minipool.errors import SubmitError
 from minipool.languages.submit import values
 from minipool.languages.submit.columns import Column, entries
-from minipool.languages.submit.errors import SubmitError
 from minipool.languages.submit.limits import MAX_NODES
 from minipool.languages.submit.rules.draft import Draft
 from minipool.languages.submit.unsupported import NO_CONTAINERS, SHOWN, UNSUPPORTED

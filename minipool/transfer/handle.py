@@ -1,0 +1,1 @@
+from minipool.daemons.startd.mover_link import *  # noqa: F403
