@@ -169,7 +169,7 @@ def test_a_runaway_expression_is_not_tried_on_every_slot():
     rig = Rig([slot_ad(f"m{n}", N=n) for n in range(50)])
     job = rig.submit(job_ad("size(string(L0)) > N", L40=1, **doubling))
     says(rig.why(job)[0], "job_requirements", "too much work")
-    assert rig.core.state.requests[1].need.first.conditions[0].column.tally.count == 3
+    assert rig.core.state.requests[1].spec.first.conditions[0].column.tally.count == 3
 
 
 def test_nor_for_every_job_of_its_cluster_and_other_clusters_do_not_suffer():

@@ -138,6 +138,6 @@ class Scenario:
             if node.sandboxes or not isinstance(startd, StartdShell) or startd.core.slots.claims:
                 return f"{node.machine} has sandboxes or claims, or no startd"
         negotiator = pool.head.processes.get("negotiator")
-        if not isinstance(negotiator, NegotiatorShell) or negotiator.core.state.ledger.holdings:
+        if not isinstance(negotiator, NegotiatorShell) or negotiator.core.state.claims.usages:
             return "the negotiator counts claims that have ended, or is down"
         return self._unfinished()

@@ -81,8 +81,8 @@ class Startd(Core):
             return
         self._schedd_up = self.node.linked = False
         self.runs.on_schedd_lost()
-        for tenancy in list(self.slots.claims.values()):
-            tenancy.close_if_idle("the schedd is out of touch")
+        for claim in list(self.slots.claims.values()):
+            claim.close_if_idle("the schedd is out of touch")
 
     def on_message(self, peer: str, message: Any) -> None:
         if peer != SCHEDD or not self.node.linked:
@@ -171,9 +171,7 @@ class Startd(Core):
             return
         node.linked, self._greeted_at = True, self.ctx.now
         runs = self.runs.all.values()
-        claims = [
-            (run.id, run.tenancy.grant.claim if run.tenancy.is_open else None) for run in runs
-        ]
+        claims = [(run.id, run.claim.grant.claim if run.claim.is_open else None) for run in runs]
         domain, submit_side = node.settings.filesystem_domain, node.host.submit_side
         address, network, memory = node.host.locate()
         node.tell_schedd(execution.Hello(address, domain, submit_side, claims, network, memory))
@@ -184,19 +182,19 @@ class Startd(Core):
             self._evict_all(node.leaving)
 
     def _grant(self, request: execution.RequestClaim) -> None:
-        claim = request.claim
-        tenancy = self.slots.claims.get(claim.id) or self.slots.grant(claim, request.job)
-        if isinstance(tenancy, str):
-            self.ctx.log(f"Refused a claim of {claim.submitter} on {claim.slot}: {tenancy}")
-            self.node.tell_schedd(execution.ClaimClosed(claim.id, tenancy))
+        asked = request.claim
+        claim = self.slots.claims.get(asked.id) or self.slots.grant(asked, request.job)
+        if isinstance(claim, str):
+            self.ctx.log(f"Refused a claim of {asked.submitter} on {asked.slot}: {claim}")
+            self.node.tell_schedd(execution.ClaimClosed(asked.id, claim))
         else:
-            self.node.tell_schedd(execution.ClaimGranted(claim.id, tenancy.slot.published()))
+            self.node.tell_schedd(execution.ClaimGranted(asked.id, claim.slot.published()))
 
-    def _release(self, claim: str) -> None:
-        if tenancy := self.slots.claims.get(claim):
-            tenancy.closing = "the schedd released the claim"
-            if tenancy.run is None:
-                tenancy.close(tenancy.closing)
+    def _release(self, claim_id: str) -> None:
+        if claim := self.slots.claims.get(claim_id):
+            claim.closing = "the schedd released the claim"
+            if claim.run is None:
+                claim.close(claim.closing)
 
     def _relay(self, relay: execution.Relay) -> None:
         """Between slots of this node it need not go by the schedd."""
@@ -214,10 +212,10 @@ class Startd(Core):
     def _drain(self, cause: Cause | None) -> None:
         self.node.set_draining(cause)
         self.ctx.act(host.SaveDrain(cause))
-        for tenancy in list(self.slots.claims.values()):
-            if cause and tenancy.is_advertised:
-                tenancy.close_if_idle(cause.message)
-            tenancy.show_activity(cause.message if cause else "the drain was called off")
+        for claim in list(self.slots.claims.values()):
+            if cause and claim.is_advertised:
+                claim.close_if_idle(cause.message)
+            claim.show_activity(cause.message if cause else "the drain was called off")
         self.slots.review()
         self._adverts.publish()
 
@@ -301,9 +299,9 @@ class Startd(Core):
     def _evict_all(self, cause: Cause) -> None:
         """A checkpoint is worth waiting for only if the schedd is there to commit it."""
         settings = self.node.settings
-        for tenancy in list(self.slots.claims.values()):
-            tenancy.close_if_idle(cause.message)
-            if run := tenancy.run:
+        for claim in list(self.slots.claims.values()):
+            claim.close_if_idle(cause.message)
+            if run := claim.run:
                 saves = self.node.linked and run.saving.is_possible
                 grace = settings.shutdown_grace if saves else settings.remove_grace
                 run.stopping.stop("vacate", cause, grace, by_machine=True)

@@ -15,7 +15,7 @@ SUSPENDED_CODE = "policy_suspend"
 
 def poll(run: Run) -> None:
     """One step of the state machine."""
-    record, slot, job = run.record, run.tenancy.slot, run.job
+    record, slot, job = run.record, run.claim.slot, run.job
     if record.phase != "running":
         return
     if record.stop:
@@ -36,7 +36,7 @@ def poll(run: Run) -> None:
 
 def retirement_left(run: Run) -> float:
     """Counted from the job's start, less time suspended or asleep. The job may only lower it."""
-    record, slot, job = run.record, run.tenancy.slot, run.job
+    record, slot, job = run.record, run.claim.slot, run.job
     allowed = slot.ad.real("MaxJobRetirementTime", 0, job)
     allowed = min(allowed, job.real("MaxJobRetirementTime", allowed, slot.ad))
     now = run.ctx.now if record.paused_at is None else record.paused_at
@@ -47,7 +47,7 @@ def vacate_time(run: Run) -> float:
     """The job may lower the machine's, or raise it out of its unspent retirement."""
     if run.record.kill_after_retiring:
         return 0.0
-    slot, job = run.tenancy.slot, run.job
+    slot, job = run.claim.slot, run.job
     machine = slot.ad.real("MachineMaxVacateTime", 0, job)
     wanted = job.real("JobMaxVacateTime", machine, slot.ad)
     return max(0.0, min(wanted, max(machine, retirement_left(run))))
@@ -55,7 +55,7 @@ def vacate_time(run: Run) -> float:
 
 def _preempt(run: Run, rule: str) -> None:
     """Begins a retirement that cannot be undone."""
-    record, slot, job = run.record, run.tenancy.slot, run.job
+    record, slot, job = run.record, run.claim.slot, run.job
     cause = _cause(Evicted.POLICY_PREEMPT, "evicted", slot, rule, job)
     soft = slot.ad.evaluate(_form(slot, "WANT_VACATE", job), job)
     record.kill_after_retiring = isinstance(soft, int | float) and not is_true(soft)
@@ -64,7 +64,7 @@ def _preempt(run: Run, rule: str) -> None:
         said = f"The policy of {slot.name} held it: {slot.explain('WANT_HOLD', job)}."
         subcode = slot.ad.integer("WANT_HOLD_SUBCODE", 0, job)
         record.fault_if_stopped = Fault(Hold.STARTD_POLICY, subcode, reason or said)
-    run.tenancy.retire(cause)
+    run.claim.retire(cause)
     if record.paused_by_policy and not record.stop:
         run.stopping.pause_for_policy(None, cause.message)
 

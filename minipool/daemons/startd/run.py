@@ -27,7 +27,7 @@ from minipool.protocol.message import Message
 from minipool.runtime.core.context import Timer
 
 if TYPE_CHECKING:
-    from minipool.daemons.startd.tenancy import Tenancy
+    from minipool.daemons.startd.claim import StartdClaim
 
 # On a claim whose last job was this short, a start is reported this late, or with the job's end.
 # That spares the schedd a turn and a commit for each job.
@@ -39,10 +39,10 @@ LEAST_RATE_SECONDS = 0.5  # figures that come closer together were delayed, or a
 
 class Run:
     def __init__(
-        self, tenancy: Tenancy, launcher: Launcher, record: RunRecord, job: ClassAd
+        self, claim: StartdClaim, launcher: Launcher, record: RunRecord, job: ClassAd
     ) -> None:
-        self.tenancy = tenancy
-        self.node = node = tenancy.node
+        self.claim = claim
+        self.node = node = claim.node
         self.ctx = node.ctx
         self.record = record
         self.id = record.order.run
@@ -173,7 +173,7 @@ class Run:
             return
         if not record.has_begun:
             record.has_begun = True
-            if self.tenancy.runs_short_jobs:
+            if self.claim.runs_short_jobs:
                 self._announcement = self.ctx.after(SHORT_JOB_SECONDS, self._announce)
             else:
                 self._announce()
@@ -188,7 +188,7 @@ class Run:
             return
         seconds = self._take_usage(usage)
         if now - self._measured_at >= LEAST_RATE_SECONDS:
-            self.tenancy.slot.ad["CpusUsage"] = round(seconds / (now - self._measured_at), 2)
+            self.claim.slot.ad["CpusUsage"] = round(seconds / (now - self._measured_at), 2)
         self._measured_at = now
         show_usage(self.job, usage)
         then, reported = self._reported_usage or (now, Usage(memory_kb=-1))
@@ -197,7 +197,7 @@ class Run:
             self._reported_usage = (now, usage)
             self.node.tell_schedd(execution.RunUsage(self.id, usage))
         if 0 < self._launcher.memory_limit_kb(self.job) < usage.memory_kb:
-            self.stopping.condemn(memory_fault(self.job, self.tenancy.slot.ad, usage.memory_kb))
+            self.stopping.condemn(memory_fault(self.job, self.claim.slot.ad, usage.memory_kb))
 
     def on_ended(self, ended: starter.Ended) -> None:
         record = self.record
@@ -217,7 +217,7 @@ class Run:
             self.stopping.stop("kill", self._lease_expiry(), 0)
         elif ended.stopped == "memory":
             used = max(ended.usage.memory_kb, self._launcher.memory_limit_kb(self.job))
-            record.fault = memory_fault(self.job, self.tenancy.slot.ad, used)
+            record.fault = memory_fault(self.job, self.claim.slot.ad, used)
         elif not ended.fault and not ended.bad_image:
             self.saving.on_exit(ended, self.stopping.took_effect(ended))
         if record.saves.sequence or record.stop or record.serial > 1:
@@ -309,7 +309,7 @@ class Run:
     def _end(self) -> None:
         self.record.phase = "ended"
         self.stopping.disarm()
-        self.tenancy.on_run_end(self)
+        self.claim.on_run_end(self)
         self.node.tell_schedd(self._result())
 
     def _take_usage(self, usage: Usage) -> float:
@@ -346,7 +346,7 @@ class Run:
             self.id,
             record.exit,
             record.usage,
-            self.tenancy.is_open,
+            self.claim.is_open,
             record.evicted,
             record.fault,
             None,

@@ -41,15 +41,15 @@ class Runs:
     def activate(self, order: execution.Activate) -> None:
         if order.run in self.all:
             return
-        tenancy = self._slots.claims.get(order.claim)
+        claim = self._slots.claims.get(order.claim)
         outcome: Run | str
-        if tenancy is None or tenancy.run:
-            outcome = "the claim is in use" if tenancy else "the claim has ended"
+        if claim is None or claim.run:
+            outcome = "the claim is in use" if claim else "the claim has ended"
         else:
-            partition = self._slots.layout.partitions.get(tenancy.grant.claim.slot)
-            outcome = tenancy.activate(order, partition)
+            partition = self._slots.layout.partitions.get(claim.grant.claim.slot)
+            outcome = claim.activate(order, partition)
             if isinstance(outcome, str):
-                tenancy.close(outcome)
+                claim.close(outcome)
         if isinstance(outcome, str):
             self._ctx.log(f"Refused job {order.run}: {outcome}")
             is_open = order.claim in self._slots.claims
@@ -67,7 +67,7 @@ class Runs:
             return
         match request.mode:
             case "preempt":
-                run.tenancy.retire(cause)
+                run.claim.retire(cause)
             case "vacate":
                 run.stopping.stop("vacate", cause, policy.vacate_time(run))
             case "hold" | "remove" as mode:
@@ -134,10 +134,10 @@ class Runs:
         # A claim's earlier runs have ended, so its latest must be adopted last.
         for record in sorted(records, key=lambda record: record.since):
             grant = record.grant
-            tenancy = self._slots.claims.get(grant.claim.id) or self._slots.admit(grant)
-            run = self.all[record.order.run] = tenancy.adopt(record)
+            claim = self._slots.claims.get(grant.claim.id) or self._slots.admit(grant)
+            run = self.all[record.order.run] = claim.adopt(record)
             run.resume()
-            tenancy.show_activity(f"job {run.id} was found again")
+            claim.show_activity(f"job {run.id} was found again")
             self._keep_ticking()
         self._ctx.act(SweepNotes(list(self.all)))
 
@@ -152,9 +152,9 @@ class Runs:
             changed.clear()
 
     def validate(self) -> None:
-        on_claims = [tenancy.run for tenancy in self._slots.claims.values() if tenancy.run]
+        on_claims = [claim.run for claim in self._slots.claims.values() if claim.run]
         assert all(self.all[run.id] is run and run.record.phase != "ended" for run in on_claims)
-        assert all(run in on_claims or run.tenancy.closing for run in self.live())
+        assert all(run in on_claims or run.claim.closing for run in self.live())
 
     def _keep_ticking(self) -> None:
         if self._tick is None:

@@ -128,7 +128,7 @@ class Saving:
             record.restart = True
             self._begin(Save("exit"))
             if not record.stop:
-                run.tenancy.evict_if_retiring()
+                run.claim.evict_if_retiring()
         elif was_stopped:
             run.stopping.mark_evicted()
             if exit and ended.stopped is None and self._saves_sandbox():

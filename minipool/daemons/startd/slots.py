@@ -5,12 +5,12 @@ from itertools import count
 
 from minipool.daemons.startd import slot as states
 from minipool.daemons.startd.adverts import Adverts
+from minipool.daemons.startd.claim import StartdClaim
 from minipool.daemons.startd.layout import Layout
 from minipool.daemons.startd.node import Node
 from minipool.daemons.startd.record import Grant
 from minipool.daemons.startd.rules import submit_side_rules
 from minipool.daemons.startd.slot import Slot
-from minipool.daemons.startd.tenancy import Tenancy
 from minipool.languages.classad import ClassAd
 from minipool.languages.config import Config
 from minipool.protocol.claims import SUBMIT_SIDE_SLOT, Claim
@@ -25,8 +25,8 @@ class Slots:
         self._adverts = adverts
         self._on_vacancy = on_vacancy
         self._no_policy = submit_side_rules(node.ad)
-        self._names: dict[str, Tenancy] = {}  # the advertised claims, by their slots' names
-        self.claims: dict[str, Tenancy] = {}
+        self._names: dict[str, StartdClaim] = {}  # the advertised claims, by their slots' names
+        self.claims: dict[str, StartdClaim] = {}
         self.layout = Layout(node, config)
         self.review()
 
@@ -42,49 +42,49 @@ class Slots:
                 partition.slot = old[name].slot
                 partition.slot.follow(name, partition.rules)
                 partition.show()
-        for tenancy in self._names.values():
-            self.layout.account(tenancy.grant, 1)
+        for claim in self._names.values():
+            self.layout.account(claim.grant, 1)
         self.reseat()
-        for tenancy in list(self.claims.values()):
-            tenancy.closing = "the node has been reconfigured"
-            tenancy.close_if_idle(tenancy.closing)
+        for claim in list(self.claims.values()):
+            claim.closing = "the node has been reconfigured"
+            claim.close_if_idle(claim.closing)
         self.poll()
 
     def reseat(self) -> None:
         """Names the claims' slots afresh. They keep their names where they can."""
-        tenancies, self._names = list(self._names.values()), {}
-        for tenancy in tenancies:
-            self._place(tenancy)
+        claims, self._names = list(self._names.values()), {}
+        for claim in claims:
+            self._place(claim)
         self.review()
         self._adverts.changed()
 
-    def grant(self, claim: Claim, job_ad: Ad) -> Tenancy | str:
+    def grant(self, asked: Claim, job_ad: Ad) -> StartdClaim | str:
         """The new claim, or why it is refused."""
         job = ClassAd(job_ad)
-        grant = self._offer(claim, job)
+        grant = self._offer(asked, job)
         if isinstance(grant, str):
             return grant
-        tenancy = self.admit(grant)
-        tenancy.show_owner(job)
-        tenancy.slot.enter(states.MATCHED, f"matched to {claim.submitter}")
-        tenancy.slot.enter(states.IDLE, f"claim {claim.id} granted")
-        return tenancy
+        claim = self.admit(grant)
+        claim.show_owner(job)
+        claim.slot.enter(states.MATCHED, f"matched to {asked.submitter}")
+        claim.slot.enter(states.IDLE, f"claim {asked.id} granted")
+        return claim
 
-    def admit(self, grant: Grant) -> Tenancy:
+    def admit(self, grant: Grant) -> StartdClaim:
         """With no check: also for the grants of the startd before this one."""
         partition = self.layout.partitions.get(grant.claim.slot)
         state = partition.slot.state if partition else states.UNCLAIMED
         slot = Slot(self._node, f"{SUBMIT_SIDE_SLOT}@{self._node.machine}", self._no_policy, state)
-        tenancy = self.claims[grant.claim.id] = Tenancy(grant, slot, self._adverts, self._remove)
-        if tenancy.is_advertised:
+        claim = self.claims[grant.claim.id] = StartdClaim(grant, slot, self._adverts, self._remove)
+        if claim.is_advertised:
             self.layout.account(grant, 1)
-            self._place(tenancy)
+            self._place(claim)
             self._adverts.changed()
-        return tenancy
+        return claim
 
     def poll(self) -> None:
-        for tenancy in list(self._names.values()):
-            tenancy.poll()
+        for claim in list(self._names.values()):
+            claim.poll()
         self.review()
 
     def review(self) -> None:
@@ -97,16 +97,16 @@ class Slots:
         for partition in self.layout.partitions.values():
             if partition.name not in self._names:
                 yield partition.slot.published()
-        for tenancy in self._names.values():
-            yield tenancy.slot.published()
+        for claim in self._names.values():
+            yield claim.slot.published()
 
     def validate(self) -> None:
-        advertised = [tenancy for tenancy in self.claims.values() if tenancy.is_advertised]
-        assert {tenancy.slot.name: tenancy for tenancy in advertised} == self._names
-        assert all(tenancy.is_open for tenancy in self.claims.values())
-        self.layout.validate([tenancy.grant for tenancy in advertised])
+        advertised = [claim for claim in self.claims.values() if claim.is_advertised]
+        assert {claim.slot.name: claim for claim in advertised} == self._names
+        assert all(claim.is_open for claim in self.claims.values())
+        self.layout.validate([claim.grant for claim in advertised])
         # Only claims from before a reconfig or a restart can hold more than there is.
-        assert not self.layout.overcommitted or any(tenancy.closing for tenancy in advertised)
+        assert not self.layout.overcommitted or any(claim.closing for claim in advertised)
 
     def _offer(self, claim: Claim, job: ClassAd) -> Grant | str:
         node = self._node
@@ -122,9 +122,9 @@ class Slots:
         grant = self.layout.offer(partition, claim)
         return grant if isinstance(grant, str) else partition.slot.refusal(job) or grant
 
-    def _place(self, tenancy: Tenancy) -> None:
+    def _place(self, claim: StartdClaim) -> None:
         """A claim whose static slot a reconfig has taken away shows as a dynamic slot."""
-        grant, slot, partitions = tenancy.grant, tenancy.slot, self.layout.partitions
+        grant, slot, partitions = claim.grant, claim.slot, self.layout.partitions
         partition = partitions.get(grant.claim.slot)
         name = grant.claim.slot
         dynamic = not partition or partition.spec.partitionable or name in self._names
@@ -141,16 +141,16 @@ class Slots:
         kind = "Dynamic" if dynamic else "Static"
         slot.ad.update({"SlotType": kind, "PartitionableSlot": False, "DynamicSlot": dynamic})
         slot.latch()
-        self._names[name] = tenancy
+        self._names[name] = claim
 
-    def _remove(self, tenancy: Tenancy) -> None:
-        del self.claims[tenancy.grant.claim.id]
-        if not tenancy.is_advertised:
+    def _remove(self, claim: StartdClaim) -> None:
+        del self.claims[claim.grant.claim.id]
+        if not claim.is_advertised:
             return
-        del self._names[tenancy.slot.name]
-        self.layout.account(tenancy.grant, -1)
-        if partition := self.layout.partitions.get(tenancy.slot.name):
-            partition.slot.take_over(tenancy.slot)
+        del self._names[claim.slot.name]
+        self.layout.account(claim.grant, -1)
+        if partition := self.layout.partitions.get(claim.slot.name):
+            partition.slot.take_over(claim.slot)
             partition.review(bool(self._names))
         if self._node.draining:
             self.review()

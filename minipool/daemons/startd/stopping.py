@@ -104,7 +104,7 @@ class Stopping:
             stop.killed = True
             run.remember()
             run.ctx.act(starter.Kill(run.id))
-            run.tenancy.show_activity(why)
+            run.claim.show_activity(why)
 
     def took_effect(self, ended: starter.Ended) -> bool:
         """False if the program had ended by itself before anything reached it."""
@@ -170,4 +170,4 @@ class Stopping:
             if record.phase == "running":
                 self.send_pause()
         run.remember()
-        run.tenancy.show_activity(why)
+        run.claim.show_activity(why)

@@ -21,9 +21,9 @@ if TYPE_CHECKING:
     from minipool.daemons.startd.layout import Partition
 
 
-class Tenancy:
+class StartdClaim:
     def __init__(
-        self, grant: Grant, slot: Slot, adverts: Adverts, on_close: Callable[[Tenancy], None]
+        self, grant: Grant, slot: Slot, adverts: Adverts, on_close: Callable[[StartdClaim], None]
     ) -> None:
         self.grant = grant
         self.slot = slot
