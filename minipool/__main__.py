@@ -1,19 +1,10 @@
 """The entry point of the `minipool` command, and of `python -m minipool`."""
 
-import atexit
-import gc
-
-ALLOCATIONS_BETWEEN_COLLECTIONS = 100_000
-
-
-def spare_the_collector() -> None:
-    """Looking for cycles while importing, and again at exit, is a sixth of a short command."""
-    gc.set_threshold(ALLOCATIONS_BETWEEN_COLLECTIONS)
-    atexit.register(gc.freeze)
+from minipool.system.memory import tune_gc
 
 
 def main() -> None:
-    spare_the_collector()
+    tune_gc()  # before the imports, which are most of what it saves
     from minipool.cli import main as commands
 
     commands.main()

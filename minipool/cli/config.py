@@ -8,6 +8,7 @@ import click
 from minipool.errors import MinipoolError
 from minipool.languages.config import Config
 from minipool.languages.config.loading import load_config
+from minipool.languages.config.snapshot import config_in_force
 
 _file_option = click.option(
     "--file",
@@ -61,7 +62,7 @@ def _load(files: tuple[Path, ...]) -> Config:
         return load_config(files)
     from minipool.system.home import Home
 
-    return Home.locate().load_config()
+    return config_in_force(Home.locate())
 
 
 def _details(settings: Config, name: str) -> dict[str, str | None]:

@@ -2,12 +2,13 @@
 
 import json
 import os
-import re
 import sys
 from collections.abc import Iterable, Sequence
 from functools import lru_cache
 
 import click
+
+from minipool.client.listing import cell, printable
 
 json_option = click.option("--json", "as_json", is_flag=True, help="Print one JSON document.")
 constraint_option = click.option(
@@ -16,20 +17,6 @@ constraint_option = click.option(
 
 GAP = "  "
 ROOMY_COLUMN = 40
-
-_CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]")
-
-
-def printable(text: object) -> str:
-    """A job's text must not be able to drive the terminal of whoever lists it."""
-    return _CONTROL.sub("?", str(text))
-
-
-def cell(value: object) -> str:
-    if type(value) is dict:
-        value = value.get("expr")
-    text = "" if value is None else str(value)
-    return text if text.isprintable() else " ".join(printable(text).split())
 
 
 def print_json(document: object) -> None:
@@ -97,10 +84,3 @@ def say(text: str) -> None:
 
 def warn(text: str) -> None:
     say(f"warning: {text}")
-
-
-def clock(seconds: object) -> str:
-    """A length of time as HTCondor shows it: D+HH:MM:SS."""
-    minutes, second = divmod(int(seconds) if isinstance(seconds, int | float) else 0, 60)
-    hours, minute = divmod(minutes, 60)
-    return f"{hours // 24}+{hours % 24:02}:{minute:02}:{second:02}"

@@ -1,19 +1,11 @@
 """`edit`."""
 
-import os
-import re
-from collections.abc import Sequence
-
 import click
 
 from minipool.cli.actions import report
 from minipool.cli.display import constraint_option, json_option
+from minipool.client.editing import edited_attributes
 from minipool.client.pool import Pool
-from minipool.errors import MinipoolError
-from minipool.languages.classad import Plain
-from minipool.languages.submit.editing import attributes_for
-
-_ASSIGNMENT = re.compile(r"\s*(\+?[\w.]+)\s*=(?!=)(.*)", re.DOTALL)
 
 
 @click.command(context_settings={"ignore_unknown_options": True})
@@ -33,26 +25,3 @@ def edit(job: str, changes: tuple[str, ...], constraint: str | None, as_json: bo
       minipool edit 12.3 Project '"soil"'
     """
     report(Pool.connect().edit(job, edited_attributes(changes), constraint), "Edited", as_json)
-
-
-def edited_attributes(changes: Sequence[str]) -> dict[str, Plain]:
-    attributes: dict[str, Plain] = {}
-    for name, text in _pairs(list(changes)):
-        attributes |= attributes_for(name, text, os.getcwd(), os.environ)
-    return attributes
-
-
-def _pairs(words: list[str]) -> list[tuple[str, str]]:
-    pairs = []
-    while words:
-        word = words.pop(0)
-        if match := _ASSIGNMENT.fullmatch(word):
-            pairs.append((match[1], match[2].strip()))
-        elif len(words) > 1 and words[0] == "=":
-            pairs.append((word, words[1]))
-            del words[:2]
-        elif words:
-            pairs.append((word, words.pop(0)))
-        else:
-            raise MinipoolError(f"{word} has no value. Write NAME=VALUE.")
-    return pairs

@@ -2,8 +2,9 @@
 
 import click
 
-from minipool.cli.display import json_option, print_json, printable, say
+from minipool.cli.display import json_option, print_json, say
 from minipool.cli.progress import connect_with_progress
+from minipool.client.listing import printable
 
 
 @click.command()

@@ -7,7 +7,6 @@ from collections.abc import Callable
 import click
 
 from minipool.cli.display import (
-    clock,
     constraint_option,
     cut,
     json_option,
@@ -16,7 +15,7 @@ from minipool.cli.display import (
     terminal_size,
 )
 from minipool.client.jobs import Ad
-from minipool.client.listing import SHOWN, command_line, date, note
+from minipool.client.listing import SHOWN, clock, command_line, date, note
 from minipool.client.pool import Pool
 from minipool.protocol.codes import STATUS_NAMES
 from minipool.wording import plural

@@ -7,7 +7,7 @@ from pathlib import Path
 
 import click
 
-import minipool
+from minipool.client.pool import Pool
 from minipool.scheduling.planning import POLICIES
 from minipool.scheduling.replay.engine import replay
 from minipool.scheduling.replay.history import from_history, pool_cpus
@@ -74,7 +74,7 @@ def simulate(
 
 
 def _pool_workload(cpus: int | None) -> Workload:
-    pool = minipool.Pool.connect()
+    pool = Pool.connect()
     return from_history(pool.history(), cpus or pool_cpus(pool.status()))
 
 

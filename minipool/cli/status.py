@@ -5,10 +5,11 @@ from collections import Counter
 
 import click
 
-from minipool.cli.display import clock, constraint_option, json_option, print_json_list, table
+from minipool.cli.display import constraint_option, json_option, print_json_list, table
 from minipool.client.jobs import Ad
+from minipool.client.listing import clock, slot_order
 from minipool.client.pool import Pool
-from minipool.wording import natural_order, plural
+from minipool.wording import plural
 
 SHOWN = ["Name", "Machine", "State", "Activity", "Cpus", "Memory", "EnteredCurrentActivity"]
 SHOWN += ["JobId", "RemoteUser", "TotalCpus", "DynamicSlot"]
@@ -38,12 +39,6 @@ def status(daemons: bool, platforms: bool, constraint: str | None, as_json: bool
         print_json_list(ads)
     else:
         click.echo(show(ads))
-
-
-def slot_order(ad: Ad) -> list[str]:
-    """By machine, then slot, with node10 after node9."""
-    texts = (str(ad.get("Machine")), str(ad.get("Name")).partition("@")[0])
-    return list(map(natural_order, texts))
 
 
 def _slots(ads: list[Ad]) -> str:

@@ -6,9 +6,10 @@ from collections.abc import Sequence
 
 import click
 
-from minipool.cli.display import cell, json_option, print_json, say
+from minipool.cli.display import json_option, print_json, say
 from minipool.cli.progress import connect_with_progress, job_progress
 from minipool.client.jobs import JobRef, Progress
+from minipool.client.listing import cell
 from minipool.client.pool import Pool
 from minipool.protocol.codes import Status
 from minipool.wording import plural

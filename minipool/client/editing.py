@@ -1,16 +1,44 @@
-"""Gives an edit of a job's file names the checks that a submit has."""
+"""Edits of queued jobs: reads them from a command line, and checks them as a submit would."""
 
-from collections.abc import Mapping
+import os
+import re
+from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING
 
 from minipool.errors import MinipoolError
+from minipool.languages.classad import Plain
 from minipool.languages.submit import collisions
+from minipool.languages.submit.editing import attributes_for
 
 if TYPE_CHECKING:
     from minipool.client.jobs import JobRefs
     from minipool.client.pool import Pool
 
 _SPELLINGS = {name.lower(): name for name in collisions.ATTRIBUTES}
+_ASSIGNMENT = re.compile(r"\s*(\+?[\w.]+)\s*=(?!=)(.*)", re.DOTALL)
+
+
+def edited_attributes(changes: Sequence[str]) -> dict[str, Plain]:
+    attributes: dict[str, Plain] = {}
+    for name, text in _pairs(list(changes)):
+        attributes |= attributes_for(name, text, os.getcwd(), os.environ)
+    return attributes
+
+
+def _pairs(words: list[str]) -> list[tuple[str, str]]:
+    pairs = []
+    while words:
+        word = words.pop(0)
+        if match := _ASSIGNMENT.fullmatch(word):
+            pairs.append((match[1], match[2].strip()))
+        elif len(words) > 1 and words[0] == "=":
+            pairs.append((word, words[1]))
+            del words[:2]
+        elif words:
+            pairs.append((word, words.pop(0)))
+        else:
+            raise MinipoolError(f"{word} has no value. Write NAME=VALUE.")
+    return pairs
 
 
 def check_file_names(

@@ -1,18 +1,20 @@
-"""What a listing says of a job, in the terminal and on the dashboard alike."""
+"""How jobs and slots are listed, by the commands and on the dashboard alike."""
 
+import re
 import time
 from functools import lru_cache
 from typing import Any
 
 from minipool.client.jobs import Ad
 from minipool.protocol.codes import NODE_PLACEHOLDER, Status
-from minipool.wording import exit_phrase
+from minipool.wording import exit_phrase, natural_order
 
 SHOWN = [
     *("ClusterId", "ProcId", "Owner", "QDate", "RemoteWallClockTime", "JobStatus", "JobBatchName"),
     *("Cmd", "Args", "Arguments", "WaitReason", "ExpectedStartDate", "HoldReason", "RemoveReason"),
     *("RemoteHost", "RemoteHosts", "ExitCode", "ExitSignal", "ExitReason"),
 ]
+_CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]")
 
 
 def command_line(ad: Ad) -> str:
@@ -43,3 +45,28 @@ def note(ad: Ad) -> Any:
 @lru_cache(maxsize=64)
 def date(seconds: int | None) -> str:
     return time.strftime("%m/%d %H:%M", time.localtime(seconds)) if seconds else ""
+
+
+def printable(text: object) -> str:
+    """A job's text must not be able to drive the terminal of whoever lists it."""
+    return _CONTROL.sub("?", str(text))
+
+
+def cell(value: object) -> str:
+    if type(value) is dict:
+        value = value.get("expr")
+    text = "" if value is None else str(value)
+    return text if text.isprintable() else " ".join(printable(text).split())
+
+
+def clock(seconds: object) -> str:
+    """A length of time as HTCondor shows it: D+HH:MM:SS."""
+    minutes, second = divmod(int(seconds) if isinstance(seconds, int | float) else 0, 60)
+    hours, minute = divmod(minutes, 60)
+    return f"{hours // 24}+{hours % 24:02}:{minute:02}:{second:02}"
+
+
+def slot_order(ad: Ad) -> list[str]:
+    """By machine, then slot, with node10 after node9."""
+    texts = (str(ad.get("Machine")), str(ad.get("Name")).partition("@")[0])
+    return list(map(natural_order, texts))

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any, TypeAlias
 
 from minipool.client.session import Session
 from minipool.errors import MinipoolError
+from minipool.languages.config.snapshot import config_in_force
 from minipool.languages.submit.cluster import Cluster
 from minipool.protocol.job_ad.elsewhere import POOL_COMMAND, POOL_FOLDER
 from minipool.system.files import current_umask
@@ -112,7 +113,7 @@ class Submitter:
         except FileNotFoundError:
             return None
         if self._config is None or self._config[0] != saved:
-            self._config = (saved, home.load_config(subsystem="SUBMIT"))
+            self._config = (saved, config_in_force(home, subsystem="SUBMIT"))
         return self._config[1]
 
 

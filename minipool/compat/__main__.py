@@ -5,14 +5,14 @@ import signal
 import sys
 from importlib import import_module
 
-from minipool.__main__ import spare_the_collector
 from minipool.compat import COMMANDS
 from minipool.errors import MinipoolError
 from minipool.system.files import os_message
+from minipool.system.memory import tune_gc
 
 
 def main(name: str, words: list[str]) -> int | str:
-    spare_the_collector()
+    tune_gc()
     module, _, function = COMMANDS[name].partition(":")
     try:
         code: int | None = getattr(import_module(f"minipool.compat.{module}"), function)(words)

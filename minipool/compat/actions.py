@@ -135,7 +135,7 @@ def _slots_of(name: str, slots: list[dict[str, str]]) -> set[str]:
 
 
 def qedit(words: list[str]) -> None:
-    from minipool.cli.edit import edited_attributes
+    from minipool.client.editing import edited_attributes
 
     usage = "condor_qedit {ID... | OWNER | -constraint EXPR} {NAME VALUE | NAME=VALUE}..."
     arguments = Arguments(words, usage, {**_CONSTRAINT_FLAG, "o|wner USER": "Theirs", **NAME_FLAG})

@@ -3,9 +3,9 @@
 from collections.abc import Iterable, Iterator
 from itertools import islice
 
-from minipool.cli.display import printable
-from minipool.cli.why import explanation
+from minipool.client.explanation import explanation
 from minipool.client.jobs import Ad
+from minipool.client.listing import printable
 from minipool.client.pool import Pool
 from minipool.languages.classad import ClassAd, Expr, format_ad, is_true, nodes, parse
 from minipool.protocol.codes import STATUS_NAMES, SUBMIT_SIDE_UNIVERSES, Status

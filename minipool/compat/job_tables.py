@@ -5,8 +5,8 @@ from collections import Counter
 from collections.abc import Iterable, Iterator
 from functools import lru_cache
 
-from minipool.cli.display import cell, clock
 from minipool.client.jobs import Ad
+from minipool.client.listing import cell, clock
 from minipool.protocol.codes import STATUS_NAMES, Status
 
 ATTRIBUTES = [

@@ -4,8 +4,8 @@ import time
 from collections import Counter
 from collections.abc import Iterator
 
-from minipool.cli.display import cell, clock
 from minipool.client.jobs import Ad
+from minipool.client.listing import cell, clock
 from minipool.languages.classad import ClassAd
 
 # Each column of the totals: its heading, the state that it counts, and its width.

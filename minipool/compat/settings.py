@@ -4,6 +4,7 @@ import sys
 
 from minipool.compat.flags import Arguments
 from minipool.errors import MinipoolError
+from minipool.languages.config.snapshot import config_in_force
 from minipool.system.home import Home
 from minipool.version import __version__
 
@@ -22,7 +23,7 @@ def config_val(words: list[str]) -> int:
     home, machine, names = Home.locate(), arguments.last("name"), arguments.positional
     if machine and not home.config_snapshot(machine).exists():
         raise MinipoolError(f"-name {machine}: this host has no such node.")
-    config = home.load_config(machine, (arguments.one_of(*_SUBSYSTEMS) or "").upper())
+    config = config_in_force(home, machine, (arguments.one_of(*_SUBSYSTEMS) or "").upper())
     dump, verbose, code = "dump" in arguments, "verbose" in arguments, 0
     if dump:
         known = sorted((macro.name for macro in config.table), key=str.lower)

@@ -1,8 +1,7 @@
 """condor_status."""
 
-from minipool.cli.display import cell
-from minipool.cli.status import slot_order
 from minipool.client.jobs import Ad
+from minipool.client.listing import cell, slot_order
 from minipool.client.pool import Pool
 from minipool.compat import listing
 from minipool.compat import machine_tables as tables

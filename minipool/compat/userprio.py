@@ -3,8 +3,8 @@
 import time
 from collections.abc import Iterator
 
-from minipool.cli.display import cell
 from minipool.client.jobs import Ad
+from minipool.client.listing import cell
 from minipool.client.pool import Pool
 from minipool.compat import listing
 from minipool.compat.flags import Arguments

@@ -21,6 +21,7 @@ from minipool.dag.reader import read_dag
 from minipool.dag.syntax import shown_path
 from minipool.dag.tracking import Tracker
 from minipool.languages.classad import quote
+from minipool.languages.config.snapshot import config_in_force
 from minipool.languages.submit.cluster import Cluster
 from minipool.languages.submit.description import from_text
 from minipool.protocol.codes import Status
@@ -76,7 +77,7 @@ class Launch:
 
 
 def submit_config(pool: Pool) -> "Config":
-    return pool.home.load_config(subsystem="SUBMIT")
+    return config_in_force(pool.home, subsystem="SUBMIT")
 
 
 def run_name(pool: Pool, ad: Ad) -> str:

@@ -7,6 +7,7 @@ import time
 from collections.abc import Callable
 
 from minipool.errors import MinipoolError
+from minipool.languages.config.snapshot import config_in_force
 from minipool.membership.ownership import has_local_past, live_daemons, require_local
 from minipool.protocol.ids import MASTER, STARTER, holds_jobs
 from minipool.system.home import Home
@@ -68,7 +69,7 @@ def _terminate(home: Home, daemons: dict[str, int]) -> None:
     send(signal.SIGTERM, signal.SIGCONT)
     if _await(gone, 1.0):
         return
-    if not _await(gone, home.load_config().real("SHUTDOWN_GRACEFUL_TIMEOUT") + MARGIN_SECONDS):
+    if not _await(gone, config_in_force(home).real("SHUTDOWN_GRACEFUL_TIMEOUT") + MARGIN_SECONDS):
         send(signal.SIGKILL)
         _await(gone, MARGIN_SECONDS)
 

@@ -9,7 +9,7 @@ from typing import NamedTuple
 from elftools.elf.dynamic import DynamicSegment
 from elftools.elf.elffile import ELFFile
 
-from minipool.daemons.starter.process.diagnosis import peek
+from minipool.system.files import peek
 
 MAX_READS = 50_000  # a real program takes about 2,000; a damaged one must not hold the starter up
 

@@ -6,9 +6,9 @@ import shutil
 from collections.abc import Mapping, Sequence
 from typing import Literal, NamedTuple
 
-from minipool.daemons.starter.process.diagnosis import HEAD_BYTES, peek
 from minipool.mpi.binaries import read_links
 from minipool.mpi.pythons import Python, library_path
+from minipool.system.files import HEAD_BYTES, peek
 
 Flavor = Literal["mpich", "openmpi"]
 

@@ -25,7 +25,7 @@ class Site(Record):
     """Where a run lives on its node. The startd makes and removes the directories."""
 
     run: RunId
-    ad: Ad  # the job's ad, of which only `transfer.plan.ATTRIBUTES` are read
+    ad: Ad  # the job's ad, of which only `job_ad.plan.ATTRIBUTES` are read
     user: str  # the login that the job runs as
     sandbox: bool  # as in `Activate`
     directory: str  # where the program works: its sandbox, or else Iwd

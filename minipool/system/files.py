@@ -9,6 +9,8 @@ from typing import BinaryIO
 
 NEVER_BLOCK = os.O_NONBLOCK | os.O_NOCTTY  # a user's path may name a FIFO or a terminal
 CLOCK_SKEW_SECONDS = 2.0
+HEAD_BYTES = 256  # as much of a program as Linux reads to tell its kind
+MAX_PEEK_BYTES = 1024 * 1024
 _LOCAL_FILE_SYSTEMS = (b"btrfs", b"ext4", b"f2fs", b"overlay", b"tmpfs", b"xfs", b"zfs")
 _UNCHANGED = contextlib.nullcontext()
 
@@ -101,6 +103,18 @@ def _is_local(device: int) -> bool:
         kinds = (line.partition(b" - ")[2].split()[0] for line in mounts if number in line)
         return all(kind in _LOCAL_FILE_SYSTEMS for kind in kinds)
     return False
+
+
+def peek(path: str, offset: int = 0, size: int = MAX_PEEK_BYTES) -> bytes:
+    """Part of a file, or nothing. Never waits for a FIFO."""
+    try:
+        descriptor = os.open(path, os.O_RDONLY | os.O_NONBLOCK)
+        try:
+            return os.pread(descriptor, min(size, MAX_PEEK_BYTES), offset)
+        finally:
+            os.close(descriptor)
+    except (OSError, ValueError, OverflowError):
+        return b""
 
 
 def read_if_any(path: str) -> str:

@@ -20,8 +20,6 @@ if TYPE_CHECKING:
     from collections.abc import Iterable
     from pathlib import Path
 
-    from minipool.languages.config import Config
-
 HOME_FORMAT = 1
 
 
@@ -212,15 +210,6 @@ class Home:
 
     def config_snapshot(self, machine: str | None = None) -> Path:
         return self.root / "config" / (f"node-{machine}.json" if machine else "pool.json")
-
-    def load_config(self, machine: str | None = None, subsystem: str = "") -> Config:
-        """The settings in force: those of the last good `up` or `reconfig`."""
-        from minipool.languages.config.snapshot import load_snapshot
-
-        path = self.config_snapshot(machine)
-        if not path.exists():
-            raise self.no_pool()
-        return load_snapshot(path, subsystem)
 
     def contact(self) -> Contact:
         try:

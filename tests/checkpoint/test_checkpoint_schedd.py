@@ -2,7 +2,7 @@
 
 import pytest
 
-from minipool.cli.why import explanation
+from minipool.client.explanation import explanation
 from minipool.protocol.claims import Cause
 from minipool.protocol.execution import (
     CheckpointsOver,

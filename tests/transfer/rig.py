@@ -20,6 +20,7 @@ from minipool.daemons.schedd.model.records import (
 )
 from minipool.daemons.schedd.storage.database import open_database
 from minipool.daemons.schedd.storage.store import Store
+from minipool.daemons.startd.mover_link import MoverLink
 from minipool.languages.config.loading import config_from_text
 from minipool.languages.config.snapshot import save_snapshot
 from minipool.protocol.claims import Claim
@@ -29,7 +30,6 @@ from minipool.protocol.ids import RunId
 from minipool.protocol.transfer import Site, StageIn, StageOut, StoreCheckpoint
 from minipool.runtime.net.keys import KeyPair, Keyring
 from minipool.system.home import Contact, Home, login_name, write_document
-from minipool.transfer.handle import MoverLink
 
 MACHINE = "node1"
 PATIENCE = 30
@@ -89,7 +89,7 @@ class Rig:
 
     def start_server(self):
         self.server = subprocess.Popen(
-            [sys.executable, "-m", "minipool.transfer", str(self._socket.fileno())],
+            [sys.executable, "-m", "minipool.daemons.file_server", str(self._socket.fileno())],
             env={**os.environ, "MINIPOOL_HOME": str(self.home.root)},
             pass_fds=[self._socket.fileno()],
         )

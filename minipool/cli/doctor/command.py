@@ -4,9 +4,10 @@ from collections import Counter
 
 import click
 
-from minipool.cli.display import json_option, print_json, printable
+from minipool.cli.display import json_option, print_json
 from minipool.cli.doctor.examination import examine
-from minipool.cli.why import entry_lines
+from minipool.client.explanation import entry_lines
+from minipool.client.listing import printable
 from minipool.client.pool import Pool
 from minipool.wording import plural
 

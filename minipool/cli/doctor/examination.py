@@ -10,6 +10,7 @@ from minipool.cli.doctor.settings import unused_settings
 from minipool.cli.doctor.slots import closed_slots, scheduler_names
 from minipool.client.pool import Pool
 from minipool.languages.config import Config
+from minipool.languages.config.snapshot import config_in_force
 from minipool.scheduling.matching.slots import is_matchable
 from minipool.scheduling.matching.table import SlotTable
 from minipool.system.home import Home, NoPoolError
@@ -56,7 +57,7 @@ def _gather(pool: Pool) -> Patient:
 def _config(home: Home, machine: str | None) -> Config | None:
     """None for another host's, or another user's."""
     try:
-        return home.load_config(machine, "STARTD" if machine else "")
+        return config_in_force(home, machine, "STARTD" if machine else "")
     except (NoPoolError, PermissionError):
         return None
 

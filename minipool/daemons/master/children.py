@@ -83,7 +83,9 @@ class Children:
 
     def _wake_file_server(self, listener: socket.socket) -> None:
         with self._take_dormant(listener):
-            pid = start_daemon(self._home, FILE_SERVER, "transfer", (), listener.fileno())
+            pid = start_daemon(
+                self._home, FILE_SERVER, "daemons.file_server", (), listener.fileno()
+            )
             self._pids[FILE_SERVER] = pid
 
     def _take_dormant(self, listener: socket.socket) -> socket.socket:

@@ -24,7 +24,7 @@ class MoverLink(Channel):
         arguments = [machine, "joined" if joined else "local"]
         with theirs:
             log = f"{STARTD}-{machine}"
-            self.pid = start_daemon(home, log, "transfer.mover", arguments, theirs.fileno())
+            self.pid = start_daemon(home, log, "daemons.mover", arguments, theirs.fileno())
         super().__init__(ours, FromMover)
 
     def close(self) -> None:

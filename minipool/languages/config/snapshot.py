@@ -12,7 +12,7 @@ from minipool.languages.config.inventory import take_inventory
 from minipool.languages.config.values import Config, Note
 from minipool.languages.macros import Macro, MacroError, MacroTable, Origin
 from minipool.languages.macros.syntax import references
-from minipool.system.home import read_document, write_document
+from minipool.system.home import Home, read_document, write_document
 
 
 def save_snapshot(config: Config, path: Path, mode: int = 0o600) -> str:
@@ -33,6 +33,14 @@ def save_snapshot(config: Config, path: Path, mode: int = 0o600) -> str:
     path.parent.mkdir(parents=True, exist_ok=True)
     write_document(path, document, mode)
     return stamp
+
+
+def config_in_force(home: Home, machine: str | None = None, subsystem: str = "") -> Config:
+    """The settings of the last good `up` or `reconfig`: the pool's, or those of one machine."""
+    path = home.config_snapshot(machine)
+    if not path.exists():
+        raise home.no_pool()
+    return load_snapshot(path, subsystem)
 
 
 def load_snapshot(path: Path, subsystem: str = "") -> Config:

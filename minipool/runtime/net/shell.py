@@ -14,6 +14,7 @@ from typing import Any, NoReturn
 import zmq
 
 from minipool.errors import MinipoolError
+from minipool.languages.config.snapshot import config_in_force
 from minipool.protocol.ids import peer_kind, peer_machine
 from minipool.runtime.core.advert import Identity
 from minipool.runtime.core.base import Core, Reconfigured, Shutdown
@@ -52,7 +53,7 @@ class Shell(Poller):
             sys.exit(f"The {name} of {home.root} is already running.")
         self._home_watch = HomeWatch(home, name, lock)
         self._machine = peer_machine(peer) if peer_kind(peer) == "startd" else None
-        self.config = home.load_config(self._machine, peer_kind(peer).upper())
+        self.config = config_in_force(home, self._machine, peer_kind(peer).upper())
         start_logging(home.log_file(name), self.config)
         self.key = KeyPair.load(home.daemon_key_file)
         self.contact = home.contact()
@@ -158,7 +159,7 @@ class Shell(Poller):
 
     def _reconfigure(self) -> None:
         try:
-            self.config = self.home.load_config(self._machine, peer_kind(self.peer).upper())
+            self.config = config_in_force(self.home, self._machine, peer_kind(self.peer).upper())
         except MinipoolError as error:
             log.info("Kept the old configuration: %s", error)
         else:

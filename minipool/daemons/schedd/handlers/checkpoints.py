@@ -18,7 +18,7 @@ from minipool.protocol.execution import (
     RequestCheckpoint,
     checkpoint_name,
 )
-from minipool.transfer import plan
+from minipool.protocol.job_ad import plan
 
 
 def request(state: State, job: Job, attempt: Attempt) -> str | None:

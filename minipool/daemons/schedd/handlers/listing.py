@@ -11,10 +11,10 @@ from minipool.daemons.schedd.model.queue import Cluster
 from minipool.daemons.schedd.model.records import STAGE_NAMES, ClusterRecord, JobRecord
 from minipool.daemons.schedd.model.state import LONG_TURN_SECONDS, State
 from minipool.languages.classad import ClassAd, is_true, parse
+from minipool.languages.classad.selection import project
 from minipool.protocol.identity import Principal
 from minipool.protocol.message import Ad
 from minipool.protocol.requests import Query
-from minipool.protocol.selection import project
 from minipool.protocol.wire import MAX_PAGE_JOBS
 
 HISTORY_PAGE_JOBS = 5000

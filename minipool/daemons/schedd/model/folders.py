@@ -26,9 +26,9 @@ from minipool.protocol.execution import (
     RunReport,
     RunStarted,
 )
+from minipool.protocol.job_ad.plan import ATTRIBUTES, listed
 from minipool.protocol.message import Ad
 from minipool.transfer import sharing
-from minipool.transfer.plan import ATTRIBUTES, listed
 
 
 def sandbox_for_checkpoints(job: Job, runs: list[RunRecord]) -> None:

@@ -7,9 +7,9 @@ from minipool.languages.submit.cluster import (
     ASKS_FOR_SANDBOX,
     checkpoints_files,
 )
-from minipool.languages.submit.elsewhere import SANDBOX_COMMAND
 from minipool.protocol.codes import NODE_PLACEHOLDER, SUBMIT_SIDE_UNIVERSES
 from minipool.protocol.execution import MIN_LEASE_SECONDS
+from minipool.protocol.job_ad.elsewhere import SANDBOX_COMMAND
 from minipool.protocol.message import Ad
 
 MAX_STATED_SECONDS = 1e9  # so that an expected start is still a date

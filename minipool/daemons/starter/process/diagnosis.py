@@ -5,9 +5,7 @@ import os
 
 from minipool.protocol.codes import Hold
 from minipool.protocol.execution import Fault
-
-HEAD_BYTES = 256
-MAX_PEEK_BYTES = 1024 * 1024
+from minipool.system.files import HEAD_BYTES, peek
 
 
 def directory_fault(directory: str, error: OSError) -> Fault:
@@ -32,18 +30,6 @@ def execution_fault(executable: str, error: OSError | ValueError) -> Fault:
     else:
         number, reason = errno.EINVAL, f"its arguments or environment are malformed ({error})"
     return Fault(Hold.CANNOT_START, number, f"Cannot execute {executable}: {reason}")
-
-
-def peek(path: str, offset: int = 0, size: int = MAX_PEEK_BYTES) -> bytes:
-    """Part of a file, or nothing. Never waits for a FIFO."""
-    try:
-        descriptor = os.open(path, os.O_RDONLY | os.O_NONBLOCK)
-        try:
-            return os.pread(descriptor, min(size, MAX_PEEK_BYTES), offset)
-        finally:
-            os.close(descriptor)
-    except (OSError, ValueError, OverflowError):
-        return b""
 
 
 def _reason(path: str, error: OSError) -> str:

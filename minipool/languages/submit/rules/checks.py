@@ -11,7 +11,7 @@ from functools import cache
 from itertools import islice, repeat
 from typing import Any
 
-import minipool
+from minipool import version
 from minipool.errors import SubmitError
 from minipool.languages.submit import values
 from minipool.languages.submit.cluster import ASKS_FOR_SANDBOX
@@ -35,7 +35,7 @@ JOBS_COMPARED = 1000  # for warnings of files that are written twice
 
 _NO_PROGRAM_TO_CHECK = (Universe.GRID, Universe.JAVA, Universe.VM)
 _MPI_SCRIPTS = ("openmpiscript", "mp2script")
-_MPI_SCRIPT_FOLDER = os.path.join(os.path.dirname(minipool.__file__), "mpi", "scripts")
+_MPI_SCRIPT_FOLDER = os.path.join(os.path.dirname(version.__file__), "mpi", "scripts")
 _NAME_HINTS = {
     " ": "in a list, commas separate the names",
     "*": "wildcards work only in `queue ... matching`",

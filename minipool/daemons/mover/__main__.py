@@ -1,4 +1,4 @@
-"""The mover: `python -m minipool.transfer.mover MACHINE joined|local DESCRIPTOR`.
+"""The mover: `python -m minipool.daemons.mover MACHINE joined|local DESCRIPTOR`.
 
 It does many runs' orders at once, and exits as soon as the startd's end of the channel closes.
 """
@@ -137,7 +137,7 @@ class Mover:
 
 def _link_to_head(home: Home, machine: str, joined: bool) -> Link:
     if not joined:
-        from minipool.transfer.local_link import LocalLink
+        from minipool.daemons.mover.local_link import LocalLink
 
         return LocalLink(home, machine)
     from minipool.runtime.net.keys import KeyPair

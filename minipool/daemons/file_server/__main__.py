@@ -1,4 +1,4 @@
-"""The file server: `python -m minipool.transfer FD`, where FD is its listening socket."""
+"""The file server's shell. The master passes the listening socket's descriptor."""
 
 import asyncio
 import errno
@@ -11,6 +11,7 @@ import sys
 import msgspec
 
 from minipool.daemons.schedd.storage.grants import GrantReader
+from minipool.languages.config.snapshot import config_in_force
 from minipool.protocol.identity import Principal
 from minipool.protocol.packets import Call
 from minipool.protocol.wire import PROTOCOL_VERSION
@@ -104,7 +105,7 @@ def main() -> None:
     home = Home.locate()
     if (lock := home.lock("files")) is None:
         sys.exit(f"The file server of {home.root} is already running.")
-    start_logging(home.log_file("files"), home.load_config())
+    start_logging(home.log_file("files"), config_in_force(home))
     allow_open_files(OPEN_FILES)
     asyncio.run(serve(home, int(sys.argv[1]), HomeWatch(home, "files", lock)))
 

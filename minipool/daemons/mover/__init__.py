@@ -1,0 +1,1 @@
+"""The mover: it copies files into and out of the sandboxes of one node."""

@@ -1,1 +1,0 @@
-from minipool.protocol.job_ad.elsewhere import *  # noqa: F403

@@ -1,1 +1,0 @@
-from minipool.languages.classad.selection import *  # noqa: F403

@@ -1,1 +1,0 @@
-from minipool.daemons.startd.mover_link import *  # noqa: F403

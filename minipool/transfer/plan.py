@@ -1,1 +1,0 @@
-from minipool.protocol.job_ad.plan import *  # noqa: F403
