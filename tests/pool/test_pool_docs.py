@@ -9,7 +9,7 @@ import pytest
 
 from tests.harness import EXAMPLES, MINIPOOL, REPOSITORY
 
-PAGES = [REPOSITORY / "README.md", *sorted((REPOSITORY / "docs").glob("*.md"))]
+PAGES = sorted([*REPOSITORY.glob("*.md"), *REPOSITORY.glob("docs/*.md")])
 
 
 def blocks(page, language):
@@ -26,16 +26,20 @@ def run(site, *argv):
     return done.stdout
 
 
-@pytest.mark.parametrize(
-    ("page", "expected"),
-    [
-        ("README.md", ["rank 3 of 4", "rank 1 of 2", "pi is approximately 3.14159265"]),
-        ("docs/tutorial.md", ["\n49\n", "request_memory", "made it", "[0, 1, 2, 3]", "not yet"]),
-    ],
-)
-def test_the_commands(site, page, expected):
+def test_the_readme_and_the_answer_that_it_shows(site):
     (site.folder / "examples").symlink_to(EXAMPLES)
-    output = run(site, "sh", "-ec", "".join(blocks(page, "sh")))
+    output = run(site, "sh", "-ec", "".join(blocks("README.md", "sh")))
+    expected = ["rank 3 of 4", "rank 1 of 2", "pi is approximately 3.14159265"]
+    assert [text for text in expected if text not in output] == []
+    [shown] = blocks("README.md", "console")
+    command, _, answer = shown.removeprefix("$ ").partition("\n")
+    assert command.startswith("minipool why")
+    assert run(site, "sh", "-ec", command) == answer
+
+
+def test_the_tutorial(site):
+    output = run(site, "sh", "-ec", "".join(blocks("docs/tutorial.md", "sh")))
+    expected = ["\n49\n", "request_memory", "made it", "[0, 1, 2, 3]", "not yet"]
     assert [text for text in expected if text not in output] == []
 
 
@@ -49,10 +53,26 @@ def test_the_python(site, code):
     run(site, sys.executable, *runner, site.write("test_snippet.py", code))
 
 
-@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def anchors(page):
+    headings = re.findall(r"^#+ (.+)", page.read_text(), re.MULTILINE)
+    return {re.sub(r"[^\w -]", "", heading.lower()).replace(" ", "-") for heading in headings}
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: str(page.relative_to(REPOSITORY)))
 def test_links_lead_somewhere(page):
-    targets = re.findall(r"\]\((?!http)([^)#]+)", page.read_text())
-    assert [target for target in targets if not (page.parent / target).exists()] == []
+    broken = []
+    for name, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", page.read_text()):
+        target = page.parent / name if name else page
+        if not target.exists() or (anchor and anchor not in anchors(target)):
+            broken.append(f"{name}#{anchor}")
+    assert broken == []
+
+
+@pytest.mark.parametrize("index", ["README.md", "docs/README.md"])
+def test_every_page_of_the_manual_is_listed(index):
+    text = (REPOSITORY / index).read_text()
+    names = {page.name for page in PAGES} - {"README.md"}
+    assert [name for name in names if not re.search(rf"[(/]{name}\)", text)] == []
 
 
 def test_every_command_has_help_and_is_completed(site):
