@@ -243,7 +243,7 @@ ClientToken                | text    | client |  |          | The secret by whic
 ClientSocket               | text    | client |  |          | Where that `run` listens, if it is on the head.
 ClientStreams              | text    | client |  |          | The standard streams that it carries.
 SandboxCommand             | words   | client |  | transfer | The command line to use in a copy of Iwd.
-TransferExclude            | text    | client |  | transfer | Patterns of names that the copy leaves out.
+TransferExclude            | list    | client |  | transfer | Patterns of names that the copy leaves out.
 TransferNestedOutput       | boolean | client |  | transfer | Whether changed files in subfolders are sent back too.
 GuestCmds                  | files   | both   |  | transfer | The programs of other nodes that share this node's sandbox.
 PoolCommand                | text    | both   |  |          | The command of minipool's own installation that Cmd is.
@@ -271,20 +271,24 @@ _ROWS = [Attribute(subject, row) for subject, *rows in _SECTIONS for row in rows
 ATTRIBUTES = {attribute.name.lower(): attribute for attribute in _ROWS}
 """By lower-case name, since ClassAds ignore letter case."""
 
-_HAVING: dict[str, list[str]] = {word: [] for word in (*SETTERS, *PROPERTIES)}
+_HAVING: dict[str, list[Attribute]] = {word: [] for word in (*SETTERS, *PROPERTIES)}
 for _row in _ROWS:
     for _word in (_row.setter, *_row.properties):
-        _HAVING[_word].append(_row.name)
+        _HAVING[_word].append(_row)
 
 
-def names(word: str) -> tuple[str, ...]:
-    """The attributes that have this setter or property, as they are spelled."""
-    return tuple(_HAVING[word])
+def having(*words: str) -> list[Attribute]:
+    """The rows that have any of these setters or properties."""
+    return [row for word in words for row in _HAVING[word]]
+
+
+def names(*words: str) -> tuple[str, ...]:
+    return tuple(row.name for row in having(*words))
 
 
 def keys(*words: str) -> frozenset[str]:
-    """The attributes that have any of these setters or properties, in lower case."""
-    return frozenset(name.lower() for word in words for name in _HAVING[word])
+    """The same names in lower case."""
+    return frozenset(row.name.lower() for row in having(*words))
 
 
 def spelling(name: str) -> str:

@@ -6,6 +6,7 @@ import posixpath
 import re
 from typing import TYPE_CHECKING, NamedTuple
 
+from minipool.protocol import attributes
 from minipool.protocol.codes import GANG_UNIVERSES, NULL_FILE
 from minipool.protocol.job_ad.elsewhere import SANDBOX_COMMAND
 
@@ -17,34 +18,7 @@ if TYPE_CHECKING:  # `submit` uses this module, and starts faster without the ty
 STDOUT = "_condor_stdout"
 STDERR = "_condor_stderr"
 
-ATTRIBUTES = (
-    "Cmd",
-    "Err",
-    "GuestCmds",
-    "In",
-    "Iwd",
-    "JobStartDate",
-    "JobUniverse",
-    "Out",
-    "OutputMode",
-    "PreserveRelativePaths",
-    SANDBOX_COMMAND,
-    "ShouldTransferFiles",
-    "StreamErr",
-    "StreamOut",
-    "SUBMIT_Area",
-    "SUBMIT_ShouldTransferFiles",
-    "TransferCheckpoint",
-    "TransferErr",
-    "TransferExclude",
-    "TransferExecutable",
-    "TransferIn",
-    "TransferInput",
-    "TransferNestedOutput",
-    "TransferOut",
-    "TransferOutput",
-    "TransferOutputRemaps",
-)
+ATTRIBUTES = attributes.names("transfer")
 _STREAMS: dict[StreamName, str] = {"stdout": "Out", "stderr": "Err"}
 _NEEDLESS = re.compile(r"/(?:\.?/)+")
 _REMAP = re.compile(r"((?:\\.|[^=;])*)=((?:\\.|[^;])*)")

@@ -8,7 +8,6 @@ from minipool.daemons.schedd.model.actions import PruneCheckpoints, SetAside
 from minipool.daemons.schedd.model.queue import Job
 from minipool.daemons.schedd.model.records import Attempt, Checkpoint
 from minipool.daemons.schedd.model.state import State
-from minipool.languages.submit.cluster import IN_PLACE
 from minipool.protocol.codes import NODE_PLACEHOLDER, Hold, Universe
 from minipool.protocol.execution import (
     CheckpointSettled,
@@ -113,14 +112,14 @@ def discard(state: State, job: Job, who: str) -> None:
     if paths := _listed_in_place(job):
         state.ctx.act(SetAside(job.cluster.record.owner, paths))
         text += " Its transfer_checkpoint_files now have names that end in .discarded."
-    elif job.get(IN_PLACE) and job.traits.universe != Universe.STANDARD:
+    elif job.get("CheckpointInPlace") and job.traits.universe != Universe.STANDARD:
         text = (
             f"Its checkpoint was discarded by {who}. The files that it wrote in {job.get('Iwd')} "
             "are still there: remove them, or it may resume from them."
         )
     job.record.checkpoints = []
     job.record.changes["NumCkpts"] = 0
-    job.unset("LastCheckpointPlatform", IN_PLACE)
+    job.unset("LastCheckpointPlatform", "CheckpointInPlace")
     state.queue.changed(job)
     state.journal.record(job, "requeued", text)
     state.journal.log(job, userlog.remark(state.settings.name, text))
@@ -147,9 +146,9 @@ def _describe_latest(job: Job) -> None:
     # With no list, the spool has none of the files in a real folder. An image has their paths.
     portable = job.get("TransferCheckpoint") and job.traits.universe != Universe.STANDARD
     if all(latest.sandboxes) or portable or not job.traits.checkpoints_files:
-        job.unset(IN_PLACE)
+        job.unset("CheckpointInPlace")
     else:
-        changes[IN_PLACE] = True
+        changes["CheckpointInPlace"] = True
 
 
 def _note_conflicts(state: State, job: Job, attempt: Attempt, names: str) -> None:

@@ -8,7 +8,7 @@ from minipool.daemons.schedd.model.queue import Cluster, Job
 from minipool.daemons.schedd.model.state import JOBS_PER_SLICE, LONG_TURN_SECONDS, State, Task
 from minipool.errors import MinipoolError
 from minipool.languages.classad import Expr, is_true, parse
-from minipool.languages.submit.cluster import TEXT_ATTRIBUTES
+from minipool.protocol import attributes
 from minipool.protocol.claims import Cause
 from minipool.protocol.codes import STATUS_NAMES, Evicted, Hold, Status
 from minipool.protocol.execution import Fault
@@ -33,7 +33,8 @@ _ALLOWED_FROM = {
     "checkpoint": (Status.RUNNING,),
     "discard_checkpoint": (Status.IDLE, Status.HELD),
 }
-_UNEDITABLE = submission.PROTECTED | {"jobstatus", "jobuniverse", "scheduler"}
+_UNEDITABLE = attributes.keys("pool", "fixed")
+_LITERAL = attributes.keys("literal")
 
 
 def on_act(state: State, caller: Caller, request: Act) -> None:
@@ -78,17 +79,17 @@ def _apply(state: State, job: Job, verb: str, reason: str, user: str) -> str | N
     return None
 
 
-def _validated(principal: Principal, attributes: Ad) -> Ad:
+def _validated(principal: Principal, wanted: Ad) -> Ad:
     """The edits as they will be stored. Refuses any that no job may have."""
-    vetting.check_count(attributes)
+    vetting.check_count(wanted)
     edits: Ad = {}
-    for name, value in attributes.items():
+    for name, value in wanted.items():
         lower = name.lower()
         if lower in _UNEDITABLE:
             raise MinipoolError(f"{name} is kept by the pool and cannot be edited.")
-        if lower in TEXT_ATTRIBUTES and not isinstance(value, str | None):
+        if lower in _LITERAL and not isinstance(value, str | None):
             raise MinipoolError(f"{name} must be a string, in double quotes: {name}='\"text\"'")
-        spelled = submission.SPELLINGS.get(lower, name)
+        spelled = attributes.spelling(name)
         vetting.check_values(spelled, [value])
         is_account = lower == "accountinggroup"
         edits[spelled] = submission.own_account(principal, value) if is_account else value

@@ -7,12 +7,13 @@ from minipool.daemons.schedd.model import folders, policy, usage, userlog
 from minipool.daemons.schedd.model.queue import Job
 from minipool.daemons.schedd.model.records import Attempt, Stage
 from minipool.daemons.schedd.model.state import State
+from minipool.protocol import attributes
 from minipool.protocol.claims import Cause
 from minipool.protocol.codes import Evicted, Hold, Status, Transferred
 from minipool.protocol.execution import Exit, Fault, Stopped, Usage
 from minipool.wording import duration, exit_phrase, signal_phrase
 
-_EXIT_ATTRIBUTES = ("ExitCode", "ExitSignal", "ExitReason", "FailedRank", "FailedRankStderr")
+_EXIT_ATTRIBUTES = attributes.names("exit")
 _TRANSFER_REPORTS = {Transferred.CONFLICT: "TransferConflicts", Transferred.NOTE: "TransferNote"}
 MAX_REPORT_CHARACTERS = 10_000
 
@@ -84,7 +85,7 @@ def _decide_outcome(state: State, job: Job, attempt: Attempt) -> Fault | None:
 def _record_exit(state: State, job: Job, attempt: Attempt, node: int, exit: Exit) -> Exit:
     changes, run = job.record.changes, attempt.runs[node]
     if attempt.number > 1:
-        job.unset(*_EXIT_ATTRIBUTES, "TransferFailure")
+        job.unset(*_EXIT_ATTRIBUTES)
     if (failure := exit.failure) is not None:
         if exit.code == 0:  # a gang that broke must never pass for a success
             exit = Exit(1, None, exit.used_mpi, failure)

@@ -7,13 +7,14 @@ from minipool.daemons.schedd.model.actions import ClearSpool
 from minipool.daemons.schedd.model.queue import Cluster, Job
 from minipool.daemons.schedd.model.records import Attempt, Stage
 from minipool.daemons.schedd.model.state import State
+from minipool.protocol import attributes
 from minipool.protocol.claims import Cause
 from minipool.protocol.codes import Evicted, Status
 from minipool.protocol.execution import Fault, StopMode, StopRun
 from minipool.protocol.ids import STARTD, peer_name
 
 STOP_SEVERITY = get_args(StopMode)
-HOLD_ATTRIBUTES = ("HoldReason", "HoldReasonCode", "HoldReasonSubCode")
+HOLD_ATTRIBUTES = attributes.names("hold")
 # A job that exits at once and asks to run again would otherwise spin, and fill the disk with its
 # user log. After the free reruns, each one puts its next start a step further from its last.
 FREE_RERUNS = 10

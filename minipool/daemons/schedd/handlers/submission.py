@@ -12,7 +12,7 @@ from minipool.daemons.schedd.model.state import DISK_FULL, DISK_FULL_FIX, State
 from minipool.daemons.schedd.model.traits import Traits
 from minipool.errors import MinipoolError
 from minipool.languages.classad import ClassAd
-from minipool.languages.submit.cluster import IN_PLACE
+from minipool.protocol import attributes
 from minipool.protocol.codes import GANG_UNIVERSES, SUBMIT_SIDE_UNIVERSES, Status, Universe
 from minipool.protocol.identity import Principal
 from minipool.protocol.message import Ad
@@ -23,34 +23,10 @@ from minipool.runtime.core.context import Caller
 MAX_NUMBER_GAP = 10_000
 
 UNIVERSES = (Universe.STANDARD, Universe.VANILLA, *GANG_UNIVERSES, *SUBMIT_SIDE_UNIVERSES)
-COUNTERS: Ad = {
-    **dict.fromkeys(("NumJobStarts", "NumShadowStarts", "JobRunCount", "NumJobCompletions"), 0),
-    **dict.fromkeys(("NumCkpts", "TotalSuspensions", "CumulativeSuspensionTime"), 0),
-    **dict.fromkeys(("RemoteWallClockTime", "RemoteUserCpu", "RemoteSysCpu"), 0.0),
-    "CurrentHosts": 0,
-    "ExitBySignal": False,
-}
-# What the schedd keeps for itself. A submit's values for these are dropped, and an edit refused.
-PROTECTED = frozenset(
-    name.lower()
-    for name in (
-        *COUNTERS,
-        *("MyType", "Owner", "User", "ClusterId", "ProcId", "QDate", "TotalSubmitProcs"),
-        *("EnteredCurrentStatus", "LastJobStatus", "NumHolds", "NumVacates", "CompletionDate"),
-        *("CumulativeRemoteUserCpu", "CumulativeRemoteSysCpu", "BytesSent", "BytesRecvd"),
-        *("RemoteHost", "RemoteHosts", "RemoveReason", "ExitCode", "ExitSignal", "Story"),
-        *("LastCheckpointPlatform", "LastCheckpointTime", "GlobalJobId", "AllRemoteHosts"),
-        IN_PLACE,
-    )
-)
-# Read by their exact spelling, so stored with it.
-SPELLINGS = {
-    name.lower(): name
-    for name in (
-        *("JobStatus", "JobUniverse", "UserLog", "AccountingGroup", "JobLeaseDuration"),
-        *vetting.PATHS,
-    )
-}
+_ZEROS = {"integer": 0, "number": 0.0, "boolean": False}
+COUNTERS: Ad = {row.name: _ZEROS[row.type] for row in attributes.having("counter")}
+# A submit's values for these are dropped. The client has warned of each.
+PROTECTED = attributes.keys("pool")
 
 
 def on_submit(state: State, caller: Caller, request: Submit) -> None:
@@ -156,7 +132,7 @@ def _record(state: State, principal: Principal, request: Submit) -> ClusterRecor
     defaults = {"JobLeaseDuration": settings.lease, "FileSystemDomain": settings.filesystem_domain}
     if ad["JobUniverse"] in GANG_UNIVERSES:
         ad["Scheduler"] = settings.dedicated_name
-    names_domain = "filesystemdomain" in map(str.lower, ad)
+    names_domain = "FileSystemDomain" in ad
     ad = defaults | ad | COUNTERS
     ad.update(
         MyType="Job",
@@ -174,12 +150,12 @@ def _record(state: State, principal: Principal, request: Submit) -> ClusterRecor
     return ClusterRecord(*submit, ad, columns, in_place, names_domain)
 
 
-def _without_protected(attributes: dict[str, Any]) -> dict[str, Any]:
-    vetting.check_count(attributes)
+def _without_protected(given: dict[str, Any]) -> dict[str, Any]:
+    vetting.check_count(given)
     return {
-        SPELLINGS.get(lower, name): value
-        for name, value in attributes.items()
-        if (lower := name.lower()) not in PROTECTED
+        attributes.spelling(name): value
+        for name, value in given.items()
+        if name.lower() not in PROTECTED
     }
 
 

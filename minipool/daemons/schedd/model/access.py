@@ -4,19 +4,12 @@ from minipool.daemons.schedd.model.queue import Cluster, Job
 from minipool.daemons.schedd.model.records import ClusterRecord
 from minipool.daemons.schedd.model.state import State
 from minipool.errors import MinipoolError
+from minipool.protocol import attributes
 from minipool.protocol.identity import Principal
 from minipool.protocol.ids import JobId
 
 # All that a user sees of another's job: enough to tell how busy the pool is.
-PUBLIC = frozenset(
-    name.lower()
-    for name in (
-        *("MyType", "ClusterId", "ProcId", "Owner", "User", "JobStatus", "JobUniverse", "JobPrio"),
-        *("QDate", "EnteredCurrentStatus", "JobCurrentStartDate", "CompletionDate"),
-        *("RequestCpus", "RequestMemory", "RequestGPUs", "MinHosts", "TotalSubmitProcs"),
-        *("RemoteHost", "RemoteHosts", "RemoteWallClockTime", "GlobalJobId"),
-    )
-)
+PUBLIC = attributes.keys("public")
 
 
 def owns(principal: Principal, record: ClusterRecord) -> bool:

@@ -13,19 +13,11 @@ from minipool.daemons.schedd.model import dedicated
 from minipool.daemons.schedd.model.queue import Cluster, Job
 from minipool.daemons.schedd.model.records import Stage
 from minipool.languages.classad import ClassAd
+from minipool.protocol import attributes
 from minipool.protocol.codes import SUBMIT_SIDE_UNIVERSES
 from minipool.protocol.negotiation import Part, ResourceRequest
 
-ALWAYS_SIGNIFICANT = frozenset(
-    name.lower()
-    for name in (
-        *("Requirements", "Rank", "RequireGPUs", "Scheduler", "ConcurrencyLimits", "JobUniverse"),
-        *("User", "AccountingGroup", "NiceUser", "JobPrio"),
-        *("NumCkpts", "LastCheckpointPlatform", "CheckpointPlatformMode"),
-        # So that an autocluster has one expected run time.
-        *("Cmd", "EstimatedRuntime", "AllowedExecuteDuration", "AllowedJobDuration"),
-    )
-)
+ALWAYS_SIGNIFICANT = attributes.keys("match")
 
 
 class AutoCluster:

@@ -2,11 +2,7 @@
 
 from minipool.daemons.schedd.model.policy import PERIODIC_RULES
 from minipool.languages.classad import ClassAd
-from minipool.languages.submit.cluster import (
-    ASKS_FOR_CHECKPOINTS,
-    ASKS_FOR_SANDBOX,
-    checkpoints_files,
-)
+from minipool.protocol import attributes
 from minipool.protocol.codes import NODE_PLACEHOLDER, SUBMIT_SIDE_UNIVERSES
 from minipool.protocol.execution import MIN_LEASE_SECONDS
 from minipool.protocol.job_ad.elsewhere import SANDBOX_COMMAND
@@ -17,9 +13,9 @@ _LIMITS = ("AllowedExecuteDuration", "AllowedJobDuration")
 _EXIT_POLICY = ("OnExitHold", "OnExitRemove", "LeaveJobInQueue")
 
 # The traits of a cluster's jobs are the same unless a column outside this set tells them apart.
-PLAIN_COLUMNS = frozenset(
-    {"Args", "Arguments", "Environment", "In", "Out", "Err", "UserLog", "Iwd"}
-)
+PLAIN_COLUMNS = frozenset(attributes.names("varies"))
+_ASKS_FOR_SANDBOX = attributes.names("sandbox")
+_ASKS_FOR_CHECKPOINTS = attributes.names("checkpoint")
 
 
 class Traits:
@@ -41,10 +37,10 @@ class Traits:
         self._filesystem = ad.string("FileSystemDomain").lower()
         self.may_use_sandbox = not self.submit_side and self._transfer != "NO"
         self._wants_sandbox = SANDBOX_COMMAND not in ad and any(
-            ad.get(name) not in (None, "") for name in ASKS_FOR_SANDBOX
+            ad.get(name) not in (None, "") for name in _ASKS_FOR_SANDBOX
         )
-        self.checkpoints_files = checkpoints_files(
-            self.universe, ad.get("WhenToTransferOutput"), *map(ad.get, ASKS_FOR_CHECKPOINTS)
+        self.checkpoints_files = attributes.checkpoints_files(
+            self.universe, ad.get("WhenToTransferOutput"), *map(ad.get, _ASKS_FOR_CHECKPOINTS)
         )
 
     def needs_sandbox(self, filesystem_domain: str) -> bool:

@@ -12,6 +12,7 @@ from minipool.languages.classad import ClassAd, parse
 from minipool.languages.classad.limits import LimitError
 from minipool.languages.classad.scope import Run, attribute
 from minipool.languages.submit.limits import MAX_NODES
+from minipool.protocol import attributes
 from minipool.protocol.message import Ad
 
 MAX_ATTRIBUTES = 10_000
@@ -24,21 +25,16 @@ MAX_DISTINCT_AD_BYTES = 256 * 1024 * 1024
 # For all of `BOOKKEEPING` together, which the schedd evaluates for each job with no limit on time.
 MAX_BOOKKEEPING_STEPS = 2000
 
-PATHS = ("Cmd", "Iwd")
-BOOKKEEPING = (
-    *("RequestCpus", "JobPrio", "JobLeaseDuration", "JobSuccessExitCode", "EstimatedRuntime"),
-    *("AllowedExecuteDuration", "AllowedJobDuration", "DeferralTime", "AccountingGroup"),
-    *("ShouldTransferFiles", "WhenToTransferOutput", "FileSystemDomain", "JobBatchName"),
-    *("JobMaterializeMaxIdle", "JobMaterializeLimit"),
-)
+PATHS = attributes.names("required")
+BOOKKEEPING = attributes.names("bounded")
 
 _is_name = re.compile(r"[A-Za-z_][\w.]{0,255}", re.ASCII).fullmatch
 _SCALARS = frozenset({str, int, float, bool, type(None)})
 _encode = msgspec.msgpack.Encoder().encode
 
 
-def check_count(attributes: dict[str, Any]) -> None:
-    if len(attributes) > MAX_ATTRIBUTES:
+def check_count(ad: Ad) -> None:
+    if len(ad) > MAX_ATTRIBUTES:
         raise MinipoolError(f"A job may have at most {MAX_ATTRIBUTES} attributes.")
 
 
