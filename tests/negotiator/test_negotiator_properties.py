@@ -111,12 +111,12 @@ def test_why_reports_an_obstacle_exactly_when_the_job_is_not_placed_and_its_fix_
             rig = Rig(new_slots)
             retried = rig.submit(new_ad)
             assert bool(retried.starts) == bool(entry["change"]["matches"])
-            assert obstacle(entry) not in map(obstacle, rig.why(retried)), entry
+            assert rejection(entry) not in map(rejection, rig.why(retried)), entry
             fixed += bool(retried.starts)
     assert fixed > 20
 
 
-def obstacle(entry):
+def rejection(entry):
     return entry["code"], entry["message"], entry["machines"]
 
 

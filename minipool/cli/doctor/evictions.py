@@ -5,9 +5,9 @@ from collections.abc import Iterator
 from minipool.cli.doctor.finding import Finding, Patient
 from minipool.languages.classad import ClassAd, unparse_plain
 from minipool.languages.config import Config
+from minipool.scheduling.matching.dependencies import clauses, is_never, read
 from minipool.scheduling.matching.explain.reason import clipped
 from minipool.scheduling.matching.origins import origin
-from minipool.scheduling.matching.reading import clauses, is_never, read
 from minipool.wording import with_origin
 
 _SYSTEM_ACTIONS = {"VACATE": "evicts", "HOLD": "evicts and holds", "REMOVE": "removes"}

@@ -4,10 +4,10 @@ from collections.abc import Iterator
 
 from minipool.cli.doctor.finding import Finding, Patient
 from minipool.languages.classad import ClassAd, nodes, quote, unparse
+from minipool.scheduling.matching.dependencies import Clause, read, sides
 from minipool.scheduling.matching.explain.slot_side import refusals_of_all, start_sentences
 from minipool.scheduling.matching.job import SCHEDULER_NAME
 from minipool.scheduling.matching.origins import origin
-from minipool.scheduling.matching.reading import Clause, read, sides
 from minipool.scheduling.matching.slots import CPUS, MEMORY, Slot, lowest
 from minipool.wording import with_origin
 

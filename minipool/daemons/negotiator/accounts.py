@@ -31,7 +31,7 @@ class SaveAccounts(NamedTuple):
 
 
 @dataclass(slots=True)
-class Account:
+class ShareAccount:
     default_factor: float
     as_of: float
     real_priority: float = BEST_PRIORITY
@@ -49,8 +49,8 @@ class Account:
     def priority(self) -> float:
         return self.real_priority * self.factor
 
-    def turn(self, change: float = 0.0) -> float:
-        """The lowest gets the next slot. With the half, whole slots round to the nearest share."""
+    def share_key(self, change: float = 0.0) -> float:
+        """The sort key: the lowest gets the next slot. The half rounds to the nearest share."""
         return (self.usage + change + 0.5) * self.real_priority * self.factor
 
 
@@ -59,7 +59,7 @@ class Accounts:
         self._settings = settings
         self.is_unsaved = False
         self._accounts = {
-            name: Account(settings.factor(name), **msgspec.structs.asdict(account))
+            name: ShareAccount(settings.factor(name), **msgspec.structs.asdict(account))
             for name, account in saved.items()
         }
 
@@ -68,15 +68,17 @@ class Accounts:
             self.at(name, wall).default_factor = settings.factor(name)
         self._settings = settings
 
-    def at(self, submitter: str, wall: float) -> Account:
+    def at(self, submitter: str, wall: float) -> ShareAccount:
         """The account, brought up to this time."""
         account = self._accounts.get(submitter)
         if account is None:
-            account = self._accounts[submitter] = Account(self._settings.factor(submitter), wall)
+            account = self._accounts[submitter] = ShareAccount(
+                self._settings.factor(submitter), wall
+            )
         elif account.as_of != wall:
             elapsed = max(wall - account.as_of, 0.0)  # the clock may be set back
-            kept = 0.5 ** (elapsed / self._settings.halflife)
-            average = kept * account.real_priority + (1 - kept) * account.usage
+            decay = 0.5 ** (elapsed / self._settings.halflife)
+            average = decay * account.real_priority + (1 - decay) * account.usage
             account.real_priority = max(average, BEST_PRIORITY)
             account.accumulated += account.usage * elapsed
             account.as_of = wall
@@ -85,7 +87,7 @@ class Accounts:
         return account
 
     def skip(self, seconds: float) -> None:
-        """The wall clock has moved by this much, in which nobody used anything."""
+        """Passes over a jump of the wall clock, in which nobody used anything."""
         for account in self._accounts.values():
             account.as_of += seconds
 

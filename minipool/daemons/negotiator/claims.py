@@ -1,22 +1,22 @@
-"""Who holds what. A slot's free amounts are its whole less its claims, never what its ad says."""
+"""The claims on each slot. Its free amounts are its whole less its claims, not what its ad says."""
 
 from dataclasses import dataclass
 
 from minipool.daemons.negotiator.accounts import Accounts
-from minipool.daemons.negotiator.limits import Limits
+from minipool.daemons.negotiator.limits import ConcurrencyLimits
 from minipool.languages.classad import ClassAd, Value, parse
 from minipool.protocol.claims import Claim
 from minipool.runtime.core.context import Context
 from minipool.scheduling.matching.column import Column, Columns
-from minipool.scheduling.matching.placement import occupy, vacate
-from minipool.scheduling.matching.room import Room
+from minipool.scheduling.matching.placement import allocate, release
+from minipool.scheduling.matching.resources import FreeResources
 from minipool.scheduling.matching.slots import CPUS, Amounts, Slot, less
 from minipool.scheduling.matching.spec import Allocation
 
 
 @dataclass(slots=True, eq=False)
 class ClaimUsage:
-    """A claim, and what is known of the job on it."""
+    """A claim as the negotiator counts it, and what is known of the job on it."""
 
     claim: Claim
     amounts: Amounts
@@ -27,7 +27,7 @@ class ClaimUsage:
     predicted: float | None = None
     stated: float | None = None
     weight: float = 0.0
-    promised: bool = False  # no claim yet: it keeps a victim's resources for the preemptor
+    preempting: bool = False  # no claim yet: it keeps a victim's resources for the preemptor
     no_reuse: bool = False
     evicting: bool = False
 
@@ -37,24 +37,28 @@ class ClaimUsage:
 
     @property
     def is_leaving(self) -> bool:
-        """It can be had without evicting anything more."""
+        """Whether its resources can be had without evicting anything more."""
         return self.evicting or self.is_idle
 
 
 def _as_weight(value: Value) -> float:
-    """Negative where the slot gives no usable weight."""
+    """A SlotWeight as a number: negative where the slot gives no usable one."""
     return float(value) if isinstance(value, int | float) and 0 <= value < 2**63 else -1.0
 
 
 class ClaimTable:
-    def __init__(self, ctx: Context, columns: Columns, accounts: Accounts, limits: Limits) -> None:
+    """Every claim, charged to its slot, its submitter's account and its concurrency limits."""
+
+    def __init__(
+        self, ctx: Context, columns: Columns, accounts: Accounts, limits: ConcurrencyLimits
+    ) -> None:
         self._ctx = ctx
         self._columns = columns
         self._table = columns.table
         self._accounts = accounts
         self._limits = limits
         self._weights: tuple[int, Column[float]] | None = None
-        self.free = Room()
+        self.free = FreeResources()
         self.usages: dict[str, ClaimUsage] = {}  # by claim id
         self.on_slot: dict[str, dict[str, ClaimUsage]] = {}  # by slot name, advertised or not
 
@@ -62,7 +66,7 @@ class ClaimTable:
         claim = usage.claim
         self.usages[claim.id] = usage
         self.on_slot.setdefault(claim.slot, {})[claim.id] = usage
-        occupy(self.free, self.allocations(usage))
+        allocate(self.free, self.allocations(usage))
         self._limits.charge(claim.limits, +1)
         self._weigh(usage, claims=1)
 
@@ -71,13 +75,13 @@ class ClaimTable:
         del self.usages[claim.id], self.on_slot[claim.slot][claim.id]
         if not self.on_slot[claim.slot]:
             del self.on_slot[claim.slot]
-        vacate(self.free, self.allocations(usage))
+        release(self.free, self.allocations(usage))
         self._limits.charge(claim.limits, -1)
-        if not usage.promised:
+        if not usage.preempting:
             self._accounts.charge(claim.submitter, -usage.weight, -1, self._ctx.wall)
 
     def allocations(self, usage: ClaimUsage) -> list[Allocation]:
-        """Its one seat, or none if its slot is not advertised."""
+        """What the claim takes of its slot: nothing if that is not advertised."""
         slot = self._table.by_name.get(usage.claim.slot)
         return [Allocation(slot, slot.charge(usage.amounts))] if slot else []
 
@@ -111,6 +115,6 @@ class ClaimTable:
         slot, before = self._table.by_name.get(usage.claim.slot), usage.weight
         amounts = usage.amounts
         usage.weight = self.weight(slot, amounts) if slot else amounts.get(CPUS, 0)
-        if not usage.promised and (claims or usage.weight != before):
+        if not usage.preempting and (claims or usage.weight != before):
             change = usage.weight - before
             self._accounts.charge(usage.claim.submitter, change, claims, self._ctx.wall)

@@ -1,28 +1,28 @@
-"""The negotiator's core. Events only mark it dirty; `settle` does the work, once for all of them.
+"""The negotiator's core. Events only mark it dirty; `settle` runs one cycle for all of them.
 
-Matching happens in the very turn of a change. The rest is a *review*: preemption, recalls and the
-reasons for waiting. That looks at every claim and demand, so a large pool is reviewed less often.
+Matching happens in the very turn of a change. The follow-up (preemption, claim reuse, idle reasons)
+looks at every claim and request, so in a large pool it runs less often.
 """
 
 import math
 
 from minipool.daemons.negotiator.accounts import SavedAccount
 from minipool.daemons.negotiator.claims import ClaimUsage
+from minipool.daemons.negotiator.cycle import Cycle
 from minipool.daemons.negotiator.request_state import RequestState
-from minipool.daemons.negotiator.scheduling import Pass
 from minipool.daemons.negotiator.settings import Settings
 from minipool.daemons.negotiator.state import State
 from minipool.languages.config import Config
 from minipool.protocol import negotiation as wire
 from minipool.protocol.ads import Advertise, FromCollector, Invalidate, Subscribe
 from minipool.protocol.ids import COLLECTOR, SCHEDD
-from minipool.protocol.message import Answer, Synced
+from minipool.protocol.message import Synced
 from minipool.runtime.core.advert import Identity, daemon_ad
 from minipool.runtime.core.base import Core, Reconfigured, Shutdown
 from minipool.runtime.core.context import Context, Timer
 
-LEAST_REVIEW_GAP = 0.01
-REVIEW_GAP_PER_STEP = 50e-6  # about ten times what a claim or request costs to review
+MIN_FOLLOW_UP_GAP = 0.01
+FOLLOW_UP_GAP_PER_STEP = 50e-6  # about ten times what a claim or request costs there
 SAVE_AFTER_CHANGE_SECONDS = 1.0
 SAVE_WHILE_BUSY_SECONDS = 10.0
 
@@ -43,10 +43,10 @@ class Negotiator(Core):
         self._questions: list[Question] = []
         self._significant: list[str] | None = None
         self._significant_as_of: object = None
-        self._parked_as_of = 0
+        self._rechecked_as_of = 0
         self._dirty = False
-        self._unreviewed = False
-        self._review_from = -math.inf
+        self._follow_up_owed = False
+        self._follow_up_from = -math.inf
         self._alarms: dict[str, tuple[float, Timer]] = {}
 
     def on_connect(self, peer: str) -> None:
@@ -98,10 +98,10 @@ class Negotiator(Core):
         if self.ctx.finished:
             return
         if len(self._synced) == len(self.accepts):
-            if self._dirty or (self._unreviewed and self.ctx.now >= self._review_from):
+            if self._dirty or (self._follow_up_owed and self.ctx.now >= self._follow_up_from):
                 self._negotiate()
-            if self._unreviewed:
-                self._alarm("review", self._review_from - self.ctx.now)
+            if self._follow_up_owed:
+                self._alarm("follow_up", self._follow_up_from - self.ctx.now)
         if self.state.accounts.is_unsaved:
             self._alarm("save", SAVE_AFTER_CHANGE_SECONDS)
 
@@ -125,7 +125,7 @@ class Negotiator(Core):
             case wire.ClaimEnded() if usage := state.claims.usages.get(message.claim):
                 state.claims.remove(usage)
                 if message.refusal is not None:
-                    self._shun(usage, message.refusal)
+                    self._back_off(usage, message.refusal)
             case wire.ClaimBusy() if usage := state.claims.usages.get(message.claim):
                 usage.job, usage.gang = message.job, message.gang
                 usage.started = message.started
@@ -138,16 +138,16 @@ class Negotiator(Core):
             case wire.Explain() | wire.ExplainMachine() | wire.Priorities():
                 self._questions.append(message)
 
-    def _shun(self, usage: ClaimUsage, reason: str) -> None:
+    def _back_off(self, usage: ClaimUsage, reason: str) -> None:
         state, slot = self.state, usage.claim.slot
         request = None if usage.request_id is None else state.requests.get(usage.request_id)
-        if request is None or slot in request.shunned:
+        if request is None or slot in request.refusing:
             return
         self.ctx.log(f"{slot} refused job {request.job}: {reason}")
 
         def offer_again() -> None:
-            request.shunned.discard(slot)
-            if request.id in state.parked and state.requests[request.id] is request:
+            request.refusing.discard(slot)
+            if request.id in state.unmatchable and state.requests[request.id] is request:
                 state.enqueue(request)
             self._dirty = True
 
@@ -157,65 +157,68 @@ class Negotiator(Core):
         state = self.state
         self._dirty = False
         state.columns.tick()
-        self._unpark()
+        self._recheck_unmatchable()
         self._send_significant()
-        is_due = self.ctx.now >= self._review_from
+        is_due = self.ctx.now >= self._follow_up_from
         # With no CPU idle nothing can start, and a pass would only renew the reservation.
         thorough = is_due or bool(self._questions)
-        if thorough or state.promised or state.claims.free.cpus:
-            outcome = Pass(state, thorough).run()
+        if thorough or state.preempting or state.claims.free.cpus:
+            cycle = Cycle(state, thorough).run()
             if is_due and (state.waiting or state.limits.used):
-                self._review(outcome)
+                self._follow_up(cycle)
             questions, self._questions = self._questions, []
             for question in questions:
-                self._answer(question, outcome)
-        self._unreviewed = not is_due and bool(state.waiting or state.limits.used)
+                self._answer(question, cycle)
+        self._follow_up_owed = not is_due and bool(state.waiting or state.limits.used)
 
-    def _unpark(self) -> None:
+    def _recheck_unmatchable(self) -> None:
         state = self.state
-        if self._parked_as_of != state.table.journal.position:
-            self._parked_as_of = state.table.journal.position
-            for request in list(state.parked.values()):
+        if self._rechecked_as_of != state.table.changes.position:
+            self._rechecked_as_of = state.table.changes.position
+            for request in list(state.unmatchable.values()):
                 if request.is_viable() or request.spec.is_timed or not request.spec.is_plain:
                     state.enqueue(request)
 
-    def _review(self, outcome: Pass) -> None:
-        from minipool.daemons.negotiator.review import (
-            review,  # a pool where nothing waits never needs it
+    def _follow_up(self, cycle: Cycle) -> None:
+        from minipool.daemons.negotiator.follow_up import (
+            follow_up,  # a pool where nothing waits never needs it
         )
 
-        steps, again_in = review(self.state, outcome)
-        self._review_from = self.ctx.now + max(LEAST_REVIEW_GAP, steps * REVIEW_GAP_PER_STEP)
+        steps, again_in = follow_up(self.state, cycle)
+        self._follow_up_from = self.ctx.now + max(MIN_FOLLOW_UP_GAP, steps * FOLLOW_UP_GAP_PER_STEP)
         if again_in is not None:
-            self._alarm("sweep", again_in)
+            self._alarm("cycle", again_in)
 
     def _send_significant(self) -> None:
         state, table = self.state, self.state.table
         for name in {"requirements", "rank", "dedicatedscheduler"} & table.defined:
-            table.trait(name)
-        as_of = (table.epoch, len(table.traits), state.settings)
+            table.index(name)
+        as_of = (table.epoch, len(table.indexes), state.settings)
         if as_of == self._significant_as_of:
             return
         self._significant_as_of = as_of
         names = {"requiregpus", "scheduler"}
         for expr in state.settings.expressions():
             names.update(name for scope, name in expr.references if scope != "my")
-        for trait in table.traits.values():
-            names |= trait.job_names
+        for index in table.indexes.values():
+            names |= index.job_names
         if sorted(names) != self._significant:
             self._significant = sorted(names)
             self.ctx.send(SCHEDD, wire.SignificantAttributes(self._significant))
 
-    def _answer(self, question: Question, outcome: Pass) -> None:
+    def _answer(self, question: Question, cycle: Cycle) -> None:
         from minipool.daemons.negotiator.questions import answer
 
-        self.ctx.send(SCHEDD, reply := answer(self.state, outcome, question))
-        if _changes_account(question, reply):
+        self.ctx.send(SCHEDD, reply := answer(self.state, cycle, question))
+        is_change = isinstance(question, wire.Priorities) and (
+            question.factor is not None or question.reset_usage
+        )
+        if is_change and not reply.error:
             self._save()
-            self._alarm("sweep", 0.0)
+            self._alarm("cycle", 0.0)
 
     def _alarm(self, purpose: str, seconds: float) -> None:
-        """Keeps one timer for each purpose: the soonest."""
+        """Sets the timer for a purpose, unless it is already set to ring sooner."""
         due = self.ctx.now + seconds
         if (known := self._alarms.get(purpose)) and known[1].pending:
             if known[0] <= due:
@@ -231,9 +234,3 @@ class Negotiator(Core):
         self.ctx.act(self.state.accounts.snapshot(self.ctx.wall))
         if self.state.claims.usages:
             self._alarm("save", SAVE_WHILE_BUSY_SECONDS)
-
-
-def _changes_account(question: Question, reply: Answer) -> bool:
-    if not isinstance(question, wire.Priorities) or reply.error:
-        return False
-    return question.factor is not None or question.reset_usage

@@ -1,4 +1,4 @@
-"""When and where a waiting need will fit, and what may start meanwhile without delaying it."""
+"""When and where a waiting request will fit, and what may start meanwhile without delaying it."""
 
 import math
 from collections import defaultdict
@@ -7,13 +7,13 @@ from collections.abc import Hashable
 from minipool.daemons.negotiator.claims import ClaimUsage
 from minipool.daemons.negotiator.request_state import RequestState
 from minipool.daemons.negotiator.state import State
-from minipool.scheduling.matching.placement import occupy, place, place_after, vacate
-from minipool.scheduling.matching.room import Room
+from minipool.scheduling.matching.placement import allocate, place, place_after, release
+from minipool.scheduling.matching.resources import FreeResources
 from minipool.scheduling.matching.spec import Allocation, MatchSpec
 
 
 class Forecast:
-    """`future` is what will be free at `start`, once the want has taken its `allocations`."""
+    """A request's expected start. `future` is what is free then, less its `allocations`."""
 
     def __init__(
         self,
@@ -21,7 +21,7 @@ class Forecast:
         request: RequestState,
         start: float,
         allocations: list[Allocation],
-        future: Room,
+        future: FreeResources,
     ) -> None:
         self.request = request
         self.start = start
@@ -29,42 +29,42 @@ class Forecast:
         self.future = future
         self.awaited: list[ClaimUsage] = []  # the claims on those slots that must end first
         self._free = state.claims.free
-        self._spare: Room | None = None
+        self._spare: FreeResources | None = None
         self._delaying: set[Hashable] = set()
-        occupy(future, allocations)
+        allocate(future, allocations)
 
     def place_beside(self, spec: MatchSpec, allowed: int) -> list[Allocation] | None:
-        """Seats for work that may outlast `start`, if the want still fits then."""
+        """Places work that may outlast `start`, if the request still fits then."""
         if self._spare is None:
             self._spare = self._free.copy()
             self._trim(self.allocations)
-        return place(spec, self._spare, allowed) or self._make_way(spec, allowed)
+        return place(spec, self._spare, allowed) or self._move_reservation(spec, allowed)
 
     def note_started(self, allocations: list[Allocation], outlasts: bool) -> None:
         if outlasts:
-            occupy(self.future, allocations)
+            allocate(self.future, allocations)
         self._trim(allocations)
 
     def _trim(self, allocations: list[Allocation]) -> None:
-        """What is spare is free both now and then."""
+        """Keeps `_spare`, on these slots, to what is free both now and at `start`."""
         if self._spare is None:
             return
         for slot, _ in allocations:
             now, then = self._free.amounts[slot.index], self.future.amounts[slot.index]
             self._spare.set(slot, {name: min(now[name], then[name]) for name in now})
 
-    def _make_way(self, spec: MatchSpec, allowed: int) -> list[Allocation] | None:
-        """Takes some of the want's seats, if it can have others at the same time."""
+    def _move_reservation(self, spec: MatchSpec, allowed: int) -> list[Allocation] | None:
+        """Takes some of the reserved slots, if the request can have others at the same time."""
         key = tuple((job.key, count) for job, count in spec.kinds.items())
         allocations = None if key in self._delaying else place(spec, self._free, allowed)
         if allocations is None:
             return None
-        vacate(self.future, self.allocations)
-        occupy(self.future, allocations)
+        release(self.future, self.allocations)
+        allocate(self.future, allocations)
         moved = place(self.request.spec, self.future, self.request.allowed())
-        vacate(self.future, allocations)
+        release(self.future, allocations)
         before, self.allocations = self.allocations, moved or self.allocations
-        occupy(self.future, self.allocations)
+        allocate(self.future, self.allocations)
         if moved is None:
             self._delaying.add(key)
             return None
@@ -73,12 +73,12 @@ class Forecast:
 
 
 def forecast(state: State, request: RequestState, cutoff: float = math.inf) -> Forecast | None:
-    """None if the want would not fit even after every claim has ended."""
+    """The request's earliest start. None if it would not fit even after every claim has ended."""
     claims, now, expected_end = state.claims, state.ctx.wall, state.settings.policy.expected_end
-    reach, by_name = request.reach(), state.table.by_name
+    suitable, by_name = request.suitable(), state.table.by_name
     ending: dict[float, list[ClaimUsage]] = defaultdict(list, {now: []})
     for name, usages in claims.on_slot.items():
-        if name in by_name and reach & by_name[name].bit:
+        if name in by_name and suitable & by_name[name].bit:
             for h in usages.values():
                 end = (
                     now
@@ -91,7 +91,7 @@ def forecast(state: State, request: RequestState, cutoff: float = math.inf) -> F
         for end in sorted(ending)
     )
     future = claims.free.copy()
-    found = place_after(request.spec, future, reach, departures)
+    found = place_after(request.spec, future, suitable, departures)
     if found is None:
         return None
     made = Forecast(state, request, *found, future)

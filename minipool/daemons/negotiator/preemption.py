@@ -11,7 +11,7 @@ from functools import cached_property
 from typing import NamedTuple
 
 from minipool.daemons.negotiator.claims import ClaimUsage
-from minipool.daemons.negotiator.request_state import Promise, RequestState
+from minipool.daemons.negotiator.request_state import Preemption, RequestState
 from minipool.daemons.negotiator.settings import NICE_PREFIX
 from minipool.daemons.negotiator.state import State
 from minipool.languages.classad import ClassAd, is_true
@@ -20,20 +20,20 @@ from minipool.protocol.codes import Evicted
 from minipool.protocol.ids import SCHEDD
 from minipool.protocol.message import Ad
 from minipool.protocol.negotiation import Preempt
-from minipool.scheduling.matching.job import Job, as_rank
+from minipool.scheduling.matching.dependencies import read
+from minipool.scheduling.matching.job import CompiledJob, as_rank
 from minipool.scheduling.matching.origins import cited
-from minipool.scheduling.matching.placement import occupy, place, place_after, suitable, vacate
-from minipool.scheduling.matching.reading import read
+from minipool.scheduling.matching.placement import allocate, place, place_after, release, suitable
 from minipool.scheduling.matching.slots import Slot
 from minipool.scheduling.matching.spec import Allocation
 
-MAX_PREEMPTIONS_PER_REVIEW = 200
+MAX_PREEMPTIONS_PER_CYCLE = 200
 
 _LEAVING, _OUTRANKED, _OUTPRIORITISED = range(3)  # the order in which victims are taken
 
 
-class _Ground(NamedTuple):
-    """Why one claim may be taken."""
+class _Candidate(NamedTuple):
+    """A claim that may be taken, and why."""
 
     kind: int
     preference: float  # the lowest goes first
@@ -43,15 +43,15 @@ class _Ground(NamedTuple):
 
 
 class Preemptor:
-    """For one review. `is_possible` tells whether time alone might bring a preemption about."""
+    """One cycle's preemptions. `is_possible` tells whether time alone might bring one about."""
 
     def __init__(self, state: State) -> None:
         self._state = state
         self._settings = state.settings
-        # The weight promised to each user, less that being taken from them.
+        # The weight about to go to each user, less that being taken from them.
         self._moving: dict[str, float] = defaultdict(float)
-        self._fruitless: set[Hashable] = set()
-        self._left = MAX_PREEMPTIONS_PER_REVIEW
+        self._failed: set[Hashable] = set()
+        self._left = MAX_PREEMPTIONS_PER_CYCLE
         self.is_possible = state.settings.preemption_rule is not None
         self.steps = 0
 
@@ -71,10 +71,10 @@ class Preemptor:
             and request.is_viable()
         ]
         for usage in state.claims.usages.values() if requests else ():
-            sign = usage.promised - usage.evicting
+            sign = usage.preempting - usage.evicting
             self._moving[usage.claim.submitter] += sign * usage.weight
         requests.sort(
-            key=lambda w: (-self._highest_rank(w), state.account(w.submitter).turn(), w.order)
+            key=lambda w: (-self._highest_rank(w), state.account(w.submitter).share_key(), w.order)
         )
         for request in requests:
             self._serve(request)
@@ -82,7 +82,7 @@ class Preemptor:
     def _highest_rank(self, request: RequestState) -> float:
         whole = self._state.table.whole
         self.is_possible |= any(job.slot_rank.stability for job in request.spec.kinds)
-        ranks = [job.slot_rank.survey(whole).values[-1:] for job in request.spec.kinds]
+        ranks = [job.slot_rank.by_value(whole).values[-1:] for job in request.spec.kinds]
         return max(ranks)[0] if ranks[0] else 0.0
 
     def _serve(self, request: RequestState) -> None:
@@ -91,40 +91,40 @@ class Preemptor:
         kinds = [
             (job.key, count, read(job.ad, names).signature) for job, count in spec.kinds.items()
         ]
-        key = (request.submitter, request.reach(), *kinds)
-        if key in self._fruitless or not request.unpromised:
+        key = (request.submitter, request.suitable(), *kinds)
+        if key in self._failed or not request.unserved:
             return
-        if place(spec, state.claims.free, request.reach()):
+        if place(spec, state.claims.free, request.suitable()):
             return  # it waits for a reservation or a limit, not for room
-        grounds = sorted(self._grounds(request), key=lambda ground: ground[:2])
-        while self._left and request.unpromised:
+        candidates = sorted(self._candidates(request), key=lambda candidate: candidate[:2])
+        while self._left and request.unserved:
             closed = state.limits.shortage(spec).closed
-            if not self._preempt_for(request, request.reach() & ~closed, grounds):
-                self._fruitless.add(key)
+            if not self._preempt_for(request, request.suitable() & ~closed, candidates):
+                self._failed.add(key)
                 return
             self._left -= 1
 
-    def _grounds(self, request: RequestState) -> Iterator[_Ground]:
+    def _candidates(self, request: RequestState) -> Iterator[_Candidate]:
         state = self._state
         self.steps += len(state.claims.usages)
-        masks = {job: suitable(job, request.reach()) for job in request.spec.kinds}
+        masks = {job: suitable(job, request.suitable()) for job in request.spec.kinds}
         for name, usages in state.claims.on_slot.items():
             slot = state.table.by_name.get(name)
             job = next((job for job, mask in masks.items() if slot and mask & slot.bit), None)
             for usage in usages.values():
-                if slot and job and (ground := self._ground(request, job, slot, usage)):
-                    yield ground
+                if slot and job and (candidate := self._candidate(request, job, slot, usage)):
+                    yield candidate
 
-    def _ground(
-        self, request: RequestState, job: Job, slot: Slot, usage: ClaimUsage
-    ) -> _Ground | None:
-        if usage.promised:
+    def _candidate(
+        self, request: RequestState, job: CompiledJob, slot: Slot, usage: ClaimUsage
+    ) -> _Candidate | None:
+        if usage.preempting:
             return None
         rank = job.slot_rank.value(slot, slot.whole)
         if usage.is_leaving:
-            return _Ground(_LEAVING, 0.0, usage, slot, rank)
+            return _Candidate(_LEAVING, 0.0, usage, slot, rank)
         if rank > usage.claim.rank and usage.request_id != request.id:
-            return _Ground(_OUTRANKED, usage.claim.rank, usage, slot, rank)
+            return _Candidate(_OUTRANKED, usage.claim.rank, usage, slot, rank)
         rule, order = self._settings.preemption_rule, self._settings.preemption_rank
         if not rule or rank < usage.claim.rank or not self._is_due(request, usage):
             return None
@@ -132,67 +132,71 @@ class Preemptor:
         if not is_true(rule.evaluate(*ads)):
             return None
         preference = -as_rank(order.evaluate(*ads)) if order else 0.0
-        return _Ground(_OUTPRIORITISED, preference, usage, slot, rank)
+        return _Candidate(_OUTPRIORITISED, preference, usage, slot, rank)
 
     def _is_due(self, request: RequestState, usage: ClaimUsage) -> bool:
-        """Whether fair share would give the want's user the claim, were it free."""
+        """Whether fair share would give the request's user the claim, were it free."""
         mine, theirs = request.submitter, usage.claim.submitter
         winner, loser = self._state.account(mine), self._state.account(theirs)
         if winner.priority >= loser.priority:
             return False
         lost = sum(member.weight for member in self._members(usage))
-        return winner.turn(self._moving[mine]) < loser.turn(self._moving[theirs] - lost)
+        return winner.share_key(self._moving[mine]) < loser.share_key(self._moving[theirs] - lost)
 
-    def _preempt_for(self, request: RequestState, allowed: int, grounds: list[_Ground]) -> bool:
+    def _preempt_for(
+        self, request: RequestState, allowed: int, candidates: list[_Candidate]
+    ) -> bool:
         state, claims = self._state, self._state.claims
-        victims: dict[Hashable, list[_Ground]] = defaultdict(list)
-        for ground in grounds:
-            usage = ground.usage
-            if usage.evicting or ground.kind != _OUTPRIORITISED or self._is_due(request, usage):
-                victims[usage.job if usage.gang and usage.job else usage].append(ground)
+        victims: dict[Hashable, list[_Candidate]] = defaultdict(list)
+        for candidate in candidates:
+            usage = candidate.usage
+            if usage.evicting or candidate.kind != _OUTPRIORITISED or self._is_due(request, usage):
+                victims[usage.job if usage.gang and usage.job else usage].append(candidate)
         if not victims:
             return False
-        self.steps += len(grounds)
+        self.steps += len(candidates)
         ordered = sorted(victims.values(), key=lambda victim: not victim[0].usage.is_leaving)
         freed = [
             [allocation for g in victim for allocation in claims.allocations(g.usage)]
             for victim in ordered
         ]
-        room = claims.free.copy()
-        found = place_after(request.spec, room, allowed, enumerate(freed))
+        free = claims.free.copy()
+        found = place_after(request.spec, free, allowed, enumerate(freed))
         if found is None:
             return False
         last, allocations = found
-        occupy(room, allocations)
+        allocate(free, allocations)
         needed = []
         for position in range(last, -1, -1):  # spare those that it turns out not to need
-            occupy(room, freed[position])
-            if _overlaps(room.amounts, freed[position], allocations):
-                vacate(room, freed[position])
+            allocate(free, freed[position])
+            if _overlaps(free.amounts, freed[position], allocations):
+                release(free, freed[position])
                 needed.append(ordered[position])
         if all(victim[0].usage.is_idle for victim in needed):
-            return False  # recalls will free them, for whoever's turn it is
-        promise = Promise(state.draft(request, allocations), [g.usage for v in needed for g in v])
-        state.promise(request, promise)
-        self._moving[request.submitter] += sum(h.weight for h in promise.usages)
+            return False  # they are not reused, so they go to whoever's turn it is
+        preemption = Preemption(
+            state.new_claims(request, allocations), [g.usage for v in needed for g in v]
+        )
+        state.add_preemption(request, preemption)
+        self._moving[request.submitter] += sum(h.weight for h in preemption.usages)
         for victim in needed:
             self._evict(request, victim[0])
         return True
 
-    def _evict(self, request: RequestState, ground: _Ground) -> None:
-        if ground.usage.is_leaving:
+    def _evict(self, request: RequestState, candidate: _Candidate) -> None:
+        if candidate.usage.is_leaving:
             return
-        cause = self._cause(request, ground)
-        self._state.ctx.log(f"Preempting claim {ground.usage.claim.id}: {cause.message}")
-        for member in self._members(ground.usage):
+        cause = self._cause(request, candidate)
+        self._state.ctx.log(f"Preempting claim {candidate.usage.claim.id}: {cause.message}")
+        for member in self._members(candidate.usage):
             member.evicting = True
             self._moving[member.claim.submitter] -= member.weight
             self._state.ctx.send(SCHEDD, Preempt(member.claim.id, cause))
 
-    def _cause(self, request: RequestState, ground: _Ground) -> Cause:
-        _, _, usage, slot, rank = ground
+    def _cause(self, request: RequestState, candidate: _Candidate) -> Cause:
+        _, _, usage, slot, rank = candidate
         winner, loser = request.submitter, usage.claim.submitter
-        if ground.kind == _OUTRANKED:
+        if candidate.kind == _OUTRANKED:
             setting = f"RANK{cited(slot.ad, 'Rank')}"
             return Cause(
                 Evicted.RANK_PREEMPTION,
@@ -212,14 +216,14 @@ class Preemptor:
         )
 
     def _members(self, usage: ClaimUsage) -> list[ClaimUsage]:
-        """A gang is one victim."""
+        """The claims that are evicted together with this one: a gang is one victim."""
         return self._gangs[usage.job] if usage.gang and usage.job else [usage]
 
     @cached_property
     def _gangs(self) -> dict[str, list[ClaimUsage]]:
         gangs = defaultdict(list)
         for usage in self._state.claims.usages.values():
-            if usage.gang and usage.job and not usage.promised:
+            if usage.gang and usage.job and not usage.preempting:
                 gangs[usage.job].append(usage)
         return gangs
 
@@ -251,7 +255,7 @@ class Preemptor:
             known = {}
         return ClassAd(known | self._dynamic_ads.get(claim.id, {}) | current, slot.ad)
 
-    def _submitted_ad(self, request: RequestState, job: Job) -> ClassAd:
+    def _submitted_ad(self, request: RequestState, job: CompiledJob) -> ClassAd:
         account = self._state.account(request.submitter)
         about = {
             "SubmitterGroup": self._settings.group(request.submitter),
@@ -265,7 +269,7 @@ class Preemptor:
 def _overlaps(
     amounts: dict[int, dict[str, int]], victim: list[Allocation], allocations: list[Allocation]
 ) -> bool:
-    """Whether a slot that both use is now short of something that the seats need."""
+    """Whether a slot that both use is now short of something that the allocations need."""
     used = {slot for slot, _ in victim}
     return any(
         amounts[slot.index][name] < 0

@@ -1,4 +1,4 @@
-"""Answers what clients ask through the schedd. Each answer follows a fresh pass."""
+"""Answers what clients ask through the schedd. Each answer follows a fresh cycle."""
 
 from collections import Counter
 from collections.abc import Iterator
@@ -6,15 +6,15 @@ from itertools import islice
 from typing import Any
 
 from minipool.daemons.negotiator import waiting
+from minipool.daemons.negotiator.cycle import Cycle
 from minipool.daemons.negotiator.request_state import RequestState
-from minipool.daemons.negotiator.scheduling import Pass
 from minipool.daemons.negotiator.state import State
 from minipool.errors import MinipoolError
 from minipool.languages.classad import ClassAd
 from minipool.protocol.message import Ad, Answer
 from minipool.protocol.negotiation import Explain, ExplainMachine, Priorities
-from minipool.scheduling.matching.explain.obstacles import obstacles, out_of_service
 from minipool.scheduling.matching.explain.reason import Reason, clipped, listing
+from minipool.scheduling.matching.explain.rejections import out_of_service, rejections
 from minipool.scheduling.matching.explain.slot_side import places, refusals_of_all, start_sentences
 from minipool.scheduling.matching.explain.values import misspelling
 from minipool.scheduling.matching.job import MACHINE_START
@@ -23,23 +23,23 @@ from minipool.scheduling.matching.slots import CPUS
 MAX_REQUESTS_EXPLAINED = 10
 
 
-def answer(state: State, outcome: Pass, question: Explain | ExplainMachine | Priorities) -> Answer:
+def answer(state: State, cycle: Cycle, question: Explain | ExplainMachine | Priorities) -> Answer:
     value: Any
     try:
         if isinstance(question, Priorities):
             value = _priorities(state, question)
         else:
             if isinstance(question, Explain):
-                reasons = _about_job(state, outcome, question)
+                reasons = _about_job(state, cycle, question)
             else:
-                reasons = list(_about_machine(state, outcome, question.machine))
+                reasons = list(_about_machine(state, cycle, question.machine))
             value = {"reasons": [reason.as_entry() for reason in reasons]}
     except MinipoolError as error:
         return Answer(question.question, error=str(error))
     return Answer(question.question, value)
 
 
-def _about_job(state: State, outcome: Pass, question: Explain) -> list[Reason]:
+def _about_job(state: State, cycle: Cycle, question: Explain) -> list[Reason]:
     # The request's ads may be those of another job of its group.
     cluster, _, proc = question.job.partition(".")
     if cluster.isdecimal() and proc.isdecimal():
@@ -50,10 +50,10 @@ def _about_job(state: State, outcome: Pass, question: Explain) -> list[Reason]:
     if permanent or question.only_permanent:
         return permanent
     request = state.requests.get(asked.id, asked)
-    return waiting.present_reasons(state, outcome, request, question.job, asked.spec)
+    return waiting.present_reasons(state, cycle, request, question.job, asked.spec)
 
 
-def _about_machine(state: State, outcome: Pass, machine: str) -> Iterator[Reason]:
+def _about_machine(state: State, cycle: Cycle, machine: str) -> Iterator[Reason]:
     table = state.table
     mask = table.machine_masks[machine] or table.machine_masks[machine.rpartition("@")[2]]
     if not mask:
@@ -74,12 +74,12 @@ def _about_machine(state: State, outcome: Pass, machine: str) -> Iterator[Reason
     if usages := [h for name in names for h in state.claims.on_slot.get(name, {}).values()]:
         yield Reason("busy", f"It is claimed for {listing(waiting.jobs_on(usages))}.", machines)
     if idle := mask & ~closed & state.claims.free.roughly(CPUS, 1):
-        yield from _about_idle_slots(state, outcome, idle)
+        yield from _about_idle_slots(state, cycle, idle)
     elif not (closed or usages):
         yield Reason("resources", "It offers no CPUs.", machines, "Raise NUM_CPUS.")
 
 
-def _about_idle_slots(state: State, outcome: Pass, idle: int) -> Iterator[Reason]:
+def _about_idle_slots(state: State, cycle: Cycle, idle: int) -> Iterator[Reason]:
     table = state.table
     machines = table.machines(idle)
     if not state.waiting:
@@ -90,13 +90,13 @@ def _about_idle_slots(state: State, outcome: Pass, idle: int) -> Iterator[Reason
             message += f" It takes those for which START{places([slot], 'Start')} holds: {start}."
         yield Reason("no_jobs", message, machines)
     for request in islice(state.waiting.values(), MAX_REQUESTS_EXPLAINED):
-        if request.reach() & idle:
+        if request.suitable() & idle:
             found = waiting.permanent_reasons(state, request.spec)
             found = found or waiting.present_reasons(
-                state, outcome, request, request.job, request.spec
+                state, cycle, request, request.job, request.spec
             )
         else:
-            found = obstacles(request.spec, idle) or list(waiting.refused(state, request))
+            found = rejections(request.spec, idle) or list(waiting.refused(state, request))
         for reason in found[:1]:
             yield reason._replace(message=f"Job {request.job}: {reason.message}", machines=machines)
 

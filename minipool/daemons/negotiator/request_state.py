@@ -1,4 +1,4 @@
-"""A request of the schedd's, with all that the negotiator has worked out about it."""
+"""A resource request of the schedd's, with all that the negotiator has worked out about it."""
 
 from typing import NamedTuple
 
@@ -8,7 +8,7 @@ from minipool.languages.classad import ClassAd
 from minipool.protocol.negotiation import RequestCount, ResourceRequest, Waiting
 from minipool.scheduling.matching.column import Columns
 from minipool.scheduling.matching.job import SiteRanks
-from minipool.scheduling.matching.placement import could_ever, reach
+from minipool.scheduling.matching.placement import fits_empty_pool, suitable_for_any
 from minipool.scheduling.matching.spec import MatchSpec
 from minipool.scheduling.planning import Entry
 
@@ -25,7 +25,7 @@ class Refusal(NamedTuple):
     until: float
 
 
-class Promise(NamedTuple):
+class Preemption(NamedTuple):
     """Resources that go to one job or gang as soon as its victims' claims have ended."""
 
     usages: list[ClaimUsage]
@@ -33,6 +33,8 @@ class Promise(NamedTuple):
 
 
 class RequestState:
+    """One `ResourceRequest`: its place in the queue, its matches and the slots that refused it."""
+
     def __init__(self, request: ResourceRequest, columns: Columns, site: SiteRanks) -> None:
         self.id = request.id
         self.gang = request.gang
@@ -47,13 +49,13 @@ class RequestState:
         self.job = ""
         self.arrival = self.id
         self.matches = 0
-        self.promises: list[Promise] = []
+        self.preemptions: list[Preemption] = []
         self.refusals: dict[str, Refusal] = {}  # by slot name
-        self.shunned: set[str] = set()  # the slots whose pause has not ended
+        self.refusing: set[str] = set()  # the slots whose pause has not ended
         self.reported: Waiting | None = None
-        self.obstacle: tuple[object, str] = (None, "")  # in brief, and as of when
-        self._prospects = (0, False)
-        self._prospects_key: object = None
+        self.rejection: tuple[object, str] = (None, "")  # in brief, and as of when
+        self._suitability = (0, False)
+        self._suitability_key: object = None
 
     @property
     def spec(self) -> MatchSpec:
@@ -63,14 +65,14 @@ class RequestState:
 
     @property
     def order(self) -> tuple[float, ...]:
-        """Among one submitter's demands, the lowest comes first."""
+        """The sort key among one submitter's requests: the lowest comes first."""
         entry = self.entry
         return -entry.priority, entry.submitted if entry.count else float("inf"), self.arrival
 
     @property
-    def unpromised(self) -> int:
+    def unserved(self) -> int:
         """How many of its jobs no preemption is making room for."""
-        return max(self.entry.count - len(self.promises), 0)
+        return max(self.entry.count - len(self.preemptions), 0)
 
     def configure(self, site: SiteRanks) -> None:
         self._site, self._spec = site, None
@@ -93,37 +95,40 @@ class RequestState:
         )
 
     def refused(self, slot: str, reason: str, now: float) -> float:
-        """Returns the pause, which doubles for as long as refusals follow one another."""
+        """Notes a startd's refusal. Returns the pause, which doubles while refusals go on."""
         last = self.refusals.get(slot)
         pause = FIRST_PAUSE_SECONDS
         if last and now - last.until < LONGEST_PAUSE_SECONDS:
             pause = min(2 * last.pause, LONGEST_PAUSE_SECONDS)
         self.refusals[slot] = Refusal(reason, pause, now + pause)
-        self.shunned.add(slot)
+        self.refusing.add(slot)
         return pause
 
     def allowed(self) -> int:
         """The slots that it may be offered."""
         table = self._columns.table
         mask = table.usable
-        for name in self.shunned:
+        for name in self.refusing:
             if slot := table.by_name.get(name):
                 mask &= ~slot.bit
         return mask
 
-    def reach(self) -> int:
+    def suitable(self) -> int:
         """The slots that it could use if they were empty."""
-        return self._prospects_now()[0]
+        return self._suitability_now()[0]
 
     def is_viable(self) -> bool:
         """Whether it would start in an empty pool."""
-        return self._prospects_now()[1]
+        return self._suitability_now()[1]
 
-    def _prospects_now(self) -> tuple[int, bool]:
+    def _suitability_now(self) -> tuple[int, bool]:
         spec, columns = self.spec, self._columns
-        key = (columns.table.journal.position, spec.is_timed and columns.ticks, *self.shunned)
-        if key != self._prospects_key:
-            mask = reach(spec, self.allowed())
-            self._prospects = mask, bool(mask) and (spec.nodes == 1 or could_ever(spec, mask))
-            self._prospects_key = key
-        return self._prospects
+        key = (columns.table.changes.position, spec.is_timed and columns.ticks, *self.refusing)
+        if key != self._suitability_key:
+            mask = suitable_for_any(spec, self.allowed())
+            self._suitability = (
+                mask,
+                bool(mask) and (spec.nodes == 1 or fits_empty_pool(spec, mask)),
+            )
+            self._suitability_key = key
+        return self._suitability

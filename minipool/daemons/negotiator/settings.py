@@ -3,8 +3,8 @@
 from minipool.errors import MinipoolError
 from minipool.languages.classad import Expr
 from minipool.languages.config import Config
+from minipool.scheduling.matching.dependencies import is_never
 from minipool.scheduling.matching.job import SiteRanks
-from minipool.scheduling.matching.reading import is_never
 from minipool.scheduling.planning import POLICIES
 from minipool.wording import with_origin
 
@@ -26,7 +26,7 @@ class Settings:
         self.preemption_rank = config.expr("PREEMPTION_RANK") if self.preemption_rule else None
 
     def expressions(self) -> list[Expr]:
-        """Those in force. In each, MY is a slot and TARGET a job."""
+        """The policy expressions in force. In each, MY is a slot and TARGET a job."""
         return [expr for expr in (*self.site, self.preemption_rule, self.preemption_rank) if expr]
 
     def factor(self, submitter: str) -> float:
@@ -53,7 +53,7 @@ class Settings:
         return next(filter(self._is_number, names), "CONCURRENCY_LIMIT_DEFAULT")
 
     def _is_number(self, name: str) -> bool:
-        """A job may name any limit, and so reach a macro that merely ends in _LIMIT."""
+        """Whether a macro is a limit's size. A job may name any that merely ends in _LIMIT."""
         try:
             return bool(self.config.text(name)) and self.config.real(name) >= 0
         except MinipoolError:

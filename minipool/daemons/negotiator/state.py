@@ -1,9 +1,9 @@
 """Everything that the negotiator knows, and the few ways in which decisions change it."""
 
-from minipool.daemons.negotiator.accounts import Account, Accounts, SavedAccount
+from minipool.daemons.negotiator.accounts import Accounts, SavedAccount, ShareAccount
 from minipool.daemons.negotiator.claims import ClaimTable, ClaimUsage
-from minipool.daemons.negotiator.limits import Limits, parse_limits
-from minipool.daemons.negotiator.request_state import Promise, RequestState
+from minipool.daemons.negotiator.limits import ConcurrencyLimits, parse_limits
+from minipool.daemons.negotiator.request_state import Preemption, RequestState
 from minipool.daemons.negotiator.settings import Settings
 from minipool.protocol.claims import Claim
 from minipool.protocol.ids import SCHEDD
@@ -24,15 +24,15 @@ class State:
         self.table = SlotTable()
         self.columns = Columns(self.table)
         self.accounts = Accounts(settings, saved)
-        self.limits = Limits(settings)
+        self.limits = ConcurrencyLimits(settings)
         self.claims = ClaimTable(ctx, self.columns, self.accounts, self.limits)
         self.planner = Planner(settings.policy)
         self.requests: dict[int, RequestState] = {}
         self.waiting: dict[int, RequestState] = {}  # those with jobs
-        self.parked: dict[
+        self.unmatchable: dict[
             int, RequestState
         ] = {}  # waiting, but kept from the planner: nothing suits them
-        self.promised: dict[int, RequestState] = {}  # those with promises
+        self.preempting: dict[int, RequestState] = {}  # those with preemptions under way
         self._dynamic_ads: dict[str, Ad] = {}  # by slot name
 
     def configure(self, settings: Settings) -> None:
@@ -45,11 +45,11 @@ class State:
             request.configure(settings.site)
             self.enqueue(request)
 
-    def account(self, submitter: str) -> Account:
+    def account(self, submitter: str) -> ShareAccount:
         return self.accounts.at(submitter, self.ctx.wall)
 
     def put_slot(self, ad: Ad) -> bool:
-        """False if nothing has changed that matters to a match."""
+        """Adds or updates a slot. False if nothing has changed that matters to a match."""
         if not is_matchable(ad):
             self._dynamic_ads[ad["Name"]] = ad
             return False
@@ -70,18 +70,18 @@ class State:
         return [*self.table.by_name, *self._dynamic_ads]
 
     def dynamic_ads(self) -> dict[str, Ad]:
-        """By the id of the claim that each was cut for."""
+        """The dynamic slots' ads, by the id of the claim that each was made for."""
         return {str(ad.get("ClaimName")): ad for ad in self._dynamic_ads.values()}
 
     def enqueue(self, request: RequestState) -> None:
-        """After any change to its entry."""
-        self.parked.pop(request.id, None)
+        """Gives the request to the planner, as is needed after any change to its entry."""
+        self.unmatchable.pop(request.id, None)
         self.planner.put(request.entry, request.arrival)
         self.recount(request)
 
-    def park(self, request: RequestState) -> None:
+    def mark_unmatchable(self, request: RequestState) -> None:
         self.planner.remove(request.id)
-        self.parked[request.id] = request
+        self.unmatchable[request.id] = request
 
     def withdraw(self, request: RequestState) -> None:
         request.entry.count = 0
@@ -95,8 +95,8 @@ class State:
             self.claims.remove(usage)
         self.table.unlink_all()
 
-    def draft(self, request: RequestState, allocations: list[Allocation]) -> list[ClaimUsage]:
-        """The claims for a placement. They take nothing until they are granted or promised."""
+    def new_claims(self, request: RequestState, allocations: list[Allocation]) -> list[ClaimUsage]:
+        """The claims for a placement. They take nothing until a grant or a preemption adds them."""
         entry, free, usages = request.entry, self.claims.free.amounts, []
         for job, (slot, charge) in zip(request.spec.jobs, allocations, strict=True):
             claim = Claim(
@@ -114,38 +114,38 @@ class State:
         return usages
 
     def grant(self, request: RequestState, usages: list[ClaimUsage]) -> None:
-        """The caller lowers the want's count, and then calls `recount`."""
+        """Sends a match. The caller lowers the request's count, and then calls `recount`."""
         for usage in usages:
             self.claims.add(usage)
         request.matches += 1
         self.ctx.send(SCHEDD, Match(request.id, [usage.claim for usage in usages]))
 
-    def promise(self, request: RequestState, promise: Promise) -> None:
-        for usage in promise.usages:
-            usage.promised = True
+    def add_preemption(self, request: RequestState, preemption: Preemption) -> None:
+        for usage in preemption.usages:
+            usage.preempting = True
             self.claims.add(usage)
-        request.promises.append(promise)
-        self.promised[request.id] = request
+        request.preemptions.append(preemption)
+        self.preempting[request.id] = request
 
-    def drop_promise(self, request: RequestState, promise: Promise) -> None:
-        for usage in promise.usages:
+    def drop_preemption(self, request: RequestState, preemption: Preemption) -> None:
+        for usage in preemption.usages:
             self.claims.remove(usage)
-        request.promises.remove(promise)
-        if not request.promises:
-            del self.promised[request.id]
+        request.preemptions.remove(preemption)
+        if not request.preemptions:
+            del self.preempting[request.id]
 
     def validate(self) -> None:
         self.claims.validate()
         assert self.waiting == {
             id: request for id, request in self.requests.items() if request.entry.count
         }
-        assert self.parked.keys() <= self.waiting.keys() >= self.promised.keys()
-        promised = [
-            h for request in self.promised.values() for p in request.promises for h in p.usages
+        assert self.unmatchable.keys() <= self.waiting.keys() >= self.preempting.keys()
+        preempting = [
+            h for request in self.preempting.values() for p in request.preemptions for h in p.usages
         ]
-        assert set(promised) == {h for h in self.claims.usages.values() if h.promised}
+        assert set(preempting) == {h for h in self.claims.usages.values() if h.preempting}
         claims = sum(self.account(name).claims for name in self.accounts.names())
-        assert claims == len(self.claims.usages) - len(promised)
+        assert claims == len(self.claims.usages) - len(preempting)
 
     def recount(self, request: RequestState) -> None:
         if request.entry.count:
@@ -153,5 +153,5 @@ class State:
         else:
             self.waiting.pop(request.id, None)
             request.reported = None
-        while len(request.promises) > request.entry.count:
-            self.drop_promise(request, request.promises[-1])
+        while len(request.preemptions) > request.entry.count:
+            self.drop_preemption(request, request.preemptions[-1])

@@ -3,14 +3,18 @@
 from collections.abc import Iterator
 
 from minipool.daemons.negotiator.claims import ClaimUsage
+from minipool.daemons.negotiator.cycle import Cycle
 from minipool.daemons.negotiator.forecast import Forecast, forecast
 from minipool.daemons.negotiator.request_state import RequestState
-from minipool.daemons.negotiator.scheduling import Pass
 from minipool.daemons.negotiator.state import State
 from minipool.protocol.negotiation import Waiting
-from minipool.scheduling.matching.explain.hurdles import RESOURCES, amount_text, requested
-from minipool.scheduling.matching.explain.obstacles import in_brief, obstacles, permanent_obstacles
+from minipool.scheduling.matching.explain.constraints import RESOURCES, amount_text, requested
 from minipool.scheduling.matching.explain.reason import Reason, listing, naming
+from minipool.scheduling.matching.explain.rejections import (
+    in_brief,
+    permanent_rejections,
+    rejections,
+)
 from minipool.scheduling.matching.placement import place
 from minipool.scheduling.matching.spec import MatchSpec
 from minipool.wording import duration, plural
@@ -19,25 +23,25 @@ CONCURRENCY_LIMIT = "concurrency_limit"
 GANG_WAITING = "gang_waiting"
 
 
-def brief(state: State, outcome: Pass, request: RequestState) -> Waiting:
+def brief(state: State, cycle: Cycle, request: RequestState) -> Waiting:
     """The short reason for `q`. It runs for every waiting demand, so it places nothing."""
-    reservation = outcome.reservation
+    reservation = cycle.reservation
     if not request.is_viable():
-        if request.shunned:
-            return Waiting(request.id, f"refused by {min(request.shunned)}")
-        key = (state.table.journal.position, request.spec.is_timed and state.columns.ticks)
-        if request.obstacle[0] != key:
-            request.obstacle = key, in_brief(request.spec)
-        return Waiting(request.id, request.obstacle[1])
-    if request.promises:
+        if request.refusing:
+            return Waiting(request.id, f"refused by {min(request.refusing)}")
+        key = (state.table.changes.position, request.spec.is_timed and state.columns.ticks)
+        if request.rejection[0] != key:
+            request.rejection = key, in_brief(request.spec)
+        return Waiting(request.id, request.rejection[1])
+    if request.preemptions:
         return Waiting(request.id, "waiting for a preempted job to leave")
-    if short := state.limits.shortage(request.spec, outcome.kept_limits).wanted:
+    if short := state.limits.shortage(request.spec, cycle.reserved_limits).wanted:
         return Waiting(request.id, f"concurrency limit {listing(list(short))}")
     if reservation and reservation.request.gang:
         if reservation.request is request:
             reason = f"gathering {plural(request.spec.nodes, 'slot')}{_after(reservation.awaited)}"
             return Waiting(request.id, reason, round(reservation.start, 0))
-        if request.reach() & reservation.request.reach():
+        if request.suitable() & reservation.request.suitable():
             return Waiting(
                 request.id, f"slots are busy, or kept for gang {reservation.request.job}"
             )
@@ -45,27 +49,27 @@ def brief(state: State, outcome: Pass, request: RequestState) -> Waiting:
 
 
 def permanent_reasons(state: State, spec: MatchSpec) -> list[Reason]:
-    return [*_limits_too_small(state, spec), *permanent_obstacles(spec)]
+    return [*_limits_too_small(state, spec), *permanent_rejections(spec)]
 
 
 def present_reasons(
-    state: State, outcome: Pass, request: RequestState, job: str, spec: MatchSpec
+    state: State, cycle: Cycle, request: RequestState, job: str, spec: MatchSpec
 ) -> list[Reason]:
-    """For `job`, one of the want's. Never empty. They end with why other slots would not do."""
+    """Why `job`, one of the request's, waits now; then why other slots would not do. Not empty."""
     found = [
         *refused(state, request),
         *_preempting(request),
-        *_limits_in_use(state, outcome, request),
+        *_limits_in_use(state, cycle, request),
     ]
     if (
         request.is_viable()
-        and not request.promises
+        and not request.preemptions
         and (request.entry.count or not request.matches)
     ):
-        found += _no_room(state, outcome, request, job)
+        found += _no_free_slot(state, cycle, request, job)
     if not found:
         return [Reason("starting", "Nothing holds it back: it is being matched and started.")]
-    return found + obstacles(spec, state.table.present)
+    return found + rejections(spec, state.table.present)
 
 
 def jobs_on(usages: list[ClaimUsage]) -> list[str]:
@@ -96,9 +100,9 @@ def _limits_too_small(state: State, spec: MatchSpec) -> Iterator[Reason]:
         )
 
 
-def _limits_in_use(state: State, outcome: Pass, request: RequestState) -> Iterator[Reason]:
+def _limits_in_use(state: State, cycle: Cycle, request: RequestState) -> Iterator[Reason]:
     limits = state.limits
-    for name, amount in limits.shortage(request.spec, outcome.kept_limits).wanted.items():
+    for name, amount in limits.shortage(request.spec, cycle.reserved_limits).wanted.items():
         setting = state.settings.cited(state.settings.limit_setting(name))
         users = [held for held in state.claims.usages.values() if name in held.claim.limits]
         message = (
@@ -106,14 +110,14 @@ def _limits_in_use(state: State, outcome: Pass, request: RequestState) -> Iterat
             f"{limits.size(name):.10g}, and {limits.used.get(name, 0):.10g} of that is in use"
             f"{' by ' * bool(users)}{listing(jobs_on(users))}."
         )
-        if (first := outcome.kept_limits.get(name, request)) is not request:
+        if (first := cycle.reserved_limits.get(name, request)) is not request:
             message += f" The rest is kept for job {first.job}, which comes first."
         machines = list(dict.fromkeys(usage.claim.machine for usage in users))
         yield Reason(CONCURRENCY_LIMIT, message, machines, f"Wait, or raise {setting}.")
 
 
 def refused(state: State, request: RequestState) -> Iterator[Reason]:
-    names = sorted(request.shunned & state.table.by_name.keys())
+    names = sorted(request.refusing & state.table.by_name.keys())
     if names:
         refusal = request.refusals[names[0]]
         yield Reason(
@@ -126,7 +130,7 @@ def refused(state: State, request: RequestState) -> Iterator[Reason]:
 
 
 def _preempting(request: RequestState) -> Iterator[Reason]:
-    if victims := [victim for promise in request.promises for victim in promise.victims]:
+    if victims := [victim for preemption in request.preemptions for victim in preemption.victims]:
         yield Reason(
             "preempting",
             f"It starts once the eviction of {listing(jobs_on(victims))} is over.",
@@ -134,16 +138,21 @@ def _preempting(request: RequestState) -> Iterator[Reason]:
         )
 
 
-def _no_room(state: State, outcome: Pass, request: RequestState, job: str) -> Iterator[Reason]:
-    reservation = outcome.reservation
+def _no_free_slot(state: State, cycle: Cycle, request: RequestState, job: str) -> Iterator[Reason]:
+    reservation = cycle.reservation
     is_reserved = reservation is not None and reservation.request is request
-    is_behind = reservation and not is_reserved and reservation.request.reach() & request.reach()
-    is_limited = state.limits.shortage(request.spec, outcome.kept_limits).closed
-    fits = place(request.spec, state.claims.free, request.reach())
+    is_behind = (
+        reservation and not is_reserved and reservation.request.suitable() & request.suitable()
+    )
+    is_limited = state.limits.shortage(request.spec, cycle.reserved_limits).closed
+    fits = place(request.spec, state.claims.free, request.suitable())
     if not fits:
         coming = reservation if is_reserved else forecast(state, request)
         if own := _own_jobs_first(state, request, job, is_reserved):
-            yield from (_busy(state, request, None, False), own)  # the next room is not this job's
+            yield from (
+                _busy(state, request, None, False),
+                own,
+            )  # the next free slot is not this job's
         else:
             yield _busy(state, request, coming, is_reserved)
         if reservation and is_behind and reservation.request.gang:
@@ -156,7 +165,7 @@ def _no_room(state: State, outcome: Pass, request: RequestState, job: str) -> It
 def _own_jobs_first(
     state: State, request: RequestState, job: str, is_reserved: bool
 ) -> Reason | None:
-    """Gangs have an order of their own, and the reservation says where they stand."""
+    """That its submitter's other jobs are ahead. For gangs the reservation says so instead."""
     if request.gang:
         return None
     ahead = [
@@ -165,7 +174,7 @@ def _own_jobs_first(
         if other.submitter == request.submitter
         and not other.gang
         and other.order < request.order
-        and other.reach() & request.reach()
+        and other.suitable() & request.suitable()
     ]
     first = min([*ahead, request], key=lambda other: other.order)
     if first.job in (job, ""):
@@ -175,7 +184,7 @@ def _own_jobs_first(
         f"It is one of {sum(other.entry.count for other in [*ahead, request]):,} jobs of "
         f"{request.submitter} in line for these slots. They start by priority, then in order of "
         f"submission, and job {first.job} is next.",
-        state.table.machines(request.reach()),
+        state.table.machines(request.suitable()),
         f"`minipool edit {job} priority={first.entry.priority + 1}` puts it first.",
     )
 
@@ -183,22 +192,26 @@ def _own_jobs_first(
 def _busy(
     state: State, request: RequestState, coming: Forecast | None, is_reserved: bool
 ) -> Reason:
-    table, job, reach = state.table, request.spec.first, request.reach()
-    free = [state.claims.free.amounts[slot.index] for slot in table.slots(reach)]
+    table, job, suitable = state.table, request.spec.first, request.suitable()
+    free = [state.claims.free.amounts[slot.index] for slot in table.slots(suitable)]
     most = {name: max(0, *[amounts.get(name, 0) for amounts in free]) for name in job.least}
     lacking = [name for name, amount in job.least.items() if most[name] < amount]
     if request.gang:
         slots = plural(request.spec.nodes, "slot")
-        message = f"The gang needs {slots} at once, and too few are free on {naming(table, reach)}."
+        message = (
+            f"The gang needs {slots} at once, and too few are free on {naming(table, suitable)}."
+        )
     else:
-        message = f"The slots that suit it, on {naming(table, reach)}, are all busy."
+        message = f"The slots that suit it, on {naming(table, suitable)}, are all busy."
     for name in lacking[:1]:
         message += (
             f" It asks for request_{name} = {requested(job, name)}, and the most that one of "
             f"them has free is {amount_text(name, most[name])}."
         )
     if coming is None:
-        return Reason(GANG_WAITING if request.gang else RESOURCES, message, table.machines(reach))
+        return Reason(
+            GANG_WAITING if request.gang else RESOURCES, message, table.machines(suitable)
+        )
     when = duration(max(coming.start - state.ctx.wall, 0))
     if is_reserved:
         message += f" It is first in line, and is expected to start in {when}"
@@ -208,7 +221,7 @@ def _busy(
     if any(h.predicted is None and h.stated is None and not h.is_idle for h in coming.awaited):
         message += " That is a guess: it waits for a job with no estimated_runtime and no history."
     code = GANG_WAITING if request.gang else RESOURCES
-    return Reason(code, message, table.machines(reach), expected_start=coming.start)
+    return Reason(code, message, table.machines(suitable), expected_start=coming.start)
 
 
 def _behind(state: State, request: RequestState, reservation: Forecast) -> Reason:
@@ -227,24 +240,26 @@ def _behind(state: State, request: RequestState, reservation: Forecast) -> Reaso
 
 
 def _fair_share(state: State, request: RequestState) -> Iterator[Reason]:
-    mine, reach = state.account(request.submitter), request.reach()
-    rivals = {w.submitter: None for w in state.waiting.values() if w.reach() & reach}
+    mine, suitable = state.account(request.submitter), request.suitable()
+    rivals = {w.submitter: None for w in state.waiting.values() if w.suitable() & suitable}
     for name, usages in state.claims.on_slot.items():
-        if (slot := state.table.by_name.get(name)) and slot.bit & reach:
+        if (slot := state.table.by_name.get(name)) and slot.bit & suitable:
             rivals.update({usage.claim.submitter: None for usage in usages.values()})
     rivals.pop(request.submitter, None)
     if not rivals:
         return
-    accounts = sorted(((state.account(name), name) for name in rivals), key=lambda a: a[0].turn())
+    accounts = sorted(
+        ((state.account(name), name) for name in rivals), key=lambda a: a[0].share_key()
+    )
     others = [f"{name} (priority {a.priority:.2f}, using {a.usage:.10g})" for a, name in accounts]
     waiting = {other.submitter for other in state.waiting.values()}
-    ahead = [name for a, name in accounts if name in waiting and a.turn() < mine.turn()]
+    ahead = [name for a, name in accounts if name in waiting and a.share_key() < mine.share_key()]
     share = 1 / sum(mine.priority / account.priority for account, _ in [*accounts, (mine, "")])
     yield Reason(
         "fair_share",
         f"{request.submitter} (priority {mine.priority:.2f}, using {mine.usage:.10g}; lower "
         f"priority is better) is due {share:.0%} of these slots, beside {listing(others)}. The "
         f"next free one goes to {ahead[0] if ahead else request.submitter}.",
-        state.table.machines(reach),
+        state.table.machines(suitable),
         "See `minipool userprio`.",
     )

@@ -12,12 +12,12 @@ from weakref import WeakValueDictionary
 from minipool.languages.classad import ERROR, ClassAd, Expr, Value
 from minipool.languages.classad.limits import MAX_REGEX_SECONDS, MAX_STEPS, LimitError
 from minipool.languages.classad.scope import Run
-from minipool.scheduling.matching.journal import EVERY_SLOT
-from minipool.scheduling.matching.reading import Stability, read, sides, stability
-from minipool.scheduling.matching.room import Room
+from minipool.scheduling.matching.change_log import EVERY_SLOT
+from minipool.scheduling.matching.dependencies import Stability, read, sides, stability
+from minipool.scheduling.matching.indexes import AttributeIndex, SlotKind
+from minipool.scheduling.matching.resources import FreeResources
 from minipool.scheduling.matching.slots import Amounts, Slot, lowest
 from minipool.scheduling.matching.table import SlotTable
-from minipool.scheduling.matching.traits import Kind, Trait
 
 MAX_COLUMNS = 20_000
 # Tighter than the language's own limits, since a match may be tried for every job on every slot.
@@ -35,15 +35,15 @@ class Runaways:
     count = 0
 
 
-class Survey(Generic[V]):
-    """The slots that have each value, as of certain positions in the journals."""
+class SlotsByValue(Generic[V]):
+    """The slots that have each value, as of certain positions in the change logs."""
 
-    __slots__ = ("masks", "room_position", "table_position", "tick", "unknown", "values")
+    __slots__ = ("free_position", "masks", "table_position", "tick", "unknown", "values")
 
     def __init__(self) -> None:
         self.masks: dict[V, int] = {}
         self.values: list[V] = []  # rising
-        self.table_position = self.room_position = 0
+        self.table_position = self.free_position = 0
         self.tick = -1
         self.unknown = 0  # the slots that have not been looked at
 
@@ -71,29 +71,29 @@ class Column(Generic[V]):
         columns: "Columns",
         evaluate: Callable[[ClassAd], Value],
         convert: Callable[[Value], V],
-        traits: list[Trait],
+        indexes: list[AttributeIndex],
         least: Stability,
     ) -> None:
         self._columns: Columns = columns
         self._table: SlotTable = columns.table
         self._evaluate = evaluate
         self._convert: Callable[[Value], V] = convert
-        self._traits: list[Trait] = traits
+        self._indexes: list[AttributeIndex] = indexes
         self._values: dict[Hashable, V] = {}
         self._tick = columns.ticks
         self.cluster: int | None = None  # set while only that one uses it
         self.tally = Runaways()  # then shared with that cluster's other columns for the expression
         self.runaways = 0  # values that are ERROR because of a limit
         self.stability = least
-        self.reads_capacity = any(trait.capacity for trait in traits)
-        self.reads_slots = bool(traits) or least is Stability.OPAQUE
+        self.reads_capacity = any(index.capacity for index in indexes)
+        self.reads_slots = bool(indexes) or least is Stability.OPAQUE
 
     def value(self, slot: Slot, amounts: Amounts) -> V:
-        """On this slot, if it had `amounts` free."""
+        """The expression's value on this slot, if it had `amounts` free."""
         if self.stability and self._tick != self._columns.ticks:
             self._tick = self._columns.ticks
             self._values.clear()
-        kinds: list[Kind] = [trait.kind_of[slot.index] for trait in self._traits]
+        kinds: list[SlotKind] = [index.kind_of[slot.index] for index in self._indexes]
         key: list[Hashable] = [*kinds]
         if self.stability is Stability.OPAQUE:
             key += (slot, *amounts.values())
@@ -115,60 +115,63 @@ class Column(Generic[V]):
         self.runaways += 1
         return ERROR
 
-    def where(self, value: V, room: Room, among: int = EVERY_SLOT) -> int:
-        return among & self.survey(room, among).masks.get(value, 0)
+    def where(self, value: V, free: FreeResources, among: int = EVERY_SLOT) -> int:
+        return among & self.by_value(free, among).masks.get(value, 0)
 
-    def falling(self, mask: int, room: Room) -> Iterator[tuple[V, int]]:
+    def descending(self, mask: int, free: FreeResources) -> Iterator[tuple[V, int]]:
         """Splits `mask` by value, the highest first."""
-        survey = self.survey(room)
-        for value in reversed(survey.values):
-            if found := mask & survey.masks[value]:
+        by_value = self.by_value(free)
+        for value in reversed(by_value.values):
+            if found := mask & by_value.masks[value]:
                 yield value, found
 
-    def survey(self, room: Room, among: int = EVERY_SLOT) -> Survey[V]:
-        """It covers at least the slots of `among`."""
+    def by_value(self, free: FreeResources, among: int = EVERY_SLOT) -> SlotsByValue[V]:
+        """The slots that have each value. It covers at least those of `among`."""
         if not self.reads_capacity and self.stability is not Stability.OPAQUE:
-            room = self._table.whole
-        survey = self._mended(room)
-        while wanted := survey.unknown & among:
+            free = self._table.whole
+        by_value = self._refreshed(free)
+        while wanted := by_value.unknown & among:
             slot = self._table.by_index[lowest(wanted)]
-            peers = survey.unknown & self.peers(slot, room)
-            survey.add(self.value(slot, room.amounts[slot.index]), peers)
-            survey.unknown ^= peers
-        return survey
+            peers = by_value.unknown & self.peers(slot, free)
+            by_value.add(self.value(slot, free.amounts[slot.index]), peers)
+            by_value.unknown ^= peers
+        return by_value
 
-    def _mended(self, room: Room) -> Survey[V]:
-        """The room's survey, without the slots that have changed since it was made."""
+    def _refreshed(self, free: FreeResources) -> SlotsByValue[V]:
+        """What is known for these amounts, without the slots that have changed since."""
         table = self._table
-        survey: Survey[V] | None = room.surveys.get(self)
+        by_value: SlotsByValue[V] | None = free.by_column.get(self)
         tick = self._columns.ticks if self.stability else 0
         stale = EVERY_SLOT
-        if survey is not None and survey.tick == tick:
-            stale = table.journal.since(survey.table_position)
-            stale |= room.journal.since(survey.room_position)
+        if by_value is not None and by_value.tick == tick:
+            stale = table.changes.since(by_value.table_position)
+            stale |= free.changes.since(by_value.free_position)
             if not stale:
-                return survey
-        if survey is None or stale == EVERY_SLOT:
-            if len(room.surveys) > MAX_COLUMNS:
-                room.surveys.clear()
-            survey = room.surveys[self] = Survey()
-        elif known := stale & ~survey.unknown:
-            survey.drop(known)
-        survey.table_position, survey.room_position = table.journal.position, room.journal.position
-        survey.tick = tick
-        survey.unknown = (survey.unknown | stale) & table.present
-        return survey
+                return by_value
+        if by_value is None or stale == EVERY_SLOT:
+            if len(free.by_column) > MAX_COLUMNS:
+                free.by_column.clear()
+            by_value = free.by_column[self] = SlotsByValue()
+        elif known := stale & ~by_value.unknown:
+            by_value.drop(known)
+        by_value.table_position, by_value.free_position = (
+            table.changes.position,
+            free.changes.position,
+        )
+        by_value.tick = tick
+        by_value.unknown = (by_value.unknown | stale) & table.present
+        return by_value
 
-    def peers(self, slot: Slot, room: Room) -> int:
+    def peers(self, slot: Slot, free: FreeResources) -> int:
         """The slots that are sure to have the same value as this one."""
         if self.stability is Stability.OPAQUE:
             return slot.bit
         mask = EVERY_SLOT
-        for trait in self._traits:
-            kind = trait.kind_of[slot.index]
+        for index in self._indexes:
+            kind = index.kind_of[slot.index]
             mask &= kind.mask
             for name in kind.capacity:
-                mask &= room.alike(slot, name)
+                mask &= free.alike(slot, name)
         return mask
 
 
@@ -183,18 +186,18 @@ class Columns:
         self._epoch = table.epoch
 
     def tick(self) -> None:
-        """Time has passed."""
+        """Notes that time has passed, so that what depends on the clock is evaluated again."""
         self.ticks += 1
 
     def get(
         self, expr: Expr, job: ClassAd, convert: Callable[[Value], V], *, in_slot: bool = False
     ) -> Column[V]:
-        """MY is the job, or with `in_slot` the slot."""
+        """The column of an expression in which MY is the job, or with `in_slot` the slot."""
         if self._epoch != self.table.epoch or len(self._known) > MAX_COLUMNS:
             self._epoch = self.table.epoch
             self._known.clear()
         job_names, slot_names = _slot_sides(expr) if in_slot else sides(expr, job)
-        signature, traits, least = self._follow(job, job_names, slot_names)
+        signature, indexes, least = self._follow(job, job_names, slot_names)
         least = max(least, stability(expr))
         key = (expr, in_slot, convert, job if least is Stability.OPAQUE else signature)
         cluster = job.integer("ClusterId")
@@ -212,24 +215,24 @@ class Columns:
                 run.regex_seconds = MAX_REGEX_SECONDS - MAX_MATCH_REGEX_SECONDS
                 return expr.code(slot, job, run) if in_slot else expr.code(job, slot, run)
 
-            column = self._known[key] = Column(self, evaluate, convert, traits, least)
+            column = self._known[key] = Column(self, evaluate, convert, indexes, least)
             column.cluster = cluster
             column.tally = self._runaways.setdefault((expr, cluster), column.tally)
         return column
 
     def _follow(
         self, job: ClassAd, job_names: set[str], slot_names: set[str]
-    ) -> tuple[Hashable, list[Trait], Stability]:
-        """References may go back and forth between the two ads."""
+    ) -> tuple[Hashable, list[AttributeIndex], Stability]:
+        """All that is read of both ads, as references may go back and forth between them."""
         table = self.table
         while True:
-            reading = read(job, job_names)
-            slot_names |= reading.other
-            traits = [table.trait(name) for name in sorted(slot_names & table.defined)]
-            asked = {name for trait in traits for name in trait.job_names}
-            if asked <= reading.own:
-                least = max([reading.stability, *[trait.stability for trait in traits]])
-                return reading.signature, traits, least
+            found = read(job, job_names)
+            slot_names |= found.other
+            indexes = [table.index(name) for name in sorted(slot_names & table.defined)]
+            asked = {name for index in indexes for name in index.job_names}
+            if asked <= found.own:
+                least = max([found.stability, *[index.stability for index in indexes]])
+                return found.signature, indexes, least
             job_names |= asked
 
 

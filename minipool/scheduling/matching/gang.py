@@ -1,4 +1,4 @@
-"""Seats a gang's nodes on slots.
+"""Places a gang's nodes on slots.
 
 Each kind of node first takes the slots that it prefers. Any node left over then displaces others
 along an augmenting path, which finds an assignment whenever one exists if all nodes are the same
@@ -9,26 +9,28 @@ from bisect import bisect_left
 from collections import deque
 from collections.abc import Iterator
 
-from minipool.scheduling.matching.job import Job
+from minipool.scheduling.matching.job import CompiledJob
 from minipool.scheduling.matching.ordering import best_fit_first, preferred, tiers
-from minipool.scheduling.matching.room import Room
+from minipool.scheduling.matching.resources import FreeResources
 from minipool.scheduling.matching.slots import CPUS, MEMORY, Amounts, Slot, less
 from minipool.scheduling.matching.spec import Allocation, MatchSpec
 
 MAX_SEARCH_STEPS = 20_000
 
-Load = dict[Job, int]  # how many nodes of each kind one slot holds
-Move = tuple[Slot, Job, Job | None]  # on this slot, one of that kind replaces one of the other
+Load = dict[CompiledJob, int]  # how many nodes of each kind one slot holds
+Move = tuple[
+    Slot, CompiledJob, CompiledJob | None
+]  # on this slot, one of that kind replaces one of the other
 
 
-class Seating:
-    """As many of the gang as could be seated within `allowed`. The room is not changed."""
+class GangPlacement:
+    """As many of the gang as could be placed within `allowed`. `free` is not changed."""
 
-    def __init__(self, spec: MatchSpec, room: Room, allowed: int) -> None:
+    def __init__(self, spec: MatchSpec, free: FreeResources, allowed: int) -> None:
         self._spec = spec
-        self._room = room
+        self._free = free
         self._order = {job: position for position, job in enumerate(spec.kinds)}
-        self._masks = {job: self._with_room(job, allowed) for job in spec.kinds}
+        self._masks = {job: self._fitting(job, allowed) for job in spec.kinds}
         self._loads: dict[Slot, Load] = {}
         self.missing = dict(spec.kinds)
         for job in sorted(spec.kinds, key=self._difficulty):
@@ -41,7 +43,7 @@ class Seating:
         return not any(self.missing.values())
 
     @property
-    def seated(self) -> int:
+    def placed(self) -> int:
         return self._spec.nodes - sum(self.missing.values())
 
     @property
@@ -49,27 +51,27 @@ class Seating:
         return sum(slot.bit for slot, load in self._loads.items() if any(load.values()))
 
     def allocations(self) -> list[Allocation]:
-        """For a complete seating: one for each node, in the order of the parts."""
-        by_kind: dict[Job, deque[Allocation]] = {job: deque() for job in self._spec.kinds}
+        """One allocation for each node of a complete placement, in the order of the parts."""
+        by_kind: dict[CompiledJob, deque[Allocation]] = {job: deque() for job in self._spec.kinds}
         for slot, load in self._loads.items():
             for job, charge in self._charges(slot, load) or ():
                 by_kind[job].append(Allocation(slot, charge))
         parts = zip(self._spec.kind_of, self._spec.parts, strict=True)
         return [by_kind[kind].popleft() for kind, (_, count) in parts for _ in range(count)]
 
-    def _with_room(self, job: Job, allowed: int) -> int:
-        mask = job.candidates(self._room, allowed)
+    def _fitting(self, job: CompiledJob, allowed: int) -> int:
+        mask = job.candidates(self._free, allowed)
         for name, amount in job.least.items():
-            mask &= self._room.roughly(name, amount)
-        return job.agreeable(self._room, mask)
+            mask &= self._free.roughly(name, amount)
+        return job.accepted_now(self._free, mask)
 
-    def _difficulty(self, job: Job) -> tuple[int, ...]:
+    def _difficulty(self, job: CompiledJob) -> tuple[int, ...]:
         return self._masks[job].bit_count(), -job.least[CPUS], -job.least.get(MEMORY, 0)
 
-    def _charges(self, slot: Slot, load: Load) -> list[tuple[Job, Amounts]] | None:
-        """None if the slot cannot hold the load. Claims are made in the order of the parts."""
-        amounts = self._room.amounts[slot.index]
-        found: list[tuple[Job, Amounts]] = []
+    def _charges(self, slot: Slot, load: Load) -> list[tuple[CompiledJob, Amounts]] | None:
+        """What each node takes of the slot, in the order of the parts. None if they do not fit."""
+        amounts = self._free.amounts[slot.index]
+        found: list[tuple[CompiledJob, Amounts]] = []
         for job in sorted(load, key=self._order.__getitem__):
             charges = job.charges(slot, amounts, load[job])
             if len(charges) < load[job]:
@@ -82,16 +84,16 @@ class Seating:
     def _holds(self, slot: Slot, load: Load) -> bool:
         return self._charges(slot, load) is not None
 
-    def _capacity(self, slot: Slot, job: Job) -> int:
-        """How many of a kind that has not been seated yet the slot could add."""
-        alone = len(job.charges(slot, self._room.amounts[slot.index], self.missing[job]))
+    def _capacity(self, slot: Slot, job: CompiledJob) -> int:
+        """How many of a kind that has not been placed yet the slot could add."""
+        alone = len(job.charges(slot, self._free.amounts[slot.index], self.missing[job]))
         load = self._loads.get(slot)
         if not load:
             return alone
         counts = range(1, alone + 1)
         return bisect_left(counts, True, key=lambda n: not self._holds(slot, {**load, job: n}))
 
-    def _offers(self, job: Job, slots: Iterator[Slot]) -> dict[str, list[Slot]]:
+    def _offers(self, job: CompiledJob, slots: Iterator[Slot]) -> dict[str, list[Slot]]:
         """By machine, each slot once for every node that it could hold."""
         offers: dict[str, list[Slot]] = {}
         for slot in slots:
@@ -99,14 +101,14 @@ class Seating:
                 offers.setdefault(slot.machine, []).extend([slot] * capacity)
         return offers
 
-    def _seat(self, slot: Slot, job: Job) -> None:
+    def _place(self, slot: Slot, job: CompiledJob) -> None:
         self._loads[slot] = _changed(self._loads.get(slot, {}), job, None)
         self.missing[job] -= 1
 
-    def _pack(self, job: Job) -> None:
-        """The largest machines first, and for the remainder the tightest that holds it all."""
-        for tier in tiers(job, self._room, self._masks[job]):
-            offers = self._offers(job, best_fit_first(job, self._room, tier))
+    def _pack(self, job: CompiledJob) -> None:
+        """Fills the largest machines first, then the tightest that holds all the rest."""
+        for tier in tiers(job, self._free, self._masks[job]):
+            offers = self._offers(job, best_fit_first(job, self._free, tier))
             in_use = {slot.machine for slot in self._loads}
             unused = [name for name in offers if name not in in_use]
             shared = [name for name in offers if name in in_use]
@@ -114,12 +116,12 @@ class Seating:
                 if largest not in in_use and len(offers[largest]) >= self.missing[job]:
                     largest = next(m for m in unused if len(offers.get(m, ())) >= self.missing[job])
                 for slot in offers.pop(largest)[: self.missing[job]]:
-                    self._seat(slot, job)
+                    self._place(slot, job)
                 if not self.missing[job]:
                     return
 
-    def _spread(self, job: Job) -> None:
-        offers = self._offers(job, preferred(job, self._room, self._masks[job]))
+    def _spread(self, job: CompiledJob) -> None:
+        offers = self._offers(job, preferred(job, self._free, self._masks[job]))
         held = dict.fromkeys(offers, 0)
         for slot, load in self._loads.items():
             held[slot.machine] = held.get(slot.machine, 0) + sum(load.values())
@@ -129,7 +131,7 @@ class Seating:
             for turn, slot in enumerate(slots)
         ]
         for _, slot in sorted(turns, key=lambda turn: turn[0])[: self.missing[job]]:
-            self._seat(slot, job)
+            self._place(slot, job)
 
     def _rearrange(self) -> None:
         for job in self.missing:
@@ -141,9 +143,9 @@ class Seating:
             self._loads = loads
             self.missing = dict.fromkeys(self.missing, 0)
 
-    def _augment(self, unseated: Job) -> bool:
-        paths: dict[Job, list[Move]] = {unseated: []}
-        pending = deque([unseated])
+    def _augment(self, unplaced: CompiledJob) -> bool:
+        paths: dict[CompiledJob, list[Move]] = {unplaced: []}
+        pending = deque([unplaced])
         while pending:
             job = pending.popleft()
             for slot in self._spec.table.slots(self._masks[job]):
@@ -170,7 +172,7 @@ class Seating:
         return True
 
     def _search(self) -> dict[Slot, Load] | None:
-        """Slot by slot, keeps one way to reach each combination of nodes still unseated."""
+        """Slot by slot, keeps one way to reach each combination of nodes still unplaced."""
         kinds = list(self._spec.kinds)
         ways: dict[tuple[int, ...], dict[Slot, Load]] = {tuple(self._spec.kinds.values()): {}}
         anywhere = 0
@@ -202,21 +204,21 @@ class Seating:
         return loads
 
 
-def _changed(load: Load, coming: Job, going: Job | None) -> Load:
+def _changed(load: Load, coming: CompiledJob, going: CompiledJob | None) -> Load:
     changed = {**load, coming: load.get(coming, 0) + 1}
     if going is not None:
         changed[going] -= 1
     return changed
 
 
-def seatings(spec: MatchSpec, room: Room, allowed: int) -> Iterator[Seating]:
-    """One, or for a gang that must stay within a scheduling group one for each, the best first."""
+def gang_placements(spec: MatchSpec, free: FreeResources, allowed: int) -> Iterator[GangPlacement]:
+    """The placement, or one for each ParallelSchedulingGroup if the gang asks, the best first."""
     if spec.groups is None:
-        yield Seating(spec, room, allowed)
+        yield GangPlacement(spec, free, allowed)
         return
-    groups = spec.groups.survey(room).masks
-    for slot in list(preferred(spec.first, room, allowed)):
+    groups = spec.groups.by_value(free).masks
+    for slot in list(preferred(spec.first, free, allowed)):
         if allowed & slot.bit:
-            group = groups[spec.groups.value(slot, room.amounts[slot.index])]
-            yield Seating(spec, room, allowed & group)
+            group = groups[spec.groups.value(slot, free.amounts[slot.index])]
+            yield GangPlacement(spec, free, allowed & group)
             allowed &= ~group

@@ -1,7 +1,4 @@
-"""A job ad as the matcher uses it: conditions on slots, requests, and ranks.
-
-A `Job` holds for one `SlotTable.epoch`.
-"""
+"""A job ad as the matcher uses it: conditions on slots, requests, and ranks."""
 
 import math
 from collections.abc import Hashable, Sequence
@@ -10,8 +7,8 @@ from typing import NamedTuple
 from minipool.languages.classad import ClassAd, Expr, Plain, Value, is_true, nodes, parse, quote
 from minipool.protocol.codes import Universe
 from minipool.scheduling.matching.column import Column, Columns
-from minipool.scheduling.matching.reading import Clause, Stability, clauses
-from minipool.scheduling.matching.room import Room
+from minipool.scheduling.matching.dependencies import Clause, Stability, clauses
+from minipool.scheduling.matching.resources import FreeResources
 from minipool.scheduling.matching.slots import CPUS, DISK, GPUS, MEMORY, Amounts, Slot, covers, less
 
 UNUSABLE = 2**63  # stands for a request that is not a number
@@ -63,8 +60,8 @@ def _as_amount(value: Value) -> float:
     return UNUSABLE
 
 
-class Job:
-    """`least` is the request where that is the same for every slot, and otherwise a floor."""
+class CompiledJob:
+    """A job, for one `SlotTable.epoch`. `least` is its request, or a floor if that varies."""
 
     def __init__(self, ad: ClassAd, gang: bool, columns: Columns, site: SiteRanks) -> None:
         self.ad = ad
@@ -98,13 +95,13 @@ class Job:
         self._as_of = (-1, -1)
         self.ranks: list[Column[float]] = []  # those that tell slots apart; see `accepted`
 
-    def with_attribute(self, name: str, value: Plain) -> "Job":
-        return Job(ClassAd({name: value}, self.ad), self.gang, self.columns, self.site)
+    def with_attribute(self, name: str, value: Plain) -> "CompiledJob":
+        return CompiledJob(ClassAd({name: value}, self.ad), self.gang, self.columns, self.site)
 
     def accepted(self) -> int:
         """The slots that meet every condition that does not depend on what is free."""
         table = self.table
-        moment = (table.journal.position, self.columns.ticks if self.is_timed else 0)
+        moment = (table.changes.position, self.columns.ticks if self.is_timed else 0)
         if moment != self._as_of:
             self._as_of = moment
             mask = table.present
@@ -114,17 +111,17 @@ class Job:
             self.ranks = [column for column in self._ranks if mask and self._varies(column)]
         return self._accepted
 
-    def candidates(self, room: Room, allowed: int) -> int:
+    def candidates(self, free: FreeResources, allowed: int) -> int:
         """The `accepted` slots, less some of those that are too full."""
         mask = allowed & self.accepted()
         for name, amount in self._scarce:
-            mask = mask and mask & room.roughly(name, amount)
+            mask = mask and mask & free.roughly(name, amount)
         return mask
 
-    def agreeable(self, room: Room, mask: int) -> int:
+    def accepted_now(self, free: FreeResources, mask: int) -> int:
         """Those of these slots that meet the conditions that do depend on what is free."""
         for column in self._on_capacity:
-            mask = mask and column.where(True, room, mask)
+            mask = mask and column.where(True, free, mask)
         return mask
 
     def request(self, slot: Slot, amounts: Amounts) -> Amounts:
@@ -158,7 +155,7 @@ class Job:
     def _varies(self, rank: Column[float]) -> bool:
         if rank.reads_capacity or rank.stability:
             return True
-        return len(rank.survey(self.table.whole).values) > 1
+        return len(rank.by_value(self.table.whole).values) > 1
 
     def _read_requirements(self) -> None:
         for clause in clauses(self.ad, "Requirements"):

@@ -4,7 +4,7 @@ from minipool.languages.classad import ClassAd
 
 
 def origin(ad: ClassAd, attribute: str) -> str:
-    """As "file:line". Empty for a default, and for an attribute that no file set."""
+    """Where an attribute was set, as "file:line". Empty for a default, or if no file set it."""
     listed = ad.get("SubmitOrigins") or ad.get("ConfigOrigins")
     for item in listed if isinstance(listed, list) else ():
         name, _, place = str(item).partition("=")

@@ -1,36 +1,38 @@
-"""Finds where a need fits: in a room as it is, or after others have left it."""
+"""Finds where a job or gang fits: in what is free now, or after claims have ended."""
 
 from collections.abc import Iterable
 from typing import TypeVar
 
-from minipool.scheduling.matching.gang import seatings
-from minipool.scheduling.matching.job import Job
+from minipool.scheduling.matching.gang import gang_placements
+from minipool.scheduling.matching.job import CompiledJob
 from minipool.scheduling.matching.ordering import preferred
-from minipool.scheduling.matching.room import Room
+from minipool.scheduling.matching.resources import FreeResources
 from minipool.scheduling.matching.slots import Slot, less, more
 from minipool.scheduling.matching.spec import Allocation, MatchSpec
 
 T = TypeVar("T")
 
 
-def place(spec: MatchSpec, room: Room, allowed: int) -> list[Allocation] | None:
-    """A seat for every node, or none at all. The room is not changed."""
-    if spec.width > room.cpus:
+def place(spec: MatchSpec, free: FreeResources, allowed: int) -> list[Allocation] | None:
+    """An allocation for every node, or none at all. `free` is not changed."""
+    if spec.width > free.cpus:
         return None
     if spec.nodes == 1:
         job = spec.first
-        for slot in preferred(job, room, allowed):
-            if charges := job.charges(slot, room.amounts[slot.index], 1):
+        for slot in preferred(job, free, allowed):
+            if charges := job.charges(slot, free.amounts[slot.index], 1):
                 return [Allocation(slot, charges[0])]
         return None
-    complete = (seating for seating in seatings(spec, room, allowed) if seating.is_complete)
-    return next((seating.allocations() for seating in complete), None)
+    complete = (
+        placement for placement in gang_placements(spec, free, allowed) if placement.is_complete
+    )
+    return next((placement.allocations() for placement in complete), None)
 
 
-def suitable(job: Job, allowed: int) -> int:
+def suitable(job: CompiledJob, allowed: int) -> int:
     """Exactly the slots that would take the job if they were empty."""
     whole = job.table.whole
-    mask = job.agreeable(whole, job.candidates(whole, allowed))
+    mask = job.accepted_now(whole, job.candidates(whole, allowed))
     if job.varying:
         return sum(slot.bit for slot in job.table.slots(mask) if job.charges(slot, slot.whole, 1))
     for name, amount in job.least.items():
@@ -38,7 +40,7 @@ def suitable(job: Job, allowed: int) -> int:
     return mask
 
 
-def reach(spec: MatchSpec, allowed: int) -> int:
+def suitable_for_any(spec: MatchSpec, allowed: int) -> int:
     """The slots that any node could use."""
     mask = 0
     for job in spec.kinds:
@@ -46,32 +48,35 @@ def reach(spec: MatchSpec, allowed: int) -> int:
     return mask
 
 
-def could_ever(spec: MatchSpec, allowed: int) -> bool:
+def fits_empty_pool(spec: MatchSpec, allowed: int) -> bool:
     if spec.nodes == 1:
         return bool(suitable(spec.first, allowed))
     return place(spec, spec.table.whole, allowed) is not None
 
 
-def occupy(room: Room, allocations: Iterable[Allocation]) -> None:
+def allocate(free: FreeResources, allocations: Iterable[Allocation]) -> None:
     for slot, charge in allocations:
-        room.set(slot, less(room.amounts[slot.index], charge))
+        free.set(slot, less(free.amounts[slot.index], charge))
 
 
-def vacate(room: Room, allocations: Iterable[Allocation]) -> None:
+def release(free: FreeResources, allocations: Iterable[Allocation]) -> None:
     for slot, charge in allocations:
-        room.set(slot, more(room.amounts[slot.index], charge))
+        free.set(slot, more(free.amounts[slot.index], charge))
 
 
 def place_after(
-    spec: MatchSpec, room: Room, allowed: int, departures: Iterable[tuple[T, list[Allocation]]]
+    spec: MatchSpec,
+    free: FreeResources,
+    allowed: int,
+    releases: Iterable[tuple[T, list[Allocation]]],
 ) -> tuple[T, list[Allocation]] | None:
-    """Gives seats back to `room`, in turn, until the need fits: after which, and where."""
-    tally = _Tally(spec, room, allowed)
-    for label, leaving in departures:
-        vacate(room, leaving)
+    """Adds `releases` to `free`, in turn, until the request fits: after which, and where."""
+    tally = _Tally(spec, free, allowed)
+    for label, leaving in releases:
+        release(free, leaving)
         for slot, _ in leaving:
             tally.recount(slot)
-        if tally.may_suffice() and (allocations := place(spec, room, tally.mask)):
+        if tally.may_suffice() and (allocations := place(spec, free, tally.mask)):
             return label, allocations
     return None
 
@@ -79,15 +84,15 @@ def place_after(
 class _Tally:
     """How many nodes of each kind would fit if the other kinds took nothing."""
 
-    def __init__(self, spec: MatchSpec, room: Room, allowed: int) -> None:
-        self._spec, self._room = spec, room
+    def __init__(self, spec: MatchSpec, free: FreeResources, allowed: int) -> None:
+        self._spec, self._free = spec, free
         self._accepted = {job: job.accepted() & allowed for job in spec.kinds}
-        self._counts: dict[tuple[Job, Slot], int] = {}
+        self._counts: dict[tuple[CompiledJob, Slot], int] = {}
         self._lacking = dict(spec.kinds)
         self.mask = 0  # the slots with room for some node
         for job in spec.kinds:
-            mask = job.candidates(room, allowed)
-            for slot in spec.table.slots(sum(room.tightest_first(mask, job.least))):
+            mask = job.candidates(free, allowed)
+            for slot in spec.table.slots(sum(free.tightest_first(mask, job.least))):
                 self._count(job, slot)
 
     def recount(self, slot: Slot) -> None:
@@ -98,8 +103,8 @@ class _Tally:
     def may_suffice(self) -> bool:
         return max(self._lacking.values()) <= 0
 
-    def _count(self, job: Job, slot: Slot) -> None:
-        count = len(job.charges(slot, self._room.amounts[slot.index], self._spec.kinds[job]))
+    def _count(self, job: CompiledJob, slot: Slot) -> None:
+        count = len(job.charges(slot, self._free.amounts[slot.index], self._spec.kinds[job]))
         self._lacking[job] -= count - self._counts.get((job, slot), 0)
         self._counts[job, slot] = count
         if count:

@@ -37,7 +37,7 @@ class Slot:
         return ClassAd(amounts, self.ad) if self.partitionable else self.ad
 
     def charge(self, request: Amounts) -> Amounts:
-        """What a claim for `request` takes."""
+        """What a claim for `request` takes: all of a static slot."""
         return request if self.partitionable else self.whole
 
 

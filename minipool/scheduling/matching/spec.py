@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from minipool.languages.classad import ClassAd, parse, unparse
 from minipool.scheduling.matching.column import Column, Columns
-from minipool.scheduling.matching.job import Job, SiteRanks
+from minipool.scheduling.matching.job import CompiledJob, SiteRanks
 from minipool.scheduling.matching.slots import CPUS, Amounts, Slot
 
 
@@ -18,7 +18,7 @@ class Allocation(NamedTuple):
 
 
 class MatchSpec:
-    """`parts` are as they were submitted; `kinds` has those that match alike added together."""
+    """The jobs of one match. `parts` are as submitted; `kinds` adds up those that match alike."""
 
     def __init__(
         self, parts: Sequence[tuple[ClassAd, int]], gang: bool, columns: Columns, site: SiteRanks
@@ -27,9 +27,9 @@ class MatchSpec:
         self.site = site
         self.table = columns.table
         self.epoch = self.table.epoch
-        self.parts = [(Job(ad, gang, columns, site), count) for ad, count in parts]
+        self.parts = [(CompiledJob(ad, gang, columns, site), count) for ad, count in parts]
         self.first = self.parts[0][0]
-        alike: dict[object, Job] = {}
+        alike: dict[object, CompiledJob] = {}
         self.kind_of = [alike.setdefault(job.key, job) for job, _ in self.parts]
         self.kinds = dict.fromkeys(alike.values(), 0)
         for kind, (_, count) in zip(self.kind_of, self.parts, strict=True):
@@ -46,6 +46,6 @@ class MatchSpec:
             self.groups = columns.get(parse("TARGET.ParallelSchedulingGroup"), ad, unparse)
 
     @cached_property
-    def jobs(self) -> list[Job]:
-        """One for each node, in the order of a placement's seats."""
+    def jobs(self) -> list[CompiledJob]:
+        """One for each node, in the order of a placement's allocations."""
         return [job for job, count in self.parts for _ in range(count)]

@@ -5,33 +5,33 @@ from collections import Counter
 from collections.abc import Iterable, Iterator
 
 from minipool.protocol.message import Ad
-from minipool.scheduling.matching.journal import Journal
-from minipool.scheduling.matching.room import Room
+from minipool.scheduling.matching.change_log import ChangeLog
+from minipool.scheduling.matching.indexes import AttributeIndex
+from minipool.scheduling.matching.resources import FreeResources
 from minipool.scheduling.matching.slots import Slot, indices
-from minipool.scheduling.matching.traits import Trait
 
 
 def in_order(machines: Iterable[str]) -> list[str]:
-    """With node9 before node10."""
+    """Sorts machine names, with node9 before node10."""
     return sorted(sorted(machines), key=len)
 
 
 class SlotTable:
-    """`journal` notes each change that could alter a match. When `epoch` moves, slots have begun
-    to offer or read attributes that they did not before, and jobs must be compiled again."""
+    """The pool's slots. `changes` notes each change that could alter a match. When `epoch` moves,
+    slots offer or read attributes that they did not before, and jobs must be compiled again."""
 
     def __init__(self) -> None:
         self.by_name: dict[str, Slot] = {}
         self.by_index: dict[int, Slot] = {}
-        self.whole = Room()
+        self.whole = FreeResources()
         self.present = 0
         self.draining = 0
         self.reachable = 0
-        self.journal = Journal()
+        self.changes = ChangeLog()
         self.epoch = 0
         self.defined: set[str] = set()  # lower-case attributes that some slot has had
         self.resources: dict[str, str] = {}  # likewise, with their spelling
-        self.traits: dict[str, Trait] = {}
+        self.indexes: dict[str, AttributeIndex] = {}
         self.machine_masks: Counter[str] = Counter()
         self._linked: set[str] = set()
         self._vacant: list[int] = []
@@ -63,12 +63,12 @@ class SlotTable:
         if self._learn_names(slot):
             self.epoch += 1
             changed = True
-        for trait in self.traits.values():
-            growth = trait.growth
-            changed |= trait.file(slot)
-            self.epoch += trait.growth - growth
+        for index in self.indexes.values():
+            growth = index.growth
+            changed |= index.put(slot)
+            self.epoch += index.growth - growth
         if changed:
-            self.journal.note(slot.bit)
+            self.changes.note(slot.bit)
         return changed
 
     def remove(self, slot: Slot) -> None:
@@ -80,13 +80,13 @@ class SlotTable:
         self.machine_masks[slot.machine] ^= slot.bit
         if not self.machine_masks[slot.machine]:
             del self.machine_masks[slot.machine]
-        for trait in self.traits.values():
-            trait.forget(slot)
+        for index in self.indexes.values():
+            index.forget(slot)
         heapq.heappush(self._vacant, slot.index)
-        self.journal.note(slot.bit)
+        self.changes.note(slot.bit)
 
     def set_linked(self, machine: str, linked: bool) -> None:
-        """Whether the schedd can reach a machine."""
+        """Notes whether the schedd can reach a machine."""
         mask = self.machine_masks[machine]
         if linked:
             self._linked.add(machine)
@@ -94,25 +94,25 @@ class SlotTable:
         else:
             self._linked.discard(machine)
             self.reachable &= ~mask
-        self.journal.note(mask)
+        self.changes.note(mask)
 
     def unlink_all(self) -> None:
         self._linked.clear()
         self.reachable = 0
-        self.journal.note(self.present)
+        self.changes.note(self.present)
 
-    def trait(self, name: str) -> Trait:
-        trait = self.traits.get(name)
-        if trait is None:
-            trait = self.traits[name] = Trait(name)
+    def index(self, name: str) -> AttributeIndex:
+        index = self.indexes.get(name)
+        if index is None:
+            index = self.indexes[name] = AttributeIndex(name)
             for slot in self.by_index.values():
-                trait.file(slot)
-        return trait
+                index.put(slot)
+        return index
 
     def _add(self, plain: Ad) -> Slot:
-        index = heapq.heappop(self._vacant) if self._vacant else len(self.by_index)
-        slot = Slot(index, plain)
-        self.by_name[slot.name] = self.by_index[index] = slot
+        number = heapq.heappop(self._vacant) if self._vacant else len(self.by_index)
+        slot = Slot(number, plain)
+        self.by_name[slot.name] = self.by_index[number] = slot
         self.present |= slot.bit
         self.machine_masks[slot.machine] |= slot.bit
         if slot.machine in self._linked:

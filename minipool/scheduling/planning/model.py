@@ -25,7 +25,7 @@ class Entry:
 
 @dataclass(slots=True)
 class Reservation:
-    """The entry that room is being kept for, and when it is expected to start."""
+    """The entry that resources are being kept for, and when it is expected to start."""
 
     entry: Entry
     start: float

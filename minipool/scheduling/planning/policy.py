@@ -6,8 +6,8 @@ from dataclasses import dataclass
 from minipool.scheduling.planning.model import Entry
 
 UNKNOWN_RUN_TIME = 60.0  # the first guess for a running job of which nothing is known
-HANDICAP_PER_SIZE = 1000.0
-OLD_AGE = 48 * 3600.0  # entries that have waited this long go first, the oldest first
+PENALTY_PER_SIZE = 1000.0
+MAX_PENALTY_SECONDS = 48 * 3600.0  # entries that have waited this long go first, the oldest first
 
 
 @dataclass(frozen=True, slots=True)
@@ -38,10 +38,10 @@ class Policy:
         times = entry.predicted, entry.stated
         return math.sqrt(self.length(*times) * self.longest(*times) * entry.width)
 
-    def handicap(self, entry: Entry) -> float:
+    def penalty(self, entry: Entry) -> float:
         """For how long after its submission `entry` can be overtaken by newer, smaller gangs."""
         size = self.size(entry)
-        return 0.0 if size == math.inf else HANDICAP_PER_SIZE * size
+        return 0.0 if size == math.inf else PENALTY_PER_SIZE * size
 
     def expected_end(
         self,

@@ -1,4 +1,4 @@
-"""The smallest change to a job that gets it past one hurdle."""
+"""The smallest change to a job that gets it past one constraint."""
 
 import heapq
 from collections import Counter
@@ -6,11 +6,11 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 from minipool.languages.classad import ClassAd, Expr, Plain, Value, nodes, unparse, value_to_plain
+from minipool.scheduling.matching.dependencies import Clause, clauses, read, sides
 from minipool.scheduling.matching.explain.reason import Change, clipped, would_match
-from minipool.scheduling.matching.job import Job
+from minipool.scheduling.matching.job import CompiledJob
 from minipool.scheduling.matching.origins import cited
 from minipool.scheduling.matching.placement import suitable
-from minipool.scheduling.matching.reading import Clause, clauses, read, sides
 from minipool.scheduling.matching.slots import CPUS, Slot
 
 _MIRRORED = {"<": ">", "<=": ">=", ">": "<", ">=": "<=", "==": "==", "=?=": "=?="}
@@ -33,13 +33,13 @@ class _Comparison(NamedTuple):
     asked: nodes.Node
 
 
-def tried(job: Job, attribute: str, value: Plain, action: str, among: int) -> Fix:
+def tried(job: CompiledJob, attribute: str, value: Plain, action: str, among: int) -> Fix:
     changed = job.with_attribute(attribute, value)
     machines = len(job.table.machines(suitable(changed, among)))
     return Fix(would_match(action, machines), Change("job", attribute, value, machines))
 
 
-def largest_request(job: Job, name: str, count: int, among: int) -> int | None:
+def largest_request(job: CompiledJob, name: str, count: int, among: int) -> int | None:
     """The most of a resource that `count` such jobs could each ask for, all else being the same."""
     modest = job.with_attribute("request" + name, 0)
     shares = [
@@ -50,8 +50,8 @@ def largest_request(job: Job, name: str, count: int, among: int) -> int | None:
     return heapq.nlargest(count, shares)[-1] if len(shares) >= count else None
 
 
-def smaller_request(job: Job, name: str, count: int, nearest: int, among: int) -> Fix:
-    """Small enough for a whole gang if that can be, and in any case for one of `nearest`."""
+def smaller_request(job: CompiledJob, name: str, count: int, nearest: int, among: int) -> Fix:
+    """A request that fits one of `nearest`, and a whole gang of `count` too if that can be."""
     amount = largest_request(job, name, 1, nearest)
     if amount is None:
         amount = max(slot.whole.get(name, 0) for slot in job.table.slots(nearest))
@@ -63,7 +63,7 @@ def smaller_request(job: Job, name: str, count: int, nearest: int, among: int) -
     return tried(job, "Request" + job.resources[name], amount, action, among)
 
 
-def looser_requirement(job: Job, clause: Clause, nearest: list[Slot], among: int) -> Fix:
+def looser_requirement(job: CompiledJob, clause: Clause, nearest: list[Slot], among: int) -> Fix:
     """Moves the bound of a comparison to what the `nearest` slots offer, or drops the clause."""
     where = cited(job.ad, "Requirements")
     comparison = _comparison(clause, lambda side: _reads_slots(side, job))
@@ -81,8 +81,10 @@ def looser_requirement(job: Job, clause: Clause, nearest: list[Slot], among: int
     return tried(job, "Requirements", _rewritten(job.ad, clause, "true"), action, among)
 
 
-def acceptable_attribute(job: Job, clause: Clause, nearest: list[Slot], among: int) -> Fix | None:
-    """For a clause of the slots' own that compares one of the job's attributes."""
+def acceptable_attribute(
+    job: CompiledJob, clause: Clause, nearest: list[Slot], among: int
+) -> Fix | None:
+    """A value for the job's attribute that would satisfy a slot's clause that compares it."""
     ad = nearest[0].ad
     comparison = _comparison(clause, lambda side: not reads_other(Expr(side), ad))
     if comparison is None:
@@ -108,7 +110,7 @@ def reads_other(expr: Expr, ad: ClassAd) -> bool:
     return bool((other | read(ad, own).other) - {"currenttime"})
 
 
-def _reads_slots(side: nodes.Node, job: Job) -> bool:
+def _reads_slots(side: nodes.Node, job: CompiledJob) -> bool:
     return job.columns.get(Expr(side), job.ad, unparse).reads_slots
 
 
@@ -134,7 +136,7 @@ def _best(op: str, values: list[Value]) -> int | float | str | None:
 
 
 def _set_attribute(
-    job: Job, comparison: _Comparison, bound: int | float | str, among: int
+    job: CompiledJob, comparison: _Comparison, bound: int | float | str, among: int
 ) -> Fix | None:
     asked = comparison.asked
     if not isinstance(asked, nodes.Reference) or asked.key in _NOT_THE_USERS_TO_SET:

@@ -1,8 +1,14 @@
-"""Reasons for the hurdles that the job itself sets."""
+"""Reasons for the constraints that the job itself sets."""
 
 from minipool.languages.classad import ClassAd, Expr, nodes, unparse
+from minipool.scheduling.matching.dependencies import Clause
 from minipool.scheduling.matching.explain.changes import looser_requirement, smaller_request, tried
-from minipool.scheduling.matching.explain.hurdles import RESOURCES, Hurdle, amount_text, requested
+from minipool.scheduling.matching.explain.constraints import (
+    RESOURCES,
+    Constraint,
+    amount_text,
+    requested,
+)
 from minipool.scheduling.matching.explain.reason import Reason, clipped, listing, naming
 from minipool.scheduling.matching.explain.values import misspelling, summary, time_left, values_in
 from minipool.scheduling.matching.job import (
@@ -11,17 +17,16 @@ from minipool.scheduling.matching.job import (
     NO_CRIU,
     SCHEDULING_GROUP,
     UNUSABLE,
-    Job,
+    CompiledJob,
 )
 from minipool.scheduling.matching.origins import cited
-from minipool.scheduling.matching.reading import Clause
 from minipool.scheduling.matching.slots import Slot
 
 
 def too_small(
-    job: Job, count: int, hurdle: Hurdle, failing: int, nearest: int, among: int
+    job: CompiledJob, count: int, constraint: Constraint, failing: int, nearest: int, among: int
 ) -> Reason:
-    table, name = job.table, hurdle.resource
+    table, name = job.table, constraint.resource
     spelling = job.resources[name]
     asks = f"request_{name} = {requested(job, name)}{cited(job.ad, 'Request' + spelling)}"
     largest = max(slot.whole.get(name, 0) for slot in table.slots(failing))
@@ -40,7 +45,9 @@ def too_small(
     return Reason(RESOURCES, message, table.machines(failing), *fix)
 
 
-def unmet_clause(job: Job, clause: Clause, failing: int, nearest: int, among: int) -> Reason:
+def unmet_clause(
+    job: CompiledJob, clause: Clause, failing: int, nearest: int, among: int
+) -> Reason:
     table = job.table
     slots = list(table.slots(failing))
     pairs = [(job.ad, slot.seen_with(slot.whole)) for slot in slots]
@@ -60,7 +67,7 @@ def unmet_clause(job: Job, clause: Clause, failing: int, nearest: int, among: in
     )
 
 
-def _undefined_names(job: Job, expr: Expr, slot: Slot) -> list[str]:
+def _undefined_names(job: CompiledJob, expr: Expr, slot: Slot) -> list[str]:
     known = job.table.defined | {"currenttime"}
     names = {
         node.name: None
@@ -73,7 +80,7 @@ def _undefined_names(job: Job, expr: Expr, slot: Slot) -> list[str]:
     return [f"No machine defines {name}{misspelling(name, list(slot.ad))}." for name in names][:3]
 
 
-def no_criu(job: Job, failing: int) -> Reason:
+def no_criu(job: CompiledJob, failing: int) -> Reason:
     table = job.table
     problems = {slot.ad.string("CRIUProblem"): None for slot in table.slots(failing)}
     why = listing([clipped(problem).rstrip(".") for problem in problems if problem])
@@ -87,7 +94,7 @@ def no_criu(job: Job, failing: int) -> Reason:
     )
 
 
-def no_group(job: Job, failing: int, among: int) -> Reason:
+def no_group(job: CompiledJob, failing: int, among: int) -> Reason:
     attribute = "WantParallelSchedulingGroups"
     fix = tried(job, attribute, False, f"Removing +{attribute}", among)
     return Reason(
@@ -100,7 +107,7 @@ def no_group(job: Job, failing: int, among: int) -> Reason:
     )
 
 
-def wrong_gpus(job: Job, failing: int, among: int) -> Reason:
+def wrong_gpus(job: CompiledJob, failing: int, among: int) -> Reason:
     table, wanted = job.table, job.ad.expr("RequireGPUs")
     offers = (slot.ad.evaluate("AvailableGPUs") for slot in table.slots(failing))
     devices = [

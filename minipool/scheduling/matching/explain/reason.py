@@ -41,7 +41,7 @@ class Reason(NamedTuple):
 
 
 def listing(names: Sequence[str], last: str = "and") -> str:
-    """As in "a, b and c", or "a, b, c, d and 96 more"."""
+    """Joins names, as in "a, b and c", or "a, b, c, d and 96 more"."""
     shown = list(names[:MAX_NAMED])
     if len(names) > MAX_NAMED:
         shown.append(f"{len(names) - MAX_NAMED} more")

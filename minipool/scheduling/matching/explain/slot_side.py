@@ -1,4 +1,4 @@
-"""Reasons for the hurdles that machines set: START, the checkpoint gate, the scheduler's name."""
+"""Reasons for the constraints that machines set: START, the platform, the scheduler's name."""
 
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
@@ -7,6 +7,7 @@ from minipool.checkpoint.platform import differences
 from minipool.languages.classad import ClassAd, is_true, parse, unparse
 from minipool.protocol.codes import Universe
 from minipool.scheduling.matching.column import Column
+from minipool.scheduling.matching.dependencies import Clause, clauses
 from minipool.scheduling.matching.explain.changes import Fix, acceptable_attribute, reads_other
 from minipool.scheduling.matching.explain.reason import (
     Change,
@@ -17,17 +18,16 @@ from minipool.scheduling.matching.explain.reason import (
     would_match,
 )
 from minipool.scheduling.matching.explain.values import time_left, values_in
-from minipool.scheduling.matching.job import MACHINE_START, SCHEDULER_NAME, Job
+from minipool.scheduling.matching.job import MACHINE_START, SCHEDULER_NAME, CompiledJob
 from minipool.scheduling.matching.origins import origin
 from minipool.scheduling.matching.placement import suitable
-from minipool.scheduling.matching.reading import Clause, clauses
 from minipool.scheduling.matching.slots import Slot, lowest
 from minipool.scheduling.matching.table import SlotTable
 
 CHECKPOINT_PLATFORM = "checkpoint_platform"
 MAX_REASONS_OF_A_KIND = 8
 
-_GATE = "IsValidCheckpointPlatform"
+_PLATFORM_CHECK = "IsValidCheckpointPlatform"
 _MODES = ("compatible", "arch", "any")  # each looser than the last
 
 
@@ -41,8 +41,8 @@ def places(slots: Iterable[Slot], *attributes: str) -> str:
     return f" ({listed})" if listed else ""
 
 
-def is_gate(clause: Clause) -> bool:
-    return _GATE.lower() in map(str.lower, clause.path)
+def is_platform_check(clause: Clause) -> bool:
+    return _PLATFORM_CHECK.lower() in map(str.lower, clause.path)
 
 
 def failing_clauses(slot: Slot, job: ClassAd) -> list[Clause]:
@@ -62,12 +62,13 @@ def refusals_of_all(table: SlotTable, mask: int) -> dict[Clause, int]:
 
 
 def refusals(
-    job: Job, verdicts: Column[bool], failing: int, nearest: int, misnamed: int, among: int
+    job: CompiledJob, verdicts: Column[bool], failing: int, nearest: int, misnamed: int, among: int
 ) -> list[Reason]:
-    """`nearest` pass every other hurdle. `misnamed` serve another scheduler, as is said already."""
+    """Why the `failing` slots' START refuses the job. `nearest` meet every other constraint, and
+    `misnamed` serve another scheduler, as is said already."""
     table = job.table
     masks: dict[Clause, int] = defaultdict(int)
-    gated = once = twice = 0
+    wrong_platform = once = twice = 0
     while failing:
         slot = table.by_index[lowest(failing)]
         peers = failing & verdicts.peers(slot, table.whole)
@@ -75,8 +76,8 @@ def refusals(
         for clause in dict.fromkeys(failing_clauses(slot, job.ad)):
             twice |= once & peers
             once |= peers
-            if is_gate(clause):
-                gated |= peers
+            if is_platform_check(clause):
+                wrong_platform |= peers
             elif any(name == "scheduler" for _, name in clause.expr.references):
                 masks[clause] |= peers & ~misnamed
             else:
@@ -84,7 +85,7 @@ def refusals(
     sole = nearest & ~twice
     commonest = sorted(masks, key=lambda c: (not masks[c] & sole, -masks[c].bit_count()))
     return [
-        *_gate_reasons(job, gated, among),
+        *_platform_reasons(job, wrong_platform, among),
         *(
             _start_reason(job, clause, masks[clause], sole, among)
             for clause in commonest[:MAX_REASONS_OF_A_KIND]
@@ -109,7 +110,7 @@ def start_sentences(table: SlotTable, clause: Clause, mask: int, job: ClassAd) -
     )
 
 
-def _start_reason(job: Job, clause: Clause, mask: int, sole: int, among: int) -> Reason:
+def _start_reason(job: CompiledJob, clause: Clause, mask: int, sole: int, among: int) -> Reason:
     table = job.table
     message, wait = start_sentences(table, clause, mask, job.ad)
     slots = list(table.slots(mask & sole or mask))
@@ -132,22 +133,22 @@ def _start_reason(job: Job, clause: Clause, mask: int, sole: int, among: int) ->
 
 
 def _by_value(table: SlotTable, mask: int, attribute: str) -> Iterator[int]:
-    """The commonest first."""
+    """Splits `mask` by an attribute's value, the commonest first."""
     masks: dict[str, int] = defaultdict(int)
     for slot in table.slots(mask):
         masks[repr(slot.ad.get(attribute))] |= slot.bit
     yield from sorted(masks.values(), key=lambda mask: -mask.bit_count())[:MAX_REASONS_OF_A_KIND]
 
 
-def _gate_reasons(job: Job, gated: int, among: int) -> Iterator[Reason]:
+def _platform_reasons(job: CompiledJob, wrong_platform: int, among: int) -> Iterator[Reason]:
     table, saved = job.table, job.ad.string("LastCheckpointPlatform")
     mode = job.ad.string("CheckpointPlatformMode", _MODES[0])
-    for mask in _by_value(table, gated, "CheckpointPlatform"):
+    for mask in _by_value(table, wrong_platform, "CheckpointPlatform"):
         slots = list(table.slots(mask))
         offered = slots[0].ad.string("CheckpointPlatform")
-        own_gate = places(slots, _GATE)
-        rule = f"IS_VALID_CHECKPOINT_PLATFORM{own_gate}" if own_gate else ""
-        found = differences(saved, offered, "exact" if own_gate else mode)
+        own_check = places(slots, _PLATFORM_CHECK)
+        rule = f"IS_VALID_CHECKPOINT_PLATFORM{own_check}" if own_check else ""
+        found = differences(saved, offered, "exact" if own_check else mode)
         message = (
             f'The checkpoint was made on "{saved}", and the platform of {naming(table, mask)} is '
             f'"{offered}"{places(slots, "CheckpointPlatform")}. '
@@ -155,11 +156,11 @@ def _gate_reasons(job: Job, gated: int, among: int) -> Iterator[Reason]:
             f"{': ' * bool(found)}{'; '.join(found)}."
         )
         yield Reason(
-            CHECKPOINT_PLATFORM, message, table.machines(mask), *_ways_out(job, rule, among)
+            CHECKPOINT_PLATFORM, message, table.machines(mask), *_platform_fixes(job, rule, among)
         )
 
 
-def _ways_out(job: Job, rule: str, among: int) -> Fix:
+def _platform_fixes(job: CompiledJob, rule: str, among: int) -> Fix:
     table, ad = job.table, job.ad
     job_id = f"{ad.integer('ClusterId')}.{0 if job.gang else ad.integer('ProcId')}"
     ways = [
@@ -181,7 +182,7 @@ def _ways_out(job: Job, rule: str, among: int) -> Fix:
     return Fix(" ".join(ways), change)
 
 
-def other_scheduler(job: Job, failing: int) -> Iterator[Reason]:
+def other_scheduler(job: CompiledJob, failing: int) -> Iterator[Reason]:
     table, own = job.table, unparse(job.ad.evaluate("Scheduler"))
     for mask in _by_value(table, failing, "DedicatedScheduler"):
         slots = list(table.slots(mask))

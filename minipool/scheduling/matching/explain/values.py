@@ -14,8 +14,8 @@ from minipool.languages.classad import (
     nodes,
     unparse,
 )
+from minipool.scheduling.matching.dependencies import Stability, read, sides, stability
 from minipool.scheduling.matching.explain.reason import clipped, listing
-from minipool.scheduling.matching.reading import Stability, read, sides, stability
 from minipool.wording import duration, nearest
 
 MAX_VALUES = 8
@@ -27,7 +27,7 @@ _PROBES = (*(2**power for power in range(10)), *range(900, 8 * _DAY, 900), 365 *
 
 
 def _references(expr: Expr, my: ClassAd, seen: set[str]) -> Iterator[nodes.Reference]:
-    """In the order of the text, each followed by those that it is computed from."""
+    """The attributes that a clause reads, each followed by those that it is computed from."""
     for node in nodes.walk(expr.tree):
         if isinstance(node, nodes.Reference) and node.key not in seen and len(seen) < MAX_VALUES:
             seen.add(node.key)
@@ -37,7 +37,7 @@ def _references(expr: Expr, my: ClassAd, seen: set[str]) -> Iterator[nodes.Refer
 
 
 def values_in(expr: Expr, pairs: Sequence[tuple[ClassAd, ClassAd]]) -> str:
-    """As in `KeyboardIdle = 175, Owner = "ann"`, over these pairs of MY and TARGET."""
+    """What a clause reads in these pairs of MY and TARGET: `KeyboardIdle = 175, Owner = "ann"`."""
     phrases = []
     for reference in _references(expr, pairs[0][0], set()):
         evaluate = Expr(reference).evaluate
@@ -61,7 +61,7 @@ def misspelling(name: str, known: Sequence[str]) -> str:
 
 
 def time_left(expr: Expr, slot: ClassAd, job: ClassAd, *, in_slot: bool) -> str:
-    """A sentence, if the clause comes true just by waiting; otherwise empty."""
+    """A sentence on when the clause comes true, if waiting is enough; otherwise empty."""
     my, other = (slot, job) if in_slot else (job, slot)
     own_names, other_names = sides(expr, my)
     mine = read(my, own_names)

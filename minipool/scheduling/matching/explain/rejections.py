@@ -5,15 +5,15 @@ from collections.abc import Iterator
 from minipool.languages.classad import ClassAd
 from minipool.scheduling.matching.explain import job_side, slot_side
 from minipool.scheduling.matching.explain.changes import largest_request
-from minipool.scheduling.matching.explain.hurdles import (
+from minipool.scheduling.matching.explain.constraints import (
     RESOURCES,
-    Hurdle,
+    Constraint,
     conflict,
-    hurdles,
+    constraints,
     passing_all,
 )
 from minipool.scheduling.matching.explain.reason import Change, Reason, listing, naming
-from minipool.scheduling.matching.gang import seatings
+from minipool.scheduling.matching.gang import gang_placements
 from minipool.scheduling.matching.job import (
     GPU_PROPERTIES,
     JOB_REQUIREMENTS,
@@ -21,27 +21,29 @@ from minipool.scheduling.matching.job import (
     NO_CRIU,
     SCHEDULER_NAME,
     SCHEDULING_GROUP,
-    Job,
+    CompiledJob,
 )
 from minipool.scheduling.matching.origins import cited
-from minipool.scheduling.matching.placement import could_ever, reach, suitable
+from minipool.scheduling.matching.placement import fits_empty_pool, suitable, suitable_for_any
 from minipool.scheduling.matching.slots import lowest
 from minipool.scheduling.matching.spec import MatchSpec
 from minipool.scheduling.matching.table import SlotTable
 from minipool.wording import plural
 
-MAX_HURDLES_EXPLAINED = 10
+MAX_CONSTRAINTS_EXPLAINED = 10
 MAX_PARTS_EXPLAINED = 5
 
 
-def obstacles(spec: MatchSpec, among: int) -> list[Reason]:
+def rejections(spec: MatchSpec, among: int) -> list[Reason]:
     """Why each of these slots that cannot serve cannot, the most useful reason first."""
     table = spec.table
     if not among:
         fix = "Start a node with `minipool up` or `minipool join`."
         return [Reason("no_machines", "The pool has no slots.", fix=fix)]
     usable = among & table.usable
-    reasons = list(out_of_service(table, reach(spec, among & ~usable) if usable else among))
+    reasons = list(
+        out_of_service(table, suitable_for_any(spec, among & ~usable) if usable else among)
+    )
     if usable:
         scarcest = sorted(spec.kinds, key=lambda job: suitable(job, usable).bit_count())
         for job in scarcest[:MAX_PARTS_EXPLAINED]:
@@ -49,14 +51,14 @@ def obstacles(spec: MatchSpec, among: int) -> list[Reason]:
     return reasons
 
 
-def permanent_obstacles(spec: MatchSpec) -> list[Reason]:
-    """Why the need would wait even in an empty pool. None, exactly if it would not."""
+def permanent_rejections(spec: MatchSpec) -> list[Reason]:
+    """Why the request would wait even in an empty pool. None, exactly if it would not."""
     table = spec.table
-    if could_ever(spec, table.usable):
+    if fits_empty_pool(spec, table.usable):
         return []
-    reasons = obstacles(spec, table.present)
+    reasons = rejections(spec, table.present)
     if spec.nodes > 1 and table.usable:
-        position = 0 if reach(spec, table.usable) else len(reasons)
+        position = 0 if suitable_for_any(spec, table.usable) else len(reasons)
         reasons.insert(position, _too_large(spec, reasons))
     return reasons
 
@@ -77,48 +79,55 @@ def out_of_service(table: SlotTable, mask: int) -> Iterator[Reason]:
 
 
 def in_brief(spec: MatchSpec) -> str:
-    """For a need that could never be placed. It reads masks only, so it is quick."""
+    """Why a request could never be placed, in a few words. It reads masks only, so it is quick."""
     table = spec.table
     if not table.usable:
         return "every machine is draining" if table.reachable else "the pool has no machines"
-    if could_ever(spec, table.reachable):
+    if fits_empty_pool(spec, table.reachable):
         return "the machines that suit it are draining"
     for job in spec.kinds:
         if not suitable(job, table.usable):
-            return _culprits(job)
+            return _conflict_in_brief(job)
     return f"needs {spec.nodes} slots at once, more than the pool can give it"
 
 
-def _culprits(job: Job) -> str:
-    table, every = job.table, hurdles(job)
-    culprits = conflict(every, table.usable)
-    codes = {hurdle.code for hurdle in culprits}
+def _conflict_in_brief(job: CompiledJob) -> str:
+    table, every = job.table, constraints(job)
+    conflicting = conflict(every, table.usable)
+    codes = {constraint.code for constraint in conflicting}
     if codes - {MACHINE_START, SCHEDULER_NAME}:
-        return f"no machine satisfies {listing([hurdle.label for hurdle in culprits])}"
-    if any(hurdle.code == SCHEDULER_NAME and table.usable & ~hurdle.passing for hurdle in every):
+        return f"no machine satisfies {listing([constraint.label for constraint in conflicting])}"
+    if any(
+        constraint.code == SCHEDULER_NAME and table.usable & ~constraint.passing
+        for constraint in every
+    ):
         return "DedicatedScheduler names another scheduler"
     failing = slot_side.failing_clauses(table.by_index[lowest(table.usable)], job.ad)
-    if any(map(slot_side.is_gate, failing)):
+    if any(map(slot_side.is_platform_check, failing)):
         return "no machine's platform suits its checkpoint"
     return "every machine's START refuses it"
 
 
-def _for_part(spec: MatchSpec, job: Job, usable: int) -> list[Reason]:
-    every = hurdles(job)
+def _for_part(spec: MatchSpec, job: CompiledJob, usable: int) -> list[Reason]:
+    every = constraints(job)
     nearest = {
-        hurdle: passing_all((other for other in every if other is not hurdle), usable & failing)
-        for hurdle in every
-        if (failing := usable & ~hurdle.passing)
+        constraint: passing_all(
+            (other for other in every if other is not constraint), usable & failing
+        )
+        for constraint in every
+        if (failing := usable & ~constraint.passing)
     }
 
-    def usefulness(hurdle: Hurdle) -> tuple[int, ...]:
-        is_misnamed = hurdle.code == SCHEDULER_NAME
-        return not is_misnamed, not nearest[hurdle], (usable & hurdle.passing).bit_count()
+    def usefulness(constraint: Constraint) -> tuple[int, ...]:
+        is_misnamed = constraint.code == SCHEDULER_NAME
+        return not is_misnamed, not nearest[constraint], (usable & constraint.passing).bit_count()
 
     reasons = []
-    for hurdle in sorted(nearest, key=usefulness)[:MAX_HURDLES_EXPLAINED]:
-        reasons += _for_hurdle(job, spec.kinds[job], hurdle, every, nearest[hurdle], usable)
-    if not passing_all(every, usable) and all(usable & hurdle.passing for hurdle in every):
+    for constraint in sorted(nearest, key=usefulness)[:MAX_CONSTRAINTS_EXPLAINED]:
+        reasons += _for_constraint(
+            job, spec.kinds[job], constraint, every, nearest[constraint], usable
+        )
+    if not passing_all(every, usable) and all(usable & constraint.passing for constraint in every):
         reasons.insert(0, _conflict(job, spec.kinds[job], conflict(every, usable), usable, reasons))
     part = spec.kind_of.index(job)
     prefix = f"Part {part} of the gang: " if len(spec.kinds) > 1 else ""
@@ -131,15 +140,20 @@ def _for_part(spec: MatchSpec, job: Job, usable: int) -> list[Reason]:
     ]
 
 
-def _for_hurdle(
-    job: Job, count: int, hurdle: Hurdle, every: list[Hurdle], nearest: int, usable: int
+def _for_constraint(
+    job: CompiledJob,
+    count: int,
+    constraint: Constraint,
+    every: list[Constraint],
+    nearest: int,
+    usable: int,
 ) -> list[Reason]:
-    failing = usable & ~hurdle.passing
-    if hurdle.condition is None:
-        return [job_side.too_small(job, count, hurdle, failing, nearest or failing, usable)]
-    code, clause, column = hurdle.condition
+    failing = usable & ~constraint.passing
+    if constraint.condition is None:
+        return [job_side.too_small(job, count, constraint, failing, nearest or failing, usable)]
+    code, clause, column = constraint.condition
     if column.runaways:
-        message = f"Evaluating {hurdle.label} for this job takes too much work, so it is ERROR."
+        message = f"Evaluating {constraint.label} for this job takes too much work, so it is ERROR."
         fix = "Simplify it, or the job's attributes that it reads."
         return [Reason(code, message, job.table.machines(failing), fix)]
     if code == MACHINE_START:
@@ -157,18 +171,19 @@ def _for_hurdle(
 
 
 def _conflict(
-    job: Job, count: int, culprits: list[Hurdle], usable: int, singly: list[Reason]
+    job: CompiledJob, count: int, conflicting: list[Constraint], usable: int, singly: list[Reason]
 ) -> Reason:
     table = job.table
     each = [
-        f"{hurdle.label} (met by {naming(table, usable & hurdle.passing)})" for hurdle in culprits
+        f"{constraint.label} (met by {naming(table, usable & constraint.passing)})"
+        for constraint in conflicting
     ]
-    only_sizes = all(hurdle.code == RESOURCES for hurdle in culprits)
+    only_sizes = all(constraint.code == RESOURCES for constraint in conflicting)
     best = next((r for r in singly if r.change and r.change.matches), None)
     if best is None:  # no one change is enough, so offer one that at least ends this conflict
-        own = next(hurdle for hurdle in culprits if hurdle.code != MACHINE_START)
-        nearest = passing_all((other for other in culprits if other is not own), usable)
-        best = _for_hurdle(job, count, own, culprits, nearest, usable)[0]
+        own = next(constraint for constraint in conflicting if constraint.code != MACHINE_START)
+        nearest = passing_all((other for other in conflicting if other is not own), usable)
+        best = _for_constraint(job, count, own, conflicting, nearest, usable)[0]
     return Reason(
         RESOURCES if only_sizes else JOB_REQUIREMENTS,
         f"These conflict only together: each is met somewhere, but no slot meets {listing(each)}.",
@@ -180,21 +195,23 @@ def _conflict(
 
 def _too_large(spec: MatchSpec, others: list[Reason]) -> Reason:
     table, job = spec.table, spec.first
-    best = max(seatings(spec, table.whole, table.usable), key=lambda s: s.seated, default=None)
-    seated, serving = (best.seated, best.mask) if best else (0, 0)
+    best = max(
+        gang_placements(spec, table.whole, table.usable), key=lambda s: s.placed, default=None
+    )
+    placed, serving = (best.placed, best.mask) if best else (0, 0)
     within = " within one ParallelSchedulingGroup" if spec.groups else ""
-    offer = f"only {seated} can serve, on {naming(table, serving)}" if seated else "none can serve"
+    offer = f"only {placed} can serve, on {naming(table, serving)}" if placed else "none can serve"
     where = cited(job.ad, "MinHosts")
     message = f"The gang needs {spec.nodes} slots at once{within}{where}, and {offer}."
     idle = set(table.machines(table.present)) - set(table.machines(serving))
     if rest := next((reason for reason in others if idle.intersection(reason.machines)), None):
-        message += f" Of the rest: {rest.message}" if seated else ""
+        message += f" Of the rest: {rest.message}" if placed else ""
     ways, change = [], None
-    if seated and len(spec.parts) == 1:
-        ways.append(f"machine_count = {seated} would fit.")
-        change = Change("job", "MinHosts", seated, len(table.machines(serving)))
+    if placed and len(spec.parts) == 1:
+        ways.append(f"machine_count = {placed} would fit.")
+        change = Change("job", "MinHosts", placed, len(table.machines(serving)))
         ways += _smaller_nodes(spec)
-    if seated:  # with none, a smaller gang would meet the same obstacles
+    if placed:  # with none, a smaller gang would meet the same obstacles
         ways.append("Or add machines." if ways else "Ask for fewer nodes, or add machines.")
     return Reason("gang_too_large", message, table.machines(serving), " ".join(ways), change)
 
@@ -204,5 +221,5 @@ def _smaller_nodes(spec: MatchSpec) -> Iterator[str]:
     for name in job.least:
         if amount := largest_request(job, name, spec.nodes, usable):
             parts = [(ClassAd({"request" + name: amount}, job.ad), spec.nodes)]
-            if could_ever(MatchSpec(parts, True, spec.columns, spec.site), usable):
+            if fits_empty_pool(MatchSpec(parts, True, spec.columns, spec.site), usable):
                 yield f"So would {plural(spec.nodes, 'node')} with request_{name} = {amount}."

@@ -12,8 +12,8 @@ from minipool.scheduling.matching.job import (
     SCHEDULER_NAME,
     SCHEDULING_GROUP,
     UNUSABLE,
+    CompiledJob,
     Condition,
-    Job,
 )
 from minipool.scheduling.matching.slots import DISK, MEMORY
 
@@ -29,7 +29,7 @@ _LABELS = {
 }
 
 
-class Hurdle(NamedTuple):
+class Constraint(NamedTuple):
     """One condition, or else the request for one resource."""
 
     code: str
@@ -39,31 +39,31 @@ class Hurdle(NamedTuple):
     resource: str = ""
 
 
-def hurdles(job: Job) -> list[Hurdle]:
+def constraints(job: CompiledJob) -> list[Constraint]:
     found = []
     needs_criu = any(condition.code == NO_CRIU for condition in job.conditions)
     for condition in job.conditions:
         code, clause, column = condition
         if not (needs_criu and code == JOB_REQUIREMENTS and clause.text == "TARGET.HasCRIU"):
             label = _LABELS.get(code) or clipped(clause.text)
-            found.append(Hurdle(code, label, column.where(True, job.table.whole), condition))
+            found.append(Constraint(code, label, column.where(True, job.table.whole), condition))
     for name in job.least | job.varying:
         label = f"request_{name} = {requested(job, name)}"
-        found.append(Hurdle(RESOURCES, label, _large_enough(job, name), resource=name))
+        found.append(Constraint(RESOURCES, label, _large_enough(job, name), resource=name))
     return found
 
 
-def passing_all(some: Iterable[Hurdle], mask: int) -> int:
-    for hurdle in some:
-        mask &= hurdle.passing
+def passing_all(some: Iterable[Constraint], mask: int) -> int:
+    for constraint in some:
+        mask &= constraint.passing
     return mask
 
 
-def conflict(among: list[Hurdle], mask: int) -> list[Hurdle]:
-    """Hurdles that no slot passes together, none of which can be left out. There must be some."""
+def conflict(among: list[Constraint], mask: int) -> list[Constraint]:
+    """Constraints that no slot meets together, none of which can be left out. Some must exist."""
     needed = among
-    for hurdle in among:
-        rest = [other for other in needed if other is not hurdle]
+    for constraint in among:
+        rest = [other for other in needed if other is not constraint]
         if not passing_all(rest, mask):
             needed = rest
     return needed
@@ -73,13 +73,13 @@ def amount_text(name: str, amount: int) -> str:
     return f"{amount}{_UNITS.get(name, '')}"
 
 
-def requested(job: Job, name: str) -> str:
+def requested(job: CompiledJob, name: str) -> str:
     if name in job.varying or job.least[name] == UNUSABLE:
         return clipped(str(job.ad.expr("request" + name)))
     return amount_text(name, job.least[name])
 
 
-def _large_enough(job: Job, name: str) -> int:
+def _large_enough(job: CompiledJob, name: str) -> int:
     table = job.table
     if name not in job.varying:
         return table.whole.at_least(name, job.least[name])

@@ -1,4 +1,4 @@
-"""One scheduling pass: the pool as `minipool.scheduling.planning` sees it."""
+"""One negotiation cycle: the planner picks who is next, and the matcher finds them slots."""
 
 from functools import reduce
 from operator import or_
@@ -16,11 +16,9 @@ from minipool.scheduling.planning import Entry
 FAILURES_BEFORE_CAPACITY_CHECK = 16
 
 
-class Pass:
-    """A `planning.Machine`. After `run`, it holds what was reserved and for whom.
-
-    Unless it is `thorough`, it works out the reservation only when something could backfill.
-    """
+class Cycle:
+    """The pool as the planner sees it, a `planning.Machine`. `run` matches, and reserves for the
+    first blocked request. Unless `thorough`, it reserves only if something could backfill."""
 
     def __init__(self, state: State, thorough: bool) -> None:
         self._state = state
@@ -29,18 +27,20 @@ class Pass:
         self._is_exhausted = False
         self._free = state.claims.free
         self._served: dict[int, RequestState] = {}
-        self._hopeless: dict[int, RequestState] = {}
+        self._unmatchable: dict[int, RequestState] = {}
         self.reservation: Forecast | None = None
-        self.kept_limits: dict[str, RequestState] = {}  # those that an earlier want is gathering
+        self.reserved_limits: dict[
+            str, RequestState
+        ] = {}  # those that an earlier request waits for
 
-    def run(self) -> "Pass":
+    def run(self) -> "Cycle":
         state = self._state
-        self._keep_promises()
-        state.planner.run(self, state.ctx.wall, lambda name: state.account(name).turn())
+        self._finish_preemptions()
+        state.planner.run(self, state.ctx.wall, lambda name: state.account(name).share_key())
         for request in self._served.values():
             state.recount(request)
-        for request in self._hopeless.values():
-            state.park(request)
+        for request in self._unmatchable.values():
+            state.mark_unmatchable(request)
         return self
 
     def free(self) -> int:
@@ -67,9 +67,9 @@ class Pass:
 
     def reserve(self, entry: Entry, cutoff: float) -> float | None:
         request = self._want(entry)
-        if not (request.unpromised and request.is_viable()):
+        if not (request.unserved and request.is_viable()):
             return None
-        if not request.reach() & ~self._closed_by_limits(request):
+        if not request.suitable() & ~self._closed_by_limits(request):
             return None  # idle slots would bring it no nearer to starting
         if not (self._thorough or self.free()):
             return self._state.ctx.wall
@@ -80,15 +80,15 @@ class Pass:
         return self._state.requests[cast(int, entry.id)]
 
     def _closed_by_limits(self, request: RequestState) -> int:
-        """Keeps the limits that alone hold it back, or smaller users would take them for ever."""
+        """The slots that limits deny it. It reserves limits that alone block it, not to starve."""
         limits = self._state.limits
-        closed, wanted = limits.shortage(request.spec, self.kept_limits)
+        closed, wanted = limits.shortage(request.spec, self.reserved_limits)
         if (
-            wanted.keys() - self.kept_limits
+            wanted.keys() - self.reserved_limits
             and not limits.too_small(wanted)
             and place(request.spec, self._free, request.allowed())
         ):
-            self.kept_limits = dict.fromkeys(wanted, request) | self.kept_limits
+            self.reserved_limits = dict.fromkeys(wanted, request) | self.reserved_limits
         return closed
 
     def _note_failure(self, request: RequestState) -> None:
@@ -97,13 +97,15 @@ class Pass:
             self._is_exhausted = not self._could_anything_start()
         spec = request.spec
         if spec.is_plain and not spec.is_timed and not request.is_viable():
-            self._hopeless[request.id] = request
+            self._unmatchable[request.id] = request
 
     def _could_anything_start(self) -> bool:
-        """CPUs may be idle where memory has run out, or on slots that suit nobody who waits."""
+        """Whether an idle CPU has enough memory beside it, on a slot that suits some request."""
         state = self._state
-        hopeful = (request for request in state.waiting.values() if request.id not in state.parked)
-        jobs = [job for request in hopeful if request.entry.count for job in request.spec.kinds]
+        matchable = (
+            request for request in state.waiting.values() if request.id not in state.unmatchable
+        )
+        jobs = [job for request in matchable if request.entry.count for job in request.spec.kinds]
         idle = self._free.roughly(CPUS, 1) & state.table.usable
         idle &= reduce(or_, [job.accepted() for job in jobs])
         smallest = min([job.least.get(MEMORY, 0) for job in jobs])
@@ -111,21 +113,21 @@ class Pass:
 
     def _grant(self, request: RequestState, allocations: list[Allocation]) -> bool:
         state = self._state
-        usages = state.draft(request, allocations)
-        if request.spec.has_limits and state.limits.passed(total(h.claim.limits for h in usages)):
+        usages = state.new_claims(request, allocations)
+        if request.spec.has_limits and state.limits.exceeded(total(h.claim.limits for h in usages)):
             return False
         state.grant(request, usages)
         self._served[request.id] = request
         return True
 
-    def _keep_promises(self) -> None:
-        """What a preemption has freed goes to the want that caused it, ahead of everyone."""
+    def _finish_preemptions(self) -> None:
+        """Gives what a preemption has freed to the request that caused it, ahead of everyone."""
         state = self._state
-        for request in list(state.promised.values()):
-            for promise in request.promises.copy():
-                if any(victim.claim.id in state.claims.usages for victim in promise.victims):
+        for request in list(state.preempting.values()):
+            for preemption in request.preemptions.copy():
+                if any(victim.claim.id in state.claims.usages for victim in preemption.victims):
                     continue
-                state.drop_promise(request, promise)
+                state.drop_preemption(request, preemption)
                 allocations = place(request.spec, self._free, request.allowed())
                 if allocations and self._grant(request, allocations):
                     request.entry.count -= 1

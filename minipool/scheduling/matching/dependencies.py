@@ -26,8 +26,8 @@ class Stability(IntEnum):
     OPAQUE = 2  # random, or reads attributes that it does not name
 
 
-class Reading(NamedTuple):
-    """Two ads with the same `signature` give the same value, against any one other ad."""
+class Dependencies(NamedTuple):
+    """What is read of each ad. Ads with the same `signature` give the same value against any ad."""
 
     signature: tuple[tuple[str, str], ...]
     own: frozenset[str]
@@ -78,19 +78,19 @@ def sides(expr: Expr, ad: ClassAd) -> tuple[set[str], set[str]]:
     return own, other
 
 
-def read(ad: ClassAd, names: Iterable[str]) -> Reading:
-    """Follows lower-case names through the ad."""
+def read(ad: ClassAd, names: Iterable[str]) -> Dependencies:
+    """All that these lower-case attributes of the ad read, directly or through others."""
     own, other, volatile = ad.dependencies(names)
     signature = tuple([(name, repr(ad.get(name, ...))) for name in sorted(own)])
     least = Stability.FIXED
     if volatile:
         computed = (ad.expr(name) for name in own if type(ad.get(name)) not in SCALARS)
         least = max(stability(expr) for expr in computed if expr)
-    return Reading(signature, own, other, least)
+    return Dependencies(signature, own, other, least)
 
 
 def clauses(ad: ClassAd, attribute: str) -> list[Clause]:
-    """All must be true for the attribute to be. One that names another attribute is opened up."""
+    """The attribute's `&&` operands. One that names another attribute gives way to its clauses."""
     whole = ad.expr(attribute)
     if whole is None:
         return []

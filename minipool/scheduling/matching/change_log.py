@@ -1,4 +1,4 @@
-"""Which slots have changed, so that what was worked out from them is mended rather than redone."""
+"""Which slots have changed, so that what was worked out from them is updated rather than redone."""
 
 from functools import reduce
 from operator import or_
@@ -7,7 +7,7 @@ EVERY_SLOT = -1
 _REMEMBERED = 512
 
 
-class Journal:
+class ChangeLog:
     __slots__ = ("_recent", "position")
 
     def __init__(self) -> None:

@@ -3,15 +3,15 @@
 from collections.abc import Hashable
 
 from minipool.languages.classad.values import SCALARS
-from minipool.scheduling.matching.reading import Reading, Stability, read
+from minipool.scheduling.matching.dependencies import Dependencies, Stability, read
 from minipool.scheduling.matching.slots import Slot
 
-_MAX_RECIPES = 8
+_MAX_NAME_LISTS = 8
 _NO_CAPACITY: frozenset[str] = frozenset()
 
 
-class Kind:
-    """`capacity` names the resources whose free amounts the attribute also depends on."""
+class SlotKind:
+    """Slots alike in one attribute. `capacity` names the resources that it also depends on."""
 
     __slots__ = ("capacity", "mask", "signature")
 
@@ -21,27 +21,27 @@ class Kind:
         self.mask = 0
 
 
-class Trait:
-    """`job_names`, `capacity` and `stability` cover every slot seen, so they only grow."""
+class AttributeIndex:
+    """Slots by one attribute. `job_names`, `capacity` and `stability` cover all ever seen."""
 
     def __init__(self, name: str) -> None:
         self.name = name
-        self.kind_of: dict[int, Kind] = {}  # by slot index
+        self.kind_of: dict[int, SlotKind] = {}  # by slot index
         self.job_names: set[str] = set()
         self.capacity: set[str] = set()
         self.stability = Stability.FIXED
         self.growth = 0
-        self._kinds: dict[Hashable, Kind] = {}
+        self._kinds: dict[Hashable, SlotKind] = {}
         # Following references is slow, and slots mostly differ in their literals alone.
-        self._recipes: list[list[str]] = []
+        self._name_lists: list[list[str]] = []
         self._shapes: dict[Hashable, frozenset[str]] = {}
 
-    def file(self, slot: Slot) -> bool:
+    def put(self, slot: Slot) -> bool:
         """Puts a new or changed slot with its kind. False if it was there already."""
         signature, capacity = self._signature(slot)
         kind = self._kinds.get(signature)
         if kind is None:
-            kind = self._kinds[signature] = Kind(signature, capacity)
+            kind = self._kinds[signature] = SlotKind(signature, capacity)
         elif self.kind_of.get(slot.index) is kind:
             return False
         self.forget(slot)
@@ -60,25 +60,25 @@ class Trait:
         entry = slot.ad.entries.get(self.name)
         if entry and type(entry[1]) in SCALARS and self.name not in unseen:
             return repr(entry[1]), _NO_CAPACITY
-        for names in self._recipes:
+        for names in self._name_lists:
             shape, literals = _split(slot, names)
             if (capacity := self._shapes.get(shape)) is not None:
                 return (shape, literals), capacity
-        reading = read(slot.ad, [self.name])
-        names = sorted(reading.own)
-        capacity = reading.own.intersection(unseen)
-        self._grow(reading, capacity)
+        found = read(slot.ad, [self.name])
+        names = sorted(found.own)
+        capacity = found.own.intersection(unseen)
+        self._grow(found, capacity)
         shape, literals = _split(slot, names)
         self._shapes[shape] = capacity
-        if names not in self._recipes:
-            self._recipes = [names, *self._recipes[: _MAX_RECIPES - 1]]
+        if names not in self._name_lists:
+            self._name_lists = [names, *self._name_lists[: _MAX_NAME_LISTS - 1]]
         return (shape, literals), capacity
 
-    def _grow(self, reading: Reading, capacity: frozenset[str]) -> None:
+    def _grow(self, found: Dependencies, capacity: frozenset[str]) -> None:
         before = (len(self.job_names), len(self.capacity), self.stability)
-        self.job_names |= reading.other
+        self.job_names |= found.other
         self.capacity |= capacity
-        self.stability = max(self.stability, reading.stability)
+        self.stability = max(self.stability, found.stability)
         self.growth += before != (len(self.job_names), len(self.capacity), self.stability)
 
 
