@@ -83,7 +83,7 @@ class Listener:
 
 
 def fuzz_pmi(data):
-    server = pmi.PmiServer(Listener(), range(2), [0, 0])
+    server = pmi.PmiServer(Listener(), range(2), [0, 0], 4)
     server.name("world")
     for number, chunk in enumerate(data.split(b"\0")):
         with contextlib.suppress(pmi.PmiError):

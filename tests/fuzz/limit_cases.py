@@ -65,7 +65,7 @@ def dag(**files):
 
 
 def pmi(text):
-    PmiServer(Mock(), range(1), [0]).feed(0, text.encode())
+    PmiServer(Mock(), range(1), [0], 1).feed(0, text.encode())
 
 
 def nested(depth):
@@ -182,10 +182,14 @@ CASES = {
     "dag.limits.MAX_NAME_LENGTH": ("1000", lambda: dag(w=f"JOB {'n' * 10**6} a.sub")),
     "mpi.pmi.MAX_LINE_BYTES": ("4096", lambda: pmi("x" * 10**7)),
     "mpi.pmi.MAX_KEYS_PER_RANK": ("1024", lambda: pmi(lines("cmd=put key={n} value=v", 10**5))),
+    "mpi.spawn_request.MAX_REQUEST_BYTES": (
+        "131072",
+        lambda: pmi("mcmd=spawn\n" + lines("arg{n}=x", 10**5)),
+    ),
 }
 SLOW = {
-    "macros.limits.MAX_COMMAND_SECONDS",
-    "submit.limits.MAX_QUEUE_STATEMENTS",
+    "languages.macros.limits.MAX_COMMAND_SECONDS",
+    "languages.submit.limits.MAX_QUEUE_STATEMENTS",
     "dag.limits.MAX_NODES",
     "dag.limits.MAX_ITEMS",
 }
