@@ -20,6 +20,7 @@ from minipool.protocol import execution
 from minipool.protocol.ads import Advertise, FromCollector
 from minipool.protocol.ids import COLLECTOR, SCHEDD, STARTD, peer_name
 from minipool.protocol.message import Ad
+from minipool.protocol.plain import requests
 from minipool.runtime.core.base import Core
 from minipool.runtime.core.context import Context
 from minipool.runtime.core.switchboard import Switchboard
@@ -116,7 +117,7 @@ def rows(repeats: int) -> Iterator[Row]:
         swarm.start()
         try:
             names = [f"emulated{number}" for number in range(NODES)]
-            joining = seconds(lambda: pool.session.call("Ping", machines=names, timeout=10))
+            joining = seconds(lambda: pool.session.call(requests.Ping(machines=names, timeout=10)))
             yield Row("1,000 emulated nodes link up", "s", [joining])
             while len(pool.status(attributes=["Name"])) <= NODES:
                 time.sleep(TICK_SECONDS)

@@ -1,7 +1,7 @@
 """The commands that do one thing to jobs: `rm`, `hold`, `release` and their kin."""
 
 from collections.abc import Callable
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import click
 
@@ -10,6 +10,9 @@ from minipool.client.jobs import Outcome
 from minipool.client.pool import Pool
 from minipool.errors import MinipoolError
 from minipool.wording import plural
+
+if TYPE_CHECKING:
+    from minipool.protocol.requests import Verb
 
 
 def report(outcome: Outcome, done: str, as_json: bool) -> None:
@@ -25,7 +28,7 @@ def report(outcome: Outcome, done: str, as_json: bool) -> None:
 
 
 def _action(
-    name: str, verb: str, done: str, text: str, *extra: Callable[[Any], Any]
+    name: str, verb: "Verb", done: str, text: str, *extra: Callable[[Any], Any]
 ) -> click.Command:
     def act(
         ids: tuple[str, ...],

@@ -13,6 +13,7 @@ from minipool.membership.invitations import Invitations, require_administrator
 from minipool.membership.joining import enrol_node, share_user_key
 from minipool.membership.ownership import home_for_node
 from minipool.membership.token import Token
+from minipool.protocol.plain import requests
 from minipool.system.home import Home
 from minipool.wording import duration, plural
 
@@ -77,7 +78,7 @@ def list_nodes(as_json: bool) -> None:
 
     home = Home.locate()
     require_administrator(home, "list nodes' keys")
-    linked = Session(home).call("Ping")["machines"] if home.pid_of(MASTER) else []
+    linked = Session(home).call(requests.Ping())["machines"] if home.pid_of(MASTER) else []
     keys = sorted(members.node_keys(home).items())
     if as_json:
         print_json_list({"name": n, "connected": n in linked, "key": key} for n, key in keys)

@@ -1,9 +1,13 @@
 """The answer to `why`, as text for a terminal."""
 
 import textwrap
-from typing import Any
+from collections.abc import Sequence
+from typing import TYPE_CHECKING
 
 from minipool.client.listing import date, printable
+
+if TYPE_CHECKING:
+    from minipool.protocol.replies import JobExplanation, MachineExplanation, PastEvent
 
 MACHINES_SHOWN = 8
 SETBACKS_SHOWN = 10
@@ -13,15 +17,14 @@ _SETBACK_LEADS = {
 }
 
 
-def explanation(answer: dict[str, Any]) -> str:
-    lines = [
-        f"Job {answer['job']} is {answer['status']}."
-        if "job" in answer
-        else f"{answer['machine']}:"
-    ]
+def explanation(answer: "JobExplanation | MachineExplanation") -> str:
+    reasons = []
     for reason in answer["reasons"]:
-        lines += entry_lines(reason, "")
-    lines += _past_lines("Evictions", answer.get("evictions", []))
+        reasons += entry_lines(reason["message"], reason["machines"], reason.get("fix"))
+    if "machine" in answer:
+        return printable("\n".join([f"{answer['machine']}:", *reasons]))
+    lines = [f"Job {answer['job']} is {answer['status']}.", *reasons]
+    lines += _past_lines("Evictions", answer["evictions"])
     setbacks = _setbacks(answer)
     shown = setbacks[-SETBACKS_SHOWN:]
     part = f" (the last {len(shown)} of {len(setbacks)})" if shown != setbacks else ""
@@ -29,31 +32,32 @@ def explanation(answer: dict[str, Any]) -> str:
     return printable("\n".join(lines))
 
 
-def _setbacks(answer: dict[str, Any]) -> list[dict[str, Any]]:
+def _setbacks(answer: "JobExplanation") -> "list[PastEvent]":
     """What else has cost the job time, apart from what the reasons already say."""
-    found = [entry for entry in answer.get("story", []) if entry["kind"] in _SETBACK_LEADS]
+    found = [entry for entry in answer["story"] if entry["kind"] in _SETBACK_LEADS]
     last = next((entry for entry in reversed(found) if entry["kind"] != "killed"), None)
     if last and any(last["message"] in reason["message"] for reason in answer["reasons"]):
         found = [entry for entry in found if entry is not last]
     return [each | {"message": _SETBACK_LEADS[each["kind"]] + each["message"]} for each in found]
 
 
-def _past_lines(title: str, entries: list[dict[str, Any]]) -> list[str]:
+def _past_lines(title: str, entries: "list[PastEvent]") -> list[str]:
     lines = ["", f"{title}:"] if entries else []
     for entry in entries:
         attempt = f"Attempt {entry['attempt']}, " if entry["attempt"] else ""
-        lines += entry_lines(entry, f"{attempt}{date(int(entry['time']))}: ")
+        text = f"{attempt}{date(int(entry['time']))}: {entry['message']}"
+        lines += entry_lines(text, entry["machines"], entry.get("fix"))
     return lines
 
 
-def entry_lines(entry: dict[str, Any], lead: str) -> list[str]:
-    lines = ["", *_indented(lead + entry["message"], "  * ")]
-    if machines := entry["machines"]:
+def entry_lines(message: str, machines: Sequence[str], fix: str | None) -> list[str]:
+    lines = ["", *_indented(message, "  * ")]
+    if machines:
         more = len(machines) - MACHINES_SHOWN
         names = ", ".join(machines[:MACHINES_SHOWN]) + (f" and {more} more" if more > 0 else "")
         lines += _indented(f"On: {names}", "    ")
-    if entry.get("fix"):
-        lines += _indented(f"Fix: {entry['fix']}", "    ")
+    if fix:
+        lines += _indented(f"Fix: {fix}", "    ")
     return lines
 
 

@@ -4,6 +4,8 @@ import os
 
 from minipool.client.jobs import Ad
 from minipool.client.session import Session
+from minipool.protocol.ids import COLLECTOR
+from minipool.protocol.plain import requests
 from minipool.system.layout import Layout
 
 _ATTRIBUTES = "MyType Machine FileSystemDomain DynamicSlot Draining TotalSlotCpus TotalSlotMemory"
@@ -19,7 +21,10 @@ def is_one_host(session: Session) -> bool:
 def sharing_slots(session: Session) -> list[Ad]:
     if not session.on_head:
         return []
-    ads = session.query_ads(my_types=["Scheduler", "Machine"], attributes=_ATTRIBUTES.split())
+    ads = session.call(
+        requests.QueryAds(my_types=["Scheduler", "Machine"], attributes=_ATTRIBUTES.split()),
+        COLLECTOR,
+    )
     own = [ad["FileSystemDomain"].lower() for ad in ads if ad["MyType"] == "Scheduler"]
     slots = (ad for ad in ads if ad["MyType"] == "Machine" and not ad.get("DynamicSlot"))
     return [ad for ad in slots if str(ad.get("FileSystemDomain")).lower() in own]

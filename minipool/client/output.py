@@ -1,16 +1,18 @@
 """Reads a job's output through the schedd, as it grows."""
 
 from collections.abc import Iterator
-from typing import TYPE_CHECKING, Any, Literal, NamedTuple
+from typing import TYPE_CHECKING, Literal, NamedTuple
 
 from minipool.errors import MinipoolError
 from minipool.protocol.ids import JobId
+from minipool.protocol.plain import requests
 from minipool.protocol.wire import MAX_READ_BYTES
 
 if TYPE_CHECKING:
     from pathlib import Path
 
     from minipool.client.pool import Pool
+    from minipool.protocol.replies import Output
 
 Stream = Literal["stdout", "stderr", "log"]
 
@@ -35,11 +37,11 @@ class Tail(NamedTuple):
 def read_tail(pool: "Pool", job: JobId, stream: Stream, size: int, node: int) -> Tail:
     """Finds the end by bisection, since a running job's output may be split between two hosts."""
 
-    def read(offset: int, limit: int) -> Any:
-        where = {"stream": stream, "node": node, "offset": offset, "limit": limit}
-        answer = pool.session.call("ReadOutput", job=job, **where)
+    def read(offset: int, limit: int) -> "Output":
+        request = requests.ReadOutput(job=job, stream=stream, node=node, offset=offset, limit=limit)
+        answer = pool.session.call(request)
         if answer.get("changed"):
-            raise OutputChangedError(job, answer["path"])
+            raise OutputChangedError(job, str(answer["path"]))
         return answer
 
     reached, beyond = 0, size
@@ -106,11 +108,14 @@ class OutputReader:
     def _read_on_head(self, changed: list[str]) -> Iterator[bytes]:
         node = 0
         while node < self._nodes:
-            where = {"stream": self._stream, "node": node, "offset": self._offsets.get(node, 0)}
-            answer = self._pool.session.call("ReadOutput", job=self._job, **where)
+            offset = self._offsets.get(node, 0)
+            request = requests.ReadOutput(
+                job=self._job, stream=self._stream, node=node, offset=offset
+            )
+            answer = self._pool.session.call(request)
             self._nodes = answer["nodes"]
             if answer.get("changed"):
-                changed.append(answer["path"])
+                changed.append(str(answer["path"]))
                 node += 1
                 continue
             data = answer["data"] if self._claim(node, answer["path"]) else b""

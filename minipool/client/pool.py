@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 import time
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from typing import TYPE_CHECKING, Any, Self
+from typing import TYPE_CHECKING, Self
 
 from minipool.client.jobs import (
     Ad,
@@ -21,7 +21,8 @@ from minipool.client.jobs import (
 from minipool.client.output import OutputReader, Stream, Tail, read_tail
 from minipool.client.session import Session
 from minipool.client.submitting import Item, Submittable, Submitter
-from minipool.protocol.ids import JobId
+from minipool.protocol.ids import COLLECTOR, JobId
+from minipool.protocol.plain import requests
 from minipool.protocol.wire import MAX_PAGE_JOBS, MAX_POLL_SECONDS
 from minipool.system.home import Home
 
@@ -29,6 +30,8 @@ if TYPE_CHECKING:
     from minipool.client.executor import PoolExecutor
     from minipool.client.throwaway import Settings
     from minipool.languages.submit.cluster import Cluster
+    from minipool.protocol import replies
+    from minipool.protocol.message import Request
 
 DAEMON_TYPES = ["DaemonMaster", "Collector", "Negotiator", "Scheduler", "StartD"]
 PROGRESS_SECONDS = 0.1
@@ -176,7 +179,7 @@ class Pool:
         *,
         size: int,
         after: Sequence[int] | None = None,
-        stage: str | None = None,
+        stage: requests.QueueStage | None = None,
         story: bool = False,
         history: bool = False,
     ) -> tuple[list[Ad], list[int] | None]:
@@ -187,10 +190,17 @@ class Pool:
         ids = job_ids(jobs)
         if jobs is not None and not ids:
             return [], None
-        asked = {"ids": ids, "constraint": constraint, "attributes": attributes, "stage": stage}
-        page = self.session.call(
-            "Query", history=history, after=after, limit=size, story=story, **asked
+        query = requests.Query(
+            history=history,
+            ids=ids,
+            constraint=constraint,
+            attributes=attributes,
+            limit=size,
+            after=after,
+            story=story,
+            stage=stage,
         )
+        page = self.session.call(query)
         shared = page["shared"]
         return [shared[index] | own for index, own in page["jobs"]], page["next"]
 
@@ -201,21 +211,21 @@ class Pool:
         by_id = {(ad["ClusterId"], ad["ProcId"]): ad for ad in found}
         return [by_id[key] for key in sorted(by_id)]
 
-    def totals(self) -> list[dict[str, Any]]:
+    def totals(self) -> list[replies.ClusterRow]:
         """For each cluster in the queue: its owner, batch name and the counts of `Progress`."""
-        return list(self.session.call("Totals"))
+        return self.session.call(requests.Totals())
 
     def clusters(
-        self, size: int, first: int = 0, stage: str | None = None
-    ) -> tuple[list[dict[str, Any]], int | None]:
+        self, size: int, first: int = 0, stage: requests.QueueStage | None = None
+    ) -> tuple[list[replies.ClusterRow], int | None]:
         """A page of `totals`, each with the `reason` that it waits, and the next page's `first`."""
-        page = self.session.call("Clusters", first=first, limit=size, stage=stage)
+        page = self.session.call(requests.Clusters(first=first, limit=size, stage=stage))
         return page["clusters"], page["next"]
 
-    def census(self) -> dict[str, Any]:
+    def census(self) -> replies.QueueSummary:
         """Counts of the queue's `clusters`, its `jobs` by stage and the schedd's `events` by kind,
         and the ids of up to a thousand `active` jobs: those that run or lately started."""
-        return dict(self.session.call("Census"))
+        return self.session.call(requests.Census())
 
     def wait(
         self,
@@ -256,11 +266,11 @@ class Pool:
 
     def progress(self, jobs: JobRefs, patience: float = 0.0) -> Progress:
         """Where the jobs stand now, or as soon as they are done within `patience` seconds."""
-        return Progress(**self.session.call("Wait", ids=job_ids(jobs), timeout=patience))
+        return Progress(**self.session.call(requests.Wait(ids=job_ids(jobs), timeout=patience)))
 
     def events(self, timeout: float | None = None) -> Iterator[Event]:
         """What happens to any job from this call on. It ends after `timeout` seconds of quiet."""
-        return self._events(self.session.call("Watch")["cursor"], timeout)
+        return self._events(self.session.call(requests.Watch())["cursor"], timeout)
 
     def output(self, job: JobRef, stream: Stream = "stdout") -> bytes:
         """What a job has written so far; for a gang, each node's file in turn."""
@@ -276,24 +286,26 @@ class Pool:
         """For following a job's output as it grows."""
         return OutputReader(self, job_id(job), stream, set() if claimed is None else claimed)
 
-    def why(self, job: JobRef) -> dict[str, Any]:
+    def why(self, job: JobRef) -> replies.JobExplanation:
         """Why a job is idle, held or suspended, and why each attempt was evicted."""
-        return dict(self.session.call("Why", job=job_id(job)))
+        return self.session.call(requests.Why(job=job_id(job)))
 
-    def why_machine(self, machine: str) -> dict[str, Any]:
+    def why_machine(self, machine: str) -> replies.MachineExplanation:
         """Why a machine takes no jobs."""
-        return {"machine": machine, **self.session.call("WhyMachine", machine=machine)}
+        return {"machine": machine, **self.session.call(requests.WhyMachine(machine=machine))}
 
     def act(
         self,
-        verb: str,
+        verb: requests.Verb,
         jobs: JobRefs | None,
         constraint: str | None = None,
         reason: str | None = None,
     ) -> Outcome:
         """Applies remove, hold, release, vacate, vacate_fast, suspend, continue, checkpoint or
         discard_checkpoint. With `jobs` None, to all of the caller's that match `constraint`."""
-        return self._change("Act", jobs, verb=verb, constraint=constraint, reason=reason)
+        ids = job_ids(jobs)
+        request = requests.Act(verb=verb, ids=ids, constraint=constraint, reason=reason)
+        return self._change(request, jobs, ids)
 
     def remove(self, jobs: JobRefs, reason: str | None = None) -> Outcome:
         return self.act("remove", jobs, reason=reason)
@@ -316,45 +328,52 @@ class Pool:
         """Sets attributes to literals, or to expressions written as {"expr": text}."""
         from minipool.client.editing import check_file_names
 
-        check_file_names(self, jobs, attributes, constraint)
-        return self._change("Edit", jobs, attributes=dict(attributes), constraint=constraint)
+        ids = job_ids(jobs)
+        check_file_names(self, None if jobs is None else ids, attributes, constraint)
+        request = requests.Edit(attributes=dict(attributes), ids=ids, constraint=constraint)
+        return self._change(request, jobs, ids)
 
     def status(
         self, constraint: str | None = None, attributes: Sequence[str] | None = None
     ) -> list[Ad]:
         """The slots' ads."""
-        return self.session.query_ads(
-            my_types=["Machine"], constraint=constraint, attributes=attributes
+        return self.session.call(
+            requests.QueryAds(my_types=["Machine"], constraint=constraint, attributes=attributes),
+            COLLECTOR,
         )
 
     def daemons(self, constraint: str | None = None) -> list[Ad]:
-        return self.session.query_ads(my_types=DAEMON_TYPES, constraint=constraint)
+        return self.session.call(
+            requests.QueryAds(my_types=DAEMON_TYPES, constraint=constraint), COLLECTOR
+        )
 
     def priorities(
         self, submitter: str | None = None, factor: float | None = None, reset_usage: bool = False
     ) -> list[Ad]:
         """The fair-share accounts, after any change to `submitter`'s."""
-        changes = {"submitter": submitter, "factor": factor, "reset_usage": reset_usage}
-        return list(self.session.call("UserPrio", **changes))
+        return self.session.call(
+            requests.UserPrio(submitter=submitter, factor=factor, reset_usage=reset_usage)
+        )
 
     def drain(self, machine: str) -> None:
-        self.session.call("Drain", machine=machine)
+        self.session.call(requests.Drain(machine=machine))
 
     def undrain(self, machine: str) -> None:
-        self.session.call("Drain", machine=machine, draining=False)
+        self.session.call(requests.Drain(machine=machine, draining=False))
 
-    def _change(self, request_type: str, jobs: JobRefs | None, **fields: object) -> Outcome:
-        ids = job_ids(jobs)
+    def _change(
+        self, request: Request[replies.Outcome], jobs: JobRefs | None, ids: list[JobId]
+    ) -> Outcome:
         if jobs is not None and not ids:  # an empty list must not come to mean every job
             return Outcome(0, 0, None)
-        return Outcome(**self.session.call(request_type, ids=ids, **fields))
+        return Outcome(**self.session.call(request))
 
-    def _events(self, cursor: object, timeout: float | None) -> Iterator[Event]:
+    def _events(self, cursor: tuple[str, int], timeout: float | None) -> Iterator[Event]:
         quiet_since = time.monotonic()
         while True:
             left = MAX_POLL_SECONDS if timeout is None else quiet_since + timeout - time.monotonic()
             answer = self.session.call(
-                "Watch", cursor=cursor, timeout=max(0, min(left, MAX_POLL_SECONDS))
+                requests.Watch(cursor=cursor, timeout=max(0, min(left, MAX_POLL_SECONDS)))
             )
             cursor = answer["cursor"]
             if answer["lost"]:

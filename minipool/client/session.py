@@ -4,14 +4,17 @@ import contextlib
 import os
 import threading
 from collections.abc import Callable
-from typing import Any
+from typing import TYPE_CHECKING
 
 from minipool.errors import MinipoolError
-from minipool.protocol.ids import COLLECTOR, MASTER, SCHEDD
+from minipool.protocol.ids import MASTER, SCHEDD
 from minipool.runtime.net.connection import Connection
 from minipool.runtime.net.keys import KeyPair
 from minipool.system.home import Home, Owner, login_name
 from minipool.system.host_id import this_host
+
+if TYPE_CHECKING:
+    from minipool.protocol.message import Reply, Request
 
 # Given "sent" or "fetched", it lasts for one transfer, and yields what takes the bytes so far.
 TransferWatcher = Callable[[str], contextlib.AbstractContextManager[Callable[[int], None] | None]]
@@ -25,13 +28,9 @@ class Session:
         self.watch_transfer: TransferWatcher = lambda _: contextlib.nullcontext()
         self._local = threading.local()
 
-    def call(self, request_type: str, /, **fields: object) -> Any:
-        """One of `protocol.requests`, to the schedd."""
-        return self._connection(SCHEDD).call(request_type, **fields)
-
-    def query_ads(self, **fields: object) -> list[dict[str, Any]]:
-        ads: list[dict[str, Any]] = self._connection(COLLECTOR).call("QueryAds", **fields)
-        return ads
+    def call(self, request: "Request[Reply]", daemon: str = SCHEDD) -> "Reply":
+        """The reply to one of `protocol.plain.requests`."""
+        return self._connection(daemon).call(request)
 
     def close(self) -> None:
         """Closes this thread's connections. Another thread's close when it ends."""

@@ -9,7 +9,9 @@ from minipool.client.session import Session
 from minipool.errors import MinipoolError
 from minipool.languages.config.snapshot import config_in_force
 from minipool.languages.submit.cluster import Cluster
+from minipool.protocol.ids import JobId
 from minipool.protocol.job_ad.elsewhere import POOL_COMMAND, POOL_FOLDER
+from minipool.protocol.plain import requests
 from minipool.system.files import current_umask
 
 if TYPE_CHECKING:
@@ -52,23 +54,23 @@ class Submitter:
         """`build` gets the cluster's number, which its macros may use."""
         call, token = self._session.call, token or os.urandom(12).hex()
         for _ in range(NUMBER_TRIES):
-            number = call("NewCluster")
+            number = call(requests.NewCluster())
             try:
                 cluster = build(number)
                 if not cluster.count:
                     raise NothingToQueueError(cluster.warnings)
                 cluster = self._for_the_pool(cluster)
             except MinipoolError:
-                call("AbandonCluster", cluster=number)
+                call(requests.AbandonCluster(cluster=number))
                 raise
-            answer = call("Submit", **_fields(number, cluster, token))
+            answer = call(_request(number, cluster, token))
             if answer is not None:
                 return answer["cluster"], cluster
         raise MinipoolError("The schedd kept restarting during the submit. Nothing was queued.")
 
     def reserve(self, count: int) -> range:
         """Cluster numbers for `submit_many`."""
-        first = self._session.call("NewCluster", count=count)
+        first = self._session.call(requests.NewCluster(count=count))
         return range(first, first + count)
 
     def submit_many(self, batch: Iterable[tuple[int, Cluster, str]]) -> list[int | None]:
@@ -77,18 +79,19 @@ class Submitter:
         Gives the number that each token has. None means "not queued": leave that one to `submit`.
         """
         submits = [
-            {"type": "Submit", **_fields(number, self._for_the_pool(cluster), token)}
-            for number, cluster, token in batch
+            _request(number, self._for_the_pool(cluster), token) for number, cluster, token in batch
         ]
-        answers = self._session.call("SubmitMany", submits=submits)
-        return [answer and answer["cluster"] for answer in answers]
+        answers = self._session.call(requests.SubmitMany(submits=submits))
+        return [answer["cluster"] if answer else None for answer in answers]
 
     def never_fits(self, number: int, cluster: Cluster) -> list[str]:
         """A warning for each kind of job in the cluster that no machine in the pool could run."""
         warnings = []
         for proc in _one_of_each_kind(cluster):
             try:
-                answer = self._session.call("Why", job=(number, proc), only_permanent=True)
+                answer = self._session.call(
+                    requests.Why(job=JobId(number, proc), only_permanent=True)
+                )
             except MinipoolError:
                 break  # the jobs are queued; advice is not worth failing for
             if reasons := answer["reasons"]:
@@ -141,9 +144,10 @@ def mark_pool_command(cluster: Cluster) -> None:
     cluster.ad.update({POOL_COMMAND: name, "TransferExecutable": False})
 
 
-def _fields(number: int, cluster: Cluster, token: str) -> dict[str, object]:
-    contents = {"count": cluster.count, "ad": cluster.ad, "columns": cluster.columns}
-    return {"cluster": number, "token": token, **contents}
+def _request(number: int, cluster: Cluster, token: str) -> "requests.Submit":
+    return requests.Submit(
+        cluster=number, token=token, count=cluster.count, ad=cluster.ad, columns=cluster.columns
+    )
 
 
 def _one_of_each_kind(cluster: Cluster) -> list[int]:

@@ -2,6 +2,7 @@
 
 import sys
 from collections.abc import Iterator
+from typing import TYPE_CHECKING
 
 from minipool.client.pool import Pool
 from minipool.compat.flags import Arguments, Table
@@ -18,6 +19,9 @@ from minipool.compat.selection import (
 )
 from minipool.errors import MinipoolError
 from minipool.protocol.codes import Status
+
+if TYPE_CHECKING:
+    from minipool.protocol.requests import Verb
 
 _CONSTRAINT_FLAG = {"c|onstraint EXPR": "The jobs for which EXPR is true"}
 _FLAGS = {
@@ -47,7 +51,7 @@ def vacate_job(words: list[str]) -> int:
     )
 
 
-def _act(command: str, verb: str, done: str, words: list[str], extra: Table) -> int:
+def _act(command: str, verb: "Verb", done: str, words: list[str], extra: Table) -> int:
     arguments = Arguments(words, f"condor_{command} [ID | OWNER]... [flags]", {**_FLAGS, **extra})
     if not (targets := list(_targets(arguments))):
         raise MinipoolError("Name the jobs by id, by owner or by -constraint, or give -all.")

@@ -3,6 +3,7 @@
 import time
 from collections import Counter
 from collections.abc import Iterator
+from typing import Literal
 
 from minipool.client.jobs import Ad
 from minipool.client.listing import cell, clock
@@ -16,7 +17,11 @@ _STATES = [
     ("Backfill", "Backfill", 8),
     ("BkIdle", "BackfillIdle", 6),
 ]
-JOB_COUNTS = {"RunningJobs": "running", "IdleJobs": "idle", "HeldJobs": "held"}
+JOB_COUNTS: dict[str, Literal["running", "idle", "held"]] = {
+    "RunningJobs": "running",
+    "IdleJobs": "idle",
+    "HeldJobs": "held",
+}
 
 
 def _name_width(ads: list[Ad], least: int) -> int:

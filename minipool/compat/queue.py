@@ -23,6 +23,7 @@ from minipool.compat.selection import (
 )
 from minipool.errors import MinipoolError
 from minipool.protocol.codes import Status
+from minipool.protocol.plain import requests
 
 _Q_FLAGS = {
     "all|users": "Everyone's jobs, not only yours",
@@ -67,7 +68,7 @@ def q(words: list[str]) -> None:
         conditions.append(f"JobStatus == {_STATUS_OF[only]}")
     is_filtered = bool(conditions or limit or any("." in word for word in named))
     if not named and not any(flag in arguments for flag in ("allusers", "global", "constraint")):
-        conditions.append(owned_by(pool.session.call("Ping")["user"]))
+        conditions.append(owned_by(pool.session.call(requests.Ping())["user"]))
 
     def fetch(attributes: Sequence[str] | None) -> Iterable[Ad]:
         return pool.iterate(*select(named, conditions, "dag" in arguments), attributes, limit=limit)
@@ -95,7 +96,7 @@ def _wants_summary(arguments: Arguments) -> bool:
 
 def _banner(pool: Pool) -> str:
     address = pool.session.contact.endpoint("schedd").removeprefix("tcp://")
-    return f"-- Schedd: {pool.session.call('Ping')['name']} : <{address}?..."
+    return f"-- Schedd: {pool.session.call(requests.Ping())['name']} : <{address}?..."
 
 
 def _print_queue(pool: Pool, arguments: Arguments, fetch: listing.Fetch, is_filtered: bool) -> None:

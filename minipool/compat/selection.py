@@ -6,6 +6,7 @@ from minipool.client.pool import Pool
 from minipool.compat.flags import Arguments
 from minipool.errors import MinipoolError
 from minipool.protocol.ids import JobId
+from minipool.protocol.plain import requests
 
 NAME_FLAG = {"n|ame SCHEDD": "The schedd, which must be this pool's"}
 CONSTRAINT_FLAG = {"con|straint EXPR": "Only those for which EXPR is true"}
@@ -19,7 +20,7 @@ class Selection(NamedTuple):
 def connect(arguments: Arguments) -> Pool:
     pool = Pool.connect()
     if (name := arguments.last("name")) is not None:
-        actual = pool.session.call("Ping")["name"]
+        actual = pool.session.call(requests.Ping())["name"]
         if name.lower() not in (actual.lower(), actual.lower().rpartition("@")[2], "localhost"):
             raise MinipoolError(f"-name {name}: this pool's only schedd is {actual}.")
     return pool

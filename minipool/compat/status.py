@@ -1,5 +1,7 @@
 """condor_status."""
 
+from typing import TYPE_CHECKING
+
 from minipool.client.jobs import Ad
 from minipool.client.listing import cell, slot_order
 from minipool.client.pool import Pool
@@ -10,6 +12,9 @@ from minipool.compat.selection import CONSTRAINT_FLAG, all_of, constraints
 from minipool.errors import MinipoolError
 from minipool.languages.classad import ClassAd, from_old_syntax, parse
 from minipool.languages.classad.selection import selector
+
+if TYPE_CHECKING:
+    from minipool.protocol.replies import ClusterRow
 
 _FLAGS = {
     "st|artd,slot|s": "Slots (the default)",
@@ -81,7 +86,7 @@ def _ads(pool: Pool, kind: str) -> list[Ad]:
 
 
 def _submitters(pool: Pool) -> list[Ad]:
-    clusters_of: dict[str, list[Ad]] = {}
+    clusters_of: dict[str, list[ClusterRow]] = {}
     for row in pool.totals():
         clusters_of.setdefault(row["owner"], []).append(row)
     return [
@@ -92,7 +97,7 @@ def _submitters(pool: Pool) -> list[Ad]:
     ]
 
 
-def _job_counts(clusters: list[Ad], prefix: str = "") -> Ad:
+def _job_counts(clusters: "list[ClusterRow]", prefix: str = "") -> Ad:
     return {
         prefix + name: sum(row[key] for row in clusters) for name, key in tables.JOB_COUNTS.items()
     }

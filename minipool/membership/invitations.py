@@ -17,9 +17,10 @@ import msgspec
 from minipool.errors import MinipoolError
 from minipool.membership import addresses
 from minipool.membership.token import Token
-from minipool.protocol.ads import Enrol
 from minipool.protocol.identity import Principal
 from minipool.protocol.ids import MASTER
+from minipool.protocol.replies import Enrolment
+from minipool.protocol.requests import Enrol
 from minipool.runtime.net.keys import KeyPair, Keyring
 from minipool.system.home import Home, login_name, read_document, write_document
 from minipool.system.layout import Layout
@@ -92,7 +93,7 @@ class Invitations:
                     usable += invitation.expires >= time.time() and not _is_used_up(invitation)
         return usable
 
-    def enrol(self, token_name: str, request: Enrol) -> dict[str, object]:
+    def enrol(self, token_name: str, request: Enrol) -> Enrolment:
         """Answers `Enrol`. The use is recorded first, so a crash cannot give a token one more."""
         with self._turn():
             try:

@@ -8,7 +8,7 @@ import socket
 import time
 from contextlib import closing
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from minipool.errors import MinipoolError
 from minipool.membership import addresses, provision
@@ -17,6 +17,7 @@ from minipool.membership.ownership import live_daemons
 from minipool.membership.stopping import stop_pool
 from minipool.membership.token import Token
 from minipool.protocol.ids import COLLECTOR, SCHEDD
+from minipool.protocol.plain import requests
 from minipool.runtime.net.connection import (
     Connection,
     KeyRefusedError,
@@ -26,6 +27,9 @@ from minipool.runtime.net.connection import (
 from minipool.runtime.net.keys import KeyPair
 from minipool.system.home import SERVICES, Contact, Home, login_name
 from minipool.system.layout import Layout
+
+if TYPE_CHECKING:
+    from minipool.protocol.replies import Enrolment
 
 CONNECT_SECONDS = 4.0
 
@@ -60,8 +64,7 @@ def enrol_node(
             stop_pool(home)
     else:
         stop_pool(home)  # with a revoked key, its daemons can do nothing
-        wish = {"name": name or known_as or usual_name, "exact": name is not None}
-        answer, key = _enrol(home, token, contact, wish)
+        answer, key = _enrol(home, token, contact, name or known_as or usual_name, name is not None)
         layout = layout._replace(joined_as=answer["name"], shared_pool=answer["shared"])
         layout.save(home)
         key.replace(home.daemon_key_file)
@@ -90,7 +93,7 @@ def log_in(home: Home, token: Token) -> Contact:
     provision.make_folders(home)
     contact, key_file = _find_head(token), Path(home.user_key_file(login_name()))
     if not (same_pool and _is_admitted(contact, key_file, token.user)):
-        _enrol(home, token, contact, {})[1].replace(key_file)
+        _enrol(home, token, contact)[1].replace(key_file)
     home.save_contact(contact)
     return contact
 
@@ -120,7 +123,7 @@ def _find_head(token: Token) -> Contact:
         try:
             contact = contact._replace(ipv6=_check_ports(contact) and ":" not in host)
             with closing(Connection(contact, SCHEDD, token.key())) as schedd:
-                schedd.call("Ping")
+                schedd.call(requests.Ping())
         except (StrangerError, UnreachableError) as error:
             problems.append(str(error))
             continue
@@ -156,21 +159,22 @@ def _check_ports(contact: Contact) -> bool:
 def _is_admitted(contact: Contact, key_file: Path, name: str) -> bool:
     try:
         with closing(Connection(contact, SCHEDD, KeyPair.load(key_file))) as schedd:
-            return bool(schedd.call("Ping")["user"] == name)
+            return schedd.call(requests.Ping())["user"] == name
     except (FileNotFoundError, KeyRefusedError):
         return False
 
 
 def _enrol(
-    home: Home, token: Token, contact: Contact, wish: dict[str, Any]
-) -> tuple[dict[str, Any], Path]:
+    home: Home, token: Token, contact: Contact, name: str = "", exact: bool = False
+) -> tuple["Enrolment", Path]:
     """The head's answer, and the file of the key that it has admitted."""
     key_file = home.keys / f"enrolling-{token.user or '-node'}.key"
     if not key_file.exists():
         KeyPair.generate().save(key_file)
     try:
         with closing(Connection(contact, COLLECTOR, token.key())) as collector:
-            return collector.call("Enrol", public=KeyPair.load(key_file).public, **wish), key_file
+            request = requests.Enrol(public=KeyPair.load(key_file).public, name=name, exact=exact)
+            return collector.call(request), key_file
     except KeyRefusedError:
         when = time.strftime("%Y-%m-%d %H:%M:%S %Z", time.localtime(token.expires))
         cause = (

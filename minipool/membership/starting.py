@@ -12,6 +12,7 @@ from minipool.languages.config import Config
 from minipool.membership import ownership, provision
 from minipool.membership.stopping import has_exited, stop_pool
 from minipool.protocol.ids import COLLECTOR, MASTER, SCHEDD, STARTD, STARTER
+from minipool.protocol.plain import requests
 from minipool.runtime.core.links import HEARTBEAT_SECONDS, SILENCE_SECONDS
 from minipool.runtime.net.connection import (
     Connection,
@@ -134,7 +135,7 @@ def _require_only_node(home: Home, node: str, schedd: Connection) -> None:
     """Two startds with one key would each make the head give up the other's jobs."""
     # The link of one that has just died lasts a little longer.
     deadline = time.monotonic() + SILENCE_SECONDS + 2 * HEARTBEAT_SECONDS
-    while node in schedd.call("Ping")["machines"]:
+    while node in schedd.call(requests.Ping())["machines"]:
         if ownership.crashed_here(home, f"{STARTD}-{node}"):
             return
         if time.monotonic() > deadline:
@@ -176,7 +177,7 @@ def _await_ready(home: Home, layout: Layout, master: int, stamps: set[str] | Non
 
     with closing(_connect(home, SCHEDD, check)) as schedd:
         machines = layout.machines()
-        while not schedd.call("Ping", machines=machines, timeout=0.2)["ready"]:
+        while not schedd.call(requests.Ping(machines=machines, timeout=0.2))["ready"]:
             check()
     if stamps is not None:
         _await_ads(home, layout, stamps, check)
@@ -191,8 +192,8 @@ def _await_ads(home: Home, layout: Layout, stamps: set[str], check: Callable[[],
         return sum(ad.get("ConfigStamp") in stamps for ad in ads)
 
     with closing(_connect(home, COLLECTOR, check)) as collector:
-        query = {"my_types": my_types, "attributes": ["ConfigStamp"]}
-        while current(collector.call("QueryAds", **query)) < expected:
+        query = requests.QueryAds(my_types=my_types, attributes=["ConfigStamp"])
+        while current(collector.call(query)) < expected:
             check()
             time.sleep(POLL_SECONDS)
 

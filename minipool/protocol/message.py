@@ -1,11 +1,13 @@
 """The bases of every typed message, and the few messages that every link shares."""
 
-from typing import Any
+from typing import Any, Generic, TypeVar, dataclass_transform
 
 import msgspec
 
 # An ad as it travels and is stored: a literal is itself, anything else is {"expr": text}.
 Ad = dict[str, Any]
+
+Reply = TypeVar("Reply")
 
 
 class Record(msgspec.Struct, array_like=True):
@@ -16,8 +18,9 @@ class Message(msgspec.Struct, array_like=True, tag=True):
     """Sent on a link between daemons: in order and at most once, until the link is reset."""
 
 
-class Request(msgspec.Struct, tag=True, forbid_unknown_fields=True):
-    """Sent by a client as a plain map with a "type", and safe to repeat."""
+@dataclass_transform(kw_only_default=True)
+class Request(msgspec.Struct, Generic[Reply], tag=True, forbid_unknown_fields=True):
+    """What a client asks, and is answered with a `Reply`. It must be safe to repeat."""
 
 
 class Synced(Message):

@@ -1,13 +1,15 @@
-"""What clients ask of the schedd, and what each is answered with.
+"""What clients ask of the schedd and the collector. `Request[X]` is answered with an X.
 
-Clients send these as plain maps, so that a command need not import the typed layer. A job id is
-[cluster, proc], with proc None for a whole cluster.
+Clients build these through `protocol.plain`. A job id is [cluster, proc], with proc None for a
+whole cluster.
 """
 
+from collections.abc import Sequence
 from typing import Annotated, Any, Literal
 
 from msgspec import Meta
 
+from minipool.protocol import replies
 from minipool.protocol.ids import JobId
 from minipool.protocol.message import Ad, Request
 from minipool.protocol.wire import MAX_PAGE_JOBS, MAX_POLL_SECONDS, MAX_READ_BYTES
@@ -31,20 +33,20 @@ Verb = Literal[
 ]
 
 
-class NewCluster(Request):
-    """-> an unused cluster number, for `$(Cluster)`; or the first of `count` in a row."""
+class NewCluster(Request[int]):
+    """Reserves a cluster number, for `$(Cluster)`; or `count` in a row, and gives the first."""
 
     count: Annotated[int, Meta(ge=1, le=MAX_SUBMITS_AT_ONCE)] = 1
 
 
-class AbandonCluster(Request):
+class AbandonCluster(Request[None]):
     """The submit failed in the client; the number is reused if it is still the newest."""
 
     cluster: int
 
 
-class Submit(Request):
-    """-> {"cluster", "count"} after the commit, or None if the number was taken meanwhile.
+class Submit(Request[replies.Submitted | None]):
+    """Queues a cluster. Answered after the commit, or with None if the number was taken meanwhile.
 
     A `token` that this user has submitted before gets that submit's answer and queues nothing.
     """
@@ -56,15 +58,14 @@ class Submit(Request):
     columns: dict[str, list[Any]] = {}
 
 
-class SubmitMany(Request):
-    """-> the answer to each, after one commit. One that is refused gets None: sent alone, it is
-    told why."""
+class SubmitMany(Request[list[replies.Submitted | None]]):
+    """Queues clusters in one commit. One that is refused gets None: sent alone, it is told why."""
 
     submits: Annotated[list[Submit], Meta(max_length=MAX_SUBMITS_AT_ONCE)]
 
 
-class Query(Request):
-    """-> {"shared": [ad], "jobs": [[index into shared, own ad]], "next": cursor or None}.
+class Query(Request[replies.JobPage]):
+    """Lists jobs, a page at a time.
 
     The queue comes in id order, history newest first. A page may be short or empty while "next"
     is set; pass that as `after`. With `story`, each own ad has "Story": its events, oldest first,
@@ -75,48 +76,39 @@ class Query(Request):
     history: bool = False
     ids: list[JobId] = []
     constraint: str | None = None
-    attributes: list[str] | None = None
+    attributes: Sequence[str] | None = None
     limit: Annotated[int, Meta(ge=1, le=MAX_PAGE_JOBS)] = MAX_PAGE_JOBS
-    after: list[Offset] | None = None
+    after: Sequence[Offset] | None = None
     story: bool = False
     stage: QueueStage | None = None
 
 
-class Totals(Request):
-    """-> per cluster in the queue, {"cluster", "owner", "batch", "cmd", "submitted", "total"} and
-    the counts of `Wait`. Its cost does not grow with the number of jobs in a cluster."""
+class Totals(Request[list[replies.ClusterRow]]):
+    """Sums up each cluster in the queue, at a cost that does not grow with its number of jobs."""
 
 
-class Clusters(Request):
-    """-> {"clusters": a page of `Totals`, "next": the `first` of the next page, or None}.
-
-    Each row also has "reason": why its first job that waits does so. With `stage`, only the
-    clusters that have such a job are listed.
-    """
+class Clusters(Request[replies.ClusterPage]):
+    """A page of `Totals`. With `stage`, only the clusters that have such a job are listed."""
 
     first: Offset = 0
     limit: Annotated[int, Meta(ge=1, le=MAX_PAGE_JOBS)] = MAX_PAGE_JOBS
     stage: QueueStage | None = None
 
 
-class Census(Request):
-    """-> {"clusters": how many are queued, "jobs": counts by stage, "events": counts by `Watch`'s
-    kinds since the schedd started, "active": the ids of some jobs that run or lately started}."""
+class Census(Request[replies.QueueSummary]):
+    """Sums up the whole queue."""
 
 
-class Wait(Request):
-    """-> {"done", "total", "idle", "running", "suspended", "held", "succeeded", "failed",
-    "removed"}, as soon as none is idle, running or suspended, or else after `timeout`."""
+class Wait(Request[replies.Progress]):
+    """Answered as soon as no job of these is idle, running or suspended, or after `timeout`."""
 
     ids: Annotated[list[JobId], Meta(min_length=1)]
     timeout: PollSeconds = 0
 
 
-class Watch(Request):
-    """-> {"events": [[cluster, proc, kind, time]], "cursor", "lost"}, once there is an event.
+class Watch(Request[replies.Events]):
+    """Answered once something has happened to any job since `cursor`; without one, at once.
 
-    Without a cursor it answers at once, with the present one. "lost" means that events were
-    missed, as after a restart: query again. A proc of None stands for every job of a submit.
     Kinds: submitted, started, evicted, held, released, suspended, continued, checkpointed,
     requeued, succeeded, failed, removed.
     """
@@ -125,8 +117,8 @@ class Watch(Request):
     timeout: PollSeconds = 0
 
 
-class Act(Request):
-    """-> {"changed": n, "unchanged": n, "why_not": text about one unchanged job, or None}.
+class Act(Request[replies.Outcome]):
+    """Removes, holds or otherwise acts on jobs.
 
     With no ids it covers all of the caller's jobs that match. Naming an id that never existed,
     or another user's job, is an error.
@@ -138,20 +130,16 @@ class Act(Request):
     reason: Annotated[str, Meta(max_length=4096)] | None = None
 
 
-class Edit(Request):
-    """-> as `Act`."""
+class Edit(Request[replies.Outcome]):
+    """Sets attributes of jobs, which are chosen as for `Act`."""
 
     attributes: Ad
     ids: list[JobId] = []
     constraint: str | None = None
 
 
-class ReadOutput(Request):
-    """-> {"data", "path": where it is kept or None, "nodes": how many files the job has, "live":
-    whether more may come}. `node` picks among a gang's files; "log" is the user log.
-
-    With "changed", the file is no longer as the job left it. With "more", short data is no end.
-    """
+class ReadOutput(Request[replies.Output]):
+    """Reads part of a job's file. `node` picks among a gang's files; "log" is the user log."""
 
     job: JobId
     stream: Literal["stdout", "stderr", "log"]
@@ -160,8 +148,8 @@ class ReadOutput(Request):
     limit: Annotated[int, Meta(ge=1, le=MAX_READ_BYTES)] = MAX_READ_BYTES
 
 
-class Why(Request):
-    """-> {"job", "status", "reasons", "evictions"}. For a cluster, its first job that waits.
+class Why(Request[replies.JobExplanation]):
+    """Explains where a job stands; for a cluster, its first job that waits.
 
     With `only_permanent`, just the reasons why no machine in the pool could ever run it.
     """
@@ -170,35 +158,54 @@ class Why(Request):
     only_permanent: bool = False
 
 
-class WhyMachine(Request):
-    """-> {"reasons"}."""
+class WhyMachine(Request[replies.Reasons]):
+    """Explains why a machine takes no jobs."""
 
     machine: str
 
 
-class UserPrio(Request):
-    """-> the accounts as ads. Only an administrator may change one."""
+class UserPrio(Request[list[Ad]]):
+    """Lists the fair-share accounts. Only an administrator may change one."""
 
     submitter: str | None = None
     factor: Annotated[float, Meta(gt=0, le=1e30)] | None = None
     reset_usage: bool = False
 
 
-class Drain(Request):
-    """-> None."""
+class Drain(Request[None]):
+    """Empties a machine of jobs, or lets it take them again."""
 
     machine: str
     draining: bool = True
 
 
-class Ping(Request):
-    """-> {"name", "user", "role", "ready", "machines"}, as soon as the negotiator and these
-    machines' startds are linked, or else after `timeout`."""
+class Ping(Request[replies.PoolState]):
+    """Answered as soon as the negotiator and these machines are linked, or after `timeout`."""
 
     machines: list[str] = []
     timeout: PollSeconds = 0
 
 
+class QueryAds(Request[list[Ad]]):
+    """Lists the collector's ads of these types, cut down to `attributes` if given."""
+
+    my_types: list[str]
+    constraint: str | None = None
+    attributes: Sequence[str] | None = None
+
+
+class Enrol(Request[replies.Enrolment]):
+    """Admits a public key, for the holder of a token.
+
+    A node gets `name`, or unless `exact` that name with a number if it is taken.
+    """
+
+    public: Annotated[str, Meta(pattern=r"\A[!-}]{40}\Z")]
+    name: Annotated[str, Meta(max_length=256)] = ""
+    exact: bool = False
+
+
+CollectorRequest = QueryAds | Enrol
 ScheddRequest = (
     NewCluster
     | AbandonCluster

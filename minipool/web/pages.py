@@ -3,7 +3,7 @@
 import time
 from collections.abc import Mapping
 from itertools import groupby
-from typing import Any
+from typing import Any, TypeVar
 
 from minipool.client.jobs import Ad
 from minipool.client.listing import SHOWN
@@ -13,6 +13,7 @@ from minipool.errors import MinipoolError
 from minipool.languages.classad import format_ad
 from minipool.protocol.codes import GANG_UNIVERSES
 from minipool.protocol.ids import MAX_ID_DIGITS, JobId
+from minipool.protocol.requests import QueueStage
 from minipool.web import slots, timeline
 from minipool.web.link import attempt
 
@@ -20,13 +21,14 @@ PAGE_ROWS = 50
 OVERVIEW_ROWS = 8
 TIMELINE_HISTORY_JOBS = 500
 TAIL_BYTES = 32 * 1024
-STAGES = ("running", "idle", "suspended", "held")
+STAGES: tuple[QueueStage, ...] = ("running", "idle", "suspended", "held")
 SPANS = {"auto": None, "1m": 60, "10m": 600, "1h": 3600, "1d": 86400}
 _LISTED = [*SHOWN, "EnteredCurrentStatus", "JobSuccessExitCode"]
 _DRAWN = ["ClusterId", "ProcId", "JobStatus", "JobUniverse", "JobBatchName", "Cmd"]
 
 Asked = Mapping[str, str]  # the address's parameters
 Page = dict[str, Any]
+Choice = TypeVar("Choice", bound=str)
 
 
 def overview(pool: Pool, asked: Asked) -> Page:
@@ -75,7 +77,7 @@ def cluster(pool: Pool, asked: Asked) -> Page:
     if stage is None and "after" not in asked and not pool.query(job, None, [], limit=1):
         stage = "ended"
     ended = stage == "ended"
-    listed = _jobs(pool, job, asked, history=ended, stage=None if ended else stage)
+    listed = _jobs(pool, job, asked, ended, None if ended else _choice(asked, "stage", STAGES))
     return {"id": job, "counts": progress._asdict(), "stage": stage, **listed}
 
 
@@ -113,7 +115,7 @@ def _tail(pool: Pool, job: JobId, stream: Stream, node: int) -> object:
 
 
 def _jobs(
-    pool: Pool, job: JobId | None, asked: Asked, history: bool, stage: str | None = None
+    pool: Pool, job: JobId | None, asked: Asked, history: bool, stage: QueueStage | None = None
 ) -> Page:
     after = [_whole(part) for part in asked["after"].split(".")[:2]] if "after" in asked else None
     ads, following = pool.page(
@@ -122,7 +124,9 @@ def _jobs(
     return {"jobs": ads, "next": following and ".".join(map(str, following))}
 
 
-def _pool_timeline(pool: Pool, active: list[list[int]], names: list[str], span: int | None) -> Page:
+def _pool_timeline(
+    pool: Pool, active: list[tuple[int, int]], names: list[str], span: int | None
+) -> Page:
     """The queue is asked first, so that a job which ends meanwhile is still found."""
     wanted = {JobId(*job) for job in active}
     ads = _by_id(pool.query(wanted, None, _DRAWN, story=True))
@@ -155,10 +159,10 @@ def _by_use(accounts: list[Ad]) -> list[Ad]:
     return sorted(accounts, key=lambda ad: (-ad["WeightedResourcesUsed"], -ad["Waiting"]))
 
 
-def _choice(asked: Asked, name: str, choices: tuple[str, ...]) -> str | None:
+def _choice(asked: Asked, name: str, choices: tuple[Choice, ...]) -> Choice | None:
     if (value := asked.get(name)) is not None and value not in choices:
         raise MinipoolError(f"{name} must be one of {', '.join(choices)}, not {value!r}.")
-    return value
+    return next((choice for choice in choices if choice == asked.get(name)), None)
 
 
 def _number(asked: Asked, name: str) -> int:

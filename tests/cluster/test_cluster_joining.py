@@ -11,6 +11,7 @@ import pytest
 from minipool.errors import MinipoolError
 from minipool.membership.joining import enrol_node
 from minipool.membership.token import Token
+from minipool.protocol.plain import requests
 from minipool.runtime.net import connection
 from minipool.runtime.net.keys import KeyPair
 from minipool.system.home import Home, login_name
@@ -106,11 +107,11 @@ def test_a_token_for_one_node_admits_one_however_often_it_asks(head, other):
     assert "missing.conf" in refusal(unready, "join", token, "--config", "missing.conf")
     with closing(connection.Connection(contact, "collector", token.key())) as collector:
         wish = {"public": KeyPair.generate().public, "name": "only", "exact": True}
-        assert collector.call("Enrol", **wish) == collector.call("Enrol", **wish)
+        assert collector.call(requests.Enrol(**wish)) == collector.call(requests.Enrol(**wish))
         with pytest.raises(MinipoolError, match="another role"):
-            collector.call("Enrol", public=contact.server_key, name="x")
+            collector.call(requests.Enrol(public=contact.server_key, name="x"))
         with pytest.raises(MinipoolError, match="may not"):
-            collector.call("QueryAds", my_types=["Machine"])
+            collector.call(requests.QueryAds(my_types=["Machine"]))
     assert "already been used, by only" in refusal(unready, "join", token)
 
 

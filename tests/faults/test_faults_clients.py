@@ -9,6 +9,7 @@ import pytest
 import zmq
 
 from minipool.errors import MinipoolError
+from minipool.protocol.plain import requests
 from minipool.protocol.wire import PROTOCOL_VERSION
 from minipool.runtime.net.dealer import Dealer
 from tests.harness import MINIPOOL, until
@@ -51,14 +52,14 @@ def test_a_client_killed_in_mid_submit_queues_all_of_its_jobs_or_none(pool):
     pool.write(
         "big.sub", "executable = /bin/true\narguments = $(Process)\nhold = true\nqueue 50000"
     )
-    first = pool.client.session.call("NewCluster")
+    first = pool.client.session.call(requests.NewCluster())
     for _ in range(2):
-        before = pool.client.session.call("NewCluster")
+        before = pool.client.session.call(requests.NewCluster())
         client = subprocess.Popen([MINIPOOL, "submit", "big.sub"], cwd=pool.folder, env=pool.env)
 
         def has_its_number():
             nonlocal before
-            before, previous = pool.client.session.call("NewCluster"), before
+            before, previous = pool.client.session.call(requests.NewCluster()), before
             return before > previous + 1
 
         until(has_its_number)
@@ -69,11 +70,11 @@ def test_a_client_killed_in_mid_submit_queues_all_of_its_jobs_or_none(pool):
 
 
 def test_a_submit_whose_answer_is_never_read_can_be_repeated(pool, dial):
-    number = pool.client.session.call("NewCluster")
+    number = pool.client.session.call(requests.NewCluster())
     ad = {"Cmd": "/bin/true", "Iwd": "/", "JobStatus": 5}
     fields = {"cluster": number, "token": f"unread{number}", "count": 3, "ad": ad}
-    dial("schedd").send(call("Submit", **fields))
-    assert pool.client.session.call("Submit", **fields) == {"cluster": number, "count": 3}
+    dial("schedd").send(call(requests.Submit(**fields)))
+    assert pool.client.session.call(requests.Submit(**fields)) == {"cluster": number, "count": 3}
     assert [row["total"] for row in pool.client.totals()] == [3]
 
 
@@ -82,7 +83,7 @@ def test_a_client_that_stops_reading_holds_up_nobody(pool, dial):
     socket = dial("schedd")
     socket.set(zmq.RCVHWM, 1)
     for _ in range(900):
-        socket.send(call("Query"))
+        socket.send(call(requests.Query()))
     assert runs_a_job(pool)
 
 
@@ -101,12 +102,18 @@ def test_a_stopped_startd_holds_up_nobody(start_pool):
 @pytest.mark.parametrize("service", ["schedd", "collector"])
 def test_garbage_is_ignored_and_a_newer_protocol_is_named(pool, dial, service):
     pid, socket = pool.pid(service), dial(service)
-    for garbage in (b"", b"\xc1", b"\x91" * 100_000, b"\xdd\xff\xff\xff\xff", call("Ping")[:-3]):
+    for garbage in (
+        b"",
+        b"\xc1",
+        b"\x91" * 100_000,
+        b"\xdd\xff\xff\xff\xff",
+        call(requests.Ping())[:-3],
+    ):
         socket.send(garbage)
     socket.send_multipart([b"two", b"frames"])
-    socket.send(call("Ping", PROTOCOL_VERSION + 1))
+    socket.send(call(requests.Ping(PROTOCOL_VERSION + 1)))
     assert "Version mismatch" in answer(socket)[2]
-    socket.send(call("NoSuchRequest"))
+    socket.send(call(requests.NoSuchRequest()))
     assert "cannot take this request" in answer(socket)[2]
     assert pool.pid(service) == pid
 
@@ -119,7 +126,7 @@ def test_a_runaway_expression_stalls_neither_matching_nor_other_jobs_policies(si
     site.shell("true", count=20_000, requirements="false", periodic_hold=expression, **words)
     assert runs_a_job(site)
     site.until_status(site.shell("sleep 60", periodic_hold="NumJobStarts > 0"), 5)
-    page = site.client.session.call("Query", constraint=expression)
+    page = site.client.session.call(requests.Query(constraint=expression))
     assert page["next"] is not None
     with pytest.raises(MinipoolError, match="RequestCpus takes too long"):
         site.shell("true", request_cpus=SLOW, **{"+Words": WORDS})
@@ -135,12 +142,14 @@ def test_absurd_paths_and_arguments_reach_no_further_than_their_job(pool, transf
     odd += [(name, value) for name in paths[2:] + others for value in (1.5, [1], {"expr": "error"})]
     clusters = []
     for name, value in odd:
-        clusters.append(number := pool.client.session.call("NewCluster"))
+        clusters.append(number := pool.client.session.call(requests.NewCluster()))
         ad = sound | {name: value}
-        pool.client.session.call("Submit", cluster=number, token=f"odd{number}", count=1, ad=ad)
+        pool.client.session.call(
+            requests.Submit(cluster=number, token=f"odd{number}", count=1, ad=ad)
+        )
     with pytest.raises(MinipoolError, match="Out has a NUL"):
         ad = sound | {"Out": "a\0b"}
-        pool.client.session.call("Submit", cluster=number + 1, token="nul", count=1, ad=ad)
+        pool.client.session.call(requests.Submit(cluster=number + 1, token="nul", count=1, ad=ad))
     pool.client.wait(clusters, timeout=60)
     for number in clusters:
         assert pool.client.why(number)["status"] in ("held", "completed")

@@ -7,6 +7,7 @@ import socket
 import psutil
 import pytest
 
+from minipool.protocol.plain import requests
 from minipool.runtime.net.connection import Connection, KeyRefusedError
 from minipool.runtime.net.keys import KeyPair
 from minipool.system.home import Home
@@ -26,7 +27,7 @@ def test_five_daemons_are_separate_processes_on_loopback(pool):
 def test_an_unknown_key_is_refused_though_it_knows_the_servers(pool, service):
     connection = Connection(Home(pool.home).contact(), service, KeyPair.generate())
     with pytest.raises(KeyRefusedError, match="unknown"):
-        connection.call("Ping")
+        connection.call(requests.Ping())
 
 
 def test_down_and_up_keep_queue_history_and_settings_and_leave_no_process(site):

@@ -26,7 +26,9 @@ def doctor(as_json: bool) -> None:
     elif findings:
         lines = [f"Found {', '.join(plural(n, severity) for severity, n in counts.items())}."]
         for finding in findings:
-            lines += entry_lines(finding._asdict(), f"{finding.severity}: ")
+            lines += entry_lines(
+                f"{finding.severity}: {finding.message}", finding.machines, finding.fix
+            )
         click.echo(printable("\n".join(lines)))
     else:
         click.echo("Nothing is wrong: no setting can interrupt a job, and MPI works.")

@@ -4,9 +4,10 @@ from typing import NamedTuple
 
 from minipool.errors import MinipoolError
 from minipool.languages.classad.selection import project, selector
-from minipool.protocol.ads import Advertise, Enrol, Invalidate, QueryAds, Subscribe, ToCollector
+from minipool.protocol.ads import Advertise, Invalidate, Subscribe, ToCollector
 from minipool.protocol.ids import MASTER, NEGOTIATOR, SCHEDD, STARTD, peer_kind, peer_machine
 from minipool.protocol.message import Ad, Synced
+from minipool.protocol.requests import CollectorRequest, Enrol
 from minipool.runtime.core.advert import Identity, daemon_ad
 from minipool.runtime.core.base import Core, Reconfigured, Shutdown
 from minipool.runtime.core.context import Caller, Context
@@ -32,7 +33,7 @@ class Enrolling(NamedTuple):
 
 class Collector(Core):
     accepts = dict.fromkeys(AD_TYPES, ToCollector)
-    requests = QueryAds | Enrol
+    requests = CollectorRequest
 
     def __init__(self, ctx: Context, identity: Identity, config_stamp: str) -> None:
         super().__init__(ctx)
@@ -66,7 +67,7 @@ class Collector(Core):
                     self.ctx.send(peer, Advertise(ad))
                 self.ctx.send(peer, Synced())
 
-    def on_request(self, caller: Caller, request: QueryAds | Enrol) -> None:
+    def on_request(self, caller: Caller, request: CollectorRequest) -> None:
         if isinstance(request, Enrol):
             caller.principal.require("invite", to="admit another key")
             self.ctx.act(Enrolling(caller, request))

@@ -91,10 +91,10 @@ class Schedd(Core):
             return
         principal.require("admin", "user", to="submit, read or change jobs")
         match request:
-            case requests.NewCluster(count):
+            case requests.NewCluster(count=count):
                 reply(caller, state.queue.last_cluster + 1)
                 state.queue.last_cluster += count
-            case requests.AbandonCluster(number):
+            case requests.AbandonCluster(cluster=number):
                 unused = number not in state.queue.clusters and not state.archive.cluster(number)
                 state.queue.last_cluster -= unused and number == state.queue.last_cluster > 0
                 reply(caller, None)

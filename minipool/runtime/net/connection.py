@@ -2,7 +2,7 @@
 
 import time
 from collections.abc import Callable
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import msgpack
 import zmq
@@ -12,6 +12,9 @@ from minipool.protocol.wire import MAX_MESSAGE_BYTES, PROTOCOL_VERSION
 from minipool.runtime.net.dealer import Dealer
 from minipool.runtime.net.keys import KeyPair
 from minipool.system.home import Contact
+
+if TYPE_CHECKING:
+    from minipool.protocol.message import Reply, Request
 
 UNREACHABLE_SECONDS = 15.0
 SILENT_SECONDS = 120.0
@@ -48,10 +51,11 @@ class Connection:
         self._connected = False
         self._serial = 0
 
-    def call(self, request_type: str, /, **fields: object) -> Any:
-        """Asks again if the daemon restarts meanwhile: every request is safe to repeat."""
+    def call(self, request: "Request[Reply]") -> "Reply":
+        """Sends a request and waits for its reply. Asks again if the daemon restarts meanwhile."""
+        value: Reply
         self._serial += 1
-        frame = _pack(["Call", PROTOCOL_VERSION, self._serial, {"type": request_type, **fields}])
+        frame = _pack(["Call", PROTOCOL_VERSION, self._serial, request])
         try:
             error, value = self._exchange(frame)
         except BaseException:

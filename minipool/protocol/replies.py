@@ -1,0 +1,124 @@
+"""What each of `requests` is answered with.
+
+Replies are plain maps, which the Python API and `--json` pass on as they are. A tuple arrives as
+a list.
+"""
+
+from typing import Any, NotRequired, TypedDict, final
+
+from minipool.protocol.message import Ad
+
+
+class Submitted(TypedDict):
+    cluster: int
+    count: int
+
+
+class JobPage(TypedDict):
+    shared: list[Ad]  # what the jobs of a cluster have in common
+    jobs: list[tuple[int, Ad]]  # an index into `shared`, and the job's own attributes
+    next: list[int] | None
+
+
+class Counts(TypedDict):
+    """How many jobs stand where. A gang counts as one job."""
+
+    total: int
+    idle: int
+    running: int
+    suspended: int
+    held: int
+    succeeded: int
+    failed: int
+    removed: int
+
+
+class Progress(Counts):
+    done: bool  # none is idle, running or suspended
+
+
+class ClusterRow(Counts):
+    cluster: int
+    owner: str
+    batch: str
+    cmd: str
+    submitted: float
+    reason: NotRequired[str]  # in a `ClusterPage`: why its first job that waits does so
+
+
+class ClusterPage(TypedDict):
+    clusters: list[ClusterRow]
+    next: int | None  # the `first` of the next page
+
+
+class QueueSummary(TypedDict):
+    clusters: int
+    jobs: dict[str, int]  # by stage
+    events: dict[str, int]  # by kind, since the schedd started
+    active: list[tuple[int, int]]  # the ids of some jobs that run or lately started
+
+
+class Events(TypedDict):
+    events: list[tuple[int, int | None, str, float]]  # cluster, proc (None for all), kind, time
+    cursor: tuple[str, int]
+    lost: bool  # events were missed, as after a restart: query again
+
+
+class Outcome(TypedDict):
+    changed: int
+    unchanged: int
+    why_not: str | None  # about one job that was not changed
+
+
+class Output(TypedDict):
+    data: bytes
+    path: str | None  # where it is kept
+    nodes: int  # how many files the job has
+    live: bool  # whether more may come
+    changed: NotRequired[bool]  # the file is no longer as the job left it
+    more: NotRequired[bool]  # short `data` is not the end
+
+
+class Reason(TypedDict):
+    code: str
+    message: str
+    machines: list[str]
+    fix: NotRequired[str]
+    change: NotRequired[dict[str, Any]]  # the fix as data
+    expected_start: NotRequired[float]
+
+
+class PastEvent(Reason):
+    kind: str
+    attempt: int
+    time: float
+
+
+class Reasons(TypedDict):
+    reasons: list[Reason]
+
+
+@final
+class JobExplanation(Reasons):
+    job: str
+    status: str
+    evictions: list[PastEvent]
+    story: list[PastEvent]
+
+
+@final
+class MachineExplanation(Reasons):
+    machine: str
+
+
+class PoolState(TypedDict):
+    name: str  # the schedd's
+    user: str
+    role: str
+    ready: bool
+    machines: list[str]  # those whose startds are linked
+
+
+class Enrolment(TypedDict):
+    name: str
+    shared: bool  # whether root runs the pool
