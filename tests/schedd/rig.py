@@ -4,6 +4,7 @@ import msgspec
 
 from minipool.daemons.schedd.core import Schedd
 from minipool.daemons.schedd.model.actions import AppendLog
+from minipool.daemons.schedd.model.records import JobRecord
 from minipool.daemons.schedd.storage.database import open_database
 from minipool.daemons.schedd.storage.store import Store
 from minipool.errors import MinipoolError
@@ -16,6 +17,14 @@ from minipool.runtime.core.advert import Identity
 from minipool.runtime.core.context import Caller, Context
 
 ADMIN = Principal("admin", "root")
+
+
+def durable_part(record):
+    """A copy without what nodes report again to a new schedd."""
+    record = msgspec.msgpack.decode(msgspec.msgpack.encode(record), type=JobRecord)
+    for run in record.attempt.runs if record.attempt else ():
+        run.usage, run.listening, run.stored, run.scratch, run.serial = None, False, None, "", 0
+    return record
 
 
 class Rig:
@@ -55,6 +64,14 @@ class Rig:
         self.replies |= {caller.id: (error, value) for caller, error, value in self.ctx.replies}
         self.ctx.actions, self.ctx.messages, self.ctx.replies = [], {}, []
         self.core.validate()
+        self.check_saved()
+
+    def check_saved(self):
+        """Every change to a job must be on disk by the end of its turn."""
+        for cluster in self.core.state.queue.clusters.values():
+            for proc, job in cluster.jobs.items():
+                stored = self.store.job(cluster.id, proc) or JobRecord()
+                assert durable_part(stored) == durable_part(job.to_record()), f"{job} is unsaved"
 
     def advance(self, seconds):
         end = self.now + seconds

@@ -12,7 +12,7 @@ from pathlib import Path
 
 from minipool.daemons.schedd.model.actions import SaveCluster, SaveJobs
 from minipool.daemons.schedd.model.records import (
-    Attempt,
+    AttemptRecord,
     ClusterRecord,
     JobRecord,
     RunRecord,
@@ -167,7 +167,7 @@ class Job:
     def settle(self, sequence):
         claim = Claim("claim", self.machine, "slot1", self.owner, {})
         runs = [RunRecord(claim, "slot1", 0, self.sandbox, site.ad) for site in self.sites]
-        attempt = Attempt(self.attempt, runs, 0, 60, self.checkpoint, settled=sequence)
+        attempt = AttemptRecord(self.attempt, runs, 0, 60, self.checkpoint, settled=sequence)
         row = (self.cluster, 0, Stage.RUNNING, False, JobRecord(attempt=attempt))
         self.rig.store.apply(SaveJobs([row]))
         self.rig.store.commit()

@@ -5,8 +5,9 @@ import posixpath
 from minipool.daemons.schedd.handlers import lifecycle
 from minipool.daemons.schedd.model import dedicated, folders, usage, userlog
 from minipool.daemons.schedd.model.actions import PruneCheckpoints, SetAside
-from minipool.daemons.schedd.model.queue import Job
-from minipool.daemons.schedd.model.records import Attempt, Checkpoint
+from minipool.daemons.schedd.model.attempt import Attempt
+from minipool.daemons.schedd.model.job import Job
+from minipool.daemons.schedd.model.records import Checkpoint, folders_of
 from minipool.daemons.schedd.model.state import State
 from minipool.protocol.codes import NODE_PLACEHOLDER, Hold, Universe
 from minipool.protocol.execution import (
@@ -27,8 +28,8 @@ def request(state: State, job: Job, attempt: Attempt) -> str | None:
         or job.get("JobUniverse") == Universe.STANDARD
         or job.ad().boolean("WantCheckpointSignal")
     ):
-        for node in lifecycle.live_nodes(attempt):
-            state.ctx.send(lifecycle.peer_of(attempt, node), RequestCheckpoint(job.run_id(node)))
+        for node in attempt.live_nodes():
+            state.ctx.send(attempt.peer(node), RequestCheckpoint(job.run_id(node)))
         return None
     if job.get("SuccessCheckpointExitCode") is not None:
         return "chooses when to checkpoint, and has no +WantCheckpointSignal by which to be asked"
@@ -39,14 +40,12 @@ def request(state: State, job: Job, attempt: Attempt) -> str | None:
 
 
 def on_stored(state: State, job: Job, attempt: Attempt, stored: CheckpointStored) -> None:
-    node = stored.run.node
-    if stored.sequence <= attempt.settled:
-        answer = CheckpointSettled(
-            stored.run, stored.sequence, stored.sequence == attempt.committed
-        )
-        state.ctx.send(lifecycle.peer_of(attempt, node), answer)
+    _, settled, committed = attempt.checkpointing
+    if stored.sequence <= settled:
+        answer = CheckpointSettled(stored.run, stored.sequence, stored.sequence == committed)
+        state.ctx.send(attempt.peer(stored.run.node), answer)
     else:
-        attempt.runs[node].stored = stored
+        attempt.note_stored(stored)
         settle_if_ready(state, job, attempt)
 
 
@@ -54,19 +53,11 @@ def settle_if_ready(state: State, job: Job, attempt: Attempt) -> None:
     runs = attempt.runs
     parts = [run.stored for run in runs if run.stored is not None]
     missing = [node for node, run in enumerate(runs) if run.stored is None]
-    if attempt.stop == "vacate" and any(runs[node].over for node in missing):
-        # A node that got no signal was waiting for its first start, or for one after a checkpoint.
-        idle = [run for run in runs if run.over and run.interrupted and not run.stopped]
-        kill = job.traits.universe == Universe.MPI and any(
-            attempt.settled or not s.started for s in idle
-        )
-        for node in lifecycle.live_nodes(attempt):
-            state.ctx.send(
-                lifecycle.peer_of(attempt, node), CheckpointsOver(job.run_id(node), kill)
-            )
+    if attempt.stop_mode == "vacate" and any(runs[node].over for node in missing):
+        _end_checkpointing(state, job, attempt)
     if not parts or any(not runs[node].over for node in missing):
         return
-    sequence = attempt.settled = max(part.sequence for part in parts)
+    sequence = max(part.sequence for part in parts)
     problem = next((part.error for part in parts if part.error), None)
     if missing:
         problem = f"node {missing[0]} ended without storing its part"
@@ -75,34 +66,42 @@ def settle_if_ready(state: State, job: Job, attempt: Attempt) -> None:
         problem = "its nodes stored different generations"
     elif problem is None:
         problem = folders.missing(job, attempt, "TransferCheckpoint", [p.absent for p in parts])
+    attempt.settle_checkpoint(sequence, problem is None, state.ctx.wall)
     if problem is None:
         _commit(state, job, attempt, parts)
     else:
         text = f"Checkpoint {sequence} of this attempt does not count: {problem}"
         state.journal.record(job, "checkpoint_failed", text)
-        state.journal.log(job, userlog.remark(runs[0].slot, text))
-    job.record.changes.setdefault("LastCheckpointTime", 0)  # marks it as having used the spool
-    state.queue.changed(job)
+        state.journal.log(job, userlog.remark, runs[0].slot, text)
+        job.set(LastCheckpointTime=job.changes.get("LastCheckpointTime", 0))  # it used the spool
     _prune(state, job)
-    for node, run in enumerate(runs):
-        if (part := run.stored) is not None:
-            answer = CheckpointSettled(part.run, part.sequence, problem is None)
-            state.ctx.send(lifecycle.peer_of(attempt, node), answer)
-            run.stored = None
+    for part in parts:
+        answer = CheckpointSettled(part.run, part.sequence, problem is None)
+        state.ctx.send(attempt.peer(part.run.node), answer)
+
+
+def _end_checkpointing(state: State, job: Job, attempt: Attempt) -> None:
+    """Tells the rest of a vacated gang that no checkpoint can now be complete."""
+    # A node that got no signal was waiting for its first start, or for one after a checkpoint.
+    idle = [run for run in attempt.runs if run.over and run.interrupted and not run.stopped]
+    stuck = any(attempt.checkpointing.settled or not run.started for run in idle)
+    kill = stuck and job.traits.universe == Universe.MPI
+    for node in attempt.live_nodes():
+        state.ctx.send(attempt.peer(node), CheckpointsOver(job.run_id(node), kill))
 
 
 def fall_back(state: State, job: Job, attempt: Attempt, damage: str) -> Fault | None:
     """Drops the damaged checkpoint for the one before it. With none, the user must decide."""
     checkpoints = job.record.checkpoints
-    text = f"Checkpoint {attempt.checkpoint} is corrupt: {damage}."
+    text = f"Checkpoint {attempt.checkpointing.restored} is corrupt: {damage}."
     if len(checkpoints) < 2:
         fix = f"To start afresh: minipool checkpoint --discard {job}, then minipool release {job}"
         return Fault(Hold.CHECKPOINT_FAILED, 0, f"{text} There is no earlier one. {fix}")
-    checkpoints.pop()
+    job.set_checkpoints(checkpoints[:-1])
     _describe_latest(job)
-    text += f" Falling back to the previous checkpoint, {checkpoints[-1].name}."
+    text += f" Falling back to the previous checkpoint, {checkpoints[-2].name}."
     state.journal.record(job, "requeued", text)
-    state.journal.log(job, userlog.remark(attempt.runs[0].slot, text))
+    state.journal.log(job, userlog.remark, attempt.runs[0].slot, text)
     _prune(state, job)
     return None
 
@@ -117,21 +116,20 @@ def discard(state: State, job: Job, who: str) -> None:
             f"Its checkpoint was discarded by {who}. The files that it wrote in {job.get('Iwd')} "
             "are still there: remove them, or it may resume from them."
         )
-    job.record.checkpoints = []
-    job.record.changes["NumCkpts"] = 0
+    job.set_checkpoints([])
+    job.set(NumCkpts=0)
     job.unset("LastCheckpointPlatform", "CheckpointInPlace")
-    state.queue.changed(job)
     state.journal.record(job, "requeued", text)
-    state.journal.log(job, userlog.remark(state.settings.name, text))
+    state.journal.log(job, userlog.remark, state.settings.name, text)
     _prune(state, job)
 
 
 def _listed_in_place(job: Job) -> list[str]:
     """The TransferCheckpoint files in real folders, from which the program would resume."""
     paths = {}
-    procs = dedicated.node_procs(job) if job.cluster.is_gang else [job.proc]
+    procs = dedicated.node_procs(job)
     for node, sandbox in enumerate(job.record.checkpoints[-1].sandboxes):
-        ad = job.cluster.job_ad(procs[node], job.record.changes).to_plain()
+        ad = job.ad(procs[node]).to_plain()
         for entry in () if sandbox else plan.listed(ad, "TransferCheckpoint") or ():
             path = posixpath.normpath(plan.at_home(ad, entry))
             if path != posixpath.normpath(ad["Iwd"]):
@@ -141,51 +139,46 @@ def _listed_in_place(job: Job) -> list[str]:
 
 def _describe_latest(job: Job) -> None:
     """Sets the attributes that decide where the job may restart."""
-    latest, changes = job.record.checkpoints[-1], job.record.changes
-    changes["LastCheckpointPlatform"] = latest.platforms[0]
+    latest = job.record.checkpoints[-1]
+    job.set(LastCheckpointPlatform=latest.platforms[0])
     # With no list, the spool has none of the files in a real folder. An image has their paths.
     portable = job.get("TransferCheckpoint") and job.traits.universe != Universe.STANDARD
     if all(latest.sandboxes) or portable or not job.traits.checkpoints_files:
         job.unset("CheckpointInPlace")
     else:
-        changes["CheckpointInPlace"] = True
+        job.set(CheckpointInPlace=True)
 
 
 def _note_conflicts(state: State, job: Job, attempt: Attempt, names: str) -> None:
     text = f"Its nodes checkpointed different files as {names}. Each gets its own back"
     if "nodes checkpointed" not in (told := job.get("TransferNote", "")):
-        job.record.changes["TransferNote"] = f"{told}; {text}" if told else text
-        state.journal.log(job, userlog.remark(attempt.runs[0].slot, text))
+        job.set(TransferNote=f"{told}; {text}" if told else text)
+        state.journal.log(job, userlog.remark, attempt.runs[0].slot, text)
 
 
 def _commit(state: State, job: Job, attempt: Attempt, parts: list[CheckpointStored]) -> None:
-    record, wall = job.record, state.ctx.wall
-    attempt.committed, attempt.unsaved_since = attempt.settled, wall
-    name = checkpoint_name(attempt.number, attempt.settled)
+    name = checkpoint_name(attempt.number, attempt.checkpointing.settled)
     platforms, sandboxes = [p.platform for p in parts], [run.sandbox for run in attempt.runs]
     if conflicts := max(part.conflicts for part in parts):
         _note_conflicts(state, job, attempt, conflicts)
-    latest = Checkpoint(name, platforms, sandboxes, attempt.folders(), not conflicts)
-    record.checkpoints = [*record.checkpoints[-1:], latest]
+    latest = Checkpoint(name, platforms, sandboxes, folders_of(attempt.runs), not conflicts)
+    job.set_checkpoints([*job.record.checkpoints[-1:], latest])
     job.add("NumCkpts", 1)
-    record.changes["LastCheckpointTime"] = int(wall)
+    job.set(LastCheckpointTime=int(state.ctx.wall))
     _describe_latest(job)
     state.journal.record(job, "checkpointed")
     size = sum(part.size for part in parts)
-    state.journal.log(job, userlog.checkpointed(usage.of_attempt(attempt), size))
+    state.journal.log(job, userlog.checkpointed, usage.of_attempt(attempt), size)
 
 
 def _refuse_partial_restart(state: State, job: Job, attempt: Attempt, node: int) -> None:
     """Ranks that exited to be restarted would wait for ever for one that has finished."""
     exit = attempt.runs[node].exit
     restarts = job.get("SuccessCheckpointExitCode") is not None
-    if exit is not None and restarts and attempt.stop is None and dedicated.is_mpi(job, exit):
-        attempt.fault = Fault(
-            Hold.CHECKPOINT_FAILED,
-            0,
-            f"Node {node} finished while the others exited with checkpoint_exit_code. "
-            "Every rank must exit with that code together.",
-        )
+    if exit is not None and restarts and attempt.stop_mode is None and dedicated.is_mpi(job, exit):
+        text = f"Node {node} finished while the others exited with checkpoint_exit_code. "
+        text += "Every rank must exit with that code together."
+        attempt.fail(Fault(Hold.CHECKPOINT_FAILED, 0, text))
         lifecycle.stop(state, job, "kill", None)
 
 

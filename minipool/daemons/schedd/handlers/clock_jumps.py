@@ -4,8 +4,7 @@ An attempt's starting times are by the wall clock, so that they outlast the sche
 on by whatever did not count. The dates in a job's ad stay as they were.
 """
 
-from minipool.daemons.schedd.model.queue import Job
-from minipool.daemons.schedd.model.records import Attempt
+from minipool.daemons.schedd.model.attempt import Attempt
 from minipool.daemons.schedd.model.state import State
 from minipool.protocol.execution import Usage
 
@@ -15,21 +14,13 @@ def on_clock_jump(state: State, stepped: float, slept: float) -> None:
     machines = state.claims.machines
     on_head = {name for name, hello in machines.items() if hello.submit_side}
     for job in {job: None for runs in state.runs.values() for job in runs.values()}:
-        if attempt := job.record.attempt:
+        if attempt := job.attempt:
             was_asleep = any(run.claim.machine in on_head for run in attempt.runs)
-            _shift_times(attempt, stepped + slept * was_asleep, state.ctx.wall)
-            state.queue.changed(job)
+            attempt.shift_times(stepped + slept * was_asleep, state.ctx.wall)
 
 
-def on_node_slept(state: State, job: Job, attempt: Attempt, usage: Usage) -> None:
+def on_node_slept(state: State, attempt: Attempt, usage: Usage) -> None:
     """Takes a joined node's word for how long it has slept, before `usage` is stored."""
     known = max((run.usage.asleep_seconds for run in attempt.runs if run.usage), default=0)
     if usage.asleep_seconds > known:
-        _shift_times(attempt, usage.asleep_seconds - known, state.ctx.wall)
-        state.queue.changed(job)
-
-
-def _shift_times(attempt: Attempt, seconds: float, wall: float) -> None:
-    for name in ("began", "executing_since", "unsaved_since", "suspended_since"):
-        if (since := getattr(attempt, name)) is not None:
-            setattr(attempt, name, min(since + seconds, wall))
+        attempt.shift_times(usage.asleep_seconds - known, state.ctx.wall)

@@ -4,7 +4,8 @@ from collections.abc import Callable, Iterator
 
 from minipool.daemons.schedd.handlers import checkpoints, lifecycle, submission, suspension
 from minipool.daemons.schedd.model import access, usage, vetting
-from minipool.daemons.schedd.model.queue import Cluster, Job
+from minipool.daemons.schedd.model.job import Job
+from minipool.daemons.schedd.model.queue import Cluster
 from minipool.daemons.schedd.model.state import JOBS_PER_SLICE, LONG_TURN_SECONDS, State, Task
 from minipool.errors import MinipoolError
 from minipool.languages.classad import Expr, is_true, parse
@@ -51,7 +52,7 @@ def on_act(state: State, caller: Caller, request: Act) -> None:
 
 
 def _apply(state: State, job: Job, verb: str, reason: str, user: str) -> str | None:
-    attempt = job.record.attempt
+    attempt = job.attempt
     if verb == "remove":
         lifecycle.remove(state, job, reason)
     elif verb == "hold":
@@ -74,8 +75,7 @@ def _apply(state: State, job: Job, verb: str, reason: str, user: str) -> str | N
     elif attempt.user_suspended == (verb == "suspend"):
         return "is suspended" if attempt.user_suspended else "is suspended by its machine's policy"
     else:
-        attempt.user_suspended = verb == "suspend"
-        suspension.reconcile(state, job, attempt)
+        suspension.reconcile(state, job, attempt, by_user=verb == "suspend")
     return None
 
 
@@ -116,15 +116,14 @@ def on_edit(state: State, caller: Caller, request: Edit) -> None:
         ):
             return problem
         try:
-            vetting.check_size(job.cluster.record, job.record.changes | spelled, job.proc)
-            vetting.check_cost(job.cluster.job_ad(job.proc, job.record.changes | spelled))
+            vetting.check_size(job.cluster.record, job.changes | spelled, job.proc)
+            vetting.check_cost(job.ad(job.proc, spelled))
         except MinipoolError as error:
             return f"cannot be edited: {error}"
         if "requestmemory" in lowered:
             job.unset("RequestMemoryDefaulted")
         state.autoclusters.dequeue(job)
         job.edit(spelled)
-        state.queue.changed(job)
         if job.traits.watched:
             state.watched[job.cluster.id] = None
         lifecycle.enqueue_when_ready(state, job)
@@ -134,11 +133,11 @@ def on_edit(state: State, caller: Caller, request: Edit) -> None:
 
 
 def _resize_problem(job: Job, edits: Ad) -> str | None:
-    if job.record.checkpoints or job.record.attempt:
+    if job.record.checkpoints or job.attempt:
         return "has a checkpoint or is running, so its number of nodes is fixed"
     procs = range(job.cluster.record.count)
     try:
-        vetting.check_gang_size(job.cluster.job_ad(p, job.record.changes | edits) for p in procs)
+        vetting.check_gang_size(job.ad(p, edits) for p in procs)
     except MinipoolError as error:
         return f"cannot be resized: {error}"
     return None
@@ -168,18 +167,14 @@ def _change_each(
             yield
         if not cluster.holds(proc):
             continue
-        if condition is not None:
-            changes = usage.live_changes(cluster.view(proc), state.ctx.wall)
-            if not is_true(condition.evaluate(cluster.job_ad(proc, changes))):
-                continue
-        untouched = proc not in cluster.jobs
-        if (obstacle := change(cluster.materialize(proc))) is None:
+        job = cluster.view(proc)
+        if condition and not is_true(condition.evaluate(usage.live_ad(job, state.ctx.wall))):
+            continue
+        if (obstacle := change(job)) is None:
             changed += 1
         else:
-            if untouched:  # or one that max_idle keeps back would never be let in
-                del cluster.jobs[proc]
             unchanged += 1
-            why_not = why_not or f"Job {cluster.id}.{proc} {obstacle}"
+            why_not = why_not or f"Job {job} {obstacle}"
     state.ctx.reply(caller, {"changed": changed, "unchanged": unchanged, "why_not": why_not})
 
 

@@ -4,8 +4,9 @@ import errno
 
 from minipool.daemons.schedd.handlers import checkpoints, lifecycle, output
 from minipool.daemons.schedd.model import folders, policy, usage, userlog
-from minipool.daemons.schedd.model.queue import Job
-from minipool.daemons.schedd.model.records import Attempt, Stage
+from minipool.daemons.schedd.model.attempt import Attempt
+from minipool.daemons.schedd.model.job import Job
+from minipool.daemons.schedd.model.records import Stage
 from minipool.daemons.schedd.model.state import State
 from minipool.protocol import attributes
 from minipool.protocol.claims import Cause
@@ -19,16 +20,16 @@ MAX_REPORT_CHARACTERS = 10_000
 
 
 def conclude(state: State, job: Job, attempt: Attempt) -> None:
-    changes = job.record.changes
     usage.note_memory(state, job, attempt)
-    changes.update(usage.attributes(job, attempt, state.ctx.wall))
-    changes["LastRemoteHost"] = changes.pop("RemoteHost")
+    job.set(**usage.attributes(job, attempt, state.ctx.wall), LastRemoteHost=job.get("RemoteHost"))
+    job.unset("RemoteHost")
     if job.cluster.is_gang:
-        changes["CurrentHosts"] = 0
-        del changes["RemoteHosts"]
+        job.set(CurrentHosts=0)
+        job.unset("RemoteHosts")
     fault = _decide_outcome(state, job, attempt)
-    job.record.attempt = None
-    output.note_end(state, job)
+    job.end_attempt(state.ctx.wall)
+    if job.record.spans:
+        output.note_end(state, job, job.record.spans)
     if job.status == Status.REMOVED:
         lifecycle.finish_removal(state, job)
     elif job.status == Status.COMPLETED:
@@ -40,7 +41,7 @@ def conclude(state: State, job: Job, attempt: Attempt) -> None:
         if fault is not None:
             lifecycle.hold(state, job, fault)
         elif job.status != Status.IDLE:
-            lifecycle.set_status(state, job, Status.IDLE, Stage.IDLE)
+            job.set_status(Status.IDLE, Stage.IDLE, state.ctx.wall)
         lifecycle.enqueue_when_ready(state, job)
 
 
@@ -49,25 +50,24 @@ def note_transfer(state: State, job: Job, slot: str, fault: Fault) -> bool:
     name = _TRANSFER_REPORTS.get(fault.subcode) if fault.code == Hold.OUTPUT_TRANSFER else None
     if name is None:
         return False
-    told = str(job.record.changes.get(name, ""))
+    told = str(job.changes.get(name, ""))
     if fault.message not in told and len(told) < MAX_REPORT_CHARACTERS:
-        job.record.changes[name] = f"{told}; {fault.message}" if told else fault.message
-    state.journal.log(job, userlog.remark(slot, fault.message))
+        job.set(**{name: f"{told}; {fault.message}" if told else fault.message})
+    state.journal.log(job, userlog.remark, slot, fault.message)
     return True
 
 
 def _decide_outcome(state: State, job: Job, attempt: Attempt) -> Fault | None:
     """Completes the job, or records why not. Returns the reason to hold it, if there is one."""
-    fault, node = attempt.fault, attempt.deciding_node
-    if attempt.corrupt_checkpoint is not None:
-        return checkpoints.fall_back(state, job, attempt, attempt.corrupt_checkpoint)
+    fault, damage, node = attempt.outcome
+    if damage is not None:
+        return checkpoints.fall_back(state, job, attempt, damage)
     if fault is not None and fault.code != Hold.OUTPUT_TRANSFER:
         return None if _retry_with_more_memory(state, job, attempt, fault) else fault
-    interrupted = any(run.interrupted for run in attempt.runs)
-    exit = None if node is None or interrupted else attempt.runs[node].exit
+    exit = None if any(run.interrupted for run in attempt.runs) else attempt.exit
     if node is None or exit is None or job.status == Status.REMOVED:
-        _record_eviction(state, job, attempt)
-        return fault if attempt.cause is None else None
+        _record_eviction(state, job, attempt, attempt.stop_cause)
+        return fault if attempt.stop_cause is None else None
     exit = _record_exit(state, job, attempt, node, exit)
     succeeded = exit.code == job.traits.success_code and exit.failure is None
     if fault is None and job.cluster.is_gang:
@@ -77,29 +77,28 @@ def _decide_outcome(state: State, job: Job, attempt: Attempt) -> Fault | None:
         if succeeded or fault.subcode != errno.ENOENT:
             text = f"{fault.message} (the job itself {exit_phrase(exit.code, exit.signal)})"
             return Fault(fault.code, fault.subcode, text)
-        job.record.changes["TransferFailure"] = fault.message
-        state.journal.log(job, userlog.remark(attempt.runs[node].slot, fault.message))
+        job.set(TransferFailure=fault.message)
+        state.journal.log(job, userlog.remark, attempt.runs[node].slot, fault.message)
     return _apply_exit_policy(state, job, attempt, exit, succeeded)
 
 
 def _record_exit(state: State, job: Job, attempt: Attempt, node: int, exit: Exit) -> Exit:
-    changes, run = job.record.changes, attempt.runs[node]
+    run = attempt.runs[node]
     if attempt.number > 1:
         job.unset(*_EXIT_ATTRIBUTES)
     if (failure := exit.failure) is not None:
         if exit.code == 0:  # a gang that broke must never pass for a success
             exit = Exit(1, None, exit.used_mpi, failure)
         reason = f"rank {failure.rank} on {failure.machine or run.claim.machine} {failure.what}"
-        changes.update(ExitReason=reason, FailedRank=failure.rank, FailedRankStderr=failure.stderr)
-        state.journal.log(job, userlog.remark(run.slot, f"{reason}\n{failure.stderr}"))
+        job.set(ExitReason=reason, FailedRank=failure.rank, FailedRankStderr=failure.stderr)
+        state.journal.log(job, userlog.remark, run.slot, f"{reason}\n{failure.stderr}")
     elif job.cluster.is_gang and exit.code != 0:
         phrase = exit_phrase(exit.code, exit.signal)
-        changes["ExitReason"] = f"node {node} on {run.claim.machine} {phrase}"
-    changes["ExitBySignal"] = exit.signal is not None
+        job.set(ExitReason=f"node {node} on {run.claim.machine} {phrase}")
     if exit.signal is None:
-        changes["ExitCode"] = exit.code
+        job.set(ExitBySignal=False, ExitCode=exit.code)
     else:
-        changes["ExitSignal"] = exit.signal
+        job.set(ExitBySignal=True, ExitSignal=exit.signal)
     job.add("NumJobCompletions", 1)
     return exit
 
@@ -107,7 +106,7 @@ def _record_exit(state: State, job: Job, attempt: Attempt, node: int, exit: Exit
 def _apply_exit_policy(
     state: State, job: Job, attempt: Attempt, exit: Exit, succeeded: bool
 ) -> Fault | None:
-    used, moved = usage.of_attempt(attempt), (attempt.bytes_sent, attempt.bytes_received)
+    used, moved = usage.of_attempt(attempt), attempt.transferred
     if job.traits.has_exit_policy:
         ad = job.ad()
         if ad.boolean("OnExitHold"):
@@ -118,21 +117,21 @@ def _apply_exit_policy(
                 f"'{ad.expr('OnExitRemove')}' has it run again"
             )
             state.journal.record(job, "requeued", reason)
-            state.journal.log(job, userlog.requeued(exit, reason, used, moved))
+            state.journal.log(job, userlog.requeued, exit, reason, used, moved)
             return None
-    changes, wall, traits = job.record.changes, state.ctx.wall, job.traits
+    changes, wall, traits = job.changes, state.ctx.wall, job.traits
     if "TransferConflicts" in changes:  # only now, since running it again would not help
         exit, succeeded = _fail_for_conflicts(job, exit, succeeded), False
     stage = Stage.SUCCEEDED if succeeded else Stage.FAILED
     if job.status == Status.HELD:  # it ended by itself before the hold reached it
         job.unset(*lifecycle.HOLD_ATTRIBUTES)
-    lifecycle.set_status(state, job, Status.COMPLETED, stage)
-    changes["CompletionDate"] = int(wall)
+    job.set_status(Status.COMPLETED, stage, state.ctx.wall)
+    job.set(CompletionDate=int(wall))
     state.journal.record(job, "succeeded" if succeeded else "failed")
     if job.get("UserLog"):
         total = Usage(changes["CumulativeRemoteUserCpu"], changes["CumulativeRemoteSysCpu"])
         total_moved = (job.get("BytesSent", 0), job.get("BytesRecvd", 0))
-        state.journal.log(job, userlog.terminated(exit, used, total, moved, total_moved))
+        state.journal.log(job, userlog.terminated, exit, used, total, moved, total_moved)
     width, owner = traits.cpus * len(attempt.runs), job.cluster.record.owner
     state.predictor.record(owner, traits.executable, width, traits.stated, wall - attempt.began)
     return None
@@ -140,18 +139,18 @@ def _apply_exit_policy(
 
 def _fail_for_conflicts(job: Job, exit: Exit, succeeded: bool) -> Exit:
     """Whatever reads only the exit code, as a DAG does, must not go on with the wrong file."""
-    changes = job.record.changes
+    changes = job.changes
     how = changes.get("ExitReason") or f"The program {exit_phrase(exit.code, exit.signal)}"
-    changes["ExitReason"] = f"{how}. Not all its files are in place: {changes['TransferConflicts']}"
+    job.set(ExitReason=f"{how}. Not all its files are in place: {changes['TransferConflicts']}")
     if not succeeded:
         return exit
-    changes["ExitCode"] = code = 2 if job.traits.success_code == 1 else 1
+    code = 2 if job.traits.success_code == 1 else 1
+    job.set(ExitCode=code)
     return Exit(code, None, exit.used_mpi)
 
 
-def _record_eviction(state: State, job: Job, attempt: Attempt) -> None:
-    cause, wall = attempt.cause, state.ctx.wall
-    if cause is None or attempt.executing_since is None:
+def _record_eviction(state: State, job: Job, attempt: Attempt, cause: Cause | None) -> None:
+    if cause is None or attempt.executing is None:
         return
     stops = [run.stopped for run in attempt.runs if run.stopped]
     stopped = max(stops, key=lambda each: each.exit is None, default=None)
@@ -160,19 +159,19 @@ def _record_eviction(state: State, job: Job, attempt: Attempt) -> None:
         if stopped and stopped.exit is None:
             state.journal.record(job, "killed", how)
         return  # the event that says so is all that its log needs
-    lost = max(0.0, wall - (attempt.unsaved_since or attempt.began))
+    lost = max(0.0, state.ctx.wall - attempt.executing.unsaved_since)
     saved = bool(job.record.checkpoints)
     since = "since its last checkpoint" if saved else "as it has no checkpoint"
     cost = f"Run time lost: {duration(lost)}, {since}."
     if stopped and stopped.exit and stopped.exit.signal is None and not saved:
         cost = f"Run time lost: {duration(lost)}, unless it resumes from files of its own."
     text = " ".join(filter(None, (f"{cause.message.rstrip('.')}.", how, cost)))
-    job.record.changes.update(VacateReason=text, LastVacateTime=int(wall))
+    job.set(VacateReason=text, LastVacateTime=int(state.ctx.wall))
     job.add("NumVacates", 1)
     state.journal.record(job, "evicted", text, cause.code, cause.fix)
-    used, moved = usage.of_attempt(attempt), (attempt.bytes_sent, attempt.bytes_received)
+    used, moved = usage.of_attempt(attempt), attempt.transferred
     logged = Cause(cause.code, text, subcode=cause.subcode)
-    state.journal.log(job, userlog.evicted(logged, saved, used, moved))
+    state.journal.log(job, userlog.evicted, logged, saved, used, moved)
 
 
 def _how_it_stopped(stopped: Stopped) -> str:
@@ -196,8 +195,6 @@ def _retry_with_more_memory(state: State, job: Job, attempt: Attempt, fault: Fau
     if larger is None:
         return False
     job.edit({"RequestMemory": larger})
-    attempt.cause = Cause(
-        Evicted.OUT_OF_MEMORY, f"{fault.message.rstrip('.')}. It will now ask for {larger} MB"
-    )
-    _record_eviction(state, job, attempt)
+    text = f"{fault.message.rstrip('.')}. It will now ask for {larger} MB"
+    _record_eviction(state, job, attempt, Cause(Evicted.OUT_OF_MEMORY, text))
     return True

@@ -2,11 +2,13 @@
 
 from typing import Any
 
-from minipool.daemons.schedd.handlers import lifecycle, machines, reporting, suspension
+from minipool.daemons.schedd.handlers import machines, reporting, suspension
 from minipool.daemons.schedd.handlers.dispatch import MAX_SUBMIT_SIDE_JOBS
-from minipool.daemons.schedd.model import access
-from minipool.daemons.schedd.model.queue import Cluster, Job
-from minipool.daemons.schedd.model.records import Attempt, JobEvent, Stage
+from minipool.daemons.schedd.model import access, readiness
+from minipool.daemons.schedd.model.attempt import Attempt
+from minipool.daemons.schedd.model.job import Job
+from minipool.daemons.schedd.model.queue import Cluster
+from minipool.daemons.schedd.model.records import JobEvent, Stage
 from minipool.daemons.schedd.model.state import DISK_FULL, DISK_FULL_FIX, State
 from minipool.protocol.codes import STATUS_NAMES, Hold, Status
 from minipool.protocol.ids import NEGOTIATOR, JobId
@@ -94,7 +96,7 @@ def _event_entry(event: JobEvent) -> Entry:
 
 
 def _own_reasons(state: State, job: Job) -> list[Entry]:
-    attempt, status = job.record.attempt, job.status
+    attempt, status = job.attempt, job.status
     reasons = _attempt_reasons(state, job, attempt) if attempt else []
     last = job.record.story[-1].machines if job.record.story else []
     if status == Status.HELD:
@@ -121,14 +123,10 @@ def _text(value: object) -> str:
 
 
 def _idle_reason(state: State, job: Job) -> Entry:
-    left = duration(max(0, lifecycle.earliest_start(job) - state.ctx.wall))
-    if job.autocluster is None and lifecycle.is_paced(job):
-        text = f"{job.record.story[-1].message}. After {job.record.attempts} runs, it waits {left}."
-        return _entry("deferred", text, [])
-    if job.autocluster is None and job.traits.deferred and job.in_queue:
-        return _entry("deferred", f"Its deferral_time is {left} away.", [])
     if job.autocluster is None:
-        return _entry("max_idle", "It is behind the jobs that max_idle lets into the queue.", [])
+        # After a jump of the clock, a job may be ready before its timer has fired.
+        wait = readiness.why_not_ready(job, state.ctx.wall)
+        return _entry(wait.code, wait.message, []) if wait else _entry("deferred", "It is due.", [])
     if state.disk_full:
         return _entry("disk_full", DISK_FULL, [], DISK_FULL_FIX)
     if not job.autocluster.wanted:
@@ -154,7 +152,6 @@ def _attempt_reasons(state: State, job: Job, attempt: Attempt) -> list[Entry]:
             left = duration(max(0, machines.lease_left(state, machine, attempt.lease)))
             text = f"{machine} has been out of contact for {quiet}; the job's lease ends in {left}."
             reasons.append(_entry("disconnected", text, [machine], "Bring that machine back."))
-    if attempt.cause is not None and attempt.cause.code not in ("held", "removed"):
-        text = f"It is being evicted: {attempt.cause.message}"
-        reasons.append(_entry(attempt.cause.code, text, used, attempt.cause.fix))
+    if (cause := attempt.stop_cause) and cause.code not in ("held", "removed"):
+        reasons.append(_entry(cause.code, f"It is being evicted: {cause.message}", used, cause.fix))
     return reasons

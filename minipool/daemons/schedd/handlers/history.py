@@ -1,7 +1,8 @@
 """What the schedd does with its history unasked: learns run times from it, and prunes it."""
 
 from minipool.daemons.schedd.model.actions import PruneHistory
-from minipool.daemons.schedd.model.queue import Cluster, Job
+from minipool.daemons.schedd.model.job import Job
+from minipool.daemons.schedd.model.queue import Cluster
 from minipool.daemons.schedd.model.state import State
 
 PRUNE_SECONDS = 60.0
@@ -23,7 +24,7 @@ def learn_run_times(state: State) -> None:
     for past in reversed(state.archive.history([], None, JOBS_TO_LEARN_FROM)):
         if "CompletionDate" in past.record.changes:
             if past.cluster.id not in clusters:
-                clusters[past.cluster.id] = Cluster(past.cluster)
+                clusters[past.cluster.id] = Cluster(past.cluster, state.queue)
             job = Job(clusters[past.cluster.id], past.proc, past.record)
             traits, nodes = job.traits, job.get("AllRemoteHosts", "").count(",") + 1
             state.predictor.record(

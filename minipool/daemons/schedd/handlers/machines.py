@@ -1,8 +1,7 @@
 """Startds that come and go: agreeing again on what runs there, and waiting out leases."""
 
-from minipool.daemons.schedd.handlers import dispatch, runs, suspension
-from minipool.daemons.schedd.model import folders
-from minipool.daemons.schedd.model.queue import Job
+from minipool.daemons.schedd.handlers import dispatch, runs, shared_folders, suspension
+from minipool.daemons.schedd.model.job import Job
 from minipool.daemons.schedd.model.state import State
 from minipool.protocol.claims import Cause
 from minipool.protocol.codes import Evicted
@@ -35,22 +34,22 @@ def on_hello(state: State, machine: str, hello: Hello) -> None:
             if claim.negotiated:
                 ctx.send(NEGOTIATOR, ClaimExists(match))
         job = state.runs.get(machine, {}).get(run_id)
-        if job is None or (attempt := job.record.attempt) is None:
+        if job is None or (attempt := job.attempt) is None:
             ctx.send(peer, StopRun(run_id, "kill"))
             continue
-        if attempt.stop is not None:
-            ctx.send(peer, StopRun(run_id, attempt.stop, attempt.cause))
+        if attempt.stopping:
+            ctx.send(peer, StopRun(run_id, *attempt.stopping))
         else:
             ctx.send(peer, suspension.order_for(job, attempt, run_id.node))
-        folders.tell_guests(state, job, attempt, [run_id.node])
+        shared_folders.tell_guests(state, job, attempt, [run_id.node])
         if attempt.runs[run_id.node].guest_of is None:
-            folders.tell_quiet(state, job, attempt)
+            shared_folders.tell_quiet(state, job, attempt)
     ctx.send(NEGOTIATOR, NodeUp(machine))
     state.questions.repeat(peer)
 
 
 def _why_missing(job: Job, run_id: RunId, machine: str) -> Cause:
-    started = job.record.attempt is not None and job.record.attempt.runs[run_id.node].started
+    started = job.attempt is not None and job.attempt.runs[run_id.node].started
     why = "it crashed or rebooted" if started else "it crashed, or never got the order to start it"
     return Cause(Evicted.NODE_FAILED, f"{machine} came back without the job: {why}")
 
@@ -85,7 +84,7 @@ def watch_leases(state: State, machine: str) -> None:
         return
     waits = []
     for run_id, job in list(state.runs.get(machine, {}).items()):
-        if (attempt := job.record.attempt) is None:
+        if (attempt := job.attempt) is None:
             continue
         if (left := lease_left(state, machine, attempt.lease)) > 0:
             waits.append(left)

@@ -7,11 +7,11 @@ was last written while the job ran. Of one that is appended to, the job has a `S
 import posixpath
 from typing import Any
 
-from minipool.daemons.schedd.handlers import lifecycle
 from minipool.daemons.schedd.model import access, dedicated
 from minipool.daemons.schedd.model.actions import ReadFile
-from minipool.daemons.schedd.model.queue import Job
-from minipool.daemons.schedd.model.records import Attempt, RunRecord
+from minipool.daemons.schedd.model.attempt import Attempt
+from minipool.daemons.schedd.model.job import Job
+from minipool.daemons.schedd.model.records import RunRecord, Span
 from minipool.daemons.schedd.model.state import State
 from minipool.protocol.codes import NODE_PLACEHOLDER, NULL_FILE, Status
 from minipool.protocol.execution import PeekOutput
@@ -30,20 +30,18 @@ def note_start(state: State, job: Job, paths: list[str]) -> None:
             continue  # an earlier attempt emptied it
         earlier = (record.spans or {}).get(path)
         span.start = earlier.start if earlier and earlier.end <= span.end else span.end
-    record.spans = spans
+    job.set_spans(spans)
 
 
-def note_end(state: State, job: Job) -> None:
-    record = job.record
-    record.last_ended = None if job.status == Status.COMPLETED else state.ctx.wall
-    for path, before in record.spans.items() if record.spans else ():
-        now = state.measure(job.cluster.record.owner, path)
-        before.end, before.digest = now.end, now.digest
+def note_end(state: State, job: Job, spans: dict[str, Span]) -> None:
+    """After an attempt that appended to these files."""
+    now = {path: state.measure(job.cluster.record.owner, path) for path in spans}
+    job.set_spans({path: Span(spans[path].start, s.end, s.digest) for path, s in now.items()})
 
 
 def on_read(state: State, caller: Caller, request: ReadOutput) -> None:
     job = access.find_job(state, caller.principal, request.job)
-    name, attempt = _ATTRIBUTES[request.stream], job.record.attempt
+    name, attempt = _ATTRIBUTES[request.stream], job.attempt
     by_node = _paths_by_node(job, name)
     files = list(dict.fromkeys(filter(None, by_node)))
     path = files[request.node] if request.node < len(files) else None
@@ -90,7 +88,7 @@ def _read_on_node(
     assert stream != "log"
     state.questions.ask(
         read.caller,
-        lifecycle.peer_of(attempt, node),
+        attempt.peer(node),
         lambda number: PeekOutput(number, run_id, stream, read.offset - at_home, read.limit),
         lambda data: read.answer | {"data": data or b""},
     )
@@ -99,7 +97,7 @@ def _read_on_node(
 def _is_shared(job: Job, name: str) -> bool:
     """Whether other jobs of its cluster append to the file too, perhaps at the same time."""
     record = job.cluster.record
-    if record.is_gang or "Iwd" in record.columns or name in job.record.changes:
+    if record.is_gang or "Iwd" in record.columns or name in job.changes:
         return False
     column = record.columns.get(name)
     return (record.count if column is None else column.count(column[job.proc])) > 1
@@ -107,8 +105,8 @@ def _is_shared(job: Job, name: str) -> bool:
 
 def _paths_by_node(job: Job, name: str) -> list[str | None]:
     paths: list[str | None] = []
-    for node, proc in enumerate(dedicated.node_procs(job) if job.cluster.is_gang else [job.proc]):
-        ad = job.cluster.job_ad(proc, job.record.changes)
+    for node, proc in enumerate(dedicated.node_procs(job)):
+        ad = job.ad(proc)
         path = ad.string(f"MATCH_EXP_{name}") or ad.string(name)
         whole = posixpath.join(ad.string("Iwd"), path).replace(NODE_PLACEHOLDER, str(node))
         paths.append(None if path in ("", NULL_FILE) else whole)

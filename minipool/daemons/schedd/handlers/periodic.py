@@ -4,7 +4,8 @@ from collections.abc import Iterator
 
 from minipool.daemons.schedd.handlers import lifecycle
 from minipool.daemons.schedd.model import policy, usage
-from minipool.daemons.schedd.model.queue import Cluster, Job
+from minipool.daemons.schedd.model.job import Job
+from minipool.daemons.schedd.model.queue import Cluster
 from minipool.daemons.schedd.model.records import Stage
 from minipool.daemons.schedd.model.state import State
 from minipool.languages.classad import ClassAd
@@ -73,14 +74,12 @@ def _procs_to_examine(state: State, cluster: Cluster) -> list[int] | range:
         return range(cluster.size)
     ad, rules = cluster.job_ad(sample), cluster.traits.rules + state.settings.system_rules
     reads = ad.dependencies(name for rule in rules for _, name in rule.condition.references).own
-    varies = any(name.lower() in reads for name in ("ProcId", *cluster.record.columns))
     fires = any(policy.fires(rule, ad) for rule in rules)
-    return range(cluster.size) if varies or fires else list(cluster.jobs)
+    return range(cluster.size) if cluster.varies_in(reads) or fires else list(cluster.jobs)
 
 
 def _examine(state: State, job: Job) -> None:
-    cluster = job.cluster
-    ad = cluster.job_ad(job.proc, usage.live_changes(job, state.ctx.wall))
+    ad = usage.live_ad(job, state.ctx.wall)
     if job.status == Status.COMPLETED and not ad.boolean("LeaveJobInQueue"):
         lifecycle.leave(state, job)
         return
@@ -91,7 +90,7 @@ def _examine(state: State, job: Job) -> None:
     rule = next((rule for rule in rules if policy.fires(rule, ad)), None)
     if rule is None:
         return
-    job, verdict = cluster.materialize(job.proc), policy.verdict(rule, ad)
+    verdict = policy.verdict(rule, ad)
     if rule.verb == "hold":
         lifecycle.hold(state, job, verdict)
     elif rule.verb == "release":
@@ -105,13 +104,14 @@ def _examine(state: State, job: Job) -> None:
 
 def _overrun(state: State, job: Job, ad: ClassAd) -> Fault | None:
     """As in HTCondor, a checkpoint starts allowed_execute_duration again."""
-    attempt, wall = job.record.attempt, state.ctx.wall
+    attempt, wall = job.attempt, state.ctx.wall
     if attempt is None or job.status not in (Status.RUNNING, Status.SUSPENDED):
         return None
     if any(not (s.over or s.claim.machine in state.claims.machines) for s in attempt.runs):
         return None  # a node that is out of touch may be asleep, and will say for how long
+    unsaved_since = attempt.executing.unsaved_since if attempt.executing else None
     for code, name, command, since in (
-        (Hold.EXECUTE_DURATION, "AllowedExecuteDuration", "execute", attempt.unsaved_since),
+        (Hold.EXECUTE_DURATION, "AllowedExecuteDuration", "execute", unsaved_since),
         (Hold.JOB_DURATION, "AllowedJobDuration", "job", attempt.began),
     ):
         if since is not None and 0 < (limit := ad.real(name)) < wall - since:

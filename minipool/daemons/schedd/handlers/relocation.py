@@ -35,9 +35,8 @@ def hold_for_original(state: State, original: str) -> None:
     """The pool that this is a copy of runs the same jobs, on the same files and user logs."""
     text = f"This pool is a copy of the one in {original}, which was running and has this job too"
     for cluster in list(state.queue.clusters.values()):
-        for job in map(cluster.materialize, filter(cluster.holds, range(cluster.size))):
+        for job in map(cluster.view, filter(cluster.holds, range(cluster.size))):
             job.unset("UserLog")
-            state.queue.changed(job)
             if job.status not in (Status.REMOVED, Status.COMPLETED):
                 lifecycle.hold(state, job, Fault(Hold.SYSTEM_POLICY, 0, text))
     for machine, live in list(state.runs.items()):

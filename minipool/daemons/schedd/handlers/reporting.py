@@ -110,7 +110,7 @@ def _report_claim(state: State, claim: ScheddClaim) -> None:
     if not claim.negotiated or claim.gang:
         return
     job = state.runs.get(claim.machine, {}).get(claim.run) if claim.run else None
-    if job is None or (attempt := job.record.attempt) is None:
+    if job is None or (attempt := job.attempt) is None:
         if claim.run is None:
             state.ctx.send(NEGOTIATOR, ClaimBusy(claim.id, "", False, state.ctx.wall, 0, 0))
         return

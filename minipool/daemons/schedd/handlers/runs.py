@@ -1,17 +1,16 @@
 """What startds report about runs. Every report may arrive twice, or for an attempt that is over."""
 
-from msgspec.structs import replace
-
 from minipool.daemons.schedd.handlers import (
     checkpoints,
     clock_jumps,
     endings,
     lifecycle,
+    shared_folders,
     suspension,
 )
-from minipool.daemons.schedd.model import dedicated, folders, usage, userlog
-from minipool.daemons.schedd.model.queue import Job
-from minipool.daemons.schedd.model.records import Attempt
+from minipool.daemons.schedd.model import dedicated, usage, userlog
+from minipool.daemons.schedd.model.attempt import Attempt
+from minipool.daemons.schedd.model.job import Job
 from minipool.daemons.schedd.model.state import State
 from minipool.protocol.claims import Cause
 from minipool.protocol.codes import Evicted, Hold
@@ -41,46 +40,44 @@ def on_report(state: State, machine: str, report: RunReport) -> None:
     if type(report) is RunEnded:
         state.ctx.send(peer_name(STARTD, machine), ForgetRun(run_id))
         state.claims.on_run_ended(run_id, machine, report.claim_open, report.refusal)
-    if job is None or (attempt := job.record.attempt) is None:
+    if job is None or (attempt := job.attempt) is None:
         return
     run = attempt.runs[run_id.node]
     match report:
         case RunEnded():
             end_run(state, job, attempt, report)
         case RunStarted() if not run.started:
-            attempt.bytes_received += report.bytes_received
-            _on_started(state, job, attempt, run_id.node)
+            _on_started(state, job, attempt, run_id.node, report.bytes_received)
         case RunUsage():
-            _record_usage(state, job, attempt, run_id.node, report.usage)
+            _record_usage(state, attempt, run_id.node, report.usage)
             usage.note_memory(state, job, attempt)
         case RunSuspended() if (report.cause is None) != (run.suspended is None):
-            run.suspended = report.cause
-            suspension.reconcile(state, job, attempt)
+            attempt.suspend_run(run_id.node, report.cause)
+            suspension.reconcile(state, job, attempt, attempt.user_suspended)
         case RunListening():
-            run.listening = report.active
+            attempt.note_listening(run_id.node, report.active)
         case RunEvicting() if job.cluster.is_gang:
             _attribute_to_eviction(attempt, run_id.node, report.cause)
-            state.queue.changed(job)
             lifecycle.stop(state, job, "vacate", report.cause)
         case RunExited():
             _on_exited(state, job, attempt, run_id.node, report.exit)
         case CheckpointStored():
             checkpoints.on_stored(state, job, attempt, report)
     if job.cluster.is_gang:
-        folders.on_report(state, job, attempt, report)
+        shared_folders.on_report(state, job, attempt, report)
 
 
 def on_relay(state: State, machine: str, relay: Relay) -> None:
-    """A node that has already ended may still owe its peers a last word."""
+    """A node that has already ended may still have a message for its peers."""
     source = relay.source
     cluster = state.queue.clusters.get(source.cluster)
     job = cluster.jobs.get(source.proc) if cluster else None
-    if job is None or (attempt := job.record.attempt) is None or attempt.number != source.attempt:
+    if job is None or (attempt := job.attempt) is None or attempt.number != source.attempt:
         return
     nodes = range(len(attempt.runs))
     in_gang = source.node in nodes and relay.target in nodes
     if in_gang and attempt.runs[source.node].claim.machine == machine:
-        state.ctx.send(lifecycle.peer_of(attempt, relay.target), relay)
+        state.ctx.send(attempt.peer(relay.target), relay)
 
 
 def lose_run(state: State, machine: str, run_id: RunId, cause: Cause) -> None:
@@ -96,58 +93,54 @@ def end_run(state: State, job: Job, attempt: Attempt, ended: RunEnded) -> None:
     if not runs:
         del state.runs[run.claim.machine]
     if ended.exit is not None and not run.started:
-        _on_started(state, job, attempt, node)
-    run.over, run.stopped, run.absent = True, ended.stopped, ended.absent
+        _on_started(state, job, attempt, node, 0)
+    attempt.end_run(ended)
     if ended.usage != Usage():
-        _record_usage(state, job, attempt, node, ended.usage)
-    attempt.bytes_sent += ended.bytes_sent
-    attempt.corrupt_checkpoint = attempt.corrupt_checkpoint or ended.corrupt_checkpoint
-    state.queue.changed(job)
-    if ended.fault and endings.note_transfer(state, job, run.slot, ended.fault):
-        ended = replace(ended, fault=None)
-    if ended.fault and (attempt.fault is None or attempt.fault.code == Hold.OUTPUT_TRANSFER):
-        attempt.fault = ended.fault
+        _record_usage(state, attempt, node, ended.usage)
+    fault, earlier = ended.fault, attempt.outcome.fault
+    if fault and endings.note_transfer(state, job, run.slot, fault):
+        fault = None
+    if fault and (earlier is None or earlier.code == Hold.OUTPUT_TRANSFER):
+        attempt.fail(fault)
     if ended.evicted is not None:
         _on_evicted(state, job, attempt, node, ended.evicted)
-    elif ended.exit is not None and (not ended.fault or ended.fault.code == Hold.OUTPUT_TRANSFER):
+    elif ended.exit is not None and (not fault or fault.code == Hold.OUTPUT_TRANSFER):
         _on_exited(state, job, attempt, node, ended.exit)
-    elif ended.fault or ended.refusal or ended.corrupt_checkpoint or attempt.stop != "finish":
-        run.interrupted = True
+    elif fault or ended.refusal or ended.corrupt_checkpoint or attempt.stop_mode != "finish":
+        attempt.interrupt_run(node)
         refusal = f"{run.slot} turned the job down: {ended.refusal}"
         cause = Cause(Evicted.NODE_FAILED, refusal) if ended.refusal else None
-        lifecycle.stop(state, job, "finish" if ended.fault else "kill", cause)
+        lifecycle.stop(state, job, "finish" if fault else "kill", cause)
     if job.cluster.is_gang and ended.exit is not None and run.exit is not None:
-        event = userlog.node_terminated(node, run.exit, ended.usage, ended.bytes_sent)
-        state.journal.log(job, event, node)
-    if all(other.over for other in attempt.runs):
+        details = (node, run.exit, ended.usage, ended.bytes_sent)
+        state.journal.log(job, userlog.node_terminated, *details, node=node)
+    if not attempt.live_nodes():
         endings.conclude(state, job, attempt)
     else:
         checkpoints.settle_if_ready(state, job, attempt)
         if run.suspended is not None:
-            run.suspended = None
-            suspension.reconcile(state, job, attempt)
+            attempt.suspend_run(node, None)
+            suspension.reconcile(state, job, attempt, attempt.user_suspended)
 
 
-def _record_usage(state: State, job: Job, attempt: Attempt, node: int, used: Usage) -> None:
+def _record_usage(state: State, attempt: Attempt, node: int, used: Usage) -> None:
     if used.asleep_seconds:
-        clock_jumps.on_node_slept(state, job, attempt, used)
-    attempt.runs[node].usage = used
+        clock_jumps.on_node_slept(state, attempt, used)
+    attempt.note_usage(node, used)
 
 
-def _on_started(state: State, job: Job, attempt: Attempt, node: int) -> None:
-    run, gang, wall = attempt.runs[node], job.cluster.is_gang, state.ctx.wall
-    run.started = True
-    state.queue.changed(job)
+def _on_started(state: State, job: Job, attempt: Attempt, node: int, bytes_received: int) -> None:
+    run, gang, is_first = attempt.runs[node], job.cluster.is_gang, attempt.executing is None
+    attempt.start_run(node, bytes_received, state.ctx.wall)
     hello = state.claims.machines.get(run.claim.machine)
     address = hello.address if hello else run.claim.machine
-    state.journal.log(job, userlog.executing(address, run.slot, node if gang else None), node)
-    if attempt.executing_since is None:
-        attempt.executing_since = attempt.unsaved_since = wall
+    state.journal.log(job, userlog.executing, address, run.slot, node if gang else None, node=node)
+    if is_first:
         job.add("NumJobStarts", 1)
-        job.record.changes["JobCurrentStartExecutingDate"] = int(wall)
+        job.set(JobCurrentStartExecutingDate=int(state.ctx.wall))
         state.journal.record(job, "started")
     if gang and all(other.started for other in reversed(attempt.runs)):
-        state.journal.log(job, userlog.gang_executing())
+        state.journal.log(job, userlog.gang_executing)
 
 
 def _on_evicted(state: State, job: Job, attempt: Attempt, node: int, cause: Cause) -> None:
@@ -155,38 +148,32 @@ def _on_evicted(state: State, job: Job, attempt: Attempt, node: int, cause: Caus
     run, lost = attempt.runs[node], cause.code in LOST
     if cause.code != Evicted.VACATED:  # which is what "finish" itself is reported as
         _attribute_to_eviction(attempt, node, cause)
-    if attempt.stop == "finish" and not lost:
+    if attempt.stop_mode == "finish" and not lost:
         return
-    decided = attempt.deciding_node
-    exit = None if decided is None else attempt.runs[decided].exit
-    output_lost = run.sandbox and run.exit is not None
+    exit, output_lost = attempt.exit, run.sandbox and run.exit is not None
     if exit is not None and exit.failure is None and not exit.used_mpi and not output_lost:
         return
-    run.interrupted = True
-    if lost or not job.cluster.is_gang:
-        attempt.cause = cause
+    attempt.interrupt_run(node, cause if lost or not job.cluster.is_gang else None)
     lifecycle.stop(state, job, "kill" if lost else "vacate", cause)
 
 
 def _attribute_to_eviction(attempt: Attempt, node: int, cause: Cause) -> None:
     """News of an eviction may come after that of the peers which it has brought down."""
-    decided = attempt.deciding_node
-    exit = None if decided is None else attempt.runs[decided].exit
-    if exit is not None and exit.failure is not None and node != decided:
-        attempt.runs[node].interrupted = True
-        attempt.cause = attempt.cause or cause
+    if attempt.exit and attempt.exit.failure and node != attempt.outcome.deciding_node:
+        attempt.interrupt_run(node, attempt.stop_cause or cause)
 
 
 def _on_exited(state: State, job: Job, attempt: Attempt, node: int, exit: Exit) -> None:
     run = attempt.runs[node]
     if run.exit is not None:
         return
-    run.exit = exit
-    state.queue.changed(job)
+    attempt.exit_run(node, exit)
     if not job.cluster.is_gang:
-        attempt.deciding_node = 0
-    elif attempt.deciding_node is None and (end := dedicated.ending(job, attempt, node, exit)):
-        attempt.deciding_node = end.node
+        attempt.decide(0)
+    elif attempt.outcome.deciding_node is None and (
+        end := dedicated.ending(job, attempt, node, exit)
+    ):
+        attempt.decide(end.node)
         if end.grace:
             state.ctx.after(end.grace, lambda: finish_gang(state, job, attempt))
         else:
@@ -196,5 +183,5 @@ def _on_exited(state: State, job: Job, attempt: Attempt, node: int, exit: Exit) 
 def finish_gang(state: State, job: Job, attempt: Attempt) -> None:
     """Stops the nodes that outlive the deciding one. A gang being vacated may save itself."""
     unfinished = any(run.exit is None and not run.over for run in attempt.runs)
-    if job.record.attempt is attempt and attempt.stop in (None, "preempt") and unfinished:
+    if job.attempt is attempt and attempt.stop_mode in (None, "preempt") and unfinished:
         lifecycle.stop(state, job, "finish", None)

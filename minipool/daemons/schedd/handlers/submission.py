@@ -5,7 +5,8 @@ from typing import Any
 from minipool.daemons.schedd.handlers import lifecycle, runs
 from minipool.daemons.schedd.model import vetting
 from minipool.daemons.schedd.model.actions import SaveCluster, StoredCluster
-from minipool.daemons.schedd.model.queue import Cluster, Job
+from minipool.daemons.schedd.model.job import Job
+from minipool.daemons.schedd.model.queue import Cluster
 from minipool.daemons.schedd.model.records import ClusterRecord
 from minipool.daemons.schedd.model.settings import Settings
 from minipool.daemons.schedd.model.state import DISK_FULL, DISK_FULL_FIX, State
@@ -58,7 +59,7 @@ def _submit(state: State, principal: Principal, request: Submit) -> dict[str, in
         return None
     record = _record(state, principal, request)
     vetting.check_size(record)
-    cluster = Cluster(record)
+    cluster = Cluster(record, queue)
     for proc in {0, cluster.size - 1}:
         vetting.check_cost(cluster.job_ad(proc))
     vetting.check_variety(record, lambda: state.autoclusters.kinds(cluster))
@@ -82,7 +83,7 @@ def _apply_head_settings(record: ClusterRecord, settings: Settings) -> None:
 
 def restore(state: State, stored: StoredCluster) -> None:
     _apply_head_settings(stored.record, state.settings)
-    cluster = Cluster(stored.record)
+    cluster = Cluster(stored.record, state.queue)
     for proc, stage in stored.stages:
         cluster.set_stage(proc, stage)
     cluster.remaining -= len(stored.stages) - len(stored.jobs)
@@ -92,13 +93,13 @@ def restore(state: State, stored: StoredCluster) -> None:
         lifecycle.enqueue_when_ready(state, job)
         if job.traits.watched:
             state.watched[cluster.id] = None
-        if (attempt := job.record.attempt) is None:
+        if (attempt := job.attempt) is None:
             continue
-        for node in lifecycle.live_nodes(attempt):
+        for node in attempt.live_nodes():
             claim, run_id = attempt.runs[node].claim, job.run_id(node)
             state.runs.setdefault(claim.machine, {})[run_id] = job
             state.claims.occupy(state.claims.add(claim, None), run_id)
-        if attempt.deciding_node is not None:
+        if attempt.outcome.deciding_node is not None:
             runs.finish_gang(state, job, attempt)
 
 

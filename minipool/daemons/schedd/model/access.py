@@ -1,6 +1,7 @@
 """Who may see and change which job."""
 
-from minipool.daemons.schedd.model.queue import Cluster, Job
+from minipool.daemons.schedd.model.job import Job
+from minipool.daemons.schedd.model.queue import Cluster
 from minipool.daemons.schedd.model.records import ClusterRecord
 from minipool.daemons.schedd.model.state import State
 from minipool.errors import MinipoolError
@@ -48,4 +49,4 @@ def find_job(state: State, principal: Principal, job: JobId) -> Job:
     if left := state.queue.just_left(job.cluster, proc):
         return left
     [past] = state.archive.history([job], None, 1)
-    return Job(cluster or Cluster(record), proc, past.record)
+    return Job(cluster or Cluster(record, state.queue), proc, past.record)

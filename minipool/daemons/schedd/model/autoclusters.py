@@ -10,7 +10,8 @@ import itertools
 from collections.abc import Hashable, Iterable, Sequence
 
 from minipool.daemons.schedd.model import dedicated
-from minipool.daemons.schedd.model.queue import Cluster, Job
+from minipool.daemons.schedd.model.job import Job
+from minipool.daemons.schedd.model.queue import Cluster
 from minipool.daemons.schedd.model.records import Stage
 from minipool.languages.classad import ClassAd
 from minipool.protocol import attributes
@@ -144,7 +145,7 @@ class AutoClusters:
                     if job.autocluster is not None:
                         self.enqueue(job)
                 cluster.autoclusters = {}
-                self.enqueue_untouched(cluster, 0, cluster.admitted)
+                self.enqueue_untouched(cluster, 0, cluster.enqueued)
 
     def _enqueue_each(self, cluster: Cluster, procs: range) -> None:
         if not isinstance(cluster.autoclusters, dict):

@@ -7,8 +7,8 @@ hand, so two gangs can never each hold half of the slots.
 import itertools
 from typing import NamedTuple
 
-from minipool.daemons.schedd.model.queue import Job
-from minipool.daemons.schedd.model.records import Attempt
+from minipool.daemons.schedd.model.attempt import Attempt
+from minipool.daemons.schedd.model.job import Job
 from minipool.protocol.codes import Universe
 from minipool.protocol.execution import Exit
 from minipool.protocol.negotiation import Part
@@ -26,12 +26,10 @@ class Ending(NamedTuple):
 
 def node_procs(job: Job) -> list[int]:
     """The proc of each node. Node numbers run on across procs."""
-    cluster = job.cluster
-    return [
-        proc
-        for proc in range(cluster.record.count)
-        for _ in range(cluster.job_ad(proc, job.record.changes).integer("MinHosts", 1))
-    ]
+    if not job.cluster.is_gang:
+        return [job.proc]
+    procs = range(job.cluster.record.count)
+    return [proc for proc in procs for _ in range(job.ad(proc).integer("MinHosts", 1))]
 
 
 def parts(job: Job) -> list[Part]:
@@ -40,7 +38,7 @@ def parts(job: Job) -> list[Part]:
     platforms = checkpoints[-1].platforms if checkpoints else [""] * len(procs)
     found = []
     for (proc, platform), nodes in itertools.groupby(zip(procs, platforms, strict=True)):
-        ad = job.cluster.job_ad(proc, job.record.changes).to_plain()
+        ad = job.ad(proc).to_plain()
         if platform:
             ad["LastCheckpointPlatform"] = platform
         found.append(Part(ad, len(list(nodes))))

@@ -9,23 +9,11 @@ import errno
 import itertools
 from collections.abc import Hashable, Sequence
 
-from minipool.daemons.schedd.handlers import lifecycle
-from minipool.daemons.schedd.model.queue import Job
-from minipool.daemons.schedd.model.records import Attempt, RunRecord
-from minipool.daemons.schedd.model.state import State
+from minipool.daemons.schedd.model.attempt import Attempt
+from minipool.daemons.schedd.model.job import Job
+from minipool.daemons.schedd.model.records import RunRecord
 from minipool.protocol.codes import Hold, Universe
-from minipool.protocol.execution import (
-    ALL_CHECKPOINTS,
-    CheckpointStored,
-    Fault,
-    FolderQuiet,
-    FolderReady,
-    Hello,
-    RunEnded,
-    RunExited,
-    RunReport,
-    RunStarted,
-)
+from minipool.protocol.execution import Fault, Hello
 from minipool.protocol.job_ad.plan import ATTRIBUTES, listed
 from minipool.protocol.message import Ad
 from minipool.transfer import sharing
@@ -44,12 +32,12 @@ def sandbox_for_checkpoints(job: Job, runs: list[RunRecord]) -> None:
         run.sandbox = bool(run.sandbox or for_all or was_in_sandbox)
 
 
-def share(job: Job, attempt: Attempt, machines: list[Hello]) -> None:
-    """Puts the nodes of a gang's new attempt that can share a folder into one."""
-    ads = [file_ad(job, run) for run in attempt.runs]
-    attempt.private = sharing.private_names(ads)
+def share(job: Job, runs: list[RunRecord], machines: list[Hello]) -> list[str]:
+    """Before a gang's launch, groups its nodes by folder. Returns the names private to nodes."""
+    ads = [file_ad(job, run) for run in runs]
+    private = sharing.private_names(ads)
     folders: dict[Hashable, list[sharing.Folder]] = {}
-    for node, (run, ad) in enumerate(zip(attempt.runs, ads, strict=True)):
+    for node, (run, ad) in enumerate(zip(runs, ads, strict=True)):
         near = folders.setdefault(_place(job, node, run, ad, machines[node]), [])
         if folder := next((folder for folder in near if folder.admit(ad)), None):
             run.guest_of = folder.node
@@ -57,7 +45,8 @@ def share(job: Job, attempt: Attempt, machines: list[Hello]) -> None:
             near.append(sharing.Folder(node, ad))
     for near in folders.values():
         for folder in near:
-            attempt.runs[folder.node].overlay.update(folder.attributes())
+            runs[folder.node].overlay.update(folder.attributes())
+    return private
 
 
 def _place(job: Job, node: int, run: RunRecord, ad: Ad, machine: Hello) -> Hashable:
@@ -75,7 +64,7 @@ def _place(job: Job, node: int, run: RunRecord, ad: Ad, machine: Hello) -> Hasha
 
 def file_ad(job: Job, run: RunRecord) -> Ad:
     """What a node's ad says about files."""
-    ad = job.cluster.job_ad(run.proc, job.record.changes | run.overlay)
+    ad = job.ad(run.proc, run.overlay)
     return {name: ad[name] for name in ATTRIBUTES if name in ad}
 
 
@@ -100,41 +89,6 @@ def refreshing(attempt: Attempt) -> list[int]:
     """The nodes that need each other's files whenever the gang starts again from a checkpoint."""
     nodes = [n for n, run in enumerate(attempt.runs) if run.sandbox and run.guest_of is None]
     return nodes if len(nodes) > 1 and "" not in attempt.private else []
-
-
-def on_report(state: State, job: Job, attempt: Attempt, report: RunReport) -> None:
-    """Passes a node's news on to those that wait for it."""
-    run = attempt.runs[report.run.node]
-    if isinstance(report, RunStarted):
-        run.scratch, run.serial = report.scratch, report.serial
-    if isinstance(report, RunStarted | RunEnded):
-        tell_guests(state, job, attempt, attempt.guests(report.run.node))
-    if isinstance(report, RunEnded | RunExited | CheckpointStored):
-        tell_quiet(state, job, attempt)
-
-
-def tell_guests(state: State, job: Job, attempt: Attempt, nodes: Sequence[int]) -> None:
-    """Lets those of these nodes start whose folder is ready. It is safe to repeat."""
-    for node in nodes:
-        run = attempt.runs[node]
-        if run.guest_of is not None and (first := attempt.runs[run.guest_of]).scratch:
-            serial = ALL_CHECKPOINTS if first.over else first.serial
-            ready = FolderReady(job.run_id(node), first.scratch, serial)
-            state.ctx.send(lifecycle.peer_of(attempt, node), ready)
-
-
-def tell_quiet(state: State, job: Job, attempt: Attempt) -> None:
-    """Lets the nodes take their files whose others have all stopped. It is safe to repeat."""
-    for node, others in awaited(attempt).items():
-        quiet = min(map(_quiet_for, others))
-        if quiet and not attempt.runs[node].over:
-            state.ctx.send(lifecycle.peer_of(attempt, node), FolderQuiet(job.run_id(node), quiet))
-
-
-def _quiet_for(run: RunRecord) -> int:
-    if run.over or run.exit is not None:
-        return ALL_CHECKPOINTS
-    return run.stored.sequence if run.stored else 0
 
 
 def missing(

@@ -1,41 +1,41 @@
 """What must hold in the schedd at the end of every turn."""
 
 from collections import Counter
+from itertools import islice
 
-from minipool.daemons.schedd.handlers import lifecycle
+from minipool.daemons.schedd.model.autoclusters import AutoCluster
+from minipool.daemons.schedd.model.readiness import why_not_ready
 from minipool.daemons.schedd.model.records import STAGE_NAMES
 from minipool.daemons.schedd.model.state import State
 from minipool.protocol.codes import Status
 
 
 def check(state: State) -> None:
-    waiting: Counter[int] = Counter()
+    waiting: Counter[AutoCluster] = Counter()
     live_runs = set()
     for cluster in state.queue.clusters.values():
         assert cluster.counts == [cluster.stages.count(s) for s in range(len(STAGE_NAMES))]
         assert cluster.remaining == sum(map(cluster.holds, range(cluster.size))) > 0
-        autoclusters = (cluster.autocluster_of(proc) for proc in range(cluster.size))
-        waiting.update(
-            autocluster.demand.id for autocluster in autoclusters if autocluster is not None
-        )
-        for job in cluster.jobs.values():
-            attempt = job.record.attempt
+        waiting.update(filter(None, map(cluster.autocluster_of, range(cluster.size))))
+        first_untouched = filter(cluster.is_untouched, range(cluster.enqueued, cluster.size))
+        for job in (*cluster.jobs.values(), *map(cluster.view, islice(first_untouched, 1))):
+            attempt = job.attempt
             if job.status in (Status.RUNNING, Status.SUSPENDED, Status.REMOVED):
                 assert attempt is not None, f"{job} has no attempt"
-            may_wait = job.traits.deferred or lifecycle.is_paced(job)
-            if job.status == Status.IDLE and attempt is None and not may_wait:
-                assert job.autocluster is not None, f"{job} is idle but not in line"
+            if job.status == Status.IDLE and not (attempt or job.autocluster):
+                # Asked as of the epoch, since the clock may have jumped ahead of the job's timer.
+                assert why_not_ready(job, 0.0), f"{job} is ready but not in line"
             if attempt is not None:
                 assert job.autocluster is None and attempt.number == job.record.attempts
-                nodes = lifecycle.live_nodes(attempt)
+                nodes = attempt.live_nodes()
                 assert nodes, f"{job} has an attempt that is over"
                 live_runs |= {(attempt.runs[n].claim.machine, job.run_id(n)) for n in nodes}
     all_counts = [cluster.counts for cluster in state.queue.clusters.values()]
     assert state.queue.counts == [sum(t[s] for t in all_counts) for s in range(len(STAGE_NAMES))]
     assert live_runs == {(machine, run) for machine, runs in state.runs.items() for run in runs}
     claims = state.claims.by_id.values()
-    for number, autocluster in state.autoclusters.by_id.items():
-        assert autocluster.count == waiting.pop(number, 0)
+    for autocluster in state.autoclusters.by_id.values():
+        assert autocluster.count == waiting.pop(autocluster, 0)
         assert autocluster.claims == sum(claim.autocluster is autocluster for claim in claims)
         assert autocluster.claiming == sum(
             c.requested_for is autocluster and c is (c.gang or [c])[0] for c in claims

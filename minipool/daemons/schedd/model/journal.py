@@ -1,21 +1,23 @@
-"""Tells of what happens to jobs: in their stories, in user logs, and to clients that watch."""
+"""Records what happens to jobs: in their stories, in user logs, and for clients that watch."""
 
 import itertools
 from collections import Counter, deque
-from typing import Any
+from collections.abc import Callable
+from typing import Any, TypeVarTuple
 
 from minipool.daemons.schedd.model import userlog
 from minipool.daemons.schedd.model.actions import AppendLog
-from minipool.daemons.schedd.model.queue import Cluster, Job
+from minipool.daemons.schedd.model.job import Job
+from minipool.daemons.schedd.model.long_polls import LongPolls
+from minipool.daemons.schedd.model.queue import Cluster
 from minipool.daemons.schedd.model.records import JobEvent
 from minipool.protocol.requests import Watch
-from minipool.runtime.core.context import Caller, Context, Timer
+from minipool.runtime.core.context import Caller, Context
 
-MAX_STORY_LENGTH = 1000
 MAX_WATCHED_EVENTS = 50_000
 MAX_RECENT_STARTS = 500
-_ROUTINE = ("checkpointed", "checkpoint_failed")
 
+Args = TypeVarTuple("Args")
 FeedEvent = tuple[int, int | None, str, float]
 
 
@@ -28,25 +30,23 @@ class Journal:
         self._texts: dict[tuple[str, str], tuple[list[str], object, str]] = {}
         self._feed: deque[FeedEvent] = deque(maxlen=MAX_WATCHED_EVENTS)
         self._published = 0
-        self._watchers: dict[Caller, tuple[int, Timer]] = {}
+        self._watchers = LongPolls[int](ctx, lambda _, seen: self._events_since(seen))
 
     def record(self, job: Job, kind: str, message: str = "", code: str = "", fix: str = "") -> None:
-        record, wall = job.record, self._ctx.wall
-        runs = record.attempt.runs if record.attempt else ()
+        runs, wall = job.attempt.runs if job.attempt else (), self._ctx.wall
         machines = list({run.claim.machine: None for run in runs})
-        record.story.append(JobEvent(wall, kind, record.attempts, machines, message, code, fix))
-        if len(record.story) > MAX_STORY_LENGTH:
-            # Routine checkpoints go first: the causes of evictions are what people look for.
-            routine = (i for i, entry in enumerate(record.story) if entry.kind in _ROUTINE)
-            del record.story[next(routine, 0)]
+        job.add_event(JobEvent(wall, kind, job.record.attempts, machines, message, code, fix))
         self.counts[kind] += 1
         if kind == "started":
             self.recent_starts.append((job.cluster.id, job.proc))
         self._publish((job.cluster.id, job.proc, kind, wall))
 
-    def log(self, job: Job, event: userlog.Event, node: int = 0) -> None:
+    def log(
+        self, job: Job, event: Callable[[*Args], userlog.Event], *args: *Args, node: int = 0
+    ) -> None:
+        """Adds `event(*args)` to the job's user log. With no log, nothing is formatted."""
         if isinstance(path := job.get("UserLog"), str):
-            text = userlog.render(event, job.cluster.id, job.proc, node, self._ctx.wall)
+            text = userlog.render(event(*args), job.cluster.id, job.proc, node, self._ctx.wall)
             self._add(job.cluster, job.proc, path, text)
 
     def submitted(self, cluster: Cluster, address: str) -> None:
@@ -69,17 +69,15 @@ class Journal:
             self._ctx.reply(caller, self._events_since(self._published) | {"lost": True})
         elif missed or request.cursor is None:
             self._ctx.reply(caller, self._events_since(seen))
-        elif caller not in self._watchers:
-            timer = self._ctx.after(request.timeout, lambda: self._answer(caller))
-            self._watchers[caller] = (seen, timer)
+        else:
+            self._watchers.add(caller, seen, request.timeout)
 
     def flush(self) -> None:
         for (owner, path), (texts, umask, iwd) in self._texts.items():
             self._ctx.act(AppendLog(owner, path, "".join(texts), umask, iwd))
         self._texts.clear()
-        for caller, (seen, _) in list(self._watchers.items()):
-            if seen < self._published:
-                self._answer(caller)
+        if self._watchers.wanted:
+            self._watchers.answer_where(lambda seen: seen < self._published)
 
     def _add(self, cluster: Cluster, proc: int, path: str, text: str) -> None:
         record = cluster.record
@@ -91,11 +89,6 @@ class Journal:
     def _publish(self, event: FeedEvent) -> None:
         self._feed.append(event)
         self._published += 1
-
-    def _answer(self, caller: Caller) -> None:
-        seen, timer = self._watchers.pop(caller)
-        timer.cancel()
-        self._ctx.reply(caller, self._events_since(seen))
 
     def _events_since(self, seen: int) -> dict[str, Any]:
         missed = self._published - seen

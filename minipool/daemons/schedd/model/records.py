@@ -53,7 +53,7 @@ class ClusterRecord(Record):
 
 
 class RunRecord(Record):
-    """One node of an attempt."""
+    """One node of an attempt. Once that has begun, only the methods of `Attempt` change it."""
 
     claim: Claim
     slot: str  # the claimed slot's own Name
@@ -75,7 +75,9 @@ class RunRecord(Record):
     serial: int = 0  # as in `RunStarted`
 
 
-class Attempt(Record):
+class AttemptRecord(Record):
+    """An `Attempt` as it is stored, with the data of all its states side by side."""
+
     number: int
     runs: list[RunRecord]
     began: float
@@ -97,19 +99,17 @@ class Attempt(Record):
     logged_memory_kb: int = 0
     private: list[str] = []  # as in `Grant`
 
-    def folders(self) -> list[int]:
-        """By node, the node whose folder it works in."""
-        return [n if run.guest_of is None else run.guest_of for n, run in enumerate(self.runs)]
 
-    def guests(self, node: int) -> list[int]:
-        return [other for other, run in enumerate(self.runs) if run.guest_of == node]
+def folders_of(runs: list[RunRecord]) -> list[int]:
+    """By node, the node whose folder it works in."""
+    return [node if run.guest_of is None else run.guest_of for node, run in enumerate(runs)]
 
 
 class Checkpoint(Record):
     name: str
     platforms: list[str]  # by node
     sandboxes: list[bool] = []  # by node; empty if that is not known
-    folders: list[int] = []  # as in `Attempt`; empty if each node had its own
+    folders: list[int] = []  # as `folders_of` gives them; empty if each node had its own
     mergeable: bool = False  # no two folders held different files of one name
 
 
@@ -134,9 +134,11 @@ class Span(Record):
 
 
 class JobRecord(Record):
+    """What has happened to a job. Only the methods of `Job` change it."""
+
     changes: Ad = {}
     attempts: int = 0
-    attempt: Attempt | None = None
+    attempt: AttemptRecord | None = None
     checkpoints: list[Checkpoint] = []  # the previous one, then the latest
     story: list[JobEvent] = []
     last_ended: float | None = None  # its latest attempt, unless that completed it

@@ -6,9 +6,10 @@ from collections.abc import Callable, Iterator
 from minipool.daemons.schedd.model.actions import Archive
 from minipool.daemons.schedd.model.autoclusters import AutoCluster, AutoClusters
 from minipool.daemons.schedd.model.claims import Claims
+from minipool.daemons.schedd.model.job import Job
 from minipool.daemons.schedd.model.journal import Journal
 from minipool.daemons.schedd.model.questions import Questions
-from minipool.daemons.schedd.model.queue import Job, Queue
+from minipool.daemons.schedd.model.queue import Queue
 from minipool.daemons.schedd.model.records import Span
 from minipool.daemons.schedd.model.settings import Settings
 from minipool.protocol.ids import RunId

@@ -26,7 +26,6 @@ class Traits:
         self.cpus = max(1, ad.integer("RequestCpus", 1))
         self.lease = max(MIN_LEASE_SECONDS, ad.real("JobLeaseDuration"))
         self.success_code = ad.integer("JobSuccessExitCode")
-        self.deferred = "DeferralTime" in ad
         self.has_exit_policy = any(ad.get(name) is not None for name in _EXIT_POLICY)
         self.rules = [rule for rule in PERIODIC_RULES if ad.get(rule.name)]
         limits = [limit for name in _LIMITS if (limit := ad.real(name)) > 0]

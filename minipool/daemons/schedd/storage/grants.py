@@ -3,6 +3,7 @@
 import sqlite3
 from pathlib import Path
 
+from minipool.daemons.schedd.model.records import folders_of
 from minipool.daemons.schedd.storage.database import Reader
 from minipool.protocol.grant import Grant
 from minipool.protocol.ids import RunId
@@ -35,6 +36,6 @@ def grant_of(reader: Reader, run: RunId) -> Grant | None:
         nodes,
         attempt.checkpoint,
         attempt.settled,
-        attempt.folders(),
+        folders_of(attempt.runs),
         attempt.private,
     )

@@ -1,0 +1,184 @@
+"""One attempt to run a job, from its launch until all of its nodes have ended.
+
+An attempt is starting until it is `Executing`. Either way it may also be `Suspended` or `Stopping`.
+It changes only through its methods, which mark its job for saving.
+"""
+
+from collections.abc import Callable
+from typing import NamedTuple, get_args
+
+from minipool.daemons.schedd.model.records import AttemptRecord
+from minipool.protocol.claims import Cause
+from minipool.protocol.execution import CheckpointStored, Exit, Fault, RunEnded, StopMode, Usage
+from minipool.protocol.ids import STARTD, peer_name
+
+STOP_SEVERITY = {mode: rank for rank, mode in enumerate((None, *get_args(StopMode)))}
+
+
+class Executing(NamedTuple):
+    since: float  # when its first node started
+    unsaved_since: float  # work since then is lost if it is evicted
+
+
+class Suspended(NamedTuple):
+    since: float
+    by_user: bool  # if not, only by the policy of a machine
+
+
+class Stopping(NamedTuple):
+    mode: StopMode
+    cause: Cause | None
+
+
+class Outcome(NamedTuple):
+    """What its nodes have reported so far of how it ends."""
+
+    fault: Fault | None
+    corrupt_checkpoint: str | None
+    deciding_node: int | None  # whose exit is the job's
+
+
+class Checkpointing(NamedTuple):
+    restored: str | None  # the checkpoint that it began from
+    settled: int  # the last sequence number that was committed or given up
+    committed: int
+
+
+class Attempt:
+    def __init__(self, record: AttemptRecord, mark: Callable[[], None]) -> None:
+        self.number, self.runs, self.began = record.number, record.runs, record.began
+        self.lease, self.private = record.lease, record.private
+        self.executing: Executing | None = None
+        self.suspended: Suspended | None = None
+        self.stopping = Stopping(record.stop, record.cause) if record.stop else None
+        if (since := record.executing_since) is not None:
+            self.executing = Executing(since, record.unsaved_since or since)
+        if record.suspended_since is not None:
+            self.suspended = Suspended(record.suspended_since, record.user_suspended)
+        self.outcome = Outcome(record.fault, record.corrupt_checkpoint, record.deciding_node)
+        self.checkpointing = Checkpointing(record.checkpoint, record.settled, record.committed)
+        self.transferred = (record.bytes_sent, record.bytes_received)
+        self.logged_memory_kb = record.logged_memory_kb
+        self._mark = mark
+
+    def to_record(self) -> AttemptRecord:
+        record = AttemptRecord(self.number, self.runs, self.began, self.lease, None)
+        record.executing_since, record.unsaved_since = self.executing or (None, None)
+        record.suspended_since, record.user_suspended = self.suspended or (None, False)
+        record.stop, record.cause = self.stopping or (None, None)
+        record.fault, record.corrupt_checkpoint, record.deciding_node = self.outcome
+        record.checkpoint, record.settled, record.committed = self.checkpointing
+        record.bytes_sent, record.bytes_received = self.transferred
+        record.logged_memory_kb, record.private = self.logged_memory_kb, self.private
+        return record
+
+    @property
+    def stop_mode(self) -> StopMode | None:
+        return self.stopping.mode if self.stopping else None
+
+    @property
+    def stop_cause(self) -> Cause | None:
+        return self.stopping.cause if self.stopping else None
+
+    @property
+    def user_suspended(self) -> bool:
+        return self.suspended is not None and self.suspended.by_user
+
+    @property
+    def exit(self) -> Exit | None:
+        """The deciding node's, once there is one."""
+        node = self.outcome.deciding_node
+        return None if node is None else self.runs[node].exit
+
+    def live_nodes(self) -> list[int]:
+        return [node for node, run in enumerate(self.runs) if not run.over]
+
+    def peer(self, node: int) -> str:
+        return peer_name(STARTD, self.runs[node].claim.machine)
+
+    def start_run(self, node: int, bytes_received: int, wall: float) -> None:
+        self.runs[node].started = True
+        self.executing = self.executing or Executing(wall, wall)
+        self.transferred = (self.transferred[0], self.transferred[1] + bytes_received)
+        self._mark()
+
+    def suspend_run(self, node: int, cause: Cause | None) -> None:
+        self.runs[node].suspended = cause
+        self._mark()
+
+    def exit_run(self, node: int, exit: Exit) -> None:
+        self.runs[node].exit = exit
+        self._mark()
+
+    def interrupt_run(self, node: int, cause: Cause | None = None) -> None:
+        """The node does not get to end by itself. A `cause` replaces that of an earlier stop."""
+        self.runs[node].interrupted = True
+        if cause and self.stopping:
+            self.stopping = Stopping(self.stopping.mode, cause)
+        self._mark()
+
+    def end_run(self, ended: RunEnded) -> None:
+        run = self.runs[ended.run.node]
+        run.over, run.stopped, run.absent = True, ended.stopped, ended.absent
+        self.transferred = (self.transferred[0] + ended.bytes_sent, self.transferred[1])
+        if ended.corrupt_checkpoint and not self.outcome.corrupt_checkpoint:
+            self.outcome = self.outcome._replace(corrupt_checkpoint=ended.corrupt_checkpoint)
+        self._mark()
+
+    def decide(self, node: int) -> None:
+        self.outcome = Outcome(self.outcome.fault, self.outcome.corrupt_checkpoint, node)
+        self._mark()
+
+    def fail(self, fault: Fault) -> None:
+        self.outcome = self.outcome._replace(fault=fault)
+        self._mark()
+
+    def set_suspended(self, suspended: Suspended | None) -> None:
+        self.suspended = suspended
+        self._mark()
+
+    def stop(self, mode: StopMode, cause: Cause | None) -> bool:
+        """False if it is already being stopped at least as severely."""
+        if STOP_SEVERITY[mode] <= STOP_SEVERITY[self.stop_mode]:
+            return False
+        earlier = self.stop_cause  # which stands, unless it was only a preemption
+        cause = (cause or earlier) if self.stop_mode == "preempt" else (earlier or cause)
+        self.stopping = Stopping(mode, cause)
+        self._mark()
+        return True
+
+    def settle_checkpoint(self, sequence: int, commit: bool, wall: float) -> None:
+        restored, _, committed = self.checkpointing
+        self.checkpointing = Checkpointing(restored, sequence, sequence if commit else committed)
+        if commit and self.executing:
+            self.executing = Executing(self.executing.since, wall)
+        for run in self.runs:
+            run.stored = None
+        self._mark()
+
+    def shift_times(self, seconds: float, wall: float) -> None:
+        """Leaves `seconds` out of how long it has run."""
+        self.began = min(self.began + seconds, wall)
+        if self.executing:
+            self.executing = Executing(*(min(since + seconds, wall) for since in self.executing))
+        if suspended := self.suspended:
+            self.suspended = Suspended(min(suspended.since + seconds, wall), suspended.by_user)
+        self._mark()
+
+    def set_logged_memory(self, memory_kb: int) -> None:
+        self.logged_memory_kb = memory_kb
+        self._mark()
+
+    # What follows is not worth a commit of its own: a node reports it again to a new schedd.
+
+    def note_usage(self, node: int, usage: Usage) -> None:
+        self.runs[node].usage = usage
+
+    def note_listening(self, node: int, listening: bool) -> None:
+        self.runs[node].listening = listening
+
+    def note_stored(self, stored: CheckpointStored) -> None:
+        self.runs[stored.run.node].stored = stored
+
+    def note_folder(self, node: int, scratch: str, serial: int) -> None:
+        self.runs[node].scratch, self.runs[node].serial = scratch, serial

@@ -1,0 +1,135 @@
+"""A job in the queue. It changes only through its methods, which also mark it for saving."""
+
+from typing import TYPE_CHECKING, Any
+
+from minipool.daemons.schedd.model.attempt import Attempt
+from minipool.daemons.schedd.model.records import (
+    AttemptRecord,
+    Checkpoint,
+    JobEvent,
+    JobRecord,
+    RunRecord,
+    Span,
+)
+from minipool.daemons.schedd.model.traits import Traits
+from minipool.languages.classad import ClassAd
+from minipool.protocol.codes import Status
+from minipool.protocol.ids import RunId
+from minipool.protocol.message import Ad
+
+if TYPE_CHECKING:
+    from minipool.daemons.schedd.model.autoclusters import AutoCluster
+    from minipool.daemons.schedd.model.queue import Cluster
+
+MAX_STORY_LENGTH = 1000
+_ROUTINE_EVENTS = ("checkpointed", "checkpoint_failed")
+
+
+class Job:
+    __slots__ = ("_traits", "attempt", "autocluster", "changes", "cluster", "proc", "record")
+
+    def __init__(self, cluster: "Cluster", proc: int, record: JobRecord) -> None:
+        self.cluster, self.proc, self.record = cluster, proc, record
+        self.changes = record.changes  # to the attributes that it was submitted with
+        self.attempt = Attempt(record.attempt, self._mark) if record.attempt else None
+        self.autocluster: AutoCluster | None = None  # set while it waits for a match
+        self._traits = cluster.traits if cluster.uniform and not record.changes else None
+
+    def __str__(self) -> str:
+        return f"{self.cluster.id}.{self.proc}"
+
+    @property
+    def traits(self) -> Traits:
+        if self._traits is None:
+            self._traits = Traits(self.ad())
+        return self._traits
+
+    @property
+    def status(self) -> int:
+        return self.changes.get("JobStatus") or self.get("JobStatus")  # type: ignore[no-any-return]
+
+    @property
+    def in_queue(self) -> bool:
+        return self.cluster.jobs.get(self.proc) is self
+
+    def get(self, name: str, default: Any = None) -> Any:
+        """An attribute, unevaluated, by its exact spelling: quicker than building the ad."""
+        if name in self.changes:
+            return self.changes[name]
+        record = self.cluster.record
+        value = record.columns[name][self.proc] if name in record.columns else record.ad.get(name)
+        return default if value is None else value
+
+    def ad(self, proc: int | None = None, overlay: Ad | None = None) -> ClassAd:
+        """Its whole ad. A gang has one for each of its procs."""
+        changes = self.changes | overlay if overlay else self.changes
+        return self.cluster.job_ad(self.proc if proc is None else proc, changes)
+
+    def run_id(self, node: int) -> RunId:
+        return RunId(self.cluster.id, self.proc, self.record.attempts, node)
+
+    def to_record(self) -> JobRecord:
+        self.record.attempt = self.attempt.to_record() if self.attempt else None
+        return self.record
+
+    def set(self, **attributes: object) -> None:
+        """For the attributes that the schedd keeps. Its traits depend on none of those."""
+        self._mark()
+        self.changes.update(attributes)
+
+    def add(self, name: str, amount: float) -> None:
+        self._mark()
+        self.changes[name] = self.get(name, 0) + amount
+
+    def edit(self, attributes: Ad) -> None:
+        self._mark()
+        self.changes.update(attributes)
+        self._traits = None
+
+    def unset(self, *names: str) -> None:
+        self._mark()
+        for name in names:
+            self.changes.pop(name, None)
+            if self.get(name) is not None:
+                self.changes[name] = None
+
+    def set_status(self, status: int, stage: int, wall: float) -> None:
+        self.set(LastJobStatus=self.status, JobStatus=status, EnteredCurrentStatus=int(wall))
+        self.cluster.queue.set_stage(self, stage)
+
+    def begin_attempt(self, runs: list[RunRecord], private: list[str], wall: float) -> Attempt:
+        self._mark()
+        record = self.record
+        record.attempts += 1
+        checkpoint = record.checkpoints[-1].name if record.checkpoints else None
+        new = AttemptRecord(record.attempts, runs, wall, self.traits.lease, checkpoint)
+        new.private = private
+        self.attempt = Attempt(new, self._mark)
+        return self.attempt
+
+    def end_attempt(self, wall: float) -> None:
+        self._mark()
+        self.attempt = None
+        self.record.last_ended = None if self.status == Status.COMPLETED else wall
+
+    def set_checkpoints(self, checkpoints: list[Checkpoint]) -> None:
+        self._mark()
+        self.record.checkpoints = checkpoints
+
+    def set_spans(self, spans: dict[str, Span] | None) -> None:
+        self._mark()
+        self.record.spans = spans
+
+    def add_event(self, event: JobEvent) -> None:
+        self._mark()
+        story = self.record.story
+        story.append(event)
+        if len(story) > MAX_STORY_LENGTH:
+            # Routine checkpoints go first: the causes of evictions are what people look for.
+            del story[next((i for i, old in enumerate(story) if old.kind in _ROUTINE_EVENTS), 0)]
+
+    def _mark(self) -> None:
+        cluster = self.cluster
+        if self.proc not in cluster.jobs and cluster.is_untouched(self.proc):
+            cluster.jobs[self.proc] = self
+        cluster.queue.dirty_jobs[self] = None

@@ -1,0 +1,30 @@
+"""Clients whose requests are answered when something happens, or else when their time is up."""
+
+from collections.abc import Callable
+from typing import Generic, TypeVar
+
+from minipool.runtime.core.context import Caller, Context, Timer
+
+Wanted = TypeVar("Wanted")
+
+
+class LongPolls(Generic[Wanted]):
+    def __init__(self, ctx: Context, reply_to: Callable[[Caller, Wanted], object]) -> None:
+        self.wanted: dict[Caller, Wanted] = {}  # what each waits for
+        self._ctx, self._reply_to = ctx, reply_to
+        self._timers: dict[Caller, Timer] = {}
+
+    def add(self, caller: Caller, wanted: Wanted, timeout: float) -> None:
+        """A request that is repeated keeps its first deadline."""
+        if caller not in self.wanted:
+            self.wanted[caller] = wanted
+            self._timers[caller] = self._ctx.after(timeout, lambda: self.answer(caller))
+
+    def answer(self, caller: Caller) -> None:
+        self._timers.pop(caller).cancel()
+        self._ctx.reply(caller, self._reply_to(caller, self.wanted.pop(caller)))
+
+    def answer_where(self, is_ready: Callable[[Wanted], bool]) -> None:
+        for caller, wanted in list(self.wanted.items()):
+            if is_ready(wanted):
+                self.answer(caller)
