@@ -11,8 +11,8 @@ import msgspec
 from minipool.client.jobs import Ad
 from minipool.client.pool import Pool
 from minipool.dag import rescue
-from minipool.dag.engine import Engine, Inbox, patiently, write_line
-from minipool.dag.journal import JOURNAL_FORMAT, Journal, Plan
+from minipool.dag.engine import Engine, Inbox, until_reachable, write_line
+from minipool.dag.journal import JOURNAL_FORMAT, DagJournal, RunPlan
 from minipool.dag.launch import refuse_second_run, run_name
 from minipool.dag.model import Options
 from minipool.dag.reader import read_dag
@@ -25,23 +25,23 @@ def main(path: str, options_text: str, run: str = "") -> int:
         signal.signal(number, lambda number, _: inbox.put(number))
     options = msgspec.json.decode(options_text, type=Options)
     pool, job = Pool.connect(), os.environ["MINIPOOL_JOB"]
-    [own] = patiently(lambda: pool.query(job))
+    [own] = until_reachable(lambda: pool.query(job))
     try:
         with open(f"{path}.dagman.out", "a", 1, "utf-8", "backslashreplace") as log:
             return _run(pool, own, path, options, run or run_name(pool, own), inbox, log)
     except (MinipoolError, OSError) as error:
         # A full disk, say. Nothing is lost by waiting until somebody has put it right.
         reason = f"The DAG cannot go on: {error}"[:4000]
-        patiently(lambda: pool.hold(job, reason))
-        return _die()
+        until_reachable(lambda: pool.hold(job, reason))
+        return _exit_by_signal()
 
 
 def _run(
     pool: Pool, own: Ad, path: str, options: Options, run: str, inbox: Inbox, log: TextIO
 ) -> int:
-    journal = Journal(path)
+    journal = DagJournal(path)
     if journal.is_empty or journal.plan.run != run:
-        patiently(lambda: refuse_second_run(pool, path, before=own["ClusterId"]))
+        until_reachable(lambda: refuse_second_run(pool, path, before=own["ClusterId"]))
         journal.begin(_plan(path, own["Iwd"], options, run))
         write_line(log, f"Running {len(journal.plan.dag.nodes)} nodes as job {own['ClusterId']}.")
     else:
@@ -49,21 +49,21 @@ def _run(
     os.environ.update(journal.plan.dag.environment)
     code = Engine(pool, own, journal, options, inbox, log).run()
     if code is None:
-        return _die()
+        return _exit_by_signal()
     write_line(log, f"EXITING WITH STATUS {code}")
     return code
 
 
-def _plan(path: str, cwd: str, options: Options, run: str) -> Plan:
+def _plan(path: str, cwd: str, options: Options, run: str) -> RunPlan:
     dag = read_dag(path, cwd, options)
     rescue.resume(dag, path, options)
     if options.force or options.rescue_from is not None:
-        rescue.retire(path, above=options.rescue_from or 0)
-    return Plan(JOURNAL_FORMAT, run, dag, rescue.next_number(path))
+        rescue.rename_old(path, above=options.rescue_from or 0)
+    return RunPlan(JOURNAL_FORMAT, run, dag, rescue.next_number(path))
 
 
-def _die() -> int:
-    """Only a death by a signal leaves the job in the queue, whoever asked it to stop."""
+def _exit_by_signal() -> int:
+    """Ends this process so that its job stays in the queue, whoever asked it to stop."""
     signal.signal(signal.SIGTERM, signal.SIG_DFL)
     signal.raise_signal(signal.SIGTERM)
     return 1

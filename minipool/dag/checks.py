@@ -2,7 +2,7 @@
 
 The difficulty is a file that is missing because the DAG itself will write it. If nothing runs
 before a node, all of its files must be there. Otherwise its data files are left for later, and a
-missing submit file, sub-DAG or script is a mistake unless `Forecast` thinks that it will appear.
+missing submit file, sub-DAG or script is a mistake unless it is among the `MentionedFiles`.
 """
 
 import os
@@ -10,23 +10,20 @@ import re
 from collections.abc import Iterator
 from functools import cached_property
 from subprocess import SubprocessError
-from typing import TYPE_CHECKING
 
 from minipool.dag import rescue
-from minipool.dag.descriptions import FIRST_MACROS, Describer, node_path
-from minipool.dag.graph import Countdown
+from minipool.dag.descriptions import FIRST_MACROS, NodeDescriptions, node_path
+from minipool.dag.graph import Readiness
 from minipool.dag.limits import MAX_NESTING
 from minipool.dag.model import Dag, DagError, Node, Options
 from minipool.dag.reader import read_dag
 from minipool.dag.scripts import find_program
 from minipool.dag.syntax import shown_path
 from minipool.errors import MinipoolError
+from minipool.languages.config import Config
 from minipool.languages.macros.origin import Origin
 from minipool.languages.submit.limits import MAX_WARNINGS
 from minipool.languages.submit.programs import check_program
-
-if TYPE_CHECKING:
-    from minipool.languages.config import Config
 
 MAX_PROBLEMS_SHOWN = 10
 MAX_SEARCHED_BYTES = 2**20
@@ -35,10 +32,10 @@ _NAME = re.compile(r"[\w.+-]++(?!\()")
 _PATH = re.compile(r"""[^\s,="']+""")
 
 
-def check_dag(dag: Dag, path: str, options: Options, config: "Config | None") -> list[str]:
-    """Raises DagError with the problems. Returns warnings."""
+def check_dag(dag: Dag, path: str, options: Options, config: Config | None) -> list[str]:
+    """Checks every node's files. Raises DagError with the problems, or returns warnings."""
     findings = _Findings(options, config)
-    _Inspection(findings, dag, (os.path.realpath(path),), None).run()
+    _DagCheck(findings, dag, (os.path.realpath(path),), None).run()
     if problems := list(findings.problems.values()):
         if len(problems) >= MAX_PROBLEMS_SHOWN:
             problems.append("There may be more.")
@@ -46,21 +43,23 @@ def check_dag(dag: Dag, path: str, options: Options, config: "Config | None") ->
     return list(dict.fromkeys([*dag.warnings, *findings.warnings]))[:MAX_WARNINGS]
 
 
-class Forecast:
+class MentionedFiles:
     """The file names that a DAG's scripts and parent nodes mention, and so may write.
 
     It searches their arguments, VARS and submit descriptions, and the programs that those name.
     """
 
-    def __init__(self, dag: Dag, describer: Describer, outer: "Forecast | None") -> None:
-        self._dag, self._describer, self._outer = dag, describer, outer
+    def __init__(
+        self, dag: Dag, descriptions: NodeDescriptions, outer: "MentionedFiles | None"
+    ) -> None:
+        self._dag, self._descriptions, self._outer = dag, descriptions, outer
 
     def names(self, path: str) -> bool:
         found = os.path.basename(path) in self._mentioned
         return found or (self._outer is not None and self._outer.names(path))
 
     def names_kind_of(self, path: str) -> bool:
-        """A program that computes a name still spells out its ending, such as ".sub"."""
+        """Whether its ending is mentioned: a program that computes a name spells out ".sub"."""
         found = os.path.splitext(path)[1] in self._endings
         return found or (self._outer is not None and self._outer.names_kind_of(path))
 
@@ -83,7 +82,7 @@ class Forecast:
             if index in parents or (self._dag.final not in (None, index)):
                 yield node.folder, " ".join([*node.prepended.values(), *node.appended.values()])
                 if node.inline is not None or os.path.isfile(node_path(node)):
-                    text = re.sub(r"(?m)^[ \t]*#.*", "", self._describer.text(node))
+                    text = re.sub(r"(?m)^[ \t]*#.*", "", self._descriptions.text(node))
                     yield node.folder, text
 
 
@@ -97,7 +96,7 @@ def _contents(path: str) -> str:
 
 
 class _Findings:
-    def __init__(self, options: Options, config: "Config | None") -> None:
+    def __init__(self, options: Options, config: Config | None) -> None:
         self.options, self.config = options, config
         self.problems: dict[str, str] = {}  # by cause, so that nodes with one file report it once
         self.warnings: dict[str, None] = {}
@@ -109,18 +108,20 @@ class _Findings:
         return new
 
 
-class _Inspection:
-    """Of one DAG. `outer` is given for a sub-DAG that something runs before."""
+class _DagCheck:
+    """The check of one DAG. `outer` is given for a sub-DAG that something runs before."""
 
     def __init__(
-        self, findings: _Findings, dag: Dag, paths: tuple[str, ...], outer: Forecast | None
+        self, findings: _Findings, dag: Dag, paths: tuple[str, ...], outer: MentionedFiles | None
     ) -> None:
         self._findings, self._dag, self._paths, self._outer = findings, dag, paths, outer
-        self._describer = Describer(dag, {**os.environ, **dag.environment}, findings.config)
-        self._forecast = Forecast(dag, self._describer, outer)
+        self._descriptions = NodeDescriptions(
+            dag, {**os.environ, **dag.environment}, findings.config
+        )
+        self._mentioned_files = MentionedFiles(dag, self._descriptions, outer)
 
     def run(self) -> None:
-        dag, graph = self._dag, Countdown(self._dag)
+        dag, graph = self._dag, Readiness(self._dag)
         for index, node in enumerate(dag.nodes):
             if node.done:
                 graph.finish(index)
@@ -138,7 +139,7 @@ class _Inspection:
             try:
                 check_program(path)
             except MinipoolError as error:
-                later = (preceded or kind != "PRE") and self._forecast.names(path)
+                later = (preceded or kind != "PRE") and self._mentioned_files.names(path)
                 self._report(node, f"its {kind} script: {error}", later, script.origin)
         if node.noop:
             return
@@ -150,13 +151,13 @@ class _Inspection:
         try:
             (self._subdag if node.is_subdag else self._description)(node, preceded)
         except MinipoolError as error:
-            rewritten = node.inline is None and has_pre and self._forecast.names(path)
+            rewritten = node.inline is None and has_pre and self._mentioned_files.names(path)
             self._report(node, str(error), rewritten or (preceded and _lacks_input(error)))
 
     def _missing(self, node: Node, has_pre: bool, preceded: bool) -> None:
-        path, forecast = node_path(node), self._forecast
+        path, mentioned = node_path(node), self._mentioned_files
         cause = f"there is no file {shown_path(path)}"
-        if preceded and (forecast.names(path) or forecast.names_kind_of(path)):
+        if preceded and (mentioned.names(path) or mentioned.names_kind_of(path)):
             self._report(node, cause, later=True)
         elif os.path.exists(os.path.join(os.path.dirname(self._paths[-1]), node.file)):
             self._report(node, f"{cause}; to use the one beside the DAG file, pass --usedagdir")
@@ -171,18 +172,22 @@ class _Inspection:
     def _description(self, node: Node, preceded: bool) -> None:
         variables = (*node.prepended.items(), *node.appended.items())
         source = node.file or (self._paths[-1], node.inline)
-        named = node.name if _uses_name(self._describer.text(node), node) else ""
+        named = node.name if _uses_name(self._descriptions.text(node), node) else ""
         if not self._findings.is_new(node.folder, source, variables, named, preceded):
             return
         last = ["skip_filechecks=true"] if preceded else []
-        cluster = self._describer.build(node, 1, FIRST_MACROS, last)
+        cluster = self._descriptions.build(node, 1, FIRST_MACROS, last)
         self._findings.warnings.update(dict.fromkeys(cluster.warnings))
         program = cluster.ad.get("Cmd", "")
         is_known = isinstance(program, str) and program.startswith("/") and "$$(" not in program
         if preceded and is_known and not os.path.exists(program):
             # A build may make a program without naming it, but not in a folder like /usr/bin.
             nearby = program.startswith(node.folder) or not cluster.job(0)["TransferExecutable"]
-            later = nearby or self._findings.options.allow_missing or self._forecast.names(program)
+            later = (
+                nearby
+                or self._findings.options.allow_missing
+                or self._mentioned_files.names(program)
+            )
             self._report(node, f"there is no executable {shown_path(program)}", later)
 
     def _subdag(self, node: Node, preceded: bool) -> None:
@@ -196,8 +201,8 @@ class _Inspection:
             dag = read_dag(path, node.folder, findings.options)
             rescue.resume(dag, path, Options(force=findings.options.force))
             findings.warnings.update(dict.fromkeys(dag.warnings))
-            outer = self._forecast if preceded else None
-            _Inspection(findings, dag, (*self._paths, real), outer).run()
+            outer = self._mentioned_files if preceded else None
+            _DagCheck(findings, dag, (*self._paths, real), outer).run()
 
     def _report(
         self, node: Node, cause: str, later: bool = False, origin: Origin | None = None

@@ -3,17 +3,14 @@
 import os
 import re
 from collections.abc import Mapping, Sequence
-from typing import TYPE_CHECKING
 
 from minipool.dag.model import Dag, Node
 from minipool.dag.syntax import shown_path
 from minipool.errors import MinipoolError, SubmitError
+from minipool.languages.config import Config
 from minipool.languages.macros.sources import file_text
 from minipool.languages.submit.cluster import Cluster
 from minipool.languages.submit.description import from_text
-
-if TYPE_CHECKING:
-    from minipool.languages.config import Config
 
 # What a description sees before anything has run.
 FIRST_MACROS = {
@@ -27,7 +24,7 @@ _QUEUE = re.compile(r"^\s*queue(?![\w.])(?!\s*=)", re.IGNORECASE | re.MULTILINE)
 
 
 def literal(text: str) -> str:
-    """Text that the submit language must not expand."""
+    """Escapes text, so that the submit language does not expand it."""
     return text.replace("$", "$(DOLLAR)")
 
 
@@ -35,12 +32,12 @@ def node_path(node: Node) -> str:
     return os.path.join(node.folder, node.file)
 
 
-class Describer:
-    def __init__(self, dag: Dag, environ: Mapping[str, str], config: "Config | None") -> None:
+class NodeDescriptions:
+    def __init__(self, dag: Dag, environ: Mapping[str, str], config: Config | None) -> None:
         self._dag, self._environ, self._config = dag, environ, config
 
     def text(self, node: Node) -> str:
-        """A file is read each time, since a script or an earlier node may have written it."""
+        """A node's description. It is read each time, as an earlier step may have written it."""
         if node.inline is None:
             return file_text(shown_path(node_path(node)))
         text = self._dag.inlines[node.inline].text
@@ -49,7 +46,7 @@ class Describer:
     def build(
         self, node: Node, number: int, macros: Mapping[str, str], last: Sequence[str] = ()
     ) -> Cluster:
-        """`last` are assignments that override both the description and its VARS."""
+        """A node's cluster. `last` are assignments that override its description and VARS."""
         given = {"JOB": literal(node.name), "NODE_NAME": literal(node.name), **macros}
         leading = [f"{name}={text}" for name, text in node.prepended.items()]
         trailing = [*(f"{name}={text}" for name, text in node.appended.items()), *last]

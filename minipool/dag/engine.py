@@ -16,12 +16,12 @@ from typing import TextIO, TypeVar
 from minipool.client.jobs import Ad, Event
 from minipool.client.pool import Pool
 from minipool.dag import reporting, rescue
-from minipool.dag.facts import Closed, Code, Ended, Fact, Removed, Submitted
-from minipool.dag.journal import Journal
+from minipool.dag.events import Closed, Code, DagEvent, Ended, Removed, Submitted
+from minipool.dag.journal import DagJournal
 from minipool.dag.model import Options, ScriptKind
 from minipool.dag.scripts import ScriptExit, Scripts
-from minipool.dag.submitting import BATCH_SIZE, OUT_OF_REACH, NodeSubmitter
-from minipool.dag.tracking import Tracker
+from minipool.dag.submitting import BATCH_SIZE, UNREACHABLE, NodeSubmitter
+from minipool.dag.tracking import NodeTracker
 from minipool.errors import MinipoolError
 from minipool.languages.classad import quote
 from minipool.protocol.codes import Status
@@ -32,15 +32,15 @@ Inbox = SimpleQueue[Event | ScriptExit | int]
 
 PUBLISH_SECONDS = 0.25
 RETRY_SECONDS = 0.5
-LEAVING_SECONDS = 3.0  # within the default REMOVE_GRACE_TIME, after which SIGKILL comes
+EXIT_SECONDS = 3.0  # within the default REMOVE_GRACE_TIME, after which SIGKILL comes
 
 
-def patiently(request: Callable[[], T]) -> T:
-    """A pool that does not answer is never a node's fault, and it ends this job when it stops."""
+def until_reachable(request: Callable[[], T]) -> T:
+    """Repeats a request until the pool answers: an outage is never a node's fault."""
     while True:
         try:
             return request()
-        except OUT_OF_REACH:
+        except UNREACHABLE:
             time.sleep(RETRY_SECONDS)
 
 
@@ -50,35 +50,35 @@ def write_line(log: TextIO, text: str) -> None:
 
 class Engine:
     def __init__(
-        self, pool: Pool, own: Ad, journal: Journal, options: Options, inbox: Inbox, log: TextIO
+        self, pool: Pool, own: Ad, journal: DagJournal, options: Options, inbox: Inbox, log: TextIO
     ) -> None:
         """`own` is the ad of the DAG's job, and `journal` holds the plan of its run."""
         self._pool, self._journal, self._inbox, self._log = pool, journal, inbox, log
         self._path, self._plan = journal.dag_path, journal.plan
         self._core = core = journal.replay()
         self._job: int = own["ClusterId"]
-        self._tracker = Tracker.of(pool, core)
+        self._tracker = NodeTracker.of(pool, core)
         self._submitter = NodeSubmitter(pool, core, own, self._plan.run, options)
         self._scripts = Scripts(log, inbox.put)
-        self._halts_served = 0
+        self._stops_served = 0
         self._removed = self._pausing = False
-        self._leave_at = float("inf")
+        self._exit_at = float("inf")
         self._published: dict[str, object] = {}
         self._publish_at = 0.0
 
     def run(self) -> int | None:
         """The DAG's exit code, or None if the run is to go on in another start or job."""
-        events = patiently(self._pool.events)
+        events = until_reachable(self._pool.events)
         threading.Thread(target=self._forward, args=(events,), daemon=True).start()
         core, busy = self._core, True
-        while not core.finished and time.monotonic() < self._leave_at:
-            self._receive(0 if busy else self._patience())
+        while not core.finished and time.monotonic() < self._exit_at:
+            self._receive(0 if busy else self._timeout())
             if self._pausing and not self._removed:
                 if not self._scripts.running:
                     break
                 busy = False
                 continue
-            patiently(self._settle)
+            until_reachable(self._settle)
             if self._removed and core.final_is_ahead:
                 self._hand_over()
                 return None
@@ -96,20 +96,20 @@ class Engine:
                 for event in events:
                     self._inbox.put(event)
             time.sleep(RETRY_SECONDS)
-            events = patiently(self._pool.events)
+            events = until_reachable(self._pool.events)
             self._inbox.put(Event(None, "missed", time.time()))
 
-    def _patience(self) -> float | None:
-        times = [self._leave_at]
+    def _timeout(self) -> float | None:
+        times = [self._exit_at]
         if not self._pausing:
             times.append(self._core.wake_time or float("inf"))
             if reporting.job_attributes(self._core) != self._published:
                 times.append(self._publish_at)
         return None if min(times) == float("inf") else max(0, min(times) - time.monotonic())
 
-    def _receive(self, patience: float | None) -> None:
+    def _receive(self, timeout: float | None) -> None:
         with suppress(Empty):
-            self._handle(self._inbox.get(timeout=patience))
+            self._handle(self._inbox.get(timeout=timeout))
         for _ in range(self._inbox.qsize()):
             self._handle(self._inbox.get())
 
@@ -117,7 +117,7 @@ class Engine:
         if isinstance(message, Event):
             self._tracker.note(message)
             if message.kind == "held" and (node := self._tracker.node_of(message)) is not None:
-                self._say(node, f"job {message.job} is held; see `minipool why {message.job}`")
+                self._log_node(node, f"job {message.job} is held; see `minipool why {message.job}`")
                 if (node, "HOLD") not in self._scripts.running:
                     self._start_script(node, "HOLD")
         elif isinstance(message, ScriptExit):
@@ -127,54 +127,58 @@ class Engine:
             self._remove()
         else:
             self._pausing = True
-            self._leave_at = min(self._leave_at, time.monotonic() + LEAVING_SECONDS)
+            self._exit_at = min(self._exit_at, time.monotonic() + EXIT_SECONDS)
 
-    def _record(self, fact: Fact, sync: bool = True) -> None:
-        halts = self._core.halts
-        self._journal.append(fact, sync)
-        self._core.apply(fact)
-        if self._core.halts > halts:
+    def _record(self, event: DagEvent, sync: bool = True) -> None:
+        stops = self._core.stops
+        self._journal.append(event, sync)
+        self._core.apply(event)
+        if self._core.stops > stops:
             self._scripts.kill_all()
 
     def _end_step(self, ending: Ended, sync: bool) -> None:
         core, node = self._core, ending.node
         self._record(ending, sync)
         if ending.why:
-            self._say(node, ending.why)
+            self._log_node(node, ending.why)
         if node not in core.attempts:
-            self._say(node, "done" if node in core.done else "failed")
+            self._log_node(node, "done" if node in core.done else "failed")
 
     def _remove(self) -> None:
         if not self._removed:
-            self._removed, self._leave_at = True, time.monotonic() + LEAVING_SECONDS
+            self._removed, self._exit_at = True, time.monotonic() + EXIT_SECONDS
             self._record(Removed())
             self._write_rescue()
 
     def _settle(self) -> None:
-        """Brings the core up to date with the pool, and the pool with a halt of the core."""
-        self._serve_halt()
+        """Brings the core up to date with the pool, and removes jobs that the core has dropped."""
+        self._remove_node_jobs()
         for ending in self._tracker.endings():
             # `rm --all` reaches the nodes before the signal reaches this process.
-            if ending.code == Code.REMOVED and not self._core.halts and patiently(self._is_removed):
+            if (
+                ending.code == Code.REMOVED
+                and not self._core.stops
+                and until_reachable(self._is_removed)
+            ):
                 self._remove()
             self._end_step(ending, sync=False)
-        self._serve_halt()
+        self._remove_node_jobs()
 
     def _is_removed(self) -> bool:
         return bool(self._pool.query(self._job, f"JobStatus == {Status.REMOVED}", ["JobStatus"]))
 
-    def _serve_halt(self) -> None:
+    def _remove_node_jobs(self) -> None:
         core = self._core
-        if self._halts_served < core.halts:
+        if self._stops_served < core.stops:
             constraint = f"DAGManJobId =?= {self._job} && JobStatus != {Status.COMPLETED}"
             if core.dag.final is not None and not self._removed:
                 constraint += f" && DAGNodeName =!= {quote(core.dag.nodes[core.dag.final].name)}"
             reason = f"its DAG, job {self._job}, was {core.status.name.lower()}"
             self._pool.act("remove", None, constraint, reason)
-            self._halts_served = core.halts
+            self._stops_served = core.stops
 
     def _start_steps(self) -> bool:
-        """Whether there may be more to do at once. Jobs go in a batch, to share one commit."""
+        """Starts what is ready, jobs in one batch. True if there may be more to do at once."""
         core, submitter = self._core, self._submitter
         node, alone = None, []
         for _ in range(BATCH_SIZE):
@@ -190,16 +194,16 @@ class Engine:
         for result in filter(None, batch.values()):
             self._follow(*result)
         for index in (*(index for index, result in batch.items() if not result), *alone):
-            if self._halts_served == core.halts:
+            if self._stops_served == core.stops:
                 self._submit_alone(index)
-        return node is not None or None in batch.values() or self._tracker.has_doubts
+        return node is not None or None in batch.values() or self._tracker.has_queries
 
     def _submit_alone(self, node: int) -> None:
         if self._core.dag.nodes[node].noop:
             self._end_step(Ended(node, 0), sync=False)
             return
         try:
-            result = patiently(lambda: self._submitter.submit(node))
+            result = until_reachable(lambda: self._submitter.submit(node))
         except (MinipoolError, OSError) as error:
             why = f"its job could not be submitted: {error}"
             self._end_step(Ended(node, Code.NOT_SUBMITTED, why), sync=True)
@@ -211,11 +215,13 @@ class Engine:
         self._record(submitted, sync=False)
         self._tracker.follow(node, submitted.cluster, submitted.count, is_new=is_new)
         retry = self._core.attempts[node].retry
-        self._say(node, f"submitted as job {submitted.cluster}{f', retry {retry}' * bool(retry)}")
+        self._log_node(
+            node, f"submitted as job {submitted.cluster}{f', retry {retry}' * bool(retry)}"
+        )
 
     def _start_script(self, index: int, kind: ScriptKind) -> None:
         if kind in (node := self._core.dag.nodes[index]).scripts:
-            self._say(index, f"running its {kind} script")
+            self._log_node(index, f"running its {kind} script")
             macros = reporting.script_macros(self._core, index, self._job)
             self._scripts.start(index, node, kind, macros)
 
@@ -225,9 +231,9 @@ class Engine:
         why = f"its {kind} script {f'could not start: {problem}' if problem else phrase}"
         defer = self._core.dag.nodes[node].scripts[kind].defer
         if kind == "HOLD":
-            self._say(node, why)
+            self._log_node(node, why)
         elif defer and code == defer[0]:
-            self._say(node, f"{why}, and runs again in {defer[1]} s")
+            self._log_node(node, f"{why}, and runs again in {defer[1]} s")
             self._core.defer(node, time.monotonic() + defer[1])
         else:
             self._end_step(Ended(node, code, why if code else ""), sync=True)
@@ -235,7 +241,7 @@ class Engine:
     def _publish(self, **more: object) -> None:
         attributes = reporting.job_attributes(self._core) | more
         if attributes != self._published:
-            patiently(lambda: self._pool.edit(self._job, attributes))
+            until_reachable(lambda: self._pool.edit(self._job, attributes))
             self._published, self._publish_at = attributes, time.monotonic() + PUBLISH_SECONDS
 
     def _write_rescue(self) -> str:
@@ -244,20 +250,20 @@ class Engine:
     def _hand_over(self) -> None:
         self._write_rescue()
         self._journal.close()
-        successor = patiently(lambda: self._submitter.submit_successor(self._path))
+        successor = until_reachable(lambda: self._submitter.submit_successor(self._path))
         write_line(self._log, f"The DAG was removed. Job {successor} runs its FINAL node.")
 
     def _close(self) -> int:
-        patiently(self._serve_halt)
+        until_reachable(self._remove_node_jobs)
         text = reporting.summary(self._core)
         if self._core.needs_rescue:
             text += f" Submit it again to resume from {self._write_rescue()}."
         else:
-            rescue.retire(self._path)
+            rescue.rename_old(self._path)
         self._record(Closed())
         write_line(self._log, text)
         self._publish(DAG_Summary=text)
         return self._core.exit_code
 
-    def _say(self, node: int, text: str) -> None:
+    def _log_node(self, node: int, text: str) -> None:
         write_line(self._log, f"Node {self._core.dag.nodes[node].name}: {text}")

@@ -5,28 +5,28 @@ from minipool.dag.model import Dag, DagError, Dependency
 CYCLE_NODES_SHOWN = 12
 
 
-class Countdown:
-    """Says which nodes are free to start, as others finish."""
+class Readiness:
+    """Says which nodes are ready to start, as others finish."""
 
     def __init__(self, dag: Dag) -> None:
         self._dependencies = dag.dependencies
         self._parents_left = [len(dependency.parents) for dependency in dag.dependencies]
-        self.above: list[list[Dependency]] = [[] for _ in dag.nodes]
-        self.below: list[list[int]] = [[] for _ in dag.nodes]
+        self.parent_edges: list[list[Dependency]] = [[] for _ in dag.nodes]
+        self.child_edges: list[list[int]] = [[] for _ in dag.nodes]
         for number, dependency in enumerate(dag.dependencies):
             for parent in dependency.parents:
-                self.below[parent].append(number)
+                self.child_edges[parent].append(number)
             for child in dependency.children:
-                self.above[child].append(dependency)
-        self.unmet = [len(above) for above in self.above]
+                self.parent_edges[child].append(dependency)
+        self.unmet = [len(parent_edges) for parent_edges in self.parent_edges]
 
-    def free(self) -> list[int]:
+    def ready(self) -> list[int]:
         return [node for node, unmet in enumerate(self.unmet) if not unmet]
 
     def finish(self, node: int) -> list[int]:
-        """The nodes that waited for this one last."""
+        """Notes that a node is done. Returns the nodes that waited for this one last."""
         freed = []
-        for number in self.below[node]:
+        for number in self.child_edges[node]:
             self._parents_left[number] -= 1
             if not self._parents_left[number]:
                 for child in self._dependencies[number].children:
@@ -37,24 +37,24 @@ class Countdown:
 
 
 def refuse_cycles(dag: Dag) -> None:
-    countdown = Countdown(dag)
-    reached = countdown.free()
+    graph = Readiness(dag)
+    reached = graph.ready()
     for node in reached:
-        reached += countdown.finish(node)
+        reached += graph.finish(node)
     if len(reached) < len(dag.nodes):
-        raise _cycle_error(dag, countdown)
+        raise _cycle_error(dag, graph)
 
 
-def _cycle_error(dag: Dag, countdown: Countdown) -> DagError:
-    """Every node that is still blocked has a blocked parent, so going up must come round."""
-    node = next(node for node, unmet in enumerate(countdown.unmet) if unmet)
+def _cycle_error(dag: Dag, graph: Readiness) -> DagError:
+    """Names a cycle. Every blocked node has a blocked parent, so going up must come round."""
+    node = next(node for node, unmet in enumerate(graph.unmet) if unmet)
     path: dict[int, Dependency] = {}
     while node not in path:
         path[node], node = next(
             (dependency, parent)
-            for dependency in countdown.above[node]
+            for dependency in graph.parent_edges[node]
             for parent in dependency.parents
-            if countdown.unmet[parent]
+            if graph.unmet[parent]
         )
     upwards = list(path)
     cycle = upwards[upwards.index(node) :]

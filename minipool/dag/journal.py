@@ -1,6 +1,6 @@
-"""`FILE.journal`: a run's plan and then its facts, a line of JSON each.
+"""`FILE.journal`: a run's plan and then its events, a line of JSON each.
 
-The plan holds the DAG as it was read, so editing the DAG file does not disturb a run. A fact is
+The plan holds the DAG as it was read, so editing the DAG file does not disturb a run. An event is
 synced only if the pool could not supply it again.
 """
 
@@ -10,7 +10,7 @@ import os
 import msgspec
 
 from minipool.dag.core import DagCore
-from minipool.dag.facts import Fact
+from minipool.dag.events import DagEvent
 from minipool.dag.model import Dag, DagError
 from minipool.system import files
 
@@ -21,21 +21,21 @@ class _Versioned(msgspec.Struct):
     format: int
 
 
-class Plan(_Versioned):
+class RunPlan(_Versioned):
     run: str  # tells this run from every other, in any pool
     dag: Dag
     rescue_number: int  # of the file that it writes if it fails
 
 
-class Journal:
-    """Whoever has it open is the only one who runs the DAG. `plan` is set unless it `is_empty`."""
+class DagJournal:
+    """A run's journal, locked so that only one runs the DAG. `plan` is set unless it `is_empty`."""
 
-    plan: Plan
+    plan: RunPlan
 
     def __init__(self, dag_path: str) -> None:
         self.dag_path, self._path = dag_path, f"{dag_path}.journal"
         self.is_empty = True
-        self._facts: list[Fact] = []
+        self._events: list[DagEvent] = []
         self._file = open(self._path, "a+b")  # noqa: SIM115
         try:
             fcntl.flock(self._file, fcntl.LOCK_EX | fcntl.LOCK_NB)
@@ -49,17 +49,17 @@ class Journal:
     def replay(self) -> DagCore:
         """The run as it stood when the journal was opened."""
         core = DagCore(self.plan.dag)
-        for fact in self._facts:
-            core.apply(fact)
+        for event in self._events:
+            core.apply(event)
         return core
 
-    def begin(self, plan: Plan) -> None:
-        self.plan, self._facts, self.is_empty = plan, [], False
+    def begin(self, plan: RunPlan) -> None:
+        self.plan, self._events, self.is_empty = plan, [], False
         self._file.truncate(0)
         self.append(plan, sync=True)
         files.sync_folder(os.path.dirname(self._path))
 
-    def append(self, record: Fact | Plan, sync: bool) -> None:
+    def append(self, record: DagEvent | RunPlan, sync: bool) -> None:
         self._file.write(msgspec.json.encode(record) + b"\n")
         self._file.flush()
         if sync:
@@ -76,6 +76,6 @@ class Journal:
         if first:
             if msgspec.json.decode(first, type=_Versioned).format > JOURNAL_FORMAT:
                 raise DagError(f"{self._path} was written by a newer minipool. Upgrade this one.")
-            self.plan, self.is_empty = msgspec.json.decode(first, type=Plan), False
-            self._facts = msgspec.json.Decoder(Fact).decode_lines(rest)
+            self.plan, self.is_empty = msgspec.json.decode(first, type=RunPlan), False
+            self._events = msgspec.json.Decoder(DagEvent).decode_lines(rest)
         self._file.truncate(whole)

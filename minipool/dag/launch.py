@@ -4,7 +4,6 @@ import os
 import sys
 from collections.abc import Mapping, Sequence
 from contextlib import closing
-from typing import TYPE_CHECKING
 
 import msgspec
 
@@ -13,14 +12,15 @@ from minipool.client.pool import Pool
 from minipool.dag import rescue
 from minipool.dag.checks import check_dag
 from minipool.dag.descriptions import literal
-from minipool.dag.facts import Closed, Removed
-from minipool.dag.journal import Journal
+from minipool.dag.events import Closed, Removed
+from minipool.dag.journal import DagJournal
 from minipool.dag.limits import MAX_ENGINE_KILLS, MAX_NESTING
 from minipool.dag.model import Dag, DagError, Options
 from minipool.dag.reader import read_dag
 from minipool.dag.syntax import shown_path
-from minipool.dag.tracking import Tracker
+from minipool.dag.tracking import NodeTracker
 from minipool.languages.classad import quote
+from minipool.languages.config import Config
 from minipool.languages.config.snapshot import config_in_force
 from minipool.languages.submit.cluster import Cluster
 from minipool.languages.submit.description import from_text
@@ -29,19 +29,13 @@ from minipool.protocol.job_ad.arguments import join_arguments
 from minipool.protocol.job_ad.environment import is_sendable
 from minipool.protocol.wire import MAX_POLL_SECONDS
 
-if TYPE_CHECKING:
-    from minipool.languages.config import Config
-
 
 class Launch:
     """A DAG that has been read and found sound. With no `pool` it can be shown but not queued."""
 
     def __init__(self, pool: Pool | None, file: str, cwd: str, options: Options) -> None:
-        self.path, self._cwd, self._options = (
-            os.path.join(cwd, file.removeprefix("./")),
-            cwd,
-            options,
-        )
+        self.path = os.path.join(cwd, file.removeprefix("./"))
+        self._cwd, self._options = cwd, options
         if not is_sendable(self.path) or "\n" in self.path:
             raise DagError(f"the name {self.path!r} is not one line of UTF-8; rename it")
         if options.depth > MAX_NESTING:
@@ -54,7 +48,7 @@ class Launch:
                 )
             refuse_second_run(pool, self.path)
             if os.path.exists(f"{self.path}.journal"):
-                _salvage(pool, self.path)
+                _rescue_abandoned_run(pool, self.path)
         self.resumed_from = rescue.resume(self.dag, self.path, options)
         config = submit_config(pool) if pool else None
         self.warnings = check_dag(self.dag, self.path, options, config)
@@ -76,7 +70,7 @@ class Launch:
         return f"Resuming from {self.resumed_from}: {done} of {len(self.dag.nodes)} nodes are done."
 
 
-def submit_config(pool: Pool) -> "Config":
+def submit_config(pool: Pool) -> Config:
     return config_in_force(pool.home, subsystem="SUBMIT")
 
 
@@ -122,16 +116,16 @@ def engine_text(dag: Dag, path: str, cwd: str, options: Options, run: str = "") 
     return "".join(f"{name} = {value}\n" for name, value in commands.items()) + "queue\n"
 
 
-def _salvage(pool: Pool, path: str) -> None:
+def _rescue_abandoned_run(pool: Pool, path: str) -> None:
     """Writes the rescue file of a run that could not: removed while held, or its pool deleted."""
-    with closing(Journal(path)) as journal:
+    with closing(DagJournal(path)) as journal:
         if journal.is_empty or (core := journal.replay()).closed:
             return
         plan = journal.plan
         core.apply(Removed())
         past = pool.history(plan.run.partition("#")[0], attributes=["ClusterId", "QDate"])
         if past and run_name(pool, past[0]) == plan.run:
-            for ending in Tracker.of(pool, core).endings():
+            for ending in NodeTracker.of(pool, core).endings():
                 core.apply(ending)
         rescue.write_rescue(path, plan.rescue_number, core)
         journal.append(Closed(), sync=True)

@@ -34,7 +34,7 @@ class Options(Struct, omit_defaults=True):
     depth: int = 0  # how many DAGs this one is a SUBDAG of
 
 
-class Settings(Struct, omit_defaults=True):
+class DagSettings(Struct, omit_defaults=True):
     """DAGMan's defaults, which a CONFIG file and then the options of these names replace."""
 
     max_jobs: int = 0
@@ -93,7 +93,7 @@ class Dag(Struct):
     inlines: list[Inline] = []
     final: int | None = None
     category_limits: dict[str, int] = {}
-    settings: Settings = field(default_factory=Settings)
+    settings: DagSettings = field(default_factory=DagSettings)
     environment: dict[str, str] = {}
     attributes: dict[str, str] = {}  # for the DAG's own job
     warnings: list[str] = []

@@ -19,7 +19,7 @@ _ABSENT_MACROS = ("$FUTILE_COUNT", "$EXIT_CODES", "$EXIT_CODE_COUNTS", "$JOB_ABO
 
 
 def read_change(line: Statement, scope: str) -> tuple[str, Change]:
-    """`scope` is the prefix that a splice gives to its names."""
+    """A line's node, and its change to it. `scope` is the prefix that a splice gives to names."""
     if line.keyword == "SCRIPT":
         return _script(line)
     name = line.word("the node's name")

@@ -12,7 +12,7 @@ from typing import NamedTuple
 from minipool.dag import limits
 from minipool.dag.dag_commands import apply_to_dag
 from minipool.dag.graph import refuse_cycles
-from minipool.dag.model import Dag, DagError, Dependency, Inline, Node, Options, Settings
+from minipool.dag.model import Dag, DagError, DagSettings, Dependency, Inline, Node, Options
 from minipool.dag.node_commands import read_change, scoped_category
 from minipool.dag.syntax import Statement, shown_path, statements
 from minipool.languages.macros.origin import Origin
@@ -35,21 +35,21 @@ _NAMES_TO_COMPARE = 1000
 
 def read_dag(file: str, cwd: str, options: Options) -> Dag:
     path = os.path.join(cwd, file)
-    reading = _Reading(Dag())
-    _Scope(reading, "", os.path.dirname(path) if options.use_dag_dir else cwd).read(path, None)
-    dag = reading.dag
+    builder = _DagBuilder(Dag())
+    _Scope(builder, "", os.path.dirname(path) if options.use_dag_dir else cwd).read(path, None)
+    dag = builder.dag
     if not dag.nodes:
         raise DagError(f"{shown_path(path)} has no nodes; add a line such as: JOB A a.sub")
     if dag.final is not None and (final := dag.nodes[dag.final]).done:
         raise DagError("a FINAL node always runs, so it cannot be DONE", final.origin)
     refuse_cycles(dag)
-    for name in Settings.__struct_fields__:
+    for name in DagSettings.__struct_fields__:
         if (chosen := getattr(options, name)) is not None:
             setattr(dag.settings, name, chosen)
     return dag
 
 
-class _Reading:
+class _DagBuilder:
     """What every file of one DAG shares, the limits included."""
 
     def __init__(self, dag: Dag) -> None:
@@ -79,7 +79,7 @@ class _Reading:
         self._open.pop()
 
 
-class _Ends(NamedTuple):
+class _Terminals(NamedTuple):
     """What a name stands for as a child and as a parent: for a splice, its outermost nodes."""
 
     first: list[int]
@@ -90,11 +90,11 @@ class _Ends(NamedTuple):
 class _Scope:
     """The top file or one splice, with the files that it includes."""
 
-    def __init__(self, reading: _Reading, prefix: str, folder: str) -> None:
-        self._reading, self._dag = reading, reading.dag
+    def __init__(self, builder: _DagBuilder, prefix: str, folder: str) -> None:
+        self._builder, self._dag = builder, builder.dag
         self._prefix, self._folder = prefix, folder
         self._nodes: dict[str, int] = {}
-        self._ends: dict[str, _Ends] = {}
+        self._terminals: dict[str, _Terminals] = {}
         self._descriptions: dict[str, int] = {}
         self._has_parent: set[int] = set()
         self._has_child: set[int] = set()
@@ -107,15 +107,22 @@ class _Scope:
             if node.file in self._descriptions and not node.is_subdag:
                 node.file, node.inline = "", self._descriptions[node.file]
 
-    def outermost(self, origin: Origin) -> _Ends:
-        members = self._ends.values()
-        first = [node for ends in members for node in ends.first if node not in self._has_parent]
-        last = [node for ends in members for node in ends.last if node not in self._has_child]
-        return _Ends(first, last, origin)
+    def splice_terminals(self, origin: Origin) -> _Terminals:
+        members = self._terminals.values()
+        first = [
+            node
+            for terminals in members
+            for node in terminals.first
+            if node not in self._has_parent
+        ]
+        last = [
+            node for terminals in members for node in terminals.last if node not in self._has_child
+        ]
+        return _Terminals(first, last, origin)
 
     def _declare(self, path: str, origin: Origin | None) -> Iterator[Statement]:
         """Takes in a file's declarations, and gives back its other lines."""
-        for line in self._reading.lines(path, origin):
+        for line in self._builder.lines(path, origin):
             if line.keyword == "INCLUDE":
                 included = os.path.join(self._folder, line.word("the file"))
                 line.end()
@@ -153,7 +160,7 @@ class _Scope:
             dag.final = index
         dag.nodes.append(node)
         self._nodes[name] = index
-        self._ends[name] = _Ends([index], [index], line.origin)
+        self._terminals[name] = _Terminals([index], [index], line.origin)
 
     def _splice(self, line: Statement) -> None:
         name, file = self._new_name(line), line.word("the file")
@@ -161,10 +168,10 @@ class _Scope:
         if line.accept("DIR"):
             folder = os.path.join(folder, line.word("the folder"))
         line.end()
-        inner = _Scope(self._reading, f"{self._prefix}{name}+", folder)
+        inner = _Scope(self._builder, f"{self._prefix}{name}+", folder)
         inner.read(os.path.join(folder, file), line.origin)
-        self._ends[name] = inner.outermost(line.origin)
-        if not inner._ends:
+        self._terminals[name] = inner.splice_terminals(line.origin)
+        if not inner._terminals:
             raise DagError(f"{file} has no nodes to splice", line.origin)
 
     def _describe(self, line: Statement) -> None:
@@ -182,8 +189,8 @@ class _Scope:
 
     def _new_name(self, line: Statement) -> str:
         name = line.word("the name")
-        if name in self._ends:
-            cause = f"{excerpt(name)} is already declared at {self._ends[name].origin}"
+        if name in self._terminals:
+            cause = f"{excerpt(name)} is already declared at {self._terminals[name].origin}"
         elif name.upper() in _RESERVED:
             cause = f"{name} is a reserved word"
         elif "+" in name or '"' in name:
@@ -210,13 +217,13 @@ class _Scope:
 
     def _subjects(self, name: str, line: Statement) -> list[int]:
         if name.upper() == "ALL_NODES":
-            self._reading.count(len(self._nodes) * (1 + line.text.count("=")), line.origin)
+            self._builder.count(len(self._nodes) * (1 + line.text.count("=")), line.origin)
             return [index for index in self._nodes.values() if index != self._dag.final]
-        ends = self._named(name, line)
+        terminals = self._named(name, line)
         if name not in self._nodes:
             cause = f"{name} is a splice, and {line.written} applies only to nodes"
             raise DagError(f"{cause}; put it in the splice's file, or use a SUBDAG", line.origin)
-        return ends.first
+        return terminals.first
 
     def _depend(self, line: Statement) -> None:
         words = line.words()
@@ -226,18 +233,18 @@ class _Scope:
         above, below = dict.fromkeys(words[:middle]), dict.fromkeys(words[middle + 1 :])
         parents = [node for name in above for node in self._named(name, line).last]
         children = [node for name in below for node in self._named(name, line).first]
-        self._reading.count(len(parents) + len(children), line.origin)
+        self._builder.count(len(parents) + len(children), line.origin)
         if self._dag.final in parents or self._dag.final in children:
             raise DagError("a FINAL node runs last, and has no parents or children", line.origin)
         self._has_child.update(parents)
         self._has_parent.update(children)
         self._dag.dependencies.append(Dependency(parents, children, line.origin))
 
-    def _named(self, name: str, line: Statement) -> _Ends:
-        if name in self._ends:
-            return self._ends[name]
+    def _named(self, name: str, line: Statement) -> _Terminals:
+        if name in self._terminals:
+            return self._terminals[name]
         if name.startswith("#"):
             raise line.mistake(f"there is no node {excerpt(name)}")
-        meant = nearest(name, islice(self._ends, _NAMES_TO_COMPARE))
+        meant = nearest(name, islice(self._terminals, _NAMES_TO_COMPARE))
         fix = f"did you mean {meant}?" if meant else "declare it with a JOB line"
         raise DagError(f"there is no node {excerpt(name)}; {fix}", line.origin)

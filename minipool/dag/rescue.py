@@ -47,7 +47,7 @@ def resume(dag: Dag, dag_path: str, options: Options) -> str | None:
     return file
 
 
-def retire(dag_path: str, above: int = 0) -> None:
+def rename_old(dag_path: str, above: int = 0) -> None:
     """Renames rescue files, so that the next run does not start from them."""
     for number in rescue_numbers(dag_path):
         if number > above:

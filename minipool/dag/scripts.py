@@ -22,7 +22,7 @@ class ScriptExit(NamedTuple):
 
 
 def find_program(name: str, folder: str) -> str:
-    """In the node's folder, as DAGMan has it, or else on PATH."""
+    """A script's path: in the node's folder, as DAGMan has it, or else on PATH."""
     path = os.path.join(folder, name)
     if "/" in name or os.path.exists(path):
         return path
@@ -51,7 +51,7 @@ class Scripts:
         ).start()
 
     def collect(self, exit: ScriptExit) -> bool:
-        """False for a script that `kill_all` ended, whose result means nothing."""
+        """Notes a script's end. False for one that `kill_all` ended, whose result means nothing."""
         return self.running.pop((exit.node, exit.kind), False) is not False
 
     def kill_all(self) -> None:

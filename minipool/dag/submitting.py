@@ -9,8 +9,8 @@ from minipool.client.jobs import Ad
 from minipool.client.pool import Pool
 from minipool.client.submitting import Submitter
 from minipool.dag.core import DagCore
-from minipool.dag.descriptions import Describer, literal, node_path
-from minipool.dag.facts import Submitted
+from minipool.dag.descriptions import NodeDescriptions, literal, node_path
+from minipool.dag.events import Submitted
 from minipool.dag.launch import Launch, engine_text, submit_config
 from minipool.dag.model import Options
 from minipool.errors import MinipoolError
@@ -20,7 +20,7 @@ from minipool.protocol.job_ad.arguments import split_words
 from minipool.runtime.net.connection import UnreachableError
 from minipool.system.home import NoPoolError
 
-OUT_OF_REACH = (UnreachableError, NoPoolError)
+UNREACHABLE = (UnreachableError, NoPoolError)
 BATCH_SIZE = 64
 MAX_PARENTS_NAMED = 100
 
@@ -32,19 +32,19 @@ class NodeSubmitter:
         # Not os.environ: a node with `getenv` must not get this job's scratch folder or threads.
         entries = (word.partition("=") for word in split_words(own["Environment"]))
         self._environ = {name: value for name, _, value in entries} | core.dag.environment
-        self._describer = Describer(core.dag, self._environ, submit_config(pool))
+        self._descriptions = NodeDescriptions(core.dag, self._environ, submit_config(pool))
         self._batcher = Submitter(pool.session)
         self._numbers: deque[int] = deque()
         self._batch: dict[int, tuple[int, Cluster, str]] = {}  # by node
         self.jobs_in_batch = 0
 
     def add_to_batch(self, index: int) -> bool:
-        """False if the node is one for `submit`, which can say what is wrong with it."""
+        """Builds a node's cluster for `submit_batch`. False if it must go through `submit`."""
         if self._core.dag.nodes[index].is_subdag:
             return False
         try:
             if not self._numbers:
-                self._numbers += self._batcher.reserve(min(BATCH_SIZE, self._core.jobs_in_line + 1))
+                self._numbers += self._batcher.reserve(min(BATCH_SIZE, self._core.jobs_ready + 1))
             cluster = self._cluster(index, self._core.attempts[index].retry, self._numbers[0])
         except (MinipoolError, OSError):
             return False
@@ -54,7 +54,7 @@ class NodeSubmitter:
         return bool(cluster.count)
 
     def submit_batch(self) -> dict[int, tuple[Submitted, bool] | None]:
-        """What `submit` would give for each node, or None if it must be asked after all."""
+        """Queues the batch. For each node, what `submit` gives, or None if that must be called."""
         batch, self._batch, self.jobs_in_batch = self._batch, {}, 0
         try:
             answers = self._batcher.submit_many(batch.values()) if batch else []
@@ -66,7 +66,7 @@ class NodeSubmitter:
         }
 
     def submit(self, index: int) -> tuple[Submitted, bool]:
-        """The node's cluster, and whether it is new. Raises MinipoolError if it has none."""
+        """Queues one node: its cluster, and whether that is new. Raises MinipoolError."""
         node, retry = self._core.dag.nodes[index], self._core.attempts[index].retry
         numbers = []
 
@@ -76,7 +76,7 @@ class NodeSubmitter:
 
         try:
             jobs = self._pool.submit_cluster(build, token=self._token(index))
-        except OUT_OF_REACH:
+        except UNREACHABLE:
             raise
         except (MinipoolError, OSError):
             # Submitted just before a kill, the job may since have used up a file that it needed.
@@ -129,7 +129,7 @@ class NodeSubmitter:
                 "DAGManJobId": str(own["ClusterId"]),
                 "DAG_PARENT_NAMES": literal(parents),
             }
-            cluster = self._describer.build(node, number, macros)
+            cluster = self._descriptions.build(node, number, macros)
         attributes = {
             "DAGManJobId": own["ClusterId"],
             "DAGNodeName": node.name,
@@ -148,9 +148,9 @@ class NodeSubmitter:
         return cluster
 
     def _parent_names(self, index: int) -> str:
-        """Empty if there are many, as in DAGMan."""
-        above = self._core.graph.above[index]
-        if sum(len(dependency.parents) for dependency in above) > MAX_PARENTS_NAMED:
+        """The value of DAGParentNodeNames: empty if there are many, as in DAGMan."""
+        parent_edges = self._core.graph.parent_edges[index]
+        if sum(len(dependency.parents) for dependency in parent_edges) > MAX_PARENTS_NAMED:
             return ""
-        parents = {parent: None for dependency in above for parent in dependency.parents}
+        parents = {parent: None for dependency in parent_edges for parent in dependency.parents}
         return ",".join(self._core.dag.nodes[parent].name for parent in parents)

@@ -12,7 +12,7 @@ from typing import Self
 from minipool.client.jobs import Event
 from minipool.client.pool import Pool
 from minipool.dag.core import DagCore
-from minipool.dag.facts import Code, Ended
+from minipool.dag.events import Code, Ended
 from minipool.protocol.codes import Status
 from minipool.wording import exit_phrase
 
@@ -34,17 +34,17 @@ def _removal(cluster: int) -> tuple[int, str]:
     return Code.REMOVED, f"job {cluster} was removed"
 
 
-class Tracker:
+class NodeTracker:
     def __init__(self, pool: Pool) -> None:
         self._pool = pool
         self._clusters: dict[int, _Followed] = {}
         self._ended: deque[tuple[int, bool]] = deque()  # and whether with success
-        self._in_doubt: dict[int, None] = {}
+        self._to_query: dict[int, None] = {}
         self.idle_jobs = 0  # held ones too
 
     @classmethod
     def of(cls, pool: Pool, core: DagCore) -> Self:
-        """Following the jobs that a recovered run had in the queue."""
+        """A tracker of the jobs that a recovered run had in the queue."""
         tracker = cls(pool)
         for node, attempt in core.attempts.items():
             if attempt.in_queue:
@@ -55,11 +55,11 @@ class Tracker:
         self._clusters[cluster] = _Followed(node, count == 1)
         self._set_idle(cluster, count)
         if not is_new:
-            self._in_doubt[cluster] = None
+            self._to_query[cluster] = None
 
     @property
-    def has_doubts(self) -> bool:
-        return bool(self._in_doubt)
+    def has_queries(self) -> bool:
+        return bool(self._to_query)
 
     def node_of(self, event: Event) -> int | None:
         followed = self._clusters.get(event.job.cluster) if event.job else None
@@ -67,10 +67,10 @@ class Tracker:
 
     def note(self, event: Event) -> None:
         if event.job is None:
-            self._in_doubt = dict.fromkeys(self._clusters)
+            self._to_query = dict.fromkeys(self._clusters)
         elif (cluster := event.job.cluster) in self._clusters and event.kind != "submitted":
             if not self._clusters[cluster].is_single or event.kind not in _SELF_EXPLANATORY:
-                self._in_doubt[cluster] = None
+                self._to_query[cluster] = None
             elif event.kind == "started":
                 self._set_idle(cluster, 0)
             else:
@@ -82,9 +82,9 @@ class Tracker:
             cluster, succeeded = self._ended.popleft()
             if cluster in self._clusters:
                 yield Ended(self._forget(cluster), *((0, "") if succeeded else _removal(cluster)))
-        for cluster in list(self._in_doubt):
+        for cluster in list(self._to_query):
             result = self._examine(cluster)
-            del self._in_doubt[cluster]
+            del self._to_query[cluster]
             if result is not None:
                 yield Ended(self._forget(cluster), *result)
 
@@ -119,5 +119,5 @@ class Tracker:
 
     def _forget(self, cluster: int) -> int:
         self._set_idle(cluster, 0)
-        self._in_doubt.pop(cluster, None)
+        self._to_query.pop(cluster, None)
         return self._clusters.pop(cluster).node

@@ -33,7 +33,7 @@ def new_token() -> str:
 
 
 def stored_token(path: Path) -> str:
-    """The file holds the bare token, as Prometheus's `credentials_file` expects."""
+    """The token in a file, made if need be. It is bare, as Prometheus's `credentials_file` is."""
     if not path.exists():
         with open(os.open(path, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600), "w") as file:
             print(new_token(), file=file)
@@ -50,8 +50,8 @@ def stored_token(path: Path) -> str:
     return token
 
 
-class Gate:
-    """Stands before every route, and gives every response its protective headers."""
+class TokenCheck:
+    """Checks the token and the Host before every route, and adds protective headers."""
 
     def __init__(self, app: ASGIApp, token: str, cookie: str) -> None:
         self._app, self._token, self._cookie = app, token, cookie
@@ -68,21 +68,21 @@ class Gate:
     def _intercept(self, request: Request) -> Response | None:
         if not _HOST.fullmatch(request.headers.get("host", "")):
             return PlainTextResponse("Open the dashboard as 127.0.0.1 or localhost.\n", 400)
-        if self._fits(request.query_params.get("token", "")):
+        if self._is_token(request.query_params.get("token", "")):
             return None if request.url.path == "/metrics" else self._trade_for_cookie(request)
         scheme, _, bearer = request.headers.get("authorization", "").partition(" ")
-        if scheme.lower() == "bearer" and self._fits(bearer.strip()):
+        if scheme.lower() == "bearer" and self._is_token(bearer.strip()):
             return None
-        if self._fits(request.cookies.get(self._cookie, "")):
+        if self._is_token(request.cookies.get(self._cookie, "")):
             return None
         text = "This needs a token. Open the address that `minipool web` printed.\n"
         return PlainTextResponse(text, 401, {"WWW-Authenticate": "Bearer"})
 
     def _trade_for_cookie(self, request: Request) -> Response:
-        """So that the token leaves the address bar."""
+        """Redirects with the token in a cookie, so that it leaves the address bar."""
         response = RedirectResponse(request.url.remove_query_params("token"), 303)
         response.set_cookie(self._cookie, self._token, httponly=True, samesite="lax")
         return response
 
-    def _fits(self, offered: str) -> bool:
+    def _is_token(self, offered: str) -> bool:
         return secrets.compare_digest(offered.encode(), self._token.encode())

@@ -13,18 +13,18 @@ from minipool.client.pool import Pool
 from minipool.errors import MinipoolError
 from minipool.system.home import Home
 from minipool.web import metrics, pages
-from minipool.web.access import Gate
-from minipool.web.link import OUTAGES, Link
+from minipool.web.access import TokenCheck
+from minipool.web.link import OUTAGES, PoolConnection
 from minipool.web.render import render
 
-View = Callable[[Pool, pages.Asked], pages.Page]
+View = Callable[[Pool, pages.Parameters], pages.Page]
 
 
 def build(home: Home, token: str, cookie: str) -> ASGIApp:
-    link = Link(home)
+    link = PoolConnection(home)
 
     async def show(view: View, request: Request) -> Response:
-        """A view's template has the view's name."""
+        """Renders a view, with the template of its name."""
         asked = {**request.query_params, **request.path_params}
 
         def draw(pool: Pool) -> str:
@@ -65,4 +65,4 @@ def build(home: Home, token: str, cookie: str) -> ASGIApp:
         Route("/metrics", scrape),
         Mount("/static", StaticFiles(packages=[("minipool.web", "static")])),
     ]
-    return Gate(Starlette(routes=routes), token, cookie)
+    return TokenCheck(Starlette(routes=routes), token, cookie)

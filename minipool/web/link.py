@@ -10,24 +10,24 @@ from minipool.errors import MinipoolError
 from minipool.runtime.net.connection import KeyRefusedError, UnreachableError
 from minipool.system.home import Home, NoPoolError
 
-PATIENCE_SECONDS = 8
+TIMEOUT_SECONDS = 8
 OUTAGES = (NoPoolError, UnreachableError, KeyRefusedError)
 
 T = TypeVar("T")
 
 
-class Link:
+class PoolConnection:
     def __init__(self, home: Home) -> None:
         self._home = home
         self._pool: Pool | None = None
 
     async def ask(self, work: Callable[[Pool], T]) -> T:
         """Does `work` on a thread. Raises one of `OUTAGES` if the pool cannot be had."""
-        with anyio.move_on_after(PATIENCE_SECONDS):
+        with anyio.move_on_after(TIMEOUT_SECONDS):
             return await anyio.to_thread.run_sync(
                 lambda: work(self._connect()), abandon_on_cancel=True
             )
-        raise UnreachableError(f"The pool did not answer in {PATIENCE_SECONDS} s.")
+        raise UnreachableError(f"The pool did not answer in {TIMEOUT_SECONDS} s.")
 
     def _connect(self) -> Pool:
         try:
@@ -38,7 +38,7 @@ class Link:
         return self._pool
 
 
-def attempt(work: Callable[[], T]) -> tuple[T | None, str]:
+def or_refusal(work: Callable[[], T]) -> tuple[T | None, str]:
     """The result, or why it was refused: one part of a page must not take the rest with it."""
     try:
         return work(), ""

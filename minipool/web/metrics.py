@@ -9,7 +9,7 @@ from prometheus_client.registry import CollectorRegistry
 
 from minipool.client.pool import Pool
 from minipool.web import slots
-from minipool.web.link import attempt
+from minipool.web.link import or_refusal
 
 CONTENT_TYPE = "text/plain; version=0.0.4; charset=utf-8"
 _EVENTS = ("submitted", "started", "evicted", "checkpointed", "held", "succeeded", "failed")
@@ -36,7 +36,7 @@ def exposition(pool: Pool | None) -> bytes:
 
 
 def _measure(pool: Pool) -> Iterator[Metric]:
-    census, survey = pool.census(), slots.survey(pool)
+    census, summary = pool.census(), slots.summarize(pool)
     yield _gauge("jobs", "Jobs in the queue. A gang is one.", "status", census["jobs"])
     yield GaugeMetricFamily("minipool_clusters", "Clusters in the queue.", census["clusters"])
     events = CounterMetricFamily(
@@ -45,14 +45,14 @@ def _measure(pool: Pool) -> Iterator[Metric]:
     for kind, count in (dict.fromkeys(_EVENTS, 0) | census["events"]).items():
         events.add_metric([kind], count)
     yield events
-    yield GaugeMetricFamily("minipool_machines", "Machines with slots.", len(survey.machines))
+    yield GaugeMetricFamily("minipool_machines", "Machines with slots.", len(summary.machines))
     none = dict.fromkeys(slots.STATES, 0)
-    counts = Counter(slot["State"] for slot in survey.pool.slots)
-    memory = {state: megabytes << 20 for state, megabytes in survey.pool.memory.items()}
+    counts = Counter(slot["State"] for slot in summary.pool.slots)
+    memory = {state: megabytes << 20 for state, megabytes in summary.pool.memory.items()}
     yield _gauge("slots", "Slots.", "state", none | counts)
-    yield _gauge("cpus", "CPUs, by their slot's state.", "state", none | survey.pool.cpus)
+    yield _gauge("cpus", "CPUs, by their slot's state.", "state", none | summary.pool.cpus)
     yield _gauge("memory_bytes", "Memory, by its slot's state.", "state", none | memory)
-    accounts = attempt(pool.priorities)[0] or []
+    accounts = or_refusal(pool.priorities)[0] or []
     for name, meaning, attribute in _OF_USERS:
         yield _gauge(name, meaning, "user", {ad["Name"]: ad[attribute] for ad in accounts})
 

@@ -35,7 +35,7 @@ def _outcome(ad: Ad) -> str:
 
 
 def _text(value: object) -> str:
-    """A user may set any attribute, to an expression or to a megabyte."""
+    """Any attribute's value as short text: a user may set it to an expression or to a megabyte."""
     text = str(value.get("expr", value) if isinstance(value, dict) else value)
     return text if len(text) <= LONGEST_TEXT else f"{text[:LONGEST_TEXT]}…"
 

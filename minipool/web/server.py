@@ -27,7 +27,7 @@ def listen(port: int, or_any: bool) -> socket.socket:
 
 
 def serve(app: ASGIApp, listener: socket.socket, announce: Callable[[], None]) -> None:
-    """The server has nothing to save, so a signal ends it at once, even in mid-request."""
+    """Serves until a signal. There is nothing to save, so that ends it even in mid-request."""
     # No access log: it would hold the token.
     config = uvicorn.Config(
         app, log_level="error", access_log=False, lifespan="off", ws="none", proxy_headers=False

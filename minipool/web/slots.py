@@ -16,8 +16,8 @@ _WANTED = (
 
 
 @dataclass
-class Group:
-    """Some slots. A partitionable one counts only what is not yet cut from it."""
+class SlotGroup:
+    """Some slots and their totals. A partitionable one counts only what is not yet claimed."""
 
     name: str
     slots: list[Ad] = field(default_factory=list)
@@ -43,24 +43,22 @@ class Group:
 
 
 @dataclass
-class Slots:
-    pool: Group
-    machines: list[Group]
-    platforms: list[Group]
+class SlotSummary:
+    pool: SlotGroup
+    machines: list[SlotGroup]
+    platforms: list[SlotGroup]
 
 
-def survey(pool: Pool) -> Slots:
-    whole = Group("")
-    machines: dict[str, Group] = {}
-    platforms: dict[str, Group] = {}
+def summarize(pool: Pool) -> SlotSummary:
+    whole = SlotGroup("")
+    machines: dict[str, SlotGroup] = {}
+    platforms: dict[str, SlotGroup] = {}
     ads = pool.status(attributes=_WANTED.split())
     for slot in sorted(ads, key=lambda ad: natural_order(f"{ad['Machine']} {ad['Name']}")):
         whole.add(slot)
         for groups, name in (machines, slot["Machine"]), (platforms, platform_of(slot)):
-            if name not in groups:
-                groups[name] = Group(name)
-            groups[name].add(slot)
-    return Slots(whole, list(machines.values()), list(platforms.values()))
+            groups.setdefault(name, SlotGroup(name)).add(slot)
+    return SlotSummary(whole, list(machines.values()), list(platforms.values()))
 
 
 def platform_of(slot: Ad) -> str:

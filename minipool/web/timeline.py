@@ -21,7 +21,7 @@ _MOST_TICKS = 6
 
 
 @dataclass
-class Run:
+class AttemptSpan:
     """One attempt of one job."""
 
     job: str
@@ -36,7 +36,7 @@ class Run:
 
 
 class Bar(NamedTuple):
-    run: Run
+    run: AttemptSpan
     lane: int
     left: float
     right: float
@@ -56,8 +56,8 @@ class Timeline(NamedTuple):
     machines_left_out: int
 
 
-def runs_of(ad: Ad, now: float) -> Iterator[Run]:
-    run: Run | None = None
+def runs_of(ad: Ad, now: float) -> Iterator[AttemptSpan]:
+    run: AttemptSpan | None = None
     story: list[dict[str, Any]] = ad["Story"]
     for event in story:
         kind, when = event["kind"], event["time"]
@@ -66,7 +66,7 @@ def runs_of(ad: Ad, now: float) -> Iterator[Run]:
                 run.outcome = "requeued"
                 yield run
             job = f"{ad['ClusterId']}.{ad['ProcId']}"
-            run = Run(job, ad, event["attempt"], event["machines"], when, when)
+            run = AttemptSpan(job, ad, event["attempt"], event["machines"], when, when)
         elif run is not None:
             run.ended = when
             if kind == "checkpointed":
@@ -84,9 +84,11 @@ def runs_of(ad: Ad, now: float) -> Iterator[Run]:
         yield run
 
 
-def lay_out(runs: Iterable[Run], machines: Iterable[str], start: float, end: float) -> Timeline:
+def lay_out(
+    runs: Iterable[AttemptSpan], machines: Iterable[str], start: float, end: float
+) -> Timeline:
     start = min(start, end - SHORTEST_SECONDS)
-    by_machine: dict[str, list[Run]] = {machine: [] for machine in machines}
+    by_machine: dict[str, list[AttemptSpan]] = {machine: [] for machine in machines}
     for run in sorted(runs, key=lambda run: run.began):
         for machine in run.machines if run.ended >= start else ():
             by_machine.setdefault(machine, []).append(run)
@@ -95,7 +97,7 @@ def lay_out(runs: Iterable[Run], machines: Iterable[str], start: float, end: flo
     return Timeline(rows, list(_ticks(start, end)), len(by_machine) - len(shown))
 
 
-def _row(machine: str, runs: list[Run], start: float, end: float) -> Row:
+def _row(machine: str, runs: list[AttemptSpan], start: float, end: float) -> Row:
     def place(when: float) -> float:
         return round(min(100, max(0, 100 * (when - start) / (end - start))), 2)
 

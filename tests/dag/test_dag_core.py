@@ -6,8 +6,8 @@ from collections import Counter
 import pytest
 
 from minipool.dag.core import DagCore, DagStatus
-from minipool.dag.facts import Code, Ended, Removed, Submitted
-from minipool.dag.journal import JOURNAL_FORMAT, Journal, Plan
+from minipool.dag.events import Code, Ended, Removed, Submitted
+from minipool.dag.journal import JOURNAL_FORMAT, DagJournal, RunPlan
 from minipool.dag.model import DagError, Options
 from minipool.dag.reader import read_dag
 
@@ -103,9 +103,9 @@ def test_recovery_at_any_point_keeps_order_and_throttles_and_repeats_nothing(mak
     dag = make(names, "\n".join([*lines, "MAXJOBS c 2"]), max_jobs=3)
     core, facts, running, begun = DagCore(dag), [], [], Counter()
 
-    def record(fact):
-        facts.append(fact)
-        core.apply(fact)
+    def record(event):
+        facts.append(event)
+        core.apply(event)
 
     while not core.finished:
         while (node := core.take(0, 0)) is not None:
@@ -122,8 +122,8 @@ def test_recovery_at_any_point_keeps_order_and_throttles_and_repeats_nothing(mak
             for node in set(running) - set(queued):  # scripts die with the engine
                 begun[node, core.attempts[node].retry, core.attempts[node].step] -= 1
             core, running = DagCore(dag), queued
-            for fact in facts:
-                core.apply(fact)
+            for event in facts:
+                core.apply(event)
         else:
             record(Ended(running.pop(rng.randrange(len(running))), int(rng.random() < 0.2)))
     assert set(begun.values()) == {1}
@@ -133,18 +133,18 @@ def test_recovery_at_any_point_keeps_order_and_throttles_and_repeats_nothing(mak
 
 def test_the_journal_drops_a_torn_line_and_refuses_a_newer_format(make, tmp_path):
     path, file = str(tmp_path / "w.dag"), tmp_path / "w.dag.journal"
-    journal = Journal(path)
-    journal.begin(Plan(JOURNAL_FORMAT, "run", make("AB"), 1))
+    journal = DagJournal(path)
+    journal.begin(RunPlan(JOURNAL_FORMAT, "run", make("AB"), 1))
     journal.append(Ended(0, 0), sync=False)
     with pytest.raises(DagError, match="already running"):
-        Journal(path)
+        DagJournal(path)
     journal.close()
     whole = file.read_bytes()
     file.write_bytes(whole + b'["Ended",1')
-    journal = Journal(path)
+    journal = DagJournal(path)
     assert (journal.replay().done, file.read_bytes()) == ({0}, whole)
     journal.close()
     file.write_text('{"format": 99}\ntorn')
     with pytest.raises(DagError, match="newer"):
-        Journal(path)
+        DagJournal(path)
     assert file.read_text().endswith("torn")

@@ -1,4 +1,4 @@
-"""What has happened in a run. The same facts in the same order always give the same state."""
+"""What has happened in a run. The same events in the same order always give the same state."""
 
 from typing import Final
 
@@ -13,17 +13,17 @@ class Code:
     NOT_RUN: Final = -1004
 
 
-class _Fact(Struct, tag=True, array_like=True):
+class _Event(Struct, tag=True, array_like=True):
     pass
 
 
-class Submitted(_Fact):
+class Submitted(_Event):
     node: int
     cluster: int
     count: int
 
 
-class Ended(_Fact):
+class Ended(_Event):
     """The node's present step is over: its PRE script, its jobs or its POST script."""
 
     node: int
@@ -31,12 +31,12 @@ class Ended(_Fact):
     why: str = ""  # of a failure, for people
 
 
-class Removed(_Fact):
+class Removed(_Event):
     """The DAG's job has been removed."""
 
 
-class Closed(_Fact):
+class Closed(_Event):
     """The run is over, and its rescue file is written if it needs one."""
 
 
-Fact = Submitted | Ended | Removed | Closed
+DagEvent = Submitted | Ended | Removed | Closed
