@@ -23,7 +23,7 @@ def commit(store, writer, path, text):
 def flush(store, writer, files):
     for _ in range(2):
         files.await_flush()
-        writer.forget(writer.tend())
+        writer.forget(writer.advance_flush())
     store.commit()
 
 

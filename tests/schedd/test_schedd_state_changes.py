@@ -114,7 +114,7 @@ CHANGES = {
         "set_logged_memory": (100,),
     },
 }
-READS = {"get", "ad", "run_id", "to_record", "live_nodes", "peer"}
+READS = {"get", "ad", "run_id", "prediction_key", "to_record", "live_nodes", "peer"}
 
 
 @pytest.mark.parametrize("kind", CHANGES)

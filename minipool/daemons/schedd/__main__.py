@@ -6,8 +6,8 @@ from functools import partial
 
 from minipool.daemons.schedd.core import Schedd
 from minipool.daemons.schedd.handlers import relocation
-from minipool.daemons.schedd.storage.effects import Effects, Tend
-from minipool.daemons.schedd.storage.files import touch_files
+from minipool.daemons.schedd.storage.effects import Effects, FlushLogs
+from minipool.daemons.schedd.storage.files import perform_on_files
 from minipool.daemons.schedd.storage.log_files import LogFiles
 from minipool.daemons.schedd.storage.opening import open_queue
 from minipool.daemons.schedd.storage.output_files import measure
@@ -34,11 +34,13 @@ def main(descriptor: str) -> None:
         sys.exit(str(error))
     move = read_document(home.move_file) if home.move_file.exists() else None
     if move:
-        relocation.repoint_paths(store, move["former_path"], home.path)
+        store.repoint_paths(move["former_path"], home.path)
     core = Schedd(ctx, shell.config, shell.identity(SCHEDD), store)
     core.state.measure = measure
     shell.attach(core)
-    effects = Effects(ctx, store, logs, reserve, partial(touch_files, home, ctx), shell.board.event)
+    effects = Effects(
+        ctx, store, logs, reserve, partial(perform_on_files, home, ctx), shell.board.event
+    )
     if move:
         if move["is_twin"]:
             relocation.hold_for_original(core.state, move["former_path"])
@@ -46,7 +48,7 @@ def main(descriptor: str) -> None:
         home.move_file.unlink()
 
     def sweep() -> None:
-        """Goes by the last commit, so it may run in the middle of a turn."""
+        """Deletes the files of jobs that had left at the last commit. Safe in mid-turn."""
         ctx.after(SWEEP_SECONDS, sweep)
         spool.sweep(home, store.is_queued)
         sweep_output(home, store)
@@ -63,7 +65,7 @@ def main(descriptor: str) -> None:
         )
     for _ in range(2):  # one round to flush the user logs, and one to record that
         logs.await_flush()
-        effects.perform([Tend])
+        effects.perform([FlushLogs])
     store.connection.close()
 
 

@@ -4,7 +4,6 @@ from typing import Any
 
 from minipool.daemons.schedd.handlers import (
     administration,
-    clock_jumps,
     commands,
     dispatch,
     explain,
@@ -128,18 +127,19 @@ class Schedd(Core):
         elif not state.stopping:
             state.stopping = True
             cause = Cause(Evicted.SHUTDOWN, "The pool was shut down")
-            for job in [job for jobs in state.runs.values() for job in jobs.values()]:
+            for job in state.running_jobs():
                 lifecycle.stop(state, job, "vacate", cause)
             timeout = state.settings.shutdown_timeout + SHUTDOWN_MARGIN_SECONDS
             self.ctx.after(timeout, self._finish)
 
     def on_clock_jump(self, stepped: float, slept: float) -> None:
-        clock_jumps.on_clock_jump(self.state, stepped, slept)
+        machines.on_clock_jump(self.state, stepped, slept)
 
     def settle(self) -> None:
         state = self.state
         try:
-            self._run_tasks()
+            if state.tasks:
+                self._run_tasks()
             dispatch.reuse_freed(state)
             for cluster in list(state.queue.dirty_clusters.values()):
                 lifecycle.admit_jobs(state, cluster)

@@ -172,7 +172,7 @@ def _commit(state: State, job: Job, attempt: Attempt, parts: list[CheckpointStor
 
 
 def _refuse_partial_restart(state: State, job: Job, attempt: Attempt, node: int) -> None:
-    """Ranks that exited to be restarted would wait for ever for one that has finished."""
+    """Fails a gang whose ranks would restart and then wait for ever for one that has finished."""
     exit = attempt.runs[node].exit
     restarts = job.get("SuccessCheckpointExitCode") is not None
     if exit is not None and restarts and attempt.stop_mode is None and dedicated.is_mpi(job, exit):

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterator
 
 from minipool.daemons.schedd.handlers import checkpoints, lifecycle, submission, suspension
-from minipool.daemons.schedd.model import access, usage, vetting
+from minipool.daemons.schedd.model import access, policy, usage, vetting
 from minipool.daemons.schedd.model.job import Job
 from minipool.daemons.schedd.model.queue import Cluster
 from minipool.daemons.schedd.model.state import JOBS_PER_SLICE, LONG_TURN_SECONDS, State, Task
@@ -22,18 +22,6 @@ from minipool.runtime.core.context import Caller
 # Changes one job, or says why it cannot.
 Change = Callable[[Job], str | None]
 
-_ACTIVE = (Status.RUNNING, Status.SUSPENDED)
-_ALLOWED_FROM = {
-    "remove": (Status.IDLE, Status.HELD, Status.COMPLETED, *_ACTIVE),
-    "hold": (Status.IDLE, *_ACTIVE),
-    "release": (Status.HELD,),
-    "vacate": _ACTIVE,
-    "vacate_fast": _ACTIVE,
-    "suspend": _ACTIVE,
-    "continue": (Status.SUSPENDED,),
-    "checkpoint": (Status.RUNNING,),
-    "discard_checkpoint": (Status.IDLE, Status.HELD),
-}
 _UNEDITABLE = attributes.keys("pool", "fixed")
 _LITERAL = attributes.keys("literal")
 
@@ -44,7 +32,7 @@ def on_act(state: State, caller: Caller, request: Act) -> None:
     reason = f"{request.reason or f'via minipool {command}'} (by user {user})"
 
     def change(job: Job) -> str | None:
-        if job.status not in _ALLOWED_FROM[verb]:
+        if job.status not in policy.ALLOWED_FROM[verb]:
             return f"is {STATUS_NAMES[job.status]}"
         return _apply(state, job, verb, reason, user)
 
@@ -109,14 +97,10 @@ def on_edit(state: State, caller: Caller, request: Edit) -> None:
             return f"is {STATUS_NAMES[job.status]}"
         spellings = {name.lower(): name for name in job.ad()}
         spelled = {spellings.get(name.lower(), name): value for name, value in edits.items()}
-        if (
-            job.cluster.is_gang
-            and "minhosts" in lowered
-            and (problem := _resize_problem(job, spelled))
-        ):
+        if "minhosts" in lowered and (problem := _resize_problem(job, spelled)):
             return problem
         try:
-            vetting.check_size(job.cluster.record, job.changes | spelled, job.proc)
+            vetting.check_size(job.cluster, job.changes | spelled, job.proc)
             vetting.check_cost(job.ad(job.proc, spelled))
         except MinipoolError as error:
             return f"cannot be edited: {error}"
@@ -133,6 +117,8 @@ def on_edit(state: State, caller: Caller, request: Edit) -> None:
 
 
 def _resize_problem(job: Job, edits: Ad) -> str | None:
+    if not job.cluster.is_gang:
+        return None
     if job.record.checkpoints or job.attempt:
         return "has a checkpoint or is running, so its number of nodes is fixed"
     procs = range(job.cluster.record.count)
@@ -146,7 +132,7 @@ def _resize_problem(job: Job, edits: Ad) -> str | None:
 def _start(
     state: State, caller: Caller, ids: list[JobId], constraint: str | None, change: Change
 ) -> None:
-    """Checks everything first, so that a refused request changes nothing."""
+    """Begins to change the jobs, after checks, so that a refused request changes nothing."""
     condition = None if constraint is None else parse(constraint)
     targets = []
     for job_id in ids:
@@ -165,7 +151,7 @@ def _change_each(
     for seen, (cluster, proc) in enumerate(_targets(state, caller.principal, ids), 1):
         if seen % JOBS_PER_SLICE == 0 or state.ctx.elapsed() > LONG_TURN_SECONDS:
             yield
-        if not cluster.holds(proc):
+        if not cluster.contains(proc):
             continue
         job = cluster.view(proc)
         if condition and not is_true(condition.evaluate(usage.live_ad(job, state.ctx.wall))):
@@ -180,7 +166,7 @@ def _change_each(
 
 def _in_queue(state: State, job: JobId) -> bool:
     cluster = state.queue.clusters.get(job.cluster)
-    return cluster is not None and (job.proc is None or cluster.holds(job.proc))
+    return cluster is not None and (job.proc is None or cluster.contains(job.proc))
 
 
 def _targets(state: State, principal: Principal, ids: list[JobId]) -> Iterator[tuple[Cluster, int]]:

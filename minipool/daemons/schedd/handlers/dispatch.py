@@ -28,10 +28,8 @@ def on_match(state: State, match: Match) -> None:
 
 
 def claim_submit_side(state: State) -> None:
-    """Scheduler- and local-universe jobs run on the schedd's own host, without a match."""
-    autoclusters = [
-        autocluster for autocluster in state.autoclusters.submit_side if autocluster.wanted
-    ]
+    """Claims the schedd's own host for scheduler- and local-universe jobs, which need no match."""
+    autoclusters = [each for each in state.autoclusters.submit_side if each.wanted]
     hosts = (name for name, hello in state.claims.machines.items() if hello.submit_side)
     if not (autoclusters and state.starts_jobs) or (machine := min(hosts, default=None)) is None:
         return

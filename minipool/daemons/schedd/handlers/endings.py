@@ -21,7 +21,7 @@ MAX_REPORT_CHARACTERS = 10_000
 
 def conclude(state: State, job: Job, attempt: Attempt) -> None:
     usage.note_memory(state, job, attempt)
-    job.set(**usage.attributes(job, attempt, state.ctx.wall), LastRemoteHost=job.get("RemoteHost"))
+    job.set(LastRemoteHost=attempt.runs[0].slot, **usage.attributes(job, attempt, state.ctx.wall))
     job.unset("RemoteHost")
     if job.cluster.is_gang:
         job.set(CurrentHosts=0)
@@ -30,23 +30,23 @@ def conclude(state: State, job: Job, attempt: Attempt) -> None:
     job.end_attempt(state.ctx.wall)
     if job.record.spans:
         output.note_end(state, job, job.record.spans)
-    if job.status == Status.REMOVED:
+    if (status := job.status) == Status.REMOVED:
         lifecycle.finish_removal(state, job)
-    elif job.status == Status.COMPLETED:
+    elif status == Status.COMPLETED:
         if not (job.traits.has_exit_policy and job.ad().boolean("LeaveJobInQueue")):
             lifecycle.leave(state, job)
     elif fault is not None and fault.code == Hold.CLIENT_GONE:
         lifecycle.remove(state, job, fault.message)
-    elif job.status != Status.HELD:
+    elif status != Status.HELD:
         if fault is not None:
             lifecycle.hold(state, job, fault)
-        elif job.status != Status.IDLE:
+        elif status != Status.IDLE:
             job.set_status(Status.IDLE, Stage.IDLE, state.ctx.wall)
         lifecycle.enqueue_when_ready(state, job)
 
 
 def note_transfer(state: State, job: Job, slot: str, fault: Fault) -> bool:
-    """Records what a node says of outputs that all came home. False if the fault is a real one."""
+    """Records a node's note on outputs that were all transferred. False for a real fault."""
     name = _TRANSFER_REPORTS.get(fault.subcode) if fault.code == Hold.OUTPUT_TRANSFER else None
     if name is None:
         return False
@@ -64,8 +64,8 @@ def _decide_outcome(state: State, job: Job, attempt: Attempt) -> Fault | None:
         return checkpoints.fall_back(state, job, attempt, damage)
     if fault is not None and fault.code != Hold.OUTPUT_TRANSFER:
         return None if _retry_with_more_memory(state, job, attempt, fault) else fault
-    exit = None if any(run.interrupted for run in attempt.runs) else attempt.exit
-    if node is None or exit is None or job.status == Status.REMOVED:
+    exit, interrupted = attempt.exit, [run for run in attempt.runs if run.interrupted]
+    if node is None or exit is None or interrupted or job.status == Status.REMOVED:
         _record_eviction(state, job, attempt, attempt.stop_cause)
         return fault if attempt.stop_cause is None else None
     exit = _record_exit(state, job, attempt, node, exit)
@@ -106,7 +106,6 @@ def _record_exit(state: State, job: Job, attempt: Attempt, node: int, exit: Exit
 def _apply_exit_policy(
     state: State, job: Job, attempt: Attempt, exit: Exit, succeeded: bool
 ) -> Fault | None:
-    used, moved = usage.of_attempt(attempt), attempt.transferred
     if job.traits.has_exit_policy:
         ad = job.ad()
         if ad.boolean("OnExitHold"):
@@ -117,9 +116,10 @@ def _apply_exit_policy(
                 f"'{ad.expr('OnExitRemove')}' has it run again"
             )
             state.journal.record(job, "requeued", reason)
-            state.journal.log(job, userlog.requeued, exit, reason, used, moved)
+            used = usage.of_attempt(attempt)
+            state.journal.log(job, userlog.requeued, exit, reason, used, attempt.transferred)
             return None
-    changes, wall, traits = job.changes, state.ctx.wall, job.traits
+    changes, wall = job.changes, state.ctx.wall
     if "TransferConflicts" in changes:  # only now, since running it again would not help
         exit, succeeded = _fail_for_conflicts(job, exit, succeeded), False
     stage = Stage.SUCCEEDED if succeeded else Stage.FAILED
@@ -131,14 +131,14 @@ def _apply_exit_policy(
     if job.get("UserLog"):
         total = Usage(changes["CumulativeRemoteUserCpu"], changes["CumulativeRemoteSysCpu"])
         total_moved = (job.get("BytesSent", 0), job.get("BytesRecvd", 0))
+        used, moved = usage.of_attempt(attempt), attempt.transferred
         state.journal.log(job, userlog.terminated, exit, used, total, moved, total_moved)
-    width, owner = traits.cpus * len(attempt.runs), job.cluster.record.owner
-    state.predictor.record(owner, traits.executable, width, traits.stated, wall - attempt.began)
+    state.predictor.record(*job.prediction_key(len(attempt.runs)), wall - attempt.began)
     return None
 
 
 def _fail_for_conflicts(job: Job, exit: Exit, succeeded: bool) -> Exit:
-    """Whatever reads only the exit code, as a DAG does, must not go on with the wrong file."""
+    """Fails a job with conflicting outputs, so that no DAG goes on with the wrong file."""
     changes = job.changes
     how = changes.get("ExitReason") or f"The program {exit_phrase(exit.code, exit.signal)}"
     job.set(ExitReason=f"{how}. Not all its files are in place: {changes['TransferConflicts']}")

@@ -8,7 +8,7 @@ from minipool.daemons.schedd.model import access, readiness
 from minipool.daemons.schedd.model.attempt import Attempt
 from minipool.daemons.schedd.model.job import Job
 from minipool.daemons.schedd.model.queue import Cluster
-from minipool.daemons.schedd.model.records import JobEvent, Stage
+from minipool.daemons.schedd.model.records import JobEvent, Stage, machines_of
 from minipool.daemons.schedd.model.state import DISK_FULL, DISK_FULL_FIX, State
 from minipool.protocol.codes import STATUS_NAMES, Hold, Status
 from minipool.protocol.ids import NEGOTIATOR, JobId
@@ -139,7 +139,7 @@ def _idle_reason(state: State, job: Job) -> Entry:
 
 def _attempt_reasons(state: State, job: Job, attempt: Attempt) -> list[Entry]:
     reasons = []
-    used = list({run.claim.machine: None for run in attempt.runs if not run.over})
+    used = machines_of(run for run in attempt.runs if not run.over)
     if attempt.user_suspended:
         fix = f"Run `minipool continue {job}`."
         reasons.append(_entry("suspended", suspension.BY_USER, used, fix))
@@ -148,7 +148,7 @@ def _attempt_reasons(state: State, job: Job, attempt: Attempt) -> list[Entry]:
         reasons.append(_entry("suspended", cause.message, list(by_policy), cause.fix))
     for machine in used:
         if machine not in state.claims.machines:
-            quiet = duration(machines.silence(state, machine))
+            quiet = duration(machines.seconds_silent(state, machine))
             left = duration(max(0, machines.lease_left(state, machine, attempt.lease)))
             text = f"{machine} has been out of contact for {quiet}; the job's lease ends in {left}."
             reasons.append(_entry("disconnected", text, [machine], "Bring that machine back."))

@@ -19,18 +19,12 @@ def keep_pruned(state: State) -> None:
 
 
 def learn_run_times(state: State) -> None:
-    """The predictor is not stored, so a new schedd teaches it again from the newest jobs."""
+    """Teaches the predictor, which is not stored, from the newest jobs in history."""
     clusters: dict[int, Cluster] = {}
     for past in reversed(state.archive.history([], None, JOBS_TO_LEARN_FROM)):
         if "CompletionDate" in past.record.changes:
             if past.cluster.id not in clusters:
                 clusters[past.cluster.id] = Cluster(past.cluster, state.queue)
             job = Job(clusters[past.cluster.id], past.proc, past.record)
-            traits, nodes = job.traits, job.get("AllRemoteHosts", "").count(",") + 1
-            state.predictor.record(
-                past.cluster.owner,
-                traits.executable,
-                traits.cpus * nodes,
-                traits.stated,
-                job.get("RemoteWallClockTime"),
-            )
+            nodes = job.get("AllRemoteHosts", "").count(",") + 1
+            state.predictor.record(*job.prediction_key(nodes), job.get("RemoteWallClockTime"))

@@ -21,7 +21,7 @@ from minipool.protocol.message import Ad
 
 
 def launch(state: State, job: Job, claims: list[ScheddClaim]) -> bool:
-    """False if the job was held instead, which leaves the claims unused."""
+    """Starts a job on these claims. False if it was held instead, which leaves them unused."""
     cluster, procs = job.cluster, dedicated.node_procs(job)
     try:
         runs = [_new_run(state, job, node, proc, claims[node]) for node, proc in enumerate(procs)]
@@ -55,7 +55,7 @@ def _activate(
     for node, (run, claim) in enumerate(zip(attempt.runs, claims, strict=True)):
         run_id = job.run_id(node)
         own = cluster.record.own_ad(run.proc, job.changes)
-        own.update(run.overlay)
+        own |= run.overlay
         shared = None if claim.shared_cluster == cluster.id else cluster.record.ad
         claim.shared_cluster = cluster.id
         state.claims.occupy(claim, run_id)
@@ -75,7 +75,7 @@ def _new_run(state: State, job: Job, node: int, proc: int, claim: ScheddClaim) -
         overlay["Node"] = node
         if job.record.checkpoints:
             overlay["LastCheckpointPlatform"] = job.record.checkpoints[-1].platforms[node]
-    if names := [*(name for name in cluster.late_bound if name not in own), *late_bound(own)]:
+    if names := late_bound(cluster.late_bound | own):
         ad = ClassAd(own, cluster.ad)
         for name in filterfalse(_is_exempt_from_expansion, names):
             overlay[name] = _bind(name, ad, slot, node)
@@ -85,7 +85,7 @@ def _new_run(state: State, job: Job, node: int, proc: int, claim: ScheddClaim) -
 
 
 def _is_exempt_from_expansion(name: str) -> bool:
-    """Reasons quote the job's own text, which must stay as it is."""
+    """Whether an attribute quotes the job's own text, which must stay as it is."""
     return name.endswith(("Reason", "Stderr")) or name.startswith("MATCH_EXP_")
 
 

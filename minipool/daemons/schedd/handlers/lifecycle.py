@@ -28,7 +28,7 @@ def enqueue_when_ready(state: State, job: Job) -> None:
 
 
 def _enqueue_untouched_when_ready(state: State, cluster: Cluster) -> None:
-    """The same for the admitted jobs of a cluster that nothing has happened to."""
+    """Puts a cluster's admitted, untouched jobs in line, without materializing them if it can."""
     procs = range(cluster.enqueued, cluster.admitted)
     first = next(filter(cluster.is_untouched, procs), None)
     if first is None or (cluster.recheck and cluster.recheck.pending):
@@ -109,11 +109,11 @@ def finish_removal(state: State, job: Job) -> None:
 
 
 def _remove_nodes(state: State, dag: Cluster) -> None:
-    """A DAG's engine does this itself, but a held or waiting DAG has no engine running."""
+    """Removes a DAG's jobs. Its engine would, but a held or waiting DAG has none running."""
     for cluster in list(state.queue.clusters.values()):
         record = cluster.record
         if record.ad.get("DAGManJobId") == dag.id and record.owner == dag.record.owner:
-            for node in map(cluster.view, filter(cluster.holds, range(cluster.size))):
+            for node in map(cluster.view, filter(cluster.contains, range(cluster.size))):
                 if node.status not in (Status.REMOVED, Status.COMPLETED):
                     remove(state, node, f"its DAG, job {dag.id}, was removed")
 
@@ -121,5 +121,5 @@ def _remove_nodes(state: State, dag: Cluster) -> None:
 def leave(state: State, job: Job) -> None:
     if job.get("LastCheckpointTime") is not None:
         state.ctx.act(ClearSpool(job.cluster.id, job.proc))
-    job.set_checkpoints([])
+        job.set_checkpoints([])
     state.queue.leave(job)

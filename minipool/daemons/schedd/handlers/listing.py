@@ -36,7 +36,7 @@ class Page:
 
     @property
     def full(self) -> bool:
-        """A slow constraint ends a page early, but only once the page has got somewhere."""
+        """Whether the page must end. A slow constraint ends it early, once it has made progress."""
         if self._parents and self._state.ctx.elapsed() > LONG_TURN_SECONDS:
             return True
         return len(self.jobs) >= self._query.limit or len(self.shared) >= MAX_PAGE_CLUSTERS
@@ -117,7 +117,7 @@ def _queued(state: State, query: Query, first: int, after: int) -> Iterator[tupl
         else:
             procs = (p for p in sorted(p for p in named if p is not None) if p >= start)
         for proc in procs:
-            if cluster.holds(proc) and (stage is None or cluster.stages[proc] == stage):
+            if cluster.contains(proc) and (stage is None or cluster.stages[proc] == stage):
                 yield cluster, proc
 
 

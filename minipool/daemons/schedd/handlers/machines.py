@@ -67,13 +67,13 @@ def on_unlinked(state: State, machine: str) -> None:
     watch_leases(state, machine)
 
 
-def silence(state: State, machine: str) -> float:
-    """After a restart of the schedd, the machine may have been heard the moment before."""
+def seconds_silent(state: State, machine: str) -> float:
+    """How long a machine has been out of contact, counted at most from when the schedd started."""
     return state.ctx.now - state.ctx.heard.get(peer_name(STARTD, machine), state.started)
 
 
 def lease_left(state: State, machine: str, lease: float) -> float:
-    return lease * CLOCK_RATE_MARGIN + KILL_MARGIN_SECONDS - silence(state, machine)
+    return lease * CLOCK_RATE_MARGIN + KILL_MARGIN_SECONDS - seconds_silent(state, machine)
 
 
 def watch_leases(state: State, machine: str) -> None:
@@ -90,7 +90,7 @@ def watch_leases(state: State, machine: str) -> None:
             waits.append(left)
             continue
         text = (
-            f"Nothing was heard from {machine} for {duration(silence(state, machine))}, "
+            f"Nothing was heard from {machine} for {duration(seconds_silent(state, machine))}, "
             f"longer than the job's lease of {duration(attempt.lease)}"
         )
         fix = "Check that machine and its network, or raise job_lease_duration."
@@ -98,3 +98,12 @@ def watch_leases(state: State, machine: str) -> None:
     if waits:
         wait = max(min(waits), 0.01)
         state.lease_timers[machine] = state.ctx.after(wait, lambda: watch_leases(state, machine))
+
+
+def on_clock_jump(state: State, stepped: float, slept: float) -> None:
+    """Keeps a step of the clock, and the sleep of the head's own nodes, out of run times."""
+    on_head = {name for name, hello in state.claims.machines.items() if hello.submit_side}
+    for job in state.running_jobs():
+        if attempt := job.attempt:
+            was_asleep = any(run.claim.machine in on_head for run in attempt.runs)
+            attempt.shift_times(stepped + slept * was_asleep, state.ctx.wall)

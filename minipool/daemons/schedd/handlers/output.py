@@ -22,7 +22,7 @@ _ATTRIBUTES = {"stdout": "Out", "stderr": "Err", "log": "UserLog"}
 
 
 def note_start(state: State, job: Job, paths: list[str]) -> None:
-    """Before an attempt that appends to these files."""
+    """Records where the files end that a new attempt will append to."""
     record, spans = job.record, {}
     for path in paths:
         span = spans[path] = state.measure(job.cluster.record.owner, path)
@@ -34,7 +34,7 @@ def note_start(state: State, job: Job, paths: list[str]) -> None:
 
 
 def note_end(state: State, job: Job, spans: dict[str, Span]) -> None:
-    """After an attempt that appended to these files."""
+    """Records where the files end that an attempt has appended to."""
     now = {path: state.measure(job.cluster.record.owner, path) for path in spans}
     job.set_spans({path: Span(spans[path].start, s.end, s.digest) for path, s in now.items()})
 
@@ -79,7 +79,7 @@ def _read_on_node(
     read: ReadFile,
     at_home: int,
 ) -> None:
-    """The first `at_home` bytes are in the file that the node will append to."""
+    """Reads a running job's output: the first `at_home` bytes here, and the rest on its node."""
     if read.offset < at_home:
         limit = min(read.limit, at_home - read.offset)
         state.ctx.act(read._replace(limit=limit, answer=read.answer | {"more": True}))

@@ -19,7 +19,7 @@ PAUSE_PER_SECOND_OF_WORK = 4  # so that sweeps take at most a fifth of the sched
 
 
 class Sweeper:
-    """Clusters take turns by the slice, so one with a runaway expression delays only itself."""
+    """Sweeps clusters in turns, so that one with a runaway expression delays only itself."""
 
     def __init__(self, state: State) -> None:
         self._state = state
@@ -35,7 +35,7 @@ class Sweeper:
         try:
             if ctx.now >= self._due - 0.001:
                 self._begin_round()
-            self._take_turns(began + SLICE_SECONDS)
+            self._run_slice(began + SLICE_SECONDS)
         finally:
             pause = (1 + PAUSE_PER_SECOND_OF_WORK) * (ctx.elapsed() - began)
             ctx.after(pause if self._unfinished else max(pause, self._due - ctx.now), self._work)
@@ -47,7 +47,7 @@ class Sweeper:
         for number in clusters if state.settings.system_rules else state.watched:
             self._unfinished.setdefault(number, _sweep(state, clusters[number]))
 
-    def _take_turns(self, until: float) -> None:
+    def _run_slice(self, until: float) -> None:
         elapsed = self._state.ctx.elapsed
         for number in list(self._unfinished):
             for _ in (sweep := self._unfinished.pop(number)):
@@ -60,13 +60,13 @@ def _sweep(state: State, cluster: Cluster) -> Iterator[None]:
     procs = _procs_to_examine(state, cluster)
     yield
     for proc in procs:
-        if cluster.holds(proc):
+        if cluster.contains(proc):
             _examine(state, cluster.view(proc))
             yield
 
 
 def _procs_to_examine(state: State, cluster: Cluster) -> list[int] | range:
-    """Untouched jobs are alike to a rule that reads no column, so one stands for them all."""
+    """The jobs that a rule may fire for. If rules read no column, one untouched job shows that."""
     if cluster.remaining == len(cluster.jobs):
         return list(cluster.jobs)
     sample = cluster.stages.rfind(Stage.IDLE)
@@ -103,7 +103,7 @@ def _examine(state: State, job: Job) -> None:
 
 
 def _overrun(state: State, job: Job, ad: ClassAd) -> Fault | None:
-    """As in HTCondor, a checkpoint starts allowed_execute_duration again."""
+    """The limit on run time that a job has passed. A checkpoint restarts the execute duration."""
     attempt, wall = job.attempt, state.ctx.wall
     if attempt is None or job.status not in (Status.RUNNING, Status.SUSPENDED):
         return None

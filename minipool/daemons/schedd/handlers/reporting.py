@@ -7,7 +7,6 @@ reported lazily, so that a stream of short jobs on reused claims does not wake t
 from minipool.daemons.schedd.model.autoclusters import AutoCluster
 from minipool.daemons.schedd.model.claims import ScheddClaim
 from minipool.daemons.schedd.model.state import State
-from minipool.daemons.schedd.model.traits import Traits
 from minipool.protocol.ids import NEGOTIATOR
 from minipool.protocol.message import Synced
 from minipool.protocol.negotiation import (
@@ -41,12 +40,10 @@ def on_linked(state: State) -> None:
 
 
 def on_significant(state: State, message: SignificantAttributes) -> None:
-    """The set only grows, so that a node which comes and goes does not reshuffle the queue."""
-    autoclusters = state.autoclusters
-    if not autoclusters.significant.issuperset(message.attributes):
-        autoclusters.rebuild(
-            autoclusters.significant.union(message.attributes), state.queue.clusters.values()
-        )
+    """Adds to the attributes that define autoclusters. None is dropped, since nodes come back."""
+    significant = state.autoclusters.significant.union(message.attributes)
+    if significant != state.autoclusters.significant:
+        state.autoclusters.rebuild(significant, state.queue.clusters.values())
 
 
 def on_waiting(state: State, message: Waiting) -> None:
@@ -57,18 +54,14 @@ def on_waiting(state: State, message: Waiting) -> None:
 def report(state: State, lazy_too: bool = False) -> None:
     changed, state.autoclusters.changed = state.autoclusters.changed, {}
     for autocluster in changed:
-        wanted = state.demand_of(autocluster)
+        wanted, reported = state.matches_wanted(autocluster), autocluster.reported
         if not (autocluster.count or autocluster.claims or autocluster.claiming):
             _withdraw(state, autocluster)
         elif autocluster.submit_side or not state.negotiator_linked:
             continue
-        elif (
-            lazy_too
-            or wanted > (autocluster.reported or 0)
-            or (autocluster.reported and not wanted)
-        ):
+        elif lazy_too or wanted > (reported or 0) or (reported and not wanted):
             _report_autocluster(state, autocluster)
-        elif wanted or wanted != autocluster.reported:  # the same count may have a new first job
+        elif wanted or wanted != reported:  # the same count may have a new first job
             state.autoclusters.changed[autocluster] = None
     if lazy_too:
         for claim in state.claims.unreported.values():
@@ -77,10 +70,6 @@ def report(state: State, lazy_too: bool = False) -> None:
     pending = state.autoclusters.changed or state.claims.unreported
     if pending and not (state.report_timer and state.report_timer.pending):
         state.report_timer = state.ctx.after(LAZY_SECONDS, lambda: report(state, lazy_too=True))
-
-
-def predict(state: State, owner: str, traits: Traits, nodes: int) -> float | None:
-    return state.predictor.predict(owner, traits.executable, traits.cpus * nodes, traits.stated)
 
 
 def _withdraw(state: State, autocluster: AutoCluster) -> None:
@@ -94,15 +83,15 @@ def _report_autocluster(state: State, autocluster: AutoCluster) -> None:
     demand = autocluster.demand
     if autocluster.reported is None:
         state.ctx.send(NEGOTIATOR, demand)
-    autocluster.reported = wanted = state.demand_of(autocluster)
+    autocluster.reported = wanted = state.matches_wanted(autocluster)
     backlog = RequestCount(demand.id, wanted, autocluster.matches_seen, "", 0.0, None, None)
     if autocluster.count:
         cluster, proc = autocluster.head()
-        traits = cluster.view(proc).traits
+        job = cluster.view(proc)
         nodes = sum(part.count for part in demand.parts)
-        backlog.job, backlog.submitted = f"{cluster.id}.{proc}", cluster.record.submitted
-        backlog.predicted = predict(state, cluster.record.owner, traits, nodes)
-        backlog.stated = traits.stated
+        backlog.job, backlog.submitted = str(job), cluster.record.submitted
+        backlog.predicted = state.predictor.predict(*job.prediction_key(nodes))
+        backlog.stated = job.traits.stated
     state.ctx.send(NEGOTIATOR, backlog)
 
 
@@ -114,8 +103,7 @@ def _report_claim(state: State, claim: ScheddClaim) -> None:
         if claim.run is None:
             state.ctx.send(NEGOTIATOR, ClaimBusy(claim.id, "", False, state.ctx.wall, 0, 0))
         return
-    predicted = predict(state, job.cluster.record.owner, job.traits, len(attempt.runs))
+    predicted = state.predictor.predict(*job.prediction_key(len(attempt.runs)))
     gang, stated = job.cluster.is_gang, job.traits.stated
-    state.ctx.send(
-        NEGOTIATOR, ClaimBusy(claim.id, str(job), gang, attempt.began, predicted, stated)
-    )
+    busy = ClaimBusy(claim.id, str(job), gang, attempt.began, predicted, stated)
+    state.ctx.send(NEGOTIATOR, busy)

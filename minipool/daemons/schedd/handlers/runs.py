@@ -2,7 +2,6 @@
 
 from minipool.daemons.schedd.handlers import (
     checkpoints,
-    clock_jumps,
     endings,
     lifecycle,
     shared_folders,
@@ -32,6 +31,7 @@ from minipool.protocol.execution import (
 from minipool.protocol.ids import STARTD, RunId, peer_name
 
 LOST = (Evicted.NODE_FAILED, Evicted.LEASE_EXPIRED)
+NO_USAGE = Usage()
 
 
 def on_report(state: State, machine: str, report: RunReport) -> None:
@@ -68,7 +68,7 @@ def on_report(state: State, machine: str, report: RunReport) -> None:
 
 
 def on_relay(state: State, machine: str, relay: Relay) -> None:
-    """A node that has already ended may still have a message for its peers."""
+    """Passes a message between a gang's nodes, even from one that has already ended."""
     source = relay.source
     cluster = state.queue.clusters.get(source.cluster)
     job = cluster.jobs.get(source.proc) if cluster else None
@@ -81,8 +81,8 @@ def on_relay(state: State, machine: str, relay: Relay) -> None:
 
 
 def lose_run(state: State, machine: str, run_id: RunId, cause: Cause) -> None:
-    """The run is known to be dead, though its machine never said how it ended."""
-    on_report(state, machine, RunEnded(run_id, None, Usage(), claim_open=False, evicted=cause))
+    """Ends a run that is known to be dead, though its machine never said how it ended."""
+    on_report(state, machine, RunEnded(run_id, None, NO_USAGE, claim_open=False, evicted=cause))
 
 
 def end_run(state: State, job: Job, attempt: Attempt, ended: RunEnded) -> None:
@@ -95,7 +95,7 @@ def end_run(state: State, job: Job, attempt: Attempt, ended: RunEnded) -> None:
     if ended.exit is not None and not run.started:
         _on_started(state, job, attempt, node, 0)
     attempt.end_run(ended)
-    if ended.usage != Usage():
+    if ended.usage != NO_USAGE:
         _record_usage(state, attempt, node, ended.usage)
     fault, earlier = ended.fault, attempt.outcome.fault
     if fault and endings.note_transfer(state, job, run.slot, fault):
@@ -124,8 +124,11 @@ def end_run(state: State, job: Job, attempt: Attempt, ended: RunEnded) -> None:
 
 
 def _record_usage(state: State, attempt: Attempt, node: int, used: Usage) -> None:
+    """Takes a node's usage, and keeps any further time that it has slept out of the run time."""
     if used.asleep_seconds:
-        clock_jumps.on_node_slept(state, attempt, used)
+        known = max((run.usage.asleep_seconds for run in attempt.runs if run.usage), default=0)
+        if used.asleep_seconds > known:
+            attempt.shift_times(used.asleep_seconds - known, state.ctx.wall)
     attempt.note_usage(node, used)
 
 
@@ -144,7 +147,7 @@ def _on_started(state: State, job: Job, attempt: Attempt, node: int, bytes_recei
 
 
 def _on_evicted(state: State, job: Job, attempt: Attempt, node: int, cause: Cause) -> None:
-    """Ranks die when a peer's node does, so a lost node outweighs a failure that came first."""
+    """Stops an attempt whose node was evicted. A lost node outweighs failures that it caused."""
     run, lost = attempt.runs[node], cause.code in LOST
     if cause.code != Evicted.VACATED:  # which is what "finish" itself is reported as
         _attribute_to_eviction(attempt, node, cause)
@@ -158,7 +161,7 @@ def _on_evicted(state: State, job: Job, attempt: Attempt, node: int, cause: Caus
 
 
 def _attribute_to_eviction(attempt: Attempt, node: int, cause: Cause) -> None:
-    """News of an eviction may come after that of the peers which it has brought down."""
+    """Puts a rank's failure down to an eviction of which the news came later."""
     if attempt.exit and attempt.exit.failure and node != attempt.outcome.deciding_node:
         attempt.interrupt_run(node, attempt.stop_cause or cause)
 

@@ -57,12 +57,11 @@ def _submit(state: State, principal: Principal, request: Submit) -> dict[str, in
     taken = number in queue.clusters or state.archive.cluster(number) is not None
     if taken or number > queue.last_cluster + MAX_NUMBER_GAP:
         return None
-    record = _record(state, principal, request)
-    vetting.check_size(record)
-    cluster = Cluster(record, queue)
+    cluster = Cluster(_record(state, principal, request), queue)
+    vetting.check_size(cluster)
     for proc in {0, cluster.size - 1}:
         vetting.check_cost(cluster.job_ad(proc))
-    vetting.check_variety(record, lambda: state.autoclusters.kinds(cluster))
+    vetting.check_variety(cluster, lambda: state.autoclusters.kinds(cluster))
     vetting.check_gang_size(
         cluster.job_ad(proc) for proc in range(request.count) if cluster.is_gang
     )
@@ -74,7 +73,7 @@ def _submit(state: State, principal: Principal, request: Submit) -> dict[str, in
 
 
 def _apply_head_settings(record: ClusterRecord, settings: Settings) -> None:
-    """A job's files are the head's, whatever the head has come to be called since the submit."""
+    """Gives a stored cluster the head's present names, which may have changed since the submit."""
     if not (record.names_domain or "SUBMIT_Area" in record.ad):
         record.ad["FileSystemDomain"] = settings.filesystem_domain
     if record.is_gang:
@@ -161,7 +160,7 @@ def _without_protected(given: dict[str, Any]) -> dict[str, Any]:
 
 
 def own_account(principal: Principal, account: object) -> object:
-    """Only an administrator may have a job charged to somebody else."""
+    """The accounting group to charge. Only an administrator may name somebody else's."""
     if principal.is_admin or account is None:
         return account
     if not isinstance(account, str):

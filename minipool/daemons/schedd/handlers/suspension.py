@@ -12,7 +12,7 @@ BY_USER = "It was suspended with `minipool suspend`."
 
 
 def order_for(job: Job, attempt: Attempt, node: int) -> SuspendRun:
-    """A node is never told to stay stopped on its own account, or it could not continue."""
+    """Whether a node must stay stopped for others' sake. Its own policy must be free to go on."""
     others = any(run.suspended for n, run in enumerate(attempt.runs) if n != node)
     return SuspendRun(job.run_id(node), attempt.user_suspended or others)
 

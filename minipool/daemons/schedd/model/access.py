@@ -34,7 +34,7 @@ def known_record(state: State, job: JobId) -> ClusterRecord:
 
 
 def canonical(record: ClusterRecord, job: JobId) -> JobId:
-    """Any proc of a gang names the gang."""
+    """The id under which a job is kept: for any proc of a gang, proc 0."""
     return JobId(job.cluster, 0) if record.is_gang else job
 
 
@@ -44,7 +44,7 @@ def find_job(state: State, principal: Principal, job: JobId) -> Job:
     require_owner(principal, record)
     job = canonical(record, JobId(job.cluster, job.proc or 0))
     proc, cluster = job.proc or 0, state.queue.clusters.get(job.cluster)
-    if cluster is not None and cluster.holds(proc):
+    if cluster is not None and cluster.contains(proc):
         return cluster.view(proc)
     if left := state.queue.just_left(job.cluster, proc):
         return left

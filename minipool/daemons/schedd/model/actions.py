@@ -13,13 +13,13 @@ class SaveCluster(NamedTuple):
 
 
 class SaveJobs(NamedTuple):
-    """Rows of (cluster, proc, stage, has left the queue, record)."""
+    """Store these jobs, as (cluster, proc, stage, has left the queue, record)."""
 
     rows: list[tuple[int, int, int, bool, JobRecord]]
 
 
 class FinishCluster(NamedTuple):
-    """Its last job has left the queue."""
+    """Record that a cluster's last job has left the queue."""
 
     cluster: int
     time: float
@@ -41,7 +41,7 @@ class AppendLog(NamedTuple):
 
 
 class EmptyFiles(NamedTuple):
-    """A gang's nodes append to their output, so it is emptied once, before any starts."""
+    """Empty a gang's output files before it starts, since its nodes all append to them."""
 
     owner: str
     paths: list[str]
@@ -103,7 +103,7 @@ class PastJob(NamedTuple):
 
 
 class Archive(Protocol):
-    """Committed state. History is too large for the core to hold."""
+    """Reads what is committed, such as history, which is too large for the core to hold."""
 
     def last_cluster(self) -> int: ...
 
@@ -115,6 +115,6 @@ class Archive(Protocol):
     def cluster(self, cluster: int) -> ClusterRecord | None: ...
 
     def history(self, ids: list[JobId], before: int | None, limit: int) -> list[PastJob]:
-        """Newest first. No ids means all."""
+        """Jobs that have left the queue, newest first. No ids means all."""
 
     def stage_counts(self, job: JobId) -> dict[int, int]: ...

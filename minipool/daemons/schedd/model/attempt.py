@@ -86,7 +86,7 @@ class Attempt:
 
     @property
     def exit(self) -> Exit | None:
-        """The deciding node's, once there is one."""
+        """The exit of the node that decides the job's, once there is one."""
         node = self.outcome.deciding_node
         return None if node is None else self.runs[node].exit
 
@@ -111,7 +111,7 @@ class Attempt:
         self._mark()
 
     def interrupt_run(self, node: int, cause: Cause | None = None) -> None:
-        """The node does not get to end by itself. A `cause` replaces that of an earlier stop."""
+        """Records that a node is cut short. A `cause` replaces that of an earlier stop."""
         self.runs[node].interrupted = True
         if cause and self.stopping:
             self.stopping = Stopping(self.stopping.mode, cause)
@@ -138,7 +138,7 @@ class Attempt:
         self._mark()
 
     def stop(self, mode: StopMode, cause: Cause | None) -> bool:
-        """False if it is already being stopped at least as severely."""
+        """Enters `Stopping`. False if it is already being stopped at least as severely."""
         if STOP_SEVERITY[mode] <= STOP_SEVERITY[self.stop_mode]:
             return False
         earlier = self.stop_cause  # which stands, unless it was only a preemption
@@ -157,7 +157,7 @@ class Attempt:
         self._mark()
 
     def shift_times(self, seconds: float, wall: float) -> None:
-        """Leaves `seconds` out of how long it has run."""
+        """Leaves `seconds` out of its run time. The dates in the job's ad stay as they were."""
         self.began = min(self.began + seconds, wall)
         if self.executing:
             self.executing = Executing(*(min(since + seconds, wall) for since in self.executing))

@@ -33,8 +33,8 @@ class AutoCluster:
         self.reported: int | None = None  # the negotiator's count; None if it lacks the demand
         self.reason = ""
         self.expected_start: float | None = None
-        # Runs of procs as [cluster id, next, end, tie-break, cluster]. Stale ones are skipped.
-        self._runs: list[list] = []  # type: ignore[type-arg]
+        # Ranges of procs as [cluster id, next, end, tie-break, cluster]. Stale ones are skipped.
+        self._ranges: list[list] = []  # type: ignore[type-arg]
         self._pushed = 0
 
     @property
@@ -43,32 +43,32 @@ class AutoCluster:
 
     def push(self, cluster: Cluster, start: int, end: int, count: int) -> None:
         self._pushed += 1
-        heapq.heappush(self._runs, [cluster.id, start, end, self._pushed, cluster])
+        heapq.heappush(self._ranges, [cluster.id, start, end, self._pushed, cluster])
         self.count += count
 
     def head(self) -> tuple[Cluster, int]:
         """The first waiting job. There must be one."""
         while True:
-            run = self._runs[0]
-            _, proc, end, _, cluster = run
+            first = self._ranges[0]
+            _, proc, end, _, cluster = first
             while proc < end and cluster.autocluster_of(proc) is not self:
                 proc += 1
             if proc == end:
-                heapq.heappop(self._runs)
-            elif proc == run[1]:
+                heapq.heappop(self._ranges)
+                continue
+            first[1] = proc
+            heapq.heapreplace(self._ranges, first)
+            if self._ranges[0] is first:
                 return cluster, proc
-            else:
-                run[1] = proc
-                heapq.heapreplace(self._runs, run)
 
-    def drop_one(self) -> None:
+    def remove_one(self) -> None:
         self.count -= 1
         if not self.count:
             self.empty()
 
     def empty(self) -> None:
         self.count = 0
-        self._runs.clear()
+        self._ranges.clear()
 
 
 class AutoClusters:
@@ -97,7 +97,7 @@ class AutoClusters:
     def dequeue(self, job: Job) -> None:
         if (autocluster := job.autocluster) is not None:
             job.autocluster = None
-            autocluster.drop_one()
+            autocluster.remove_one()
             self.changed[autocluster] = None
 
     def take(self, autocluster: AutoCluster) -> Job:
@@ -165,9 +165,9 @@ class AutoClusters:
 
         for autocluster, members in itertools.groupby(procs, place):
             if autocluster is not None:
-                run = list(members)
-                cluster.autoclusters.update(dict.fromkeys(run, autocluster))
-                self._push(autocluster, cluster, run[0], run[-1] + 1, len(run))
+                span = list(members)
+                cluster.autoclusters.update(dict.fromkeys(span, autocluster))
+                self._push(autocluster, cluster, span[0], span[-1] + 1, len(span))
 
     def _push(
         self, autocluster: AutoCluster, cluster: Cluster, start: int, end: int, count: int

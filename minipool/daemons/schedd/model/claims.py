@@ -55,7 +55,7 @@ class Claims:
         return list(self.by_machine.get(machine, {}).values())
 
     def owned(self, claim_id: str, machine: str) -> ScheddClaim | None:
-        """A node may speak only of its own claims."""
+        """The claim with this id, unless it is on another machine than the one that names it."""
         claim = self.by_id.get(claim_id)
         return claim if claim is not None and claim.machine == machine else None
 
@@ -75,14 +75,14 @@ class Claims:
             self.release(claim, refusal)
 
     def retire(self, claim: ScheddClaim) -> None:
-        """No further job starts on it."""
+        """Lets no further job start on a claim."""
         if (autocluster := claim.autocluster) is not None:
             claim.autocluster = None
             autocluster.claims -= 1
             self._groups.changed[autocluster] = None
 
     def release(self, claim: ScheddClaim, refusal: str | None = None) -> None:
-        """The startd hears before the negotiator, so it has the room when the next claim comes."""
+        """Gives a claim back: to the startd first, so that it has room for the next match."""
         if self.by_id.pop(claim.id, None) is None:
             return
         del self.by_machine[claim.machine][claim.id]

@@ -18,7 +18,7 @@ STRAGGLER_SECONDS = 2.0
 
 
 class Ending(NamedTuple):
-    """This node's exit is the gang's. The others get `grace` seconds to end by themselves."""
+    """The node whose exit is the gang's, and how long the others get to end by themselves."""
 
     node: int
     grace: float = 0.0
@@ -33,7 +33,7 @@ def node_procs(job: Job) -> list[int]:
 
 
 def parts(job: Job) -> list[Part]:
-    """In node order. Each node is gated by the platform of its own part of the checkpoint."""
+    """A gang's requests in node order, each with the platform of its part of the checkpoint."""
     procs, checkpoints = node_procs(job), job.record.checkpoints
     platforms = checkpoints[-1].platforms if checkpoints else [""] * len(procs)
     found = []

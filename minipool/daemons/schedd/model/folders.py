@@ -38,7 +38,7 @@ def share(job: Job, runs: list[RunRecord], machines: list[Hello]) -> list[str]:
     private = sharing.private_names(ads)
     folders: dict[Hashable, list[sharing.Folder]] = {}
     for node, (run, ad) in enumerate(zip(runs, ads, strict=True)):
-        near = folders.setdefault(_place(job, node, run, ad, machines[node]), [])
+        near = folders.setdefault(_sharing_key(job, node, run, ad, machines[node]), [])
         if folder := next((folder for folder in near if folder.admit(ad)), None):
             run.guest_of = folder.node
         else:
@@ -49,7 +49,7 @@ def share(job: Job, runs: list[RunRecord], machines: list[Hello]) -> list[str]:
     return private
 
 
-def _place(job: Job, node: int, run: RunRecord, ad: Ad, machine: Hello) -> Hashable:
+def _sharing_key(job: Job, node: int, run: RunRecord, ad: Ad, machine: Hello) -> Hashable:
     """Equal for the nodes that may share a folder."""
     last = job.record.checkpoints[-1] if job.record.checkpoints else None
     # Where folders held different files of one name, each node must find its own again.

@@ -15,7 +15,7 @@ def check(state: State) -> None:
     live_runs = set()
     for cluster in state.queue.clusters.values():
         assert cluster.counts == [cluster.stages.count(s) for s in range(len(STAGE_NAMES))]
-        assert cluster.remaining == sum(map(cluster.holds, range(cluster.size))) > 0
+        assert cluster.remaining == sum(map(cluster.contains, range(cluster.size))) > 0
         waiting.update(filter(None, map(cluster.autocluster_of, range(cluster.size))))
         first_untouched = filter(cluster.is_untouched, range(cluster.enqueued, cluster.size))
         for job in (*cluster.jobs.values(), *map(cluster.view, islice(first_untouched, 1))):

@@ -68,14 +68,19 @@ class Job:
     def run_id(self, node: int) -> RunId:
         return RunId(self.cluster.id, self.proc, self.record.attempts, node)
 
+    def prediction_key(self, nodes: int) -> tuple[str, str, int, float | None]:
+        """What the predictor of run times tells jobs apart by."""
+        traits = self.traits
+        return self.cluster.record.owner, traits.executable, traits.cpus * nodes, traits.stated
+
     def to_record(self) -> JobRecord:
         self.record.attempt = self.attempt.to_record() if self.attempt else None
         return self.record
 
     def set(self, **attributes: object) -> None:
-        """For the attributes that the schedd keeps. Its traits depend on none of those."""
+        """Sets attributes that the schedd keeps. Unlike `edit`, it leaves the traits alone."""
         self._mark()
-        self.changes.update(attributes)
+        self.changes |= attributes
 
     def add(self, name: str, amount: float) -> None:
         self._mark()
@@ -83,7 +88,7 @@ class Job:
 
     def edit(self, attributes: Ad) -> None:
         self._mark()
-        self.changes.update(attributes)
+        self.changes |= attributes
         self._traits = None
 
     def unset(self, *names: str) -> None:
@@ -94,7 +99,9 @@ class Job:
                 self.changes[name] = None
 
     def set_status(self, status: int, stage: int, wall: float) -> None:
-        self.set(LastJobStatus=self.status, JobStatus=status, EnteredCurrentStatus=int(wall))
+        self._mark()
+        self.changes["LastJobStatus"], self.changes["JobStatus"] = self.status, status
+        self.changes["EnteredCurrentStatus"] = int(wall)
         self.cluster.queue.set_stage(self, stage)
 
     def begin_attempt(self, runs: list[RunRecord], private: list[str], wall: float) -> Attempt:
@@ -129,7 +136,8 @@ class Job:
             del story[next((i for i, old in enumerate(story) if old.kind in _ROUTINE_EVENTS), 0)]
 
     def _mark(self) -> None:
-        cluster = self.cluster
-        if self.proc not in cluster.jobs and cluster.is_untouched(self.proc):
-            cluster.jobs[self.proc] = self
-        cluster.queue.dirty_jobs[self] = None
+        """Has it saved at the end of this turn, and materializes it if it was untouched."""
+        if self not in (dirty := self.cluster.queue.dirty_jobs):
+            dirty[self] = None
+            if self.cluster.is_untouched(self.proc):
+                self.cluster.jobs[self.proc] = self

@@ -10,7 +10,7 @@ from minipool.daemons.schedd.model.actions import AppendLog
 from minipool.daemons.schedd.model.job import Job
 from minipool.daemons.schedd.model.long_polls import LongPolls
 from minipool.daemons.schedd.model.queue import Cluster
-from minipool.daemons.schedd.model.records import JobEvent
+from minipool.daemons.schedd.model.records import JobEvent, machines_of
 from minipool.protocol.requests import Watch
 from minipool.runtime.core.context import Caller, Context
 
@@ -34,7 +34,7 @@ class Journal:
 
     def record(self, job: Job, kind: str, message: str = "", code: str = "", fix: str = "") -> None:
         runs, wall = job.attempt.runs if job.attempt else (), self._ctx.wall
-        machines = list({run.claim.machine: None for run in runs})
+        machines = [runs[0].claim.machine] if len(runs) == 1 else machines_of(runs)
         job.add_event(JobEvent(wall, kind, job.record.attempts, machines, message, code, fix))
         self.counts[kind] += 1
         if kind == "started":

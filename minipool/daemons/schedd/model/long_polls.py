@@ -15,7 +15,7 @@ class LongPolls(Generic[Wanted]):
         self._timers: dict[Caller, Timer] = {}
 
     def add(self, caller: Caller, wanted: Wanted, timeout: float) -> None:
-        """A request that is repeated keeps its first deadline."""
+        """Makes a caller wait. A request that is repeated keeps its first deadline."""
         if caller not in self.wanted:
             self.wanted[caller] = wanted
             self._timers[caller] = self._ctx.after(timeout, lambda: self.answer(caller))

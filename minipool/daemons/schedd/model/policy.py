@@ -10,11 +10,18 @@ from minipool.protocol.execution import Fault
 Verb = Literal["hold", "release", "remove", "vacate"]
 VERBS: tuple[Verb, ...] = ("remove", "hold", "release", "vacate")
 
-_APPLIES_TO = {
-    "remove": (Status.IDLE, Status.RUNNING, Status.SUSPENDED, Status.HELD, Status.COMPLETED),
-    "hold": (Status.IDLE, Status.RUNNING, Status.SUSPENDED),
+_ACTIVE = (Status.RUNNING, Status.SUSPENDED)
+# The statuses in which a policy or a user may do each thing to a job.
+ALLOWED_FROM = {
+    "remove": (Status.IDLE, Status.HELD, Status.COMPLETED, *_ACTIVE),
+    "hold": (Status.IDLE, *_ACTIVE),
     "release": (Status.HELD,),
-    "vacate": (Status.RUNNING, Status.SUSPENDED),
+    "vacate": _ACTIVE,
+    "vacate_fast": _ACTIVE,
+    "suspend": _ACTIVE,
+    "continue": (Status.SUSPENDED,),
+    "checkpoint": (Status.RUNNING,),
+    "discard_checkpoint": (Status.IDLE, Status.HELD),
 }
 
 
@@ -49,8 +56,7 @@ def system_rules(config: Config) -> list[Rule]:
 
 
 def fires(rule: Rule, ad: ClassAd) -> bool:
-    status = ad.get("JobStatus")
-    if status not in _APPLIES_TO[rule.verb]:
+    if ad.get("JobStatus") not in ALLOWED_FROM[rule.verb]:
         return False
     if rule.verb == "release" and ad.get("HoldReasonCode") == Hold.USER_REQUEST:
         return False  # what a person held, only a person releases

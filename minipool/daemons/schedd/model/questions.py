@@ -17,7 +17,7 @@ class _Open(NamedTuple):
 
 
 class Questions:
-    """A question waits for its peer, and is put again if that peer restarts meanwhile."""
+    """Passes questions on to peers, and asks again if a peer restarts before it answers."""
 
     def __init__(self, ctx: Context) -> None:
         self._ctx = ctx
@@ -38,10 +38,10 @@ class Questions:
                 self._ctx.refuse(caller, answer.error)
 
         self._serial = number = self._serial + 1
-        silence = Answer(
+        no_answer = Answer(
             number, error=f"The {peer} does not answer. See: minipool status --daemons"
         )
-        timer = self._ctx.after(TIMEOUT_SECONDS, lambda: self.on_answer(peer, silence))
+        timer = self._ctx.after(TIMEOUT_SECONDS, lambda: self.on_answer(peer, no_answer))
         self._open[number] = question = _Open(peer, build(number), on_answer, timer)
         self._ctx.send(peer, question.message)
 

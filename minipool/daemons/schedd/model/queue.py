@@ -8,8 +8,11 @@ that changes it.
 import bisect
 import heapq
 from collections.abc import Iterator
+from functools import cached_property
 from operator import add, sub
 from typing import TYPE_CHECKING
+
+import msgspec
 
 from minipool.daemons.schedd.model.actions import FinishCluster, SaveJobs
 from minipool.daemons.schedd.model.job import Job
@@ -33,7 +36,7 @@ class Cluster:
         self.ad = ClassAd(record.ad)
         self.traits = Traits(self.job_ad(0))
         self.uniform = PLAIN_COLUMNS.issuperset(record.columns)
-        self.late_bound = late_bound(record.ad)
+        self.late_bound = {name: record.ad[name] for name in late_bound(record.ad)}
         self.jobs: dict[int, Job] = {}  # materialized, and still in the queue
         statuses = record.columns.get("JobStatus")
         if statuses is None or self.is_gang:
@@ -49,6 +52,10 @@ class Cluster:
         # The autocluster of each untouched idle job that has one: one for all, or one each.
         self.autoclusters: AutoCluster | dict[int, AutoCluster] = {}
 
+    @cached_property
+    def ad_bytes(self) -> int:
+        return len(msgspec.msgpack.encode(self.record.ad))
+
     def job_ad(self, proc: int, changes: Ad | None = None) -> ClassAd:
         return ClassAd(self.record.own_ad(proc, changes), self.ad)
 
@@ -59,7 +66,7 @@ class Cluster:
     def is_untouched(self, proc: int) -> bool:
         return proc not in self.jobs and self.stages[proc] in (Stage.IDLE, Stage.HELD)
 
-    def holds(self, proc: int) -> bool:
+    def contains(self, proc: int) -> bool:
         return proc in self.jobs or (0 <= proc < self.size and self.is_untouched(proc))
 
     def listed(self, start: int) -> Iterator[int]:
@@ -117,7 +124,7 @@ class Queue:
         bisect.insort(self._order, cluster.id)
 
     def in_order(self, first: int = 0) -> Iterator[Cluster]:
-        """Clusters may come and go between two steps of this."""
+        """The clusters by id. They may come and go between two steps of this."""
         while (index := bisect.bisect_left(self._order, first)) < len(self._order):
             first = self._order[index] + 1
             yield self.clusters[first - 1]
@@ -141,7 +148,7 @@ class Queue:
         return next((j for j in self.dirty_jobs if j.run_id(0)[:2] == (cluster, proc)), None)
 
     def save(self) -> None:
-        """The last step of a turn: from the next one on, what has left is read from the archive."""
+        """Stores the jobs that changed in this turn. Those that left are then in the archive."""
         self.dirty_clusters.clear()
         if self.dirty_jobs:
             rows = [

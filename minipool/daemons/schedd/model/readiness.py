@@ -26,7 +26,7 @@ class NotReady(NamedTuple):
 
 
 def why_not_ready(job: Job, wall: float) -> NotReady | None:
-    """None if the job may be matched."""
+    """What keeps an idle job from being matched at this time, if anything does."""
     if job.proc >= job.cluster.admitted and not job.in_queue:
         return NotReady("max_idle", "It is behind the jobs that max_idle lets into the queue.")
     ad, story, attempts = job.ad(), job.record.story, job.record.attempts
@@ -42,5 +42,7 @@ def why_not_ready(job: Job, wall: float) -> NotReady | None:
 
 def is_same_for_all(cluster: Cluster) -> bool:
     """Whether one untouched job's answer holds for the rest, so that none need be materialized."""
+    if cluster.size == 1:
+        return True
     reads, _, volatile = cluster.ad.dependencies(READS)
     return not (volatile or cluster.varies_in(reads))

@@ -1,5 +1,6 @@
 """What the schedd stores. Fields are stored by position: add new ones last, with a default."""
 
+from collections.abc import Iterable
 from typing import Final
 
 from minipool.protocol.claims import Cause, Claim
@@ -38,18 +39,16 @@ class ClusterRecord(Record):
 
     @property
     def is_gang(self) -> bool:
-        """A gang is one job, kept under proc 0. Its procs are its kinds of node."""
+        """Whether it is a gang: one job, kept under proc 0, whose procs are its kinds of node."""
         return self.ad["JobUniverse"] in GANG_UNIVERSES
 
     def own_ad(self, proc: int, changes: Ad | None = None) -> Ad:
-        """What one job has over the shared ad."""
+        """The attributes that one job has besides the shared ad's."""
         own: Ad = {"ProcId": proc}
         for name, column in self.columns.items():
             if (value := column[proc]) is not None:
                 own[name] = value
-        if changes:
-            own.update(changes)
-        return own
+        return own | changes if changes else own
 
 
 class RunRecord(Record):
@@ -103,6 +102,10 @@ class AttemptRecord(Record):
 def folders_of(runs: list[RunRecord]) -> list[int]:
     """By node, the node whose folder it works in."""
     return [node if run.guest_of is None else run.guest_of for node, run in enumerate(runs)]
+
+
+def machines_of(runs: Iterable[RunRecord]) -> list[str]:
+    return list({run.claim.machine: None for run in runs})
 
 
 class Checkpoint(Record):

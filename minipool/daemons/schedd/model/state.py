@@ -55,6 +55,9 @@ class State:
     def starts_jobs(self) -> bool:
         return not (self.stopping or self.disk_full)
 
-    def demand_of(self, autocluster: AutoCluster) -> int:
+    def running_jobs(self) -> list[Job]:
+        return list({job: None for runs in self.runs.values() for job in runs.values()})
+
+    def matches_wanted(self, autocluster: AutoCluster) -> int:
         """How many matches to ask for."""
         return 0 if self.disk_full else autocluster.wanted

@@ -13,7 +13,7 @@ LOGGED_GROWTH = 1.1
 
 
 def of_attempt(attempt: Attempt) -> Usage:
-    """CPU is summed over the nodes. Memory and disk are requested per node, so take the most."""
+    """What an attempt has used: its nodes' CPU summed, and their highest memory and disk."""
     if len(attempt.runs) == 1:
         return attempt.runs[0].usage or Usage()
     reports = [run.usage for run in attempt.runs if run.usage is not None]

@@ -25,7 +25,7 @@ def render(event: Event, cluster: int, proc: int, node: int, wall: float) -> str
 
 
 def _line(text: str) -> str:
-    """A user's text must not be able to end an event or forge one."""
+    """Makes one line of a user's text, so that it cannot end an event or forge one."""
     return " ".join(text.split())[:MAX_LINE_CHARACTERS]
 
 

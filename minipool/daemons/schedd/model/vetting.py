@@ -6,7 +6,7 @@ from typing import Any
 
 import msgspec
 
-from minipool.daemons.schedd.model.records import ClusterRecord
+from minipool.daemons.schedd.model.queue import Cluster
 from minipool.errors import MinipoolError
 from minipool.languages.classad import ClassAd, parse
 from minipool.languages.classad.limits import LimitError
@@ -60,9 +60,9 @@ def check_values(name: str, values: list[Any], depth: int = 0) -> None:
             )
 
 
-def check_size(record: ClusterRecord, changes: Ad | None = None, proc: int | None = None) -> None:
-    """Of one job with these changes, or else of the cluster's largest."""
-    shared = len(_encode(record.ad))
+def check_size(cluster: Cluster, changes: Ad | None = None, proc: int | None = None) -> None:
+    """Refuses too large an ad: one job's with these changes, or else the cluster's largest."""
+    record, shared = cluster.record, cluster.ad_bytes
     if proc is not None:
         size = shared + len(_encode(record.own_ad(proc, changes)))
     elif (size := shared + len(_encode(record.columns))) > MAX_AD_BYTES and record.columns:
@@ -80,8 +80,8 @@ def check_size(record: ClusterRecord, changes: Ad | None = None, proc: int | Non
         )
 
 
-def check_variety(record: ClusterRecord, count_kinds: Callable[[], int]) -> None:
-    size = len(_encode(record.ad))
+def check_variety(cluster: Cluster, count_kinds: Callable[[], int]) -> None:
+    record, size = cluster.record, cluster.ad_bytes
     most = MAX_DISTINCT_AD_BYTES // size
     if record.count > most and not record.is_gang and (kinds := count_kinds()) > most:
         raise MinipoolError(

@@ -131,7 +131,7 @@ class Reader:
         return decode_job(row[0]) if row else None
 
     def is_queued(self, cluster: int, proc: int | None) -> bool:
-        """With `proc` None, whether any job of the cluster is."""
+        """Whether a job is still in the queue, or with `proc` None, any job of the cluster."""
         if not (0 < cluster < MAX_CLUSTER and 0 <= (proc or 0) <= PROC_MASK):
             return False
         query = self.connection.execute
@@ -171,7 +171,7 @@ class Reader:
         return dict(self.connection.execute(sql, key_range(job)))
 
     def _history_of(self, select: str, newest: str, job: JobId) -> str:
-        """A large cluster is paged along the departure index; a small one is found by its keys."""
+        """The query for a cluster's history: by departure if it is large, and by key if small."""
         large = job.proc is None and self.cached_cluster(job.cluster).count > 20_000
         return f"{select} AND {'+' if large else ''}key BETWEEN ? AND ?{newest}"
 

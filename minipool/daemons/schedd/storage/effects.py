@@ -13,7 +13,7 @@ from minipool.daemons.schedd.storage.log_writer import Entry, Logs, LogWriter
 from minipool.daemons.schedd.storage.store import Store
 from minipool.runtime.core.context import Context, Timer
 
-TEND_SECONDS = 1.0
+FLUSH_SECONDS = 1.0
 
 
 class Reserve(Protocol):
@@ -22,8 +22,8 @@ class Reserve(Protocol):
     def give_piece(self) -> bool: ...
 
 
-class Tend:
-    """An action of the shell's own, so that its commit is made between turns."""
+class FlushLogs:
+    """Flush the user logs. It is an action so that its commit is made between turns."""
 
 
 class Effects:
@@ -33,23 +33,23 @@ class Effects:
         store: Store,
         logs: Logs,
         reserve: Reserve,
-        touch_files: Callable[[Any], None],
+        perform_on_files: Callable[[Any], None],
         tell_core: Callable[[DiskState], None],
     ) -> None:
         self._ctx, self._store, self._reserve = ctx, store, reserve
-        self._touch_files, self._tell_core = touch_files, tell_core
+        self._perform_on_files, self._tell_core = perform_on_files, tell_core
         self._writer = LogWriter(store, logs)
-        self._tending: Timer | None = None
+        self._flush_timer: Timer | None = None
         self._full = False
         self._set_full(not reserve.refill())
-        self._tend_later()
+        self._flush_later()
 
     def perform(self, actions: list[Any]) -> None:
-        """Raises sqlite3.Error if the commit cannot be made, which leaves memory ahead of disk."""
+        """Performs the actions of a turn. After sqlite3.Error, memory is ahead of the disk."""
         flushed: list[int] = []
-        if Tend in actions:
-            actions = [action for action in actions if action is not Tend]
-            flushed = self._writer.tend()
+        if FlushLogs in actions:
+            actions = [action for action in actions if action is not FlushLogs]
+            flushed = self._writer.advance_flush()
             self._set_full(self._full and not self._reserve.refill())
         while True:
             try:
@@ -63,8 +63,8 @@ class Effects:
         for entry in entries:
             self._writer.write(entry)
         for action in later:
-            self._touch_files(action)
-        self._tend_later()
+            self._perform_on_files(action)
+        self._flush_later()
 
     def _commit(self, actions: list[Any], flushed: list[int]) -> tuple[list[Entry], list[Any]]:
         entries, later = [], []
@@ -73,7 +73,7 @@ class Effects:
             if type(action) is AppendLog:
                 entries.append(self._writer.stage(action))
                 if not entries[-1].start:  # now, since a crash would lose the job's umask
-                    self._touch_files(action)
+                    self._perform_on_files(action)
             elif not self._store.apply(action) or type(action) is FinishCluster:
                 later.append(action)
         self._store.commit()
@@ -84,6 +84,8 @@ class Effects:
             self._full = full
             self._tell_core(DiskState(full))
 
-    def _tend_later(self) -> None:
-        if (self._writer.busy or self._full) and not (self._tending and self._tending.pending):
-            self._tending = self._ctx.after(TEND_SECONDS, lambda: self._ctx.act(Tend))
+    def _flush_later(self) -> None:
+        if (self._writer.busy or self._full) and not (
+            self._flush_timer and self._flush_timer.pending
+        ):
+            self._flush_timer = self._ctx.after(FLUSH_SECONDS, lambda: self._ctx.act(FlushLogs))

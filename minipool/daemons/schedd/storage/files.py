@@ -26,7 +26,7 @@ from minipool.transfer.conflicts import beside
 log = logging.getLogger(__name__)
 
 
-def touch_files(home: Home, ctx: Context, action: Any) -> None:
+def perform_on_files(home: Home, ctx: Context, action: Any) -> None:
     try:
         match action:
             case ReadFile():

@@ -19,7 +19,7 @@ class GrantReader:
 
 
 def grant_of(reader: Reader, run: RunId) -> Grant | None:
-    """A run is activated only after its commit, so None means that it is over."""
+    """What a run may transfer, or None if it is over: a run is committed before it starts."""
     job = reader.job(run.cluster, run.proc)
     if job is None or (attempt := job.attempt) is None or attempt.number != run.attempt:
         return None

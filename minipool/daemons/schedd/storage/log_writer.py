@@ -33,7 +33,7 @@ class Logs(Protocol):
     def append(self, owner: str, path: str, text: bytes) -> None: ...
 
     def start_flush(self) -> None:
-        """Of every log appended to since the last flush began, if only with no text."""
+        """Begins to flush every log appended to since the last flush began, even with no text."""
 
 
 class Entry(NamedTuple):
@@ -61,18 +61,18 @@ class LogWriter:
         return bool(self._written or self._unverified or self._flushing)
 
     def stage(self, action: AppendLog) -> Entry:
-        """Before the commit."""
+        """Stores events with the length of their log, before the commit."""
         row = (action.owner, action.path, self._logs.size(*action[:2]), action.text.encode())
         cursor = self._store.write("INSERT INTO unsynced_events VALUES (NULL, ?, ?, ?, ?)", row)
         return Entry(cursor.lastrowid or 0, *row)
 
     def write(self, entry: Entry) -> None:
-        """After the commit."""
+        """Appends stored events to their log, after the commit."""
         if entry.path in self._unverified or not self._append(entry, verify=False):
             self._unverified.setdefault(entry.path, []).append(entry)
 
-    def tend(self) -> list[int]:
-        """Call now and then. Starts flushing what is new, and returns what has reached the disk."""
+    def advance_flush(self) -> list[int]:
+        """Starts flushing what is new, and returns what has reached the disk."""
         self._retry()
         if self._logs.flushing:
             return []
@@ -82,7 +82,7 @@ class LogWriter:
         return flushed
 
     def forget(self, flushed: list[int]) -> None:
-        """Before a commit."""
+        """Deletes the stored events that have reached the disk, before a commit."""
         for number in flushed:
             self._store.write("DELETE FROM unsynced_events WHERE id = ?", (number,))
 
@@ -101,7 +101,7 @@ class LogWriter:
                 del self._unverified[path]
 
     def _append(self, entry: Entry, verify: bool) -> bool:
-        """False if it is worth trying again. A log that the user has spoilt is given up."""
+        """Appends to a log, and is False if it is worth trying again. A spoilt log is given up."""
         try:
             text = self._missing_part(entry) if verify else entry.text
             self._logs.append(entry.owner, entry.path, text)

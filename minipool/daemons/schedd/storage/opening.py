@@ -23,7 +23,7 @@ log = logging.getLogger(__name__)
 
 
 def open_queue(home: Home, reserve: ReserveFile) -> Store:
-    """Raises, and changes nothing, if the queue is missing, emptied or damaged."""
+    """Opens or makes the queue. Raises, changing nothing, if it is missing, emptied or damaged."""
     try:
         if not _has_had_queue(home, reserve):
             _create(home)
@@ -32,12 +32,12 @@ def open_queue(home: Home, reserve: ReserveFile) -> Store:
     except (sqlite3.OperationalError, OSError) as error:
         raise MinipoolError(f"Cannot open the queue in {home.queue_file}: {error}") from None
     except sqlite3.DatabaseError as error:
-        raise _lost(home, f"is damaged ({error})") from None
-    _set_aside_newer(home, store.last_cluster())
+        raise _lost_queue_error(home, f"is damaged ({error})") from None
+    _move_unknown_spools(home, store.last_cluster())
     return store
 
 
-def _lost(home: Home, problem: str) -> MinipoolError:
+def _lost_queue_error(home: Home, problem: str) -> MinipoolError:
     return MinipoolError(
         f"The queue in {home.queue_file} {problem}. Nothing was deleted. Restore it from a "
         f"backup. Or, to start with no jobs, move the folders state, spool and areas out of "
@@ -52,7 +52,7 @@ def _has_had_queue(home: Home, reserve: ReserveFile) -> bool:
 
 
 def _create(home: Home) -> None:
-    """Under another name until it is whole, so that an empty one always means a loss."""
+    """Makes the queue under another name first, so that an empty one always means a loss."""
     draft = home.queue_file.with_name("new-queue.db")
     open_database(draft).close()
     draft.rename(home.queue_file)
@@ -60,18 +60,18 @@ def _create(home: Home) -> None:
 
 
 def _check_file(home: Home) -> None:
-    """Before SQLite sees it, since SQLite deletes the write-ahead log of an empty file."""
+    """Refuses a bad file before SQLite, which deletes the write-ahead log of an empty one."""
     try:
         with open(home.queue_file, "rb") as file:
             start = file.read(len(_MAGIC))
     except FileNotFoundError:
-        raise _lost(home, "is missing") from None
+        raise _lost_queue_error(home, "is missing") from None
     if start != _MAGIC:
-        raise _lost(home, "is not a database" if start else "is empty")
+        raise _lost_queue_error(home, "is not a database" if start else "is empty")
 
 
 def _connect(home: Home, reserve: ReserveFile) -> sqlite3.Connection:
-    """Even reading the queue takes some space, for SQLite's index of its log."""
+    """Opens the database, with room from the reserve if SQLite's index of its log needs it."""
     while True:
         try:
             return open_database(home.queue_file, create=False)
@@ -80,8 +80,8 @@ def _connect(home: Home, reserve: ReserveFile) -> sqlite3.Connection:
                 raise
 
 
-def _set_aside_newer(home: Home, last_cluster: int) -> None:
-    """An older copy of the queue does not know the later jobs, whose checkpoints may be wanted."""
+def _move_unknown_spools(home: Home, last_cluster: int) -> None:
+    """Keeps the checkpoints of jobs that are newer than this copy of the queue."""
     kept = home.spool / f"unknown-jobs-{os.urandom(4).hex()}"
     for folder in list(home.spool.glob(_CLUSTERS)):
         if folder.name.isdecimal() and int(folder.name) > last_cluster:

@@ -15,7 +15,7 @@ DIGEST_BYTES = 4096
 
 
 def measure(owner: str, path: str) -> Span:
-    """The whole file. It is opened, since NFS would answer a mere `stat` from its cache."""
+    """A file's length and digest. It is opened, since NFS would answer `stat` from its cache."""
     with contextlib.suppress(OSError, ValueError), opened_as(owner, path) as descriptor:
         size = os.fstat(descriptor).st_size
         return Span(0, size, _digest(descriptor, size))
@@ -29,7 +29,7 @@ def make_log(action: AppendLog) -> None:
 
 
 def read_output(action: ReadFile) -> bytes | None:
-    """None if it has changed, and nothing if it is not a plain file."""
+    """Reads a job's output. None if the file has changed, and empty if it is not a plain file."""
     with opened_as(action.owner, action.path) as descriptor:
         if not stat.S_ISREG((status := os.fstat(descriptor)).st_mode):
             return b""

@@ -13,7 +13,7 @@ class ReserveFile:
         self.path = path
 
     def refill(self) -> bool:
-        """Whether it is whole. If not, the disk is as it was."""
+        """Grows the reserve to full size. False, with the disk as it was, if there is no room."""
         try:
             with open(self.path, "ab", buffering=0) as file:
                 size = file.tell()
@@ -31,7 +31,7 @@ class ReserveFile:
         return True
 
     def give_piece(self) -> bool:
-        """False once there is none left."""
+        """Frees a piece of the reserve. False once there is none left."""
         try:
             size = self.path.stat().st_size
             os.truncate(self.path, max(0, size - PIECE_BYTES))

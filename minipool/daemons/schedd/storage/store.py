@@ -1,13 +1,14 @@
 """Writes a turn's changes to the queue's database, in one transaction."""
 
 import contextlib
+import re
 import sqlite3
 from typing import Any
 
 import msgspec
 
 from minipool.daemons.schedd.model.actions import FinishCluster, PruneHistory, SaveCluster, SaveJobs
-from minipool.daemons.schedd.storage.database import PROC_BITS, Reader, key_range
+from minipool.daemons.schedd.storage.database import PROC_BITS, Reader, decode_cluster, key_range
 from minipool.protocol.ids import JobId
 
 PRUNED_CLUSTERS_AT_ONCE = 20_000
@@ -26,7 +27,7 @@ class Store(Reader):
         return self.connection.execute(sql, parameters)
 
     def apply(self, action: Any) -> bool:
-        """False if the action is not the store's. Nothing is durable until `commit`."""
+        """Writes an action, to be durable at `commit`. False if it is not the store's."""
         match action:
             case SaveJobs(rows):
                 self._save_jobs(rows)
@@ -48,7 +49,7 @@ class Store(Reader):
             self.connection.execute("COMMIT")
 
     def roll_back(self) -> None:
-        """After a write has failed. Emptying SQLite's log, if that works, frees it for reuse."""
+        """Undoes a failed write, and tries to empty SQLite's log so that its space is reused."""
         self.connection.rollback()
         with contextlib.suppress(sqlite3.OperationalError):
             self.connection.execute("PRAGMA wal_checkpoint(PASSIVE)")
@@ -67,7 +68,7 @@ class Store(Reader):
         self.connection.executemany("INSERT OR REPLACE INTO jobs VALUES (?, ?, ?, ?)", values)
 
     def _prune(self, limits: PruneHistory) -> None:
-        """Whole finished clusters go, oldest first: a job without a row would count as idle."""
+        """Deletes the oldest finished clusters, whole: a job without a row would count as idle."""
         finished = "FROM clusters WHERE finished IS NOT NULL"
         kept = self.connection.execute(f"SELECT total(count) {finished}").fetchone()[0]
         oldest = f"SELECT id, count, finished {finished} ORDER BY finished LIMIT ?"
@@ -80,3 +81,19 @@ class Store(Reader):
             self.write("DELETE FROM jobs WHERE key BETWEEN ? AND ?", key_range(JobId(cluster)))
             self.write("DELETE FROM clusters WHERE id = ?", (cluster,))
             self.cached_cluster.cache_clear()
+
+    def repoint_paths(self, former: str, present: str) -> None:
+        """Mends the absolute paths into a home that has moved: of remote submits, and of `run`."""
+        inside = re.compile(rf"(?<![^\s,;='\"]){re.escape(former)}(?=/(areas|output)/)")
+
+        def repointed(value: Any) -> Any:
+            return inside.sub(lambda _: present, value) if isinstance(value, str) else value
+
+        sql = "SELECT record FROM clusters WHERE instr(record, ?)"
+        for (blob,) in self.connection.execute(sql, (former.encode(),)).fetchall():
+            record = decode_cluster(blob)
+            record.ad = {name: repointed(value) for name, value in record.ad.items()}
+            record.columns = {name: [*map(repointed, old)] for name, old in record.columns.items()}
+            row = (_encode(record), record.id)
+            self.write("UPDATE clusters SET record = ? WHERE id = ?", row)
+        self.commit()
