@@ -3,7 +3,6 @@
 An emulated node speaks the startd's protocol, encrypted, but only pretends to run jobs.
 """
 
-import contextlib
 import multiprocessing
 import os
 import resource
@@ -74,9 +73,7 @@ def emulate(home: Home, template: Ad) -> None:
     nodes, by_descriptor = [], {}
     for machine in (f"emulated{number}" for number in range(NODES)):
         board = Switchboard(EmulatedNode(machine, template), peer_name(STARTD, machine))
-        dealers = {
-            p: Dealer(contact.endpoint(p), contact.server_key, key) for p in (COLLECTOR, SCHEDD)
-        }
+        dealers = {p: Dealer(contact, p, key) for p in (COLLECTOR, SCHEDD)}
         nodes.append((board, dealers))
         for peer, dealer in dealers.items():
             by_descriptor[dealer.socket.fileno()] = nodes[-1]
@@ -98,8 +95,7 @@ def _take_turns(board: Switchboard, dealers: dict[str, Dealer], now: float) -> N
     while True:
         board.finish_turn()
         for peer, frame in board.take_frames():
-            with contextlib.suppress(zmq.Again):
-                dealers[peer].socket.send(frame, zmq.DONTWAIT)
+            dealers[peer].post(frame)
         waiting = [p for p, dealer in dealers.items() if dealer.socket.get(zmq.EVENTS) & zmq.POLLIN]
         if not waiting:
             return

@@ -1,6 +1,7 @@
-"""Waiting for descriptors and signals: the part that every daemon's event loop shares."""
+"""Waiting for descriptors and signals: the part that the event loops share."""
 
 import math
+import operator
 import os
 import select
 import signal
@@ -60,7 +61,9 @@ class Poller:
         ready: list[tuple[Any, int]] = self._poll.poll(math.ceil(max(seconds, 0) * 1000))
         return ready
 
-    def dispatch(self, ready: list[tuple[Any, int]], call: Callable[[Callback], None]) -> None:
+    def dispatch(
+        self, ready: list[tuple[Any, int]], call: Callable[[Callback], None] = operator.call
+    ) -> None:
         """Passes the callbacks that are due to `call`.
 
         A descriptor may have been closed and reused since `poll`, so callbacks must not block.

@@ -1,12 +1,12 @@
 """Batches of msgpack messages over a Unix socket, without ever blocking."""
 
 import socket
-from collections.abc import Callable, Sequence
-from typing import Any, Protocol
+from collections.abc import Sequence
+from typing import Any
 
 import msgspec
 
-from minipool.system.framing import ChannelClosed, FramedSocket, listen_at, short_name
+from minipool.system.framing import ChannelClosed, FramedSocket, flush_later, listen_at, short_name
 
 MAX_BATCH_BYTES = 256 * 1024 * 1024
 
@@ -32,26 +32,6 @@ def connect(path: str, may_wait: bool = True) -> socket.socket:
         connection.close()
         raise
     return connection
-
-
-class EventLoop(Protocol):
-    """A daemon's `Poller`, or an asyncio loop."""
-
-    def add_writer(self, descriptor: int, on_writable: Callable[[], None], /) -> object: ...
-
-    def remove_writer(self, descriptor: int, /) -> object: ...
-
-
-def flush_later(loop: EventLoop, link: FramedSocket) -> None:
-    """Has the loop send whatever the socket could not take at once."""
-
-    def flush() -> None:
-        link.flush()
-        if not link.backlog:
-            loop.remove_writer(link.fileno())
-
-    if link.backlog:
-        loop.add_writer(link.fileno(), flush)
 
 
 class Channel(FramedSocket):

@@ -6,7 +6,8 @@
 import _socket
 import contextlib
 import os
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from typing import Protocol
 
 MAX_SOCKET_PATH_BYTES = 100  # the kernel's limit is 104 on macOS and 108 on Linux
 HEADER_BYTES = 4
@@ -42,7 +43,7 @@ def listen_at(listener: _socket.socket, path: str, mode: int) -> None:
 
 
 class FramedSocket:
-    """Receive when `fileno()` is readable, and `flush` when it is writable while `backlog`."""
+    """Receive when `fileno()` is readable, and call `flush_later` after sending."""
 
     read_bytes = 256 * 1024
 
@@ -101,3 +102,23 @@ class FramedSocket:
 
     def close(self) -> None:
         self._socket.close()
+
+
+class EventLoop(Protocol):
+    """A daemon's `Poller`, or an asyncio loop."""
+
+    def add_writer(self, descriptor: int, on_writable: Callable[[], None], /) -> object: ...
+
+    def remove_writer(self, descriptor: int, /) -> object: ...
+
+
+def flush_later(loop: EventLoop, link: FramedSocket) -> None:
+    """Has the loop send whatever the socket could not take at once."""
+
+    def flush() -> None:
+        link.flush()
+        if not link.backlog:
+            loop.remove_writer(link.fileno())
+
+    if link.backlog:
+        loop.add_writer(link.fileno(), flush)

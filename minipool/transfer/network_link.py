@@ -1,17 +1,15 @@
 """The link to a file server on another host. It connects when there is something to ask."""
 
 import asyncio
-import contextlib
 import errno
 import itertools
 import time
 
 import msgspec
-import zmq
 
 from minipool.protocol.packets import Call
 from minipool.protocol.wire import PROTOCOL_VERSION
-from minipool.runtime.net.dealer import Dealer
+from minipool.runtime.net.dealer import REFUSAL, Dealer, Trouble
 from minipool.runtime.net.keys import KeyPair
 from minipool.system.home import Contact
 from minipool.transfer.link import Link
@@ -37,7 +35,6 @@ class NetworkLink(Link):
         self._contact, self._key, self._patient = contact, key, patient
         self._dealer: Dealer | None = None
         self._watches: list[Watch] = []
-        self._connected = False
         self._heard = 0.0
         self._timer: asyncio.TimerHandle | None = None
         self._room = asyncio.Semaphore(MAX_CALLS)
@@ -52,7 +49,7 @@ class NetworkLink(Link):
         if not self._waiting:
             self._heard = time.monotonic()
         if self._timer is None:
-            self._timer = loop.call_later(PING_SECONDS, self._check_pulse)
+            self._timer = loop.call_later(PING_SECONDS, self._check_alive)
         self._waiting[serial] = reply = loop.create_future()
         self._transmit(serial, request)
         return reply
@@ -64,18 +61,16 @@ class NetworkLink(Link):
         self._hang_up(INTERRUPTED, "was left", FAREWELL_MS)
 
     def _connect(self) -> None:
-        endpoint = self._contact.endpoint("files")
-        self._dealer = dealer = Dealer(endpoint, self._contact.server_key, self._key)
+        self._dealer = dealer = Dealer(self._contact, "files", self._key)
         self._watches = [
             Watch(dealer.socket, lambda: self._receive(dealer)),
-            Watch(dealer.monitor, lambda: self._notice(dealer.next_event())),
+            Watch(dealer.monitor, lambda: self._on_trouble(dealer.read_monitor())),
         ]
 
     def _transmit(self, serial: int, request: FileRequest) -> None:
         if self._dealer is not None:
             frame = _encode(Call(PROTOCOL_VERSION, serial, msgspec.Raw(_encode(request))))
-            with contextlib.suppress(zmq.Again):  # the pulse then ends the connection
-                self._dealer.socket.send(frame, zmq.DONTWAIT)
+            self._dealer.post(frame)  # if it is dropped, `_check_alive` ends the connection
             self._watches[0].look()
 
     def _receive(self, dealer: Dealer) -> None:
@@ -89,25 +84,23 @@ class NetworkLink(Link):
             if not future.cancelled():
                 future.set_result(reply)
 
-    def _notice(self, event: int) -> None:
-        if event == zmq.EVENT_HANDSHAKE_SUCCEEDED:
-            self._connected = True
-        elif event == zmq.EVENT_HANDSHAKE_FAILED_AUTH:
-            self._hang_up(errno.EACCES, "refused this key: it is unknown, expired or revoked")
-        elif event == zmq.EVENT_DISCONNECTED and self._connected:
+    def _on_trouble(self, trouble: Trouble | None) -> None:
+        if trouble == "refused":
+            self._hang_up(errno.EACCES, REFUSAL)
+        elif trouble == "lost":
             self._hang_up(INTERRUPTED, "closed the connection")
 
-    def _check_pulse(self) -> None:
+    def _check_alive(self) -> None:
         """A reply may take as long as a disk does, but a living server answers a ping."""
         self._timer = None
-        limit = SILENT_SECONDS if self._connected else CONNECT_SECONDS
+        limit = SILENT_SECONDS if self._dealer and self._dealer.connected else CONNECT_SECONDS
         if not self._waiting:
             return
         if time.monotonic() - self._heard > limit:
             self._hang_up(errno.ETIMEDOUT, f"did not answer in {limit:.0f} s")
         else:
             self.post(Ping())
-            self._timer = asyncio.get_running_loop().call_later(PING_SECONDS, self._check_pulse)
+            self._timer = asyncio.get_running_loop().call_later(PING_SECONDS, self._check_alive)
 
     def _hang_up(self, number: int, what: str, linger_ms: int = 0) -> None:
         """The next request gets a new socket, so that nothing stale is delivered later."""
@@ -115,7 +108,7 @@ class NetworkLink(Link):
             for watch in self._watches:
                 watch.close()
             self._dealer.close(linger_ms)
-            self._dealer, self._connected = None, False
+            self._dealer = None
         address = self._contact.endpoint("files").removeprefix("tcp://")
         failure = (INTERRUPTED if self._patient else number, f"the file server at {address} {what}")
         for serial in list(self._waiting):

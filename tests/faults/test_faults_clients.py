@@ -26,8 +26,7 @@ def dial(pool):
 
     def connect(service):
         session = pool.client.session
-        contact = session.contact
-        dealers.append(Dealer(contact.endpoint(service), contact.server_key, session.key))
+        dealers.append(Dealer(session.contact, service, session.key))
         return dealers[-1].socket
 
     yield connect
@@ -73,7 +72,7 @@ def test_a_submit_whose_answer_is_never_read_can_be_repeated(pool, dial):
     number = pool.client.session.call(requests.NewCluster())
     ad = {"Cmd": "/bin/true", "Iwd": "/", "JobStatus": 5}
     fields = {"cluster": number, "token": f"unread{number}", "count": 3, "ad": ad}
-    dial("schedd").send(call(requests.Submit(**fields)))
+    dial("schedd").send(call("Submit", **fields))
     assert pool.client.session.call(requests.Submit(**fields)) == {"cluster": number, "count": 3}
     assert [row["total"] for row in pool.client.totals()] == [3]
 
@@ -83,7 +82,7 @@ def test_a_client_that_stops_reading_holds_up_nobody(pool, dial):
     socket = dial("schedd")
     socket.set(zmq.RCVHWM, 1)
     for _ in range(900):
-        socket.send(call(requests.Query()))
+        socket.send(call("Query"))
     assert runs_a_job(pool)
 
 
@@ -102,18 +101,12 @@ def test_a_stopped_startd_holds_up_nobody(start_pool):
 @pytest.mark.parametrize("service", ["schedd", "collector"])
 def test_garbage_is_ignored_and_a_newer_protocol_is_named(pool, dial, service):
     pid, socket = pool.pid(service), dial(service)
-    for garbage in (
-        b"",
-        b"\xc1",
-        b"\x91" * 100_000,
-        b"\xdd\xff\xff\xff\xff",
-        call(requests.Ping())[:-3],
-    ):
+    for garbage in (b"", b"\xc1", b"\x91" * 100_000, b"\xdd\xff\xff\xff\xff", call("Ping")[:-3]):
         socket.send(garbage)
     socket.send_multipart([b"two", b"frames"])
-    socket.send(call(requests.Ping(PROTOCOL_VERSION + 1)))
+    socket.send(call("Ping", PROTOCOL_VERSION + 1))
     assert "Version mismatch" in answer(socket)[2]
-    socket.send(call(requests.NoSuchRequest()))
+    socket.send(call("NoSuchRequest"))
     assert "cannot take this request" in answer(socket)[2]
     assert pool.pid(service) == pid
 

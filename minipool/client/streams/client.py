@@ -14,7 +14,8 @@ import zmq
 from minipool.client.file_systems import is_one_host
 from minipool.client.session import Session
 from minipool.runtime.net.dealer import Dealer
-from minipool.system.framing import ChannelClosed, FramedSocket, listen_at
+from minipool.runtime.poller import Poller
+from minipool.system.framing import ChannelClosed, FramedSocket, flush_later, listen_at
 from minipool.transfer.streams import packets
 from minipool.transfer.streams.channel import Channel
 from minipool.transfer.streams.packets import Address, Packet
@@ -38,13 +39,12 @@ class StreamClient:
         self._channels: dict[Address, tuple[Channel, Send]] = {}
         self._links: dict[int, FramedSocket] = {}
         self._dealer: Dealer | None = None
-        self._poller = zmq.Poller()
-        self._readers: dict[object, Callable[[], None]] = {}
+        self._poller = Poller(zmq.Poller(), int(zmq.POLLOUT))
         self._calls: deque[Callable[[], None]] = deque()
         self._woken, self._wake = os.pipe()
         self._closing = False
         self._lock = threading.Lock()  # for `_wake` and `_closing`
-        self._watch(self._woken, self._make_calls)
+        self._poller.watch(self._woken, self._make_calls)
         self._thread = threading.Thread(target=self._serve, daemon=True)
         self._cleanup = contextlib.ExitStack()
 
@@ -57,7 +57,7 @@ class StreamClient:
             self._listener = _socket.socket(_socket.AF_UNIX)
             self._cleanup.callback(self._listener.close)
             listen_at(self._listener, path, 0o600)
-            self._watch(self._listener.fileno(), self._accept_link)
+            self._poller.watch(self._listener.fileno(), self._accept_link)
         self._thread.start()
 
     def call_soon(self, callback: Callable[[], None]) -> None:
@@ -93,12 +93,7 @@ class StreamClient:
                     tick_at = time.monotonic() + packets.TICK_SECONDS
                     self._tick()
                 self._transmit()
-                wait = max(0.0, tick_at - time.monotonic())
-                for source, flags in self._poller.poll(int(wait * 1000) + 1):
-                    if flags & zmq.POLLOUT:
-                        self._links[source].flush()
-                    if flags & ~zmq.POLLOUT:
-                        self._readers[source]()
+                self._poller.dispatch(self._poller.poll(tick_at - time.monotonic()))
         except Exception as error:
             self.failure = error
 
@@ -106,8 +101,8 @@ class StreamClient:
         # Dialling the file server would start it, which a pool of one host can do without.
         if self._dealer is None and not is_one_host(self._session):
             contact, key = self._session.contact, self._session.key
-            self._dealer = Dealer(contact.endpoint("files"), contact.server_key, key, watched=0)
-            self._watch(self._dealer.socket, self._from_relay)
+            self._dealer = Dealer(contact, "files", key, watched=False)
+            self._poller.watch(self._dealer.socket, self._from_relay)
         self._to_relay(packets.pack(Address(self._token), []))
         for channel, _ in self._channels.values():
             channel.tick()
@@ -116,12 +111,8 @@ class StreamClient:
         for channel, send in self._channels.values():
             if packet := channel.take_packet():
                 send(packet)
-        for descriptor, link in self._links.items():
-            self._poller.register(descriptor, zmq.POLLIN | zmq.POLLOUT * bool(link.backlog))
-
-    def _watch(self, source: object, on_readable: Callable[[], None]) -> None:
-        self._readers[source] = on_readable
-        self._poller.register(source, zmq.POLLIN)
+        for link in self._links.values():
+            flush_later(self._poller, link)
 
     def _make_calls(self) -> None:
         os.read(self._woken, 1)
@@ -134,14 +125,14 @@ class StreamClient:
         descriptor, _ = self._listener._accept()  # type: ignore[attr-defined]
         link = FramedSocket(_socket.socket(fileno=descriptor), packets.MAX_PACKET_BYTES)
         self._links[link.fileno()] = link
-        self._watch(link.fileno(), partial(self._from_link, link))
+        self._poller.watch(link.fileno(), partial(self._from_link, link))
 
     def _from_link(self, link: FramedSocket) -> None:
         try:
             frames = link.receive_frames()
         except ChannelClosed:
-            self._poller.unregister(link.fileno())
-            del self._links[link.fileno()], self._readers[link.fileno()]
+            self._poller.unwatch(link.fileno())
+            del self._links[link.fileno()]
             link.close()
             return
         for packet in frames:
@@ -153,8 +144,7 @@ class StreamClient:
 
     def _to_relay(self, packet: bytes) -> None:
         if self._dealer is not None:
-            with contextlib.suppress(zmq.Again):
-                self._dealer.socket.send(packet, zmq.DONTWAIT)
+            self._dealer.post(packet)
 
     def _on_packet(self, packet: Packet, send: Send) -> None:
         address = packets.address_of(packet)

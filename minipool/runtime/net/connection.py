@@ -9,7 +9,7 @@ import zmq
 
 from minipool.errors import MinipoolError
 from minipool.protocol.wire import MAX_MESSAGE_BYTES, PROTOCOL_VERSION
-from minipool.runtime.net.dealer import Dealer
+from minipool.runtime.net.dealer import REFUSAL, Dealer
 from minipool.runtime.net.keys import KeyPair
 from minipool.system.home import Contact
 
@@ -18,7 +18,6 @@ if TYPE_CHECKING:
 
 UNREACHABLE_SECONDS = 15.0
 SILENT_SECONDS = 120.0
-BAD_HANDSHAKES = 3
 
 
 class UnreachableError(MinipoolError):
@@ -48,7 +47,6 @@ class Connection:
         self._patience = patience
         self._dealer: Dealer | None = None
         self._poller = zmq.Poller()
-        self._connected = False
         self._serial = 0
 
     def call(self, request: "Request[Reply]") -> "Reply":
@@ -68,12 +66,11 @@ class Connection:
     def close(self) -> None:
         if self._dealer is not None:
             self._dealer.close()
-            self._dealer, self._poller, self._connected = None, zmq.Poller(), False
+            self._dealer, self._poller = None, zmq.Poller()
 
     def _open(self) -> Dealer:
         if self._dealer is None:
-            endpoint = self._contact.endpoint(self._service)
-            self._dealer = Dealer(endpoint, self._contact.server_key, self._key)
+            self._dealer = Dealer(self._contact, self._service, self._key)
             self._poller.register(self._dealer.socket, zmq.POLLIN)
             self._poller.register(self._dealer.monitor, zmq.POLLIN)
         return self._dealer
@@ -81,43 +78,30 @@ class Connection:
     def _exchange(self, frame: bytes) -> tuple[str | None, Any]:
         dealer = self._open()
         dealer.socket.send(frame)
-        since, bad_handshakes = time.monotonic(), 0
+        since, where = time.monotonic(), f"{self._service} at {dealer.address}"
         while True:
-            limit = SILENT_SECONDS if self._connected else self._patience
+            limit = SILENT_SECONDS if dealer.connected else self._patience
             if (left := since + limit - time.monotonic()) <= 0:
-                raise UnreachableError(f"The {self._where()} did not answer in {limit:.0f} s.")
+                raise UnreachableError(f"The {where} did not answer in {limit:.0f} s.")
             ready = dict(self._poller.poll(int(left * 1000) + 1))
             if dealer.socket in ready:
                 _, serial, error, value = msgpack.unpackb(dealer.socket.recv())
                 if serial == self._serial:
                     return error, value
                 continue
-            event = dealer.next_event() if ready else 0
-            if event == zmq.EVENT_HANDSHAKE_SUCCEEDED:
-                self._connected = True
-            elif event == zmq.EVENT_DISCONNECTED and self._connected:
-                # A new socket, so that the request is queued once and only once.
-                self.close()
-                dealer, since = self._open(), time.monotonic()
-                dealer.socket.send(frame)
-            elif event == zmq.EVENT_CONNECT_RETRIED:
-                self._on_retry()
-            elif event == zmq.EVENT_HANDSHAKE_FAILED_AUTH:
-                raise KeyRefusedError(
-                    f"The {self._where()} refused this key: it is unknown, expired or revoked."
-                )
-            elif event in (
-                zmq.EVENT_HANDSHAKE_FAILED_PROTOCOL,
-                zmq.EVENT_HANDSHAKE_FAILED_NO_DETAIL,
-            ):
-                bad_handshakes += 1
-                if bad_handshakes == BAD_HANDSHAKES:
+            match dealer.read_monitor() if ready else None:
+                case "lost":  # a new socket, so that the request is queued once and only once
+                    self.close()
+                    dealer, since = self._open(), time.monotonic()
+                    dealer.socket.send(frame)
+                case "retrying":
+                    self._on_retry()
+                case "refused":
+                    raise KeyRefusedError(f"The {where} {REFUSAL}.")
+                case "stranger":
                     raise StrangerError(
-                        f"What listens in place of the {self._where()} is another pool or program."
+                        f"What listens in place of the {where} is another pool or program."
                     )
-
-    def _where(self) -> str:
-        return f"{self._service} at {self._contact.endpoint(self._service).removeprefix('tcp://')}"
 
 
 def _pack(packet: list[object]) -> bytes:

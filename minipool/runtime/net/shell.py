@@ -1,9 +1,7 @@
 """The event loop of every daemon but the starter: sockets, signals and the clock around a core."""
 
-import contextlib
 import gc
 import logging
-import operator
 import os
 import signal
 import sys
@@ -111,7 +109,7 @@ class Shell(Poller):
             if self._home_watch.is_gone():
                 os._exit(0)  # the starter follows, and kills the jobs
             board.advance(self._clock(), time.time(), _seconds_asleep())
-            self.dispatch(ready, operator.call)
+            self.dispatch(ready)
         self._close()
 
     def abort(self, error: str) -> NoReturn:
@@ -121,7 +119,7 @@ class Shell(Poller):
         sys.exit(1)
 
     def _connect(self, peer: str) -> None:
-        dealer = Dealer(self.contact.endpoint(peer), self.contact.server_key, self.key)
+        dealer = Dealer(self.contact, peer, self.key)
         self._dealers[peer] = dealer
 
         def receive() -> None:
@@ -139,10 +137,9 @@ class Shell(Poller):
             self._connect(peer)
 
         def notice() -> None:
-            event = dealer.next_event()
-            if event == zmq.EVENT_DISCONNECTED:
+            if (trouble := dealer.read_monitor()) == "lost":
                 self.board.drop(peer)
-            elif event == zmq.EVENT_HANDSHAKE_FAILED_AUTH:
+            elif trouble == "refused":
                 log.info("The %s refused this host's key: it is unknown or revoked", peer)
                 self.ctx.after(REFUSED_RETRY_SECONDS, reconnect)  # ZeroMQ itself gives up
 
@@ -152,8 +149,7 @@ class Shell(Poller):
     def _transmit(self, frames: list[Frame]) -> None:
         for destination, frame in frames:
             if isinstance(destination, str):
-                with contextlib.suppress(zmq.Again):
-                    self._dealers[destination].socket.send(frame, zmq.DONTWAIT)
+                self._dealers[destination].post(frame)
             elif self._listener is not None:
                 self._listener.send(destination, frame)
 

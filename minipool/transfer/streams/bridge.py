@@ -1,9 +1,6 @@
 """The mover's part: it passes packets between its node's starter and the file server."""
 
 import asyncio
-import contextlib
-
-import zmq
 
 from minipool.protocol.transfer import bridge_socket
 from minipool.runtime.net.dealer import Dealer
@@ -21,9 +18,9 @@ class Bridge:
     """The starter makes a connection for each channel."""
 
     def __init__(self, home: Home, machine: str) -> None:
-        contact, key = home.contact(), KeyPair.load(home.daemon_key_file)
+        key = KeyPair.load(home.daemon_key_file)
         self._loop = asyncio.get_running_loop()
-        self._dealer = Dealer(contact.endpoint("files"), contact.server_key, key, watched=0)
+        self._dealer = Dealer(home.contact(), "files", key, watched=False)
         self._watch = Watch(self._dealer.socket, self._from_head)
         self._links: dict[packets.Address, FramedSocket] = {}
         self._listener = listen(bridge_socket(str(home.node_directory(machine))), 0o600)
@@ -48,8 +45,7 @@ class Bridge:
             return
         for packet in frames:
             self._links[packets.address_of(packet)] = link
-            with contextlib.suppress(zmq.Again):
-                self._dealer.socket.send(packet, zmq.DONTWAIT)
+            self._dealer.post(packet)
         self._watch.look()
 
     def _from_head(self) -> None:
