@@ -9,59 +9,29 @@ import errno
 import functools
 import os
 import shutil
-from collections.abc import Callable
 from pathlib import Path
 
 from minipool.protocol.job_ad.plan import Item
-from minipool.system.home import Home, login_name
+from minipool.system.home import Home
 from minipool.system.rights import account_of, acting_as
 from minipool.transfer import spool
 from minipool.transfer.drafts import Drafts
-from minipool.transfer.durability import Unflushed
 from minipool.transfer.folder import Folder
+from minipool.transfer.folder_writer import FolderWriter
 from minipool.transfer.packer import Packer, pieces_of
-from minipool.transfer.unpacker import Unpacker, below
-from minipool.transfer.wire import Area, AreaJob, Batch, TransferError
+from minipool.transfer.wire import Area, AreaJob, TransferError
 
 
 def area_path(home: Home, login: str, area: Area) -> Path:
     return spool.areas_directory(home) / str(area.cluster) / f"{login}.{area.token}"
 
 
-class AreaWriter:
-    """An area appears whole or not at all."""
-
-    def __init__(self, home: Home, drafts: Drafts, login: str, area: Area) -> None:
-        self._final = area_path(home, login, area)
-        top = spool.areas_directory(home)
-        _make_passage(top)
-        self._draft = drafts.name(login_name(), str(top))
-        os.mkdir(self._draft, 0o700)
-        if os.getuid() == 0:
-            os.chown(self._draft, *account_of(login)[:2])
-        self._files = Unpacker(
-            below(self._draft),
-            functools.partial(acting_as, login),
-            lambda directory: drafts.unlisted_name(self._draft),
-            durable=True,
-            links=True,
-        )
-
-    def add(self, batch: Batch) -> None:
-        self._files.add(batch)
-
-    async def commit(self, authorise: Callable[[], object]) -> None:
-        await self._files.commit(authorise)
-        _make_passage(self._final.parent)
-        if not self._final.exists():  # else this is a repeat
-            os.rename(self._draft, self._final)
-        unflushed = Unflushed()
-        unflushed.add_directories(self._final.parents[:3])
-        await unflushed.flush()
-
-    def close(self) -> None:
-        self._files.close()
-        shutil.rmtree(self._draft, ignore_errors=True)
+def area_writer(home: Home, drafts: Drafts, login: str, area: Area) -> FolderWriter:
+    rights = functools.partial(acting_as, login)
+    writer = FolderWriter(drafts, area_path(home, login, area), home.root, rights)
+    if os.getuid() == 0:
+        os.chown(writer.draft, *account_of(login)[:2])
+    return writer
 
 
 def job_reader(home: Home, login: str, job: AreaJob) -> Packer:
@@ -88,8 +58,3 @@ def release(home: Home, login: str, job: AreaJob) -> None:
         shutil.rmtree(area)
         with contextlib.suppress(OSError):
             area.parent.rmdir()
-
-
-def _make_passage(directory: Path) -> None:
-    directory.mkdir(exist_ok=True)
-    directory.chmod(0o711)

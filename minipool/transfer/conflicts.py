@@ -9,15 +9,15 @@ import enum
 import itertools
 import os
 import stat
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
 from minipool.protocol.codes import Transferred
 from minipool.protocol.ids import RunId
 from minipool.protocol.job_ad.plan import lineage
-from minipool.transfer.files import digest_of
+from minipool.transfer.files import Rights, digest_in_turns, digest_of, regular_file
 from minipool.transfer.folder import stays_inside
-from minipool.transfer.wire import TransferError, Version, listing
+from minipool.transfer.wire import BATCH_BYTES, TransferError, Version, listing
 
 MAX_NAME_BYTES = 255
 
@@ -55,11 +55,23 @@ class Placer:
         self._protected: set[tuple[int, int]] = set()  # by inode, as a file has many spellings
         self._conflicts: dict[str, None] = {}
         self._notes: list[str] = []
+        self._digests: dict[object, int] = {}  # by `_last_change`
 
     def protect(self, path: str) -> None:
         """Nothing in this transfer will replace the file that is now at `path`."""
         if status := _status(path):
             self._protected.add((status.st_dev, status.st_ino))
+
+    async def read_ahead(self, arrivals: list[Arrival], rights: Rights) -> None:
+        """Checksums the large files that `put` will compare with, without holding up the loop."""
+        for new in filter(_is_guarded, arrivals):
+            with contextlib.suppress(OSError), contextlib.ExitStack() as opened:
+                with rights():
+                    size, change = os.lstat(new.path).st_size, _last_change(new.path)
+                    if size <= BATCH_BYTES or not (new.sent or size == new.size):
+                        continue
+                    file = opened.enter_context(regular_file(new.path, os.O_RDONLY | os.O_NOFOLLOW))
+                self._digests[change] = await digest_in_turns(file)
 
     def put(self, new: Arrival) -> None:
         """Renames the draft to its path or to a name beside it, or drops it as needless."""
@@ -67,7 +79,7 @@ class Placer:
             new = new._replace(sent=None)
         path, there = new.path, _status(new.path)
         if new.sent and new.sent.digest == new.digest and (there or _is_strict(new)):
-            _touch(new, digest_of(path) == new.digest)  # the job has written nothing to it
+            _touch(new, self._digest(path) == new.digest)  # the job has written nothing to it
             return
         if there and stat.S_ISDIR(there.st_mode):
             path = self.keep_beside(new, "is a folder")
@@ -84,9 +96,9 @@ class Placer:
 
     def keep_beside(self, new: Arrival, why: str) -> str:
         """Returns the name that the file has been given. `why` continues "its path ..."."""
-        for path in itertools.chain([new.path], beside(new.path, self._label)):
-            if link_if_free(new.draft, path) or digest_of(path) == new.digest:
-                break
+        path = link_first_free(
+            new.draft, new.digest, itertools.chain([new.path], beside(new.path, self._label))
+        )
         with contextlib.suppress(FileNotFoundError):
             os.unlink(new.draft)
         if path != new.path:
@@ -122,9 +134,7 @@ class Placer:
 
     def _replace_with_care(self, new: Arrival, there: os.stat_result) -> str:
         path, sent = new.path, new.sent
-        found = digest_of(path) if sent or there.st_size == new.size else None
-        if _last_write(_status(path)) != _last_write(there):
-            found = None
+        found = self._digest(path) if sent or there.st_size == new.size else None
         if found == new.digest:
             _touch(new, same=True)
             return path
@@ -135,10 +145,16 @@ class Placer:
             return self.keep_beside(new, _why_not_the_one_sent(sent, there))
         elif there.st_size:
             names = beside(path, f"before-{self._label}")
-            backup = os.path.basename(next(name for name in names if link_if_free(path, name)))
+            backup = os.path.basename(next(name for name in names if _link_if_free(path, name)))
             self._notes.append(f"{path} was replaced, and the earlier file is {backup}")
         os.rename(new.draft, path)
         return path
+
+    def _digest(self, path: str) -> int | None:
+        """Of the file that is there now. None if it changes while it is read."""
+        change = _last_change(path)
+        digest = self._digests.get(change) or digest_of(path)
+        return digest if _last_change(path) == change else None
 
     def _report(self, path: str, why: str, kept: str) -> None:
         self._conflicts[f"{path} {why}, so the job's is {os.path.basename(kept)}"] = None
@@ -181,8 +197,9 @@ def _status(path: str) -> os.stat_result | None:
         return None
 
 
-def _last_write(status: os.stat_result | None) -> tuple[int, int, int] | None:
-    return status and (status.st_ino, status.st_size, status.st_mtime_ns)
+def _last_change(path: str) -> tuple[int, ...] | None:
+    now = _status(path)
+    return now and (now.st_dev, now.st_ino, now.st_size, now.st_mtime_ns, now.st_ctime_ns)
 
 
 def beside(path: str, label: str) -> Iterator[str]:
@@ -195,7 +212,12 @@ def beside(path: str, label: str) -> Iterator[str]:
         yield os.path.join(folder, name + suffix)
 
 
-def link_if_free(source: str, path: str) -> bool:
+def link_first_free(source: str, digest: int, names: Iterable[str]) -> str:
+    """Gives `source` the first of `names` that is free, or that has the same bytes already."""
+    return next(name for name in names if _link_if_free(source, name) or digest_of(name) == digest)
+
+
+def _link_if_free(source: str, path: str) -> bool:
     """Unlike a rename, it fails if another process was quicker. `source` may lose its own name."""
     try:
         os.link(source, path, follow_symlinks=False)

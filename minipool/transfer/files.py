@@ -1,5 +1,6 @@
 """Opening and writing files that others control: nothing here can hang on a FIFO or a device."""
 
+import asyncio
 import contextlib
 import errno
 import os
@@ -99,6 +100,15 @@ def digest_of(path: str) -> int | None:
                 add_to_digest(digest, hole, data)
     except OSError:
         return None
+    return digest.intdigest()
+
+
+async def digest_in_turns(descriptor: int) -> int:
+    """The digest of an open file, with a turn for the event loop after each piece."""
+    digest = xxh3_64()
+    for hole, data in read_sparsely(descriptor, os.fstat(descriptor)):
+        add_to_digest(digest, hole, data)
+        await asyncio.sleep(0)
     return digest.intdigest()
 
 

@@ -14,16 +14,28 @@ from minipool.protocol.ids import RunId
 from minipool.system.files import sync
 from minipool.system.home import Home
 from minipool.transfer import spool
-from minipool.transfer.conflicts import Arrival, Placer, Replacing, beside, label_of, link_if_free
-from minipool.transfer.files import digest_of
+from minipool.transfer.conflicts import (
+    Arrival,
+    Placer,
+    Replacing,
+    beside,
+    label_of,
+    link_first_free,
+)
 from minipool.transfer.wire import TransferError, Version
 
 
-class _Claim(NamedTuple):
+class _Output(NamedTuple):
+    """One node's file at a path. The least of them keeps the path."""
+
     unchanged: bool
     node: int
     digest: int
     displaced: str = ""  # what to report of the file that had the path before
+
+    def rivals(self, other: "_Output") -> bool:
+        """Whether both files must be kept."""
+        return self.digest != other.digest and self.unchanged == other.unchanged
 
 
 class GangPlacer(Placer):
@@ -34,17 +46,17 @@ class GangPlacer(Placer):
         directory = spool.make_ledger_directory(home, run.cluster, run.proc)
         self._ledger = open(f"{directory}/{run.attempt}-outputs", "a+b")  # noqa: SIM115
         self._ledger.seek(0)
-        self._claims: dict[str, _Claim] = {}
+        self._outputs: dict[str, _Output] = {}
 
     def put(self, new: Arrival) -> None:
         fcntl.flock(self._ledger, fcntl.LOCK_EX)  # each local node's mover is a process of its own
         try:
             for line in self._ledger:
                 with contextlib.suppress(ValueError):  # a line may be torn
-                    path, *claim = json.loads(line)
-                    self._claims[path] = _Claim(*claim)
+                    path, *output = json.loads(line)
+                    self._outputs[path] = _Output(*output)
             unchanged = new.unchanged or bool(new.sent and new.sent.digest == new.digest)
-            self._settle(new, _Claim(unchanged, self._run.node, new.digest))
+            self._settle(new, _Output(unchanged, self._run.node, new.digest))
         finally:
             fcntl.flock(self._ledger, fcntl.LOCK_UN)
 
@@ -56,10 +68,10 @@ class GangPlacer(Placer):
         with contextlib.suppress(OSError):  # a write to a full spool has failed already
             self._ledger.close()
 
-    def _settle(self, new: Arrival, ours: _Claim) -> None:
+    def _settle(self, new: Arrival, ours: _Output) -> None:
         folder, name = os.path.split(new.path)
         key = os.path.join(os.path.realpath(folder), name)
-        theirs = self._claims.get(key)
+        theirs = self._outputs.get(key)
         if theirs is None:
             self._record(key, ours)
             super().put(new)
@@ -67,30 +79,28 @@ class GangPlacer(Placer):
             self._tell(new, theirs.displaced)
             super().put(new)
         elif ours < theirs:
-            is_rival = theirs.digest != ours.digest and theirs.unchanged == ours.unchanged
-            if is_rival and digest_of(new.path) == theirs.digest:
+            if ours.rivals(theirs) and self._digest(new.path) == theirs.digest:
                 ours = ours._replace(displaced=self._keep(new.path, new, theirs))
             self._record(key, ours)
             is_input = new.sent and new.sent.digest == theirs.digest
             super().put(new if is_input else new._replace(sent=Version(theirs.digest, 0)))
         else:
-            if theirs.digest != ours.digest and theirs.unchanged == ours.unchanged:
+            if ours.rivals(theirs):
                 self._keep(new.draft, new, ours)
             with contextlib.suppress(FileNotFoundError):
                 os.unlink(new.draft)
 
-    def _record(self, path: str, claim: _Claim) -> None:
-        self._ledger.write(b"\n" + json.dumps([path, *claim]).encode())
+    def _record(self, path: str, output: _Output) -> None:
+        self._ledger.write(b"\n" + json.dumps([path, *output]).encode())
         self._ledger.flush()
-        self._claims[path] = claim
+        self._outputs[path] = output
 
-    def _keep(self, source: str, new: Arrival, claim: _Claim) -> str:
-        """Gives `source`, the file of that claim, a name beside the path of `new`."""
-        for kept in beside(new.path, label_of(self._run._replace(node=claim.node), self._nodes)):
-            if link_if_free(source, kept) or digest_of(kept) == claim.digest:
-                break
+    def _keep(self, source: str, new: Arrival, output: _Output) -> str:
+        """Gives `source`, the file of that output, a name beside the path of `new`."""
+        label = label_of(self._run._replace(node=output.node), self._nodes)
+        kept = link_first_free(source, output.digest, beside(new.path, label))
         text = (
-            f"{new.path} differs between nodes, so node {claim.node}'s is {os.path.basename(kept)}"
+            f"{new.path} differs between nodes, so node {output.node}'s is {os.path.basename(kept)}"
         )
         self._tell(new, text)
         return text

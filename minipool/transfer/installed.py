@@ -4,21 +4,19 @@ import contextlib
 import filecmp
 import functools
 import os
-from pathlib import Path
 
 from minipool.mpi.binaries import read_links
 from minipool.protocol.job_ad import plan
 from minipool.protocol.transfer import Site
 
 
-def link_programs(site: Site) -> None:
+def link_programs(site: Site, inputs: list[plan.Item]) -> None:
     """Replaces each such program in the sandbox with a link. Call it with the job's rights."""
-    for item in plan.inputs(site.ad):
+    for item in (each for each in inputs if each.executable):
         copy = os.path.join(site.directory, item.name)
         with contextlib.suppress(OSError):  # the node does not have it
             if (
-                item.executable
-                and os.access(item.path, os.X_OK, effective_ids=True)
+                os.access(item.path, os.X_OK, effective_ids=True)
                 and _needs_its_folder(item.path, copy, site.ad["Iwd"])
                 and filecmp.cmp(item.path, copy, shallow=False)
             ):
@@ -28,12 +26,18 @@ def link_programs(site: Site) -> None:
 
 def _needs_its_folder(path: str, copy: str, iwd: str) -> bool:
     """Whether it is installed in some bin folder, or has libraries that its copy would not find."""
-    prefix, folder = os.path.split(os.path.dirname(path))
-    # The scripts of the job's own project look for its inputs beside themselves.
-    if folder == "bin" and not Path(iwd).resolve().is_relative_to(Path(prefix).resolve()):
+    if _is_in_bin(path, iwd):
         return True
     found = _libraries_found(path, os.stat(path).st_ctime_ns)
     return bool(found and found - _libraries_found(copy, os.stat(copy).st_ctime_ns))
+
+
+@functools.lru_cache
+def _is_in_bin(path: str, iwd: str) -> bool:
+    """Not the bin of the job's own project, whose scripts look for its inputs beside themselves."""
+    prefix, folder = os.path.split(os.path.dirname(path))
+    real = os.path.realpath
+    return folder == "bin" and not f"{real(iwd)}/".startswith(os.path.join(real(prefix), ""))
 
 
 @functools.lru_cache

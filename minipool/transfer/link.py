@@ -84,7 +84,7 @@ class Link(ABC):
             packer.close()
 
 
-async def persist(attempt: Callable[[], Awaitable[Result]], tries: float = float("inf")) -> Result:
+async def retry(attempt: Callable[[], Awaitable[Result]], tries: float = float("inf")) -> Result:
     """Begins `attempt` again each time that it is interrupted."""
     pause = FIRST_RETRY_SECONDS
     while True:

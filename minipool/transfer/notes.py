@@ -2,7 +2,6 @@
 
 import contextlib
 import errno
-import functools
 import json
 import math
 import os
@@ -12,7 +11,7 @@ from typing import NamedTuple
 from minipool.checkpoint.manifest import Entry, Origin
 from minipool.protocol.job_ad import plan
 from minipool.protocol.transfer import Site
-from minipool.transfer.files import digest_of
+from minipool.transfer.files import digest_of, write_all
 from minipool.transfer.wire import FILES, TransferError
 
 NOTES_FORMAT = 1
@@ -28,8 +27,11 @@ class Notes(NamedTuple):
     restored: dict[str, list[int]] = {}  # in a gang: each one's `Origin`, size and time
 
     def save(self, site: Site) -> None:
-        with open(site.notes, "w", opener=functools.partial(os.open, mode=0o600)) as file:
-            file.write(json.dumps([NOTES_FORMAT, *self]))
+        descriptor = os.open(site.notes, os.O_WRONLY | os.O_CREAT | os.O_TRUNC, 0o600)
+        try:
+            write_all(descriptor, memoryview(json.dumps([NOTES_FORMAT, *self]).encode()))
+        finally:
+            os.close(descriptor)
 
     @classmethod
     def load(cls, site: Site) -> "Notes":
@@ -65,20 +67,30 @@ def fingerprint(status: os.stat_result) -> list[int]:
     return [status.st_size, status.st_mtime_ns, status.st_ctime_ns, status.st_mode, status.st_ino]
 
 
-def notes_on(site: Site, entries: list[Entry]) -> Notes:
+def notes_on(site: Site, items: list[plan.Item], entries: list[Entry]) -> Notes:
     """On the inputs that have just arrived. Refuses two that differ and have one name."""
     digests: dict[str, int] = {}
     for entry in entries:
         if digests.setdefault(entry.name, entry.digest) != entry.digest:
             raise TransferError(errno.EEXIST, f"two inputs arrive as {entry.name}; rename one")
     inputs = {name: fingerprint(os.lstat(os.path.join(site.directory, name))) for name in digests}
-    homely = plan.inputs_from_own_place(site.ad)
+    returning = _returning(site, items)
     sent = {
         name: [digest, inputs[name][3]]
         for name, digest in digests.items()
-        if not stat.S_ISDIR(inputs[name][3]) and not homely.isdisjoint([*plan.lineage(name), ""])
+        if not stat.S_ISDIR(inputs[name][3]) and not returning.isdisjoint([*plan.lineage(name), ""])
     }
     return Notes(inputs, None, sent)
+
+
+def _returning(site: Site, items: list[plan.Item]) -> set[str]:
+    """The inputs that, as outputs, would go back to where they came from. "" stands for all."""
+    if plan.copies_folder(site.ad):
+        return {""}
+    same = os.path.normpath
+    return {
+        each.name for each in items if same(each.path) == same(plan.at_home(site.ad, each.name))
+    }
 
 
 def after_restore(site: Site, notes: Notes, restored: list[Entry]) -> Notes:

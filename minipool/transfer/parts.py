@@ -4,13 +4,12 @@ A part arrives in a draft folder, which takes the node's number as its name once
 is durable. So a part that exists is whole, and no failure touches another checkpoint.
 """
 
-import contextlib
 import errno
 import fcntl
 import os
-import shutil
 import stat
 from collections.abc import Callable
+from contextlib import nullcontext, suppress
 from pathlib import Path
 
 from xxhash import xxh3_64_intdigest
@@ -27,14 +26,13 @@ from minipool.protocol.execution import checkpoint_name
 from minipool.protocol.grant import Grant
 from minipool.protocol.ids import RunId
 from minipool.protocol.job_ad import plan
-from minipool.system.home import Home, login_name
+from minipool.system.home import Home
 from minipool.system.rights import acting_as
 from minipool.transfer import merging, spool
 from minipool.transfer.drafts import Drafts
-from minipool.transfer.durability import Unflushed
 from minipool.transfer.files import regular_file
+from minipool.transfer.folder_writer import FolderWriter
 from minipool.transfer.packer import Packer, Pieces, file_pieces
-from minipool.transfer.unpacker import Target, Unpacker
 from minipool.transfer.wire import (
     CORRUPT,
     FILES,
@@ -50,55 +48,37 @@ MANIFEST = "manifest"
 _SIGNS_OF_DAMAGE = (errno.ENOENT, errno.ENOTDIR, errno.EISDIR, errno.EINVAL, errno.EIO)
 
 
-class PartWriter:
+class PartWriter(FolderWriter):
     def __init__(self, home: Home, drafts: Drafts, grant: Grant, part: NewPart) -> None:
         run, name = part.run, checkpoint_name(part.run.attempt, part.sequence)
         directory = spool.checkpoint_directory(home, run.cluster, run.proc, name)
-        self._spool, self._final = home.spool, directory / str(run.node)
         lengths, folder = _unseen_lengths(grant), grant.folders[run.node]
         self._manifest = Manifest(name, run.node, grant.nodes, part.platform, lengths, [], folder)
         spool.make_job_directory(home, run.cluster, run.proc)
-        directory.parent.mkdir(exist_ok=True)
-        self._draft = draft = drafts.name(login_name(), str(directory.parent))
-        os.mkdir(draft)
-        self._files = Unpacker(
-            lambda name: Target(f"{draft}/{name}", mode=0o600),
-            contextlib.nullcontext,
-            lambda directory: drafts.unlisted_name(draft),
-            durable=True,
-        )
+        super().__init__(drafts, directory / str(run.node), home.spool, nullcontext, 0o600)
 
     def add(self, batch: Batch) -> None:
         for piece in batch.pieces:
             if piece.text_name.partition("/")[0] not in (FILES, SIDE):
                 raise TransferError(errno.EACCES, f"{piece.text_name} is no part of a checkpoint")
-        self._files.add(batch)
+        super().add(batch)
 
     async def commit(self, authorise: Callable[[], object]) -> None:
-        text = self._manifest._replace(entries=self._files.entries).encode()
+        text = self._manifest._replace(entries=self.files.entries).encode()
         piece = Piece(MANIFEST.encode(), 0, 0, 0, memoryview(text), xxh3_64_intdigest(text))
-        self._files.add(Batch([piece], last=True))
-        await self._files.commit()
-        authorise()
-        self._final.parent.mkdir(exist_ok=True)
-        if not self._final.exists():  # else this is a repeat, and the first may already count
-            os.rename(self._draft, self._final)
-        unflushed = Unflushed()
-        unflushed.add_directories(p for p in self._final.parents if p.is_relative_to(self._spool))
-        await unflushed.flush()
-
-    def close(self) -> None:
-        self._files.close()
-        shutil.rmtree(self._draft, ignore_errors=True)
+        self.files.add(Batch([piece], last=True))
+        await super().commit(authorise)
 
 
 def part_reader(home: Home, grant: Grant, part: StoredPart) -> Packer:
-    return Packer(_stored_pieces(home, grant, part.run, part.sequence), contextlib.nullcontext)
+    return Packer(_stored_pieces(home, grant, part.run, part.sequence), nullcontext)
 
 
 def _stored_pieces(home: Home, grant: Grant, run: RunId, sequence: int) -> Pieces:
     """Raises CORRUPT before the last piece of any file that differs from its manifest."""
-    checkpoint = _new(home, run, sequence) if sequence else _restored(home, grant, run)
+    checkpoint = (
+        _new_checkpoint(home, run, sequence) if sequence else _restored_checkpoint(home, grant, run)
+    )
     name = MANIFEST
     try:
         for node, entry in _stored_entries(checkpoint, grant, run.node):
@@ -139,7 +119,7 @@ def _manifest(checkpoint: Path, node: int, nodes: int) -> Manifest:
 
 def conflicts(home: Home, grant: Grant, run: RunId, sequence: int) -> list[str]:
     """The names under which a gang has stored different files. None until every part is in."""
-    checkpoint = _new(home, run, sequence)
+    checkpoint = _new_checkpoint(home, run, sequence)
     if len(os.listdir(checkpoint)) < grant.nodes:
         return []
     parts = [_manifest(checkpoint, node, grant.nodes) for node in range(grant.nodes)]
@@ -147,11 +127,11 @@ def conflicts(home: Home, grant: Grant, run: RunId, sequence: int) -> list[str]:
 
 
 def own_names(home: Home, grant: Grant, run: RunId, sequence: int) -> list[str]:
-    entries = _stored_entries(_new(home, run, sequence), grant, run.node)
+    entries = _stored_entries(_new_checkpoint(home, run, sequence), grant, run.node)
     return [entry.name for _, entry in entries if entry.origin == Origin.UNCHANGED]
 
 
-def _new(home: Home, run: RunId, sequence: int) -> Path:
+def _new_checkpoint(home: Home, run: RunId, sequence: int) -> Path:
     name = checkpoint_name(run.attempt, sequence)
     return spool.checkpoint_directory(home, run.cluster, run.proc, name)
 
@@ -178,8 +158,10 @@ def rewind(home: Home, grant: Grant, run: RunId) -> dict[str, int]:
     with regular_file(f"{directory}/{run.attempt}-rewound", os.O_RDWR | os.O_CREAT) as marker:
         fcntl.flock(marker, fcntl.LOCK_EX)
         if not os.fstat(marker).st_size:
-            for path, length in _stored_lengths(_restored(home, grant, run), grant.nodes).items():
-                with acting_as(grant.owner), contextlib.suppress(FileNotFoundError):
+            for path, length in _stored_lengths(
+                _restored_checkpoint(home, grant, run), grant.nodes
+            ).items():
+                with acting_as(grant.owner), suppress(FileNotFoundError):
                     if os.stat(path).st_size > length:
                         os.truncate(path, length)
             os.ftruncate(marker, 1)  # takes no room, so it works on a full disk too
@@ -187,7 +169,7 @@ def rewind(home: Home, grant: Grant, run: RunId) -> dict[str, int]:
     return {name: lengths.get(path, 0) for name, path in plan.streams(grant.ad).items()}
 
 
-def _restored(home: Home, grant: Grant, run: RunId) -> Path:
+def _restored_checkpoint(home: Home, grant: Grant, run: RunId) -> Path:
     if grant.checkpoint is None:
         raise TransferError(errno.EACCES, "this attempt has no checkpoint to restore")
     return spool.checkpoint_directory(home, run.cluster, run.proc, grant.checkpoint)
@@ -197,7 +179,7 @@ def _stored_lengths(checkpoint: Path, nodes: int) -> dict[str, int]:
     """A file that several nodes share was whole when the last of them stored its part."""
     lengths: dict[str, int] = {}
     for node in range(nodes):
-        with contextlib.suppress(OSError, MinipoolError):  # that node reports it
+        with suppress(OSError, MinipoolError):  # that node reports it
             manifest = _manifest(checkpoint, node, nodes)
             for path, length in manifest.output_lengths.items():
                 lengths[path] = max(length, lengths.get(path, 0))
@@ -217,6 +199,6 @@ def _lengths(grant: Grant) -> dict[str, int]:
     lengths = {}
     with acting_as(grant.owner):
         for path in plan.streams(grant.ad).values():
-            with contextlib.suppress(OSError):
+            with suppress(OSError):
                 lengths[path] = os.stat(path).st_size
     return lengths

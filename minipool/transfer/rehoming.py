@@ -1,8 +1,7 @@
 """Rewrites the jobs of a remote submit so that their files are in an area on the head.
 
-An input keeps its whole path, under the area's in/. Each place that a job names for output (Out,
-Err, UserLog, a remap) becomes a numbered file in the job's own folder, and SUBMIT_Destinations
-lists where those go when they are fetched. Other outputs go to SUBMIT_Iwd.
+An input keeps its whole path, under the area's in/. Outputs go to SUBMIT_Iwd, but for those in
+`area_names`.
 """
 
 import json
@@ -16,9 +15,9 @@ from minipool.protocol.codes import NODE_PLACEHOLDER, NULL_FILE
 from minipool.protocol.job_ad import plan
 from minipool.protocol.job_ad.plan import Item
 from minipool.protocol.message import Ad
+from minipool.transfer.area_names import numbered_name
 
 MATCH_TIME = "$$("
-_NUMBERED = re.compile(r"\.minipool-(\d+)(?:-([^/]*?))?((?:\.job-|/).*)?", re.DOTALL)
 _SHARED_FILES = " && (TARGET.FileSystemDomain == MY.FileSystemDomain)"
 
 
@@ -84,7 +83,7 @@ class Rehoming:
         path = plan.at_home(job, path)
         _require_known(path)
         number = self._destinations.setdefault(path, len(self._destinations))
-        return f".minipool-{number}" + (f"-{NODE_PLACEHOLDER}" if NODE_PLACEHOLDER in path else "")
+        return numbered_name(number, path)
 
     def _remap(self, job: Ad, name: str, path: str) -> str:
         if path != NULL_FILE:
@@ -98,18 +97,6 @@ def area_name_of(path: str) -> str:
     if path.endswith(("/", "/.")):
         name = name.replace(",", "%2C")
     return posixpath.normpath(f"in/{folder.replace(',', '%2C')}/{name}")
-
-
-def named_destination(job: Ad, name: str) -> tuple[str, str] | None:
-    """For a fetched name: the place that the job named for it, and the rest of its path there.
-
-    The rest is also where the suffix goes of a file that was kept beside another.
-    """
-    places: list[str] = json.loads(job["SUBMIT_Destinations"])
-    if (found := _NUMBERED.fullmatch(name)) is None or int(found[1]) >= len(places):
-        return None
-    node = found[2] if found[2] and found[2].isdecimal() else "0"
-    return places[int(found[1])].replace(NODE_PLACEHOLDER, node), found[3] or ""
 
 
 def _require_known(path: str) -> None:

@@ -27,14 +27,15 @@ from minipool.runtime.net.keys import KeyPair
 from minipool.system.files import sync, using_umask
 from minipool.system.home import Contact
 from minipool.transfer import wire
+from minipool.transfer.area_names import named_destination
 from minipool.transfer.conflicts import Placer, label_of
 from minipool.transfer.destinations import remapped_target, replacing
 from minipool.transfer.drafts import DraftNames
 from minipool.transfer.folder import Folder
-from minipool.transfer.link import Link, Progress, Result, persist
+from minipool.transfer.link import Link, Progress, Result, retry
 from minipool.transfer.network_link import NetworkLink
 from minipool.transfer.packer import Packer, Pieces, fail, pieces_of
-from minipool.transfer.rehoming import Rehoming, area_name_of, named_destination
+from minipool.transfer.rehoming import Rehoming, area_name_of
 from minipool.transfer.unpacker import Target, Unpacker
 
 Sent = dict[str, wire.Version]  # the inputs, by their names in the area
@@ -64,7 +65,7 @@ def spool_inputs(
         await link.upload(area, packer, on_progress)
         return rehoming.cluster
 
-    return _converse(contact, key, upload, "Sending the input files")
+    return _with_link(contact, key, upload, "Sending the input files")
 
 
 def fetch_outputs(
@@ -113,12 +114,12 @@ def fetch_outputs(
         finally:
             arrivals.close()
         if ended:
-            await persist(lambda: link.call(wire.Release(job)))
+            await retry(lambda: link.call(wire.Release(job)))
         for report in placer.reports():
             on_report(report)
         return arrivals.paths
 
-    return _converse(contact, key, download, f"Fetching the output of job {name}")
+    return _with_link(contact, key, download, f"Fetching the output of job {name}")
 
 
 class _Arrivals:
@@ -199,13 +200,13 @@ def _candidates(path: str) -> Iterator[str]:
     yield from sorted(matches) or [path]
 
 
-def _converse(
+def _with_link(
     contact: Contact, key: KeyPair, work: Callable[[Link], Awaitable[Result]], doing: str
 ) -> Result:
     async def connected() -> Result:
         link = NetworkLink(contact, key, patient=False)
         try:
-            return await persist(lambda: work(link), TRIES)
+            return await retry(lambda: work(link), TRIES)
         except (wire.TransferError, OSError) as error:
             raise MinipoolError(f"{doing} failed: {error}") from None
         finally:

@@ -106,7 +106,7 @@ def _unlisted_outputs(
             left.append(name)
         return False
 
-    for piece in _pieces(site, notes, _own_items(site), _unless_gone(on_problem), wanted, folder):
+    for piece in _pieces(site, notes, _own_items(site), unless_gone(on_problem), wanted, folder):
         # A folder that was sent may have been removed at home since.
         if not (stat.S_ISDIR(piece.mode) and _was_folder(notes, piece.text_name)):
             yield piece
@@ -159,10 +159,10 @@ def _changes(site: Site, notes: Notes) -> Pieces:
             return notes.is_changed(name, status)
         return stat.S_ISDIR(status.st_mode) and not os.path.islink(_path(site, name))
 
-    return _pieces(site, notes, _own_items(site, f"{FILES}/"), _unless_gone(fail), wanted)
+    return _pieces(site, notes, _own_items(site, f"{FILES}/"), unless_gone(fail), wanted)
 
 
-def _unless_gone(on_problem: Callable[[TransferError], None]) -> Callable[[TransferError], None]:
+def unless_gone(on_problem: Callable[[TransferError], None]) -> Callable[[TransferError], None]:
     """Nobody asked for a dangling link, or for a file that the program has just removed."""
     gone = (errno.ENOENT, errno.ENOTDIR, errno.ELOOP)
     return lambda problem: None if problem.number in gone else on_problem(problem)
@@ -178,7 +178,7 @@ def _checkpoint_item(site: Site, entry: str) -> Item:
 
 
 def _own_items(site: Site, prefix: str = "") -> list[Item]:
-    programs = {plan.layout(site.ad).executable}
+    programs = {plan.executable_name(site.ad)}
     programs.update(map(os.path.basename, plan.listed(site.ad, "GuestCmds") or ()))
     names = (name for name in sorted(os.listdir(site.directory)) if not name.startswith(RESERVED))
     return [Item(_path(site, name), prefix + name) for name in names if name not in programs]

@@ -8,7 +8,6 @@ import asyncio
 import errno
 import functools
 import json
-import logging
 import os
 import sqlite3
 import time
@@ -28,6 +27,7 @@ from minipool.transfer.destinations import Destinations, written_meanwhile
 from minipool.transfer.drafts import Drafts, remove_orphans
 from minipool.transfer.files import owners_rights, read_at
 from minipool.transfer.folder import Folder
+from minipool.transfer.folder_writer import FolderWriter
 from minipool.transfer.gang_outputs import GangPlacer
 from minipool.transfer.packer import Packer, pieces_of
 from minipool.transfer.unpacker import Unpacker
@@ -37,10 +37,8 @@ MAX_OPEN_TRANSFERS = 256  # for each key; more wait their turn
 ABANDONED_SECONDS = 120.0
 REVIEW_SECONDS = 1.0
 
-Writer = Unpacker | parts.PartWriter | areas.AreaWriter
+Writer = Unpacker | FolderWriter
 Subject = wire.Readable | wire.Writable
-
-log = logging.getLogger(__name__)
 
 
 @dataclass(slots=True)
@@ -64,17 +62,10 @@ class Service:
         """Never raises. Requests take effect in the order of the calls."""
         try:
             return await self._serve(who, request)
-        except TransferError as error:
-            problem = error
-        except MinipoolError as error:
-            problem = TransferError(errno.EACCES, str(error))
-        except OSError as error:
-            problem = TransferError.of(error, f"use {error.filename or self._home.spool}")
         except sqlite3.OperationalError as error:
             problem = TransferError(wire.INTERRUPTED, f"cannot read the queue: {error}")
         except Exception as error:
-            log.exception("Failed to serve %s", type(request).__name__)
-            problem = TransferError(errno.EIO, f"the file server failed: {error!r}")
+            problem = TransferError.caught(error, "the file server", self._home.spool)
         if isinstance(request, wire.Pull | wire.Push):
             self._drop(who, request.subject, request.transfer)
         return Reply(failure=(problem.number, str(problem)))
@@ -155,7 +146,7 @@ class Service:
         home, drafts = self._home, self._drafts
         drafts.open()
         if isinstance(subject, wire.Area):
-            return areas.AreaWriter(home, drafts, who.name, subject)
+            return areas.area_writer(home, drafts, who.name, subject)
         if isinstance(subject, wire.AreaJob):
             return areas.job_reader(home, who.name, subject)
         assert grant is not None

@@ -93,6 +93,8 @@ class Unpacker:
         """`authorise` has the last word before anything is renamed."""
         try:
             await self._unflushed.flush()
+            if self._placer:
+                await self._placer.read_ahead(self._whole, self._rights)
             authorise()
             with self._rights():
                 self._discard_arriving()

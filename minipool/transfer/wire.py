@@ -6,6 +6,7 @@ is interrupted is simply begun again. Names are bytes, since a file's name need 
 """
 
 import errno
+import logging
 import os
 from collections.abc import Sequence
 from typing import Annotated, NamedTuple
@@ -41,6 +42,18 @@ class TransferError(MinipoolError):
     @classmethod
     def of(cls, error: OSError, doing: str) -> "TransferError":
         return cls(error.errno or errno.EIO, f"cannot {doing}: {error.strerror or error}")
+
+    @classmethod
+    def caught(cls, error: Exception, daemon: str, place: object) -> "TransferError":
+        """Turns whatever a transfer has raised into one. `place` is blamed if no file is named."""
+        if isinstance(error, TransferError):
+            return error
+        if isinstance(error, MinipoolError):
+            return cls(errno.EACCES, str(error))
+        if isinstance(error, OSError):
+            return cls.of(error, f"use {error.filename or place}")
+        logging.getLogger(__name__).error("A transfer failed", exc_info=error)
+        return cls(errno.EIO, f"{daemon} failed: {error!r}")
 
 
 def summary(problems: list[TransferError]) -> TransferError:

@@ -2,13 +2,11 @@
 
 import asyncio
 import contextlib
-import errno
 import functools
 import itertools
 import json
-import logging
 import os
-from collections.abc import Awaitable, Callable, Iterator
+from collections.abc import Iterator
 
 from minipool.protocol.codes import NULL_FILE, Hold, Transferred
 from minipool.protocol.execution import Fault
@@ -26,20 +24,19 @@ from minipool.protocol.transfer import (
 )
 from minipool.system.rights import acting_as
 from minipool.transfer import wire
+from minipool.transfer.area_names import in_users_names
 from minipool.transfer.files import read_at
 from minipool.transfer.installed import link_programs
-from minipool.transfer.link import Link, Result, persist
+from minipool.transfer.link import Link, retry
 from minipool.transfer.notes import Notes, after_refresh, after_restore, notes_on
 from minipool.transfer.packer import Packer, Pieces, pieces_of
-from minipool.transfer.sandbox import absent_entries, checkpoint_pieces, output_pieces
+from minipool.transfer.sandbox import absent_entries, checkpoint_pieces, output_pieces, unless_gone
 from minipool.transfer.unpacker import Place, Target, Unpacker, below
 from minipool.transfer.wire import TransferError
 
 STREAM_SECONDS = 0.2
 STREAM_RETRY_SECONDS = 5.0
 MAX_PEEK_BYTES = 1024 * 1024
-
-log = logging.getLogger(__name__)
 
 
 class Worker:
@@ -49,56 +46,59 @@ class Worker:
         self._appended: dict[str, int] = {}  # by stream, as far as this worker has been told
 
     async def stage_in(self, order: StageIn) -> StagedIn:
-        if order.refresh:
-            return await self._refresh(order.refresh)
         doing = "Transfer of input files"
         try:
-            size, notes = await _carry_out(self._fetch_inputs)
+            if order.refresh:
+                doing = "Fetching the other nodes' checkpoint files"
+                return StagedIn(self._run, await retry(lambda: self._refresh(order.refresh)))
+            size, notes = await retry(self._fetch_inputs)
             has_side = False
             if order.checkpoint is not None:
                 doing = f"Restoring checkpoint {order.checkpoint}"
-                restored = await _carry_out(lambda: self._restore(order.side))
+                restored = await retry(lambda: self._restore(order.side))
                 size += restored.size
                 has_side = any(entry.name == wire.SIDE for entry in restored.entries)
-                rewound = await _carry_out(lambda: self._link.call(wire.Rewind(self._run)))
-                notes = await _carry_out(lambda: self._note_restored(notes, restored))
+                rewound = await retry(lambda: self._link.call(wire.Rewind(self._run)))
+                with self._rights():
+                    notes = after_restore(self._site, notes, restored.entries)
                 notes = notes._replace(earlier=rewound.lengths)
-            await _carry_out(lambda: self._save(notes))
-        except TransferError as error:
-            if error.number == wire.CORRUPT:
-                return StagedIn(self._run, corrupt_checkpoint=str(error))
-            return StagedIn(self._run, fault=_fault(Hold.INPUT_TRANSFER, doing, error))
+            if self._site.sandbox and (notes.inputs or notes.earlier is not None):
+                notes.save(self._site)
+        except Exception as error:
+            if (problem := _problem(error)).number == wire.CORRUPT:
+                return StagedIn(self._run, corrupt_checkpoint=str(problem))
+            return StagedIn(self._run, fault=_fault(Hold.INPUT_TRANSFER, doing, problem))
         return StagedIn(self._run, size, has_side=has_side)
 
     async def stage_out(self, order: StageOut) -> StagedOut:
         absent = None
         try:
             if order.files and plan.is_gang(self._site.ad):
-                absent = await _carry_out(lambda: self._absent("TransferOutput"))
-            size, problems = await _carry_out(lambda: self._send_outputs(order.files))
-        except TransferError as error:
-            size, problems = 0, [error]
+                absent = self._absent("TransferOutput")
+            size, problems = await retry(lambda: self._send_outputs(order.files))
+        except Exception as error:
+            size, problems = 0, [_problem(error)]
         if not problems:
             return StagedOut(self._run, size, absent=absent)
         problem = wire.summary(problems)
         text = str(problem).replace(f"{self._site.directory}/", "")
-        if plan.is_spooled(self._site.ad):  # the user does not know the area's path
-            text = text.replace(f"{self._site.ad['Iwd']}/", "")
+        if plan.is_spooled(self._site.ad):
+            text = in_users_names(self._site.ad, text)
         plain = TransferError(problem.number, text)
         fault = _fault(Hold.OUTPUT_TRANSFER, "Transfer of output files", plain)
         return StagedOut(self._run, size, fault, absent)
 
     async def store(self, order: StoreCheckpoint) -> PartStored:
         try:
-            return await _carry_out(lambda: self._store(order))
-        except TransferError as error:
-            return PartStored(self._run, order.sequence, error=str(error))
+            return await retry(lambda: self._store(order))
+        except Exception as error:
+            return PartStored(self._run, order.sequence, error=str(_problem(error)))
 
     async def peek(self, order: Peek) -> Peeked:
         try:
-            return Peeked(order.question, await _carry_out(lambda: self._peek(order), tries=1))
-        except TransferError as error:
-            return Peeked(order.question, error=str(error))
+            return Peeked(order.question, await self._peek(order))
+        except Exception as error:
+            return Peeked(order.question, error=str(_problem(error)))
 
     async def stream(self) -> None:
         """Goes on until it is cancelled. A problem that lasts is for the stage-out to report."""
@@ -108,45 +108,34 @@ class Worker:
             pause = STREAM_SECONDS
             for name in names:
                 try:
-                    await _carry_out(functools.partial(self._append, name, whole_lines))
-                except TransferError:
+                    await retry(functools.partial(self._append, name, whole_lines))
+                except Exception:
                     pause = STREAM_RETRY_SECONDS
             await asyncio.sleep(pause)
 
     async def _fetch_inputs(self) -> tuple[int, Notes]:
         site = self._site
-        if not site.sandbox or site.guest or not plan.inputs(site.ad):
+        if not site.sandbox or site.guest or not (inputs := plan.inputs(site.ad)):
             return 0, Notes({}, None)
         unpacker = self._unpacker(below(site.directory))
         await self._link.download(wire.Inputs(self._run), unpacker)
         with self._rights():
-            link_programs(site)
-            return unpacker.size, notes_on(site, unpacker.entries)
+            link_programs(site, inputs)
+            return unpacker.size, notes_on(site, inputs, unpacker.entries)
 
-    async def _note_restored(self, notes: Notes, restored: Unpacker) -> Notes:
-        with self._rights():
-            return after_restore(self._site, notes, restored.entries)
-
-    async def _absent(self, attribute: str) -> list[str]:
+    def _absent(self, attribute: str) -> list[str]:
         notes = Notes.load(self._site)
         with self._rights():
             return absent_entries(self._site, notes, attribute)
 
-    async def _refresh(self, sequence: int) -> StagedIn:
-        async def fetch() -> int:
-            notes = Notes.load(self._site)
-            own = json.loads((await self._link.call(wire.ListOwn(self._run, sequence))).data)
-            fetched = await self._restore(None, sequence)
-            with self._rights():
-                notes = after_refresh(self._site, notes, own, fetched.entries)
-            notes.save(self._site)
-            return fetched.size
-
-        try:
-            return StagedIn(self._run, await _carry_out(fetch))
-        except TransferError as error:
-            doing = "Fetching the other nodes' checkpoint files"
-            return StagedIn(self._run, fault=_fault(Hold.INPUT_TRANSFER, doing, error))
+    async def _refresh(self, sequence: int) -> int:
+        notes = Notes.load(self._site)
+        own = json.loads((await self._link.call(wire.ListOwn(self._run, sequence))).data)
+        fetched = await self._restore(None, sequence)
+        with self._rights():
+            notes = after_refresh(self._site, notes, own, fetched.entries)
+        notes.save(self._site)
+        return fetched.size
 
     async def _restore(self, side: str | None, sequence: int = 0) -> Unpacker:
         roots = {wire.FILES: self._site.directory, wire.SIDE: side}
@@ -170,22 +159,21 @@ class Worker:
             links=plan.copies_folder(self._site.ad),
         )
 
-    async def _save(self, notes: Notes) -> None:
-        if self._site.sandbox and (notes.inputs or notes.earlier is not None):
-            notes.save(self._site)
-
     async def _send_outputs(self, files: bool) -> tuple[int, list[TransferError]]:
         site, notes = self._site, Notes.load(self._site)
         problems: list[TransferError] = []
-        streams = list(plan.streams(site.ad))
         appended = plan.appended(site.ad, restored=notes.earlier is not None)
         for name in appended:
             with _noting(problems):
                 await self._append(name)
 
         def pieces() -> Pieces:
-            whole = (plan.Item(self._path(name), name) for name in streams if name not in appended)
-            yield from pieces_of((i for i in whole if os.path.exists(i.path)), problems.append)
+            whole = (
+                plan.Item(self._path(name), name)
+                for name in plan.streams(site.ad)
+                if name not in appended
+            )
+            yield from pieces_of(whole, unless_gone(problems.append))
             if files:
                 yield from output_pieces(site, notes, problems.append)
 
@@ -201,7 +189,7 @@ class Worker:
         await self._link.upload(wire.NewPart(self._run, order.sequence, order.platform), packer)
         part = PartStored(self._run, order.sequence, packer.size)
         if plan.is_gang(self._site.ad):
-            part.absent = await self._absent("TransferCheckpoint") if order.files != "none" else []
+            part.absent = self._absent("TransferCheckpoint") if order.files != "none" else []
             compared = await self._link.call(wire.Compare(self._run, order.sequence))
             part.conflicts = compared.data.decode()
         return part
@@ -241,17 +229,9 @@ class Worker:
         return os.path.join(self._site.directory, name)
 
 
-async def _carry_out(step: Callable[[], Awaitable[Result]], tries: float = float("inf")) -> Result:
-    """Rides out interruptions, and fails only with a TransferError: every order gets its result."""
-    try:
-        return await persist(step, tries)
-    except TransferError:
-        raise
-    except OSError as error:
-        raise TransferError.of(error, f"use {error.filename or 'the sandbox'}") from None
-    except Exception as error:
-        log.exception("An order failed")
-        raise TransferError(errno.EIO, f"the mover failed: {error!r}") from None
+def _problem(error: Exception) -> TransferError:
+    """Every order gets a result, whatever has gone wrong."""
+    return TransferError.caught(error, "the mover", "the sandbox")
 
 
 @contextlib.contextmanager

@@ -13,13 +13,11 @@ from minipool.protocol.job_ad.elsewhere import SANDBOX_COMMAND
 if TYPE_CHECKING:  # `submit` uses this module, and starts faster without the typed messages
     from minipool.protocol.execution import Exit
     from minipool.protocol.message import Ad
-    from minipool.protocol.transfer import StreamName
 
 STDOUT = "_condor_stdout"
 STDERR = "_condor_stderr"
 
 ATTRIBUTES = attributes.names("transfer")
-_STREAMS: dict[StreamName, str] = {"stdout": "Out", "stderr": "Err"}
 _NEEDLESS = re.compile(r"/(?:\.?/)+")
 _REMAP = re.compile(r"((?:\\.|[^=;])*)=((?:\\.|[^;])*)")
 
@@ -45,17 +43,24 @@ class Item(NamedTuple):
 
 
 def layout(ad: Ad) -> Layout:
-    executable, stdin = at_home(ad, ad["Cmd"]), _standard_file(ad, "In")
-    if moves(ad, "Executable"):
-        executable = posixpath.basename(executable)
-    elif not posixpath.isabs(ad["Cmd"]):
-        executable = ad["Cmd"]
-    if stdin != NULL_FILE and moves(ad, "In"):
-        stdin = posixpath.basename(stdin)
+    return Layout(executable_name(ad), _stdin_name(ad), *_stream_names(ad))
+
+
+def executable_name(ad: Ad) -> str:
+    command: str = ad["Cmd"]
+    return command.rpartition("/")[2] if moves(ad, "Executable") else command
+
+
+def _stdin_name(ad: Ad) -> str:
+    path = _standard_file(ad, "In")
+    return posixpath.basename(path) if path != NULL_FILE and moves(ad, "In") else path
+
+
+def _stream_names(ad: Ad) -> tuple[str, str]:
     out, err = _standard_file(ad, "Out"), _standard_file(ad, "Err")
     stdout = STDOUT if out != NULL_FILE and moves(ad, "Out") else out
     stderr = STDERR if err != NULL_FILE and moves(ad, "Err") else err
-    return Layout(executable, stdin, stdout, stdout if out == err else stderr)
+    return stdout, stdout if out == err else stderr
 
 
 def inputs(ad: Ad) -> list[Item]:
@@ -64,38 +69,25 @@ def inputs(ad: Ad) -> list[Item]:
         Item(at_home(ad, entry), arrival_name(ad, entry))
         for entry in listed(ad, "TransferInput") or ()
     ]
-    names = layout(ad)
-    if not posixpath.isabs(names.stdin):
-        items.append(Item(at_home(ad, ad["In"]), names.stdin))
+    if not (stdin := _stdin_name(ad)).startswith("/"):
+        items.append(Item(at_home(ad, ad["In"]), stdin))
     if moves(ad, "Executable"):
-        items.append(Item(at_home(ad, ad["Cmd"]), names.executable, executable=True))
+        items.append(Item(at_home(ad, ad["Cmd"]), executable_name(ad), executable=True))
     for path in listed(ad, "GuestCmds") or ():  # of the other nodes that share the sandbox
         items.append(Item(at_home(ad, path), posixpath.basename(path), executable=True))
     return items
 
 
-def inputs_from_own_place(ad: Ad) -> set[str]:
-    """The names of those inputs that, as outputs, would go back to where they came from.
-
-    An empty name stands for all of them.
-    """
-    if copies_folder(ad):
-        return {""}
-    same = posixpath.normpath
-    return {item.name for item in inputs(ad) if same(item.path) == same(at_home(ad, item.name))}
-
-
 def streams(ad: Ad) -> dict[str, str]:
     """The sandbox's files of standard output that come home, and their paths there."""
-    names = layout(ad)
-    pairs = ((names.stdout, "Out"), (names.stderr, "Err"))
+    pairs = zip(_stream_names(ad), ("Out", "Err"), strict=True)
     return {name: _standard_file(ad, key) for name, key in pairs if name in (STDOUT, STDERR)}
 
 
 def streamed(ad: Ad) -> list[str]:
     """Those of `streams` that are sent while the job runs."""
-    names = layout(ad)
-    wanted = [getattr(names, s) for s, key in _STREAMS.items() if ad.get(f"Stream{key}") is True]
+    keys = enumerate(("StreamOut", "StreamErr"))
+    wanted = [_stream_names(ad)[index] for index, key in keys if ad.get(key) is True]
     return [name for name in (STDOUT, STDERR) if name in wanted]
 
 
@@ -200,7 +192,8 @@ def remapped(name: str, path: str) -> str:
 
 
 def at_home(ad: Ad, path: str) -> str:
-    return posixpath.join(ad["Iwd"], path)
+    """A path that the job names, as seen on the head."""
+    return path if path.startswith("/") else f"{ad['Iwd'].removesuffix('/')}/{path}"
 
 
 def tidy(path: str) -> str:
