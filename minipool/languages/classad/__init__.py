@@ -4,6 +4,7 @@ Text is parsed to a tree (`nodes`), which is compiled to closures on first use. 
 raises: whatever goes wrong, a passed limit included, gives ERROR.
 """
 
+from minipool.languages.classad import functions, structures
 from minipool.languages.classad.ad import ClassAd, Dependencies
 from minipool.languages.classad.adfile import format_ad, parse_ad
 from minipool.languages.classad.expr import Expr, parse
@@ -24,10 +25,12 @@ __all__ = [
     "Value",
     "format_ad",
     "from_old_syntax",
+    "functions",
     "is_true",
     "parse",
     "parse_ad",
     "quote",
+    "structures",
     "to_plain",
     "unparse",
     "unparse_plain",

@@ -1,17 +1,12 @@
 """The language's only reads of the clock and of randomness, so that a simulator can supply both."""
 
-from __future__ import annotations
-
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from typing import TYPE_CHECKING
-
-if TYPE_CHECKING:
-    from random import Random
+from random import Random
 
 _clock: Callable[[], float] = time.time
-_rng: Random | None = None
+_rng = Random()
 
 
 def now() -> int:
@@ -20,11 +15,6 @@ def now() -> int:
 
 
 def generator() -> Random:
-    global _rng
-    if _rng is None:
-        from random import Random
-
-        _rng = Random()
     return _rng
 
 

@@ -9,6 +9,7 @@ import sys
 from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
+from minipool.languages import classad  # for the modules that import this one in turn
 from minipool.languages.classad import nodes
 from minipool.languages.classad.limits import CHARACTERS_PER_STEP
 from minipool.languages.classad.nodes import Node
@@ -53,12 +54,8 @@ def compile_node(node: Node) -> Code:
             compiled = [(compile_node(test), compile_node(then)) for test, then in branches]
             return conditional(compiled, compile_node(otherwise))
         case nodes.Call():
-            from minipool.languages.classad.functions import compile_call
-
-            return compile_call(node)
-    from minipool.languages.classad.structures import compile_structure
-
-    return compile_structure(node)
+            return classad.functions.calls.compile_call(node)
+    return classad.structures.compile_structure(node)
 
 
 def constant(value: Value) -> Code:

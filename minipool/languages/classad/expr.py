@@ -5,6 +5,7 @@ from __future__ import annotations
 from functools import cached_property, lru_cache
 from typing import TYPE_CHECKING
 
+from minipool.languages import classad  # for ClassAd, whose module imports this one
 from minipool.languages.classad import nodes
 from minipool.languages.classad.compiler import compile_node
 from minipool.languages.classad.lexer import ParseError
@@ -85,9 +86,7 @@ def _is_volatile(node: Node) -> bool:
 
 @lru_cache(1)
 def _empty_ad() -> ClassAd:
-    from minipool.languages.classad.ad import ClassAd
-
-    return ClassAd()
+    return classad.ClassAd()
 
 
 def _parse(text: str) -> Expr:

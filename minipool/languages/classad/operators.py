@@ -10,6 +10,7 @@ import operator
 from collections.abc import Callable
 from typing import Any
 
+from minipool.languages.classad.times import instant, span
 from minipool.languages.classad.values import (
     ERROR,
     INFINITY,
@@ -88,8 +89,6 @@ def _arithmetic(op: str, on_integers: Callable[[int, int], Any], on_reals: Opera
                 return result
             return wrap(result)
         if type(left) in _TIMES or type(right) in _TIMES:
-            from minipool.languages.classad.times import time_arithmetic
-
             return time_arithmetic(op, left, right)
         return mismatch(left, right)
 
@@ -173,3 +172,23 @@ UNARY: dict[str, Callable[[Value], Value]] = {
     "!": _not,
     "~": lambda value: ~value if type(value) is int else mismatch(value),
 }
+
+
+def time_arithmetic(op: str, left: Value, right: Value) -> Value:
+    sign = -1 if op == "-" else 1
+    match left, op, right:
+        case AbsTime(), "+" | "-", RelTime():
+            return instant(left.seconds + sign * int(right.seconds), left.offset)
+        case RelTime(), "+", AbsTime():
+            return time_arithmetic(op, right, left)
+        case AbsTime(later), "-", AbsTime(earlier):
+            return span(later - earlier)
+        case RelTime(length), "+" | "-", RelTime(change):
+            return span(length + sign * change)
+        case int() | float(), "*", RelTime():
+            return time_arithmetic(op, right, left)
+        case RelTime(length), "*", int(factor) | float(factor):
+            return span(length * factor)
+        case RelTime(length), "/", int(divisor) | float(divisor):
+            return span(divide_reals(length, divisor))
+    return mismatch(left, right)

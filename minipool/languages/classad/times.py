@@ -6,8 +6,7 @@ import calendar
 import re
 import time
 
-from minipool.languages.classad.operators import divide_reals, mismatch
-from minipool.languages.classad.values import ERROR, AbsTime, RelTime, Special, Value
+from minipool.languages.classad.values import ERROR, AbsTime, RelTime, Special
 
 DAY = 86_400
 _FIRST, _LAST = -30_610_224_000, 253_402_300_799  # the years 1000 to 9999
@@ -85,23 +84,3 @@ def time_text(value: AbsTime | RelTime) -> str:
     _, hours, minutes, _ = span_fields(value.offset)
     zone = f"{'+' if value.offset > 0 else '-'}{hours:02}:{minutes:02}"
     return time.strftime("%Y-%m-%dT%H:%M:%S", calendar_fields(value)) + zone
-
-
-def time_arithmetic(op: str, left: Value, right: Value) -> Value:
-    sign = -1 if op == "-" else 1
-    match left, op, right:
-        case AbsTime(), "+" | "-", RelTime():
-            return instant(left.seconds + sign * int(right.seconds), left.offset)
-        case RelTime(), "+", AbsTime():
-            return time_arithmetic(op, right, left)
-        case AbsTime(later), "-", AbsTime(earlier):
-            return span(later - earlier)
-        case RelTime(length), "+" | "-", RelTime(change):
-            return span(length + sign * change)
-        case int() | float(), "*", RelTime():
-            return time_arithmetic(op, right, left)
-        case RelTime(length), "*", int(factor) | float(factor):
-            return span(length * factor)
-        case RelTime(length), "/", int(divisor) | float(divisor):
-            return span(divide_reals(length, divisor))
-    return mismatch(left, right)

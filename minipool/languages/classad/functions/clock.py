@@ -8,7 +8,7 @@ from collections.abc import Callable
 
 from minipool.languages.classad import ambient, times
 from minipool.languages.classad.ad import ClassAd
-from minipool.languages.classad.functions import builtin
+from minipool.languages.classad.functions.calls import builtin
 from minipool.languages.classad.functions.conversions import as_integer, as_real
 from minipool.languages.classad.limits import CHARACTERS_PER_STEP
 from minipool.languages.classad.operators import mismatch

@@ -6,7 +6,7 @@ import re
 from collections.abc import Sequence
 
 from minipool.languages.classad.ad import ClassAd
-from minipool.languages.classad.functions import builtin
+from minipool.languages.classad.functions.calls import builtin
 from minipool.languages.classad.nodes import Node
 from minipool.languages.classad.operators import mismatch
 from minipool.languages.classad.printer import Printer, quote, value_tree

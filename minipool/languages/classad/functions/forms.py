@@ -8,7 +8,7 @@ from minipool.languages.classad import nodes
 from minipool.languages.classad.ad import ClassAd
 from minipool.languages.classad.compiler import compile_node, conditional, constant
 from minipool.languages.classad.expr import Expr, parse_or_error
-from minipool.languages.classad.functions import form
+from minipool.languages.classad.functions.calls import form
 from minipool.languages.classad.functions.conversions import HTCONDOR_STYLE, as_text
 from minipool.languages.classad.nodes import Node
 from minipool.languages.classad.scope import Code, Run

@@ -5,7 +5,7 @@ from __future__ import annotations
 import pwd
 import re
 
-from minipool.languages.classad.functions import builtin
+from minipool.languages.classad.functions.calls import builtin
 from minipool.languages.classad.functions.strings import WHITESPACE, split_at
 from minipool.languages.classad.operators import mismatch
 from minipool.languages.classad.scope import Run

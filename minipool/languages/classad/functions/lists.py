@@ -7,7 +7,7 @@ from functools import reduce
 from typing import Any
 
 from minipool.languages.classad.ad import ClassAd
-from minipool.languages.classad.functions import builtin
+from minipool.languages.classad.functions.calls import builtin
 from minipool.languages.classad.limits import CHARACTERS_PER_STEP
 from minipool.languages.classad.operators import BINARY, ORDERINGS, mismatch
 from minipool.languages.classad.scope import Run

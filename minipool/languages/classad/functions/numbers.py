@@ -6,7 +6,7 @@ import math
 from collections.abc import Callable
 
 from minipool.languages.classad import ambient
-from minipool.languages.classad.functions import builtin
+from minipool.languages.classad.functions.calls import builtin
 from minipool.languages.classad.functions.conversions import as_real
 from minipool.languages.classad.scope import Run
 from minipool.languages.classad.values import ERROR, INFINITY, NAN, Value, is_finite, truncate, wrap

@@ -6,7 +6,7 @@ import re
 from collections.abc import Callable
 from typing import TYPE_CHECKING
 
-from minipool.languages.classad.functions import builtin
+from minipool.languages.classad.functions.calls import builtin
 from minipool.languages.classad.functions.string_lists import DELIMITERS, items_of
 from minipool.languages.classad.limits import CHARACTERS_PER_STEP
 from minipool.languages.classad.operators import mismatch
@@ -18,7 +18,7 @@ if TYPE_CHECKING:
 
 
 def _compile(run: Run, pattern: str, options: str) -> Pattern | None:
-    from minipool.languages.classad.pcre import compile_pattern
+    from minipool.languages.classad.pcre import compile_pattern  # `regex` takes 4 ms to load
 
     return compile_pattern(run, pattern, options)
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable
 
-from minipool.languages.classad.functions import builtin
+from minipool.languages.classad.functions.calls import builtin
 from minipool.languages.classad.functions.conversions import leading_real
 from minipool.languages.classad.functions.strings import WHITESPACE, split_at
 from minipool.languages.classad.operators import mismatch

@@ -8,7 +8,7 @@ from itertools import dropwhile
 from operator import not_
 
 from minipool.languages.classad.ad import ClassAd
-from minipool.languages.classad.functions import builtin
+from minipool.languages.classad.functions.calls import builtin
 from minipool.languages.classad.functions.conversions import as_text
 from minipool.languages.classad.limits import CHARACTERS_PER_STEP
 from minipool.languages.classad.operators import ORDERINGS, mismatch
