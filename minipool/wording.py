@@ -2,6 +2,8 @@
 
 import re
 from collections.abc import Iterable
+from difflib import get_close_matches
+from signal import Signals
 
 EXCERPT_CHARACTERS = 80
 _COMPARED_CHARACTERS = 100  # of a misspelt name, since the comparison is quadratic
@@ -38,16 +40,12 @@ def with_origin(setting: str, origin: object) -> str:
 
 def nearest(name: str, names: Iterable[str], cutoff: float = 0.75) -> str | None:
     """The one of `names` that `name` is most likely a misspelling of, whatever its case."""
-    from difflib import get_close_matches
-
     spellings = {each.lower(): each for each in names}
     close = get_close_matches(name.lower()[:_COMPARED_CHARACTERS], spellings, 1, cutoff)
     return spellings[close[0]] if close else None
 
 
 def signal_phrase(number: int) -> str:
-    from signal import Signals
-
     try:
         return f"signal {number} ({Signals(number).name})"
     except ValueError:

@@ -5,6 +5,7 @@ mitigations differ between machines that run the same code, and would strand che
 """
 
 import os
+import subprocess
 import sys
 
 from minipool.checkpoint.platform import Platform
@@ -52,8 +53,6 @@ def _linux_flags() -> set[str]:
 
 
 def _darwin_flags() -> set[str]:
-    import subprocess
-
     listing = subprocess.run(["/usr/sbin/sysctl", "hw.optional"], capture_output=True, text=True)
     lines = (line.partition(": ") for line in listing.stdout.lower().splitlines())
     names = [name.rpartition(".")[2].removeprefix("feat_") for name, _, on in lines if on == "1"]

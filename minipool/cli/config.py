@@ -7,8 +7,11 @@ import click
 
 from minipool.errors import MinipoolError
 from minipool.languages.config import Config
+from minipool.languages.config.checking import check_config
 from minipool.languages.config.loading import load_config
 from minipool.languages.config.snapshot import config_in_force
+from minipool.languages.config.unused import unused_lines
+from minipool.system.home import Home
 
 _file_option = click.option(
     "--file",
@@ -51,17 +54,15 @@ def get(names: tuple[str, ...], files: tuple[Path, ...], as_json: bool, verbose:
 def check(files: tuple[Path, ...]) -> None:
     """Report wrong values, and lines that have no effect."""
     settings = _load(files)
-    for note in settings.unused():
+    for note in unused_lines(settings):
         click.echo(f"warning: {note}", err=True)
-    settings.check()
+    check_config(settings)
     click.echo("The configuration is valid.")
 
 
 def _load(files: tuple[Path, ...]) -> Config:
     if files:
         return load_config(files)
-    from minipool.system.home import Home
-
     return config_in_force(Home.locate())
 
 

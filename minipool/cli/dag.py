@@ -13,6 +13,8 @@ from minipool.cli.progress import progress_bar
 from minipool.cli.wait import TIMED_OUT
 from minipool.client.jobs import Ad
 from minipool.client.pool import Pool
+from minipool.dag.launch import Launch
+from minipool.dag.model import Options
 from minipool.protocol.codes import Status
 from minipool.wording import plural
 
@@ -58,9 +60,6 @@ def dag(
     The DAG is a job in the pool, so it outlasts this command: `wait`, `hold` and `rm` take its
     id. After a failure, the same command resumes from the newest rescue file.
     """
-    from minipool.dag.launch import Launch
-    from minipool.dag.model import Options
-
     pool = None if dry_run else Pool.connect()
     launch = Launch(pool, file, os.getcwd(), Options(**choices))
     for warning in launch.warnings:

@@ -9,7 +9,9 @@ from minipool.cli.display import json_option, print_json, print_result
 from minipool.cli.pool import config_option
 from minipool.cli.tokens import Duration, address_option, expires_option, note_if_local
 from minipool.errors import MinipoolError
+from minipool.languages.config.checking import check_config
 from minipool.languages.config.loading import load_config
+from minipool.membership.addresses import offered
 from minipool.membership.invitations import MAX_KEYS, Invitations, require_administrator
 from minipool.membership.slurm import Growth, batch_script, default_grace, parse_time, submit
 from minipool.system.home import Home
@@ -60,9 +62,11 @@ def slurm(
     if growth.grace >= growth.seconds:
         raise click.UsageError("--grace must be shorter than --time.")
     if growth.configs and not script:
-        load_config(growth.configs, subsystem="STARTD").check()
+        check_config(load_config(growth.configs, subsystem="STARTD"))
     invitations, key_seconds = Invitations(home), growth.seconds + KEY_MARGIN_SECONDS
-    token = invitations.issue(expires, address, uses=growth.nodes, key_seconds=key_seconds)
+    token = invitations.issue(
+        expires, offered(home.contact(), address), uses=growth.nodes, key_seconds=key_seconds
+    )
     try:
         text = batch_script(growth, token)
         job = None if script else submit(text)

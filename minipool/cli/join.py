@@ -8,11 +8,14 @@ import click
 from minipool.cli.display import json_option, print_json_list, print_result, table
 from minipool.cli.pool import bring_up, config_option, foreground_option
 from minipool.cli.tokens import address_option, expires_option, print_token, token_argument
+from minipool.client.session import Session
 from minipool.membership import members
+from minipool.membership.addresses import offered
 from minipool.membership.invitations import Invitations, require_administrator
 from minipool.membership.joining import enrol_node, share_user_key
 from minipool.membership.ownership import home_for_node
 from minipool.membership.token import Token
+from minipool.protocol.ids import MASTER
 from minipool.protocol.plain import requests
 from minipool.system.home import Home
 from minipool.wording import duration, plural
@@ -38,7 +41,7 @@ def invite(
         count = Invitations(home).withdraw(lambda invitation: invitation.user is None)
         print_result({"withdrawn": count}, f"Withdrew {plural(count, 'token')}.", as_json)
         return
-    token = Invitations(home).issue(expires, address, uses=uses)
+    token = Invitations(home).issue(expires, offered(home.contact(), address), uses=uses)
     nodes = plural(uses, "node") if uses else "any number of nodes"
     advice = f"This token admits {nodes} for {duration(expires)}. On each: minipool join TOKEN"
     print_token(token, advice, as_json)
@@ -73,9 +76,6 @@ def node() -> None:
 @json_option
 def list_nodes(as_json: bool) -> None:
     """Show the nodes that have a key, and which of them are connected."""
-    from minipool.client.session import Session
-    from minipool.protocol.ids import MASTER
-
     home = Home.locate()
     require_administrator(home, "list nodes' keys")
     linked = Session(home).call(requests.Ping())["machines"] if home.pid_of(MASTER) else []

@@ -5,6 +5,8 @@ import sys
 
 import click
 
+from minipool.mpi import helpers
+
 
 def _slot_cpus() -> int:
     """For a job that is not a gang. The starter knows a gang's own slots."""
@@ -40,6 +42,4 @@ def mpiexec(count: int | None, collective: bool, command: tuple[str, ...]) -> No
       minipool mpiexec ./solver input.dat
       minipool mpiexec -n 8 python model.py
     """
-    from minipool.mpi import helpers
-
     sys.exit(helpers.mpiexec(list(command), count, _slot_cpus(), collective))

@@ -2,6 +2,7 @@
 
 import os
 import signal
+import socket
 import sys
 from contextlib import suppress
 from typing import Any
@@ -10,6 +11,10 @@ import click
 
 from minipool.cli.display import json_option, print_json, print_result, say, warn
 from minipool.errors import MinipoolError
+from minipool.membership.ownership import require_own_node
+from minipool.membership.starting import reconfigure, start_pool
+from minipool.membership.stopping import stop_pool
+from minipool.mpi.pythons import missing_mpi_fix
 from minipool.system.home import Home
 from minipool.system.layout import Layout
 from minipool.wording import plural
@@ -63,8 +68,6 @@ def up(reset: bool, foreground: bool, as_json: bool, **options: Any) -> None:
     By default it is one node with this machine's CPUs and memory, on loopback only. Options are
     remembered, so a bare `up` brings the same pool back, queue and all.
     """
-    from minipool.membership.ownership import require_own_node
-
     home = Home.locate()
     layout = Layout.load(home)
     if layout.joined_as:
@@ -85,9 +88,6 @@ def up(reset: bool, foreground: bool, as_json: bool, **options: Any) -> None:
 def bring_up(
     home: Home, layout: Layout, foreground: bool, as_json: bool, may_be_up: bool = False
 ) -> None:
-    from minipool.membership.starting import start_pool
-    from minipool.mpi.pythons import missing_mpi_fix
-
     tether = os.pipe()[0] if foreground else None
     started = start_pool(home, layout, tether, may_be_up)
     for note in started.notes:
@@ -114,8 +114,6 @@ def bring_up(
 def _tell_systemd() -> None:
     """So that `systemctl start`, like `up`, returns once a job can run."""
     if address := os.environ.get("NOTIFY_SOCKET"):
-        import socket
-
         with socket.socket(socket.AF_UNIX, socket.SOCK_DGRAM) as sender, suppress(OSError):
             sender.sendto(b"READY=1", "\0" + address[1:] if address[0] == "@" else address)
 
@@ -134,8 +132,6 @@ def down(as_json: bool) -> None:
 
     Running jobs are checkpointed where they can be, and run again after the next `up`.
     """
-    from minipool.membership.stopping import stop_pool
-
     home = Home.locate()
     stopped = stop_pool(home)
     if not stopped:
@@ -154,8 +150,6 @@ def reconfig(as_json: bool) -> None:
 
     If a file is wrong, the old configuration stays in force.
     """
-    from minipool.membership.starting import reconfigure
-
     notes = reconfigure(Home.locate())
     for note in notes:
         warn(note)

@@ -10,6 +10,7 @@ from minipool.cli.progress import connect_with_progress
 from minipool.cli.wait import await_jobs
 from minipool.languages.macros.sources import input_text
 from minipool.languages.submit.description import Description, from_text, read_file
+from minipool.languages.submit.preview import preview
 
 
 @click.command()
@@ -49,7 +50,6 @@ def submit(
 
 def _preview(description: Description, as_json: bool) -> None:
     from minipool.languages.classad import format_ad
-    from minipool.languages.submit.preview import preview
 
     cluster = description.build(1, cwd=os.getcwd(), environ=os.environ, dry_run=True)
     for warning in cluster.warnings:

@@ -5,6 +5,7 @@ import click
 from minipool.cli.display import json_option, print_json_list, print_result, say, table, warn
 from minipool.cli.tokens import address_option, expires_option, print_token, token_argument
 from minipool.membership import members
+from minipool.membership.addresses import offered
 from minipool.membership.invitations import Invitations, require_administrator
 from minipool.membership.joining import log_in
 from minipool.membership.provision import closed_to_others
@@ -40,7 +41,7 @@ def add(name: str, remote: bool, expires: int, address: str | None, as_json: boo
         document: dict[str, object] = {"name": name, "key_file": str(home.user_key_file(name))}
         print_result(document, f"{name} can now submit, with MINIPOOL_HOME={home.root}", as_json)
         return
-    token = Invitations(home).issue(expires, address, uses=1, user=name)
+    token = Invitations(home).issue(expires, offered(home.contact(), address), uses=1, user=name)
     if name != login_name() and (closed := closed_to_others(home)):
         warn(f"{name} will not be able to send files, as {closed}.")
     if account is None:

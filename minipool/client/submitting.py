@@ -7,7 +7,6 @@ from typing import TYPE_CHECKING, Any, TypeAlias
 
 from minipool.client.session import Session
 from minipool.errors import MinipoolError
-from minipool.languages.config.snapshot import config_in_force
 from minipool.languages.submit.cluster import Cluster
 from minipool.protocol.ids import JobId
 from minipool.protocol.job_ad.elsewhere import POOL_COMMAND, POOL_FOLDER
@@ -110,6 +109,8 @@ class Submitter:
         return send_inputs(self._session, cluster)
 
     def _pool_config(self) -> "Config | None":
+        from minipool.languages.config.snapshot import config_in_force
+
         home = self._session.home
         try:
             saved = home.config_snapshot().stat().st_mtime_ns

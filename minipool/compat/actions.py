@@ -4,6 +4,7 @@ import sys
 from collections.abc import Iterator
 from typing import TYPE_CHECKING
 
+from minipool.client.editing import edited_attributes
 from minipool.client.pool import Pool
 from minipool.compat.flags import Arguments, Table
 from minipool.compat.selection import (
@@ -139,8 +140,6 @@ def _slots_of(name: str, slots: list[dict[str, str]]) -> set[str]:
 
 
 def qedit(words: list[str]) -> None:
-    from minipool.client.editing import edited_attributes
-
     usage = "condor_qedit {ID... | OWNER | -constraint EXPR} {NAME VALUE | NAME=VALUE}..."
     arguments = Arguments(words, usage, {**_CONSTRAINT_FLAG, "o|wner USER": "Theirs", **NAME_FLAG})
     changes, named = list(arguments.positional), arguments.all("owner")

@@ -8,7 +8,9 @@ from operator import itemgetter
 
 from minipool.client.jobs import Ad
 from minipool.client.pool import Pool
+from minipool.compat import job_tables as tables
 from minipool.compat import listing
+from minipool.compat.analysis import analyze, summarize
 from minipool.compat.flags import Arguments
 from minipool.compat.selection import (
     CONSTRAINT_FLAG,
@@ -74,8 +76,6 @@ def q(words: list[str]) -> None:
         return pool.iterate(*select(named, conditions, "dag" in arguments), attributes, limit=limit)
 
     if "analyze" in arguments or "better-analyze" in arguments:
-        from minipool.compat.analysis import analyze, summarize
-
         is_summary = _wants_summary(arguments)
         print(f"\n\n{_banner(pool)}")
         if is_summary:
@@ -100,8 +100,6 @@ def _banner(pool: Pool) -> str:
 
 
 def _print_queue(pool: Pool, arguments: Arguments, fetch: listing.Fetch, is_filtered: bool) -> None:
-    from minipool.compat import job_tables as tables
-
     ads = list(fetch(["JobStatus"] if "totals" in arguments else tables.ATTRIBUTES))
     if "currentrun" in arguments and "totals" not in arguments:
         ads = list(map(tables.with_current_run, ads))
@@ -139,8 +137,6 @@ def history(words: list[str]) -> None:
         return islice(list(ads)[::-1] if forwards else ads, limit)
 
     if not listing.print_listing(arguments, fetch):
-        from minipool.compat import job_tables as tables
-
         sys.stdout.writelines(f"{line}\n" for line in tables.past(fetch(tables.ATTRIBUTES)))
 
 

@@ -5,6 +5,8 @@ import sys
 from minipool.compat.flags import Arguments
 from minipool.errors import MinipoolError
 from minipool.languages.config.snapshot import config_in_force
+from minipool.languages.macros.conditions import HTCONDOR_VERSION
+from minipool.languages.submit.defaults import ARCH, OPSYS
 from minipool.system.home import Home
 from minipool.version import __version__
 
@@ -52,9 +54,6 @@ def config_val(words: list[str]) -> int:
 
 def version(words: list[str]) -> None:
     """The release whose language minipool reads, since programs test it for features."""
-    from minipool.languages.macros.conditions import HTCONDOR_VERSION
-    from minipool.languages.submit.defaults import ARCH, OPSYS
-
     if Arguments(words, "condor_version", {}).positional:
         raise MinipoolError("It takes no arguments.")
     print(f"$CondorVersion: {'.'.join(map(str, HTCONDOR_VERSION))} minipool-{__version__} $")

@@ -17,6 +17,7 @@ from minipool.dag.launch import refuse_second_run, run_name
 from minipool.dag.model import Options
 from minipool.dag.reader import read_dag
 from minipool.errors import MinipoolError
+from minipool.languages import preload  # noqa: F401
 
 
 def main(path: str, options_text: str, run: str = "") -> int:

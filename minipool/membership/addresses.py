@@ -4,8 +4,11 @@ import ipaddress
 import re
 import socket
 
+import psutil
+
 from minipool.errors import MinipoolError
 from minipool.system.home import Contact
+from minipool.system.ports import parse_listen
 
 MAX_ADDRESSES = 8
 
@@ -17,8 +20,6 @@ _INWARD = ("docker", "br-", "virbr", "lxc", "lxd", "podman", "cni")
 
 def offered(contact: Contact, given: str | None) -> tuple[list[str], int]:
     """The addresses and port for a token. `given` is what the outside calls this host."""
-    from minipool.system.ports import parse_listen
-
     if given is not None:
         host, port = parse_listen(given, "--address")
         if not re.fullmatch(r"[\w.:-]{1,253}", host, re.ASCII) or host in ("0.0.0.0", "::"):
@@ -52,8 +53,6 @@ def is_loopback(host: str) -> bool:
 
 
 def _interfaces() -> list[Interface]:
-    import psutil
-
     states, found = psutil.net_if_stats(), []
     by_name = sorted(psutil.net_if_addrs().items(), key=lambda pair: pair[0].startswith(_INWARD))
     for name, entries in by_name:

@@ -15,7 +15,6 @@ from pathlib import Path
 import msgspec
 
 from minipool.errors import MinipoolError
-from minipool.membership import addresses
 from minipool.membership.token import Token
 from minipool.protocol.identity import Principal
 from minipool.protocol.ids import MASTER
@@ -64,16 +63,17 @@ class Invitations:
     def issue(
         self,
         seconds: float,
-        address: str | None,
+        offered: tuple[list[str], int],
         *,
         uses: int | None = None,
         user: str | None = None,
         key_seconds: float | None = None,
     ) -> Token:
+        """A new token, for the head at the `offered` addresses and port."""
         if self._home.pid_of(MASTER) is None:
             raise self._home.no_pool()
         contact, key = self._home.contact(), KeyPair.generate()
-        hosts, port = addresses.offered(contact, address)
+        hosts, port = offered
         name, expires = os.urandom(6).hex(), round(time.time() + seconds)
         self.withdraw(lambda old: old.expires < time.time())
         with self._turn():

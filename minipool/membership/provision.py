@@ -5,6 +5,7 @@ from pathlib import Path
 
 from minipool.errors import MinipoolError
 from minipool.languages.config import Config
+from minipool.languages.config.checking import check_config
 from minipool.languages.config.loading import load_config
 from minipool.languages.config.slots import slot_layout
 from minipool.languages.config.snapshot import save_snapshot
@@ -131,7 +132,7 @@ def read_configs(home: Home, layout: Layout) -> dict[str | None, Config]:
     if why_exclusive(home, layout):
         overrides["START"] = f'($(START)) && member(TARGET.Owner, {{"{login_name()}", "root"}})'
     pool = load_config(layout.configs, facts=facts, overrides=overrides)
-    pool.check()
+    check_config(pool)
     configs: dict[str | None, Config] = {None: pool}
     by_files: dict[tuple[str, ...], Config] = {}
     for number, machine in enumerate(machines, 1):
@@ -150,7 +151,7 @@ def _node_config(
     if layout.nodes == 0 or not (wanted or layout.nodes or layout.joined_as):
         config = load_config(files, subsystem="STARTD", facts=facts, overrides={"NUM_CPUS": "0"})
     if files:
-        config.check()
+        check_config(config)
         slot_layout(config)
     return config
 

@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 
 from minipool.errors import MinipoolError
 from minipool.languages.config import Config
+from minipool.languages.config.unused import unused_lines
 from minipool.membership import ownership, provision
 from minipool.membership.stopping import has_exited, stop_pool
 from minipool.protocol.ids import COLLECTOR, MASTER, SCHEDD, STARTD, STARTER
@@ -158,7 +159,7 @@ def _notes(home: Home, layout: Layout, configs: dict[str | None, Config]) -> lis
         return notes
     distinct = {id(config): config for machine, config in configs.items() if machine}
     return notes + list(
-        {str(note): None for config in distinct.values() for note in config.unused()}
+        {str(note): None for config in distinct.values() for note in unused_lines(config)}
     )
 
 

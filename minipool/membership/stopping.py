@@ -11,6 +11,7 @@ from minipool.languages.config.snapshot import config_in_force
 from minipool.membership.ownership import has_local_past, live_daemons, require_local
 from minipool.protocol.ids import MASTER, STARTER, holds_jobs
 from minipool.system.home import Home
+from minipool.system.starter_link import stop_starter
 
 POLL_SECONDS = 0.005
 # Past the daemons' own bound on a graceful stop.
@@ -44,8 +45,6 @@ def stop_pool(home: Home, new_master: int | None = None) -> bool:
         if daemons := {name: pid for name, pid in live_daemons(home).items() if in_stage(name)}:
             _terminate(home, daemons)
     for socket in (home.root / "nodes").glob("*/starter.sock"):
-        from minipool.system.starter_link import stop_starter
-
         if not stop_starter(home, socket.parent.name):
             raise MinipoolError(f"The starter of {socket.parent.name} does not stop. See its log.")
     _await(lambda: not live_daemons(home), REAP_SECONDS)

@@ -6,8 +6,11 @@ import os
 import sys
 from collections.abc import Mapping
 
+import psutil
+
 from minipool.mpi.layout import Layout
-from minipool.system.host import address_toward, has_small_shared_memory, usable_cpus
+from minipool.system.host import has_small_shared_memory, usable_cpus
+from minipool.system.ports import address_toward
 
 HOOK_FOLDER = os.path.join(os.path.dirname(__file__), "hook")
 # What some other launcher left in the environment that a job was submitted from.
@@ -39,8 +42,6 @@ def own_address(layout: Layout, node: int) -> str | None:
 def interface_of(address: str | None) -> str | None:
     if address is None:
         return None
-    import psutil
-
     for name, entries in psutil.net_if_addrs().items():
         if any(entry.address.partition("%")[0] == address for entry in entries):
             return name

@@ -39,22 +39,3 @@ def has_small_shared_memory() -> bool:
     except OSError:
         return False
     return 0 < space.f_blocks * space.f_frsize < max(64, os.cpu_count() or 1) * 16 * 2**20
-
-
-def allow_open_files(wanted: int) -> None:
-    """Raises this process's limit to `wanted`, or as far towards it as is allowed."""
-    import resource
-
-    soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
-    most = wanted if hard == resource.RLIM_INFINITY else min(hard, wanted)
-    resource.setrlimit(resource.RLIMIT_NOFILE, (max(soft, most), hard))
-
-
-def address_toward(host: str, port: int, ipv6: bool = False) -> str:
-    """The address of the interface that leads to `host`. Raises OSError if none does."""
-    import socket
-
-    family = socket.AF_INET6 if ipv6 or ":" in host else socket.AF_INET
-    with socket.socket(family, socket.SOCK_DGRAM) as probe:
-        probe.connect((host, port))  # picks a route, and sends nothing
-        return str(probe.getsockname()[0])

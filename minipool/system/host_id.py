@@ -12,6 +12,16 @@ from minipool.system.files import read_if_any
 
 FIRST_PID_NAMESPACE = "pid:[4026531836]"
 
+if sys.platform == "darwin":
+    import ctypes
+
+    def _macos_boot() -> str:
+        boot, size = ctypes.create_string_buffer(64), ctypes.c_size_t(64)
+        ctypes.CDLL(None).sysctlbyname(
+            b"kern.bootsessionuuid", boot, ctypes.byref(size), None, None
+        )
+        return boot.value.decode()
+
 
 class HostId(NamedTuple):
     """A fact that is not known is empty."""
@@ -56,11 +66,3 @@ def _pid_namespace() -> str:
         return namespace
     # A dead container's number is given out again, so add when its first process started.
     return " ".join([namespace, *read_if_any("/proc/1/stat").rpartition(")")[2].split()[19:20]])
-
-
-def _macos_boot() -> str:
-    import ctypes
-
-    boot, size = ctypes.create_string_buffer(64), ctypes.c_size_t(64)
-    ctypes.CDLL(None).sysctlbyname(b"kern.bootsessionuuid", boot, ctypes.byref(size), None, None)
-    return boot.value.decode()

@@ -1,4 +1,4 @@
-"""The head's listening sockets: three ports in a row, bound before their daemons start."""
+"""Addresses and ports. The head listens on three ports in a row, one for each service."""
 
 import errno
 import os
@@ -40,6 +40,14 @@ def resolve(host: str) -> str:
     except (OSError, UnicodeError):
         raise MinipoolError(f"--listen: {host!r} is not an address or a known host name.") from None
     return str(min(found, key=lambda entry: entry[0] != socket.AF_INET)[4][0])
+
+
+def address_toward(host: str, port: int, ipv6: bool = False) -> str:
+    """The address of the interface that leads to `host`. Raises OSError if none does."""
+    family = socket.AF_INET6 if ipv6 or ":" in host else socket.AF_INET
+    with socket.socket(family, socket.SOCK_DGRAM) as probe:
+        probe.connect((host, port))  # picks a route, and sends nothing
+        return str(probe.getsockname()[0])
 
 
 def bind(address: str, port: int) -> socket.socket:

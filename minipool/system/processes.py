@@ -7,6 +7,7 @@ give the child a session of its own.
 
 import fcntl
 import os
+import resource
 import signal
 import subprocess
 import sys
@@ -72,6 +73,13 @@ def close_descriptors_except(kept: Collection[int]) -> None:
     for descriptor in map(int, os.listdir("/dev/fd")):
         if descriptor > 2 and descriptor not in kept:
             os.closerange(descriptor, descriptor + 1)  # the listing's own is closed already
+
+
+def allow_open_files(wanted: int) -> None:
+    """Raises this process's limit to `wanted`, or as far towards it as is allowed."""
+    soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+    most = wanted if hard == resource.RLIM_INFINITY else min(hard, wanted)
+    resource.setrlimit(resource.RLIMIT_NOFILE, (max(soft, most), hard))
 
 
 def _open_privately(path: str, flags: int) -> int:

@@ -1,6 +1,7 @@
 """Touching a user's files with that user's rights, in a daemon that runs as root."""
 
 import contextlib
+import ctypes
 import functools
 import os
 import pwd
@@ -72,8 +73,6 @@ def _setters() -> tuple[
     numbers = _LINUX_CALLS.get(os.uname().machine)
     if sys.platform != "linux" or numbers is None or sys.maxsize < 2**32:
         return os.setgroups, os.seteuid, os.setegid
-    import ctypes
-
     syscall = ctypes.PyDLL(None, use_errno=True).syscall
 
     def call(*arguments: object) -> None:

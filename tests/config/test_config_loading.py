@@ -9,6 +9,7 @@ from minipool.cli.config import config as config_command
 from minipool.errors import MinipoolError
 from minipool.languages.config.loading import load_config
 from minipool.languages.config.snapshot import load_snapshot, save_snapshot
+from minipool.languages.config.unused import unused_lines
 
 
 @pytest.fixture
@@ -41,7 +42,7 @@ def test_a_missing_local_file_is_an_error_unless_excused(write):
     with pytest.raises(MinipoolError, match=r"main:1: cannot read .*absent"):
         load_config([write("main", "LOCAL_CONFIG_FILE = absent")])
     excused = write("main", "LOCAL_CONFIG_FILE = absent\nREQUIRE_LOCAL_CONFIG_FILE = false")
-    assert load_config([excused]).unused() == []
+    assert unused_lines(load_config([excused])) == []
 
 
 def test_the_host_is_detected_and_may_be_replaced():
@@ -64,7 +65,7 @@ def test_a_snapshot_keeps_meaning_and_origins(write, tmp_path, monkeypatch):
     assert (tool.text("CRIU"), startd.text("CRIU")) == ("a,$(b)/x", "a,$(b)/z")
     assert tool.text("RANK") == startd.text("RANK")
     assert (tool.origin("CRIU"), tool.defined()) == ((str(source), 3), config.defined())
-    assert [note.code for note in tool.unused()] == ["warning", "typo"]
+    assert [note.code for note in unused_lines(tool)] == ["warning", "typo"]
     assert tool.stamp == stamp != save_snapshot(config, path)
 
 

@@ -4,10 +4,12 @@ import pytest
 
 from minipool.errors import MinipoolError
 from minipool.languages.classad import ClassAd
+from minipool.languages.config.checking import check_config
 from minipool.languages.config.defaults import SETTINGS
 from minipool.languages.config.loading import config_from_text
 from minipool.languages.config.reference import reference_page
 from minipool.languages.config.templates import TEMPLATES
+from minipool.languages.config.unused import unused_lines
 from tests.harness import REPOSITORY
 
 
@@ -31,11 +33,11 @@ def test_typed_values():
 
 def test_the_defaults_are_valid_and_evict_nothing():
     written = "".join(f"{each.name} = {each.default}\n" for each in SETTINGS if each.default)
-    config_from_text(written).check()
+    check_config(config_from_text(written))
     config = config_from_text("")
     for name in ("SUSPEND", "PREEMPT", "KILL", "PREEMPTION_REQUIREMENTS"):
         assert config.expr(name).evaluate() is False
-    assert (config.expr("RANK"), config.unused()) == (None, [])
+    assert (config.expr("RANK"), unused_lines(config)) == (None, [])
 
 
 def test_the_reference_page_is_current():
@@ -68,7 +70,7 @@ def test_the_reference_page_is_current():
 )
 def test_check_refuses(text, message):
     with pytest.raises(MinipoolError, match=message):
-        config_from_text(text).check()
+        check_config(config_from_text(text))
 
 
 @pytest.mark.parametrize(
@@ -84,7 +86,7 @@ def test_check_refuses(text, message):
     ],
 )
 def test_check_accepts(text):
-    assert config_from_text(text).check() is None
+    assert check_config(config_from_text(text)) is None
 
 
 @pytest.mark.parametrize(
@@ -108,7 +110,7 @@ def test_unused(text, expected):
     config = config_from_text(text)
     for name in config.defined():
         config.text(name)  # looking at a value is not a use of it
-    notes = config.unused()
+    notes = unused_lines(config)
     assert [(note.code, note.nearest) for note in notes] == expected
     assert all(re.match(r"config:\d: ", str(note)) for note in notes)
 
@@ -119,8 +121,8 @@ def test_unused(text, expected):
 def test_every_template_is_valid(template):
     text = f"Test = x\nuse {template}(Test)" if template.endswith("_If") else f"use {template}"
     config = config_from_text(text)
-    config.check()
-    assert {note.code for note in config.unused()} <= {"warning"}
+    check_config(config)
+    assert {note.code for note in unused_lines(config)} <= {"warning"}
 
 
 def test_roles_add_up():

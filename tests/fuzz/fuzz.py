@@ -14,6 +14,8 @@ from pathlib import Path
 import atheris
 import msgspec
 
+from minipool.languages.config.checking import check_config
+
 REPOSITORY = Path(__file__).resolve().parents[2]
 
 with atheris.instrument_imports(include=["minipool"]):
@@ -73,7 +75,7 @@ def fuzz_submit(data):
 def fuzz_config(data):
     with contextlib.suppress(MinipoolError):
         config = config_from_text(text_of(data))
-        config.check()
+        check_config(config)
         slot_layout(config)
 
 

@@ -5,12 +5,13 @@ from collections.abc import Iterator
 
 from minipool.cli.doctor.finding import Finding, Patient
 from minipool.languages.config import Config, Note
+from minipool.languages.config.unused import unused_lines
 
 
 def unused_settings(patient: Patient) -> Iterator[Finding]:
     """A line that every daemon reads is unused only if none of them has a use for it."""
     configs = [config for config in (patient.config, *patient.node_configs.values()) if config]
-    complaints = Counter(note for config in configs for note in config.unused())
+    complaints = Counter(note for config in configs for note in unused_lines(config))
     for note, count in complaints.items():
         if note.code in ("incomplete", "warning") or count >= _readers(note, configs):
             yield Finding(

@@ -5,6 +5,7 @@ import sys
 
 from minipool.daemons.collector.core import Collector, Enrolling
 from minipool.errors import MinipoolError
+from minipool.membership.invitations import Invitations
 from minipool.protocol.ids import COLLECTOR
 from minipool.runtime.net.shell import Shell
 from minipool.system.home import Home
@@ -21,8 +22,6 @@ def main(descriptor: str) -> None:
 
 def _enrol(shell: Shell, actions: list[Enrolling]) -> None:
     for caller, request in actions:
-        from minipool.membership.invitations import Invitations
-
         try:
             answer = Invitations(shell.home).enrol(caller.principal.name, request)
         except (MinipoolError, OSError) as error:

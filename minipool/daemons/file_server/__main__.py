@@ -11,6 +11,7 @@ import sys
 import msgspec
 
 from minipool.daemons.schedd.storage.grants import GrantReader
+from minipool.languages import preload  # noqa: F401
 from minipool.languages.config.snapshot import config_in_force
 from minipool.protocol.identity import Principal
 from minipool.protocol.packets import Call
@@ -20,7 +21,7 @@ from minipool.runtime.net.keys import KeyPair, Keyring
 from minipool.runtime.net.listener import Listener
 from minipool.system.home import Home
 from minipool.system.home_watch import BEAT_SECONDS, HomeWatch
-from minipool.system.host import allow_open_files
+from minipool.system.processes import allow_open_files
 from minipool.transfer.files import OPEN_FILES
 from minipool.transfer.polling import Watch
 from minipool.transfer.service import Service

@@ -10,8 +10,8 @@ from minipool.protocol.ids import COLLECTOR, MASTER, peer_name
 from minipool.runtime.core.base import Shutdown
 from minipool.runtime.net.shell import Shell
 from minipool.system.home import Home
-from minipool.system.host import allow_open_files
 from minipool.system.layout import Layout
+from minipool.system.processes import allow_open_files
 
 WANTED_DESCRIPTORS = 65_536
 

@@ -15,6 +15,9 @@ import time
 from collections.abc import Awaitable, Callable, Coroutine
 from typing import Any
 
+import zmq
+
+from minipool.daemons.mover.local_link import LocalLink
 from minipool.protocol.ids import RunId
 from minipool.protocol.transfer import (
     Bridge,
@@ -28,11 +31,14 @@ from minipool.protocol.transfer import (
     Stream,
     ToMover,
 )
+from minipool.runtime.net.keys import KeyPair
 from minipool.system.channel import Channel, ChannelClosed, flush_later
 from minipool.system.home import Home
-from minipool.system.host import allow_open_files
+from minipool.system.processes import allow_open_files
 from minipool.transfer.files import OPEN_FILES
 from minipool.transfer.link import Link
+from minipool.transfer.network_link import NetworkLink
+from minipool.transfer.streams import bridge
 from minipool.transfer.worker import Worker
 
 LOCK_RETRY_SECONDS = 0.02
@@ -137,33 +143,19 @@ class Mover:
 
 def _link_to_head(home: Home, machine: str, joined: bool) -> Link:
     if not joined:
-        from minipool.daemons.mover.local_link import LocalLink
-
         return LocalLink(home, machine)
-    from minipool.runtime.net.keys import KeyPair
-    from minipool.transfer.network_link import NetworkLink
-
     return NetworkLink(home.contact(), KeyPair.load(home.daemon_key_file), patient=True)
-
-
-def _bridge(home: Home, machine: str) -> Callable[[], None]:
-    """Opens it, and gives what closes it. A mover on the head has no other use for ZeroMQ."""
-    from minipool.transfer.streams.bridge import Bridge
-
-    return Bridge(home, machine).close
 
 
 async def _serve(home: Home, machine: str, joined: bool, descriptor: int) -> None:
     channel = Channel(socket.socket(fileno=descriptor), ToMover)
     with contextlib.ExitStack() as bridges:
-        open_bridge = functools.cache(lambda: bridges.callback(_bridge(home, machine)))
+        open_bridge = functools.cache(lambda: bridges.callback(bridge.Bridge(home, machine).close))
         mover = Mover(channel, _link_to_head(home, machine, joined), open_bridge)
         gc.freeze()
         await mover.orphaned.wait()
         await mover.stop()
     if joined:
-        import zmq
-
         zmq.Context.instance().term()  # lets the file server hear that its drafts may go
     os._exit(0)  # without waiting for a flush that nobody wants any more
 

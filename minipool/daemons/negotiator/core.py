@@ -9,6 +9,8 @@ import math
 from minipool.daemons.negotiator.accounts import SavedAccount
 from minipool.daemons.negotiator.claims import ClaimUsage
 from minipool.daemons.negotiator.cycle import Cycle
+from minipool.daemons.negotiator.follow_up import follow_up
+from minipool.daemons.negotiator.questions import answer
 from minipool.daemons.negotiator.request_state import RequestState
 from minipool.daemons.negotiator.settings import Settings
 from minipool.daemons.negotiator.state import State
@@ -180,10 +182,6 @@ class Negotiator(Core):
                     state.enqueue(request)
 
     def _follow_up(self, cycle: Cycle) -> None:
-        from minipool.daemons.negotiator.follow_up import (
-            follow_up,  # a pool where nothing waits never needs it
-        )
-
         steps, again_in = follow_up(self.state, cycle)
         self._follow_up_from = self.ctx.now + max(MIN_FOLLOW_UP_GAP, steps * FOLLOW_UP_GAP_PER_STEP)
         if again_in is not None:
@@ -207,8 +205,6 @@ class Negotiator(Core):
             self.ctx.send(SCHEDD, wire.SignificantAttributes(self._significant))
 
     def _answer(self, question: Question, cycle: Cycle) -> None:
-        from minipool.daemons.negotiator.questions import answer
-
         self.ctx.send(SCHEDD, reply := answer(self.state, cycle, question))
         is_change = isinstance(question, wire.Priorities) and (
             question.factor is not None or question.reset_usage

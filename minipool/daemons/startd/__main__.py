@@ -9,6 +9,7 @@ from minipool.checkpoint.probe import probe_platform
 from minipool.daemons.startd import host, system
 from minipool.daemons.startd.child import Child
 from minipool.daemons.startd.core import Startd
+from minipool.daemons.startd.mover_link import MoverLink
 from minipool.daemons.startd.settings import Settings
 from minipool.errors import MinipoolError
 from minipool.mpi import launchers
@@ -37,8 +38,6 @@ class StartdShell:
             return StarterLink(home, machine, joined)
 
         def start_mover() -> Channel:
-            from minipool.daemons.startd.mover_link import MoverLink
-
             return MoverLink(home, machine, joined)
 
         self._starter = Child(shell, "starter", start_starter, ToStarter, host.StarterLost())

@@ -2,6 +2,7 @@
 
 import contextlib
 import os
+import platform
 import pwd
 import re
 import sys
@@ -13,8 +14,8 @@ from minipool.daemons.startd.host import Activity, Location, Login
 from minipool.errors import MinipoolError
 from minipool.protocol.message import Ad
 from minipool.system.home import Contact, login_name
-from minipool.system.host import address_toward
 from minipool.system.host_id import this_host
+from minipool.system.ports import address_toward
 from minipool.system.rights import account_of
 
 SYSTEM_PATH = ("/usr/local/bin", "/usr/bin", "/bin")
@@ -29,8 +30,6 @@ def default_path() -> str:
 
 def describe_system() -> Ad:
     """HTCondor's attributes for the distribution, which jobs' requirements often name."""
-    import platform
-
     try:
         release = platform.freedesktop_os_release()
     except OSError:

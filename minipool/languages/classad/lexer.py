@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import re
+import unicodedata
 from collections.abc import Iterator
 from functools import cache
 
@@ -84,8 +85,6 @@ def _stray(text: str, offset: int) -> ParseError:
     elif character.isascii():
         cause = f"unexpected character {character!r}"
     else:
-        import unicodedata
-
         name = unicodedata.name(character, "not valid text").lower()
         cause = f"unexpected character {character!r} ({name}); retype it in plain ASCII"
     return ParseError(cause, text, offset)

@@ -7,6 +7,7 @@ from collections.abc import Sequence
 from minipool.languages.classad import nodes
 from minipool.languages.classad.nodes import PRECEDENCE, Node
 from minipool.languages.classad.parser import RESERVED
+from minipool.languages.classad.times import time_text
 from minipool.languages.classad.values import AbsTime, RelTime, Scalar, Special, Value, is_finite
 
 _ESCAPES = {code: f"\\{code:03o}" for code in (*range(32), 127)} | {
@@ -34,8 +35,6 @@ def value_tree(value: Value) -> Node:
     if isinstance(value, list):
         return nodes.ListOf(tuple(map(value_tree, value)))
     if isinstance(value, AbsTime | RelTime):
-        from minipool.languages.classad.times import time_text
-
         if isinstance(value, RelTime):
             return nodes.Call("relTime", (nodes.Literal(value.seconds),))
         return nodes.Call("absTime", (nodes.Literal(time_text(value)),))

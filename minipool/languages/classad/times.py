@@ -23,9 +23,7 @@ def instant(seconds: float, offset: float | None = None) -> AbsTime | Special:
     """In the local time zone, unless an offset is given."""
     if not _FIRST <= seconds <= _LAST or not -DAY < (offset or 0) < DAY:
         return ERROR
-    return AbsTime(
-        int(seconds), time.localtime(seconds).tm_gmtoff if offset is None else int(offset)
-    )
+    return AbsTime(int(seconds), local_offset(seconds) if offset is None else int(offset))
 
 
 def span(seconds: float) -> RelTime | Special:
@@ -54,6 +52,16 @@ def parse_span(text: str) -> RelTime | Special:
     days, hours, minutes, seconds = (float(field or 0) for field in match.groups()[1:])
     total = days * DAY + hours * 3600 + minutes * 60 + seconds
     return span(-total if match[1] else total)
+
+
+def local_offset(seconds: float) -> int:
+    """How far this host's time zone is ahead of UTC at that instant."""
+    return time.localtime(seconds).tm_gmtoff
+
+
+def formatted(layout: str, moment: AbsTime, in_own_zone: bool) -> str:
+    fields = calendar_fields(moment) if in_own_zone else time.localtime(moment.seconds)
+    return time.strftime(layout, fields)
 
 
 def calendar_fields(value: AbsTime) -> time.struct_time:

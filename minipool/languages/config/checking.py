@@ -13,7 +13,8 @@ from minipool.languages.config.values import Config, size_in_bytes
 _MOST_REPORTED = 20
 
 
-def check(config: Config) -> None:
+def check_config(config: Config) -> None:
+    """Raises for the settings in use that are wrong, naming each with its file and line."""
     mistakes: dict[str, None] = {}
     for test in _tests(config):
         try:

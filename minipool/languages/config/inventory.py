@@ -2,6 +2,7 @@
 
 import os
 import re
+import shutil
 
 from minipool.languages.macros import MacroError, Origin
 from minipool.languages.macros.sources import command_text
@@ -20,8 +21,6 @@ def take_inventory(resource: str, command: str, origin: Origin | None) -> str:
 
 def _gpus(origin: Origin | None) -> list[str]:
     """The UUIDs of the NVIDIA devices that this process may use."""
-    import shutil
-
     if not shutil.which("nvidia-smi"):
         return []
     listing = command_text("nvidia-smi --query-gpu=uuid --format=csv,noheader", origin)

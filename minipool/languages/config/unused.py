@@ -18,7 +18,8 @@ _MOST_SUGGESTIONS = 300
 _SLOT_TYPE = re.compile(r"SLOT_TYPE_([0-9]{1,9})", re.IGNORECASE)
 
 
-def unused(config: Config) -> list[Note]:
+def unused_lines(config: Config) -> list[Note]:
+    """A note for each line that has no effect, and for each `warning` line."""
     notes = list(config.warnings)
     wanted: list[str] = []
     config.table.forget_use()

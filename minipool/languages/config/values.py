@@ -148,18 +148,6 @@ class Config:
             return None
         return to_plain(from_old_syntax(self._effective(name) or ""))
 
-    def check(self) -> None:
-        """Raise for the settings in use that are wrong, naming each with its file and line."""
-        from minipool.languages.config.checking import check
-
-        check(self)
-
-    def unused(self) -> list[Note]:
-        """A note for each line that has no effect, and for each `warning` line."""
-        from minipool.languages.config.unused import unused
-
-        return unused(self)
-
     def undefined_in(self, name: str) -> list[str]:
         """The macros that a setting refers to, and that nothing defines."""
         found: list[str] = []

@@ -1,6 +1,7 @@
 """The `$FUNCTION(...)` macros, as functions from argument texts to text."""
 
 import posixpath
+import random
 import re
 from collections.abc import Callable, Mapping
 from functools import lru_cache, partial
@@ -87,14 +88,10 @@ def _choice(index: str, choices: str) -> str:
 
 
 def _random_choice(choices: str) -> str:
-    import random
-
     return random.choice(_items(choices))
 
 
 def _random_integer(low: str, high: str, step: str = "1") -> str:
-    import random
-
     first, last, stride = _whole(low), _whole(high), _whole(step)
     if first > last or stride < 1:
         raise MacroError("$RANDOM_INTEGER(min, max, step) needs min <= max and a step of 1 or more")

@@ -1,6 +1,7 @@
 """Gets text from files and commands, within the size limit."""
 
 import os
+import shlex
 
 from minipool.languages.macros.limits import MAX_COMMAND_SECONDS, MAX_FILE_BYTES
 from minipool.languages.macros.origin import MacroError, Origin
@@ -25,7 +26,6 @@ def input_text() -> str:
 
 def command_text(command: str, origin: Origin | None = None, *, cwd: str | None = None) -> str:
     """What a command prints. It is split into words as a shell would, but no shell runs."""
-    import shlex
     import subprocess
     import tempfile
 

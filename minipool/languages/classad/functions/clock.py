@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import re
-import time
 from collections.abc import Callable
 
 from minipool.languages.classad import ambient, times
@@ -48,13 +47,13 @@ def current_time() -> Value:
 
 @builtin("timeZoneOffset")
 def time_zone_offset() -> Value:
-    return times.span(time.localtime(ambient.now()).tm_gmtoff)
+    return times.span(times.local_offset(ambient.now()))
 
 
 @builtin("dayTime")
 def day_time() -> Value:
     now = ambient.now()
-    return times.span((now + time.localtime(now).tm_gmtoff) % times.DAY)
+    return times.span((now + times.local_offset(now)) % times.DAY)
 
 
 @builtin("interval")
@@ -71,9 +70,8 @@ def format_time(run: Run, value: Value | None = None, layout: Value = "%c") -> V
     widths = re.findall(r"%[-_^#0]*+(\d{0,9})", layout)
     run.spend(sum(2 + int(width or 0) // CHARACTERS_PER_STEP for width in widths))
     zoned = isinstance(value, AbsTime)
-    fields = times.calendar_fields(moment) if zoned else time.localtime(moment.seconds)
     try:
-        return time.strftime(layout, fields)
+        return times.formatted(layout, moment, zoned)
     except ValueError:
         return ERROR
 

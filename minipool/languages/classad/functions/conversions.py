@@ -10,6 +10,7 @@ from minipool.languages.classad.functions.calls import builtin
 from minipool.languages.classad.nodes import Node
 from minipool.languages.classad.operators import mismatch
 from minipool.languages.classad.printer import Printer, quote, value_tree
+from minipool.languages.classad.times import time_text
 from minipool.languages.classad.values import (
     ERROR,
     INFINITY,
@@ -115,7 +116,5 @@ def as_text(value: Value) -> str | Special:
     if isinstance(value, str | Special):
         return value
     if isinstance(value, AbsTime | RelTime):
-        from minipool.languages.classad.times import time_text
-
         return time_text(value)
     return HTCONDOR_STYLE.text(value_tree(value))

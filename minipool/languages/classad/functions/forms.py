@@ -10,6 +10,7 @@ from minipool.languages.classad.compiler import compile_node, conditional, const
 from minipool.languages.classad.expr import Expr, parse_or_error
 from minipool.languages.classad.functions.calls import form
 from minipool.languages.classad.functions.conversions import HTCONDOR_STYLE, as_text
+from minipool.languages.classad.functions.patterns import regexp_member
 from minipool.languages.classad.nodes import Node
 from minipool.languages.classad.scope import Code, Run
 from minipool.languages.classad.values import ERROR, UNDEFINED, Value, is_true
@@ -95,8 +96,6 @@ def unresolved(name: Node, pattern: Node | None = None) -> Code:
     wanted = None if pattern is None else compile_node(pattern)
 
     def code(my: ClassAd, target: ClassAd | None, run: Run) -> Value:
-        from minipool.languages.classad.functions.patterns import regexp_member
-
         expr = my.expr(name.key)
         if expr is None:
             return UNDEFINED
