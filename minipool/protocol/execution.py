@@ -29,7 +29,7 @@ StopMode = Literal["preempt", "vacate", "hold", "remove", "finish", "kill"]  # m
 
 
 class Usage(Record):
-    """Of a run's whole process tree: CPU so far, and peaks of the rest."""
+    """What a run's whole process tree has used: CPU so far, and peaks of the rest."""
 
     user_seconds: Seconds = 0.0
     system_seconds: Seconds = 0.0
@@ -98,7 +98,7 @@ class ClaimGranted(Message):
 
 
 class ReleaseClaim(Message):
-    """Sent only when the claim has no live run. Unknown claims are ignored."""
+    """Gives back a claim that has no live run. Unknown claims are ignored."""
 
     claim: str
 
@@ -140,7 +140,7 @@ class StopRun(Message):
 
 
 class SuspendRun(Message):
-    """The schedd's own wish, for a user or a gang. The machine's policy may also suspend."""
+    """Suspends or continues a run, for a user or a gang. The machine's policy may also suspend."""
 
     run: RunId
     suspended: bool
@@ -187,7 +187,7 @@ class ForgetRun(Message):
 
 
 class PeekOutput(Message):
-    """Answered with bytes of a live sandboxed run's output, from `offset`."""
+    """Asks for bytes of a live sandboxed run's output, from `offset`."""
 
     question: int
     run: RunId
@@ -197,7 +197,7 @@ class PeekOutput(Message):
 
 
 class DrainMachine(Message):
-    """Answered once the drain has begun or ended. Jobs are vacated after their retirement."""
+    """Begins or ends a drain, and is then answered. Jobs are vacated after their retirement."""
 
     question: int
     draining: bool

@@ -13,7 +13,7 @@ _FROM_A_NODE = (
 
 
 class Principal(NamedTuple):
-    """`name` is a user's login or a node's Machine. The head's own daemons share one key."""
+    """A key's holder: a user by login, a node by Machine, or all of the head's daemons."""
 
     role: Role
     name: str

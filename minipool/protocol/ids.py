@@ -58,7 +58,7 @@ def peer_name(kind: str, machine: str) -> str:
 
 
 def holds_jobs(daemon: str) -> bool:
-    """These stop first: the rest must stay up while checkpoints and results come home."""
+    """Whether a daemon stops first: the rest stay up while checkpoints and results come home."""
     return daemon == SCHEDD or daemon.startswith(STARTD)
 
 

@@ -10,7 +10,7 @@ from minipool.protocol.message import Ad, Answer, Message, Record, Synced
 
 
 class Part(Record):
-    """Slots of one kind: `count` of them for a gang, always 1 for a serial job."""
+    """Slots of one kind in a request: `count` of them for a gang, always 1 for a serial job."""
 
     ad: Ad  # a whole job ad, standing for every job of the demand
     count: int = 1
@@ -74,7 +74,7 @@ class ClaimBusy(Message):
 
 
 class ClaimEnded(Message):
-    """With a `refusal`, the startd turned the job down: do not offer it that slot at once."""
+    """A claim is over. With a `refusal` the startd turned the job down: do not offer it at once."""
 
     claim: str
     refusal: str | None = None
@@ -100,7 +100,7 @@ class ExplainMachine(Message):
 
 
 class Priorities(Message):
-    """Answered with the list of accounts as ads, after any change to `submitter`'s."""
+    """Asks for the accounts as ads, after making any change to `submitter`'s."""
 
     question: int
     submitter: str | None = None

@@ -31,7 +31,7 @@ class Open(Packet):
 
 
 class Offer(Packet):
-    """The listener picks the session's name, so no replayed packet can belong to it."""
+    """Answers `Open`. The listener names the session, so no replayed packet can belong to it."""
 
     nonce: str
     session: str

@@ -102,7 +102,7 @@ class StagedIn(Message):
 
 
 class StagedOut(Message):
-    """With a `fault`, whatever could come home has."""
+    """The result of `StageOut`. With a `fault`, whatever could come home has."""
 
     run: RunId
     size: int = 0

@@ -51,7 +51,7 @@ class Dependencies(NamedTuple):
 
 
 class ClassAd:
-    """Changes apply to this ad alone, never to `parent`. `outer` is the ad around a nested one."""
+    """A set of attributes. Changes never reach `parent`. `outer` is the ad around a nested one."""
 
     __slots__ = ("entries", "outer", "parent")
 
@@ -127,14 +127,14 @@ class ClassAd:
         return value if type(value) is str else default
 
     def integer(self, name: str, default: int = 0, target: ClassAd | None = None) -> int:
-        """A real is truncated and a boolean is 0 or 1."""
+        """The value as an integer: a real is truncated, and a boolean is 0 or 1."""
         value = self.evaluate(name, target)
         if type(value) is int:
             return value
         return int(value) if isinstance(value, int | float) and abs(value) < 2**63 else default
 
     def real(self, name: str, default: float = 0.0, target: ClassAd | None = None) -> float:
-        """Any finite number, a boolean included: a Rank can always be sorted."""
+        """The value as a finite number, a boolean included: a Rank can always be sorted."""
         value = self.evaluate(name, target)
         return float(value) if isinstance(value, int | float) and is_finite(value) else default
 

@@ -120,7 +120,7 @@ def _translate(text: str, options: str) -> tuple[bytes, int, bool]:
 
 
 def compile_pattern(run: Run, text: str, options: str) -> Pattern | None:
-    """None if the pattern is not valid."""
+    """Compiles a PCRE pattern. None if it is not valid."""
     if len(text) + len(options) > MAX_PATTERN:
         raise LimitError
     run.spend(len(text) * _STEPS_PER_CHARACTER)

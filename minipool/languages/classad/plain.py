@@ -40,7 +40,7 @@ def value_to_plain(value: Value) -> Plain:
 
 
 def plain_to_expr(plain: Plain) -> Expr:
-    """What is malformed becomes `error`: a peer's bad ad must not raise in a daemon."""
+    """A plain value as an expression. What is malformed is `error`, and never raises."""
     if isinstance(plain, dict) and isinstance(text := plain.get("expr"), str):
         return parse_or_error(text)
     return Expr(_literal_tree(plain))

@@ -88,7 +88,7 @@ def is_finite(number: float) -> bool:
 
 
 def to_bytes(text: str) -> bytes:
-    """HTCondor's strings are bytes: sizes, offsets and patterns count in UTF-8."""
+    """A string as UTF-8, in which HTCondor counts sizes, offsets and patterns."""
     return text.encode(errors="replace")
 
 

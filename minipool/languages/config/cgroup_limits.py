@@ -9,13 +9,13 @@ ROOT = ""  # of the file system, which tests replace
 
 
 def memory_limits() -> list[int]:
-    """In bytes."""
+    """The memory limits, in bytes."""
     names = ("memory.max", "memory.limit_in_bytes")
     return [n for group in _groups("memory") for name in names for n in _numbers(group, name)]
 
 
 def cpu_limits() -> list[int]:
-    """Quotas, rounded up to whole CPUs."""
+    """The CPU quotas, rounded up to whole CPUs."""
     limits = []
     for group in _groups("cpu"):
         match _numbers(group, "cpu.max", "cpu.cfs_quota_us", "cpu.cfs_period_us"):
@@ -41,6 +41,6 @@ def _groups(controller: str) -> Iterator[str]:
 
 
 def _numbers(group: str, *names: str) -> list[int]:
-    """None where there is no limit, which version 2 writes as "max"."""
+    """The numbers in these files: none if there is no limit, which version 2 writes "max"."""
     words = [word for name in names for word in read_if_any(f"{group}/{name}").split()]
     return [] if "max" in words else [*map(int, words)]

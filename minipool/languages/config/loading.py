@@ -54,7 +54,7 @@ def load_config(
 
 
 def config_from_text(text: str, *, name: str = "config", subsystem: str = "") -> Config:
-    """The same on every host: an empty environment, and a `localhost` of 4 CPUs and 8,192 MB."""
+    """A `Config` that is the same on every host: no environment, 4 CPUs and 8,192 MB."""
     loader = _Loader(subsystem, _IMAGINARY_HOST, _NOTHING)
     loader.read(text, name)
     return loader.finish(_NOTHING)
@@ -62,7 +62,7 @@ def config_from_text(text: str, *, name: str = "config", subsystem: str = "") ->
 
 class _SettingsTable(MacroTable):
     def set(self, name: str, text: str, origin: Origin | None = None) -> None:
-        """As in HTCondor, a truth value that repeats the default takes the default's spelling."""
+        """Defines a macro. As in HTCondor, a truth value that repeats the default is spelt so."""
         setting = EXACT.get(name.upper())
         default = (setting and setting.default) or ""
         if text.lower() == default.lower() and text.lower() in ("true", "false"):
@@ -121,7 +121,7 @@ class _Loader:
         self._warnings.append(Note("warning", "", origin, message))
 
     def _old_assignment(self, statement: Statement) -> None:
-        """`START : True`, as HTCondor's early configurations wrote their expressions."""
+        """Reads `START : True`, as HTCondor's early configurations wrote their expressions."""
         match = _COLON_ASSIGNMENT.fullmatch(statement.text)
         if not match:
             raise statement.not_understood()

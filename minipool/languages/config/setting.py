@@ -17,7 +17,7 @@ class Kind(StrEnum):
 
 
 class Setting(NamedTuple):
-    """A `<word>` in the name stands for any text, and `<n>` for a number."""
+    """One setting. A `<word>` in the name stands for any text, and `<n>` for a number."""
 
     name: str
     default: str | None

@@ -24,11 +24,7 @@ _ALWAYS_ADVERTISED = ("DedicatedScheduler", "ParallelSchedulingGroup")
 
 
 class SlotSpec(NamedTuple):
-    """`resources` has Cpus, Memory (MB), Disk (KB) and each custom resource.
-
-    `devices` names the units of the custom resources that have names. `type_number` is 0 for a
-    slot of no declared type.
-    """
+    """One configured slot. `resources` has Cpus, Memory (MB), Disk (KB) and any custom ones."""
 
     slot_id: int
     type_number: int

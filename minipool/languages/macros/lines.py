@@ -54,7 +54,7 @@ class Lines:
         return ("".join(pieces) + line).strip()
 
     def _continuation(self) -> str:
-        """Comments are skipped, but one without a backslash may be the value's last line."""
+        """The next part of a line. Comments are skipped, but one without a backslash may end it."""
         may_have_ended = False
         while (raw := self._take()) is not None:
             line = raw.strip()

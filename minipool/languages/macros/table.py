@@ -14,7 +14,7 @@ _LEADING_NAME = re.compile(r"\$\$|\$([A-Za-z_]*)\( *([\w./]+)(?= *[:,)])")
 
 
 class MacroTable:
-    """Names ignore case. With a `prefix` such as STARTD, `STARTD.X` hides `X`.
+    """Macros by name, ignoring case. With a `prefix` such as STARTD, `STARTD.X` hides `X`.
 
     `on_undefined(name, origin)` hears of each reference that has neither a value nor a default.
     `environ` serves `$ENV`, and `cwd` serves `$Ff`.

@@ -12,7 +12,7 @@ Ad = Mapping[str, Any]
 
 
 def pool_cpus(slots: Iterable[Ad]) -> int:
-    """Every slot of a machine repeats its TotalCpus, so each machine is counted once."""
+    """The pool's CPUs. Every slot of a machine repeats TotalCpus, so each machine counts once."""
     machines = {slot.get("Machine"): _number(slot, "TotalCpus") or 0 for slot in slots}
     cpus = int(sum(machines.values()))
     if not cpus:
@@ -50,6 +50,6 @@ def _run_time(ad: Ad) -> float | None:
 
 
 def _number(ad: Ad, name: str) -> float | None:
-    """None for an attribute that is missing, negative or an expression."""
+    """An attribute's amount. None if it is missing, negative or an expression."""
     value = ad.get(name)
     return float(value) if isinstance(value, int | float) and 0 <= value < math.inf else None
