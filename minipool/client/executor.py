@@ -125,7 +125,7 @@ class PoolExecutor(Executor):
         folder = Path(self._pool.home.make_output_folder())
         node = "0" if self._ranks is None else NODE_PLACEHOLDER
         files = {"In": "task", "Out": f"out.{node}", "Err": f"err.{node}"}
-        extra = {"JobBatchName": name, **self._attributes}
+        extra = {"JobBatchName": name, **self._attributes, "IsPythonCall": True}
         extra |= {attribute: str(folder / file) for attribute, file in files.items()}
         mode = [] if self._ranks is None else ["mpi"]
         argv = [sys.executable, "-P", "-m", "minipool.executor.call", self._marker, *mode]

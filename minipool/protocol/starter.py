@@ -15,7 +15,8 @@ runs are ignored, and all but `Dump` are safe to repeat. Each `Spawn` gets `Spaw
 from typing import Literal, NamedTuple
 
 from minipool.protocol.execution import Exit, Fault, GangNode, Relay, Usage
-from minipool.protocol.ids import Account, RunId
+from minipool.protocol.ids import RunId
+from minipool.protocol.isolation import Isolation
 from minipool.protocol.message import Message, Record, Synced
 
 MAX_JOB_MESSAGE_BYTES = 64 * 1024
@@ -58,7 +59,7 @@ class Setup(Record):
     lease_until: float
     job_ad: str
     machine_ad: str
-    account: Account | None = None  # None: the starter's own. Any other needs a root starter
+    isolation: Isolation = Isolation()
 
 
 class Gang(Record):
@@ -86,8 +87,23 @@ class Client(Record):
     merged: bool  # one pipe is both stdout and stderr
 
 
+class Command(Record, frozen=True, tag=True):  # type: ignore[misc]  # msgspec allows it
+    """A launch of any program."""
+
+
+class PythonCall(Record, tag=True):
+    """A launch of `minipool.executor.call`, which a warm parent may have ready."""
+
+
+class UnderCriu(Record, tag=True):
+    """A launch that can be dumped, for universe = standard."""
+
+    command: str  # the one that `ProbeCriu` approved
+    restore_from: str | None = None  # go on from this `Dump` instead of starting
+
+
 class Program(Record):
-    """Paths are absolute or relative to `directory`. A stream that is None is /dev/null.
+    """What to run. Paths are absolute or relative to `directory`; a stream of None is /dev/null.
 
     The starter adds to `environment` only MPI's variables and those of the job channel, and
     gives a TMPDIR that is the scratch directory a shorter name if it needs one.
@@ -102,14 +118,10 @@ class Program(Record):
     stderr: str | None = None
     append: bool = False  # else truncate. Gangs, and spawns after the first, always append
     gang: Gang | None = None
-    nice: int = 0
-    memory_limit_kb: int = 0  # a hard cap where cgroups allow one; 0 for none
-    criu: str | None = None  # universe = standard: the command that `ProbeCriu` approved
-    restore_from: str | None = None  # with `criu`: go on from this `Dump` instead of starting
+    kind: Command | PythonCall | UnderCriu = Command()
     checkpoint_exit_code: int | None = None  # a rank that exits with it has not failed
     client: Client | None = None  # in place of `stdin`, `stdout` and `stderr`
     transferred: bool = False  # the mover may have left a link to the node's own `executable`
-    umask: int | None = None  # None: the starter's own
 
 
 class Prepare(Message):
@@ -192,7 +204,7 @@ class ProbeCriu(Message):
 
 
 class Dump(Message):
-    """Write an image of a run spawned with `criu`, and a copy of its scratch directory.
+    """Write an image of a run spawned `UnderCriu`, and a copy of its scratch directory.
 
     `directory` is made afresh and holds only plain files. Answered with `Dumped`; with `stop`, a
     good dump then ends the run, as `Kill` does. Restoring needs nothing but that directory.

@@ -9,6 +9,7 @@ import time
 from minipool.protocol import starter as wire
 from minipool.protocol.execution import GangNode, Relay
 from minipool.protocol.ids import RunId
+from minipool.protocol.isolation import Isolation
 from minipool.protocol.message import Synced
 from minipool.system.home import Home
 from minipool.system.starter_link import StarterLink, stop_starter
@@ -23,8 +24,9 @@ attach.StarterLink(minipool.system.home.Home(sys.argv[1]), sys.argv[2])
 """
 
 
-def setup(lease=600, memo=b"", account=None):
-    return wire.Setup(memo, time.monotonic() + lease, "JobAd = 1\n", "Cpus = 2\n", account)
+def setup(lease=600, memo=b"", **isolation):
+    ads = ("JobAd = 1\n", "Cpus = 2\n")
+    return wire.Setup(memo, time.monotonic() + lease, *ads, Isolation(**isolation))
 
 
 class Driver:

@@ -64,14 +64,15 @@ def test_a_program_goes_on_from_its_image_on_another_node(open_driver, account):
         criu = f"{shutil.copytree(os.path.dirname(CRIU), driver.work / 'criu', True)}/criu"
     command = build_counter(driver.work)
 
-    def spawn(run, **fields):
+    def spawn(run, restore_from=None):
         scratch = {"_CONDOR_SCRATCH_DIR": driver.paths(run).scratch}
-        driver.send(wire.Spawn(run, driver.program(command, scratch, criu=criu, **fields)))
+        kind = wire.UnderCriu(criu, restore_from)
+        driver.send(wire.Spawn(run, driver.program(command, scratch, kind=kind)))
 
     first = driver.new_run()
     second = first._replace(attempt=2, node=1)
     for run in (first, second):
-        driver.send(wire.Prepare(run, setup(account=account)))
+        driver.send(wire.Prepare(run, setup(account=account, memory_limit_kb=200 << 10)))
         driver.expect(wire.Prepared, run)
     spawn(first)
     driver.lines(5)
@@ -98,18 +99,20 @@ def test_a_program_goes_on_from_its_image_on_another_node(open_driver, account):
 
 @needs_criu
 def test_a_dumpable_program_is_signalled_and_its_faults_are_reported(driver):
-    run = driver.spawn(["/bin/sleep", 60], criu=CRIU)
+    run = driver.spawn(["/bin/sleep", 60], kind=wire.UnderCriu(CRIU))
     driver.expect(wire.Spawned, run)
     driver.send(wire.Signal(run, signal.SIGTERM))
     assert driver.expect(wire.Ended, run).exit.signal == signal.SIGTERM
-    assert "No such file" in driver.run(["/no/such"], criu=CRIU).fault.message
-    ended = driver.run(["/bin/true"], criu=CRIU, restore_from=str(driver.work))
+    assert "No such file" in driver.run(["/no/such"], kind=wire.UnderCriu(CRIU)).fault.message
+    ended = driver.run(["/bin/true"], kind=wire.UnderCriu(CRIU, str(driver.work)))
     assert ended.exit is None and "the image cannot be used" in ended.bad_image
 
 
 @needs_criu
 def test_a_failed_dump_leaves_the_program_running(driver):
-    run = driver.spawn("(sleep 60 &); while :; do echo; sleep 0.01; done", criu=CRIU)
+    run = driver.spawn(
+        "(sleep 60 &); while :; do echo; sleep 0.01; done", kind=wire.UnderCriu(CRIU)
+    )
     driver.lines(1)
     driver.send(wire.Dump(run, f"{driver.paths(run).directory}/image", stop=True))
     assert "detached" in driver.expect(wire.Dumped, run).error

@@ -1,6 +1,5 @@
 """Signalling, measuring and ending every process of a job, however it hides."""
 
-import glob
 import os
 import resource
 import signal
@@ -11,7 +10,6 @@ import pytest
 
 from minipool.daemons.starter.loop import MAX_LOG_BYTES
 from minipool.daemons.starter.process import system
-from minipool.daemons.starter.process.cgroups import writable_parents
 from minipool.protocol import starter as wire
 from minipool.system.starter_link import stop_starter
 from tests.harness import is_alive, until
@@ -100,21 +98,6 @@ def test_a_short_jobs_peak_memory_is_its_own(driver):
     assert driver.run(hog).usage.memory_kb > kilobytes
 
 
-def test_a_cgroup_caps_memory_and_is_removed(driver):
-    parents = writable_parents()
-    if not any(glob.glob(f"{parent}/memory.*limit_in_bytes") for parent in parents):
-        pytest.skip("needs a writable version 1 memory cgroup")
-    script = f"while [ ! -e go ]; do sleep 0.02; done; {sys.executable} -c \"b'x' * (300 << 20)\""
-    run = driver.spawn(script, memory_limit_kb=50 << 10)
-    pid = driver.expect(wire.Spawned, run).pid
-    driver.expect(wire.Measured, run)
-    with open(f"/proc/{pid}/cgroup") as file:
-        name = next(line.strip().rpartition("/")[2] for line in file if "minipool-" in line)
-    (driver.work / "go").touch()
-    assert driver.expect(wire.Ended, run).stopped == "memory"
-    until(lambda: not any(os.path.exists(f"{parent}/{name}") for parent in parents))
-
-
 def test_a_run_outlives_its_startd(driver):
     run = driver.spawn("echo; while [ ! -e go ]; do sleep 0.02; done; exit 4", setup(memo=b"m"))
     pid = driver.expect(wire.Spawned, run).pid
@@ -148,7 +131,8 @@ def test_the_log_of_a_living_starter_rotates(open_driver):
     assert os.path.getsize(f"{log}.1") > MAX_LOG_BYTES
 
 
-def test_the_portable_process_table_agrees_with_the_one_from_proc():
+def test_the_portable_process_table_agrees_with_the_one_from_proc(monkeypatch):
+    monkeypatch.setattr(system, "psutil", psutil, raising=False)  # not loaded on Linux
     tables = (system.process_table(), system._portable_table())
     ours, portable = (next(p for p in table if p.pid == os.getpid()) for table in tables)
     assert (ours.parent, ours.session) == (portable.parent, portable.session)

@@ -170,7 +170,9 @@ def test_a_warm_parent_serves_only_its_own_account(open_driver):
 
     def warm_uid(account):
         files = {"stdin": "task", "stdout": None, "stderr": f"who{bool(account)}"}
-        open_driver.run(call, setup(account=account), environment=path, **files)
+        open_driver.run(
+            call, setup(account=account), environment=path, kind=wire.PythonCall(), **files
+        )
         if "No module named" in (said := open_driver.text(files["stderr"])):
             pytest.skip("another account cannot import minipool from here")
         return said.split()[1:] if said.startswith("True") else None

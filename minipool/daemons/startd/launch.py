@@ -16,14 +16,22 @@ from minipool.languages.classad import ClassAd, format_ad
 from minipool.protocol.claims import SUBMIT_SIDE_SLOT
 from minipool.protocol.codes import NULL_FILE, Universe
 from minipool.protocol.execution import Activate
+from minipool.protocol.isolation import Isolation
 from minipool.protocol.job_ad import elsewhere, plan
 from minipool.protocol.job_ad.arguments import job_arguments
 from minipool.protocol.job_ad.environment import job_environment
 from minipool.protocol.message import Ad
-from minipool.protocol.starter import THREAD_VARIABLES, Client, Gang, Program, RunPaths, Setup
+from minipool.protocol.starter import (
+    THREAD_VARIABLES,
+    Client,
+    Gang,
+    Program,
+    PythonCall,
+    RunPaths,
+    Setup,
+    UnderCriu,
+)
 from minipool.protocol.transfer import Site, bridge_socket
-
-NICE_USER_INCREMENT = 19
 
 
 def state_directory(paths: RunPaths) -> str:
@@ -70,15 +78,16 @@ class Launcher:
     def job(self, own: Ad) -> ClassAd:
         return ClassAd(own, self._shared_ad)
 
-    def setup(self, record: RunRecord, lease_until: float) -> Setup:
+    def setup(self, record: RunRecord, job: ClassAd, lease_until: float) -> Setup:
         own = record.order.own
         if (names := tuple(own)) != self._own_names:
             hidden = {name.lower() for name in names}
             visible = {name: v for name, v in self.shared.items() if name.lower() not in hidden}
             self._own_names, self._shared_text = names, format_ad(visible)
         job_text = f"{self._shared_text}\n{format_ad(own)}\n"
-        account = self._login.account
-        return Setup(to_memo(record), lease_until, job_text, self._slot.text, account)
+        account, cgroups = self._login.account, self._node.settings.enforce_cgroups
+        isolation = Isolation.for_job(job, account, cgroups, self.memory_limit_kb(job))
+        return Setup(to_memo(record), lease_until, job_text, self._slot.text, isolation)
 
     def site(self, order: Activate, job: ClassAd, paths: RunPaths) -> Site:
         ad = {name: job[name] for name in plan.ATTRIBUTES if name in job}
@@ -118,22 +127,19 @@ class Launcher:
             append=order.sandbox
             or order.checkpoint is not None
             or job.get("OutputMode") == "append",
-            nice=NICE_USER_INCREMENT if job.boolean("NiceUser") else 0,
             checkpoint_exit_code=checkpoint_exit_code(job),
             client=self.client,
             transferred=site is not None and posixpath.dirname(argv[0]) == directory,
         )
-        if type(umask := job.get("JobUmask")) is int:
-            program.umask = umask & 0o777
-        if self._node.settings.enforce_cgroups:
-            program.memory_limit_kb = self.memory_limit_kb(job)
         if order.gang:
             mpi = job.get("JobUniverse") == Universe.MPI
             flavor = job.string("MpiFlavor", "auto").lower()
             program.gang = Gang(order.gang, mpi, None if flavor == "auto" else flavor)
         if is_standard(job):
-            program.criu = self._node.settings.criu
-            program.restore_from = image_directory(paths, 0) if order.checkpoint else None
+            image = image_directory(paths, 0) if order.checkpoint else None
+            program.kind = UnderCriu(self._node.settings.criu, image)
+        elif job.get("IsPythonCall") is True:
+            program.kind = PythonCall()
         return program
 
     def memory_limit_kb(self, job: ClassAd) -> int:

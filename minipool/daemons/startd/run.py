@@ -84,7 +84,8 @@ class Run:
         order = self.record.order
         lease_until = self.ctx.confirmed.get(SCHEDD, self.ctx.now) + order.lease
         if order.checkpoint or order.guest or (order.sandbox and plan.inputs(self.site.ad)):
-            self.ctx.act(starter.Prepare(self.id, self._launcher.setup(self.record, lease_until)))
+            setup = self._launcher.setup(self.record, self.job, lease_until)
+            self.ctx.act(starter.Prepare(self.id, setup))
         else:
             self._spawn(lease_until)
 
@@ -275,7 +276,7 @@ class Run:
             return
         record.phase, record.restart, record.exit = "running", False, None
         record.serial += 1
-        setup = None if lease_until is None else self._launcher.setup(record, lease_until)
+        setup = None if lease_until is None else self._launcher.setup(record, self.job, lease_until)
         self.ctx.act(starter.Spawn(self.id, program, setup, record.serial))
         self._bridge()
         if record.paused_at is not None:

@@ -110,11 +110,14 @@ class AttachedExecution(Execution):
     _is_lost = False  # the client is no longer waited for
 
     def start(self) -> None:
+        self._or_fail(self._call_client)
+
+    def _call_client(self) -> None:
         client, loop = self.program.client, self.services.forest.loop
         assert client is not None
         self._channel = channel = Channel(Address(client.token, self.run, self.serial))
         self._link = link = ClientLink(
-            loop, client, channel, self.place.account, self._on_heard, self._on_gone
+            loop, client, channel, self.launch.account, self._on_heard, self._on_gone
         )
         self._stream_output = StreamOutput(loop, self.launch, channel, link, client.merged)
         if client.stdin and self.run.node == 0:
@@ -149,11 +152,7 @@ class AttachedExecution(Execution):
 
     def _begin(self) -> None:
         self._has_begun = True
-        try:
-            super().start()
-        except Exception as error:  # every spawn must end
-            self.fail(Fault(Hold.CANNOT_START, 0, f"Cannot start the job: {error}"))
-            raise
+        self._or_fail(self._start_processes)
         if self._suspended:
             self.suspend(True)
 

@@ -1,4 +1,11 @@
-"""One spawn of one run, from its first process to the report that all of them are gone."""
+"""One spawn of one run, from its first process to the report that all of them are gone.
+
+Every launch takes the same four steps, whether it is direct, forked, warm or under CRIU:
+1. Prepare: `Execution` gets a process tree, with a cgroup if the job has a limit.
+2. Enter: the run's `Isolation` is put in force (process/isolation.py).
+3. Execute: the process becomes the job's program.
+4. Clean up: `finish` kills what is left, gives the cgroup back, and reports the end.
+"""
 
 import os
 import signal
@@ -13,34 +20,33 @@ from minipool.daemons.starter.job_server import JobConnection, JobServer
 from minipool.daemons.starter.process import system
 from minipool.daemons.starter.process.directories import disk_usage
 from minipool.daemons.starter.process.soft_signal import SoftSignal
-from minipool.daemons.starter.process.spawn import CannotStart, Launch, spawn
+from minipool.daemons.starter.process.spawn import CannotStart, Launch, closing_descriptors, spawn
 from minipool.daemons.starter.process.tree import Forest, OnExit
+from minipool.daemons.starter.process.warm import WarmParents
+from minipool.mpi.post import PostOffice
 from minipool.protocol import starter as wire
+from minipool.protocol.codes import Hold
 from minipool.protocol.execution import Exit, Fault, Usage
-from minipool.protocol.ids import Account, RunId
-from minipool.system.files import current_umask
+from minipool.protocol.ids import RunId
+from minipool.protocol.isolation import Isolation
 from minipool.system.job_client import KEY_VARIABLE, LAUNCH_TOPIC, SOCKET_VARIABLE, within_limits
 
 if TYPE_CHECKING:
     from minipool.daemons.starter.gang.member import GangMember
-    from minipool.daemons.starter.process.warm import WarmParents
-    from minipool.mpi.post import PostOffice
 
 # How long an ended spawn waits for the last messages on its job channel.
 HEARING_SECONDS = 0.002
 HEARING_ROUNDS = 5
-OWN_UMASK = current_umask()
-FUNCTION_CALL = ["-P", "-m", "minipool.executor.call"]
 
 
 class Place:
     """What a run keeps from one spawn to the next."""
 
-    __slots__ = ("account", "paths", "spawned", "usage")
+    __slots__ = ("isolation", "paths", "spawned", "usage")
 
-    def __init__(self, paths: wire.RunPaths, account: Account | None) -> None:
+    def __init__(self, paths: wire.RunPaths, isolation: Isolation) -> None:
         self.paths = paths
-        self.account = account
+        self.isolation = isolation
         self.usage = Usage()  # of the spawns that have ended, and the disk's peak so far
         self.spawned = False
 
@@ -49,12 +55,10 @@ class Services(Protocol):
     forest: Forest
     job_server: JobServer
     report: Callable[[Report], None]
+    post: PostOffice
+    warm: WarmParents
 
-    @property
-    def post(self) -> "PostOffice": ...
-
-    @property
-    def warm(self) -> "WarmParents": ...
+    def join_gang(self, execution: "Execution") -> "GangMember": ...
 
     def on_ended(self, ended: wire.Ended) -> None: ...
 
@@ -82,7 +86,7 @@ class Execution:
         self.serial = serial
         self.program = program
         self.place = place
-        self.tree = services.forest.plant()
+        self.tree = services.forest.plant(place.isolation)
         self.connections: list[JobConnection] = []
         self.outcome: Outcome | None = None  # set once its processes are being killed
         self.pid = 0
@@ -104,22 +108,17 @@ class Execution:
             program.directory,
             (program.stdin, program.stdout, program.stderr),
             program.append or place.spawned or program.gang is not None,
-            place.account,
-            program.nice,
-            umask=None if program.umask == OWN_UMASK else program.umask,
+            place.isolation,
         )
         place.spawned = True
 
     def start(self) -> None:
-        try:
-            self._start_processes()
-        except CannotStart as failure:
-            self.fail(failure.fault)
+        self._or_fail(self._start_processes)
 
     def spawn(self, launch: Launch, on_exit: OnExit, on_fault: Callable[[Fault], None]) -> int:
-        if launch.argv[1:4] == FUNCTION_CALL and (
-            pid := self.services.warm.start(launch, self.tree, on_exit)
-        ):
+        """Starts the program, a rank of it, or a command that it has asked for."""
+        is_call = type(self.program.kind) is wire.PythonCall and launch.argv == self.program.argv
+        if is_call and (pid := self.services.warm.start(launch, self.tree, on_exit)):
             return pid
         return spawn(launch, self.tree, on_exit, on_fault)
 
@@ -183,11 +182,11 @@ class Execution:
         """The first outcome stands."""
         if self.outcome is not None:
             return
-        cgroup = self.tree.cgroup
+        cgroup, limit_kb = self.tree.cgroup, self.launch.isolation.memory_limit_kb
         badly = outcome.exit is not None and outcome.exit.code != 0 and not outcome.stopped
-        if badly and cgroup and self.program.memory_limit_kb and cgroup.ran_out_of_memory():
+        if badly and cgroup and limit_kb and cgroup.ran_out_of_memory():
             outcome = outcome._replace(stopped="memory")
-            self.tree.usage.memory_kb = max(self.tree.usage.memory_kb, self.program.memory_limit_kb)
+            self.tree.usage.memory_kb = max(self.tree.usage.memory_kb, limit_kb)
         self.outcome = outcome
         for soft in self._signalled.values():
             soft.cancel()
@@ -223,6 +222,16 @@ class Execution:
         else:
             connection.close()
 
+    def _or_fail(self, step: Callable[[], None]) -> None:
+        """Takes a step of starting. Whatever goes wrong in it, the spawn must end."""
+        try:
+            step()
+        except CannotStart as failure:
+            self.fail(failure.fault)
+        except Exception as error:
+            self.fail(Fault(Hold.CANNOT_START, 0, f"Cannot start the job: {error}"))
+            raise
+
     def _start_processes(self) -> None:
         program = self.program
         if program.gang is not None:
@@ -233,15 +242,11 @@ class Execution:
             self.started(self.spawn(self.launch, self.exited, self.fail))
 
     def _start_with_output(self) -> None:
-        lent: list[int] = []
-        try:
+        with closing_descriptors() as lent:
             self.serial_output = self.open_output()
             stdout, stderr, _ = self.serial_output.streams(lent)
             launch = replace(self.launch, streams=(self.launch.streams[0], stdout, stderr))
             self.started(self.spawn(launch, self.exited, self.fail))
-        finally:
-            for descriptor in lent:
-                os.close(descriptor)
 
     def _deliver(self, number: int, tree: bool) -> None:
         if tree:
@@ -251,9 +256,7 @@ class Execution:
 
     def _gang_member(self) -> "GangMember":
         if self._member is None:
-            from minipool.daemons.starter.gang.member import GangMember
-
-            self._member = GangMember(self)
+            self._member = self.services.join_gang(self)
         return self._member
 
     def _main_pids(self) -> list[int]:

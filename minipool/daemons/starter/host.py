@@ -1,27 +1,28 @@
 """The real `Host` under the starter's core: directories, processes and their measurement."""
 
-import functools
 import os
 import shutil
 from collections.abc import Callable, Iterator
-from typing import TYPE_CHECKING, Any
+from typing import Any
+
+from msgspec.structs import replace
 
 from minipool.daemons.starter.attached import AttachedExecution
+from minipool.daemons.starter.criu.dumpable import DumpableExecution, Probe
 from minipool.daemons.starter.execution import Execution, Place
+from minipool.daemons.starter.gang.member import GangMember
 from minipool.daemons.starter.gang.stuck_spawn import SpawnWatch
 from minipool.daemons.starter.job_server import JobServer
 from minipool.daemons.starter.loop import Loop
 from minipool.daemons.starter.process import system
 from minipool.daemons.starter.process.directories import Directories, disk_usage
 from minipool.daemons.starter.process.tree import Forest
+from minipool.daemons.starter.process.warm import WarmParents
+from minipool.mpi.post import PostOffice
 from minipool.protocol import starter as wire
 from minipool.protocol.codes import Hold
 from minipool.protocol.execution import Fault, Relay
 from minipool.protocol.ids import RunId
-
-if TYPE_CHECKING:
-    from minipool.daemons.starter.process.warm import WarmParents
-    from minipool.mpi.post import PostOffice
 
 MEASURE_SECONDS = 1.0
 MIN_MEASURED_AGE_SECONDS = 0.25
@@ -36,6 +37,8 @@ class RealHost:
         self.forest = Forest(loop, family)
         self.directories = Directories(node_directory, self.forest)
         self.job_server = JobServer(loop, f"{node_directory}/jobs.sock")
+        self.post = PostOffice(loop.timers, lambda message: self.report(message))
+        self.warm = WarmParents(self.forest)
         self._loop = loop
         self._places: dict[RunId, Place] = {}
         self._executions: dict[RunId, Execution] = {}
@@ -44,23 +47,11 @@ class RealHost:
         self._spawn_watch = SpawnWatch()
         self._disk_watched: set[Execution] = set()
 
-    @functools.cached_property
-    def post(self) -> "PostOffice":
-        from minipool.mpi.post import PostOffice
-
-        return PostOffice(self._loop.timers, self.report)
-
-    @functools.cached_property
-    def warm(self) -> "WarmParents":
-        from minipool.daemons.starter.process.warm import WarmParents
-
-        return WarmParents(self.forest)
-
     def prepare(self, run: RunId, setup: wire.Setup) -> Fault | None:
-        if setup.account is not None and setup.account.uid == os.geteuid():
-            setup.account = None
+        if (account := setup.isolation.account) is not None and account.uid == os.geteuid():
+            setup.isolation = replace(setup.isolation, account=None)
         try:
-            self._places[run] = Place(self.directories.make(run, setup), setup.account)
+            self._places[run] = Place(self.directories.make(run, setup), setup.isolation)
         except OSError as error:
             reason = f"Cannot make the job's scratch directory on this machine: {error}"
             return Fault(Hold.CANNOT_START, error.errno or 0, reason)
@@ -76,9 +67,7 @@ class RealHost:
         if program.gang:
             self._in_gangs.add(run)
         kind = Execution
-        if program.criu is not None:
-            from minipool.daemons.starter.criu.dumpable import DumpableExecution
-
+        if type(program.kind) is wire.UnderCriu:
             kind = DumpableExecution
         elif program.client is not None:
             kind = AttachedExecution
@@ -86,11 +75,7 @@ class RealHost:
         if not self._measuring:
             self._measuring = True
             self._loop.after(MEASURE_SECONDS / 2, self._measure)
-        try:
-            execution.start()
-        except Exception as error:  # every spawn must end
-            execution.fail(Fault(Hold.CANNOT_START, 0, f"Cannot start the job: {error}"))
-            raise
+        execution.start()
 
     def signal(self, run: RunId, number: int, tree: bool, seconds: float) -> None:
         self._executions[run].signal(number, tree, seconds)
@@ -109,7 +94,7 @@ class RealHost:
 
     def discard(self, run: RunId) -> None:
         place = self._places.pop(run)
-        reusable = place.account is None and run not in self._in_gangs
+        reusable = place.isolation.account is None and run not in self._in_gangs
         self._in_gangs.discard(run)
         self.directories.discard(place.paths, reusable)
 
@@ -123,9 +108,10 @@ class RealHost:
             advice = "Install CRIU, or give its path in the CRIU setting"
             self.report(wire.CriuProbed(f"there is no program {command} on this machine. {advice}"))
         else:
-            from minipool.daemons.starter.criu.dumpable import Probe
-
             Probe(self.forest, path, self.report)
+
+    def join_gang(self, execution: Execution) -> GangMember:
+        return GangMember(execution)
 
     def on_ended(self, ended: wire.Ended) -> None:
         del self._executions[ended.run]
@@ -144,8 +130,8 @@ class RealHost:
         for execution in due:
             tree = execution.tree
             tree.measure(members[tree])
-            if execution.program.criu is None:  # an image would record its cgroups
-                tree.confine(members[tree], execution.program.memory_limit_kb)
+            if execution.launch.isolation.cgroups:
+                tree.gather(members[tree])
             if execution not in self._disk_watched:
                 self._disk_watched.add(execution)
                 self._watch_disk(execution, disk_usage(execution.place.paths.scratch), 0)

@@ -50,6 +50,7 @@ def _run(argv: list[str], log: str | None = None) -> None:
 
 def _criu(command: str, action: str, image: str, *options: str) -> None:
     common = ["--no-default-config", "-D", image, "-o", LOG, "--file-locks"]
+    common.append("--manage-cgroups=ignore")  # a restored program stays in its new keeper's
     if os.getuid() != 0:
         common.append("--unprivileged")
     _run([command, action, *common, *options], f"{image}/{LOG}")

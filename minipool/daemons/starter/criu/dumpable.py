@@ -17,6 +17,7 @@ from minipool.daemons.starter.process.tree import Forest, Tree, family_prefix
 from minipool.protocol import starter as wire
 from minipool.protocol.codes import Hold
 from minipool.protocol.execution import Fault
+from minipool.protocol.isolation import Isolation
 from minipool.system.channel import Channel, ChannelClosed
 
 PROBE_SECONDS = 30.0
@@ -40,7 +41,7 @@ class KeeperLink:
             self.pid = fork_detached([theirs.fileno()])
             if self.pid == 0:
                 system.tag_children(tree.tag)
-                keeper.keep(task, theirs)
+                keeper.keep(task, tree.cgroup, theirs)
         self._channel = Channel(ours, keeper.FromKeeper)
         tree.add(self.pid, self._on_exit)
         loop.watch(ours.fileno(), self._receive)
@@ -76,6 +77,7 @@ class DumpableExecution(Execution):
 
     def dump(self, directory: str, stop: bool) -> None:
         if self.outcome is None:
+            self._limit_memory(0)  # what CRIU needs for a dump must not kill the job
             self._keeper.send(keeper.TakeImage(directory, stop))
         else:
             self.services.report(wire.Dumped(self.run, directory, "the program is not running"))
@@ -85,19 +87,25 @@ class DumpableExecution(Execution):
             self._keeper.send(keeper.SendSignal(number, tree))
 
     def _start_processes(self) -> None:
-        command = shutil.which(self.program.criu or "")
-        if command is None:
-            raise CannotStart(Fault(Hold.CANNOT_START, 2, f"Cannot find {self.program.criu}"))
+        kind = self.program.kind
+        assert isinstance(kind, wire.UnderCriu)
+        if (command := shutil.which(kind.command)) is None:
+            raise CannotStart(Fault(Hold.CANNOT_START, 2, f"Cannot find {kind.command}"))
         directory = self.place.paths.directory
-        task = keeper.Task(self.launch, command, directory, self.program.restore_from)
+        task = keeper.Task(self.launch, command, directory, kind.restore_from)
         self._keeper = KeeperLink(self.services.forest.loop, self.tree, task, self._on_message)
         self.pid = self._keeper.pid
+
+    def _limit_memory(self, kilobytes: int) -> None:
+        if self.tree.cgroup is not None:
+            self.tree.cgroup.limit_memory(kilobytes)
 
     def _on_message(self, message: keeper.FromKeeper) -> None:
         match message:
             case keeper.Running():
                 self.started(self.pid)
             case keeper.ImageTaken(order, error):
+                self._limit_memory(self.launch.isolation.memory_limit_kb)
                 self.services.report(wire.Dumped(self.run, order.directory, error))
                 if order.stop and error is None:
                     self.kill()
@@ -126,7 +134,8 @@ class Probe:
     def _start(self, image: str | None) -> None:
         loop = self._forest.loop
         sleep = shutil.which("sleep", path=os.defpath) or "sleep"
-        launch = Launch(sleep, [sleep, str(2 * PROBE_SECONDS)], {}, "/", [None] * 3, True, None)
+        argv = [sleep, str(2 * PROBE_SECONDS)]
+        launch = Launch(sleep, argv, {}, "/", [None] * 3, True, Isolation())
         task = keeper.Task(launch, self._command, self._directory, image)
         tree = self._forest.plant()
 

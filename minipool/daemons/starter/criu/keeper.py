@@ -15,9 +15,11 @@ from msgspec.structs import replace
 
 from minipool.daemons.starter.criu import command as criu
 from minipool.daemons.starter.criu import namespaces
-from minipool.daemons.starter.process import spawn
+from minipool.daemons.starter.process import isolation, spawn
+from minipool.daemons.starter.process.cgroups import Cgroup
 from minipool.protocol.codes import Hold
 from minipool.protocol.execution import Fault
+from minipool.protocol.isolation import Isolation
 from minipool.protocol.message import Message
 from minipool.system.channel import Channel, ChannelClosed
 
@@ -58,13 +60,17 @@ class Task(NamedTuple):
     restore_from: str | None
 
 
-def keep(task: Task, connection: socket.socket) -> NoReturn:
-    """Call it in the child of `spawn.fork_detached`."""
+def keep(task: Task, cgroup: Cgroup | None, connection: socket.socket) -> NoReturn:
+    """Becomes the keeper. Call it in the child of `spawn.fork_detached`.
+
+    It takes the job's account and cgroup, which a restored program inherits from it. The rest of
+    the isolation is entered by the program, and saved in its image: a dump must not run at its
+    niceness.
+    """
     try:
         channel = Channel(connection, ToKeeper)
         try:
-            if task.launch.account is not None:
-                spawn.become(task.launch.account)
+            isolation.enter(Isolation(task.launch.account), cgroup)
             namespaces.unshare()
             if first := os.fork():
                 os.waitpid(first, 0)
@@ -126,16 +132,18 @@ class _Keeper:
             directory=inside(task.launch.directory),
             # By name even for /dev/null: CRIU takes no descriptor opened outside the namespace.
             streams=[inside(s) if isinstance(s, str) else os.devnull for s in task.launch.streams],
+            isolation=replace(task.launch.isolation, account=None),
         )
         self._outputs = [os.path.join(launch.directory, str(s)) for s in launch.streams[1:]]
         if task.restore_from is None:
             namespaces.reserve_low_pids()
-            self._pid = spawn.spawn_directly(launch)
+            self._pid, pipe = spawn.fork_program(launch, cgroup=None)
+            if fault := spawn.read_fault(pipe):
+                raise spawn.CannotStart(fault)
             namespaces.lend_privileges()
             return
-        spawn.enter(launch.directory)
-        for descriptor in spawn.open_streams(replace(launch, append=True), []):
-            os.close(descriptor)  # they must exist
+        with spawn.acting_for(launch), spawn.closing_descriptors() as opened:
+            spawn.open_streams(replace(launch, append=True), opened)  # they must exist
         namespaces.lend_privileges()
         self._pid = criu.restore(
             task.command, inside(task.restore_from), self._scratch, self._outputs

@@ -9,6 +9,7 @@ from msgspec.structs import replace
 
 from minipool.daemons.starter.execution import Execution, Outcome
 from minipool.daemons.starter.gang.launches import Launches
+from minipool.daemons.starter.gang.openmpi_world import OpenMpiWorld
 from minipool.daemons.starter.gang.spawns import Spawns
 from minipool.daemons.starter.gang.world import Plan, PmiWorld, World
 from minipool.daemons.starter.job_server import JobConnection
@@ -99,8 +100,6 @@ class GangMember:
         if mpirun is None:
             self.worlds[plan.number] = PmiWorld(self, plan)
         else:
-            from minipool.daemons.starter.gang.openmpi_world import OpenMpiWorld
-
             self.worlds[plan.number] = OpenMpiWorld(self, plan, mpirun)
         return self.worlds[plan.number]
 

@@ -12,7 +12,7 @@ from minipool.daemons.starter.process.spawn import (
     CannotStart,
     Launch,
     Stream,
-    enter,
+    acting_for,
     open_stream,
 )
 from minipool.protocol.codes import Hold
@@ -69,18 +69,13 @@ class FileOutput(RankOutput):
         self._launch, self._gang, self._on_fault = launch, gang, on_fault
         self._files: dict[int, int] = {}  # by the number of the job's descriptor
         try:
-            with rights_of(launch.account):
-                enter(launch.directory)
+            with acting_for(launch):
                 for number, path in enumerate(launch.streams):
                     if number and isinstance(path, str) and not _is_special(path):
-                        self._files[number] = open_stream(
-                            number, path, launch.append, umask=launch.umask
-                        )
+                        self._files[number] = open_stream(number, path, launch.append)
         except CannotStart:
             self.close()
             raise
-        finally:
-            os.chdir("/")
         # One pipe keeps the order of the two. An MPI rank's stderr is needed apart, for its tail.
         together = len(self._files) == 2 and os.path.sameopenfile(*self._files.values())
         self._merged = together and not (gang and gang.mpi)

@@ -1,97 +1,142 @@
-"""Control groups, where this process may make them: a memory cap, and a kill that none escapes.
+"""Control groups for jobs: a cap on memory, and a list of processes that none can leave.
 
-Moving a process costs the kernel milliseconds, so a run gets its groups only once it has lived
-through a measurement. They are made below the starter's own, or beside it in a group that systemd
-has delegated. Everything here is best effort: without cgroups, tags and measurements do the job.
+They are made below the starter's own, or beside it in a group that systemd has delegated.
+Everything here is best effort: without cgroups, tags and measurements do the job.
 """
 
 import contextlib
+import functools
 import glob
+import itertools
 import os
 from collections.abc import Iterable
 
+from minipool.daemons.starter.loop import Loop
 from minipool.system.files import read_if_any
 
 MOUNT = "/sys/fs/cgroup"
+SPARE_SECONDS = 1.0  # how long an empty group waits for the next job
+MAX_SPARE_BYTES = 8 * 1024 * 1024  # files that a job left in memory would count against the next
+REMOVAL_TRIES = 10
 
 
-def _write(path: str, value: int | str) -> None:
-    with contextlib.suppress(OSError), open(path, "r+") as file:
-        file.write(str(value))
+def _write(path: str, value: int) -> None:
+    with contextlib.suppress(OSError), open(path, "r+b", buffering=0) as file:
+        file.write(b"%d" % value)
 
 
 def _unified_parent(own: str) -> str:
-    """Only a group with no processes of its own may give its children the memory controller."""
+    """Where version 2's groups go. Only one with no processes may hand controllers down."""
     above = os.path.dirname(own)
     with contextlib.suppress(OSError):
         if os.getxattr(above, "user.delegate") == b"1" and not read_if_any(f"{above}/cgroup.procs"):
-            _write(f"{above}/cgroup.subtree_control", "+memory")
+            with contextlib.suppress(OSError), open(f"{above}/cgroup.subtree_control", "w") as file:
+                file.write("+memory")
             return above
     return own
 
 
 def writable_parents() -> list[str]:
-    """Where groups can be made: in version 2's hierarchy, and in version 1's for memory."""
+    """Where groups can be made, the best first: version 1's memory hierarchy, then version 2's."""
+    lines = read_if_any("/proc/self/cgroup").splitlines()
+    paths = dict(line.split(":", 2)[1:] for line in lines)
     parents = []
-    for line in read_if_any("/proc/self/cgroup").splitlines():
-        _, controllers, path = line.split(":", 2)
-        for mount in {"": (MOUNT, f"{MOUNT}/unified"), "memory": (f"{MOUNT}/memory",)}.get(
-            controllers, ()
-        ):
-            own = os.path.normpath(mount + path)
-            if os.access(f"{own}/cgroup.procs", os.W_OK):
-                parents.append(own if controllers else _unified_parent(own))
+    for controller, folder in (("memory", "/memory"), ("", ""), ("", "/unified")):
+        own = os.path.normpath(MOUNT + folder + paths.get(controller, ""))
+        if controller in paths and os.access(f"{own}/cgroup.procs", os.W_OK):
+            parents.append(own if controller else _unified_parent(own))
     return parents
 
 
 class Cgroup:
-    """One group of the same name in each hierarchy."""
+    def __init__(self, path: str) -> None:
+        self.path = path
+        self.takes_threads = os.path.exists(f"{path}/tasks")  # only version 1 splits a process
 
-    def __init__(self, paths: list[str]) -> None:
-        self._paths = paths
-
-    @classmethod
-    def create(cls, parents: list[str], name: str, memory_limit_kb: int) -> "Cgroup":
-        paths = []
-        for parent in parents:
-            with contextlib.suppress(OSError):
-                os.mkdir(path := f"{parent}/{name}")
-                paths.append(path)
-                if memory_limit_kb:
-                    _write(f"{path}/memory.max", memory_limit_kb * 1024)
-                    _write(f"{path}/memory.limit_in_bytes", memory_limit_kb * 1024)
-        return cls(paths)
-
-    @classmethod
-    def find(cls, parents: list[str], prefix: str) -> "Cgroup":
-        return cls([p for parent in parents for p in glob.glob(f"{glob.escape(parent)}/{prefix}*")])
+    def limit_memory(self, kilobytes: int) -> None:
+        """0 lifts the limit."""
+        name = "memory.limit_in_bytes" if self.takes_threads else "memory.max"
+        _write(f"{self.path}/{name}", kilobytes * 1024 or 2**62)
 
     def pids(self) -> set[int]:
-        return {
-            int(pid) for path in self._paths for pid in read_if_any(f"{path}/cgroup.procs").split()
-        }
+        """Its processes. The starter is none, though a thread of it may be just leaving."""
+        return set(map(int, read_if_any(f"{self.path}/cgroup.procs").split())) - {os.getpid()}
 
     def add(self, pids: Iterable[int]) -> None:
+        """0 is the calling process. A move may wait milliseconds for the kernel."""
         for pid in pids:
-            for path in self._paths:
-                _write(f"{path}/cgroup.procs", pid)
+            _write(f"{self.path}/cgroup.procs", pid)
+
+    def add_calling_thread(self) -> None:
+        _write(f"{self.path}/tasks", 0)
 
     def kill(self) -> None:
-        for path in self._paths:
-            _write(f"{path}/cgroup.kill", 1)
+        _write(f"{self.path}/cgroup.kill", 1)
 
     def ran_out_of_memory(self) -> bool:
-        return any(
-            line.startswith("oom_kill ") and line != "oom_kill 0"
-            for path in self._paths
-            for name in ("memory.events", "memory.oom_control")
-            for line in read_if_any(f"{path}/{name}").splitlines()
-        )
+        name = "memory.oom_control" if self.takes_threads else "memory.events"
+        lines = read_if_any(f"{self.path}/{name}").splitlines()
+        return any(line.startswith("oom_kill ") and line != "oom_kill 0" for line in lines)
+
+    def is_reusable(self) -> bool:
+        """Whether its last job has left nothing that the next could be blamed for."""
+        name = "memory.usage_in_bytes" if self.takes_threads else "memory.current"
+        used = int(read_if_any(f"{self.path}/{name}") or 0)
+        return used <= MAX_SPARE_BYTES and not self.ran_out_of_memory()
 
     def remove(self) -> bool:
-        """False while the kernel still holds one of the groups."""
-        for path in self._paths:
-            for group, _, _ in os.walk(path, topdown=False):  # a job may have made its own
-                with contextlib.suppress(OSError):
-                    os.rmdir(group)
-        return not any(map(os.path.exists, self._paths))
+        """False while the kernel still holds it."""
+        for group, _, _ in os.walk(self.path, topdown=False):  # a job may have made its own
+            with contextlib.suppress(OSError):
+                os.rmdir(group)
+        return not os.path.exists(self.path)
+
+
+def find_cgroups(prefix: str) -> list[Cgroup]:
+    patterns = (f"{glob.escape(parent)}/{prefix}*" for parent in writable_parents())
+    return [Cgroup(path) for pattern in patterns for path in glob.glob(pattern)]
+
+
+class CgroupPool:
+    """Lends groups to jobs. One that is given back serves the claim's next job."""
+
+    def __init__(self, loop: Loop, prefix: str) -> None:
+        self._loop = loop
+        self._names = (f"{prefix}{number}" for number in itertools.count(1))
+        self._spares: list[Cgroup] = []
+        self._removal_due = False
+
+    @functools.cached_property
+    def _parents(self) -> list[str]:
+        return writable_parents()
+
+    def take(self, memory_limit_kb: int) -> Cgroup | None:
+        cgroup = self._spares.pop() if self._spares else self._make()
+        if cgroup is not None:
+            cgroup.limit_memory(memory_limit_kb)
+        return cgroup
+
+    def give_back(self, cgroup: Cgroup, is_empty: bool) -> None:
+        if not (is_empty and cgroup.is_reusable()):
+            self._remove(cgroup)
+            return
+        self._spares.append(cgroup)
+        if not self._removal_due:
+            self._removal_due = True
+            self._loop.after(SPARE_SECONDS, self._remove_spares)
+
+    def _make(self) -> Cgroup | None:
+        for parent in self._parents:
+            with contextlib.suppress(OSError):
+                os.mkdir(path := f"{parent}/{next(self._names)}")
+                return Cgroup(path)
+        return None
+
+    def _remove_spares(self) -> None:
+        self._removal_due = False
+        while self._spares:
+            self._remove(self._spares.pop())
+
+    def _remove(self, cgroup: Cgroup, tries: int = REMOVAL_TRIES) -> None:
+        if not cgroup.remove() and tries:
+            self._loop.after(0.1, lambda: self._remove(cgroup, tries - 1))

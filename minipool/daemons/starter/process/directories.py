@@ -102,7 +102,7 @@ class Directories:
 
     def make(self, run: RunId, setup: Setup) -> RunPaths:
         paths = run_paths(self._node, run)
-        if setup.account is None and self._spares:
+        if setup.isolation.account is None and self._spares:
             spare = self._spares.pop()
             try:
                 os.rename(spare, paths.directory)
@@ -149,9 +149,9 @@ class Directories:
         os.mkdir(paths.scratch, PRIVATE)
         _write(paths.job_ad, setup.job_ad)
         _write(paths.machine_ad, setup.machine_ad)
-        if setup.account is not None:
+        if (account := setup.isolation.account) is not None:
             for path in reversed(paths):  # the top last: until then the account can swap nothing
-                os.chown(path, setup.account.uid, setup.account.gid)
+                os.chown(path, account.uid, account.gid)
 
     def _throw_away(self, directory: str) -> None:
         try:

@@ -9,12 +9,12 @@ from pathlib import Path
 
 from minipool.daemons.starter.loop import log
 from minipool.daemons.starter.process import system
-from minipool.daemons.starter.process.cgroups import Cgroup, writable_parents
+from minipool.daemons.starter.process.cgroups import Cgroup, find_cgroups
 from minipool.daemons.starter.process.tree import (
     SERIAL_BITS,
+    ProcessTable,
     family_prefix,
     send_signal,
-    with_descendants,
 )
 from minipool.mpi import mpich
 
@@ -35,29 +35,31 @@ def begin_family(record: Path) -> int:
 
 def kill_family(family: int) -> None:
     """Returns once none is left, or those left are stuck in the kernel and will never run again."""
-    cgroup = Cgroup.find(writable_parents(), family_prefix(family))
+    cgroups = find_cgroups(family_prefix(family))
     deadline = time.monotonic() + PATIENCE_SECONDS
-    while pids := _survivors(family, cgroup):
+    while pids := _survivors(family, cgroups):
         for pid in pids:
             mpich.remove_segments(mpich.mapped_segments(pid))
-        cgroup.kill()
+        for cgroup in cgroups:
+            cgroup.kill()
         send_signal(pids, signal.SIGKILL)
         if time.monotonic() > deadline:
             log(f"These processes of old jobs were killed, but have not gone: {pids}")
             break
         time.sleep(0.005)
-    cgroup.remove()
+    for cgroup in cgroups:
+        cgroup.remove()
     for directory in glob.glob(f"{system.shared_memory_folder()}/{family_prefix(family)}*"):
         shutil.rmtree(directory, ignore_errors=True)
 
 
-def _survivors(family: int, cgroup: Cgroup) -> list[int]:
+def _survivors(family: int, cgroups: list[Cgroup]) -> list[int]:
     def is_tagged(pid: int) -> bool:
         tags = (system.limit_tag(pid), system.environment_tag(pid))
         return any(tag is not None and tag >> SERIAL_BITS == family for tag in tags)
 
     own = os.getpid()
     table = [process for process in system.process_table() if process.pid != own]
-    confined = cgroup.pids()
+    confined = {pid for cgroup in cgroups for pid in cgroup.pids()}
     roots = [p for p in table if p.parent == own or p.pid in confined or is_tagged(p.pid)]
-    return [process.pid for process in with_descendants(roots, table) if not process.zombie]
+    return [p.pid for p in ProcessTable(table).with_descendants(roots) if not p.zombie]

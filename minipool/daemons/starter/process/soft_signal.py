@@ -20,9 +20,9 @@ from minipool.daemons.starter.process.system import Process
 from minipool.daemons.starter.process.tree import (
     Forest,
     OnExit,
+    ProcessTable,
     Tree,
     send_signal,
-    with_descendants,
 )
 
 REACTION_SECONDS = 2.0  # the longest that descendants stay stopped
@@ -127,7 +127,7 @@ class SoftSignal:
         if survivors:
             family = self._survey()
             roots = [family[pid] for pid in survivors if pid in family]
-            below = {p.pid for p in with_descendants(roots, [*family.values()])} - {*pids}
+            below = {p.pid for p in ProcessTable(family.values()).with_descendants(roots)} - {*pids}
         self._present |= below
         self._stop_shells(pids)
         self._stopped = {pid for pid in below if not self._disposition(pid).stopped}
@@ -232,10 +232,10 @@ class SoftSignal:
 
     def _survey(self) -> dict[int, Process]:
         """Finds its living descendants, and arranges to hear how the orphans among them end."""
-        members = self._forest.survey([self._tree])[self._tree]
+        members = self._tree.members()
         if not self._whole_tree:
             roots = [p for p in members if p.session == self._pid or p.pid in self._family]
-            members = with_descendants(roots, members)
+            members = ProcessTable(members).with_descendants(roots)
         own = os.getpid()
         for pid in (p.pid for p in members if p.parent == own):
             if pid not in self._forest.children:

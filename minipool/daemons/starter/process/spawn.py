@@ -1,7 +1,7 @@
-"""Starts one process in a session of its own, with no descriptor but those asked for.
+"""Starts one process of a job, in a session of its own and with only the descriptors asked for.
 
-A process under another account, or one that must wait for the other end of a FIFO, is forked, and
-sets itself up while the starter goes on.
+There are two launchers here. The direct one uses vfork, and is the quick one. The other forks, for
+a process that must isolate itself or wait for the other end of a FIFO while the starter goes on.
 """
 
 import contextlib
@@ -10,12 +10,13 @@ import os
 import select
 import signal
 import stat
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import NoReturn
 
 import msgspec
 
-from minipool.daemons.starter.process import system
+from minipool.daemons.starter.process import isolation, system
+from minipool.daemons.starter.process.cgroups import Cgroup
 from minipool.daemons.starter.process.diagnosis import (
     directory_fault,
     execution_fault,
@@ -24,8 +25,10 @@ from minipool.daemons.starter.process.diagnosis import (
 from minipool.daemons.starter.process.tree import OnExit, Tree
 from minipool.protocol.execution import Fault
 from minipool.protocol.ids import Account
+from minipool.protocol.isolation import Isolation
 from minipool.system.files import open_making_folders, using_umask
 from minipool.system.processes import close_descriptors_except, start_process
+from minipool.system.rights import rights_of
 
 EXEC_WAIT_SECONDS = 0.05
 MAX_FAULT_BYTES = 4096  # so that writing one to a pipe never blocks
@@ -43,16 +46,20 @@ class CannotStart(Exception):
 
 
 class Launch(msgspec.Struct):
+    """Everything that a launcher needs to start one process."""
+
     executable: str
     argv: Sequence[str]
     environment: dict[str, str]
     directory: str
     streams: Sequence[Stream]
     append: bool
-    account: Account | None
-    nice: int = 0
+    isolation: Isolation
     passed: dict[str, int] = {}  # more descriptors, each by the variable that gives its number
-    umask: int | None = None  # None: the starter's own
+
+    @property
+    def account(self) -> Account | None:
+        return self.isolation.account
 
     def variables(self) -> dict[str, str]:
         if not self.passed:
@@ -61,13 +68,16 @@ class Launch(msgspec.Struct):
 
 
 def spawn(launch: Launch, tree: Tree, on_exit: OnExit, on_fault: Callable[[Fault], None]) -> int:
-    """Raises CannotStart, or returns the pid and later calls one of the two callbacks."""
+    """Starts a process in `tree` and returns its pid, or raises CannotStart.
+
+    One of the two callbacks is called later.
+    """
     system.tag_children(tree.tag)
     try:
         waits = uses_fifo(launch)
-        if waits or launch.account is not None:
-            return _fork(launch, waits, tree, on_exit, on_fault)
-        pid = spawn_directly(launch)
+        if waits or not isolation.can_pass_on(launch.isolation, tree.cgroup):
+            return _spawn_by_fork(launch, waits, tree, on_exit, on_fault)
+        pid = _spawn_directly(launch, tree.cgroup)
     finally:
         system.tag_children(None)
     tree.add(pid, on_exit)
@@ -85,30 +95,43 @@ def uses_fifo(launch: Launch) -> bool:
     return False
 
 
-def become(account: Account) -> None:
-    os.setgroups(account.groups)
-    os.setgid(account.gid)
-    os.setuid(account.uid)
-
-
-def enter(directory: str) -> None:
+def change_directory(directory: str) -> None:
     try:
         os.chdir(directory)
     except OSError as error:
         raise CannotStart(directory_fault(directory, error)) from None
 
 
-def open_stream(
-    number: int, path: str, append: bool, may_wait: bool = False, umask: int | None = None
-) -> int:
+@contextlib.contextmanager
+def acting_for(launch: Launch) -> Iterator[None]:
+    """Lets the starter open a job's files as the job would. Never wait or yield inside."""
+    try:
+        with rights_of(launch.account), using_umask(launch.isolation.umask):
+            change_directory(launch.directory)
+            yield
+    finally:
+        os.chdir("/")
+
+
+@contextlib.contextmanager
+def closing_descriptors() -> Iterator[list[int]]:
+    """A list for descriptors that are needed only until a process has been started with them."""
+    descriptors: list[int] = []
+    try:
+        yield descriptors
+    finally:
+        for descriptor in descriptors:
+            os.close(descriptor)
+
+
+def open_stream(number: int, path: str, append: bool, may_wait: bool = False) -> int:
     # Output is always O_APPEND, so that stdout and stderr may be one file under any two names.
     writing = os.O_WRONLY | os.O_CREAT | os.O_APPEND | (0 if append else os.O_TRUNC)
     flags = (writing if number else os.O_RDONLY) | os.O_NOCTTY | (0 if may_wait else os.O_NONBLOCK)
     try:
         if not number and os.path.isdir(path):
             raise OSError(errno.EISDIR, os.strerror(errno.EISDIR))
-        with using_umask(umask):
-            descriptor = open_making_folders(path, flags)
+        descriptor = open_making_folders(path, flags)
     except OSError as error:
         raise CannotStart(stream_fault(number, path, error)) from None
     os.set_blocking(descriptor, True)
@@ -116,39 +139,37 @@ def open_stream(
 
 
 def open_streams(launch: Launch, opened: list[int], may_wait: bool = False) -> list[int]:
-    """Those that it opens are also added to `opened`."""
+    """The descriptors for stdin, stdout and stderr. Those that it opens are added to `opened`."""
     descriptors = []
     for number, stream in enumerate(launch.streams):
         if isinstance(stream, str):
-            opened.append(open_stream(number, stream, launch.append, may_wait, launch.umask))
+            opened.append(open_stream(number, stream, launch.append, may_wait))
             descriptors.append(opened[-1])
         else:
             descriptors.append(_null if stream is None else stream)
     return descriptors
 
 
-def spawn_directly(launch: Launch) -> int:
-    """Under this process's own account."""
+def _spawn_directly(launch: Launch, cgroup: Cgroup | None) -> int:
     opened: list[int] = []
-    try:
-        enter(launch.directory)  # relative streams are opened from there
+
+    def start() -> int:
         streams, passed = open_streams(launch, opened), launch.passed.values()
-        with using_umask(launch.umask):
-            pid = start_process(launch.executable, launch.argv, launch.variables(), streams, passed)
+        return start_process(launch.executable, launch.argv, launch.variables(), streams, passed)
+
+    try:
+        change_directory(launch.directory)
+        return isolation.pass_on(launch.isolation, cgroup, start)
     except (OSError, ValueError) as error:
         raise CannotStart(execution_fault(launch.executable, error)) from None
     finally:
         for descriptor in opened:
             os.close(descriptor)
         os.chdir("/")
-    if launch.nice:
-        with contextlib.suppress(OSError):
-            os.setpriority(os.PRIO_PGRP, pid, launch.nice)
-    return pid
 
 
 def fork_detached(keep: Sequence[int]) -> int:
-    """The child has its own session, default signals, and only the descriptors to `keep`."""
+    """Forks a child with its own session, default signals, and only the descriptors to `keep`."""
     # Until then, a signal meant for the child would reach the starter through its wake-up pipe.
     mask = signal.pthread_sigmask(signal.SIG_BLOCK, _ALL_SIGNALS)
     try:
@@ -169,17 +190,37 @@ def _detach(keep: Sequence[int]) -> None:
     close_descriptors_except({*keep, _null})
 
 
-def _execute(launch: Launch) -> NoReturn:
-    """In a fork: turns into the program, or raises CannotStart."""
+def fork_program(launch: Launch, cgroup: Cgroup | None) -> tuple[int, int]:
+    """Forks a child that becomes the program. Returns its pid, and a pipe for `read_fault`."""
+    streams = [stream for stream in launch.streams if isinstance(stream, int)]
+    with closing_descriptors() as pipe:
+        try:
+            pipe += os.pipe()
+            pid = fork_detached([pipe[1], *streams, *launch.passed.values()])
+        except OSError as error:
+            raise CannotStart(execution_fault(launch.executable, error)) from None
+        if pid:
+            return pid, pipe.pop(0)
+        try:
+            _execute(launch, cgroup)
+        except CannotStart as failure:
+            failure.fault.message = failure.fault.message[: MAX_FAULT_BYTES // 5]
+            os.write(pipe[1], msgspec.msgpack.encode(failure.fault))
+        finally:
+            os._exit(127)
+
+
+def read_fault(pipe: int) -> Fault | None:
+    """Why a forked child did not become its program, if it did not. Waits until that is known."""
+    with open(pipe, "rb") as file:
+        data = file.read()
+    return msgspec.msgpack.decode(data, type=Fault) if data else None
+
+
+def _execute(launch: Launch, cgroup: Cgroup | None) -> NoReturn:
     try:
-        if launch.nice:
-            with contextlib.suppress(OSError):
-                os.setpriority(os.PRIO_PROCESS, 0, launch.nice)
-        if launch.account is not None:
-            become(launch.account)
-        if launch.umask is not None:
-            os.umask(launch.umask)
-        enter(launch.directory)
+        isolation.enter(launch.isolation, cgroup)
+        change_directory(launch.directory)
         for number, descriptor in enumerate(open_streams(launch, [], may_wait=True)):
             os.dup2(descriptor, number)
         for descriptor in launch.passed.values():
@@ -189,51 +230,23 @@ def _execute(launch: Launch) -> NoReturn:
         raise CannotStart(execution_fault(launch.executable, error)) from None
 
 
-def _fork(
+def _spawn_by_fork(
     launch: Launch, waits: bool, tree: Tree, on_exit: OnExit, on_fault: Callable[[Fault], None]
 ) -> int:
-    try:
-        complaints, complain = os.pipe()
-    except OSError as error:
-        raise CannotStart(execution_fault(launch.executable, error)) from None
-    try:
-        streams = (stream for stream in launch.streams if isinstance(stream, int))
-        pid = fork_detached([complain, *streams, *launch.passed.values()])
-        if pid == 0:
-            _run_forked(launch, complain)
-    except OSError as error:
-        os.close(complaints)
-        raise CannotStart(execution_fault(launch.executable, error)) from None
-    finally:
-        os.close(complain)
-
-    def complaint() -> Fault | None:
-        with open(complaints, "rb") as pipe:
-            data = pipe.read()
-        return msgspec.msgpack.decode(data, type=Fault) if data else None
+    pid, pipe = fork_program(launch, tree.cgroup)
 
     def on_late_exit(code: int) -> None:
-        if fault := complaint():
+        if fault := read_fault(pipe):
             on_fault(fault)
         else:
             on_exit(code)
 
     poll = select.poll()
-    poll.register(complaints)
+    poll.register(pipe)
     if waits or not poll.poll(EXEC_WAIT_SECONDS * 1000):
         tree.add(pid, on_late_exit)
-    elif fault := complaint():
+    elif fault := read_fault(pipe):
         raise CannotStart(fault)
     else:
         tree.add(pid, on_exit)
     return pid
-
-
-def _run_forked(launch: Launch, complain: int) -> NoReturn:
-    try:
-        _execute(launch)
-    except CannotStart as failure:
-        failure.fault.message = failure.fault.message[: MAX_FAULT_BYTES // 5]
-        os.write(complain, msgspec.msgpack.encode(failure.fault))
-    finally:
-        os._exit(127)

@@ -6,6 +6,9 @@ of the job channel's key in the environment, which is all that other systems hav
 """
 
 import contextlib
+import ctypes
+import functools
+import io
 import os
 import resource
 import sys
@@ -15,6 +18,9 @@ from minipool.system.host import has_small_shared_memory
 from minipool.system.job_client import KEY_VARIABLE
 
 LINUX = sys.platform == "linux"
+if not LINUX:
+    import psutil
+
 RLIMIT_LOCKS = 10
 PR_SET_CHILD_SUBREAPER = 36
 MAXRSS_PER_KB = 1024 if sys.platform == "darwin" else 1
@@ -23,7 +29,6 @@ _TICKS = os.sysconf("SC_CLK_TCK")
 _PAGE_KB = os.sysconf("SC_PAGE_SIZE") // 1024
 _OWN_LIMIT = resource.getrlimit(RLIMIT_LOCKS) if LINUX else (0, 0)
 CAN_TAG = _OWN_LIMIT[1] == resource.RLIM_INFINITY
-_load_average = os.open("/proc/loadavg", os.O_RDONLY) if LINUX else -1
 
 
 class Process(NamedTuple):
@@ -40,8 +45,6 @@ class Process(NamedTuple):
 def adopt_orphans() -> None:
     """Makes this process the parent of every descendant whose own parent has gone."""
     if LINUX:
-        import ctypes
-
         ctypes.CDLL(None).prctl(PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0)
 
 
@@ -86,8 +89,6 @@ def environment_tag(pid: int) -> int | None:
         variables = read_proc(pid, "environ")
         key = variables.partition(f"{KEY_VARIABLE}=".encode())[2][:40].decode("latin1")
     else:
-        import psutil
-
         try:
             key = psutil.Process(pid).environ().get(KEY_VARIABLE, "")
         except psutil.Error:
@@ -96,9 +97,19 @@ def environment_tag(pid: int) -> int | None:
     return int(number) if number.isdecimal() else None
 
 
-def last_pid() -> int:
-    """The pid that was handed out last, or 0 where pids alone cannot show who is whose."""
-    return int(os.pread(_load_average, 100, 0).rpartition(b" ")[2]) if CAN_TAG else 0
+def own_children() -> list[int] | None:
+    """This process's children, the dead and the adopted too. None where the kernel lists none."""
+    if (file := _children_file()) is None:
+        return None
+    file.seek(0)
+    return list(map(int, file.readall().split()))
+
+
+@functools.cache
+def _children_file() -> io.FileIO | None:
+    with contextlib.suppress(OSError):
+        return io.FileIO(f"/proc/self/task/{os.getpid()}/children")
+    return None
 
 
 def next_dead_child() -> int:
@@ -141,8 +152,6 @@ def process_table() -> list[Process]:
 
 
 def _portable_table() -> list[Process]:
-    import psutil
-
     table = []
     for process in psutil.process_iter():
         with contextlib.suppress(psutil.Error, OSError), process.oneshot():

@@ -4,8 +4,6 @@ A process belongs to a tree if the starter spawned it there, or it bears the tre
 of its sessions or its cgroup, was seen in it before, or descends from such a process.
 """
 
-import contextlib
-import functools
 import os
 import resource
 import signal
@@ -13,14 +11,12 @@ from collections.abc import Callable, Iterable
 
 from minipool.daemons.starter.loop import Loop, guarded, log
 from minipool.daemons.starter.process import system
-from minipool.daemons.starter.process.cgroups import Cgroup, writable_parents
+from minipool.daemons.starter.process.cgroups import Cgroup, CgroupPool
 from minipool.daemons.starter.process.system import Process
 from minipool.protocol.execution import Usage
+from minipool.protocol.isolation import Isolation
 
 SERIAL_BITS = 24
-# A tree this young, with this few pids handed out since, is found without reading /proc.
-YOUNG_SECONDS = 1.0
-MAX_PROBED_PIDS = 1000
 SWEEP_SECONDS = (0.001, 0.5)  # the first wait for killed processes to go, and the longest
 MAX_STOP_ROUNDS = 10
 SHARES_EVERY = 3  # measurements between two of shared memory, while the total does not grow
@@ -41,17 +37,26 @@ def send_signal(pids: Iterable[int], number: int) -> set[int]:
     return refused
 
 
-def with_descendants(roots: Iterable[Process], table: list[Process]) -> list[Process]:
-    children: dict[int, list[Process]] = {}
-    for process in table:
-        children.setdefault(process.parent, []).append(process)
-    found = {process.pid: process for process in roots}
-    pending = list(found)
-    while pending:
-        for child in children.pop(pending.pop(), ()):
-            found[child.pid] = child
-            pending.append(child.pid)
-    return list(found.values())
+class ProcessTable:
+    """One reading of some processes, indexed for finding relatives."""
+
+    def __init__(self, processes: Iterable[Process]) -> None:
+        self.by_pid = {process.pid: process for process in processes}
+        self.by_parent: dict[int, list[Process]] = {}
+        self.by_session: dict[int, list[Process]] = {}
+        for process in self.by_pid.values():
+            self.by_parent.setdefault(process.parent, []).append(process)
+            self.by_session.setdefault(process.session, []).append(process)
+
+    def with_descendants(self, roots: Iterable[Process]) -> list[Process]:
+        found = {process.pid: process for process in roots}
+        pending = list(found)
+        while pending:
+            for child in self.by_parent.get(pending.pop(), ()):
+                if child.pid not in found:
+                    found[child.pid] = child
+                    pending.append(child.pid)
+        return list(found.values())
 
 
 def family_prefix(family: int) -> str:
@@ -67,19 +72,19 @@ class Forest:
         self.family = family
         self.trees: dict[int, Tree] = {}
         self.children: dict[int, tuple[Tree | None, OnExit]] = {}
+        self.cgroups = CgroupPool(loop, family_prefix(family))
         self._serial = 0
         self._pid = os.getpid()
 
-    @functools.cached_property
-    def cgroup_parents(self) -> list[str]:
-        return writable_parents()
-
-    def plant(self) -> "Tree":
+    def plant(self, isolation: Isolation | None = None) -> "Tree":
+        """A new tree. One with a memory limit has its cgroup before it has any process."""
         while True:
             self._serial = (self._serial + 1) % (1 << SERIAL_BITS)
             tag = self.family << SERIAL_BITS | self._serial
             if tag not in self.trees:
                 tree = self.trees[tag] = Tree(self, tag)
+                if isolation and isolation.memory_limit_kb:
+                    tree.cgroup = self.cgroups.take(isolation.memory_limit_kb)
                 return tree
 
     def reap(self) -> None:
@@ -103,15 +108,20 @@ class Forest:
 
     def survey(self, trees: Iterable["Tree"]) -> dict["Tree", list[Process]]:
         """The members of each tree, from one reading of the process table."""
-        table = system.process_table()
-        by_pid = {process.pid: process for process in table}
-        foster_parent = self._pid if system.LINUX else 1
+        table = ProcessTable(system.process_table())
         orphans: dict[int | None, list[Process]] = {}
-        for process in table:
-            if process.parent == foster_parent and process.pid not in self.children:
+        for process in table.by_parent.get(self._pid if system.LINUX else 1, ()):
+            if process.pid not in self.children:
                 for tag in (system.limit_tag(process.pid), system.environment_tag(process.pid)):
                     orphans.setdefault(tag, []).append(process)
-        return {tree: tree.identify(table, by_pid, orphans.get(tree.tag, [])) for tree in trees}
+        return {tree: tree.identify(table, orphans.get(tree.tag, [])) for tree in trees}
+
+    def may_have_orphans(self, tree: "Tree") -> bool:
+        """False if every process that the starter has adopted is clearly another tree's."""
+        if (children := system.own_children()) is None:
+            return True
+        tags = (system.limit_tag(pid) for pid in children if pid not in self.children)
+        return any(tag == tree.tag or tag not in self.trees for tag in tags)
 
 
 class Tree:
@@ -122,7 +132,6 @@ class Tree:
         self.cgroup: Cgroup | None = None
         self._forest = forest
         self._living: set[int] = set()  # the starter's own children, each a session's leader
-        self._first_pid = 0
         self._seen: dict[int, float] = {}  # start times by pid
         self._reaped = (0.0, 0.0)
         self._resident_kb = 0  # when shares were last measured
@@ -131,7 +140,6 @@ class Tree:
     def add(self, pid: int, on_exit: OnExit) -> None:
         self._forest.children[pid] = (self, on_exit)
         self._living.add(pid)
-        self._first_pid = min(self._first_pid or pid, pid)
 
     def count_reaped(self, pid: int, used: resource.struct_rusage) -> None:
         self._living.discard(pid)
@@ -141,35 +149,34 @@ class Tree:
         if used.ru_maxrss > resource.getrusage(resource.RUSAGE_SELF).ru_maxrss:
             self.usage.memory_kb = max(self.usage.memory_kb, used.ru_maxrss // system.MAXRSS_PER_KB)
 
-    def identify(
-        self, table: list[Process], by_pid: dict[int, Process], orphans: list[Process]
-    ) -> list[Process]:
+    def identify(self, table: ProcessTable, orphans: list[Process]) -> list[Process]:
+        """Picks its members from `table`, and remembers them."""
+        by_pid = table.by_pid
         certain = self._living | self.cgroup.pids() if self.cgroup else self._living
-        roots = [by_pid[pid] for pid in certain if pid in by_pid]
+        roots = orphans + [by_pid[pid] for pid in certain if pid in by_pid]
         roots += [p for pid, at in self._seen.items() if (p := by_pid.get(pid)) and p.started == at]
-        sessions = {process.session for process in roots + orphans} - {os.getsid(0)}
-        roots += [process for process in table if process.session in sessions]
-        members = with_descendants(roots + orphans, table)
+        for session in {process.session for process in roots} - {os.getsid(0)}:
+            roots += table.by_session[session]
+        members = table.with_descendants(roots)
         self._seen = {process.pid: process.started for process in members}
         return members
 
+    def members(self) -> list[Process]:
+        return self._forest.survey([self])[self]
+
     def pids(self) -> list[int]:
-        if not self._first_pid:
+        """Of the members that live, or that the starter has yet to reap."""
+        # Every member descends from a child of the starter, so most ends need no survey.
+        if not self._living and not self._forest.may_have_orphans(self):
             return []
-        if self._forest.loop.timers.now - self.born < YOUNG_SECONDS and not self._seen:
-            found = self._probe_recent_pids()
-            if found is not None:
-                return found
         own = os.getpid()
-        members = self._forest.survey([self])[self]
-        return [process.pid for process in members if not process.zombie or process.parent == own]
+        return [p.pid for p in self.members() if not p.zombie or p.parent == own]
 
     def signal(self, number: int) -> None:
-        members = self._forest.survey([self])[self]  # unlike `pids`, without threads' ids
-        send_signal((process.pid for process in members), number)
+        send_signal((process.pid for process in self.members()), number)
 
     def stop(self) -> None:
-        """Goes on until no process is left that could have forked another."""
+        """Stops every member, in rounds, until none is left that could have forked another."""
         stopped: set[int] = set()
         for _ in range(MAX_STOP_ROUNDS):
             running = set(self.pids()) - stopped
@@ -181,7 +188,7 @@ class Tree:
     def destroy(self, on_gone: Callable[[], None], wait: float = SWEEP_SECONDS[0]) -> None:
         """Kills every member, and calls back once the last has been reaped."""
         pids = self.pids()
-        if self.cgroup is not None:
+        if pids and self.cgroup is not None:
             self.cgroup.kill()
         refused = send_signal([-pid for pid in self._living] + pids, signal.SIGKILL)
         if self._living.union(pids) - refused:
@@ -191,9 +198,10 @@ class Tree:
         if pids:  # made by sudo, say; waiting would hold the slot for good
             log(f"These processes of a job belong to another user, and are left running: {pids}")
         del self._forest.trees[self.tag]
-        on_gone()
         if self.cgroup is not None:
-            self._remove_cgroup(self.cgroup, tries=10)
+            self._forest.cgroups.give_back(self.cgroup, is_empty=not self.cgroup.pids())
+            self.cgroup = None
+        on_gone()
 
     def measure(self, members: list[Process]) -> None:
         self._raise_cpu(
@@ -211,37 +219,16 @@ class Tree:
             memory = sum(map(system.proportional_kb, members))
         self.usage.memory_kb = max(self.usage.memory_kb, memory)
 
-    def confine(self, members: list[Process], memory_limit_kb: int) -> None:
-        if self.cgroup is None:
-            if len(members) < 2 and not memory_limit_kb:
-                return
-            name = f"{family_prefix(self._forest.family)}{self.tag % (1 << SERIAL_BITS)}"
-            self.cgroup = Cgroup.create(self._forest.cgroup_parents, name, memory_limit_kb)
-        self.cgroup.add({process.pid for process in members} - self.cgroup.pids())
+    def gather(self, members: list[Process]) -> None:
+        """Moves the members into a cgroup, where they are found whatever they do to hide.
+
+        A job with no limit starts outside one, which is quicker, and needs none while it is alone.
+        """
+        if self.cgroup is None and len(members) > 1:
+            self.cgroup = self._forest.cgroups.take(memory_limit_kb=0)
+        if self.cgroup is not None:
+            self.cgroup.add({process.pid for process in members} - self.cgroup.pids())
 
     def _raise_cpu(self, user_seconds: float, system_seconds: float) -> None:
         self.usage.user_seconds = max(self.usage.user_seconds, user_seconds)
         self.usage.system_seconds = max(self.usage.system_seconds, system_seconds)
-
-    def _probe_recent_pids(self) -> list[int] | None:
-        """Every member has a later pid than the first. None if there are too many to try."""
-        found = list(self._living)
-        others = self._forest.children
-        probed = self._first_pid
-        while (last := system.last_pid()) != probed:  # a member may fork while we look
-            if not probed < last <= self._first_pid + MAX_PROBED_PIDS:
-                return None
-            for pid in range(probed + 1, last + 1):
-                if pid not in others and self._owns(pid):
-                    found.append(pid)
-            probed = last
-        return found
-
-    def _owns(self, pid: int) -> bool:
-        with contextlib.suppress(ProcessLookupError):
-            return os.getsid(pid) == self._first_pid or system.limit_tag(pid) == self.tag
-        return False
-
-    def _remove_cgroup(self, cgroup: Cgroup, tries: int) -> None:
-        if not cgroup.remove() and tries:
-            self._forest.loop.after(0.1, lambda: self._remove_cgroup(cgroup, tries - 1))

@@ -18,13 +18,13 @@ from minipool.daemons.starter.process import system
 from minipool.daemons.starter.process.spawn import (
     CannotStart,
     Launch,
-    enter,
+    acting_for,
+    closing_descriptors,
     open_streams,
     spawn,
     uses_fifo,
 )
 from minipool.daemons.starter.process.tree import Forest, OnExit, Tree
-from minipool.system.rights import rights_of
 
 MAX_PARENTS = 8
 MAX_SPARES = 32  # for each parent
@@ -64,7 +64,7 @@ class WarmParent:
         """The pid of the job's process, or None if it must be spawned."""
         self.used = self._loop.timers.now
         line, pid = next(((s, pid) for s, pid in self._spares.items() if pid), (None, 0))
-        started = line is not None and self._is_free(pid) and self._hand_over(line, launch, tree)
+        started = line is not None and self._hand_over(line, pid, launch, tree)
         if line is not None:
             self._drop(line)
         if started:
@@ -113,7 +113,8 @@ class WarmParent:
             return False
         return ours and pid not in self._forest.children
 
-    def _hand_over(self, line: socket.socket, launch: Launch, tree: Tree) -> bool:
+    def _hand_over(self, line: socket.socket, pid: int, launch: Launch, tree: Tree) -> bool:
+        """Makes a spare the job's process. From its parent it has all isolation but the cgroup."""
         order = {
             "limit": system.RLIMIT_LOCKS,
             "tag": (tree.tag, -1),
@@ -123,18 +124,16 @@ class WarmParent:
             "arguments": launch.argv[4:],
         }
         data = json.dumps(order).encode()
-        opened: list[int] = []
-        try:
-            with rights_of(launch.account):
-                enter(launch.directory)
-                descriptors = [*open_streams(launch, opened), *launch.passed.values()]
-            return len(data) <= MAX_ORDER_BYTES and socket.send_fds(line, [data], descriptors) > 0
-        except (CannotStart, OSError):  # spawning will say what is wrong
+        if len(data) > MAX_ORDER_BYTES or not self._is_free(pid):
             return False
-        finally:
-            os.chdir("/")
-            for descriptor in opened:
-                os.close(descriptor)
+        # If this fails, spawning will say what is wrong.
+        with contextlib.suppress(CannotStart, OSError), closing_descriptors() as opened:
+            with acting_for(launch):
+                descriptors = [*open_streams(launch, opened), *launch.passed.values()]
+            if tree.cgroup is not None:
+                tree.cgroup.add([pid])
+            return socket.send_fds(line, [data], descriptors) > 0
+        return False
 
     def _drop(self, line: socket.socket) -> None:
         del self._spares[line]
@@ -148,12 +147,15 @@ class WarmParents:
         self._parents: dict[Hashable, WarmParent] = {}
 
     def start(self, launch: Launch, tree: Tree, on_exit: OnExit) -> int | None:
-        """For `python -P -m minipool.executor.call MARKER [mpi]`. None if it must be spawned."""
+        """Starts a `PythonCall` and returns its pid, or None if it must be spawned.
+
+        Its command is `python -P -m minipool.executor.call MARKER [mpi]`.
+        """
         if not system.CAN_TAG or uses_fifo(launch):
             return None
         lasting = {n: v for n, v in launch.environment.items() if not n.startswith(PER_JOB)}
         argv = (*launch.argv[:3], "minipool.executor.warm_parent", *launch.argv[5:])
-        where = (launch.executable, launch.directory, launch.account, launch.nice, launch.umask)
+        where = (launch.executable, launch.directory, launch.isolation)
         key = (*where, argv, frozenset(lasting.items()))
         if key not in self._parents:
             if len(self._parents) >= MAX_PARENTS:

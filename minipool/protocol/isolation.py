@@ -1,0 +1,42 @@
+"""The conditions under which a job's processes run, and how they are read from its ad.
+
+To add one, give it a field and a line in `for_job`, and put it in force in
+`minipool.daemons.starter.process.isolation.enter`. Every launcher then applies it.
+"""
+
+from typing import Protocol
+
+from minipool.protocol.ids import Account
+from minipool.protocol.message import Record
+
+NICE_USER_NICENESS = 19
+
+
+class JobAd(Protocol):
+    def evaluate(self, name: str, /) -> object: ...
+
+    def boolean(self, name: str, /) -> bool: ...
+
+
+class Isolation(Record, frozen=True):  # type: ignore[misc]  # msgspec allows it
+    """Holds for every process of a run. Each default leaves things as the starter has them."""
+
+    account: Account | None = None  # any other than its own needs a root starter
+    cgroups: bool = True  # whether the job may be put in a cgroup
+    memory_limit_kb: int = 0  # a hard cap, where a cgroup can be had
+    umask: int | None = None
+    niceness: int = 0
+
+    @classmethod
+    def for_job(
+        cls, job: JobAd, account: Account | None, cgroups: bool, memory_limit_kb: int
+    ) -> "Isolation":
+        """The node decides the arguments, and the job the rest."""
+        umask = job.evaluate("JobUmask")
+        return cls(
+            account,
+            cgroups,
+            memory_limit_kb if cgroups else 0,
+            umask=umask & 0o777 if type(umask) is int else None,
+            niceness=NICE_USER_NICENESS if job.boolean("NiceUser") else 0,
+        )
