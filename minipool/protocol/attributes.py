@@ -26,12 +26,13 @@ PROPERTIES = {
     "sandbox": "Setting it asks for a sandbox, even on a shared file system.",
     "checkpoint": "Setting it says that the job's files are its checkpoint.",
     "counter": "It starts at zero, or false.",
+    "dag": "A DAG sets it in the jobs of its nodes, and warns if they have a value of their own.",
     "hold": "It is cleared when the hold ends.",
     "exit": "It is cleared when a later attempt exits.",
 }
 
 # Name | type | who sets it | submit command | properties | meaning
-# The type says how `submit` reads the command: see CONVERTERS in languages/submit/vocabulary.py.
+# The type says how `submit` reads the command: see `converter` in languages/submit/vocabulary.py.
 _TABLE = """\
 Identity and status
 MyType               | text    | pool   |          | public                      | Always "Job".
@@ -49,7 +50,7 @@ EnteredCurrentStatus | time    | pool   |          | public                     
 
 Labels
 JobBatchName   | text | user   | batch_name   | bounded | A name under which listings group jobs.
-JobBatchId     | text | user   | batch_id     |         | An id that the jobs of one batch share.
+JobBatchId     | text | user   | batch_id     | dag     | An id that the jobs of one batch share.
 JobDescription | text | user   | description  |         | What condor_q shows in place of the command.
 ProjectName    | text | user   | project_name |         | A label for your own accounting.
 SubmitOrigins  | list | submit |              |         | The file and line of each expression that `why` may cite.
@@ -221,22 +222,22 @@ BytesSent               | integer   | pool |  |                | Bytes of files 
 BytesRecvd              | integer   | pool |  |                | Bytes of files received by the job.
 
 DAGs
-DAGNodeName        | text    | user   | dag_node_name |  | The DAG node that the job belongs to.
-DAGManJobId        | integer | user   | dagman_job_id |  | The cluster of the DAG's own job.
-DAGManNodeRetry    | integer | client |               |  | How often the node has been retried.
-DAGParentNodeNames | text    | client |               |  | The node's parents.
-DAGFile            | text    | client |               |  | The DAG's file. Only the DAG's own job has this and the rest.
-DAG_Status         | integer | client |               |  | The state of the DAG, by DAGMan's number.
-DAG_NodesTotal     | integer | client |               |  | How many nodes the DAG has.
-DAG_NodesUnready   | integer | client |               |  | Nodes that wait for a parent.
-DAG_NodesReady     | integer | client |               |  | Nodes that could start.
-DAG_NodesPrerun    | integer | client |               |  | Nodes in their PRE script.
-DAG_NodesQueued    | integer | client |               |  | Nodes whose jobs are in the queue.
-DAG_NodesPostrun   | integer | client |               |  | Nodes in their POST script.
-DAG_NodesDone      | integer | client |               |  | Nodes that have succeeded.
-DAG_NodesFailed    | integer | client |               |  | Nodes that have failed.
-DAG_Failures       | text    | client |               |  | Why the first few of those failed.
-DAG_Summary        | text    | client |               |  | How the DAG ended, in a sentence.
+DAGNodeName        | text    | user   | dag_node_name | dag | The DAG node that the job belongs to.
+DAGManJobId        | integer | user   | dagman_job_id | dag | The cluster of the DAG's own job.
+DAGManNodeRetry    | integer | client |               | dag | How often the node has been retried.
+DAGParentNodeNames | text    | client |               | dag | The node's parents.
+DAGFile            | text    | client |               |     | The DAG's file. Only the DAG's own job has this and the rest.
+DAG_Status         | integer | client |               |     | The state of the DAG, by DAGMan's number.
+DAG_NodesTotal     | integer | client |               |     | How many nodes the DAG has.
+DAG_NodesUnready   | integer | client |               |     | Nodes that wait for a parent.
+DAG_NodesReady     | integer | client |               |     | Nodes that could start.
+DAG_NodesPrerun    | integer | client |               |     | Nodes in their PRE script.
+DAG_NodesQueued    | integer | client |               |     | Nodes whose jobs are in the queue.
+DAG_NodesPostrun   | integer | client |               |     | Nodes in their POST script.
+DAG_NodesDone      | integer | client |               |     | Nodes that have succeeded.
+DAG_NodesFailed    | integer | client |               |     | Nodes that have failed.
+DAG_Failures       | text    | client |               |     | Why the first few of those failed.
+DAG_Summary        | text    | client |               |     | How the DAG ended, in a sentence.
 
 `minipool run`, and jobs that cross hosts
 ClientToken                | text    | client |  |          | The secret by which the job finds its waiting `run`.
@@ -294,6 +295,14 @@ def keys(*words: str) -> frozenset[str]:
 def spelling(name: str) -> str:
     """The table's spelling of `name`. Any other name is the user's own, and stays as it is."""
     return known.name if (known := ATTRIBUTES.get(name.lower())) else name
+
+
+def warning_for(name: str) -> str | None:
+    """What to tell a user who gives `name` a value that will not last, or else None."""
+    setter = known.setter if (known := ATTRIBUTES.get(name.lower())) else None
+    if setter in ("pool", "submit"):
+        return f"ignored, because minipool sets {name} itself"
+    return f"kept only until minipool sets {name} itself" if setter == "both" else None
 
 
 def checkpoints_files(universe: int, when_to_transfer: object, *asked: object) -> bool:

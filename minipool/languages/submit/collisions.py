@@ -44,7 +44,7 @@ def is_respelled(job: PlainAd) -> bool:
 
 
 def _paths(job: PlainAd, attribute: str) -> Iterator[str]:
-    """Those that can be known here, for each node of a gang."""
+    """The paths in an attribute, for each node of a gang, but for those that hold `$$()`."""
     value, nodes = job.get(attribute), job.get("MinHosts")
     if not isinstance(value, str) or value == NULL_FILE:
         return
@@ -58,7 +58,7 @@ def _paths(job: PlainAd, attribute: str) -> Iterator[str]:
 
 
 def _identity(path: str) -> Hashable:
-    """The same for every name of a file, even one not yet made. None for a device or a FIFO."""
+    """A key that all names of a file share, even of one not yet made. None for a device or FIFO."""
     if path.startswith(DEVICES):
         return None
     try:

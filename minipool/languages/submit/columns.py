@@ -1,6 +1,6 @@
 """Values that are either the same for every job or a column with one entry per job."""
 
-from collections.abc import Callable, Hashable, Iterable
+from collections.abc import Callable, Hashable, Iterable, Iterator
 from itertools import repeat
 from typing import Any, TypeAlias
 
@@ -17,7 +17,7 @@ Values: TypeAlias = Any
 
 
 class RowError(Exception):
-    """`each` met a mistake; `proc` is the first job that has it, or None if all do."""
+    """A mistake that `each` found. `proc` is the first job that has it, or None if all do."""
 
     def __init__(self, cause: str, proc: int | None) -> None:
         self.cause = cause
@@ -31,12 +31,8 @@ def each(function: Callable[..., Any], *arguments: Values) -> Values:
             return function(*arguments)
         except SubmitError as error:
             raise RowError(str(error), None) from None
-    keys: list[Hashable]
-    if single := len(arguments) == 1:
-        keys = arguments[0]
-    else:
-        spread = [value if type(value) is Column else repeat(value) for value in arguments]
-        keys = list(zip(*spread, strict=False))
+    single = len(arguments) == 1
+    keys: list[Hashable] = arguments[0] if single else list(rows(*arguments))
     results: dict[Any, Any] = dict.fromkeys(keys)
     for key in results:
         try:
@@ -44,6 +40,16 @@ def each(function: Callable[..., Any], *arguments: Values) -> Values:
         except SubmitError as error:
             raise RowError(str(error), keys.index(key)) from None
     return collapsed(Column(map(results.__getitem__, keys)))
+
+
+def spread(values: Values) -> Iterable[Any]:
+    """One value for each job. Without end, if they all have the same."""
+    return values if type(values) is Column else repeat(values)
+
+
+def rows(*arguments: Values) -> Iterator[tuple[Any, ...]]:
+    """Each job's value of every argument. Without end, if none is a column."""
+    return zip(*map(spread, arguments), strict=False)
 
 
 def transform(function: Callable[[Any], Any], values: Values) -> Values:

@@ -1,4 +1,4 @@
-"""One job straight from an argv, for `minipool run` and the executor.
+"""Describes one job by its command line, for `minipool run` and the executor.
 
 Start-up time matters here: this module imports neither the macro engine nor ClassAds.
 """
@@ -7,13 +7,16 @@ import os
 from collections.abc import Mapping, Sequence
 
 from minipool.errors import SubmitError
+from minipool.languages.submit.builder import AdBuilder
 from minipool.languages.submit.cluster import Cluster, PlainAd
-from minipool.languages.submit.defaults import default_ad, requirements
 from minipool.languages.submit.programs import check_program, find_on_path
-from minipool.protocol.codes import Universe
+from minipool.protocol import attributes
+from minipool.protocol.codes import Status, Universe
 from minipool.protocol.job_ad.arguments import join_arguments
 from minipool.protocol.job_ad.environment import is_sendable, join_environment, sendable_variables
 from minipool.wording import excerpt
+
+_SET_BY_SUBMIT = attributes.keys("submit")
 
 
 def command_cluster(
@@ -39,23 +42,28 @@ def command_cluster(
         if not is_sendable(word):
             raise SubmitError(f"{excerpt(word)} is not UTF-8 text, so a job cannot be given it")
     variables, warnings = sendable_variables(environ)
-    ad = default_ad(cluster_id, cwd)
-    ad["Cmd"] = _program(argv, cwd, environ)
-    ad["TransferExecutable"] = False
-    ad["Arguments"] = join_arguments(argv[1:])
-    ad["Environment"] = join_environment(variables)
+    ad = AdBuilder(cluster_id, cwd)
+    ad.set("Cmd", _program(argv, cwd, environ))
+    ad.set("TransferExecutable", False)
+    ad.set("Arguments", join_arguments(argv[1:]))
+    ad.set("Environment", join_environment(variables))
     if ranks is not None:
-        ad.update(JobUniverse=Universe.MPI, MinHosts=ranks, MaxHosts=ranks)
-    if cpus is not None:
-        ad["RequestCpus"] = cpus
-    if memory is not None:
-        ad["RequestMemory"] = memory
-        del ad["RequestMemoryDefaulted"]
-    ad.update(extra or {})
-    ad.setdefault(
-        "Requirements", {"expr": requirements(ad["JobUniverse"], ad["ShouldTransferFiles"])}
-    )
-    return Cluster(1, ad, warnings=warnings)
+        ad.set("JobUniverse", Universe.MPI)
+        ad.set_node_count(ranks)
+    for name, value in (("RequestCpus", cpus), ("RequestMemory", memory), *(extra or {}).items()):
+        ad.set_chosen(name, value)
+        if not _is_honoured(name, value) and (warning := attributes.warning_for(name)):
+            warnings.append(f"{name}: {warning}")
+    if ad["Requirements"] is None:
+        ad.set_requirements()
+    return ad.finish(warnings)
+
+
+def _is_honoured(name: str, value: object) -> bool:
+    """Whether this stands in for a submit command, such as `hold`, since here there are none."""
+    if name.lower() == "jobstatus":
+        return value in (Status.IDLE, Status.HELD)
+    return name.lower() in _SET_BY_SUBMIT
 
 
 def _program(argv: Sequence[str], cwd: str, environ: Mapping[str, str]) -> str:

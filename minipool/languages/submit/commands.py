@@ -43,7 +43,7 @@ class Block(NamedTuple):
 
 
 class Commands:
-    """A command's text is stripped, and empty for a job that does not set it."""
+    """Each job's text of every command: stripped, and empty for a job that does not set it."""
 
     def __init__(self, blocks: Sequence[Block], notes: Notes) -> None:
         self.count = blocks[-1].first + blocks[-1].queue.jobs
@@ -69,14 +69,14 @@ class Commands:
         return self.each(command, lambda t: convert(t) if t else None, text) if text else None
 
     def each(self, command: str, function: Callable[..., Any], *arguments: Values) -> Values:
-        """`columns.each`, blaming `command` for any mistake."""
+        """Call `function` for each job, and report any mistake at the line of `command`."""
         try:
             return each(function, *arguments)
         except RowError as error:
             raise self.error(command, error.cause, error.proc) from None
 
     def setting(self, command: str, proc: int | None = None) -> Setting:
-        """As job `proc` has it, or else as the first job that has it does."""
+        """Where and how a command was written: for job `proc`, or else for the first with it."""
         own = [] if proc is None else [self._blocks[bisect_right(self._firsts, proc) - 1]]
         for blocks in (own, self._blocks):
             for block in blocks:

@@ -3,7 +3,7 @@
 import os
 from collections.abc import Collection, Iterable
 
-from minipool.languages.submit.cluster import IN_PLACE, PlainAd
+from minipool.languages.submit.cluster import PlainAd
 from minipool.protocol.codes import NULL_FILE, SUBMIT_SIDE_UNIVERSES, Universe
 from minipool.system.host import arch_name, opsys_name
 
@@ -13,7 +13,7 @@ _SHARES_FILES = "TARGET.FileSystemDomain == MY.FileSystemDomain"
 
 
 def default_ad(cluster_id: int, cwd: str) -> PlainAd:
-    """Everything but Cmd and Requirements."""
+    """What every job's ad starts as. It lacks only Cmd and Requirements."""
     return {
         "MyType": "Job",
         "ClusterId": cluster_id,
@@ -64,5 +64,5 @@ def requirements(
     if transfer == "NO" and "filesystemdomain" not in mentioned:
         clauses.append(f"({_SHARES_FILES})")
     elif transfer == "IF_NEEDED" and checkpoints_files:
-        clauses.append(f"(MY.{IN_PLACE} =!= true || {_SHARES_FILES})")
+        clauses.append(f"(MY.CheckpointInPlace =!= true || {_SHARES_FILES})")
     return " && ".join(clauses)

@@ -23,6 +23,7 @@ from minipool.languages.submit.notes import Notes
 from minipool.languages.submit.queueing import Queue
 from minipool.languages.submit.reading import SubmitTable, macro_name
 from minipool.languages.submit.rules import build_cluster
+from minipool.languages.submit.rules.draft import Draft
 from minipool.protocol.job_ad.arguments import join_arguments
 from minipool.protocol.job_ad.environment import is_sendable, join_environment
 from minipool.wording import excerpt
@@ -37,7 +38,7 @@ Item = str | Mapping[str, object]
 
 
 class Description:
-    """Made by `read_file`, `from_text` or `from_mapping`."""
+    """Jobs as a user described them. `read_file`, `from_text` and `from_mapping` make one."""
 
     def __init__(self, name: str, read: Callable[[SubmitTable, Notes], None]) -> None:
         self._name = name
@@ -52,7 +53,7 @@ class Description:
         config: "Config | None" = None,
         dry_run: bool = False,
     ) -> Cluster:
-        """The jobs. A dry run warns of missing files and of features that a real one refuses.
+        """Make the jobs. A dry run only warns of what a real one refuses, such as missing files.
 
         A description whose queue statements have no items gives a cluster of no jobs.
         """
@@ -63,10 +64,10 @@ class Description:
         table = SubmitTable(cluster_id, self._name, cwd, environ, notes)
         self._read(table, notes)
         table.warn_of_unused_lines()
-        ad = default_ad(cluster_id, cwd)
         if not table.blocks:
-            return Cluster(0, ad, warnings=notes.warnings)
-        return build_cluster(Commands(table.blocks, notes), ad, environ, config, self._name)
+            return Cluster(0, default_ad(cluster_id, cwd), warnings=notes.warnings)
+        draft = Draft(cluster_id, cwd, Commands(table.blocks, notes), environ, self._name)
+        return build_cluster(draft, config)
 
 
 def read_file(
@@ -76,7 +77,7 @@ def read_file(
     append: Sequence[str] = (),
     queue: str | None = None,
 ) -> Description:
-    """A submit file; see `from_text`."""
+    """The description in a submit file. The other arguments are those of `from_text`."""
     return from_text(file_text(path), assignments, append=append, queue=queue, name=os.fspath(path))
 
 
@@ -89,7 +90,7 @@ def from_text(
     name: str = "<text>",
     macros: Mapping[str, str] | None = None,
 ) -> Description:
-    """The text of a submit file.
+    """The description in the text of a submit file.
 
     As with condor_submit, `NAME=VALUE` assignments come before the text and appended ones just
     before `queue`. `queue` is the statement, such as "3" or "x in a b", for a text without one.
@@ -128,7 +129,7 @@ def from_text(
 def from_mapping(
     commands: Mapping[str, object], count: int = 1, itemdata: Iterable[Item] | None = None
 ) -> Description:
-    """Commands by name, for `count` jobs, or for `count` jobs per item.
+    """A description from commands by name, for `count` jobs, or for `count` jobs per item.
 
     An item is a mapping of variables, or the text of `$(Item)`. A list for `arguments` and a
     mapping for `environment` are taken literally. A value of None leaves its command unset.

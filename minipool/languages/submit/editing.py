@@ -12,28 +12,21 @@ from minipool.languages.classad import ParseError, from_old_syntax, to_plain
 from minipool.languages.submit.cluster import PlainAd
 from minipool.languages.submit.description import from_mapping
 from minipool.languages.submit.rules.files import STREAMS
-from minipool.languages.submit.vocabulary import NAMES, SIMPLE, command_named
+from minipool.languages.submit.vocabulary import NAMES, SET_BY, SIMPLE, command_named
 from minipool.wording import nearest
 
 # These also shape an expression or a name that other commands of the job have a share in.
-_ENTANGLED = (
+_NOT_EDITABLE = (
     *("max_retries", "success_exit_code", "checkpoint_exit_code", "should_transfer_files"),
     *("accounting_group", "accounting_group_user", "nice_user", "max_idle", "max_materialize"),
+    *("getenv", "log", "requirements", "retry_request_memory"),
 )
 _ATTRIBUTES = {
-    **{command: (name,) for command, (name, _) in SIMPLE.items() if command not in _ENTANGLED},
-    **{command: (name,) for command, name in STREAMS.items()},
-    "arguments": ("Args", "Arguments"),
-    "concurrency_limits": ("ConcurrencyLimits",),
-    "environment": ("Environment",),
-    "executable": ("Cmd",),
-    "initialdir": ("Iwd",),
-    "machine_count": ("MinHosts", "MaxHosts"),
-    "request_cpus": ("RequestCpus",),
-    "request_disk": ("RequestDisk",),
-    "request_gpus": ("RequestGPUs",),
-    "request_memory": ("RequestMemory",),
-    "require_gpus": ("RequireGPUs",),
+    command: tuple(row.name for row in rows)
+    for command, rows in SET_BY.items()
+    if command not in _NOT_EDITABLE
+    and not command.startswith("gpus_")  # each is one clause of RequireGPUs
+    and "fixed" not in rows[0].properties
 }
 # Relative to the job's own folder, which is not known here.
 _UNCHECKED = (*STREAMS, "transfer_input_files")
@@ -41,7 +34,7 @@ _MACRO = re.compile(r"(?<!\$)\$(?!ENV)\w*\((?!DOLLAR\))")
 
 
 def attributes_for(name: str, text: str, cwd: str, environ: Mapping[str, str]) -> PlainAd:
-    """The attributes to set; None removes one."""
+    """The attributes that `name=text` sets. A value of None removes one."""
     lower = name.lower()
     if name in ("Arguments", "Environment") or lower == "requirements":
         return _attribute(name, text)

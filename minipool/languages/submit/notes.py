@@ -7,6 +7,8 @@ from minipool.languages.submit.limits import MAX_WARNINGS
 
 
 class Notes:
+    """Collects the warnings of one submit, without repeats and up to a limit."""
+
     def __init__(self, dry_run: bool) -> None:
         self.dry_run = dry_run
         self._warnings: dict[str, None] = {}
@@ -24,7 +26,7 @@ class Notes:
             self._warnings[located(message, origin)] = None
 
     def refuse(self, message: str, origin: Origin | None = None) -> None:
-        """Stop a real submit."""
+        """Stop a real submit with this error. A dry run only warns of it."""
         if not self.dry_run:
             raise SubmitError(located(message, origin))
         self.warn(message + " (a real submit stops here)", origin)

@@ -30,7 +30,10 @@ Following = Iterator[tuple[str, Origin]]
 
 
 class Queue(NamedTuple):
-    """`steps` jobs for each item. `rows` numbers the items; `fields` has a value for each."""
+    """A queue statement, which makes `steps` jobs for each item.
+
+    `rows` numbers the items, and `fields` has each variable's value for every one of them.
+    """
 
     steps: int = 1
     rows: range = range(1)
@@ -41,7 +44,7 @@ class Queue(NamedTuple):
     def jobs(self) -> int:
         return self.steps * len(self.rows)
 
-    def doubts(self) -> Iterator[str]:
+    def warnings(self) -> Iterator[str]:
         """Signs that the items are not what the user takes them for."""
         if not self.fields:
             return
@@ -70,7 +73,7 @@ def parse_queue(text: str, following: Following, cwd: str) -> Queue:
     steps, names = _steps_and_names(text[: keyword.start()])
     form, rest = keyword[1].lower(), text[keyword.end() :].strip()
     option = None if form == "in" else (_TABLE if form == "from" else _KIND).match(rest)
-    window, rest = _window(rest[option.end() if option else 0 :])
+    window, rest = _leading_slice(rest[option.end() if option else 0 :])
     if not rest:
         raise SubmitError(f"nothing follows `{form}`")
     listed = _parenthesised(rest, following) if rest[0] == "(" else None
@@ -155,7 +158,7 @@ def _checked_names(names: list[str]) -> list[str]:
     return names
 
 
-def _window(text: str) -> tuple[slice, str]:
+def _leading_slice(text: str) -> tuple[slice, str]:
     """The leading `[start:stop:step]`, and what follows it."""
     match = _SLICE.match(text)
     if not match:

@@ -67,7 +67,7 @@ class SubmitTable(MacroTable):
             if origin:
                 self._since_queue[name] = origin
             if ("#" in text or not text.isascii()) and command != "shell":
-                self._warn_of_slips(name, text, origin)
+                self._warn_of_typos(name, text, origin)
 
     def queue_statement(self, text: str, origin: Origin, following: Following) -> None:
         try:
@@ -75,8 +75,8 @@ class SubmitTable(MacroTable):
         except SubmitError as error:
             raise SubmitError(located(f"queue: {error}", origin)) from None
         self.add_jobs(queue, origin)
-        for doubt in queue.doubts():
-            self._notes.warn(f"queue: {doubt}", origin)
+        for warning in queue.warnings():
+            self._notes.warn(f"queue: {warning}", origin)
 
     def add_jobs(self, queue: Queue, origin: Origin | None) -> None:
         self.statements += 1
@@ -163,19 +163,19 @@ class SubmitTable(MacroTable):
             fix = f"to make it a default, write {name} = $({name}:VALUE)"
             self._notes.warn(f"this overrides the {name} that the submit was given; {fix}", origin)
 
-    def _warn_of_slips(self, name: str, text: str, origin: Origin | None) -> None:
+    def _warn_of_typos(self, name: str, text: str, origin: Origin | None) -> None:
         bare = _QUOTED.sub('""', text)
         if _COMMENT.search(bare):
-            slip = "`#` starts a comment only at the start of a line, so it is part of this value"
-            self._notes.warn(f"{name}: {slip}", origin)
+            typo = "`#` starts a comment only at the start of a line, so it is part of this value"
+            self._notes.warn(f"{name}: {typo}", origin)
         if "\u201c" in bare or "\u201d" in bare:
-            slip = 'typographic quotes (\u201c \u201d) are ordinary characters; to quote, type "'
-            self._notes.warn(f"{name}: {slip}", origin)
+            typo = 'typographic quotes (\u201c \u201d) are ordinary characters; to quote, type "'
+            self._notes.warn(f"{name}: {typo}", origin)
 
 
 @lru_cache(maxsize=1024)
 def _nearest_command(name: str) -> str | None:
-    """Remembered, because a DAG gives the same variables to thousands of submits."""
+    """The command that `name` may misspell. Cached, since a DAG asks for thousands of nodes."""
     return nearest(name, NAMES)
 
 

@@ -15,6 +15,8 @@ _SETTING_BYTES = 200
 
 
 class SubmitSize:
+    """The jobs and text of the queue statements so far, held against the limits."""
+
     def __init__(self) -> None:
         self.jobs = 0
         self._statements = 0

@@ -110,7 +110,7 @@ UNSUPPORTED: dict[str, Unsupported] = {
 }
 
 
-SHOWN: dict[str, tuple[str, Callable[[str], Plain]]] = {
+INERT_ATTRIBUTES: dict[str, tuple[str, Callable[[str], Plain]]] = {
     "core_size": ("CoreSize", values.expression),
     "coresize": ("CoreSize", values.expression),
     "cron_day_of_month": ("CronDayOfMonth", str),
@@ -145,4 +145,4 @@ SHOWN: dict[str, tuple[str, Callable[[str], Plain]]] = {
     "want_graceful_removal": ("WantGracefulRemoval", values.expression),
     "want_io_proxy": ("WantIOProxy", values.boolean),
 }
-"""The attributes that such commands still set, for expressions and tools that read them."""
+"""The attributes that such commands still set, for users' expressions. minipool reads none."""

@@ -154,6 +154,18 @@ def signal_name(text: str) -> str:
         raise SubmitError(f"{excerpt(text)} is not a signal such as SIGTERM or 15") from None
 
 
+def cuda_version(text: str) -> Plain:
+    """A version as a GPU's properties have it: 11.2 is 11020."""
+    if match := re.fullmatch(r"([0-9]{1,3})(?:\.([0-9]{1,2}))?", text):
+        return int(match[1]) * 1000 + int(match[2] or 0) * 10
+    return amount(text)
+
+
+def unless_undefined(convert: Callable[[str], Plain]) -> Callable[[str], Plain]:
+    """`convert` for a request, which the word `undefined` leaves unset."""
+    return lambda text: None if text.lower() == "undefined" else convert(text)
+
+
 def unquoted(text: str) -> str:
     return text[1:-1] if len(text) > 1 and text[0] == text[-1] == '"' else text
 

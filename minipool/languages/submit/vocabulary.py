@@ -1,6 +1,7 @@
 """The commands that minipool honours, and the names of all that it knows.
 
-A command is known by its first name here, in lower case.
+A command is known by its first name here, in lower case. One that only sets an attribute needs
+nothing but its row in `protocol/attributes.py`.
 """
 
 from collections.abc import Callable
@@ -9,83 +10,44 @@ from minipool.languages.submit import values
 from minipool.languages.submit.cluster import Plain
 from minipool.languages.submit.limits import MAX_NODES
 from minipool.languages.submit.unsupported import UNSUPPORTED
-from minipool.protocol.codes import PLATFORM_MODES
+from minipool.protocol.attributes import ATTRIBUTES, Attribute
 
 Converter = Callable[[str], Plain]
 
-_CODE = values.integer_between(0, 255)
-
-SIMPLE: dict[str, tuple[str, Converter]] = {
-    "accounting_group": ("AcctGroup", values.unquoted),
-    "accounting_group_user": ("AcctGroupUser", values.unquoted),
-    "allowed_execute_duration": ("AllowedExecuteDuration", values.seconds),
-    "allowed_job_duration": ("AllowedJobDuration", values.seconds),
-    "batch_id": ("JobBatchId", values.unquoted),
-    "batch_name": ("JobBatchName", values.unquoted),
-    "checkpoint_exit_code": ("SuccessCheckpointExitCode", _CODE),
-    "checkpoint_interval": ("CheckpointInterval", values.duration),
-    "checkpoint_platform": (
-        "CheckpointPlatformMode",
-        values.choice(*PLATFORM_MODES),
-    ),
-    "dag_node_name": ("DAGNodeName", str),
-    "dagman_job_id": ("DAGManJobId", values.integer),
-    "deferral_time": ("DeferralTime", values.amount),
-    "description": ("JobDescription", values.unquoted),
-    "estimated_runtime": ("EstimatedRuntime", values.duration),
-    "hold_kill_sig": ("HoldKillSig", values.signal_name),
-    "job_lease_duration": ("JobLeaseDuration", values.seconds),
-    "job_max_vacate_time": ("JobMaxVacateTime", values.seconds),
-    "kill_sig": ("KillSig", values.signal_name),
-    "leave_in_queue": ("LeaveJobInQueue", values.condition),
-    "max_idle": ("JobMaterializeMaxIdle", values.integer_between(1)),
-    "max_job_retirement_time": ("MaxJobRetirementTime", values.seconds),
-    "max_materialize": ("JobMaterializeLimit", values.integer_between(1)),
-    "max_retries": ("JobMaxRetries", values.integer_between(0)),
-    "mpi_flavor": ("MpiFlavor", values.choice("auto", "mpich", "openmpi")),
-    "mpi_placement": ("MpiPlacement", values.choice("pack", "spread")),
-    "mpi_ranks_per_slot": ("MpiRanksPerSlot", values.integer_between(1, MAX_NODES)),
-    "nice_user": ("NiceUser", values.boolean),
-    "on_exit_hold": ("OnExitHold", values.condition),
-    "on_exit_hold_reason": ("OnExitHoldReason", values.expression),
-    "on_exit_hold_subcode": ("OnExitHoldSubCode", values.expression),
-    "on_exit_remove": ("OnExitRemove", values.condition),
-    "output_mode": ("OutputMode", values.choice("truncate", "append")),
-    "periodic_hold": ("PeriodicHold", values.condition),
-    "periodic_hold_reason": ("PeriodicHoldReason", values.expression),
-    "periodic_hold_subcode": ("PeriodicHoldSubCode", values.expression),
-    "periodic_release": ("PeriodicRelease", values.condition),
-    "periodic_remove": ("PeriodicRemove", values.condition),
-    "periodic_remove_reason": ("PeriodicRemoveReason", values.expression),
-    "periodic_vacate": ("PeriodicVacate", values.condition),
-    "periodic_vacate_reason": ("PeriodicVacateReason", values.expression),
-    "periodic_vacate_subcode": ("PeriodicVacateSubCode", values.expression),
-    "preserve_relative_paths": ("PreserveRelativePaths", values.boolean),
-    "priority": ("JobPrio", values.integer),
-    "project_name": ("ProjectName", values.unquoted),
-    "rank": ("Rank", values.expression),
-    "remove_kill_sig": ("RemoveKillSig", values.signal_name),
-    "should_transfer_files": (
-        "ShouldTransferFiles",
-        values.choice("YES", "NO", "IF_NEEDED", true="YES", false="NO"),
-    ),
-    "stream_error": ("StreamErr", values.boolean),
-    "stream_output": ("StreamOut", values.boolean),
-    "success_exit_code": ("JobSuccessExitCode", values.integer),
-    "transfer_checkpoint_files": ("TransferCheckpoint", values.unquoted),
-    "transfer_error": ("TransferErr", values.boolean),
-    "transfer_executable": ("TransferExecutable", values.boolean),
-    "transfer_input": ("TransferIn", values.boolean),
-    "transfer_input_files": ("TransferInput", lambda text: values.file_list(text) or None),
-    "transfer_output": ("TransferOut", values.boolean),
-    "transfer_output_files": ("TransferOutput", values.file_list),
-    "transfer_output_remaps": ("TransferOutputRemaps", values.unquoted),
-    "when_to_transfer_output": (
-        "WhenToTransferOutput",
-        values.choice("ON_EXIT", "ON_EXIT_OR_EVICT", "ON_SUCCESS"),
-    ),
+_BY_TYPE: dict[str, Converter] = {
+    "boolean": values.boolean,
+    "condition": values.condition,
+    "count": values.whole_amount,
+    "duration": values.duration,
+    "expression": values.expression,
+    "files": values.file_list,
+    "integer": values.integer,
+    "kilobytes": values.kilobytes,
+    "megabytes": values.megabytes,
+    "number": values.amount,
+    "seconds": values.seconds,
+    "signal": values.signal_name,
+    "text": values.unquoted,
 }
-"""Commands that each set one attribute, whose name they also go by."""
+_BY_COMMAND: dict[str, Converter] = {
+    "dag_node_name": str,
+    "gpus_minimum_runtime": values.cuda_version,
+    "mpi_ranks_per_slot": values.integer_between(1, MAX_NODES),
+    "should_transfer_files": values.choice("YES", "NO", "IF_NEEDED", true="YES", false="NO"),
+    "transfer_input_files": lambda text: values.file_list(text) or None,
+}
+
+
+def converter(attribute: Attribute) -> Converter:
+    """What reads the text of an attribute's command. A type may also be `a/b/c` or `0..255`."""
+    if attribute.command in _BY_COMMAND:
+        return _BY_COMMAND[attribute.command]
+    if "/" in attribute.type:
+        return values.choice(*attribute.type.split("/"))
+    if ".." in attribute.type:
+        return values.integer_between(*map(int, filter(None, attribute.type.split(".."))))
+    return _BY_TYPE[attribute.type]
+
 
 COMPOUND: dict[str, tuple[str, ...]] = {
     "arguments": ("args", "arguments2"),
@@ -104,10 +66,6 @@ COMPOUND: dict[str, tuple[str, ...]] = {
     "log": ("userlog",),
     "machine_count": ("machinecount", "node_count", "nodecount"),
     "output": ("stdout",),
-    "request_cpus": ("requestcpus",),
-    "request_disk": ("requestdisk",),
-    "request_gpus": ("requestgpus",),
-    "request_memory": ("requestmemory",),
     "require_gpus": ("requiregpus",),
     "requirements": (),
     "retry_request_memory": (),
@@ -122,6 +80,19 @@ COMPOUND: dict[str, tuple[str, ...]] = {
     "allow_environment_v1": (),
 }
 """Commands that the rule modules read, with their other names."""
+
+SET_BY: dict[str, list[Attribute]] = {}
+"""The attributes that each command sets."""
+for _row in ATTRIBUTES.values():
+    if _row.command:
+        SET_BY.setdefault(_row.command, []).append(_row)
+
+SIMPLE: dict[str, tuple[str, Converter]] = {
+    command: (row.name, converter(row))
+    for command, (row, *_) in SET_BY.items()
+    if command not in COMPOUND
+}
+"""Commands that each set one attribute, whose name they also go by."""
 
 _OTHER_NAMES = {
     "accounting_group": ("accountinggroup",),
@@ -145,6 +116,11 @@ NAMES: dict[str, tuple[str, ...]] = {
 """Each command's names; where several are set, the first wins."""
 
 _COMMANDS = {name: command for command, names in NAMES.items() for name in names}
+
+
+def attribute_of(command: str) -> str:
+    """The attribute that holds a command's value."""
+    return SET_BY[command][0].name
 
 
 def command_named(name: str) -> str | None:

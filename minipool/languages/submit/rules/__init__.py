@@ -1,10 +1,8 @@
 """From the commands' text to job ads. Each module holds the rules for one side of a job."""
 
-from collections.abc import Mapping
 from typing import TYPE_CHECKING
 
-from minipool.languages.submit.cluster import Cluster, PlainAd
-from minipool.languages.submit.commands import Commands
+from minipool.languages.submit.cluster import Cluster
 from minipool.languages.submit.rules import (
     attributes,
     checks,
@@ -20,11 +18,8 @@ if TYPE_CHECKING:
     from minipool.languages.config import Config
 
 
-def build_cluster(
-    commands: Commands, ad: PlainAd, environ: Mapping[str, str], config: "Config | None", file: str
-) -> Cluster:
-    """The jobs that `commands` describe, starting from the default `ad`."""
-    draft = Draft(commands, ad, environ, file)
+def build_cluster(draft: Draft, config: "Config | None") -> Cluster:
+    """Apply every rule in turn, and return the jobs that the draft's commands describe."""
     attributes.check_text(draft)
     if config is not None:
         attributes.set_configured(draft, config)
@@ -41,4 +36,4 @@ def build_cluster(
     resources.set_requirements(draft)
     attributes.set_origins(draft)
     checks.check_files(draft)
-    return draft.finish()
+    return draft.finish(draft.commands.notes.warnings)

@@ -6,12 +6,13 @@ from typing import TYPE_CHECKING
 from minipool.errors import SubmitError
 from minipool.languages.macros.origin import located
 from minipool.languages.submit import values
-from minipool.languages.submit.cluster import TEXT_ATTRIBUTES, Plain
-from minipool.languages.submit.columns import entries, transform
+from minipool.languages.submit.cluster import Plain
+from minipool.languages.submit.columns import entries
 from minipool.languages.submit.commands import Setting
 from minipool.languages.submit.rules.draft import Draft
 from minipool.languages.submit.unsupported import NO_CONTAINERS
-from minipool.languages.submit.vocabulary import SIMPLE
+from minipool.languages.submit.vocabulary import SIMPLE, converter
+from minipool.protocol import attributes
 from minipool.protocol.job_ad.arguments import split_words
 from minipool.protocol.job_ad.environment import is_sendable
 
@@ -19,60 +20,35 @@ if TYPE_CHECKING:
     from minipool.languages.config import Config
 
 _ATTRIBUTE_NAME = re.compile(r"[A-Za-z_]\w*", re.ASCII)
-_POOL_SETS = frozenset(
-    """clusterid procid mytype owner user qdate jobstatus globaljobid jobuniverse minhosts maxhosts
-    submitorigins""".split()  # noqa: SIM905
-)
-_SPELLINGS = TEXT_ATTRIBUTES | {
-    name.lower(): name
-    for name in (
-        *(name for name, _ in SIMPLE.values()),
-        "RequestGPUs",
-        "ConcurrencyLimits",
-        "AccountingGroup",
-    )
-}
+_IGNORED = attributes.keys("pool", "submit")
+_LITERAL = attributes.keys("literal")
 _FLAGS = {name.lower() for name, convert in SIMPLE.values() if convert is values.boolean}
-_CITED = {
-    "requirements": "Requirements",
-    "machine_count": "MinHosts",
-    "request_cpus": "RequestCpus",
-    "request_memory": "RequestMemory",
-    "request_disk": "RequestDisk",
-    "request_gpus": "RequestGPUs",
-    "require_gpus": "RequireGPUs",
-    "concurrency_limits": "ConcurrencyLimits",
-    "retry_until": "OnExitRemove",
-    "max_retries": "OnExitRemove",
-    **{
-        command: attribute
-        for command, (attribute, convert) in SIMPLE.items()
-        if convert is values.condition or command.startswith(("rank", "allowed_", "deferral_"))
-    },
-}
+_CITED = {row.command: row.name for row in attributes.having("cited")}
+_CITED |= dict.fromkeys(("retry_until", "max_retries"), "OnExitRemove")
 _CITED_ATTRIBUTES = {attribute.lower(): attribute for attribute in _CITED.values()}
-_DEFAULTED = "RequestMemoryDefaulted"
-_DEFAULT_REQUESTS = {
-    "RequestCpus": values.whole_amount,
-    "RequestMemory": values.megabytes,
-    "RequestDisk": values.kilobytes,
-}
+_DEFAULT_REQUESTS = [
+    (row.name, f"JOB_DEFAULT_{key.upper()}", converter(row))
+    for key, row in attributes.ATTRIBUTES.items()
+    if key in ("requestcpus", "requestmemory", "requestdisk")
+]
 
 
 def check_text(draft: Draft) -> None:
-    """Values from the environment, the command line or Python can hold what no file can."""
+    """Refuse a NUL or bytes that are not UTF-8, which variables and Python's strings can hold."""
     for command in draft.commands:
         if not is_sendable("".join(entries(draft.commands.text(command)))):
             raise draft.commands.error(command, "the value has a NUL or is not UTF-8 text")
 
 
 def set_configured(draft: Draft, config: "Config") -> None:
-    """The pool's default requests, and the attributes that it adds to every job."""
-    wanted = [(name, f"JOB_DEFAULT_{name.upper()}", f) for name, f in _DEFAULT_REQUESTS.items()]
+    """Set the pool's default requests, and the attributes that it adds to every job."""
+    wanted = list(_DEFAULT_REQUESTS)
     for word in (*config.names("SUBMIT_ATTRS"), *config.names("SUBMIT_EXPRS")):
         name = word.removeprefix("+")
-        if name.lower() not in _POOL_SETS:
-            wanted.append((_SPELLINGS.get(name.lower(), name), name, values.expression))
+        if warning := attributes.warning_for(name):
+            draft.commands.notes.warn(f"{name}, of SUBMIT_ATTRS: {warning}", config.origin(name))
+        if name.lower() not in _IGNORED:
+            wanted.append((name, name, values.expression))
     for attribute, setting, convert in wanted:
         try:
             if text := config.text(setting):
@@ -82,14 +58,17 @@ def set_configured(draft: Draft, config: "Config") -> None:
 
 
 def set_simple(draft: Draft) -> None:
+    """Set the attribute of each command that needs no rule of its own."""
     for command in draft.commands:
         if command in SIMPLE:
             attribute, convert = SIMPLE[command]
-            draft.set(attribute, draft.commands.convert(command, convert))
+            if command.startswith("request_"):
+                convert = values.unless_undefined(convert)
+            draft.set_chosen(attribute, draft.commands.convert(command, convert))
 
 
 def set_custom(draft: Draft) -> None:
-    """`+Name` and `MY.Name`, which override what any command set."""
+    """Set each `+Name` and `MY.Name`, which override what any command set."""
     for command in draft.commands:
         if command.startswith("my."):
             _set_custom(draft, command)
@@ -100,39 +79,29 @@ def _set_custom(draft: Draft, command: str) -> None:
     name, key = commands.setting(command).name[3:], command[3:]
     if not _ATTRIBUTE_NAME.fullmatch(name):
         raise commands.error(command, "an attribute's name has only letters, digits and _")
-    if key in _POOL_SETS:
-        commands.warn(command, f"ignored, because minipool sets {name} itself")
+    if warning := attributes.warning_for(name):
+        commands.warn(command, warning)
+    if key in _IGNORED:
         return
     if key in ("singularityimage", "apptainerimage"):
         commands.warn(command, f"the job runs outside this image: {NO_CONTAINERS}")
     if key == "wantparallelscheduling":
         commands.warn(command, "has no effect; write universe = parallel")
-    if key in TEXT_ATTRIBUTES:
-        quoted_words = key == "arguments" or key.endswith("environment")
+    if key in _LITERAL:
+        quoted_words = attributes.ATTRIBUTES[key].type == "words"
         value = commands.convert(command, _words if quoted_words else _string)
     elif key in _FLAGS:
         value = commands.convert(command, values.boolean)
     else:
         written = commands.by_block(lambda settings: command in settings)
         value = commands.each(command, _any_value, commands.text(command), written)
-    draft.set(_SPELLINGS.get(key, name), value)
+    draft.set_chosen(name, value)
     if key == "accountinggroup" and isinstance(value, dict) and '"' not in value["expr"]:
         commands.warn(command, "this is an expression; a group's name needs double quotes")
-    if key == "requestmemory":
-        drop_memory_default(draft, value)
-
-
-def drop_memory_default(draft: Draft, requested: Plain) -> None:
-    """Clear RequestMemoryDefaulted for the jobs that have a `requested` value."""
-    asked = transform(lambda value: value is not None, requested)
-    flags = draft.commands.each(
-        "request_memory", lambda own, flag: None if own else flag, asked, draft[_DEFAULTED]
-    )
-    draft.replace(_DEFAULTED, flags)
 
 
 def set_origins(draft: Draft) -> None:
-    """Where the expressions that `why` may cite were written."""
+    """Record where the expressions that `why` may cite were written."""
     if draft.file:
         draft.set("SubmitOrigins", draft.commands.by_block(_origins))
 

@@ -6,22 +6,23 @@ matched, so it is passed over.
 
 import filecmp
 import os
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from functools import cache
-from itertools import islice, repeat
+from itertools import islice
 from typing import Any
 
 from minipool import version
 from minipool.errors import SubmitError
 from minipool.languages.submit import values
-from minipool.languages.submit.cluster import ASKS_FOR_SANDBOX
-from minipool.languages.submit.collisions import DEVICES
-from minipool.languages.submit.columns import Column, RowError, Values, each, entries, transform
+from minipool.languages.submit.collisions import DEVICES, WRITTEN
+from minipool.languages.submit.columns import Column, RowError, Values, each, entries, rows
 from minipool.languages.submit.programs import check_program, find_on_path
 from minipool.languages.submit.rules.collisions import check_collisions
 from minipool.languages.submit.rules.draft import Draft
-from minipool.languages.submit.rules.files import full_path
+from minipool.languages.submit.rules.files import STREAMS, full_path
 from minipool.languages.submit.unsupported import NO_URLS
+from minipool.languages.submit.vocabulary import attribute_of
+from minipool.protocol import attributes
 from minipool.protocol.codes import (
     GANG_UNIVERSES,
     NODE_PLACEHOLDER,
@@ -44,22 +45,15 @@ _NAME_HINTS = {
     "$": "for a variable, write $ENV(NAME)",
 }
 _SHELL_MARKS = ('"', "~", "$")
-_SENT_UNASKED = {"Cmd": "TransferExecutable", "In": "TransferIn"}
+_SENT_BY_DEFAULT = {"Cmd": "TransferExecutable", "In": "TransferIn"}
 _KEEP_PATHS = {"PreserveRelativePaths": True}
-_TRANSFERS = {
-    "input": "In",
-    "output": "Out",
-    "error": "Err",
-    "executable": "Cmd",
-    "transfer_input_files": "TransferInput",
-    "transfer_output_remaps": "TransferOutputRemaps",
-}
+_MAY_HOLD_URLS = (*STREAMS, "executable", "transfer_input_files", "transfer_output_remaps")
 
 
 def check_files(draft: Draft) -> None:
     commands = draft.commands
-    for command, attribute in _TRANSFERS.items():
-        if command in commands and "://" in " ".join(filter(None, entries(draft[attribute]))):
+    for command in filter(commands.__contains__, _MAY_HOLD_URLS):
+        if "://" in " ".join(filter(None, entries(draft[attribute_of(command)]))):
             commands.refuse(command, f"not supported: {NO_URLS}")
             if command == "transfer_input_files":  # only a dry run gets here
                 draft.set("WantTransferPluginMethods", commands.convert(command, _url_schemes))
@@ -74,15 +68,12 @@ def check_files(draft: Draft) -> None:
         _checked(draft, "input", _check_input, iwd, draft["In"])
     if "transfer_input_files" in commands:
         _check_input_lists(draft)
-    for command, attribute in (("output", "Out"), ("error", "Err"), ("log", "UserLog")):
+    for attribute, command in WRITTEN.items():
         # A stream that is not transferred is a file on the job's own machine.
         if command in commands and draft[f"Transfer{attribute}"] is not False:
             _check_outputs(draft, command, draft[attribute])
-    for command, attribute in (("output", "Out"), ("error", "Err")):
-        if command in commands and draft[f"Transfer{attribute}"] is not False:
-            if draft["OutputMode"] == "append":
-                continue
-            _warn_if_shared(draft, command, draft[attribute])
+            if command != "log" and draft["OutputMode"] != "append":
+                _warn_if_shared(draft, command, draft[attribute])
 
 
 def _checked(draft: Draft, command: str, check: Callable[..., Any], *arguments: Values) -> Values:
@@ -98,7 +89,7 @@ def _url_schemes(files: str) -> str | None:
     return ",".join(sorted({url.partition("://")[0] for url in urls})) or None
 
 
-def _known(folder: str, path: str | None) -> str | None:
+def _checkable(folder: str, path: str | None) -> str | None:
     """The full path that is worth looking at; for a gang, node 0's."""
     if not path or path == NULL_FILE or "://" in path:
         return None
@@ -114,7 +105,7 @@ def _sandboxed(draft: Draft) -> Values:
             return False
         return mode == "YES" or any(asked)
 
-    asked = [transform(lambda v: v not in (None, ""), draft[name]) for name in ASKS_FOR_SANDBOX]
+    asked = map(draft.has, attributes.names("sandbox"))
     return each(sandboxed, draft["JobUniverse"], draft["ShouldTransferFiles"], *asked)
 
 
@@ -126,7 +117,7 @@ def _no_folder(folder: str) -> SubmitError:
 
 
 def _check_folder(path: str) -> None:
-    folder = _known("", path)
+    folder = _checkable("", path)
     if folder and not os.path.isdir(folder):
         raise _no_folder(folder)
     if folder and not os.access(folder, os.X_OK):
@@ -135,13 +126,13 @@ def _check_folder(path: str) -> None:
 
 def _check_executables(draft: Draft) -> None:
     def checked(path: str | None, copied: bool, sandboxed: bool, iwd: str) -> str | None:
-        full = _known(iwd, path)
+        full = _checkable(iwd, path)
         if path is None or full is None:
             return None
         if os.path.exists(full):
             check_program(full, copied=copied and sandboxed)
             return None
-        return _stand_in(draft, path, full, copied)
+        return _fallback_executable(draft, path, full, copied)
 
     # Only an executable that is not copied can be relative to each job's own folder.
     iwd = draft.cwd if draft["TransferExecutable"] is True else draft["Iwd"]
@@ -149,7 +140,7 @@ def _check_executables(draft: Draft) -> None:
     draft.set("Cmd", _checked(draft, "executable", checked, *job))
 
 
-def _stand_in(draft: Draft, path: str, full: str, copied: bool) -> str | None:
+def _fallback_executable(draft: Draft, path: str, full: str, copied: bool) -> str | None:
     """What to run in place of an executable that is missing; None keeps its name."""
     commands, name = draft.commands, os.path.basename(path)
     if name in _MPI_SCRIPTS:
@@ -169,21 +160,16 @@ def _stand_in(draft: Draft, path: str, full: str, copied: bool) -> str | None:
 
 
 def _check_input(iwd: str, name: str | None) -> None:
-    path = _known(iwd, name)
+    path = _checkable(iwd, name)
     if path and not os.access(path, os.R_OK):
         problem = "you may not read" if os.path.exists(path) else "there is no file"
         hints = [hint for mark, hint in _NAME_HINTS.items() if mark in (name or "")]
         raise SubmitError("; ".join([f"{problem} {path}", *hints]))
 
 
-def _rows(count: int, *arguments: Values) -> Iterator[tuple[Any, ...]]:
-    spread = [value if type(value) is Column else repeat(value) for value in arguments]
-    return islice(zip(*spread, strict=False), count)
-
-
 def _stream_file(iwd: str, name: str | None) -> str | None:
-    """None for a device, which any number of writers may share."""
-    path = _known(iwd, name)
+    """The path that a stream is written to. None for a device, which writers may share."""
+    path = _checkable(iwd, name)
     return None if path is None or path.startswith(DEVICES) else path
 
 
@@ -192,7 +178,7 @@ def _warn_if_shared(draft: Draft, command: str, names: Values) -> None:
     if count == 1 or (type(names) is Column and len(set(names)) == count):
         return
     writers: dict[str, int] = {}
-    jobs = _rows(min(count, JOBS_COMPARED), draft["Iwd"], names, draft["JobUniverse"])
+    jobs = islice(rows(draft["Iwd"], names, draft["JobUniverse"]), min(count, JOBS_COMPARED))
     for proc, (iwd, name, universe) in enumerate(jobs):
         path = None if universe in GANG_UNIVERSES else _stream_file(iwd, name)
         if path and (first := writers.setdefault(path, proc)) != proc:
@@ -215,15 +201,15 @@ def _check_input_lists(draft: Draft) -> None:
                 _check_alike(iwd, other, name)
 
     # A name that differs from job to job is left to the transfer, which holds the job.
-    own = [name for name, flag in _SENT_UNASKED.items() if draft[flag] is not False]
+    own = [name for name, flag in _SENT_BY_DEFAULT.items() if draft[flag] is not False]
     fixed = [draft[name] for name in own if type(draft[name]) is not Column]
     lists = (draft["Iwd"], draft["TransferInput"], draft["PreserveRelativePaths"])
     _checked(draft, "transfer_input_files", check, *lists, *fixed)
 
 
 def _check_alike(iwd: str, first: str, second: str) -> None:
-    """Two files may arrive under one name only if they are the same. Folders merge."""
-    paths = [path for name in (first, second) if (path := _known(iwd, name))]
+    """Refuse two different files that would arrive under one name. Folders merge."""
+    paths = [path for name in (first, second) if (path := _checkable(iwd, name))]
     if sum(map(os.path.isfile, paths)) == 2 and not _are_alike(*paths):
         cause = f"{first} and {second} both arrive as {os.path.basename(second)}"
         raise SubmitError(f"{cause}; rename one, or set preserve_relative_paths = true")
@@ -234,7 +220,7 @@ def _are_alike(first: str, second: str) -> bool:
 
 
 def _check_outputs(draft: Draft, command: str, paths: Values) -> None:
-    """In a sweep, one file stands for all those in its folder."""
+    """Check that the files can be written. Of many jobs' files, one in each folder is tried."""
     iwd = draft["Iwd"]
     if type(paths) is not Column or type(iwd) is Column:
         _checked(draft, command, _check_output, iwd, paths)
@@ -249,7 +235,7 @@ def _check_outputs(draft: Draft, command: str, paths: Values) -> None:
 
 
 def _check_output(iwd: str, name: str | None) -> None:
-    path = _known(iwd, name)
+    path = _checkable(iwd, name)
     if path is None:
         return
     if os.path.isdir(path) or path.endswith(("/", "/.", "/..")):
@@ -261,7 +247,10 @@ def _check_output(iwd: str, name: str | None) -> None:
 
 
 def _check_new_file(folder: str) -> None:
-    """A missing folder is made with the file, unless its name is one that a shell would change."""
+    """Check that a file can be made in `folder`.
+
+    A missing folder is made with the file, unless its name is one that a shell would change.
+    """
     above = folder
     while not os.path.lexists(above):
         above, name = os.path.split(above)

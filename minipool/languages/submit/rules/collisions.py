@@ -11,7 +11,7 @@ from itertools import compress, islice, repeat
 from minipool.languages.submit import collisions
 from minipool.languages.submit.cluster import PlainAd
 from minipool.languages.submit.collisions import READ, WRITTEN
-from minipool.languages.submit.columns import Column
+from minipool.languages.submit.columns import Column, spread
 from minipool.languages.submit.rules.draft import Draft
 from minipool.protocol.codes import NULL_FILE
 from minipool.protocol.job_ad import plan
@@ -33,7 +33,7 @@ def check_collisions(draft: Draft) -> None:
     submit_file = draft.file if os.path.isfile(draft.file) else ""
     procs = set(first)
     if columns and draft.commands.count > FIRST_JOBS:
-        procs |= _suspects(values, [job(proc) for proc in first], submit_file)
+        procs |= _jobs_with_like_names(values, [job(proc) for proc in first], submit_file)
     for proc in sorted(procs):
         if found := collisions.destructive_name(job(proc), submit_file):
             draft.commands.refuse(*found, proc if columns else None)
@@ -42,7 +42,7 @@ def check_collisions(draft: Draft) -> None:
     _warn_of_shared_destinations(draft, job(0))
 
 
-def _suspects(values: PlainAd, first: list[PlainAd], submit_file: str) -> set[int]:
+def _jobs_with_like_names(values: PlainAd, first: list[PlainAd], submit_file: str) -> set[int]:
     """The jobs in which a file that is written is named like another of their files."""
     names = {name: values[name] for name in (*WRITTEN, *READ) if values[name] is not None}
     columns = {name: column for name, column in names.items() if type(column) is Column}
@@ -65,8 +65,7 @@ def _suspects(values: PlainAd, first: list[PlainAd], submit_file: str) -> set[in
 
 
 def _also_named_in(read: list[str], written: Column | str) -> list[int]:
-    paths = written if isinstance(written, Column) else repeat(written)
-    pairs = enumerate(zip(read, paths, strict=False))
+    pairs = enumerate(zip(read, spread(written), strict=False))
     return [proc for proc, (text, path) in pairs if path and path.rpartition("/")[2] in text]
 
 
@@ -83,7 +82,7 @@ def _links_among_outputs(jobs: list[PlainAd], others: list[str]) -> set[str]:
 
 
 def _join_streams(draft: Draft, proc: int | None) -> None:
-    """Under one name, the two streams share a file wherever the job runs."""
+    """Give Err the name of Out, so that they share their file wherever the job runs."""
     out, err = draft["Out"], draft["Err"]
     if proc is None:
         draft.replace("Err", out)
@@ -94,7 +93,7 @@ def _join_streams(draft: Draft, proc: int | None) -> None:
 
 
 def _warn_of_shared_destinations(draft: Draft, job: PlainAd) -> None:
-    """They may be folders, which merge, so only the end of the job can tell."""
+    """Warn of two outputs with one destination. They may be folders, which merge, so allow it."""
     remaps = plan.remaps(job)
     sources: dict[str, str] = {}
     for entry in plan.listed(job, "TransferOutput") or remaps:

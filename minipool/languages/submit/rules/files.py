@@ -5,10 +5,11 @@ import re
 from minipool.errors import SubmitError
 from minipool.languages.submit.columns import Column, Values, entries
 from minipool.languages.submit.rules.draft import Draft
+from minipool.languages.submit.vocabulary import attribute_of
 from minipool.protocol.job_ad.plan import tidy
 from minipool.wording import excerpt
 
-STREAMS = {"input": "In", "output": "Out", "error": "Err"}
+STREAMS = ("input", "output", "error")
 
 _REMAP_GAP = re.compile(r"(?<!\\);")
 
@@ -22,8 +23,8 @@ def set_paths(draft: Draft) -> None:
     commands = draft.commands
     iwd = commands.convert("initialdir", lambda text: full_path(draft.cwd, text + "/")[:-1] or "/")
     draft.set("Iwd", iwd)
-    for command, attribute in STREAMS.items():
-        draft.set(attribute, or_none(commands.text(command)))
+    for command in STREAMS:
+        draft.set(attribute_of(command), or_none(commands.text(command)))
     if "log" in commands:
         draft.set("UserLog", _full_paths(draft, draft["Iwd"], commands.text("log")))
 
@@ -41,11 +42,9 @@ def set_transfer(draft: Draft) -> None:
         when = commands.text("when_to_transfer_output")
         commands.each("when_to_transfer_output", _check_allowed, draft["ShouldTransferFiles"], when)
     if "NO" in entries(draft["ShouldTransferFiles"]):
-        for command, attribute in (
-            ("transfer_input_files", "TransferInput"),
-            ("transfer_output_files", "TransferOutput"),
-        ):
-            commands.each(command, _check_allowed, draft["ShouldTransferFiles"], draft[attribute])
+        for command in ("transfer_input_files", "transfer_output_files"):
+            files = draft[attribute_of(command)]
+            commands.each(command, _check_allowed, draft["ShouldTransferFiles"], files)
     if "checkpoint_exit_code" in commands:
         draft.set("WantFTOnCheckpoint", commands.convert("checkpoint_exit_code", bool))
     if "transfer_output_remaps" in commands:

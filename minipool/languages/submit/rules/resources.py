@@ -5,36 +5,28 @@ from collections.abc import Callable
 
 from minipool.errors import SubmitError
 from minipool.languages.submit import values
-from minipool.languages.submit.cluster import ASKS_FOR_CHECKPOINTS, Plain, checkpoints_files
-from minipool.languages.submit.columns import each, transform
-from minipool.languages.submit.defaults import requirements
+from minipool.languages.submit.cluster import Plain
+from minipool.languages.submit.columns import transform
 from minipool.languages.submit.limits import MAX_MEMORY_RETRIES
-from minipool.languages.submit.rules.attributes import drop_memory_default
 from minipool.languages.submit.rules.draft import Draft
-from minipool.languages.submit.vocabulary import NAMES
+from minipool.languages.submit.vocabulary import NAMES, SET_BY, converter
 from minipool.wording import excerpt, nearest
 
-_REQUESTS = {
-    "request_cpus": ("RequestCpus", values.whole_amount),
-    "request_memory": ("RequestMemory", values.megabytes),
-    "request_disk": ("RequestDisk", values.kilobytes),
-    "request_gpus": ("RequestGPUs", values.whole_amount),
-}
 # Many sites take a time limit as +RequestRuntime, which no machine has a stock of.
 _NOT_EXTRA_RESOURCES = ("cpus", "memory", "disk", "memorydefaulted", "runtime", "walltime", "")
-_STRING_OR_NAME = re.compile(r'"(?>(?:[^"\\]++|\\.)*)"|(\w+)')
+_GPU_TESTS = {
+    "require_gpus": "",
+    "gpus_minimum_capability": "Capability >=",
+    "gpus_maximum_capability": "Capability <=",
+    "gpus_minimum_memory": "GlobalMemoryMb >=",
+    "gpus_minimum_runtime": "MaxSupportedVersion >=",
+}
 
 
 def set_requests(draft: Draft) -> None:
-    commands = draft.commands
-    for command in commands:
-        if command in _REQUESTS:
-            attribute, convert = _REQUESTS[command]
-            requested = commands.convert(command, _unless_undefined(convert))
-            draft.set(attribute, requested)
-            if command == "request_memory":
-                drop_memory_default(draft, requested)
-        elif command.startswith("request_") and command not in NAMES:
+    """Set the requests for custom resources, for kinds of GPU, and for more memory on a retry."""
+    for command in draft.commands:
+        if command.startswith("request_") and command not in NAMES:
             _set_custom_request(draft, command)
     _set_gpu_properties(draft)
     _set_memory_retries(draft)
@@ -49,29 +41,7 @@ def set_requirements(draft: Draft) -> None:
         for name in draft
         if name[:7].lower() == "request" and name[7:].lower() not in _NOT_EXTRA_RESOURCES
     ]
-
-    def combined(
-        text: str | None, universe: int, transfer: str, saves: bool, *asked: bool
-    ) -> Plain:
-        mentioned = {name.lower() for name in _STRING_OR_NAME.findall(text or "")}
-        resources = [name for name, is_asked in zip(names, asked, strict=True) if is_asked]
-        return {"expr": requirements(universe, transfer, resources, text or "", mentioned, saves)}
-
-    asked = [transform(_is_amount, draft[f"Request{name}"]) for name in names]
-    ways = (draft[name] for name in ("JobUniverse", "WhenToTransferOutput", *ASKS_FOR_CHECKPOINTS))
-    saves = each(checkpoints_files, *ways)
-    job = (wanted, draft["JobUniverse"], draft["ShouldTransferFiles"], saves, *asked)
-    draft.replace("Requirements", commands.each(command, combined, *job))
-
-
-def _is_amount(value: Plain) -> bool:
-    if isinstance(value, dict):
-        return value != {"expr": "undefined"}
-    return type(value) in (int, float) and bool(value > 0)
-
-
-def _unless_undefined(convert: Callable[[str], Plain]) -> Callable[[str], Plain]:
-    return lambda text: None if text.lower() == "undefined" else convert(text)
+    draft.set_requirements(wanted, names)
 
 
 def _set_custom_request(draft: Draft, command: str) -> None:
@@ -83,27 +53,13 @@ def _set_custom_request(draft: Draft, command: str) -> None:
         meant = {"mem": "memory", "ram": "memory", "cores": "cpus"}.get(meant, meant)
         cause = f"asks for a custom resource named {resource}; did you mean request_{meant}?"
         commands.warn(command, cause)
-    draft.set(f"Request{resource}", commands.convert(command, _unless_undefined(values.amount)))
-
-
-def _cuda_version(text: str) -> Plain:
-    """11.2 is written 11020 in a GPU's properties."""
-    if match := re.fullmatch(r"([0-9]{1,3})(?:\.([0-9]{1,2}))?", text):
-        return int(match[1]) * 1000 + int(match[2] or 0) * 10
-    return values.amount(text)
-
-
-_GPU_PROPERTIES = {
-    "gpus_minimum_capability": ("GPUsMinCapability", values.amount, "Capability >="),
-    "gpus_maximum_capability": ("GPUsMaxCapability", values.amount, "Capability <="),
-    "gpus_minimum_memory": ("GPUsMinMemory", values.megabytes, "GlobalMemoryMb >="),
-    "gpus_minimum_runtime": ("GPUsMinRuntime", _cuda_version, "MaxSupportedVersion >="),
-}
+    amount = commands.convert(command, values.unless_undefined(values.amount))
+    draft.set(f"Request{resource}", amount)
 
 
 def _set_gpu_properties(draft: Draft) -> None:
     commands = draft.commands
-    given = [command for command in ("require_gpus", *_GPU_PROPERTIES) if command in commands]
+    given = [command for command in _GPU_TESTS if command in commands]
     if not given:
         return
     if "request_gpus" not in commands and "my.requestgpus" not in commands:
@@ -111,11 +67,10 @@ def _set_gpu_properties(draft: Draft) -> None:
         return
     clauses = []
     for command in given:
-        attribute, convert, test = _GPU_PROPERTIES.get(command, ("", values.condition, ""))
-        value = commands.convert(command, convert)
-        if attribute:
-            draft.set(attribute, value)
-        clauses.append(transform(_clause_maker(test), value))
+        [attribute] = SET_BY[command]
+        value = commands.convert(command, converter(attribute))
+        draft.set(attribute.name, value)
+        clauses.append(transform(_clause_maker(_GPU_TESTS[command]), value))
     draft.set("RequireGPUs", commands.each(given[0], _conjunction, *clauses))
 
 

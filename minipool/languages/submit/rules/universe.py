@@ -7,7 +7,7 @@ from minipool.languages.submit import values
 from minipool.languages.submit.columns import Column, entries
 from minipool.languages.submit.limits import MAX_NODES
 from minipool.languages.submit.rules.draft import Draft
-from minipool.languages.submit.unsupported import NO_CONTAINERS, SHOWN, UNSUPPORTED
+from minipool.languages.submit.unsupported import INERT_ATTRIBUTES, NO_CONTAINERS, UNSUPPORTED
 from minipool.protocol.codes import GANG_UNIVERSES, Universe
 
 _NUMBERS = {
@@ -62,8 +62,8 @@ def report_unsupported(draft: Draft) -> None:
         if command not in UNSUPPORTED or command not in commands:
             continue
         refused, why = UNSUPPORTED[command]
-        if command in SHOWN:
-            attribute, convert = SHOWN[command]
+        if command in INERT_ATTRIBUTES:
+            attribute, convert = INERT_ATTRIBUTES[command]
             draft.set(attribute, commands.convert(command, convert))
         texts = set(entries(commands.text(command))) - {""}
         if all(values.is_true(text) is False or text.lower() == "never" for text in texts):
@@ -82,8 +82,7 @@ def _set_nodes(draft: Draft) -> None:
     if None in entries(nodes):
         proc = nodes.index(None) if type(nodes) is Column else None
         raise commands.error("universe", "say how many nodes with machine_count = N", proc)
-    draft.set("MinHosts", nodes)
-    draft.set("MaxHosts", nodes)
+    draft.set_node_count(nodes)
 
 
 def _warn_of_gang_commands(draft: Draft) -> None:
