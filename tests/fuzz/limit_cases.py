@@ -135,7 +135,7 @@ CASES = {
         "10,?000",
         lambda: slot_layout(config_from_text("NUM_CPUS = 999999999\nNUM_SLOTS = 999999999")),
     ),
-    "daemons.master.layout.MAX_LOCAL_NODES": (
+    "system.layout.MAX_LOCAL_NODES": (
         "256",
         lambda: read_configs(Home("."), Layout(10**10)),
     ),

@@ -12,15 +12,15 @@ def _vanilla_form(name: str) -> Setting:
 
 def _system_periodic(action: str, verb: str) -> list[Setting]:
     name = f"SYSTEM_PERIODIC_{action}"
-    subcode = Setting(f"{name}_SUBCODE", None, EXPRESSION, "The subcode to record.")
+    subcode = Setting(f"{name}_SUBCODE", None, EXPRESSION, "The subcode to record with it.")
     has_subcode = action in ("HOLD", "VACATE")
     takes = "_REASON and _SUBCODE" if has_subcode else "_REASON"
     return [
         Setting(name, None, EXPRESSION, f"When to {verb}."),
-        Setting(f"{name}_NAMES", None, LIST, f"The names of further rules for when to {verb}."),
-        Setting(f"{name}_REASON", None, EXPRESSION, "The reason to record."),
+        Setting(f"{name}_NAMES", None, LIST, f"Names further rules for when to {verb}."),
+        Setting(f"{name}_REASON", None, EXPRESSION, "The reason to record when it acts."),
         *[subcode] * has_subcode,
-        Setting(f"{name}_<name>", None, EXPRESSION, f"One such rule. Takes {takes}."),
+        Setting(f"{name}_<name>", None, EXPRESSION, f"One named rule. It has its own {takes}."),
     ]
 
 
@@ -31,23 +31,18 @@ GROUPS: dict[str, list[Setting]] = {
             "IS_OWNER",
             "False",
             EXPRESSION,
-            "When an idle slot shows as Owner. Evaluated without a job.",
+            "When a free slot shows the state Owner. That alone refuses no job.",
         ),
         Setting(
             "WANT_SUSPEND",
             "False",
             EXPRESSION,
-            "True checks SUSPEND on a running job; false checks PREEMPT.",
+            "If true, SUSPEND decides on a running job; if false, PREEMPT does.",
         ),
-        Setting("SUSPEND", "False", EXPRESSION, "When to stop a running job's processes."),
+        Setting("SUSPEND", "False", EXPRESSION, "When to pause a running job's processes."),
         Setting("CONTINUE", "True", EXPRESSION, "When to resume a suspended job."),
         Setting("PREEMPT", "False", EXPRESSION, "When to evict a job, after its retirement time."),
-        Setting(
-            "WANT_VACATE",
-            "True",
-            EXPRESSION,
-            "Whether PREEMPT sends the soft signal before it kills.",
-        ),
+        Setting("WANT_VACATE", "True", EXPRESSION, "If false, PREEMPT kills with no soft signal."),
         Setting("KILL", "False", EXPRESSION, "When to kill a job that is vacating."),
         *map(_vanilla_form, ["WANT_SUSPEND", "SUSPEND", "CONTINUE"]),
         *map(_vanilla_form, ["PREEMPT", "WANT_VACATE", "KILL"]),
@@ -64,19 +59,19 @@ GROUPS: dict[str, list[Setting]] = {
             "MAXJOBRETIREMENTTIME",
             "0",
             EXPRESSION,
-            "Seconds from its start that a job is safe from eviction.",
+            "Seconds, counted from a job's start, during which it is not preempted.",
         ),
         Setting(
             "MachineMaxVacateTime",
             "600",
             EXPRESSION,
-            "Seconds between the soft signal and the kill.",
+            "Seconds that an evicted job has between its soft signal and SIGKILL.",
         ),
         Setting(
             "CLAIM_WORKLIFE",
             "1200",
             INTEGER,
-            "Seconds that a claim takes new jobs; -1 is for ever.",
+            "Seconds after which a claim starts no further job. -1 means no limit.",
             -1,
         ),
         Setting("POLLING_INTERVAL", "5", REAL, "Seconds between evaluations of the policy.", 0.01),
@@ -103,7 +98,7 @@ GROUPS: dict[str, list[Setting]] = {
             "STARTD_NOCLAIM_SHUTDOWN",
             "0",
             REAL,
-            "Seconds unclaimed after which a node leaves; 0 is never.",
+            "A node leaves the pool after this many seconds with no claim. 0 means never.",
             0,
         ),
     ],
@@ -112,12 +107,16 @@ GROUPS: dict[str, list[Setting]] = {
             "NUM_CPUS",
             "$(DETECTED_CPUS)",
             INTEGER,
-            "The node's processors. 0 is no slots on the head, and as detected on a joined host.",
+            "The node's CPUs. With 0, the head has no slots, and a joined host detects its own.",
             0,
         ),
-        Setting("MAX_NUM_CPUS", "0", INTEGER, "A ceiling on NUM_CPUS; 0 is none.", 0),
+        Setting("MAX_NUM_CPUS", "0", INTEGER, "The most that NUM_CPUS may be. 0 sets no limit.", 0),
         Setting(
-            "MEMORY", "$(DETECTED_MEMORY)", INTEGER, "The node's memory in MB; 0 is as detected.", 0
+            "MEMORY",
+            "$(DETECTED_MEMORY)",
+            INTEGER,
+            "The node's memory in MB. With 0 it is detected.",
+            0,
         ),
         Setting("RESERVED_MEMORY", "0", INTEGER, "MB of MEMORY that no slot gets.", 0),
         Setting("DISK", "$(DETECTED_DISK)", INTEGER, "The node's disk space in KB.", 0),
@@ -135,26 +134,26 @@ GROUPS: dict[str, list[Setting]] = {
             "Divides the node into equal static slots, if no slot type is in use.",
             0,
         ),
-        Setting("SLOT_TYPE_<n>", None, TEXT, "A slot type's share, such as `cpus=2, memory=25%`."),
+        Setting("SLOT_TYPE_<n>", None, TEXT, "The size of such a slot, as `cpus=2, memory=25%`."),
         Setting("NUM_SLOTS_TYPE_<n>", None, INTEGER, "How many slots of that type there are.", 0),
         Setting(
             "SLOT_TYPE_<n>_PARTITIONABLE",
             None,
             BOOLEAN,
-            "Whether jobs cut such a slot into smaller ones.",
+            "Whether each job takes only the part of such a slot that it asks for.",
         ),
-        Setting("MACHINE_RESOURCE_NAMES", None, LIST, "If set, the only custom resources in use."),
+        Setting("MACHINE_RESOURCE_NAMES", None, LIST, "If set, the only custom resources to use."),
         Setting(
             "MACHINE_RESOURCE_INVENTORY_<name>",
             None,
             TEXT,
-            "A command that prints `Detected<name> = value`.",
+            "A command that finds a custom resource, and prints `Detected<name> = value`.",
         ),
         Setting(
             "MACHINE_RESOURCE_<name>",
             None,
             TEXT,
-            "A custom resource: a count, or a list of devices.",
+            "A custom resource for `request_<name>`: a count, or a list of devices.",
         ),
         Setting("STARTD_ATTRS", None, LIST, "Settings to advertise as attributes of each slot."),
         Setting("STARTD_EXPRS", None, LIST, "An older name of STARTD_ATTRS. Both lists count."),
@@ -162,7 +161,7 @@ GROUPS: dict[str, list[Setting]] = {
             "STARTD_LATCH_EXPRS",
             None,
             LIST,
-            "For each X, slots advertise XValue, and XTime, when it changed.",
+            "For each X listed, slots advertise its value as XValue, and its last change as XTime.",
         ),
         Setting(
             "SLOT_WEIGHT", "Cpus", EXPRESSION, "What a claimed slot costs its user in fair share."
@@ -173,26 +172,26 @@ GROUPS: dict[str, list[Setting]] = {
             "DedicatedScheduler",
             None,
             EXPRESSION,
-            "The one dedicated scheduler that a node serves, in quotes.",
+            "If set, the node takes gangs only from the scheduler of this name, in quotes.",
         ),
         Setting(
             "ParallelSchedulingGroup",
             None,
             EXPRESSION,
-            "A node's group, for jobs that must stay within one.",
+            "The node's group. A gang can ask to have all of its slots in one group.",
         ),
         Setting(
             "UNUSED_CLAIM_TIMEOUT",
             None,
             REAL,
-            "Seconds that an idle dedicated claim is kept; 0 is for ever, unset is none.",
+            "Seconds for which a gang's slots stay claimed after it ends. 0 means until needed.",
             0,
         ),
         Setting(
             "DEDICATED_SCHEDULER_POLICY",
             "default",
             Kind.CHOICE,
-            "The order in which waiting gangs start.",
+            "The order in which waiting gangs start, and how other jobs are backfilled.",
             choices=("default", "fifo", "easy"),
         ),
     ],
@@ -208,7 +207,7 @@ GROUPS: dict[str, list[Setting]] = {
             "DEFAULT_PRIO_FACTOR",
             "1000.0",
             REAL,
-            "A new user's priority factor. Lower gets more.",
+            "A new user's priority factor. A lower one gets more of the pool.",
             1,
         ),
         Setting(
@@ -223,10 +222,7 @@ GROUPS: dict[str, list[Setting]] = {
             "GROUP_PRIO_FACTOR_<group>", None, REAL, "The priority factor of a group's users.", 1
         ),
         Setting(
-            "NEGOTIATOR_CONSIDER_PREEMPTION",
-            "true",
-            BOOLEAN,
-            "False turns off rank and priority preemption.",
+            "NEGOTIATOR_CONSIDER_PREEMPTION", "true", BOOLEAN, "If false, no job evicts another."
         ),
         Setting(
             "PREEMPTION_REQUIREMENTS",
@@ -245,19 +241,19 @@ GROUPS: dict[str, list[Setting]] = {
             "NEGOTIATOR_PRE_JOB_RANK",
             None,
             EXPRESSION,
-            "Orders the matching slots ahead of the job's rank.",
+            "Which slots a job gets first. It counts before the job's own `rank`.",
         ),
         Setting(
             "NEGOTIATOR_POST_JOB_RANK",
             None,
             EXPRESSION,
-            "Orders the slots that the job ranks equally.",
+            "Which slots a job gets first, among those that its own `rank` finds equal.",
         ),
         Setting(
             "NEGOTIATOR_INTERVAL",
             "5",
             REAL,
-            "Seconds between sweeps for matches that depend on time.",
+            "Seconds between tries to match jobs that wait on an expression of the time.",
             0.01,
         ),
         Setting(
@@ -282,7 +278,7 @@ GROUPS: dict[str, list[Setting]] = {
             "JOB_DEFAULT_LEASE_DURATION",
             "2400",
             INTEGER,
-            "Seconds that a job survives out of contact.",
+            "Seconds that a job runs on while its node cannot reach the head.",
             0,
         ),
         Setting(
@@ -339,13 +335,13 @@ GROUPS: dict[str, list[Setting]] = {
             "IS_VALID_CHECKPOINT_PLATFORM",
             None,
             EXPRESSION,
-            "Where a checkpoint may restart, in place of the built-in gate.",
+            "Whether a job's checkpoint may restart on this slot. It replaces the built-in check.",
         ),
         Setting(
             "CHECKPOINT_INTERVAL",
             "600",
             REAL,
-            "Seconds between a job's periodic checkpoints; 0 is never.",
+            "Seconds between a job's periodic checkpoints. 0 turns them off.",
             0,
         ),
         Setting("CRIU", None, TEXT, "The path of the criu program."),
@@ -368,14 +364,14 @@ GROUPS: dict[str, list[Setting]] = {
             "UPDATE_INTERVAL",
             "300",
             REAL,
-            "Seconds that LoadAvg and KeyboardIdle may go unadvertised; above 60 counts as 60.",
+            "The most seconds between reports of LoadAvg and KeyboardIdle. Over 60 counts as 60.",
             0.01,
         ),
         Setting(
             "REMOVE_GRACE_TIME",
             "5",
             REAL,
-            "Seconds from the soft signal to SIGKILL in rm, hold, and a down without checkpoint.",
+            "Seconds to exit after rm or hold, and after down for a job that cannot checkpoint.",
             0,
         ),
         Setting(

@@ -8,7 +8,9 @@ _INTRODUCTION = """\
 # Settings
 
 Every setting that minipool acts on. [Configuration](configuration.md) describes the language.
-An integer or number may be an expression, such as `10 * $(MINUTE)`.
+An integer or number may be an expression, such as `10 * $(MINUTE)`. A setting with no default is
+unset. [Machine policy](machine-policy.md) and [fair share](fair-share.md) show the settings at
+work, and the [glossary](glossary.md) explains their terms.
 
 This page is generated: `python -m minipool.languages.config.reference > docs/settings.md`.
 """
