@@ -32,8 +32,8 @@ class _Wanted(NamedTuple):
 class _Precedence:
     """What is wanted, in order of precedence."""
 
-    def __init__(self, by_submitter: Iterable[tuple[tuple[float, ...], _Wanted]]) -> None:
-        ordered = sorted(by_submitter, key=lambda pair: pair[0])
+    def __init__(self, pairs: Iterable[tuple[tuple[float, ...], _Wanted]]) -> None:
+        ordered = sorted(pairs, key=lambda pair: pair[0])
         self._keys = [key for key, _ in ordered]
         self._so_far = list(accumulate((w for _, w in ordered), _Wanted.joined, initial=_Wanted()))
         self.everyone = self._so_far[-1]
@@ -47,9 +47,7 @@ class _Waiters:
 
     def __init__(self, state: State, reservation: Forecast | None) -> None:
         self._state = state
-        self._reserved = (
-            reservation.request if reservation and reservation.request.unserved else None
-        )
+        self._reserved = reservation.request if reservation else None
         by_submitter = defaultdict(list)
         for request in state.waiting.values():
             if request.unserved and request.is_viable():
@@ -85,20 +83,19 @@ class _Waiters:
         if line := self._own.get(submitter):
             yield line.ahead_of(served.order if served else _LAST)
         reserved = self._reserved
-        if reserved and reserved is not served and _needs_several_claims(reserved, usage):
+        if reserved and reserved is not served and _needs_more_than(reserved, usage):
             yield _Wanted(reserved.suitable())
 
 
-def _needs_several_claims(request: RequestState, usage: ClaimUsage) -> bool:
-    return request.gang or request.entry.width > usage.amounts.get(CPUS, 0)
+def _needs_more_than(request: RequestState, usage: ClaimUsage) -> bool:
+    is_larger = request.gang or request.entry.width > usage.amounts.get(CPUS, 0)
+    return is_larger and request.unserved > 0
 
 
 def claims_not_to_reuse(state: State, reservation: Forecast | None) -> list[ClaimUsage]:
-    queue = _Waiters(state, reservation)
+    waiters = _Waiters(state, reservation)
     over_limit = state.limits.exceeded(dict.fromkeys(state.limits.used, 0.0)).keys()
-    preemptions = [
-        preemption for request in state.preempting.values() for preemption in request.preemptions
-    ]
+    preemptions = [each for request in state.preempting.values() for each in request.preemptions]
     awaited = {victim for preemption in preemptions for victim in preemption.victims}
     return [
         usage
@@ -106,7 +103,7 @@ def claims_not_to_reuse(state: State, reservation: Forecast | None) -> list[Clai
         if not (usage.no_reuse or usage.preempting or usage.evicting)
         and (
             usage in awaited
-            or queue.waits_for(usage)
+            or waiters.waits_for(usage)
             or not over_limit.isdisjoint(usage.claim.limits)
         )
     ]

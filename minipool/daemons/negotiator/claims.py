@@ -1,5 +1,6 @@
 """The claims on each slot. Its free amounts are its whole less its claims, not what its ad says."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass
 
 from minipool.daemons.negotiator.accounts import Accounts
@@ -84,6 +85,13 @@ class ClaimTable:
         """What the claim takes of its slot: nothing if that is not advertised."""
         slot = self._table.by_name.get(usage.claim.slot)
         return [Allocation(slot, slot.charge(usage.amounts))] if slot else []
+
+    def on(self, mask: int) -> Iterator[tuple[Slot, ClaimUsage]]:
+        """The claims on these slots, each with its slot."""
+        for name, usages in self.on_slot.items():
+            if (slot := self._table.by_name.get(name)) and slot.bit & mask:
+                for usage in usages.values():
+                    yield slot, usage
 
     def slot_changed(self, slot: Slot) -> None:
         self.free.set(slot, self._unclaimed(slot))

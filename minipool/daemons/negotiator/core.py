@@ -53,7 +53,7 @@ class Negotiator(Core):
 
     def on_connect(self, peer: str) -> None:
         if peer == COLLECTOR:
-            self._unconfirmed = set(self.state.slot_names())
+            self._unconfirmed = {*self.state.table.by_name, *self.state.dynamic_ads}
             self.ctx.send(COLLECTOR, Advertise(self._ad))
             self.ctx.send(COLLECTOR, Subscribe())
         else:

@@ -1,7 +1,5 @@
 """What follows a cycle while anything still waits: preemption, claim reuse and idle reasons."""
 
-from typing import NamedTuple
-
 from minipool.daemons.negotiator.claim_reuse import claims_not_to_reuse
 from minipool.daemons.negotiator.cycle import Cycle
 from minipool.daemons.negotiator.preemption import Preemptor
@@ -13,12 +11,8 @@ from minipool.protocol.negotiation import StopReuse
 RESERVATION_CYCLE_SECONDS = 1.0
 
 
-class FollowUp(NamedTuple):
-    steps: int  # a measure of the work done
-    again_in: float | None  # when time alone may have changed something
-
-
-def follow_up(state: State, cycle: Cycle) -> FollowUp:
+def follow_up(state: State, cycle: Cycle) -> tuple[int, float | None]:
+    """Returns a measure of the work done, and in how long time alone may change something."""
     preemptor = Preemptor(state)
     preemptor.run()
     if no_reuse := claims_not_to_reuse(state, cycle.reservation):
@@ -31,7 +25,7 @@ def follow_up(state: State, cycle: Cycle) -> FollowUp:
             request.reported = waiting
             state.ctx.send(SCHEDD, waiting)
     steps = 2 * len(state.waiting) + len(state.claims.usages) + preemptor.steps
-    return FollowUp(steps, _next_cycle(state, cycle, preemptor))
+    return steps, _next_cycle(state, cycle, preemptor)
 
 
 def _next_cycle(state: State, cycle: Cycle, preemptor: Preemptor) -> float | None:

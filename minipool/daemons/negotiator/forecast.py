@@ -75,23 +75,17 @@ class Forecast:
 def forecast(state: State, request: RequestState, cutoff: float = math.inf) -> Forecast | None:
     """The request's earliest start. None if it would not fit even after every claim has ended."""
     claims, now, expected_end = state.claims, state.ctx.wall, state.settings.policy.expected_end
-    suitable, by_name = request.suitable(), state.table.by_name
+    suitable = request.suitable()
     ending: dict[float, list[ClaimUsage]] = defaultdict(list, {now: []})
-    for name, usages in claims.on_slot.items():
-        if name in by_name and suitable & by_name[name].bit:
-            for h in usages.values():
-                end = (
-                    now
-                    if h.is_idle
-                    else expected_end(h.started, h.predicted, h.stated, now, cutoff)
-                )
-                ending[end].append(h)
-    departures = (
-        (end, [allocation for usage in ending[end] for allocation in claims.allocations(usage)])
+    for _, usage in claims.on(suitable):
+        times = usage.started, usage.predicted, usage.stated
+        ending[now if usage.is_idle else expected_end(*times, now, cutoff)].append(usage)
+    releases = (
+        (end, [each for usage in ending[end] for each in claims.allocations(usage)])
         for end in sorted(ending)
     )
     future = claims.free.copy()
-    found = place_after(request.spec, future, suitable, departures)
+    found = place_after(request.spec, future, suitable, releases)
     if found is None:
         return None
     made = Forecast(state, request, *found, future)

@@ -108,12 +108,10 @@ class Preemptor:
         state = self._state
         self.steps += len(state.claims.usages)
         masks = {job: suitable(job, request.suitable()) for job in request.spec.kinds}
-        for name, usages in state.claims.on_slot.items():
-            slot = state.table.by_name.get(name)
-            job = next((job for job, mask in masks.items() if slot and mask & slot.bit), None)
-            for usage in usages.values():
-                if slot and job and (candidate := self._candidate(request, job, slot, usage)):
-                    yield candidate
+        for slot, usage in state.claims.on(request.suitable()):
+            job = next((job for job, mask in masks.items() if mask & slot.bit), None)
+            if job and (candidate := self._candidate(request, job, slot, usage)):
+                yield candidate
 
     def _candidate(
         self, request: RequestState, job: CompiledJob, slot: Slot, usage: ClaimUsage
@@ -229,7 +227,8 @@ class Preemptor:
 
     @cached_property
     def _dynamic_ads(self) -> dict[str, Ad]:
-        return self._state.dynamic_ads()
+        """By the id of the claim that each was made for."""
+        return {str(ad.get("ClaimName")): ad for ad in self._state.dynamic_ads.values()}
 
     def _claimed_ad(self, slot: Slot, usage: ClaimUsage) -> ClassAd:
         claim, wall = usage.claim, self._state.ctx.wall

@@ -33,7 +33,7 @@ class State:
             int, RequestState
         ] = {}  # waiting, but kept from the planner: nothing suits them
         self.preempting: dict[int, RequestState] = {}  # those with preemptions under way
-        self._dynamic_ads: dict[str, Ad] = {}  # by slot name
+        self.dynamic_ads: dict[str, Ad] = {}  # by slot name
 
     def configure(self, settings: Settings) -> None:
         if settings.policy != self.settings.policy:
@@ -51,7 +51,7 @@ class State:
     def put_slot(self, ad: Ad) -> bool:
         """Adds or updates a slot. False if nothing has changed that matters to a match."""
         if not is_matchable(ad):
-            self._dynamic_ads[ad["Name"]] = ad
+            self.dynamic_ads[ad["Name"]] = ad
             return False
         changed = self.table.put(ad)
         if changed:
@@ -59,19 +59,12 @@ class State:
         return changed
 
     def remove_slot(self, name: str) -> bool:
-        self._dynamic_ads.pop(name, None)
+        self.dynamic_ads.pop(name, None)
         slot = self.table.by_name.get(name)
         if slot:
             self.claims.slot_removed(slot)
             self.table.remove(slot)
         return bool(slot)
-
-    def slot_names(self) -> list[str]:
-        return [*self.table.by_name, *self._dynamic_ads]
-
-    def dynamic_ads(self) -> dict[str, Ad]:
-        """The dynamic slots' ads, by the id of the claim that each was made for."""
-        return {str(ad.get("ClaimName")): ad for ad in self._dynamic_ads.values()}
 
     def enqueue(self, request: RequestState) -> None:
         """Gives the request to the planner, as is needed after any change to its entry."""

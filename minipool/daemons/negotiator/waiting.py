@@ -24,7 +24,7 @@ GANG_WAITING = "gang_waiting"
 
 
 def brief(state: State, cycle: Cycle, request: RequestState) -> Waiting:
-    """The short reason for `q`. It runs for every waiting demand, so it places nothing."""
+    """The short reason for `q`. It runs for every waiting request, so it places nothing."""
     reservation = cycle.reservation
     if not request.is_viable():
         if request.refusing:
@@ -37,14 +37,12 @@ def brief(state: State, cycle: Cycle, request: RequestState) -> Waiting:
         return Waiting(request.id, "waiting for a preempted job to leave")
     if short := state.limits.shortage(request.spec, cycle.reserved_limits).wanted:
         return Waiting(request.id, f"concurrency limit {listing(list(short))}")
-    if reservation and reservation.request.gang:
-        if reservation.request is request:
+    if reservation and (first := reservation.request).gang:
+        if first is request:
             reason = f"gathering {plural(request.spec.nodes, 'slot')}{_after(reservation.awaited)}"
             return Waiting(request.id, reason, round(reservation.start, 0))
-        if request.suitable() & reservation.request.suitable():
-            return Waiting(
-                request.id, f"slots are busy, or kept for gang {reservation.request.job}"
-            )
+        if request.suitable() & first.suitable():
+            return Waiting(request.id, f"slots are busy, or kept for gang {first.job}")
     return Waiting(request.id, "the slots that suit it are busy")
 
 
@@ -56,16 +54,10 @@ def present_reasons(
     state: State, cycle: Cycle, request: RequestState, job: str, spec: MatchSpec
 ) -> list[Reason]:
     """Why `job`, one of the request's, waits now; then why other slots would not do. Not empty."""
-    found = [
-        *refused(state, request),
-        *_preempting(request),
-        *_limits_in_use(state, cycle, request),
-    ]
-    if (
-        request.is_viable()
-        and not request.preemptions
-        and (request.entry.count or not request.matches)
-    ):
+    found = [*refused(state, request), *_preempting(request)]
+    found += _limits_in_use(state, cycle, request)
+    is_unmatched = request.entry.count or not request.matches
+    if request.is_viable() and not request.preemptions and is_unmatched:
         found += _no_free_slot(state, cycle, request, job)
     if not found:
         return [Reason("starting", "Nothing holds it back: it is being matched and started.")]
@@ -104,7 +96,7 @@ def _limits_in_use(state: State, cycle: Cycle, request: RequestState) -> Iterato
     limits = state.limits
     for name, amount in limits.shortage(request.spec, cycle.reserved_limits).wanted.items():
         setting = state.settings.cited(state.settings.limit_setting(name))
-        users = [held for held in state.claims.usages.values() if name in held.claim.limits]
+        users = [usage for usage in state.claims.usages.values() if name in usage.claim.limits]
         message = (
             f"It needs {amount:.10g} of the concurrency limit {name}. {setting} allows "
             f"{limits.size(name):.10g}, and {limits.used.get(name, 0):.10g} of that is in use"
@@ -139,20 +131,15 @@ def _preempting(request: RequestState) -> Iterator[Reason]:
 
 
 def _no_free_slot(state: State, cycle: Cycle, request: RequestState, job: str) -> Iterator[Reason]:
-    reservation = cycle.reservation
+    reservation, suitable = cycle.reservation, request.suitable()
     is_reserved = reservation is not None and reservation.request is request
-    is_behind = (
-        reservation and not is_reserved and reservation.request.suitable() & request.suitable()
-    )
+    is_behind = reservation and not is_reserved and reservation.request.suitable() & suitable
     is_limited = state.limits.shortage(request.spec, cycle.reserved_limits).closed
-    fits = place(request.spec, state.claims.free, request.suitable())
-    if not fits:
+    if not place(request.spec, state.claims.free, suitable):
         coming = reservation if is_reserved else forecast(state, request)
         if own := _own_jobs_first(state, request, job, is_reserved):
-            yield from (
-                _busy(state, request, None, False),
-                own,
-            )  # the next free slot is not this job's
+            yield _busy(state, request, None, False)  # the next free slot is not this job's
+            yield own
         else:
             yield _busy(state, request, coming, is_reserved)
         if reservation and is_behind and reservation.request.gang:
@@ -196,31 +183,27 @@ def _busy(
     free = [state.claims.free.amounts[slot.index] for slot in table.slots(suitable)]
     most = {name: max(0, *[amounts.get(name, 0) for amounts in free]) for name in job.least}
     lacking = [name for name, amount in job.least.items() if most[name] < amount]
+    code, where = GANG_WAITING if request.gang else RESOURCES, naming(table, suitable)
     if request.gang:
         slots = plural(request.spec.nodes, "slot")
-        message = (
-            f"The gang needs {slots} at once, and too few are free on {naming(table, suitable)}."
-        )
+        message = f"The gang needs {slots} at once, and too few are free on {where}."
     else:
-        message = f"The slots that suit it, on {naming(table, suitable)}, are all busy."
+        message = f"The slots that suit it, on {where}, are all busy."
     for name in lacking[:1]:
         message += (
             f" It asks for request_{name} = {requested(job, name)}, and the most that one of "
             f"them has free is {amount_text(name, most[name])}."
         )
     if coming is None:
-        return Reason(
-            GANG_WAITING if request.gang else RESOURCES, message, table.machines(suitable)
-        )
+        return Reason(code, message, table.machines(suitable))
     when = duration(max(coming.start - state.ctx.wall, 0))
     if is_reserved:
         message += f" It is first in line, and is expected to start in {when}"
     else:
         message += f" Room for it is expected in {when}"
     message += f"{', after ' * bool(coming.awaited)}{listing(jobs_on(coming.awaited))}."
-    if any(h.predicted is None and h.stated is None and not h.is_idle for h in coming.awaited):
+    if any(u.predicted is None and u.stated is None and not u.is_idle for u in coming.awaited):
         message += " That is a guess: it waits for a job with no estimated_runtime and no history."
-    code = GANG_WAITING if request.gang else RESOURCES
     return Reason(code, message, table.machines(suitable), expected_start=coming.start)
 
 
@@ -241,16 +224,13 @@ def _behind(state: State, request: RequestState, reservation: Forecast) -> Reaso
 
 def _fair_share(state: State, request: RequestState) -> Iterator[Reason]:
     mine, suitable = state.account(request.submitter), request.suitable()
-    rivals = {w.submitter: None for w in state.waiting.values() if w.suitable() & suitable}
-    for name, usages in state.claims.on_slot.items():
-        if (slot := state.table.by_name.get(name)) and slot.bit & suitable:
-            rivals.update({usage.claim.submitter: None for usage in usages.values()})
+    rivals = {r.submitter: None for r in state.waiting.values() if r.suitable() & suitable}
+    rivals.update({usage.claim.submitter: None for _, usage in state.claims.on(suitable)})
     rivals.pop(request.submitter, None)
     if not rivals:
         return
-    accounts = sorted(
-        ((state.account(name), name) for name in rivals), key=lambda a: a[0].share_key()
-    )
+    accounts = [(state.account(name), name) for name in rivals]
+    accounts.sort(key=lambda pair: pair[0].share_key())
     others = [f"{name} (priority {a.priority:.2f}, using {a.usage:.10g})" for a, name in accounts]
     waiting = {other.submitter for other in state.waiting.values()}
     ahead = [name for a, name in accounts if name in waiting and a.share_key() < mine.share_key()]
