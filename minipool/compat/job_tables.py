@@ -27,8 +27,7 @@ def short_date(seconds: int | None) -> str:
     return f"{when.tm_mon:2}/{when.tm_mday:<2} {when.tm_hour:02}:{when.tm_min:02}"
 
 
-def totals(whose: str, ads: Iterable[Ad]) -> str:
-    counts = Counter(STATUS_NAMES[ad["JobStatus"]] for ad in ads)
+def totals(whose: str, counts: Counter[str]) -> str:
     parts = ", ".join(f"{counts[status]} {status}" for status in _TOTALS)
     return f"Total for {whose}: {counts.total()} jobs; {parts}"
 

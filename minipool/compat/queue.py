@@ -2,6 +2,7 @@
 
 import sys
 import time
+from collections import Counter
 from collections.abc import Iterable, Sequence
 from itertools import dropwhile, islice, takewhile
 from operator import itemgetter
@@ -24,7 +25,7 @@ from minipool.compat.selection import (
     select,
 )
 from minipool.errors import MinipoolError
-from minipool.protocol.codes import Status
+from minipool.protocol.codes import STATUS_NAMES, Status
 from minipool.protocol.plain import requests
 
 _Q_FLAGS = {
@@ -117,8 +118,9 @@ def _print_queue(pool: Pool, arguments: Arguments, fetch: listing.Fetch, is_filt
     print(f"\n\n{_banner(pool)} @ {time.strftime('%m/%d/%y %H:%M:%S')}")
     sys.stdout.writelines(f"{line}\n" for line in lines)
     if "run" not in arguments or "totals" in arguments:
-        everyone = tables.totals("all users", pool.iterate(attributes=["JobStatus"]))
-        print(f"\n{tables.totals('query', ads)} \n{everyone}\n")
+        everyone = tables.totals("all users", Counter(pool.session.call(requests.CountStatuses())))
+        chosen = Counter(STATUS_NAMES[ad["JobStatus"]] for ad in ads)
+        print(f"\n{tables.totals('query', chosen)} \n{everyone}\n")
 
 
 def history(words: list[str]) -> None:

@@ -99,6 +99,10 @@ class Census(Request[replies.QueueSummary]):
     """Sums up the whole queue."""
 
 
+class CountStatuses(Request[dict[str, int]]):
+    """How many ads a `Query` of the whole queue would list, by the name of their JobStatus."""
+
+
 class Wait(Request[replies.Progress]):
     """Answered as soon as no job of these is idle, running or suspended, or after `timeout`."""
 
@@ -215,6 +219,7 @@ ScheddRequest = (
     | Totals
     | Clusters
     | Census
+    | CountStatuses
     | Wait
     | Watch
     | Act

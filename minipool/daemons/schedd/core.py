@@ -107,6 +107,8 @@ class Schedd(Core):
                 reply(caller, overview.clusters(state, principal, request))
             case requests.Census():
                 reply(caller, overview.census(state))
+            case requests.CountStatuses():
+                reply(caller, overview.count_statuses(state))
             case requests.Watch():
                 state.journal.watch(caller, request)
             case _:

@@ -1,5 +1,6 @@
-"""The queue in sums. Nothing here costs more for a cluster of many jobs than for one of few."""
+"""The queue in sums. Nothing here makes an ad for each job, so a long queue costs little."""
 
+from collections import Counter
 from itertools import islice
 from typing import Any
 
@@ -8,6 +9,7 @@ from minipool.daemons.schedd.model import access
 from minipool.daemons.schedd.model.queue import Cluster
 from minipool.daemons.schedd.model.records import STAGE_NAMES, Stage
 from minipool.daemons.schedd.model.state import State
+from minipool.protocol.codes import STATUS_NAMES
 from minipool.protocol.identity import Principal
 from minipool.protocol.requests import Clusters
 
@@ -40,6 +42,20 @@ def census(state: State) -> Row:
         "events": dict(state.journal.counts),
         "active": sorted({*islice(runs, MAX_RUNNING_NAMED), *state.journal.recent_starts}),
     }
+
+
+def count_statuses(state: State) -> dict[str, int]:
+    counts: Counter[str] = Counter()
+    for cluster in state.queue.clusters.values():
+        ads = cluster.record.count if cluster.is_gang else 1  # a gang is listed as its procs
+        untouched = cluster.stages[: cluster.admitted]
+        for proc, job in cluster.jobs.items():
+            counts[STATUS_NAMES[job.status]] += ads
+            if proc < cluster.admitted:
+                untouched[proc] = Stage.RUNNING
+        for stage in (Stage.IDLE, Stage.HELD):
+            counts[STAGE_NAMES[stage]] += ads * untouched.count(stage)
+    return counts
 
 
 def _row(cluster: Cluster, principal: Principal) -> Row:
