@@ -9,6 +9,7 @@ import subprocess
 import sys
 
 from minipool.checkpoint.platform import Platform
+from minipool.system.files import read_if_any
 from minipool.system.host import arch_name, opsys_name
 
 # Linux's names. Every processor of the architecture has what is left out below these.
@@ -25,7 +26,9 @@ _DARWIN_NAMES = {"sse3": "pni", "supplementalsse3": "ssse3", "avx1_0": "avx", "a
 
 def probe_platform() -> str:
     system = os.uname()
-    flags = _darwin_flags() if sys.platform == "darwin" else _linux_flags()
+    flags = (
+        _darwin_flags() if sys.platform == "darwin" else common_flags(read_if_any("/proc/cpuinfo"))
+    )
     return platform_of(system.sysname, system.machine, system.release, flags)
 
 
@@ -42,14 +45,6 @@ def common_flags(cpuinfo: str) -> set[str]:
     lines = (line.partition(":") for line in cpuinfo.splitlines())
     lists = {flags for name, _, flags in lines if name.strip() in ("flags", "Features")}
     return set.intersection(*(set(flags.split()) for flags in lists)) if lists else set()
-
-
-def _linux_flags() -> set[str]:
-    try:
-        with open("/proc/cpuinfo", errors="replace") as file:
-            return common_flags(file.read())
-    except OSError:
-        return set()
 
 
 def _darwin_flags() -> set[str]:

@@ -8,7 +8,7 @@ missing submit file, sub-DAG or script is a mistake unless it is among the `Ment
 import os
 import re
 from collections.abc import Iterator
-from functools import cached_property
+from functools import cached_property, lru_cache
 from subprocess import SubprocessError
 
 from minipool.dag import rescue
@@ -22,8 +22,10 @@ from minipool.dag.syntax import shown_path
 from minipool.errors import MinipoolError
 from minipool.languages.config import Config
 from minipool.languages.macros.origin import Origin
+from minipool.languages.macros.sources import file_text
 from minipool.languages.submit.limits import MAX_WARNINGS
 from minipool.languages.submit.programs import check_program
+from minipool.system.files import read_if_any
 
 MAX_PROBLEMS_SHOWN = 10
 MAX_SEARCHED_BYTES = 2**20
@@ -87,12 +89,8 @@ class MentionedFiles:
 
 
 def _contents(path: str) -> str:
-    if not os.path.isfile(path) or not os.access(path, os.R_OK):
-        return ""
-    if os.path.getsize(path) > MAX_SEARCHED_BYTES:
-        return ""
-    with open(path, encoding="utf-8", errors="replace") as file:
-        return file.read()
+    is_small = os.path.isfile(path) and os.path.getsize(path) <= MAX_SEARCHED_BYTES
+    return read_if_any(path) if is_small else ""
 
 
 class _Findings:
@@ -116,7 +114,7 @@ class _DagCheck:
     ) -> None:
         self._findings, self._dag, self._paths, self._outer = findings, dag, paths, outer
         self._descriptions = NodeDescriptions(
-            dag, {**os.environ, **dag.environment}, findings.config
+            dag, {**os.environ, **dag.environment}, findings.config, lru_cache(file_text)
         )
         self._mentioned_files = MentionedFiles(dag, self._descriptions, outer)
 

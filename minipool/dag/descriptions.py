@@ -2,7 +2,7 @@
 
 import os
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 
 from minipool.dag.model import Dag, Node
 from minipool.dag.syntax import shown_path
@@ -33,13 +33,20 @@ def node_path(node: Node) -> str:
 
 
 class NodeDescriptions:
-    def __init__(self, dag: Dag, environ: Mapping[str, str], config: Config | None) -> None:
+    def __init__(
+        self,
+        dag: Dag,
+        environ: Mapping[str, str],
+        config: Config | None,
+        read: Callable[[str], str] = file_text,
+    ) -> None:
+        """By default a file is read each time, as an earlier step may have written it."""
+        self._read = read
         self._dag, self._environ, self._config = dag, environ, config
 
     def text(self, node: Node) -> str:
-        """A node's description. It is read each time, as an earlier step may have written it."""
         if node.inline is None:
-            return file_text(shown_path(node_path(node)))
+            return self._read(shown_path(node_path(node)))
         text = self._dag.inlines[node.inline].text
         return text if _QUEUE.search(text) else f"{text}\nqueue"
 

@@ -4,6 +4,7 @@ The node's copy of a module, where it has one, always comes first.
 """
 
 import contextlib
+import functools
 import importlib.util
 import os
 import sys
@@ -28,9 +29,16 @@ def imported_sources() -> Sources:
         if spec.origin is None and spec.submodule_search_locations:
             sources[name] = (f"{name.replace('.', '/')}/__init__.py", b"")
         elif (path := spec.origin or "").endswith(".py") and not any(p in path for p in _INSTALLED):
-            with contextlib.suppress(OSError), open(path, "rb") as file:
-                sources[name] = (path, file.read())
+            with contextlib.suppress(OSError):
+                sources[name] = (path, _source(path, os.stat(path).st_ctime_ns))
     return sources
+
+
+@functools.lru_cache(maxsize=4096)
+def _source(path: str, changed: int) -> bytes:
+    """Read again only when the file has `changed`, as after an edit and a reload."""
+    with open(path, "rb") as file:
+        return file.read()
 
 
 class SourceImporter:

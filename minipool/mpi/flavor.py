@@ -8,7 +8,7 @@ from typing import Literal, NamedTuple
 
 from minipool.mpi.binaries import read_links
 from minipool.mpi.pythons import Python, library_path
-from minipool.system.files import HEAD_BYTES, peek
+from minipool.system.files import HEAD_BYTES, peek, read_shebang
 
 Flavor = Literal["mpich", "openmpi"]
 
@@ -93,11 +93,10 @@ def _apply_env(program: Program) -> tuple[list[str], dict[str, str]]:
 def unwrap(program: Program, directory: str) -> Program:
     for _ in range(MAX_WRAPPERS):
         path, environment = os.path.join(directory, program.path), program.environment
-        head = peek(path, size=HEAD_BYTES)
         if os.path.basename(path) == "env":
             words, environment = _apply_env(program)
-        elif head.startswith(b"#!"):
-            words = [*os.fsdecode(head[2:].partition(b"\n")[0]).split(), path, *program.arguments]
+        elif interpreter := read_shebang(peek(path, size=HEAD_BYTES))[0]:
+            words = [*interpreter, path, *program.arguments]
         else:
             break
         if words:

@@ -6,6 +6,8 @@ import os
 import re
 from collections.abc import Iterable
 
+from minipool.system.files import read_if_any
+
 FNV_BASIS, FNV_PRIME = 2166136261, 16777619
 
 
@@ -19,7 +21,9 @@ def remove_shared_memory(name: bytes) -> None:
 
 def mapped_segments(pid: int) -> set[str]:
     """For a rank whose world's name has been lost."""
-    return set(re.findall(r" (/dev/shm/mpich_\w+)$", _memory_map(pid), re.MULTILINE))
+    return set(
+        re.findall(r" (/dev/shm/mpich_\w+)$", read_if_any(f"/proc/{pid}/maps"), re.MULTILINE)
+    )
 
 
 def remove_segments(paths: Iterable[str]) -> None:
@@ -34,13 +38,5 @@ def deadlocks_in_finalize(pid: int) -> bool:
     Over TCP a peer that is still disconnecting then waits for ever. Let through the barrier, as
     in later releases (pmodels/mpich pull request 6596), the rank exits and that peer gets an error.
     """
-    libraries = _memory_map(pid)
+    libraries = read_if_any(f"/proc/{pid}/maps")
     return "/libmpich.so.12.2." in libraries and "/libucp." in libraries
-
-
-def _memory_map(pid: int) -> str:
-    try:
-        with open(f"/proc/{pid}/maps", errors="replace") as file:
-            return file.read()
-    except OSError:
-        return ""

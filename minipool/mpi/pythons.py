@@ -11,6 +11,8 @@ import shutil
 import sys
 from collections.abc import Mapping
 
+from minipool.system.files import peek
+
 _NAMES = (
     ("libmpi.dylib", "libmpi.12.dylib", "libmpi.40.dylib")
     if sys.platform == "darwin"
@@ -28,10 +30,7 @@ _LEAST_LIBRARY_BYTES = 1024  # a wheel's libmpi.so is a line of text for the lin
 
 
 def _text(path: str) -> str:
-    if not (os.path.isfile(path) and os.access(path, os.R_OK)):
-        return ""
-    with open(path, errors="replace") as file:
-        return file.read(1 << 16)
+    return os.fsdecode(peek(path))
 
 
 def library_path(environment: Mapping[str, str]) -> list[str]:

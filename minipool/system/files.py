@@ -117,6 +117,14 @@ def peek(path: str, offset: int = 0, size: int = MAX_PEEK_BYTES) -> bytes:
         return b""
 
 
+def read_shebang(head: bytes) -> tuple[list[str], str | None]:
+    """The words of a program's #! line, if it has one, and what spoils it: "BOM" or "CRLF"."""
+    line = head.partition(b"\n")[0]
+    if not line.startswith(b"#!"):
+        return [], "BOM" if line.startswith(b"\xef\xbb\xbf#!") else None
+    return os.fsdecode(line[2:]).split(), "CRLF" if line.endswith(b"\r") else None
+
+
 def read_if_any(path: str) -> str:
     """The text of a file such as the kernel's, which is empty where it cannot be read."""
     try:

@@ -8,7 +8,8 @@ from minipool.languages.config.catalog import find_setting
 from minipool.languages.config.setting import Kind
 from minipool.languages.config.slots import slot_layout
 from minipool.languages.config.usage import settings_in_use, views
-from minipool.languages.config.values import Config, size_in_bytes
+from minipool.languages.config.values import Config
+from minipool.languages.macros.expressions import size_in_bytes
 
 _MOST_REPORTED = 20
 

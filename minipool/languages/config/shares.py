@@ -4,9 +4,8 @@ import re
 from collections.abc import Mapping
 from fractions import Fraction
 
-from minipool.languages.config.values import size_in_bytes
 from minipool.languages.macros import MacroError
-from minipool.languages.macros.expressions import number
+from minipool.languages.macros.expressions import number, size_in_bytes
 from minipool.languages.macros.syntax import split_arguments
 from minipool.wording import excerpt
 

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, NamedTuple, TypeVar
 from minipool.languages.config.catalog import find_setting
 from minipool.languages.config.setting import Kind
 from minipool.languages.macros import Macro, MacroError, MacroTable, Origin
-from minipool.languages.macros.expressions import TRUTH_WORDS, number, parsed
+from minipool.languages.macros.expressions import TRUTH_WORDS, number, parsed, size_in_bytes
 from minipool.languages.macros.origin import located
 from minipool.wording import excerpt
 
@@ -18,7 +18,6 @@ if TYPE_CHECKING:
 
 T = TypeVar("T")
 
-_SIZE = re.compile(r"(\d{1,18}(?:\.\d*)?)\s*(?:([KMGT])i?B?|B)", re.IGNORECASE)
 _STRING = re.compile(r'"[^"]*"')
 _COMMENT = re.compile(r"\s#")
 
@@ -182,14 +181,6 @@ class Config:
             return convert(text)
         except MacroError as error:
             raise self.mistake(name, error.cause) from None
-
-
-def size_in_bytes(text: str) -> int | None:
-    """The value of a size with a unit, such as `10 Mb`; None for any other text."""
-    match = _SIZE.fullmatch(text.strip())
-    if not match:
-        return None
-    return int(float(match[1]) * (1 << 10 * "BKMGT".index((match[2] or "B").upper())))
 
 
 def _bounded_number(name: str, text: str) -> float:

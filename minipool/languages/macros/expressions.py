@@ -12,6 +12,9 @@ if TYPE_CHECKING:
 
 TRUTH_WORDS = {"true": True, "t": True, "yes": True, "false": False, "f": False, "no": False}
 
+DECIMAL = r"([0-9]{1,18}(?:\.[0-9]{0,18})?|\.[0-9]{1,18})"
+
+_SIZE = re.compile(rf"\s*\+?{DECIMAL}\s*(?:([KMGT])i?B?|(B))?\s*", re.IGNORECASE)
 _INTEGER = re.compile(r"\s*[-+]?[0-9]{1,18}\s*")
 
 
@@ -37,6 +40,16 @@ def number(text: str) -> int | float:
     if not isinstance(value, int | float) or not math.isfinite(value):
         raise MacroError(f"{excerpt(text)} does not evaluate to a number")
     return value
+
+
+def size_in_bytes(text: str, unit: int | None = None) -> int | None:
+    """Reads a size such as `1.5 GB`, rounding up. A bare number is a size only given its `unit`."""
+    if not (match := _SIZE.fullmatch(text)):
+        return None
+    if letter := match[2] or match[3]:
+        unit = 1 << 10 * "BKMGT".index(letter.upper())
+    whole, _, fraction = match[1].partition(".")
+    return unit and -(-int(whole + fraction) * unit // int(10 ** len(fraction)))
 
 
 def as_text(value: "Value") -> str:

@@ -5,7 +5,7 @@ import os
 
 from minipool.protocol.codes import Hold
 from minipool.protocol.execution import Fault
-from minipool.system.files import HEAD_BYTES, peek
+from minipool.system.files import HEAD_BYTES, peek, read_shebang
 
 
 def directory_fault(directory: str, error: OSError) -> Fault:
@@ -43,12 +43,12 @@ def _reason(path: str, error: OSError) -> str:
     if not os.access(path, os.X_OK):
         return f"it is not executable ({plain}). Run chmod +x on it"
     head = peek(path, size=HEAD_BYTES)
-    first_line = head.partition(b"\n")[0]
-    if head.startswith(b"\xef\xbb\xbf#!"):
+    words, defect = read_shebang(head)
+    if defect == "BOM":
         return "a byte-order mark stands before its #! line. Save it as UTF-8 without BOM"
-    if head.startswith(b"#!") and first_line.endswith(b"\r"):
+    if defect == "CRLF":
         return "its #! line ends in a Windows line ending (CRLF). Convert it with dos2unix"
-    if head.startswith(b"#!") and (words := os.fsdecode(first_line[2:]).split()):
+    if words:
         problem = "does not exist" if error.errno == errno.ENOENT else f"cannot be run ({plain})"
         return f"the interpreter in its #! line, {words[0]!r}, {problem} on this machine"
     if head.startswith(b"\x7fELF"):

@@ -10,16 +10,15 @@ from minipool.languages.classad.functions.strings import WHITESPACE, split_at
 from minipool.languages.classad.operators import mismatch
 from minipool.languages.classad.scope import Run
 from minipool.languages.classad.values import ERROR, UNDEFINED, Value
-
-_QUOTED = r"'((?>(?:[^']++|'')*))'"
+from minipool.protocol.job_ad.arguments import split_words
 
 
 def _split_words(run: Run, text: str) -> list[str] | None:
-    if text.count("'") % 2:
+    run.spend(quotes := text.count("'"))
+    if quotes % 2:
         return None
-    words = re.findall(r"(?>(?:[^ \t\r\n']++|'[^']*+')+)", text)
-    run.spend(len(words) + text.count("'"))
-    return [re.sub(_QUOTED, lambda part: part[1].replace("''", "'"), word) for word in words]
+    run.spend(len(words := split_words(text)))
+    return words
 
 
 def _join_words(words: list[str]) -> str:
