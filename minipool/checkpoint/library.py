@@ -30,7 +30,7 @@ class CheckpointError(MinipoolError):
 
 
 def _command_line() -> str:
-    """Without the sandbox's path, which differs in each attempt."""
+    """The program's command line, without the sandbox's path, which differs each attempt."""
     program, *arguments = sys.argv or [""]
     line = " ".join([os.path.basename(program), *arguments])
     scratch = os.environ.get("_CONDOR_SCRATCH_DIR")
@@ -100,7 +100,7 @@ class Checkpointer(Generic[State]):
             self._save(self._link, SAVE)
 
     def close(self) -> None:
-        """No more steps will come, so an eviction should not wait for one."""
+        """Says that no more steps will come, so that an eviction does not wait for one."""
         if self._link:
             self._ranks.finish()
         self._hang_up()
@@ -175,7 +175,7 @@ class Checkpointer(Generic[State]):
         link.saved(max(generation for generation, _ in parts) + 1, wish, error)
 
     def _write(self) -> str | None:
-        """What went wrong, if anything: a full disk costs a checkpoint, not the job."""
+        """Pickles the state. Returns any error: a full disk costs a checkpoint, not the job."""
         draft = f"{self._path}.draft"
         try:
             for stream in (sys.stdout, sys.stderr):

@@ -24,7 +24,7 @@ class Listening(NamedTuple):
 
 
 class Saved(NamedTuple):
-    """The ranks agree on `final`, so every node takes the same save for its last."""
+    """Every rank has written its state. They agree on `final`, so all nodes stop at one save."""
 
     generation: int
     final: bool
@@ -32,7 +32,7 @@ class Saved(NamedTuple):
 
 
 class Wanted(NamedTuple):
-    """A final request stands until a final save. Another lapses with its generation."""
+    """Asks for a save. A final request stands until met; another lapses with its generation."""
 
     generation: int
     final: bool

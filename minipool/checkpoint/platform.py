@@ -41,12 +41,12 @@ DEFAULT_GATE = (
 
 
 def site_gate(expression: str) -> str:
-    """Like the default, a site's own gate never stops a job that has no checkpoint."""
+    """Wraps a site's own expression, so that it never stops a job that has no checkpoint."""
     return f"{_JOB} =?= undefined || ({expression})"
 
 
 class Platform(NamedTuple):
-    """A field that the text lacks is empty."""
+    """The words of a platform string. A field that the text lacks is empty."""
 
     os: str
     arch: str

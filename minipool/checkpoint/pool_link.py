@@ -26,7 +26,7 @@ class PoolLink:
         return SAVE if wanted.generation > self.generation else NOTHING
 
     def saved(self, generation: int, wish: int, error: str | None) -> None:
-        """Returns once the pool has taken the files. After a final save, a signal comes first."""
+        """Reports a save, and waits until it is stored. After a final one, a signal comes first."""
         final = wish == SAVE_AND_LEAVE
         self._has_left = self._has_left or final
         self._send(notes.SAVED, notes.Saved(generation, final, error))

@@ -33,7 +33,7 @@ def probe_platform() -> str:
 
 
 def platform_of(system: str, machine: str, release: str, flags: set[str]) -> str:
-    """The memory model and the address are constants: no kernel in use today varies them."""
+    """A platform string. No kernel in use today varies the memory model or the address."""
     features = sorted(flag for flag in flags if flag in _FEATURES or flag.startswith(_FAMILIES))
     name, arch = opsys_name(system), arch_name(machine)
     series = release.partition(".")[0] + ".x"

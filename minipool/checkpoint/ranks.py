@@ -31,8 +31,9 @@ class Alone:
 
 
 class Together(Alone):
-    """A vote is cast at one step and counted some steps later, so no rank waits for a slower one.
+    """Ranks that agree on when to save, by a non-blocking MPI reduction that is here a vote.
 
+    A vote is cast at one step and counted some steps later, so no rank waits for a slower one.
     Each vote also settles how many steps the next one takes, so all ranks count at the same step.
     """
 
@@ -75,7 +76,7 @@ class Together(Alone):
         self._request = None
 
     def _finish_if_possible(self) -> None:
-        """At an exit with no `close`. The other ranks may never come, as when this one failed."""
+        """Ends the last vote at exit. The others may never come, as when this rank failed."""
         deadline = time.monotonic() + LAST_VOTE_SECONDS
         while self._request and not self._mpi.Is_finalized() and time.monotonic() < deadline:
             if self._request.Test():
@@ -83,7 +84,7 @@ class Together(Alone):
 
 
 def ranks_of(comm: Any) -> Alone:
-    """With no communicator: the whole world if the program is one of several ranks."""
+    """The ranks of `comm`, which by default is the whole world if there are several."""
     sizes = ("_CONDOR_NPROCS", "PMI_SIZE", "OMPI_COMM_WORLD_SIZE")
     launched = any(os.environ.get(name, "1") != "1" for name in sizes)
     if comm is None and (launched or "mpi4py.MPI" in sys.modules):

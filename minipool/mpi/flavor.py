@@ -71,7 +71,7 @@ def _of_python(program: Program, directory: str) -> Finding | None:
 
 
 def find_program(name: str, directory: str, environment: Mapping[str, str]) -> str:
-    """As a shell would, and then in `directory`, as mpiexec does."""
+    """Looks a command up as a shell would, and then in `directory`, as mpiexec does."""
     found = None if "/" in name else shutil.which(name, path=environment.get("PATH", os.defpath))
     return os.path.join(directory, found or name)
 
@@ -109,7 +109,7 @@ def unwrap(program: Program, directory: str) -> Program:
 def detect(
     executable: str, arguments: Sequence[str], directory: str, environment: Mapping[str, str]
 ) -> Finding | None:
-    """None for a program that shows no sign of MPI, such as a shell script."""
+    """The MPI that a command uses. None if it shows no sign of one, as a shell script does."""
     return of_program(unwrap(Program(executable, arguments, environment), directory), directory)
 
 

@@ -59,7 +59,7 @@ def _answers(client: JobClient) -> Iterator[messages.ToHelper]:
 
 
 def mpiexec(argv: list[str], count: int | None, cpus: int, collective: bool) -> int:
-    """Returns the ranks' exit code, having passed on their output and given rank 0 our stdin."""
+    """Launches ranks, relays their output and our stdin, and returns their exit code."""
     client = _connect(0 if sys.stdin else None)
     _send(client, messages.Mpiexec(argv, os.getcwd(), dict(os.environ), count, cpus, collective))
     for number in FORWARDED_SIGNALS:

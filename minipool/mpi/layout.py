@@ -21,7 +21,7 @@ class Layout(NamedTuple):
         return sum(map(self.capacity, range(len(self.nodes))))
 
     def capacity(self, node: int) -> int:
-        """How many processes it has room for, with those that the ranks spawn."""
+        """How many processes a node has room for, with those that the ranks spawn."""
         return max(self.nodes[node].cpus, self.ranks[node])
 
     def host_capacity(self, node: int) -> int:

@@ -11,7 +11,7 @@ MAIN_WORLD = 0
 
 
 class Command(Record):
-    """As seen on node 0. Other nodes put their own run directory in place of `home`."""
+    """What to launch, as seen on node 0. Other nodes put their own run directory for `home`."""
 
     argv: list[str]
     directory: str
@@ -67,7 +67,7 @@ class NodeDone(Message):
 
 
 class StartDaemon(Message):
-    """Open MPI's own daemon, with the shell command that it would have given to ssh."""
+    """Starts Open MPI's daemon, with the shell command that would have been given to ssh."""
 
     world: int
     node: int
@@ -93,7 +93,7 @@ class OutputTaken(Message):
 
 
 class EndWorld(Message):
-    """Kill whatever is left of it. Also the last word to each `minipool mpiexec`."""
+    """Kills whatever is left of a world. It is also the last message to a `minipool mpiexec`."""
 
     world: int
     code: int
@@ -101,7 +101,7 @@ class EndWorld(Message):
 
 
 class Mpiexec(Message):
-    """From `minipool mpiexec`. On any node but 0 it only waits for node 0's next launch."""
+    """Asks for a launch. On any node but 0, `minipool mpiexec` only waits for node 0's next."""
 
     argv: list[str]
     directory: str
@@ -112,7 +112,7 @@ class Mpiexec(Message):
 
 
 class StartRank(Message):
-    """From the stand-in that Open MPI started for a rank, and passed on to that rank's node."""
+    """Asks a rank's node to start it. It comes from the stand-in that Open MPI has started."""
 
     world: int
     rank: int
@@ -120,7 +120,7 @@ class StartRank(Message):
 
 
 class RankExited(Message):
-    """With code 0. For its stand-in, which may now exit too."""
+    """Tells a stand-in that its rank has exited with code 0, so that it may exit too."""
 
     world: int
     rank: int
@@ -128,7 +128,7 @@ class RankExited(Message):
 
 
 class DaemonReady(Message):
-    """From a host with no ranks: it can run Open MPI's daemon, for processes yet to be spawned."""
+    """Says that a host with no ranks can run Open MPI's daemon, for later spawns."""
 
     world: int
     node: int
@@ -142,7 +142,7 @@ class Program(Record):
 
 
 class StandIn(Record):
-    """For one process that Open MPI has spawned."""
+    """What Open MPI has told the stand-in for one spawned process."""
 
     group: str  # names those of one call
     size: int
@@ -150,7 +150,7 @@ class StandIn(Record):
 
 
 class StartChild(Message):
-    """From a stand-in."""
+    """Asks for a spawned process to be started. It comes from that process's stand-in."""
 
     world: int
     rank: int
@@ -159,7 +159,9 @@ class StartChild(Message):
 
 
 class Spawn(Message):
-    """Under PMI `node`, `world` and `rank` are the parent's. Open MPI does not name the parent:
+    """Asks node 0 to place the processes of an MPI_Comm_spawn.
+
+    Under PMI `node`, `world` and `rank` are the parent's. Open MPI does not name the parent:
     `node` is then the stand-in's, `world` the root, and `rank` the child's own.
     """
 

@@ -12,7 +12,7 @@ FNV_BASIS, FNV_PRIME = 2166136261, 16777619
 
 
 def remove_shared_memory(name: bytes) -> None:
-    """MPICH 5 keeps a world's segments until MPI_Finalize, under the FNV-1a hash of its name."""
+    """Removes what MPICH 5 keeps until MPI_Finalize, under a hash of the world's name."""
     digest = FNV_BASIS
     for byte in name:
         digest = (digest ^ byte) * FNV_PRIME % 2**32
@@ -20,7 +20,7 @@ def remove_shared_memory(name: bytes) -> None:
 
 
 def mapped_segments(pid: int) -> set[str]:
-    """For a rank whose world's name has been lost."""
+    """The shared memory that a rank has mapped, for when its world's name has been lost."""
     return set(
         re.findall(r" (/dev/shm/mpich_\w+)$", read_if_any(f"/proc/{pid}/maps"), re.MULTILINE)
     )
@@ -33,7 +33,7 @@ def remove_segments(paths: Iterable[str]) -> None:
 
 
 def deadlocks_in_finalize(pid: int) -> bool:
-    """MPICH 4.0 over UCX stops answering its peers in MPI_Finalize's PMI barrier.
+    """Whether it uses MPICH 4.0 over UCX, which goes deaf in MPI_Finalize's PMI barrier.
 
     Over TCP a peer that is still disconnecting then waits for ever. Let through the barrier, as
     in later releases (pmodels/mpich pull request 6596), the rank exits and that peer gets an error.

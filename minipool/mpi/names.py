@@ -10,7 +10,7 @@ class NameService:
         self._ports: dict[bytes, bytes] = {}
 
     def serve(self, request: NameRequest) -> bytes:
-        """The PMI answer."""
+        """Publishes, looks up or unpublishes a name, and returns the PMI answer."""
         port = self._ports.get(request.service)
         if request.command == b"publish":
             if port is not None or len(self._ports) >= MAX_NAMES:

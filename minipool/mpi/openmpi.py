@@ -25,7 +25,7 @@ _LAUNCH_FAILURE = re.compile(rb"was unable to (launch the specified app|find the
 
 
 def find_mpirun(finding: Finding | None, environment: Mapping[str, str]) -> str | None:
-    """The one installed with the program's own library, or else the first on the job's PATH."""
+    """Open MPI's mpirun: the one with the program's own library, or else the first on PATH."""
     folders = [f"{prefix}/bin" for prefix in finding.prefixes] if finding else []
     for folder in [*folders, *environment.get("PATH", "").split(":"), "/usr/bin"]:
         for name in ("mpirun.openmpi", "mpirun"):
@@ -60,7 +60,7 @@ def mpirun_argv(mpirun: str, layout: Layout, idle: Iterable[int]) -> list[str]:
 def daemon_environment(
     job: Mapping[str, str], world: int, temporary: str, interface: str | None
 ) -> dict[str, str]:
-    """For `mpirun` and the daemons. Each version ignores the other's names."""
+    """The variables for `mpirun` and the daemons. Each version ignores the other's."""
     environment = {name: value for name, value in job.items() if not name.startswith("PYTHON")}
     for prefix, launcher in (("OMPI_MCA", "rsh"), ("PRTE_MCA", "ssh")):
         environment[f"{prefix}_plm"] = launcher

@@ -22,7 +22,7 @@ Stage = Literal["new", "initialised", "finalized"]
 
 
 class PmiError(Exception):
-    """Its text follows "rank N "."""
+    """A rank has broken the protocol. The text follows "rank N "."""
 
 
 class Owner(Protocol):
@@ -42,7 +42,7 @@ class Owner(Protocol):
 
 
 def process_mapping(hosts: Sequence[int]) -> bytes | None:
-    """From each rank's host number. None if it does not fit: MPICH then compares host names."""
+    """PMI_process_mapping, from each rank's host. If it is too long, MPICH does without."""
     blocks: list[list[int]] = []  # the first host, how many hosts, and the ranks on each
     for host, group in itertools.groupby(hosts):
         ranks = len(list(group))
@@ -96,7 +96,7 @@ class PmiServer:
             self._values[b"PMI_process_mapping"] = mapping
 
     def inherit(self, values: dict[bytes, bytes], appnums: Sequence[int]) -> None:
-        """For spawned ranks: their parent's keys, and which of its programs each one runs."""
+        """Gives spawned ranks their parent's keys, and the program that each one runs."""
         self._values |= values
         self._appnums = appnums
 
@@ -115,12 +115,12 @@ class PmiServer:
         _check_length(client, client.partial)
 
     def name(self, name: str) -> None:
-        """The same on every node, and never used before: MPICH 5 names shared memory after it."""
+        """Names the world, alike on every node and anew: MPICH 5 names shared memory after it."""
         self._name = name.encode()
         self._tell_name()
 
     def unfinished_names(self) -> set[bytes]:
-        """Of programs that may have left shared memory behind."""
+        """The names of the programs that may have left shared memory behind."""
         unfinished = [client for client in self._clients.values() if client.stage == "initialised"]
         return {self._name_for(client) for client in unfinished if self._name is not None}
 

@@ -62,12 +62,12 @@ class Python:
         return self._find_package("mpi4py") is not None
 
     def linked_mpi4py(self) -> str | None:
-        """Its extension module, if that was built for one MPI, as conda's and Debian's are."""
+        """mpi4py's extension module, if it was built for one MPI, as conda's is."""
         module = self._find_package("mpi4py/MPI.*.so")
         return module if module and re.search(r"/MPI\.(cpython|pypy|abi3)[^/]*$", module) else None
 
     def mpi_library(self) -> str | None:
-        """The one that mpi4py's wheel would choose: beside Python first, then the loader's."""
+        """The library that mpi4py's wheel would load: beside Python, or else the loader's."""
         if stated := self._environment.get("MPI4PY_LIBMPI"):
             entries = stated.split(":")
             paths = [*entries, *(f"{entry}/{name}" for entry in entries for name in _NAMES)]

@@ -13,7 +13,7 @@ class SpawnRequest:
         self._size = 0
 
     def add(self, line: bytes) -> bool:
-        """True once the request is whole. Raises ValueError, whose text follows "a request "."""
+        """Takes a line, and says if it was the last. A ValueError's text follows "a request "."""
         self._size += len(line) + 1
         if self._size > MAX_REQUEST_BYTES:
             raise ValueError(f"of over {MAX_REQUEST_BYTES} bytes")

@@ -14,7 +14,7 @@ class _Children(NamedTuple):
 
 
 class Universe:
-    """Each process takes one CPU."""
+    """Keeps count of a launch's processes, each of which takes one CPU."""
 
     def __init__(self, layout: Layout) -> None:
         self._layout = layout

@@ -54,7 +54,7 @@ def last_lines(stderr: bytes) -> str:
 
 
 def failed(rank: int, code: int, what: str, stderr: bytes = b"") -> Exit:
-    """`code` is an exit code, or minus a signal. A failure never has the code of success."""
+    """A rank's failure. `code` is an exit code or minus a signal, and 0 becomes 1."""
     failure = RankFailure(rank, what, last_lines(stderr))
     return Exit(None, -code, True, failure) if code < 0 else Exit(code or 1, None, True, failure)
 
@@ -74,7 +74,7 @@ def address_clash(layout: Layout) -> Exit | None:
 
 
 def has_failed(code: int, stage: Stage | None, strict: bool) -> bool:
-    """`stage` is None where it is unknown. Unless `strict`, only a user of MPI can fail."""
+    """Whether a rank's exit is a failure. Unless `strict`, only a user of MPI can fail."""
     if stage == "initialised":
         return True
     if stage == "finalized":
@@ -119,7 +119,7 @@ def _explain(rank: int, code: int, what: str, stderr: bytes) -> Verdict:
 
 
 def combined_code(codes: Iterable[int], checkpoint_code: int | None) -> int:
-    """Of ranks that did not fail, in rank order: the checkpoint code, or the first but zero."""
+    """The exit code of ranks that did not fail: the checkpoint code, or the first but zero."""
     unusual = [code for code in codes if code != 0]
     if checkpoint_code is not None and checkpoint_code in unusual:
         return checkpoint_code

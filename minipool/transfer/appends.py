@@ -46,7 +46,7 @@ def stream_path(grant: Grant, name: str) -> str:
 
 
 async def append(home: Home, grant: Grant, request: Append) -> int:
-    """Returns how much of the stream is now durably at home."""
+    """Adds bytes to a stream's file. Returns how much of the stream is now durably there."""
     path, run = stream_path(grant, request.name), request.run
     unflushed = Unflushed()
     try:

@@ -47,7 +47,7 @@ def job_reader(home: Home, login: str, job: AreaJob) -> Packer:
 
 
 def release(home: Home, login: str, job: AreaJob) -> None:
-    """The area goes with its last job."""
+    """Deletes a job's folder once it has been fetched, and the area with its last job."""
     area = area_path(home, login, job.area)
     with contextlib.suppress(FileNotFoundError):
         with acting_as(login):

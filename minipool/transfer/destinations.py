@@ -14,7 +14,7 @@ from minipool.transfer.unpacker import Target
 
 
 class Destinations:
-    """A `Place` for outputs. Call it with the owner's rights."""
+    """Says where each output goes. It is a `Place`, to be called with the owner's rights."""
 
     def __init__(self, ad: Ad) -> None:
         self._ad = ad

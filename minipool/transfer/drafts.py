@@ -38,7 +38,7 @@ class Drafts:
         self._journal: int | None = None
 
     def open(self) -> None:
-        """Call with the daemon's own rights before `name`. A full spool stops no transfer."""
+        """Starts the journal, with the daemon's own rights. A full spool stops no transfer."""
         if self._journal is not None:
             return
         with contextlib.suppress(OSError):
@@ -56,7 +56,7 @@ class Drafts:
         return self.unlisted_name(directory)
 
     def unlisted_name(self, directory: str) -> str:
-        """For a directory that is itself a draft."""
+        """A new path that is not journaled, for a directory that is itself a draft."""
         return self._names.new(directory)
 
     def all_settled(self) -> None:

@@ -19,7 +19,7 @@ _flushers = ThreadPoolExecutor(16, "flush")
 
 
 class Unflushed:
-    """Open files and directories that are not yet durable. It owns the descriptors given to it."""
+    """Open files and directories that are yet to be made durable. It owns their descriptors."""
 
     def __init__(self) -> None:
         self._descriptors: list[int] = []

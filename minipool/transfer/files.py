@@ -23,7 +23,7 @@ _ZEROS = memoryview(bytes(64 * 1024))
 
 @contextlib.contextmanager
 def owners_rights(grant: Grant) -> Iterator[None]:
-    """For a job's files at home: its owner's account, and its umask."""
+    """Takes the account and umask of a job's owner, for its files on the submit side."""
     with acting_as(grant.owner), using_umask(grant.ad.get("JobUmask")):
         yield
 
@@ -44,7 +44,7 @@ def regular_file(path: str, flags: int, mode: int = 0o666) -> Iterator[int]:
 
 
 def read_at(path: str, offset: int, limit: int) -> bytes:
-    """A file that is not there reads as empty."""
+    """Reads part of a regular file. One that is not there reads as empty."""
     try:
         with regular_file(path, os.O_RDONLY) as descriptor:
             return os.pread(descriptor, limit, offset)
@@ -79,7 +79,7 @@ def _next_data(descriptor: int, offset: int, size: int) -> tuple[int, int]:
 
 
 def add_to_digest(digest: xxh3_64, hole: int, data: bytes | memoryview) -> None:
-    """A hole counts as its zeros, so a file has one digest however it is stored."""
+    """Checksums a piece. A hole counts as its zeros, so sparse and full copies agree."""
     for done in range(0, hole, len(_ZEROS)):
         digest.update(_ZEROS[: hole - done])
     digest.update(data)
@@ -90,7 +90,7 @@ def link_digest(target: bytes) -> int:
 
 
 def digest_of(path: str) -> int | None:
-    """Of a file or a link. None if there is neither, or if it cannot be read."""
+    """The checksum of a file or a link. None if there is neither, or it cannot be read."""
     digest = xxh3_64()
     try:
         if os.path.islink(path):

@@ -16,8 +16,9 @@ _MARKS_OF_A_HOME = ("contact.json", "layout.json", "keys/daemon.key")
 
 
 class Folder:
-    """Unless it is taken `as_it_is`, pools' homes and Python's caches stay, with what `exclude`
-    has a pattern for. Names are given as below the folder `prefix`.
+    """The rules for copying a whole folder, whose names are given as below `prefix`.
+
+    Unless it is taken `as_it_is`, pools' homes, Python's caches and `exclude` patterns stay behind.
     """
 
     def __init__(
@@ -26,7 +27,7 @@ class Folder:
         self._exclude, self._prefix, self._as_it_is = exclude, prefix, as_it_is
 
     def status(self, path: str, name: str) -> os.stat_result | None:
-        """Of what `path` travels as, or None if it stays. A link to nothing is still a link."""
+        """The status of what `path` is sent as, or None if it stays. A broken link is a link."""
         may_stay = self._own(name) and not self._as_it_is
         if may_stay and self._stays(self._own(name)):
             return None
@@ -42,7 +43,7 @@ class Folder:
         return stays_inside(path, self._own(name), os.readlink(path))
 
     def _own(self, name: str) -> str:
-        """Empty for the folder itself, and for a script that comes along from outside it."""
+        """The name within the folder. Empty for the folder itself, and for a script outside it."""
         if not self._prefix:
             return name
         return name[len(self._prefix) + 1 :] if name.startswith(f"{self._prefix}/") else ""

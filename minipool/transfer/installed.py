@@ -34,7 +34,7 @@ def _needs_its_folder(path: str, copy: str, iwd: str) -> bool:
 
 @functools.lru_cache
 def _is_in_bin(path: str, iwd: str) -> bool:
-    """Not the bin of the job's own project, whose scripts look for its inputs beside themselves."""
+    """Whether it is in a bin folder but the job's own, whose scripts need the job's inputs."""
     prefix, folder = os.path.split(os.path.dirname(path))
     real = os.path.realpath
     return folder == "bin" and not f"{real(iwd)}/".startswith(os.path.join(real(prefix), ""))
@@ -42,6 +42,6 @@ def _is_in_bin(path: str, iwd: str) -> bool:
 
 @functools.lru_cache
 def _libraries_found(path: str, changed: int) -> set[str]:
-    """Remembered for each `changed`, since a sweep sends one program many times."""
+    """The libraries that a program's own search path finds. Cached for each `changed`."""
     names, folders = read_links(path)
     return {name for name in names for folder in folders if os.path.exists(f"{folder}/{name}")}

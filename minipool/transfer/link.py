@@ -24,7 +24,7 @@ class Link(ABC):
 
     @abstractmethod
     async def send(self, request: wire.FileRequest) -> asyncio.Future[Reply]:
-        """Waits for room, not for the reply. A lost connection gives an INTERRUPTED reply."""
+        """Sends a request, once there is room. A lost connection gives an INTERRUPTED reply."""
 
     @abstractmethod
     def post(self, request: wire.FileRequest) -> None:
@@ -39,7 +39,7 @@ class Link(ABC):
     async def download(
         self, subject: wire.Readable, unpacker: Unpacker, progress: Progress | None = None
     ) -> None:
-        """Commits and closes `unpacker`."""
+        """Fetches the subject's files into `unpacker`, which it commits and closes."""
         transfer, index = _transfer_id(), 0
         waiting: deque[asyncio.Future[Reply]] = deque()
         try:
@@ -63,7 +63,7 @@ class Link(ABC):
     async def upload(
         self, subject: wire.Writable, packer: Packer, progress: Progress | None = None
     ) -> None:
-        """Returns once the files are durable and in place. Closes `packer`."""
+        """Sends the files of `packer`, which it closes. Returns once they are durably in place."""
         transfer, index, last = _transfer_id(), 0, False
         waiting: deque[asyncio.Future[Reply]] = deque()
         try:

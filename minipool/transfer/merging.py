@@ -45,7 +45,7 @@ def conflicts(parts: Sequence[Manifest], private: list[str]) -> list[str]:
 
 
 def _versions(parts: Sequence[Manifest], private: list[str]) -> dict[str, list[Version]]:
-    """Those that count, by name. A folder comes before what is in it."""
+    """The stored files that may be restored, by name. A folder comes before what is in it."""
     found: dict[str, list[Version]] = {}
     for part in parts:
         for entry in part.entries:

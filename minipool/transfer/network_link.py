@@ -91,7 +91,7 @@ class NetworkLink(Link):
             self._hang_up(INTERRUPTED, "closed the connection")
 
     def _check_alive(self) -> None:
-        """A reply may take as long as a disk does, but a living server answers a ping."""
+        """Pings the server, and gives up on a silent one. A reply may be as slow as a disk."""
         self._timer = None
         limit = SILENT_SECONDS if self._dealer and self._dealer.connected else CONNECT_SECONDS
         if not self._waiting:
@@ -103,7 +103,7 @@ class NetworkLink(Link):
             self._timer = asyncio.get_running_loop().call_later(PING_SECONDS, self._check_alive)
 
     def _hang_up(self, number: int, what: str, linger_ms: int = 0) -> None:
-        """The next request gets a new socket, so that nothing stale is delivered later."""
+        """Closes the socket, so that nothing stale is delivered later, and fails the calls."""
         if self._dealer is not None:
             for watch in self._watches:
                 watch.close()

@@ -19,7 +19,7 @@ REREAD_BYTES = 16 * 1024 * 1024  # a file this small can be rewritten within one
 
 
 class Notes(NamedTuple):
-    """What stage-in leaves for later orders, which another mover may get."""
+    """What stage-in records for later orders, which another mover may get."""
 
     inputs: dict[str, list[int]]  # each file's `fingerprint` as it arrived
     earlier: dict[str, int] | None  # after a restore, how much of each stream was already home
@@ -46,7 +46,7 @@ class Notes(NamedTuple):
         raise ValueError(f"{site.notes} is damaged, or was written by a newer minipool")
 
     def is_changed(self, name: str, status: os.stat_result) -> bool:
-        """As HTCondor tells: by size and time of last write."""
+        """Whether the job has written a file, going by size and time as HTCondor does."""
         return self.inputs.get(name, [])[:2] != fingerprint(status)[:2]
 
     def origin(self, name: str, status: os.stat_result) -> int:
@@ -56,7 +56,7 @@ class Notes(NamedTuple):
         return origin if arrived[:2] == fingerprint(status)[:2] else Origin.WRITTEN
 
     def differs(self, name: str, path: str, status: os.stat_result) -> bool:
-        """In any way, a chmod or a rename included."""
+        """Whether a file differs in any way from how it arrived, a chmod or rename included."""
         if self.inputs.get(name) != fingerprint(status):
             return True
         sent = self.sent.get(name)
@@ -68,7 +68,7 @@ def fingerprint(status: os.stat_result) -> list[int]:
 
 
 def notes_on(site: Site, items: list[plan.Item], entries: list[Entry]) -> Notes:
-    """On the inputs that have just arrived. Refuses two that differ and have one name."""
+    """Records the inputs that have just arrived. Refuses two that differ and have one name."""
     digests: dict[str, int] = {}
     for entry in entries:
         if digests.setdefault(entry.name, entry.digest) != entry.digest:
@@ -94,7 +94,7 @@ def _returning(site: Site, items: list[plan.Item]) -> set[str]:
 
 
 def after_restore(site: Site, notes: Notes, restored: list[Entry]) -> Notes:
-    """A restored file stems from the input as it first was, not from one edited since."""
+    """Records a restore. A restored file stems from the first input, not one edited since."""
     began = (site.ad.get("JobStartDate", math.inf) + 1) * 10**9
     names = (entry.name.removeprefix(f"{FILES}/") for entry in restored)
     edited = [name for name in names if name in notes.sent and notes.inputs[name][1] > began]
@@ -104,7 +104,7 @@ def after_restore(site: Site, notes: Notes, restored: list[Entry]) -> Notes:
 
 
 def after_refresh(site: Site, notes: Notes, own: list[str], fetched: list[Entry]) -> Notes:
-    """Also removes what was borrowed, and is no longer in the checkpoint."""
+    """Records other nodes' new files, and removes those no longer in the checkpoint."""
     origins = dict.fromkeys(own, Origin.UNCHANGED) | {e.name: e.origin for e in fetched}
     restored = _as_restored(site, origins)
     for name in sorted(notes.restored.keys() - restored.keys(), reverse=True):

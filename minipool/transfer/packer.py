@@ -60,7 +60,7 @@ def pieces_of(
     wanted: Callable[[str, os.stat_result], bool] = lambda name, status: True,
     folder: Folder | None = None,
 ) -> Pieces:
-    """Goes on with the other files after a problem, unless `on_problem` raises it."""
+    """Walks files and folders. It goes on after a problem, unless `on_problem` raises it."""
 
     def visit(item: Item, depth: int) -> Pieces:
         try:
@@ -93,7 +93,7 @@ def pieces_of(
 
 
 def file_pieces(item: Item, status: os.stat_result) -> Pieces:
-    """No more than the size in `status` is sent, so a file that keeps growing still ends."""
+    """Reads a file up to the size in `status`, so that one that keeps growing still ends."""
     if not stat.S_ISREG(status.st_mode):
         raise not_regular()
     name, mode = os.fsencode(item.name), status.st_mode | (0o755 if item.executable else 0)

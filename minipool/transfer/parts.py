@@ -75,7 +75,7 @@ def part_reader(home: Home, grant: Grant, part: StoredPart) -> Packer:
 
 
 def _stored_pieces(home: Home, grant: Grant, run: RunId, sequence: int) -> Pieces:
-    """Raises CORRUPT before the last piece of any file that differs from its manifest."""
+    """Reads a checkpoint. Raises CORRUPT before the last piece of a damaged file."""
     checkpoint = (
         _new_checkpoint(home, run, sequence) if sequence else _restored_checkpoint(home, grant, run)
     )
@@ -176,7 +176,7 @@ def _restored_checkpoint(home: Home, grant: Grant, run: RunId) -> Path:
 
 
 def _stored_lengths(checkpoint: Path, nodes: int) -> dict[str, int]:
-    """A file that several nodes share was whole when the last of them stored its part."""
+    """The lengths of Out and Err at a checkpoint. For a shared file, the greatest."""
     lengths: dict[str, int] = {}
     for node in range(nodes):
         with suppress(OSError, MinipoolError):  # that node reports it
@@ -187,7 +187,7 @@ def _stored_lengths(checkpoint: Path, nodes: int) -> dict[str, int]:
 
 
 def _unseen_lengths(grant: Grant) -> dict[str, int]:
-    """As in HTCondor, output that the user could watch as it was written is never taken back."""
+    """The lengths to rewind to. As in HTCondor, streamed output is never taken back."""
     if not grant.sandbox:
         return {}
     paths = plan.streams(grant.ad)

@@ -22,7 +22,7 @@ _SHARED_FILES = " && (TARGET.FileSystemDomain == MY.FileSystemDomain)"
 
 
 class Rehoming:
-    """`cluster` is the rewritten one. Upload `inputs`, and make `folders`, before submitting it."""
+    """Makes the `cluster` to submit. First upload its `inputs`, and make its `folders`."""
 
     def __init__(self, original: Cluster, area_path: str, area_name: str) -> None:
         self._area = area_path

@@ -123,7 +123,7 @@ def fetch_outputs(
 
 
 class _Arrivals:
-    """What is to be added to a file, such as the user log, arrives beside it once the job ends."""
+    """Places a fetched job's files. Text to append, as to a log, waits in a draft at first."""
 
     def __init__(self, job: Ad, sent: Sent, ended: bool) -> None:
         self._job, self._sent, self._ended = job, sent, ended
@@ -152,7 +152,7 @@ class _Arrivals:
         return target
 
     def settle(self, entries: list[Entry]) -> None:
-        """Streams keep their times, by which `logs` knows them for this job's."""
+        """Appends the drafts, and gives streams the times by which `logs` knows them."""
         for entry in entries:
             if path := self._streams.get(entry.name):
                 os.utime(path, ns=(entry.modified, entry.modified))
@@ -171,7 +171,7 @@ class _Arrivals:
                 os.unlink(draft)
 
     def _is(self, name: str, *attributes: str) -> bool:
-        """A name with $(Node) in it stands for each node's."""
+        """Whether `name` is one of these attributes' files. $(Node) stands for any node."""
         own = (os.path.basename(self._job.get(attribute, "")) for attribute in attributes)
         return any(fnmatch.fnmatchcase(name, each.replace(NODE_PLACEHOLDER, "*")) for each in own)
 
@@ -194,7 +194,7 @@ def _area_pieces(rehoming: Rehoming, first_job: Ad, sent: Sent) -> Pieces:
 
 
 def _candidates(path: str) -> Iterator[str]:
-    """A name that depends on the node or the machine stands for every file that it could be."""
+    """The files that an input could be, if its name depends on the node or the machine."""
     known = _UNKNOWN_PART.split(path)
     matches = glob.glob("*".join(map(glob.escape, known))) if len(known) > 1 else []
     yield from sorted(matches) or [path]

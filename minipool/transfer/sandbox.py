@@ -24,7 +24,7 @@ from minipool.transfer.wire import FILES, SIDE, TransferError, Version, listing
 
 
 def absent_entries(site: Site, notes: Notes, attribute: str) -> list[str]:
-    """Those of a list that this node of a gang has not got, though another node may."""
+    """The entries of a list that this node of a gang has not got, though another may."""
 
     def is_absent(entry: str) -> bool:
         try:
@@ -53,7 +53,7 @@ def _pieces(
     wanted: Callable[[str, os.stat_result], bool] = lambda name, status: True,
     folder: Folder | None = None,
 ) -> Pieces:
-    """`pieces_of`. In a gang each has its `Origin`, and what is borrowed is left out."""
+    """Walks `items`. In a gang each piece has its `Origin`, and other nodes' files are left out."""
     if not plan.is_gang(site.ad):
         yield from pieces_of(items, on_problem, wanted, folder)
         return
@@ -89,7 +89,7 @@ def output_pieces(site: Site, notes: Notes, on_problem: Callable[[TransferError]
 def _unlisted_outputs(
     site: Site, notes: Notes, on_problem: Callable[[TransferError], None]
 ) -> Pieces:
-    """What is new or changed. Whatever of that cannot come home is reported."""
+    """The new and changed files. Those that cannot be sent back are reported."""
     nested = plan.has_nested_output(site.ad)
     folder = Folder(as_it_is=True) if plan.copies_folder(site.ad) else None
     left: list[str] = []
@@ -133,7 +133,7 @@ def _holds_changes(site: Site, notes: Notes, name: str) -> bool:
 
 
 def checkpoint_pieces(order: StoreCheckpoint, notes: Notes) -> Pieces:
-    """Files keep their paths, since they are to come back to the same places."""
+    """The files of a checkpoint, with the paths that they are to be restored to."""
     if order.files != "none":
         yield from _checkpoint_files(order.site, notes)
     if order.side is not None:
@@ -163,7 +163,7 @@ def _changes(site: Site, notes: Notes) -> Pieces:
 
 
 def unless_gone(on_problem: Callable[[TransferError], None]) -> Callable[[TransferError], None]:
-    """Nobody asked for a dangling link, or for a file that the program has just removed."""
+    """Wraps `on_problem`, to ignore dangling links and files that have just been removed."""
     gone = (errno.ENOENT, errno.ENOTDIR, errno.ELOOP)
     return lambda problem: None if problem.number in gone else on_problem(problem)
 

@@ -59,7 +59,7 @@ class Service:
         remove_orphans(home)
 
     async def answer(self, who: Principal, request: wire.FileRequest) -> Reply:
-        """Never raises. Requests take effect in the order of the calls."""
+        """Serves a request, and never raises. Requests take effect in the order of the calls."""
         try:
             return await self._serve(who, request)
         except sqlite3.OperationalError as error:

@@ -55,7 +55,7 @@ def private_names(ads: list[Ad]) -> list[str]:
 
 
 def _meanings(ad: Ad) -> dict[tuple[str, str], object]:
-    """By kind and name in the folder."""
+    """What each name in the folder stands for in this ad, by kind and name."""
     sources: dict[str, set[str]] = {}
     for item in plan.inputs(ad):
         sources.setdefault(item.name, set()).add(item.path)

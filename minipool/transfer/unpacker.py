@@ -90,7 +90,7 @@ class Unpacker:
                     self._note(TransferError.of(error, f"write {shown or piece.text_name}"))
 
     async def commit(self, authorise: Callable[[], object] = lambda: None) -> None:
-        """`authorise` has the last word before anything is renamed."""
+        """Makes the files durable and renames them, unless `authorise` raises just before."""
         try:
             await self._unflushed.flush()
             if self._placer:
@@ -219,7 +219,7 @@ class Unpacker:
             os.chmod(path, mode & 0o777 | 0o700)
 
     def _rename_all(self) -> set[str]:
-        """Returns the directories that changed."""
+        """Gives the drafts their names, and returns the directories that changed."""
         changed = {os.path.dirname(path) for path in self._made}
         for new in self._whole:
             try:

@@ -143,7 +143,7 @@ Writable = Outputs | NewPart | Area
 
 
 class Pull(Message):
-    """-> batch."""
+    """Asks for the next `batch` of a download."""
 
     subject: Readable
     transfer: int
@@ -151,7 +151,7 @@ class Pull(Message):
 
 
 class Push(Message):
-    """The reply to the last batch says that all of them are durable and in place."""
+    """A batch of an upload. The reply to the last says that all are durable and in place."""
 
     subject: Writable
     transfer: int
@@ -180,21 +180,21 @@ class Rewind(Message):
 
 
 class Compare(Message):
-    """-> data: once a gang's checkpoint has all its parts, the names that they differ under."""
+    """Asks under which names a gang's complete checkpoint has differing files. -> data."""
 
     run: RunId
     sequence: Count
 
 
 class ListOwn(Message):
-    """-> data: in JSON, the names that only this run's part has in a gang's new checkpoint."""
+    """Asks which names only this run's part of a new checkpoint has. -> data, in JSON."""
 
     run: RunId
     sequence: Count
 
 
 class ReadEarlier(Message):
-    """-> data, from the file at home of a sandbox's stdout or stderr."""
+    """Reads the stdout or stderr that has already been sent back. -> data."""
 
     run: RunId
     name: str
@@ -203,7 +203,7 @@ class ReadEarlier(Message):
 
 
 class Locate(Message):
-    """-> data: the path that an area has on the head."""
+    """Asks for the path that an area has on the head. -> data."""
 
     area: Area
 

@@ -9,7 +9,7 @@ from minipool.mpi import flavor, openmpi
 
 
 def _own_launcher(words: list[str], path: str) -> str | None:
-    """Launchers differ in their options, so the program is the first word that has an MPI."""
+    """The launcher for the first word that has an MPI, since launchers' options differ."""
     for at, word in enumerate(words):
         program = flavor.find_program(word, ".", os.environ)
         if not (os.path.isfile(program) and os.access(program, os.X_OK)):

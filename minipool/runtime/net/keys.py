@@ -36,7 +36,7 @@ class KeyPair(NamedTuple):
 
 
 class Keyring:
-    """One file a key, so that admitting and revoking need no running daemon."""
+    """The keys that are let in. Each is a file, so admitting and revoking need no daemon."""
 
     def __init__(self, home: Home) -> None:
         self.directory = home.keys / "admitted"

@@ -23,7 +23,7 @@ log = logging.getLogger(__name__)
 
 
 class Listener:
-    """Poll `socket` and `zap`; call `receive` and `authenticate` when they are readable."""
+    """Receives clients' frames. Poll `socket` for `receive`, and `zap` for `authenticate`."""
 
     def __init__(
         self, descriptor: int, key: KeyPair, keyring: Keyring, patient: bool = False
@@ -92,7 +92,7 @@ class Listener:
                 yield route, principal, frame.buffer
 
     def send(self, route: bytes, frame: bytes | bytearray | memoryview) -> bool:
-        """Never blocks: a frame for a peer that is not reading is dropped. False if it is gone."""
+        """Sends without waiting, or drops the frame if the peer is full. False if it is gone."""
         try:
             self.socket.send(route, zmq.SNDMORE | zmq.DONTWAIT)
             self.socket.send(frame, zmq.DONTWAIT)

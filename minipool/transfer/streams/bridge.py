@@ -15,7 +15,7 @@ MAX_BACKLOG_BYTES = 8 * 1024 * 1024  # for one channel; past it packets are drop
 
 
 class Bridge:
-    """The starter makes a connection for each channel."""
+    """Forwards packets between the file server and the starter's connections, one a channel."""
 
     def __init__(self, home: Home, machine: str) -> None:
         key = KeyPair.load(home.daemon_key_file)

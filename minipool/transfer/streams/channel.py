@@ -23,7 +23,7 @@ def cost(chunk: bytes) -> int:
 
 
 class Stream:
-    """Write while `has_room`. Pass the `cost` of each chunk that was used up to `taken`."""
+    """One named stream. Write while `has_room`, and pass each used chunk's `cost` to `taken`."""
 
     def __init__(self, name: str, window: int, on_due: Callable[["Stream"], None]) -> None:
         self.name = name
@@ -57,7 +57,7 @@ class Stream:
         return not self._kept or self.is_unwanted
 
     def write(self, chunk: bytes) -> None:
-        """An empty chunk ends the stream."""
+        """Queues a chunk. An empty one ends the stream."""
         self._kept.append(chunk)
         self._written_cost += cost(chunk)
         self._on_due(self)
@@ -130,7 +130,7 @@ class Channel:
         self._due: dict[Stream, None] = {}
 
     def open(self, name: str) -> Stream:
-        """`name` has up to 31 bytes. The other end learns of it with the first write."""
+        """Makes a stream, with a name of up to 31 bytes. The other end learns of it at a write."""
         stream = self.streams[name] = Stream(name, self._window, self._due.setdefault)
         return stream
 
@@ -147,7 +147,7 @@ class Channel:
             stream.tick()
 
     def receive(self, packet: Packet) -> None:
-        """Raises MalformedPacketError."""
+        """Passes a packet's segments to their streams. Raises MalformedPacketError."""
         for segment in packets.segments_of(packet):
             if segment.name not in self.streams and self.on_stream is not None:
                 self.on_stream(self.open(segment.name))

@@ -51,7 +51,7 @@ class Relay:
             self._sweep(now)
 
     def _node(self, route: bytes, who: Principal, address: Address, now: float) -> _Route | None:
-        """None unless the run is live, on the machine whose key this is."""
+        """The route to a run's node. None unless the run is live, on this key's machine."""
         node = self._nodes.get(address)
         if node and node.route == route and now < node.since + GRANT_SECONDS:
             return node
