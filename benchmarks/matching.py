@@ -13,7 +13,7 @@ import time
 import msgspec
 
 from benchmarks.measure import Row, milliseconds
-from minipool.checkpoint.platform import DEFAULT_GATE
+from minipool.checkpoint.platform import DEFAULT_PLATFORM_CHECK
 from minipool.daemons.negotiator.core import Negotiator
 from minipool.languages.config.loading import config_from_text
 from minipool.protocol import negotiation as wire
@@ -52,7 +52,7 @@ def slot_ad(number, rng, desktop):
         "SlotWeight": {"expr": "Cpus"},
         "Start": {"expr": DESKTOP} if desktop else True,
         "Rank": 0.0,
-        "IsValidCheckpointPlatform": {"expr": DEFAULT_GATE},
+        "IsValidCheckpointPlatform": {"expr": DEFAULT_PLATFORM_CHECK},
         "Requirements": {"expr": "Start && IsValidCheckpointPlatform"},
         **{f"Unread{each}": each for each in range(25)},
     }

@@ -1,4 +1,4 @@
-"""Where a checkpoint may restart: the platform string, the default gate, and their differences.
+"""Where a checkpoint may restart: the platform string, the default check, and their differences.
 
 A platform is five words and then the processor's features, as in
 `LINUX X86_64 6.x normal N/A ssse3 sse4_1`. No I/O: `probe` reads the real one.
@@ -32,7 +32,7 @@ def _features(platform: str) -> str:
 
 
 # IS_VALID_CHECKPOINT_PLATFORM where a site sets none. `differences` must agree with it.
-DEFAULT_GATE = (
+DEFAULT_PLATFORM_CHECK = (
     f'{_JOB} =?= undefined || TARGET.NumCkpts =?= 0 || {_MODE} =?= "any" || {_JOB} =?= {_SLOT} || '
     f'({_MODE} =!= "exact" && '
     f"split({_JOB})[0] =?= split({_SLOT})[0] && split({_JOB})[1] =?= split({_SLOT})[1] && "
@@ -40,7 +40,7 @@ DEFAULT_GATE = (
 )
 
 
-def site_gate(expression: str) -> str:
+def site_platform_check(expression: str) -> str:
     """Wraps a site's own expression, so that it never stops a job that has no checkpoint."""
     return f"{_JOB} =?= undefined || ({expression})"
 
@@ -69,7 +69,7 @@ class Platform(NamedTuple):
 def differences(checkpoint_text: str, slot_text: str, mode: str = "compatible") -> list[str]:
     """What keeps the checkpoint off the slot under `mode`; empty if nothing does.
 
-    For a site's own gate, `exact` lists every field that differs.
+    For a site's own check, `exact` lists every field that differs.
     """
     if mode == "any" or checkpoint_text == slot_text:
         return []

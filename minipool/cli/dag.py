@@ -90,7 +90,7 @@ def _await_dag(pool: Pool, cluster: int, timeout: float | None) -> int:
             if now - checked > HOLD_CHECK_SECONDS:
                 checked, told = now, _tell_of_holds(pool, cluster, told)
             if update is not None:
-                update(*_standing(pool.ads(cluster)[0]))
+                update(*_dag_progress(pool.ads(cluster)[0]))
     ad = pool.ads(cluster)[0]
     otherwise = ad.get("HoldReason" if progress.held else "RemoveReason") or f"see {ad['Err']}"
     for text in (ad.get("DAG_Failures"), ad.get("DAG_Summary") or f"The DAG stopped: {otherwise}"):
@@ -99,7 +99,7 @@ def _await_dag(pool: Pool, cluster: int, timeout: float | None) -> int:
     return 0 if progress.ok else 1
 
 
-def _standing(ad: Ad) -> tuple[int, int, str]:
+def _dag_progress(ad: Ad) -> tuple[int, int, str]:
     done, total = ad.get("DAG_NodesDone", 0), ad["DAG_NodesTotal"]
     notes = "".join(f", {ad[name]} {what}" for name, what in _COUNTS.items() if ad.get(name))
     return done, total, f"{done}/{total} nodes{notes}"

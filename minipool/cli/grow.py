@@ -13,7 +13,13 @@ from minipool.languages.config.checking import check_config
 from minipool.languages.config.loading import load_config
 from minipool.membership.addresses import offered
 from minipool.membership.invitations import MAX_KEYS, Invitations, require_administrator
-from minipool.membership.slurm import Growth, batch_script, default_grace, parse_time, submit
+from minipool.membership.slurm import (
+    GlideinRequest,
+    batch_script,
+    default_grace,
+    parse_time,
+    submit,
+)
 from minipool.system.home import Home
 from minipool.wording import duration, plural
 
@@ -58,7 +64,7 @@ def slurm(
     """
     home = Home.locate()
     require_administrator(home, "add nodes")
-    growth = Growth(grace=grace or default_grace(wishes["seconds"]), **wishes)
+    growth = GlideinRequest(grace=grace or default_grace(wishes["seconds"]), **wishes)
     if growth.grace >= growth.seconds:
         raise click.UsageError("--grace must be shorter than --time.")
     if growth.configs and not script:

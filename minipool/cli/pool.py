@@ -108,7 +108,7 @@ def bring_up(
         click.echo(f"The pool is up in {home.root}, with {plural(len(machines), 'node')}.")
     if foreground:
         sys.stdout.flush()
-        sys.exit(_attend(started.master_pid))
+        sys.exit(_wait_for_master(started.master_pid))
 
 
 def _tell_systemd() -> None:
@@ -118,7 +118,7 @@ def _tell_systemd() -> None:
             sender.sendto(b"READY=1", "\0" + address[1:] if address[0] == "@" else address)
 
 
-def _attend(master: int) -> int:
+def _wait_for_master(master: int) -> int:
     for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
         signal.signal(number, lambda received, _: os.kill(master, received))
     _tell_systemd()

@@ -77,7 +77,7 @@ def run(
         jobs = pool.submit_cluster(partial(build, extra=extra | stdio.attributes))
         with _removing_on_failure(pool, jobs):
             signal.pthread_sigmask(signal.SIG_UNBLOCK, _STOP_SIGNALS)
-            code = _attend(pool, jobs, stdio)
+            code = _follow_job(pool, jobs, stdio)
             if copy:
                 report_on_copy(pool, jobs, copy, failed=bool(code) and not stdio.is_cut_short)
     os._exit(code)  # all is written, and taking Python down in good order would add 3 ms
@@ -112,7 +112,7 @@ def _removing_on_failure(pool: Pool, jobs: Jobs) -> Iterator[None]:
         raise
 
 
-def _attend(pool: Pool, jobs: Jobs, stdio: Stdio) -> int:
+def _follow_job(pool: Pool, jobs: Jobs, stdio: Stdio) -> int:
     for warning in jobs.warnings:
         warn(warning)
     progress = _wait(pool, jobs, stdio)

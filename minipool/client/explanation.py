@@ -11,7 +11,7 @@ if TYPE_CHECKING:
 
 MACHINES_SHOWN = 8
 SETBACKS_SHOWN = 10
-_SETBACK_LEADS = {
+_INTERRUPTION_LEADS = {
     "held": "It was held: ",
     **dict.fromkeys(("suspended", "requeued", "checkpoint_failed", "killed"), ""),
 }
@@ -25,20 +25,22 @@ def explanation(answer: "JobExplanation | MachineExplanation") -> str:
         return printable("\n".join([f"{answer['machine']}:", *reasons]))
     lines = [f"Job {answer['job']} is {answer['status']}.", *reasons]
     lines += _past_lines("Evictions", answer["evictions"])
-    setbacks = _setbacks(answer)
-    shown = setbacks[-SETBACKS_SHOWN:]
-    part = f" (the last {len(shown)} of {len(setbacks)})" if shown != setbacks else ""
+    interruptions = _interruptions(answer)
+    shown = interruptions[-SETBACKS_SHOWN:]
+    part = f" (the last {len(shown)} of {len(interruptions)})" if shown != interruptions else ""
     lines += _past_lines(f"Other setbacks{part}", shown)
     return printable("\n".join(lines))
 
 
-def _setbacks(answer: "JobExplanation") -> "list[PastEvent]":
+def _interruptions(answer: "JobExplanation") -> "list[PastEvent]":
     """What else has cost the job time, apart from what the reasons already say."""
-    found = [entry for entry in answer["story"] if entry["kind"] in _SETBACK_LEADS]
+    found = [entry for entry in answer["story"] if entry["kind"] in _INTERRUPTION_LEADS]
     last = next((entry for entry in reversed(found) if entry["kind"] != "killed"), None)
     if last and any(last["message"] in reason["message"] for reason in answer["reasons"]):
         found = [entry for entry in found if entry is not last]
-    return [each | {"message": _SETBACK_LEADS[each["kind"]] + each["message"]} for each in found]
+    return [
+        each | {"message": _INTERRUPTION_LEADS[each["kind"]] + each["message"]} for each in found
+    ]
 
 
 def _past_lines(title: str, entries: "list[PastEvent]") -> list[str]:

@@ -33,7 +33,7 @@ def offered(contact: Contact, given: str | None) -> tuple[list[str], int]:
     return hosts[:MAX_ADDRESSES] or [contact.host], contact.port
 
 
-def by_promise(hosts: list[str]) -> list[str]:
+def nearest_first(hosts: list[str]) -> list[str]:
     """First those on one of this host's networks, and last those that it has itself."""
     if len(hosts) == 1:
         return hosts

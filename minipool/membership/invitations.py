@@ -102,7 +102,7 @@ class Invitations:
                 raise MinipoolError("The token has been withdrawn. Ask for a new one.") from None
             holder = self._keyring.lookup(request.public)
             if holder is None:
-                holder = self._newcomer(invitation, request)
+                holder = self._new_principal(invitation, request)
                 invitation.enrolled[request.public] = holder.name
                 self._save(token_name, invitation)
                 lifetime = invitation.key_seconds
@@ -113,7 +113,7 @@ class Invitations:
                 raise MinipoolError("That key already has another role in the pool.")
         return {"name": holder.name, "shared": os.geteuid() == 0}
 
-    def _newcomer(self, invitation: Invitation, request: Enrol) -> Principal:
+    def _new_principal(self, invitation: Invitation, request: Enrol) -> Principal:
         if _is_used_up(invitation) and request.public not in invitation.enrolled:
             names = ", ".join(list(invitation.enrolled.values())[:5])
             raise MinipoolError(f"The token has already been used, by {names}. Ask for a new one.")

@@ -21,8 +21,8 @@ from minipool.protocol.plain import requests
 from minipool.runtime.net.connection import (
     Connection,
     KeyRefusedError,
-    StrangerError,
     UnreachableError,
+    WrongServerKeyError,
 )
 from minipool.runtime.net.keys import KeyPair
 from minipool.system.home import SERVICES, Contact, Home, login_name
@@ -118,13 +118,13 @@ def _is_same_pool(home: Home, token: Token) -> bool:
 
 def _find_head(token: Token) -> Contact:
     problems = []
-    for host in addresses.by_promise(token.hosts):
+    for host in addresses.nearest_first(token.hosts):
         contact = Contact(host, token.port, token.server_key)
         try:
             contact = contact._replace(ipv6=_check_ports(contact) and ":" not in host)
             with closing(Connection(contact, SCHEDD, token.key())) as schedd:
                 schedd.call(requests.Ping())
-        except (StrangerError, UnreachableError) as error:
+        except (WrongServerKeyError, UnreachableError) as error:
             problems.append(str(error))
             continue
         except KeyRefusedError:

@@ -31,7 +31,7 @@ _NETWORK_FILE_SYSTEMS = (
 
 
 @contextlib.contextmanager
-def in_turn(home: Home, step: str) -> Iterator[None]:
+def ownership_lock(home: Home, step: str) -> Iterator[None]:
     """Commands take turns at each such step."""
     with open(home.root / "run" / step, "w") as turn:
         fcntl.flock(turn, fcntl.LOCK_EX)
@@ -47,7 +47,7 @@ def require_local(home: Home) -> None:
     if (owner := home.owner()) and _runs_elsewhere(home, owner):
         raise MinipoolError(
             f"{home.root} is in use on another host, {owner.host.name}. Run this command there.\n"
-            + _ways_out(home)
+            + _remedies(home)
         )
 
 
@@ -109,14 +109,14 @@ def require_own_node(home: Home, node: str) -> None:
     if not _may_be_renamed(home, owner):
         raise MinipoolError(
             f"{home.root} is the node {node} of another host, {owner.host.name}.\n"
-            f"If this host replaces that one: minipool join TOKEN --name {node}\n{_ways_out(home)}"
+            f"If this host replaces that one: minipool join TOKEN --name {node}\n{_remedies(home)}"
         )
 
 
 def home_for_node(shared: Home, name: str | None) -> Home:
     """The home in which this host joins: the one that it has had, or else a new one."""
     make_folders(shared)
-    with in_turn(shared, "joining"):
+    with ownership_lock(shared, "joining"):
         home = shared.likeliest(shared.host_homes())
         if (owner := home.owner()) is None:
             # Even without locks, of hosts that join at one moment only one makes the folder.
@@ -132,7 +132,7 @@ def home_for_node(shared: Home, name: str | None) -> Home:
         return home if is_copy(home, owner) else _reserve(home)
 
 
-def _ways_out(home: Home) -> str:
+def _remedies(home: Home) -> str:
     return (
         "To make this host a node, with a token from `minipool invite`: minipool join TOKEN\n"
         f"For a pool of its own: export MINIPOOL_HOME={home.root}-{this_host().name}"

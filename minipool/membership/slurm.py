@@ -15,7 +15,7 @@ SBATCH_SECONDS = 120
 _SLURM_TIME = re.compile(r"(?:(\d{1,5})-)?(\d{1,7})(?::(\d{1,7}))?(?::(\d{1,7}))?", re.ASCII)
 
 
-class Growth(NamedTuple):
+class GlideinRequest(NamedTuple):
     nodes: int
     seconds: int
     grace: int  # how long before its end a node begins to checkpoint and leave
@@ -48,7 +48,7 @@ def default_grace(seconds: int) -> int:
     return min(LONGEST_DEFAULT_GRACE_SECONDS, seconds // 4)
 
 
-def batch_script(growth: Growth, token: Token) -> str:
+def batch_script(growth: GlideinRequest, token: Token) -> str:
     """An array of one-node jobs, so that each starts, and leaves, without waiting for the rest."""
     options = [
         "--job-name=minipool",

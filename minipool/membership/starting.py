@@ -18,8 +18,8 @@ from minipool.runtime.core.links import HEARTBEAT_SECONDS, SILENCE_SECONDS
 from minipool.runtime.net.connection import (
     Connection,
     KeyRefusedError,
-    StrangerError,
     UnreachableError,
+    WrongServerKeyError,
 )
 from minipool.runtime.net.keys import KeyPair
 from minipool.system.home import Home, login_name
@@ -52,7 +52,7 @@ def start_pool(
     layout = layout._replace(host_name=layout.host_name or Layout.load(home).host())
     configs = provision.read_configs(home, layout)
     provision.make_folders(home)
-    with ownership.in_turn(home, "starting"):
+    with ownership.ownership_lock(home, "starting"):
         ownership.require_local(home)
         earlier = Layout.load(home)
         if pid := home.pid_of(MASTER):
@@ -117,12 +117,12 @@ def reconfigure(home: Home) -> list[str]:
 def _check_head(home: Home, node: str) -> str | None:
     """Raises if the head will not have this node. One that is away may only be booting."""
     if original := ownership.running_original(home):
-        raise _twin_error(home, node, f"in {original}")
+        raise _duplicate_node_error(home, node, f"in {original}")
     key = KeyPair.load(home.daemon_key_file)
     try:
         with closing(Connection(home.contact(), SCHEDD, key, patience=HEAD_SECONDS)) as schedd:
             _require_only_node(home, node, schedd)
-    except (UnreachableError, StrangerError) as error:
+    except (UnreachableError, WrongServerKeyError) as error:
         return str(error)
     except KeyRefusedError:
         raise MinipoolError(
@@ -140,11 +140,11 @@ def _require_only_node(home: Home, node: str, schedd: Connection) -> None:
         if ownership.crashed_here(home, f"{STARTD}-{node}"):
             return
         if time.monotonic() > deadline:
-            raise _twin_error(home, node, "elsewhere, says the head")
+            raise _duplicate_node_error(home, node, "elsewhere, says the head")
         time.sleep(ownership.POLL_SECONDS)
 
 
-def _twin_error(home: Home, node: str, where: str) -> MinipoolError:
+def _duplicate_node_error(home: Home, node: str, where: str) -> MinipoolError:
     return MinipoolError(
         f"{home.root} has the key of the node {node}, which is running {where}. Stop that one "
         "first. For a second node, set MINIPOOL_HOME to an empty folder, and: minipool join TOKEN"

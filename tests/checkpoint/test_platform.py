@@ -3,7 +3,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from minipool.checkpoint.platform import (
-    DEFAULT_GATE,
+    DEFAULT_PLATFORM_CHECK,
     Platform,
     differences,
     processor_attributes,
@@ -17,7 +17,9 @@ POOL = {f"{BASE} ssse3": 20, f"{BASE} ssse3 sse4_1": 40, f"{BASE} ssse3 sse4_1 s
 
 
 def gate(slot, **job):
-    return parse(DEFAULT_GATE).evaluate(ClassAd({"CheckpointPlatform": slot}), ClassAd(job))
+    return parse(DEFAULT_PLATFORM_CHECK).evaluate(
+        ClassAd({"CheckpointPlatform": slot}), ClassAd(job)
+    )
 
 
 def admits(saved, slot, mode):

@@ -42,7 +42,7 @@ def test_a_host_tries_its_neighbour_before_an_address_that_it_has_itself(monkeyp
     mine = ["127.0.0.1/8", "10.0.2.15/24", "192.168.56.11/24", "fe80::1/64"]
     monkeypatch.setattr(addresses, "_interfaces", lambda: list(map(ipaddress.ip_interface, mine)))
     head = ["10.0.2.15", "203.0.113.5", "192.168.56.10"]
-    assert addresses.by_promise(head) == head[::-1]
+    assert addresses.nearest_first(head) == head[::-1]
     wildcard = Contact("127.0.0.1", 9618, "", "0.0.0.0")
     assert addresses.offered(wildcard, None) == (["10.0.2.15", "192.168.56.11"], 9618)
     assert addresses.offered(wildcard, "head.example:7000") == (["head.example"], 7000)
@@ -76,7 +76,9 @@ def test_the_batch_script_keeps_text_as_text(tmp_path):
     python = tmp_path / "my $python"
     python.write_text('#!/bin/sh\nprintf "%s\\n" "$@"; cat')
     python.chmod(0o755)
-    growth = slurm.Growth(2, 600, 60, 30, None, None, ("/a b/`id`.conf",), str(python), ("-p", "x"))
+    growth = slurm.GlideinRequest(
+        2, 600, 60, 30, None, None, ("/a b/`id`.conf",), str(python), ("-p", "x")
+    )
     script = slurm.batch_script(growth, TOKEN)
     said = subprocess.run(["sh"], input=script, text=True, capture_output=True).stdout
     assert said.splitlines()[3:] == ["600", "60", "30", "/a b/`id`.conf", str(TOKEN)]

@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 
 import msgspec
 
-from minipool.checkpoint.platform import DEFAULT_GATE
+from minipool.checkpoint.platform import DEFAULT_PLATFORM_CHECK
 from minipool.daemons.negotiator.core import Negotiator
 from minipool.languages.classad import ambient, to_plain
 from minipool.languages.config.loading import config_from_text
@@ -44,7 +44,7 @@ def slot_ad(machine, cpus=1, memory=4096, number=1, static=False, custom=None, *
         "SlotWeight": expr("Cpus"),
         "Start": True,
         "Rank": 0.0,
-        "IsValidCheckpointPlatform": expr(DEFAULT_GATE),
+        "IsValidCheckpointPlatform": expr(DEFAULT_PLATFORM_CHECK),
         "Requirements": expr("Start && IsValidCheckpointPlatform"),
         **attributes,
     }

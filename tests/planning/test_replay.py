@@ -9,7 +9,7 @@ from minipool.scheduling.planning import POLICIES
 from minipool.scheduling.replay.engine import replay
 from minipool.scheduling.replay.metrics import measure
 from minipool.scheduling.replay.swf import read_swf
-from minipool.scheduling.replay.workload import Job, Workload
+from minipool.scheduling.replay.workload import TraceJob, Workload
 from tests.harness import CASES
 
 KTH = CASES / "KTH-SP2.swf"
@@ -26,7 +26,7 @@ def random_workload(seed):
     for submitted in accumulate(rng.randrange(40) for _ in range(150)):
         run_time = rng.randint(1, 100)
         width, user = rng.choice([1, 1, 2, 3, 8, 16]), rng.choice("abc")
-        jobs.append(Job(submitted, run_time, width, rng.choice([run_time, 100, 300]), user))
+        jobs.append(TraceJob(submitted, run_time, width, rng.choice([run_time, 100, 300]), user))
     return Workload(jobs, 16)
 
 
@@ -37,30 +37,32 @@ def random_workload(seed):
 def test_a_stream_of_small_jobs_does_not_delay_a_wide_one(
     blocker_stated, gang_stated, stream_stated, wide_is_gang
 ):
-    blocker = Job(0, 20, 1, blocker_stated, executable="blocker", gang=False)
-    wide = Job(1, 5, 4, gang_stated, executable="wide", gang=wide_is_gang)
-    short = Job(4, 2, 1, 2, executable="short", gang=False)
-    stream = [Job(0.5 + n / 3, 1 + n % 3 / 50, 1, stream_stated, gang=False) for n in range(400)]
+    blocker = TraceJob(0, 20, 1, blocker_stated, executable="blocker", gang=False)
+    wide = TraceJob(1, 5, 4, gang_stated, executable="wide", gang=wide_is_gang)
+    short = TraceJob(4, 2, 1, 2, executable="short", gang=False)
+    stream = [
+        TraceJob(0.5 + n / 3, 1 + n % 3 / 50, 1, stream_stated, gang=False) for n in range(400)
+    ]
     starts = starts_of([blocker, wide, short, *stream], 4)
     assert 20 <= starts[wide] < 21.1
     assert starts[short] < 18
 
 
 def test_a_gang_starts_behind_an_older_flood_that_defeats_the_predictor():
-    flood = [Job(n / 1000, 7 if n % 5 == 0 else 0.1, 1, 0.1, gang=False) for n in range(900)]
-    gang = Job(10, 5, 4, 600, executable="wide")
+    flood = [TraceJob(n / 1000, 7 if n % 5 == 0 else 0.1, 1, 0.1, gang=False) for n in range(900)]
+    gang = TraceJob(10, 5, 4, 600, executable="wide")
     assert starts_of([*flood, gang], 4)[gang] <= 10 + 2 * 7
 
 
 def test_a_flood_of_gangs_does_not_starve_a_serial_job():
-    gangs = [Job(n, 10, 4, 10) for n in range(100)]
-    job = Job(1.5, 1000, 1, gang=False)
+    gangs = [TraceJob(n, 10, 4, 10) for n in range(100)]
+    job = TraceJob(1.5, 1000, 1, gang=False)
     assert starts_of([*gangs, job], 4)[job] <= 30
 
 
 def test_short_gangs_overtake_a_long_one_for_two_days_at_most():
-    stream = [Job(n * 500, 1000, 2, 1000, "bob") for n in range(600)]
-    long = Job(600, 50_000, 4, 50_000)
+    stream = [TraceJob(n * 500, 1000, 2, 1000, "bob") for n in range(600)]
+    long = TraceJob(600, 50_000, 4, 50_000)
     assert 47 * 3600 < starts_of([*stream, long], 4)[long] < 49 * 3600
 
 

@@ -10,7 +10,7 @@ from minipool.cli.simulate import simulate
 from minipool.errors import MinipoolError
 from minipool.scheduling.replay import swf
 from minipool.scheduling.replay.history import from_history, pool_cpus
-from minipool.scheduling.replay.workload import Job
+from minipool.scheduling.replay.workload import TraceJob
 
 
 def line(submitted, run_time, width, stated, allocated=-1, status=1):
@@ -40,7 +40,7 @@ def test_the_usual_clean_up(saved):
     dropped = line(0, 0, 1, 9) + line(0, -1, 1, 9) + line(0, 5, 5, 9) + line(0, 5, -1, 9)
     kept = line(9, 50, 2, 30, allocated=4) + line(3, 50, -1, -1, allocated=3)
     workload = swf.read_swf(saved(HEADER + dropped + kept + line(9, 5, 2, 30, status=2)))
-    assert workload.jobs == [Job(3, 50, 3, None, "7", "9"), Job(9, 30, 2, 30, "7", "9")]
+    assert workload.jobs == [TraceJob(3, 50, 3, None, "7", "9"), TraceJob(9, 30, 2, 30, "7", "9")]
     assert (workload.cpus, workload.skipped) == (4, 4)
 
 
@@ -104,9 +104,9 @@ def test_history_ads():
     workload = from_history(ads, pool_cpus(slots))
     assert (workload.cpus, workload.skipped) == (8, 2)
     assert workload.jobs == [
-        Job(100, 9.5, 6, 5, "ann", "/bin/sim", gang=True),
-        Job(105, 3, 1, None, "ann", "/bin/sim", gang=False),
-        Job(106, 1, 1, None, "ann", "/bin/sim", gang=False),
+        TraceJob(100, 9.5, 6, 5, "ann", "/bin/sim", gang=True),
+        TraceJob(105, 3, 1, None, "ann", "/bin/sim", gang=False),
+        TraceJob(106, 1, 1, None, "ann", "/bin/sim", gang=False),
     ]
 
 

@@ -5,7 +5,7 @@ from types import SimpleNamespace
 
 import pytest
 
-from minipool.client.streams.output import MAX_UNFINISHED_BYTES, Lines
+from minipool.client.streams.output import MAX_UNFINISHED_BYTES, LineBuffer
 from minipool.protocol.identity import Principal
 from minipool.protocol.ids import RunId
 from minipool.transfer.streams import packets
@@ -120,7 +120,7 @@ def test_the_relay_joins_a_live_run_to_its_owner_alone():
 
 
 def test_unfinished_lines_wait_up_to_a_limit():
-    lines = Lines(b"\n")
+    lines = LineBuffer(b"\n")
     assert lines.add(0, b"a\nb") == b"a\n" and lines.add(1, b"c") == b""
     assert lines.add(0, b"b\nd") == b"bb\n"
     endless = bytes(MAX_UNFINISHED_BYTES)

@@ -7,7 +7,7 @@ from collections import deque
 from functools import partial
 
 from minipool.client.streams.client import StreamClient
-from minipool.client.streams.worker import Worker
+from minipool.client.streams.worker import WorkerThread
 from minipool.transfer.streams.channel import Stream, cost
 
 READ_BYTES = 64 * 1024
@@ -27,7 +27,7 @@ class Input:
         self._kept: list[bytes] = []
         self._read_cost = 0
         self._unsent: deque[bytes] = deque()
-        self._worker = Worker()
+        self._worker = WorkerThread()
         self._reading = False
 
     @property

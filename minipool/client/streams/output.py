@@ -6,13 +6,13 @@ from collections.abc import Callable
 from functools import partial
 
 from minipool.client.streams.client import StreamClient
-from minipool.client.streams.worker import Worker
+from minipool.client.streams.worker import WorkerThread
 from minipool.transfer.streams.channel import Stream, cost
 
 MAX_UNFINISHED_BYTES = 8 * 1024 * 1024  # of all ranks' lines together
 
 
-class Lines:
+class LineBuffer:
     """Holds back each writer's unfinished line, so that no other's comes into the middle of it."""
 
     def __init__(self, ends: bytes) -> None:
@@ -49,8 +49,8 @@ class Output:
         self.error: OSError | None = None  # after it, nothing more is written
         self._descriptor, self._client, self._by_lines = descriptor, client, by_lines
         watched = by_lines and os.isatty(descriptor)
-        self._lines = Lines(b"\n\r" if watched else b"\n")
-        self._worker = Worker(self._write_rests if watched else None)
+        self._lines = LineBuffer(b"\n\r" if watched else b"\n")
+        self._worker = WorkerThread(self._write_rests if watched else None)
         self._in_line = False
 
     def add(self, stream: Stream) -> None:

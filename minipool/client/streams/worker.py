@@ -12,7 +12,7 @@ Step = Callable[[], None]
 QUIET_SECONDS = 0.5
 
 
-class Worker:
+class WorkerThread:
     """Takes steps one after another, and `when_quiet` in a pause. It starts with the first."""
 
     def __init__(self, when_quiet: Step | None = None) -> None:

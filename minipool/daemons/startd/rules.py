@@ -2,7 +2,7 @@
 
 from typing import NamedTuple
 
-from minipool.checkpoint.platform import DEFAULT_GATE, site_gate
+from minipool.checkpoint.platform import DEFAULT_PLATFORM_CHECK, site_platform_check
 from minipool.daemons.startd.node import DRIFTING
 from minipool.languages.classad import ClassAd, Expr
 from minipool.languages.config import Config
@@ -26,7 +26,7 @@ ATTRIBUTES = {
 
 _BUILT_IN = {
     "Requirements": {"expr": "Start && IsValidCheckpointPlatform"},
-    "IsValidCheckpointPlatform": {"expr": DEFAULT_GATE},
+    "IsValidCheckpointPlatform": {"expr": DEFAULT_PLATFORM_CHECK},
     "Rank": 0.0,
 }
 _TRIGGERS = ("IsOwner", "WANT_SUSPEND", "Preempt", "Kill")
@@ -57,7 +57,7 @@ def read_rules(config: Config, spec: SlotSpec, node_ad: ClassAd) -> Rules:
         if own.expr(setting) is not None:
             ad[name], origins[name] = own.plain(setting), own.origin(setting)
     if (gate := own.expr("IS_VALID_CHECKPOINT_PLATFORM")) is not None:
-        ad["IsValidCheckpointPlatform"] = {"expr": site_gate(str(gate))}
+        ad["IsValidCheckpointPlatform"] = {"expr": site_platform_check(str(gate))}
     del ad["CheckpointPlatform"]  # checkpoints are stamped with the node's, so none may hide it
     known = {name: str(origin) for name, origin in origins.items() if origin}
     ad["ConfigOrigins"] = [f"{name}={origin}" for name, origin in known.items()]

@@ -35,7 +35,7 @@ def compile_node(node: Node) -> Code:
             return constant(value)
         case nodes.Reference():
             return _REFERENCES[node.scope](sys.intern(node.key))
-        case nodes.Group(inner):
+        case nodes.Parentheses(inner):
             return compile_node(inner)
         case nodes.Unary(op, operand):
             apply, code = UNARY[op], compile_node(operand)

@@ -1,7 +1,7 @@
 """The syntax tree. Nodes are immutable, and suit `match` and `isinstance`.
 
 A run of operators is one flat node, so a thousand `||` clauses are one level deep. The author's
-parentheses are kept as `Group`; `ungroup` looks through them.
+parentheses are kept as `Parentheses`; `ungroup` looks through them.
 """
 
 from __future__ import annotations
@@ -31,7 +31,7 @@ class Reference(NamedTuple):
         return self.name.lower()
 
 
-class Group(NamedTuple):
+class Parentheses(NamedTuple):
     inner: Node
 
 
@@ -99,7 +99,7 @@ class Record(NamedTuple):
 Node: TypeAlias = (
     Literal
     | Reference
-    | Group
+    | Parentheses
     | Unary
     | Binary
     | Chain
@@ -124,7 +124,7 @@ PRECEDENCE = {op: level for level, ops in enumerate(_LEVELS, 1) for op in ops.sp
 
 
 def ungroup(node: Node) -> Node:
-    while isinstance(node, Group):
+    while isinstance(node, Parentheses):
         node = node.inner
     return node
 
@@ -147,7 +147,7 @@ def children(node: Node) -> tuple[Node, ...]:
             return ()
         case Binary(_, left, right) | Subscript(left, right):
             return (left, right)
-        case Group(only) | Unary(_, only):
+        case Parentheses(only) | Unary(_, only):
             return (only,)
         case Logical(_, several) | Chain(_, several) | Call(_, several) | ListOf(several):
             return several

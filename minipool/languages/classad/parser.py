@@ -147,7 +147,7 @@ class _Parser:
         if self.accept("("):
             inner = self.expression()
             self.expect(")")
-            return nodes.Group(inner)
+            return nodes.Parentheses(inner)
         if self.accept("{"):
             return nodes.ListOf(self.items("}"))
         if self.accept("["):

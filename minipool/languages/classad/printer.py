@@ -78,7 +78,7 @@ class Printer:
                 text = self.literal(value)
             case nodes.Reference(name, prefix):
                 text = f"{prefix}.{quote_name(name)}" if prefix else quote_name(name)
-            case nodes.Group(inner):
+            case nodes.Parentheses(inner):
                 text = f"({self.text(inner)})"
             case nodes.Unary(op, operand):
                 level, text = _UNARY, self.prefix(op) + self.text(operand, _UNARY)

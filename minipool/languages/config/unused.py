@@ -5,7 +5,7 @@ from collections.abc import Iterator
 
 from minipool.languages.config.catalog import EXACT, split_subsystem, without_slot_prefix
 from minipool.languages.config.defaults import SETTINGS
-from minipool.languages.config.foreign import why_irrelevant
+from minipool.languages.config.irrelevant import why_irrelevant
 from minipool.languages.config.usage import listed_attributes, settings_in_use, views
 from minipool.languages.config.values import Config, Note
 from minipool.languages.macros import Macro

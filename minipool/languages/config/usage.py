@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterator
 
 from minipool.languages.config.catalog import find_setting, split_subsystem, without_slot_prefix
-from minipool.languages.config.foreign import why_irrelevant
+from minipool.languages.config.irrelevant import why_irrelevant
 from minipool.languages.config.setting import Kind
 from minipool.languages.config.values import Config
 

@@ -28,7 +28,7 @@ class KeyRefusedError(MinipoolError):
     """The pool does not know this key, or is not the pool that the key was made for."""
 
 
-class StrangerError(KeyRefusedError):
+class WrongServerKeyError(KeyRefusedError):
     """What answers does not hold the pool's key."""
 
 
@@ -99,7 +99,7 @@ class Connection:
                 case "refused":
                     raise KeyRefusedError(f"The {where} {REFUSAL}.")
                 case "stranger":
-                    raise StrangerError(
+                    raise WrongServerKeyError(
                         f"What listens in place of the {where} is another pool or program."
                     )
 

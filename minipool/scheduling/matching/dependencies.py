@@ -26,7 +26,7 @@ class Stability(IntEnum):
     OPAQUE = 2  # random, or reads attributes that it does not name
 
 
-class Dependencies(NamedTuple):
+class AttributesRead(NamedTuple):
     """What is read of each ad. Ads with the same `signature` give the same value against any ad."""
 
     signature: tuple[tuple[str, str], ...]
@@ -78,7 +78,7 @@ def sides(expr: Expr, ad: ClassAd) -> tuple[set[str], set[str]]:
     return own, other
 
 
-def read(ad: ClassAd, names: Iterable[str]) -> Dependencies:
+def read(ad: ClassAd, names: Iterable[str]) -> AttributesRead:
     """All that these lower-case attributes of the ad read, directly or through others."""
     own, other, volatile = ad.dependencies(names)
     signature = tuple([(name, repr(ad.get(name, ...))) for name in sorted(own)])
@@ -86,7 +86,7 @@ def read(ad: ClassAd, names: Iterable[str]) -> Dependencies:
     if volatile:
         computed = (ad.expr(name) for name in own if type(ad.get(name)) not in SCALARS)
         least = max(stability(expr) for expr in computed if expr)
-    return Dependencies(signature, own, other, least)
+    return AttributesRead(signature, own, other, least)
 
 
 def clauses(ad: ClassAd, attribute: str) -> list[Clause]:

@@ -3,7 +3,7 @@
 from collections.abc import Hashable
 
 from minipool.languages.classad.values import SCALARS
-from minipool.scheduling.matching.dependencies import Dependencies, Stability, read
+from minipool.scheduling.matching.dependencies import AttributesRead, Stability, read
 from minipool.scheduling.matching.slots import Slot
 
 _MAX_NAME_LISTS = 8
@@ -74,7 +74,7 @@ class AttributeIndex:
             self._name_lists = [names, *self._name_lists[: _MAX_NAME_LISTS - 1]]
         return (shape, literals), capacity
 
-    def _grow(self, found: Dependencies, capacity: frozenset[str]) -> None:
+    def _grow(self, found: AttributesRead, capacity: frozenset[str]) -> None:
         before = (len(self.job_names), len(self.capacity), self.stability)
         self.job_names |= found.other
         self.capacity |= capacity

@@ -8,7 +8,7 @@ from typing import cast
 
 from minipool.scheduling.planning import Entry, Planner, Policy, Predictor
 from minipool.scheduling.replay.machine import CountedMachine
-from minipool.scheduling.replay.workload import Job, Workload
+from minipool.scheduling.replay.workload import TraceJob, Workload
 
 JOBS_PER_REPORT = 500
 
@@ -22,7 +22,7 @@ def replay(
     return _Replay(workload, policy).run(progress)
 
 
-def _kind(job: Job) -> _Kind:
+def _kind(job: TraceJob) -> _Kind:
     return job.user, job.executable, job.width, job.stated
 
 

@@ -6,7 +6,7 @@ from typing import Any
 
 from minipool.errors import MinipoolError
 from minipool.protocol.codes import Status
-from minipool.scheduling.replay.workload import Job, Workload
+from minipool.scheduling.replay.workload import TraceJob, Workload
 
 Ad = Mapping[str, Any]
 
@@ -26,12 +26,12 @@ def from_history(ads: Sequence[Ad], cpus: int) -> Workload:
     return Workload.of(jobs, cpus, records=len(ads), source="the pool's history")
 
 
-def _job(ad: Ad) -> Job | None:
+def _job(ad: Ad) -> TraceJob | None:
     submitted, run_time = _number(ad, "QDate"), _run_time(ad)
     if ad.get("JobStatus") != Status.COMPLETED or submitted is None or run_time is None:
         return None
     hosts = int(_number(ad, "MinHosts") or 1)
-    return Job(
+    return TraceJob(
         submitted,
         run_time,
         width=hosts * math.ceil(_number(ad, "RequestCpus") or 1),

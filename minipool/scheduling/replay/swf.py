@@ -15,7 +15,7 @@ from functools import partial
 from pathlib import Path
 
 from minipool.errors import MinipoolError
-from minipool.scheduling.replay.workload import Job, Workload
+from minipool.scheduling.replay.workload import TraceJob, Workload
 
 MAX_LINES = 20_000_000
 MAX_LINE_LENGTH = 10_000
@@ -89,7 +89,7 @@ def _lines(path: Path) -> Iterator[tuple[int, str]]:
         ) from None
 
 
-def _job(fields: list[str]) -> Job | None:
+def _job(fields: list[str]) -> TraceJob | None:
     if len(fields) != len(FIELDS):
         raise ValueError(
             f"expected {len(FIELDS)} numbers separated by spaces, found {len(fields)} fields;"
@@ -104,8 +104,8 @@ def _job(fields: list[str]) -> Job | None:
         raise ValueError(f"the number of processors is {width}; it must be a whole number")
     user, executable = sys.intern(fields[11]), sys.intern(fields[13])
     if stated <= 0:
-        return Job(submitted, run_time, int(width), None, user, executable)
-    return Job(submitted, min(run_time, stated), int(width), stated, user, executable)
+        return TraceJob(submitted, run_time, int(width), None, user, executable)
+    return TraceJob(submitted, min(run_time, stated), int(width), stated, user, executable)
 
 
 def _count(text: str, name: str) -> int:

@@ -6,7 +6,7 @@ from typing import NamedTuple
 from minipool.errors import MinipoolError
 
 
-class Job(NamedTuple):
+class TraceJob(NamedTuple):
     submitted: float
     run_time: float  # never shown to a policy before the job ends
     width: int
@@ -18,12 +18,12 @@ class Job(NamedTuple):
 
 @dataclass(frozen=True, slots=True)
 class Workload:
-    jobs: list[Job]  # in order of submission, and none wider than the machine
+    jobs: list[TraceJob]  # in order of submission, and none wider than the machine
     cpus: int
     skipped: int = 0  # records that could not be replayed
 
     @staticmethod
-    def of(jobs: list[Job], cpus: int, records: int, source: str) -> "Workload":
+    def of(jobs: list[TraceJob], cpus: int, records: int, source: str) -> "Workload":
         """The jobs that fit on `cpus`, out of the `records` that `source` held."""
         fitting = [job for job in jobs if 0 < job.width <= cpus]
         if not fitting:
