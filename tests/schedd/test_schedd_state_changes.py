@@ -33,8 +33,9 @@ FULL = AttemptRecord(
 )
 FIELDS = {
     *(name for kind in (JobRecord, AttemptRecord, RunRecord) for name in kind.__struct_fields__),
-    *vars(Attempt(FULL, print)),
+    *Attempt.__slots__,
     "record",
+    "status",
 }
 MUTATORS = {"append", "clear", "extend", "insert", "pop", "remove", "setdefault", "update"}
 # The same names on other things, and runs that are being laid out before their attempt begins.
@@ -155,12 +156,12 @@ def test_a_report_of_usage_costs_no_commit():
 
 @pytest.mark.parametrize("record", [FULL, AttemptRecord(1, [], 1.0, 60.0, None)])
 def test_an_attempt_is_stored_as_it_was_loaded(record):
-    assert Attempt(record, print).to_record() == record
+    assert Attempt.from_record(record, print).to_record() == record
 
 
 def test_the_example_of_a_stored_attempt_leaves_no_field_at_its_default():
     assert all(getattr(FULL, f.name) != f.default for f in msgspec.structs.fields(FULL))
-    attempt = Attempt(FULL, print)
+    attempt = Attempt.from_record(FULL, print)
     assert attempt.executing == Executing(since=2.0, unsaved_since=3.0)
     assert attempt.suspended == Suspended(since=4.0, by_user=True)
 
@@ -175,7 +176,7 @@ def test_the_example_of_a_stored_attempt_leaves_no_field_at_its_default():
     ],
 )
 def test_a_stop_only_grows_more_severe_and_keeps_its_first_cause(first, second, result):
-    attempt = Attempt(AttemptRecord(1, [], 1.0, 60.0, None), print)
+    attempt = Attempt.from_record(AttemptRecord(1, [], 1.0, 60.0, None), print)
     assert attempt.stop(first, FIRST)
     assert attempt.stop(second, SECOND) == (result.mode != first)
     assert attempt.stopping == result

@@ -40,9 +40,9 @@ def request(state: State, job: Job, attempt: Attempt) -> str | None:
 
 
 def on_stored(state: State, job: Job, attempt: Attempt, stored: CheckpointStored) -> None:
-    _, settled, committed = attempt.checkpointing
-    if stored.sequence <= settled:
-        answer = CheckpointSettled(stored.run, stored.sequence, stored.sequence == committed)
+    if stored.sequence <= attempt.settled:
+        counts = stored.sequence == attempt.committed
+        answer = CheckpointSettled(stored.run, stored.sequence, counts)
         state.ctx.send(attempt.peer(stored.run.node), answer)
     else:
         attempt.note_stored(stored)
@@ -84,7 +84,7 @@ def _end_checkpointing(state: State, job: Job, attempt: Attempt) -> None:
     """Tells the rest of a vacated gang that no checkpoint can now be complete."""
     # A node that got no signal was waiting for its first start, or for one after a checkpoint.
     idle = [run for run in attempt.runs if run.over and run.interrupted and not run.stopped]
-    stuck = any(attempt.checkpointing.settled or not run.started for run in idle)
+    stuck = any(attempt.settled or not run.started for run in idle)
     kill = stuck and job.traits.universe == Universe.MPI
     for node in attempt.live_nodes():
         state.ctx.send(attempt.peer(node), CheckpointsOver(job.run_id(node), kill))
@@ -93,7 +93,7 @@ def _end_checkpointing(state: State, job: Job, attempt: Attempt) -> None:
 def fall_back(state: State, job: Job, attempt: Attempt, damage: str) -> Fault | None:
     """Drops the damaged checkpoint for the one before it. With none, the user must decide."""
     checkpoints = job.record.checkpoints
-    text = f"Checkpoint {attempt.checkpointing.restored} is corrupt: {damage}."
+    text = f"Checkpoint {attempt.restored} is corrupt: {damage}."
     if len(checkpoints) < 2:
         fix = f"To start afresh: minipool checkpoint --discard {job}, then minipool release {job}"
         return Fault(Hold.CHECKPOINT_FAILED, 0, f"{text} There is no earlier one. {fix}")
@@ -157,7 +157,7 @@ def _note_conflicts(state: State, job: Job, attempt: Attempt, names: str) -> Non
 
 
 def _commit(state: State, job: Job, attempt: Attempt, parts: list[CheckpointStored]) -> None:
-    name = checkpoint_name(attempt.number, attempt.checkpointing.settled)
+    name = checkpoint_name(attempt.number, attempt.settled)
     platforms, sandboxes = [p.platform for p in parts], [run.sandbox for run in attempt.runs]
     if conflicts := max(part.conflicts for part in parts):
         _note_conflicts(state, job, attempt, conflicts)

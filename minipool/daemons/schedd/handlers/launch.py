@@ -49,7 +49,7 @@ def launch(state: State, job: Job, claims: list[ScheddClaim]) -> bool:
 def _activate(
     state: State, job: Job, attempt: Attempt, claims: list[ScheddClaim], gang: list[GangNode] | None
 ) -> None:
-    cluster, restored = job.cluster, attempt.checkpointing.restored
+    cluster, restored = job.cluster, attempt.restored
     awaiting = folders.awaited(attempt) if gang else ()
     refreshing = folders.refreshing(attempt) if gang else ()
     for node, (run, claim) in enumerate(zip(attempt.runs, claims, strict=True)):

@@ -5,9 +5,10 @@ It changes only through its methods, which mark its job for saving.
 """
 
 from collections.abc import Callable
-from typing import NamedTuple, get_args
+from dataclasses import dataclass
+from typing import NamedTuple, Self, get_args
 
-from minipool.daemons.schedd.model.records import AttemptRecord
+from minipool.daemons.schedd.model.records import AttemptRecord, RunRecord
 from minipool.protocol.claims import Cause
 from minipool.protocol.execution import CheckpointStored, Exit, Fault, RunEnded, StopMode, Usage
 from minipool.protocol.ids import STARTD, peer_name
@@ -33,41 +34,50 @@ class Stopping(NamedTuple):
 class Outcome(NamedTuple):
     """What its nodes have reported so far of how it ends."""
 
-    fault: Fault | None
-    corrupt_checkpoint: str | None
-    deciding_node: int | None  # whose exit is the job's
+    fault: Fault | None = None
+    corrupt_checkpoint: str | None = None
+    deciding_node: int | None = None  # whose exit is the job's
 
 
-class Checkpointing(NamedTuple):
-    restored: str | None  # the checkpoint that it began from
-    settled: int  # the last sequence number that was committed or given up
-    committed: int
-
-
+@dataclass(slots=True, eq=False)
 class Attempt:
-    def __init__(self, record: AttemptRecord, mark: Callable[[], None]) -> None:
-        self.number, self.runs, self.began = record.number, record.runs, record.began
-        self.lease, self.private = record.lease, record.private
-        self.executing: Executing | None = None
-        self.suspended: Suspended | None = None
-        self.stopping = Stopping(record.stop, record.cause) if record.stop else None
-        if (since := record.executing_since) is not None:
-            self.executing = Executing(since, record.unsaved_since or since)
-        if record.suspended_since is not None:
-            self.suspended = Suspended(record.suspended_since, record.user_suspended)
-        self.outcome = Outcome(record.fault, record.corrupt_checkpoint, record.deciding_node)
-        self.checkpointing = Checkpointing(record.checkpoint, record.settled, record.committed)
-        self.transferred = (record.bytes_sent, record.bytes_received)
-        self.logged_memory_kb = record.logged_memory_kb
-        self._mark = mark
+    _mark: Callable[[], None]
+    number: int
+    runs: list[RunRecord]
+    began: float
+    lease: float
+    restored: str | None  # the checkpoint that it began from
+    private: list[str]  # as in `Grant`
+    executing: Executing | None = None
+    suspended: Suspended | None = None
+    stopping: Stopping | None = None
+    outcome: Outcome = Outcome()  # noqa: RUF009
+    settled: int = 0  # the last checkpoint sequence that was committed or given up
+    committed: int = 0
+    transferred: tuple[int, int] = (0, 0)  # bytes sent and received
+    logged_memory_kb: int = 0
+
+    @classmethod
+    def from_record(cls, r: AttemptRecord, mark: Callable[[], None]) -> Self:
+        self = cls(mark, r.number, r.runs, r.began, r.lease, r.checkpoint, r.private)
+        if r.executing_since is not None:
+            self.executing = Executing(r.executing_since, r.unsaved_since or r.executing_since)
+        if r.suspended_since is not None:
+            self.suspended = Suspended(r.suspended_since, r.user_suspended)
+        self.stopping = Stopping(r.stop, r.cause) if r.stop else None
+        self.outcome = Outcome(r.fault, r.corrupt_checkpoint, r.deciding_node)
+        self.settled, self.committed = r.settled, r.committed
+        self.transferred = (r.bytes_sent, r.bytes_received)
+        self.logged_memory_kb = r.logged_memory_kb
+        return self
 
     def to_record(self) -> AttemptRecord:
-        record = AttemptRecord(self.number, self.runs, self.began, self.lease, None)
+        record = AttemptRecord(self.number, self.runs, self.began, self.lease, self.restored)
         record.executing_since, record.unsaved_since = self.executing or (None, None)
         record.suspended_since, record.user_suspended = self.suspended or (None, False)
         record.stop, record.cause = self.stopping or (None, None)
         record.fault, record.corrupt_checkpoint, record.deciding_node = self.outcome
-        record.checkpoint, record.settled, record.committed = self.checkpointing
+        record.settled, record.committed = self.settled, self.committed
         record.bytes_sent, record.bytes_received = self.transferred
         record.logged_memory_kb, record.private = self.logged_memory_kb, self.private
         return record
@@ -148,8 +158,7 @@ class Attempt:
         return True
 
     def settle_checkpoint(self, sequence: int, commit: bool, wall: float) -> None:
-        restored, _, committed = self.checkpointing
-        self.checkpointing = Checkpointing(restored, sequence, sequence if commit else committed)
+        self.settled, self.committed = sequence, sequence if commit else self.committed
         if commit and self.executing:
             self.executing = Executing(self.executing.since, wall)
         for run in self.runs:

@@ -3,14 +3,7 @@
 from typing import TYPE_CHECKING, Any
 
 from minipool.daemons.schedd.model.attempt import Attempt
-from minipool.daemons.schedd.model.records import (
-    AttemptRecord,
-    Checkpoint,
-    JobEvent,
-    JobRecord,
-    RunRecord,
-    Span,
-)
+from minipool.daemons.schedd.model.records import Checkpoint, JobEvent, JobRecord, RunRecord, Span
 from minipool.daemons.schedd.model.traits import Traits
 from minipool.languages.classad import ClassAd
 from minipool.protocol.codes import Status
@@ -26,12 +19,22 @@ _ROUTINE_EVENTS = ("checkpointed", "checkpoint_failed")
 
 
 class Job:
-    __slots__ = ("_traits", "attempt", "autocluster", "changes", "cluster", "proc", "record")
+    __slots__ = (
+        "_traits",
+        "attempt",
+        "autocluster",
+        "changes",
+        "cluster",
+        "proc",
+        "record",
+        "status",
+    )
 
     def __init__(self, cluster: "Cluster", proc: int, record: JobRecord) -> None:
         self.cluster, self.proc, self.record = cluster, proc, record
         self.changes = record.changes  # to the attributes that it was submitted with
-        self.attempt = Attempt(record.attempt, self._mark) if record.attempt else None
+        self.status: int = self.get("JobStatus")
+        self.attempt = Attempt.from_record(record.attempt, self._mark) if record.attempt else None
         self.autocluster: AutoCluster | None = None  # set while it waits for a match
         self._traits = cluster.traits if cluster.uniform and not record.changes else None
 
@@ -43,10 +46,6 @@ class Job:
         if self._traits is None:
             self._traits = Traits(self.ad())
         return self._traits
-
-    @property
-    def status(self) -> int:
-        return self.changes.get("JobStatus") or self.get("JobStatus")  # type: ignore[no-any-return]
 
     @property
     def in_queue(self) -> bool:
@@ -100,18 +99,16 @@ class Job:
 
     def set_status(self, status: int, stage: int, wall: float) -> None:
         self._mark()
-        self.changes["LastJobStatus"], self.changes["JobStatus"] = self.status, status
+        self.changes["LastJobStatus"] = self.status
+        self.changes["JobStatus"] = self.status = status
         self.changes["EnteredCurrentStatus"] = int(wall)
         self.cluster.queue.set_stage(self, stage)
 
     def begin_attempt(self, runs: list[RunRecord], private: list[str], wall: float) -> Attempt:
         self._mark()
-        record = self.record
-        record.attempts += 1
-        checkpoint = record.checkpoints[-1].name if record.checkpoints else None
-        new = AttemptRecord(record.attempts, runs, wall, self.traits.lease, checkpoint)
-        new.private = private
-        self.attempt = Attempt(new, self._mark)
+        self.record.attempts = number = self.record.attempts + 1
+        restored = self.record.checkpoints[-1].name if self.record.checkpoints else None
+        self.attempt = Attempt(self._mark, number, runs, wall, self.traits.lease, restored, private)
         return self.attempt
 
     def end_attempt(self, wall: float) -> None:

@@ -1,7 +1,7 @@
 """Records what happens to jobs: in their stories, in user logs, and for clients that watch."""
 
 import itertools
-from collections import Counter, deque
+from collections import defaultdict, deque
 from collections.abc import Callable
 from typing import Any, TypeVarTuple
 
@@ -23,7 +23,7 @@ FeedEvent = tuple[int, int | None, str, float]
 
 class Journal:
     def __init__(self, ctx: Context) -> None:
-        self.counts: Counter[str] = Counter()  # of jobs' events, by kind
+        self.counts: defaultdict[str, int] = defaultdict(int)  # of jobs' events, by kind
         self.recent_starts: deque[tuple[int, int]] = deque(maxlen=MAX_RECENT_STARTS)
         self._ctx = ctx
         # By owner and path, in this turn: the events, and the first job's umask and folder.
@@ -39,7 +39,8 @@ class Journal:
         self.counts[kind] += 1
         if kind == "started":
             self.recent_starts.append((job.cluster.id, job.proc))
-        self._publish((job.cluster.id, job.proc, kind, wall))
+        self._feed.append((job.cluster.id, job.proc, kind, wall))
+        self._published += 1
 
     def log(
         self, job: Job, event: Callable[[*Args], userlog.Event], *args: *Args, node: int = 0
@@ -52,7 +53,8 @@ class Journal:
     def submitted(self, cluster: Cluster, address: str) -> None:
         record, wall = cluster.record, self._ctx.wall
         self.counts["submitted"] += cluster.size
-        self._publish((cluster.id, None, "submitted", wall))
+        self._feed.append((cluster.id, None, "submitted", wall))
+        self._published += 1
         if "UserLog" not in record.ad and "UserLog" not in record.columns:
             return
         event = userlog.submitted(address)
@@ -85,10 +87,6 @@ class Journal:
             iwd = record.ad.get("Iwd") or record.columns["Iwd"][proc]
             self._texts[key] = ([], record.ad.get("JobUmask"), str(iwd))
         self._texts[key][0].append(text)
-
-    def _publish(self, event: FeedEvent) -> None:
-        self._feed.append(event)
-        self._published += 1
 
     def _events_since(self, seen: int) -> dict[str, Any]:
         missed = self._published - seen

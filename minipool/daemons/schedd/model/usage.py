@@ -27,14 +27,14 @@ def of_attempt(attempt: Attempt) -> Usage:
 
 def attributes(job: Job, attempt: Attempt, wall: float) -> Ad:
     """The job's usage attributes with this attempt counted up to `wall`."""
-    used = of_attempt(attempt)
+    used, so_far = of_attempt(attempt), job.changes.get
     elapsed = max(0.0, wall - attempt.began) if attempt.executing else 0.0
     found: Ad = {
-        "RemoteWallClockTime": job.get("RemoteWallClockTime", 0.0) + elapsed,
+        "RemoteWallClockTime": so_far("RemoteWallClockTime", 0.0) + elapsed,
         "RemoteUserCpu": used.user_seconds,
         "RemoteSysCpu": used.system_seconds,
-        "CumulativeRemoteUserCpu": job.get("CumulativeRemoteUserCpu", 0.0) + used.user_seconds,
-        "CumulativeRemoteSysCpu": job.get("CumulativeRemoteSysCpu", 0.0) + used.system_seconds,
+        "CumulativeRemoteUserCpu": so_far("CumulativeRemoteUserCpu", 0.0) + used.user_seconds,
+        "CumulativeRemoteSysCpu": so_far("CumulativeRemoteSysCpu", 0.0) + used.system_seconds,
     }
     if used.memory_kb:
         found["ImageSize"] = found["ResidentSetSize"] = used.memory_kb
@@ -43,11 +43,11 @@ def attributes(job: Job, attempt: Attempt, wall: float) -> Ad:
         found["DiskUsage"] = used.disk_kb
     sent, received = attempt.transferred
     if sent or received:
-        found["BytesSent"] = job.get("BytesSent", 0) + sent
-        found["BytesRecvd"] = job.get("BytesRecvd", 0) + received
+        found["BytesSent"] = so_far("BytesSent", 0) + sent
+        found["BytesRecvd"] = so_far("BytesRecvd", 0) + received
     if attempt.suspended:
         stopped = int(max(0.0, wall - attempt.suspended.since))
-        found["CumulativeSuspensionTime"] = job.get("CumulativeSuspensionTime", 0) + stopped
+        found["CumulativeSuspensionTime"] = so_far("CumulativeSuspensionTime", 0) + stopped
     return found
 
 
@@ -61,7 +61,7 @@ def live_ad(job: Job, wall: float) -> ClassAd:
 
 
 def note_memory(state: State, job: Job, attempt: Attempt) -> None:
-    memory_kb = of_attempt(attempt).memory_kb
+    memory_kb = of_attempt(attempt).memory_kb if job.get("UserLog") else 0
     if memory_kb > attempt.logged_memory_kb * LOGGED_GROWTH:
         attempt.set_logged_memory(memory_kb)
         state.journal.log(job, userlog.image_size, memory_kb)
