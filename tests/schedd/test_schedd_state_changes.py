@@ -33,7 +33,7 @@ FULL = AttemptRecord(
 )
 FIELDS = {
     *(name for kind in (JobRecord, AttemptRecord, RunRecord) for name in kind.__struct_fields__),
-    *Attempt.__slots__,
+    *(name for kind in (Attempt, Stopping, Suspended) for name in kind.__struct_fields__),
     "record",
     "status",
 }

@@ -142,9 +142,11 @@ class Schedd(Core):
         try:
             if state.tasks:
                 self._run_tasks()
-            dispatch.reuse_freed(state)
-            for cluster in list(state.queue.dirty_clusters.values()):
-                lifecycle.admit_jobs(state, cluster)
+            if state.claims.freed:
+                dispatch.reuse_freed(state)
+            if state.queue.dirty_clusters:
+                for cluster in list(state.queue.dirty_clusters.values()):
+                    lifecycle.admit_jobs(state, cluster)
             if state.autoclusters.submit_side:
                 dispatch.claim_submit_side(state)
             reporting.report(state)

@@ -21,7 +21,7 @@ MAX_REPORT_CHARACTERS = 10_000
 
 def conclude(state: State, job: Job, attempt: Attempt) -> None:
     usage.note_memory(state, job, attempt)
-    job.set(LastRemoteHost=attempt.runs[0].slot, **usage.attributes(job, attempt, state.ctx.wall))
+    job.set(usage.attributes(job, attempt, state.ctx.wall), LastRemoteHost=attempt.runs[0].slot)
     job.unset("RemoteHost")
     if job.cluster.is_gang:
         job.set(CurrentHosts=0)
@@ -52,15 +52,15 @@ def note_transfer(state: State, job: Job, slot: str, fault: Fault) -> bool:
         return False
     told = str(job.changes.get(name, ""))
     if fault.message not in told and len(told) < MAX_REPORT_CHARACTERS:
-        job.set(**{name: f"{told}; {fault.message}" if told else fault.message})
+        job.set({name: f"{told}; {fault.message}" if told else fault.message})
     state.journal.log(job, userlog.remark, slot, fault.message)
     return True
 
 
 def _decide_outcome(state: State, job: Job, attempt: Attempt) -> Fault | None:
     """Completes the job, or records why not. Returns the reason to hold it, if there is one."""
-    fault, damage, node = attempt.outcome
-    if damage is not None:
+    fault, node = attempt.outcome.fault, attempt.outcome.deciding_node
+    if (damage := attempt.outcome.corrupt_checkpoint) is not None:
         return checkpoints.fall_back(state, job, attempt, damage)
     if fault is not None and fault.code != Hold.OUTPUT_TRANSFER:
         return None if _retry_with_more_memory(state, job, attempt, fault) else fault

@@ -106,7 +106,7 @@ def _mark_running(job: Job, attempt: Attempt) -> None:
         slots = ",".join(run.slot for run in runs)
         job.set(AllRemoteHosts=slots, RemoteHosts=slots, CurrentHosts=len(runs))
     elif runs[0].overlay:
-        job.set(**{f"MATCH_EXP_{name}": value for name, value in runs[0].overlay.items()})
+        job.set({f"MATCH_EXP_{name}": value for name, value in runs[0].overlay.items()})
 
 
 def _gang_node(state: State, job: Job, run: RunRecord) -> GangNode:

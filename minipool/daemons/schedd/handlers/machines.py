@@ -38,7 +38,7 @@ def on_hello(state: State, machine: str, hello: Hello) -> None:
             ctx.send(peer, StopRun(run_id, "kill"))
             continue
         if attempt.stopping:
-            ctx.send(peer, StopRun(run_id, *attempt.stopping))
+            ctx.send(peer, StopRun(run_id, attempt.stopping.mode, attempt.stopping.cause))
         else:
             ctx.send(peer, suspension.order_for(job, attempt, run_id.node))
         shared_folders.tell_guests(state, job, attempt, [run_id.node])

@@ -53,6 +53,8 @@ def on_waiting(state: State, message: Waiting) -> None:
 
 def report(state: State, lazy_too: bool = False) -> None:
     changed, state.autoclusters.changed = state.autoclusters.changed, {}
+    if lazy_too:
+        changed, state.autoclusters.unreported = state.autoclusters.unreported | changed, {}
     for autocluster in changed:
         wanted, reported = state.matches_wanted(autocluster), autocluster.reported
         if not (autocluster.count or autocluster.claims or autocluster.claiming):
@@ -62,12 +64,12 @@ def report(state: State, lazy_too: bool = False) -> None:
         elif lazy_too or wanted > (reported or 0) or (reported and not wanted):
             _report_autocluster(state, autocluster)
         elif wanted or wanted != reported:  # the same count may have a new first job
-            state.autoclusters.changed[autocluster] = None
+            state.autoclusters.unreported[autocluster] = None
     if lazy_too:
         for claim in state.claims.unreported.values():
             _report_claim(state, claim)
         state.claims.unreported.clear()
-    pending = state.autoclusters.changed or state.claims.unreported
+    pending = state.autoclusters.unreported or state.claims.unreported
     if pending and not (state.report_timer and state.report_timer.pending):
         state.report_timer = state.ctx.after(LAZY_SECONDS, lambda: report(state, lazy_too=True))
 

@@ -5,8 +5,10 @@ It changes only through its methods, which mark its job for saving.
 """
 
 from collections.abc import Callable
-from dataclasses import dataclass
-from typing import NamedTuple, Self, get_args
+from typing import Self, get_args
+
+from msgspec import Struct, field
+from msgspec.structs import astuple
 
 from minipool.daemons.schedd.model.records import AttemptRecord, RunRecord
 from minipool.protocol.claims import Cause
@@ -16,22 +18,22 @@ from minipool.protocol.ids import STARTD, peer_name
 STOP_SEVERITY = {mode: rank for rank, mode in enumerate((None, *get_args(StopMode)))}
 
 
-class Executing(NamedTuple):
+class Executing(Struct):
     since: float  # when its first node started
     unsaved_since: float  # work since then is lost if it is evicted
 
 
-class Suspended(NamedTuple):
+class Suspended(Struct):
     since: float
     by_user: bool  # if not, only by the policy of a machine
 
 
-class Stopping(NamedTuple):
+class Stopping(Struct):
     mode: StopMode
     cause: Cause | None
 
 
-class Outcome(NamedTuple):
+class Outcome(Struct):
     """What its nodes have reported so far of how it ends."""
 
     fault: Fault | None = None
@@ -39,8 +41,7 @@ class Outcome(NamedTuple):
     deciding_node: int | None = None  # whose exit is the job's
 
 
-@dataclass(slots=True, eq=False)
-class Attempt:
+class Attempt(Struct, eq=False):
     _mark: Callable[[], None]
     number: int
     runs: list[RunRecord]
@@ -51,7 +52,7 @@ class Attempt:
     executing: Executing | None = None
     suspended: Suspended | None = None
     stopping: Stopping | None = None
-    outcome: Outcome = Outcome()  # noqa: RUF009
+    outcome: Outcome = field(default_factory=Outcome)
     settled: int = 0  # the last checkpoint sequence that was committed or given up
     committed: int = 0
     transferred: tuple[int, int] = (0, 0)  # bytes sent and received
@@ -73,10 +74,13 @@ class Attempt:
 
     def to_record(self) -> AttemptRecord:
         record = AttemptRecord(self.number, self.runs, self.began, self.lease, self.restored)
-        record.executing_since, record.unsaved_since = self.executing or (None, None)
-        record.suspended_since, record.user_suspended = self.suspended or (None, False)
-        record.stop, record.cause = self.stopping or (None, None)
-        record.fault, record.corrupt_checkpoint, record.deciding_node = self.outcome
+        if self.executing:
+            record.executing_since, record.unsaved_since = astuple(self.executing)
+        if self.suspended:
+            record.suspended_since, record.user_suspended = astuple(self.suspended)
+        if self.stopping:
+            record.stop, record.cause = astuple(self.stopping)
+        record.fault, record.corrupt_checkpoint, record.deciding_node = astuple(self.outcome)
         record.settled, record.committed = self.settled, self.committed
         record.bytes_sent, record.bytes_received = self.transferred
         record.logged_memory_kb, record.private = self.logged_memory_kb, self.private
@@ -124,23 +128,23 @@ class Attempt:
         """Records that a node is cut short. A `cause` replaces that of an earlier stop."""
         self.runs[node].interrupted = True
         if cause and self.stopping:
-            self.stopping = Stopping(self.stopping.mode, cause)
+            self.stopping.cause = cause
         self._mark()
 
     def end_run(self, ended: RunEnded) -> None:
         run = self.runs[ended.run.node]
         run.over, run.stopped, run.absent = True, ended.stopped, ended.absent
         self.transferred = (self.transferred[0] + ended.bytes_sent, self.transferred[1])
-        if ended.corrupt_checkpoint and not self.outcome.corrupt_checkpoint:
-            self.outcome = self.outcome._replace(corrupt_checkpoint=ended.corrupt_checkpoint)
+        if not self.outcome.corrupt_checkpoint:
+            self.outcome.corrupt_checkpoint = ended.corrupt_checkpoint
         self._mark()
 
     def decide(self, node: int) -> None:
-        self.outcome = Outcome(self.outcome.fault, self.outcome.corrupt_checkpoint, node)
+        self.outcome.deciding_node = node
         self._mark()
 
     def fail(self, fault: Fault) -> None:
-        self.outcome = self.outcome._replace(fault=fault)
+        self.outcome.fault = fault
         self._mark()
 
     def set_suspended(self, suspended: Suspended | None) -> None:
@@ -160,7 +164,7 @@ class Attempt:
     def settle_checkpoint(self, sequence: int, commit: bool, wall: float) -> None:
         self.settled, self.committed = sequence, sequence if commit else self.committed
         if commit and self.executing:
-            self.executing = Executing(self.executing.since, wall)
+            self.executing.unsaved_since = wall
         for run in self.runs:
             run.stored = None
         self._mark()
@@ -169,9 +173,9 @@ class Attempt:
         """Leaves `seconds` out of its run time. The dates in the job's ad stay as they were."""
         self.began = min(self.began + seconds, wall)
         if self.executing:
-            self.executing = Executing(*(min(since + seconds, wall) for since in self.executing))
-        if suspended := self.suspended:
-            self.suspended = Suspended(min(suspended.since + seconds, wall), suspended.by_user)
+            self.executing = Executing(*(min(t + seconds, wall) for t in astuple(self.executing)))
+        if self.suspended:
+            self.suspended.since = min(self.suspended.since + seconds, wall)
         self._mark()
 
     def set_logged_memory(self, memory_kb: int) -> None:

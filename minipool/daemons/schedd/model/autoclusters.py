@@ -74,7 +74,8 @@ class AutoCluster:
 class AutoClusters:
     def __init__(self) -> None:
         self.by_id: dict[int, AutoCluster] = {}
-        self.changed: dict[AutoCluster, None] = {}  # since the negotiator was last told
+        self.changed: dict[AutoCluster, None] = {}  # in this turn
+        self.unreported: dict[AutoCluster, None] = {}  # earlier, in ways that could wait
         self.submit_side: dict[AutoCluster, None] = {}
         self.significant: frozenset[str] = frozenset()
         self._by_key: dict[Hashable, AutoCluster] = {}

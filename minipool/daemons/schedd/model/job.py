@@ -1,5 +1,6 @@
 """A job in the queue. It changes only through its methods, which also mark it for saving."""
 
+from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
 from minipool.daemons.schedd.model.attempt import Attempt
@@ -19,33 +20,21 @@ _ROUTINE_EVENTS = ("checkpointed", "checkpoint_failed")
 
 
 class Job:
-    __slots__ = (
-        "_traits",
-        "attempt",
-        "autocluster",
-        "changes",
-        "cluster",
-        "proc",
-        "record",
-        "status",
-    )
-
     def __init__(self, cluster: "Cluster", proc: int, record: JobRecord) -> None:
         self.cluster, self.proc, self.record = cluster, proc, record
         self.changes = record.changes  # to the attributes that it was submitted with
         self.status: int = self.get("JobStatus")
         self.attempt = Attempt.from_record(record.attempt, self._mark) if record.attempt else None
         self.autocluster: AutoCluster | None = None  # set while it waits for a match
-        self._traits = cluster.traits if cluster.uniform and not record.changes else None
+        if cluster.uniform and not record.changes:
+            self.traits = cluster.traits
 
     def __str__(self) -> str:
         return f"{self.cluster.id}.{self.proc}"
 
-    @property
+    @cached_property
     def traits(self) -> Traits:
-        if self._traits is None:
-            self._traits = Traits(self.ad())
-        return self._traits
+        return Traits(self.ad())
 
     @property
     def in_queue(self) -> bool:
@@ -76,10 +65,10 @@ class Job:
         self.record.attempt = self.attempt.to_record() if self.attempt else None
         return self.record
 
-    def set(self, **attributes: object) -> None:
+    def set(self, attributes: Ad | None = None, /, **named: object) -> None:
         """Sets attributes that the schedd keeps. Unlike `edit`, it leaves the traits alone."""
         self._mark()
-        self.changes |= attributes
+        self.changes.update(attributes | named if attributes else named)
 
     def add(self, name: str, amount: float) -> None:
         self._mark()
@@ -87,8 +76,8 @@ class Job:
 
     def edit(self, attributes: Ad) -> None:
         self._mark()
-        self.changes |= attributes
-        self._traits = None
+        self.changes.update(attributes)
+        self.traits = Traits(self.ad())
 
     def unset(self, *names: str) -> None:
         self._mark()
