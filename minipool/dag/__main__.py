@@ -8,6 +8,7 @@ from typing import TextIO
 
 import msgspec
 
+from minipool.client import editing  # noqa: F401  (`Pool.edit` would load it late)
 from minipool.client.jobs import Ad
 from minipool.client.pool import Pool
 from minipool.dag import rescue
@@ -17,7 +18,6 @@ from minipool.dag.launch import refuse_second_run, run_name
 from minipool.dag.model import Options
 from minipool.dag.reader import read_dag
 from minipool.errors import MinipoolError
-from minipool.languages import preload  # noqa: F401
 
 
 def main(path: str, options_text: str, run: str = "") -> int:

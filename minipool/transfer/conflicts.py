@@ -9,7 +9,7 @@ import enum
 import itertools
 import os
 import stat
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 from typing import NamedTuple
 
 from minipool.protocol.codes import Transferred
@@ -17,9 +17,8 @@ from minipool.protocol.ids import RunId
 from minipool.protocol.job_ad.plan import lineage
 from minipool.transfer.files import Rights, digest_in_turns, digest_of, regular_file
 from minipool.transfer.folder import stays_inside
+from minipool.transfer.names import beside
 from minipool.transfer.wire import BATCH_BYTES, TransferError, Version, listing
-
-MAX_NAME_BYTES = 255
 
 
 class Replacing(enum.Enum):
@@ -200,16 +199,6 @@ def _status(path: str) -> os.stat_result | None:
 def _last_change(path: str) -> tuple[int, ...] | None:
     now = _status(path)
     return now and (now.st_dev, now.st_ino, now.st_size, now.st_mtime_ns, now.st_ctime_ns)
-
-
-def beside(path: str, label: str) -> Iterator[str]:
-    """The names to try for a second file of this name."""
-    folder, name = os.path.split(path)
-    for number in itertools.count(1):
-        suffix = f".{label}" + (f"-{number}" if number > 1 else "")
-        while len(os.fsencode(name + suffix)) > MAX_NAME_BYTES:
-            name = name[:-1]
-        yield os.path.join(folder, name + suffix)
 
 
 def link_first_free(source: str, digest: int, names: Iterable[str]) -> str:

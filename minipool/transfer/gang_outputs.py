@@ -18,10 +18,10 @@ from minipool.transfer.conflicts import (
     Arrival,
     Placer,
     Replacing,
-    beside,
     label_of,
     link_first_free,
 )
+from minipool.transfer.names import beside
 from minipool.transfer.wire import TransferError, Version
 
 

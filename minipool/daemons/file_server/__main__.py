@@ -11,7 +11,7 @@ import sys
 import msgspec
 
 from minipool.daemons.schedd.storage.grants import GrantReader
-from minipool.languages import preload  # noqa: F401
+from minipool.languages import classad  # noqa: F401  (a setting may be an expression)
 from minipool.languages.config.snapshot import config_in_force
 from minipool.protocol.identity import Principal
 from minipool.protocol.packets import Call

@@ -6,6 +6,7 @@ import sys
 
 from minipool.daemons.master.children import Children, daemons_of
 from minipool.daemons.master.core import Master
+from minipool.languages import classad  # noqa: F401  (a setting may be an expression)
 from minipool.protocol.ids import COLLECTOR, MASTER, peer_name
 from minipool.runtime.core.base import Shutdown
 from minipool.runtime.net.shell import Shell

@@ -7,8 +7,7 @@ from __future__ import annotations
 
 import re
 from functools import lru_cache
-
-import regex
+from typing import TYPE_CHECKING
 
 from minipool.languages.classad import ambient
 from minipool.languages.classad.limits import (
@@ -20,9 +19,10 @@ from minipool.languages.classad.limits import (
 from minipool.languages.classad.scope import Run
 from minipool.languages.classad.values import to_bytes
 
-Match = regex.Match[bytes]
+if TYPE_CHECKING:
+    import regex
 
-_FLAGS = {"i": regex.IGNORECASE, "m": regex.MULTILINE, "s": regex.DOTALL, "x": regex.VERBOSE}
+_FLAGS = {"i": re.IGNORECASE, "m": re.MULTILINE, "s": re.DOTALL, "x": re.VERBOSE}
 _PIECE = re.compile(
     rb"""(?sx) \\Q (?P<quoted> .*? ) (?: \\E | \Z )
     | \\x\{ 0*+ (?P<hex> [0-9a-fA-F]{0,2} ) \}
@@ -79,11 +79,11 @@ def _unrolled_size(source: bytes) -> int:
 
 
 class Pattern:
-    def __init__(self, source: bytes, flags: int) -> None:
-        self._compiled = regex.compile(source, flags | regex.VERSION0, cache_pattern=False)
+    def __init__(self, compiled: regex.Pattern[bytes]) -> None:
+        self._compiled = compiled
         self._allowance = MAX_REGEX_SECONDS
 
-    def search(self, run: Run, subject: bytes, start: int = 0) -> Match | None:
+    def search(self, run: Run, subject: bytes, start: int = 0) -> regex.Match[bytes] | None:
         allowance = min(self._allowance, MAX_REGEX_SECONDS - run.regex_seconds)
         if allowance <= 0:
             raise LimitError
@@ -100,8 +100,10 @@ class Pattern:
 
 
 def _build(source: bytes, flags: int) -> Pattern | None:
+    import regex  # 1.3 MiB and 4 ms for each daemon, and most pools never need it
+
     try:
-        return Pattern(source, flags)
+        return Pattern(regex.compile(source, flags | regex.VERSION0, cache_pattern=False))
     except Exception:  # on odd patterns `regex` raises several kinds beside its own
         return None
 
@@ -114,7 +116,7 @@ _build_large = lru_cache(16)(_build)
 def _translate(text: str, options: str) -> tuple[bytes, int, bool]:
     source = _PIECE.sub(_respell, to_bytes(text))
     flags = sum(flag for letter, flag in _FLAGS.items() if letter in options.lower())
-    if flags & regex.IGNORECASE:
+    if flags & re.IGNORECASE:
         source = re.sub(rb"\[:(?:upper|lower):\]", b"[:alpha:]", source)
     return source, flags, _unrolled_size(source) <= _SMALL_PATTERN
 

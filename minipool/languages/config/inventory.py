@@ -2,7 +2,6 @@
 
 import os
 import re
-import shutil
 
 from minipool.languages.macros import MacroError, Origin
 from minipool.languages.macros.sources import command_text
@@ -21,7 +20,7 @@ def take_inventory(resource: str, command: str, origin: Origin | None) -> str:
 
 def _gpus(origin: Origin | None) -> list[str]:
     """The UUIDs of the NVIDIA devices that this process may use."""
-    if not shutil.which("nvidia-smi"):
+    if not any(os.access(f"{folder}/nvidia-smi", os.X_OK) for folder in os.get_exec_path()):
         return []
     listing = command_text("nvidia-smi --query-gpu=uuid --format=csv,noheader", origin)
     devices = [line for line in listing.split() if line.startswith("GPU-")]

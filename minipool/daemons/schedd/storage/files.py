@@ -21,7 +21,7 @@ from minipool.system.files import NEVER_BLOCK
 from minipool.system.home import Home
 from minipool.system.rights import acting_as
 from minipool.transfer import spool
-from minipool.transfer.conflicts import beside
+from minipool.transfer.names import beside
 
 log = logging.getLogger(__name__)
 

@@ -10,23 +10,18 @@ from minipool.languages.classad.functions.calls import builtin
 from minipool.languages.classad.functions.string_lists import DELIMITERS, items_of
 from minipool.languages.classad.limits import CHARACTERS_PER_STEP
 from minipool.languages.classad.operators import mismatch
+from minipool.languages.classad.pcre import Pattern, compile_pattern
 from minipool.languages.classad.scope import Run
 from minipool.languages.classad.values import ERROR, UNDEFINED, Value, from_bytes, to_bytes
 
 if TYPE_CHECKING:
-    from minipool.languages.classad.pcre import Match, Pattern
-
-
-def _compile(run: Run, pattern: str, options: str) -> Pattern | None:
-    from minipool.languages.classad.pcre import compile_pattern  # `regex` takes 4 ms to load
-
-    return compile_pattern(run, pattern, options)
+    from regex import Match
 
 
 @builtin("regexp")
 def regexp(run: Run, pattern: Value, text: Value, options: Value = "") -> Value:
     if isinstance(pattern, str) and isinstance(text, str) and isinstance(options, str):
-        compiled = _compile(run, pattern, options)
+        compiled = compile_pattern(run, pattern, options)
         return ERROR if compiled is None else compiled.search(run, to_bytes(text)) is not None
     return mismatch(pattern, text, options)
 
@@ -36,7 +31,7 @@ def regexp_member(run: Run, pattern: Value, items: Value, options: Value = "") -
     if not (isinstance(pattern, str) and isinstance(items, list) and isinstance(options, str)):
         return mismatch(pattern, items, options)
     result: Value = False
-    compiled = _compile(run, pattern, options)
+    compiled = compile_pattern(run, pattern, options)
     for item in items:
         if item is UNDEFINED:
             result = UNDEFINED
@@ -55,13 +50,13 @@ def string_list_regexp_member(
         return ERROR
     if not (isinstance(text, str) and isinstance(delimiters, str)):
         return ERROR
-    if _compile(run, pattern, options) is None:
+    if compile_pattern(run, pattern, options) is None:
         return ERROR
     items = items_of(run, text, delimiters)
     return regexp_member(run, pattern, list(items), options) if items else UNDEFINED
 
 
-def _expand(run: Run, template: list[bytes], match: Match) -> bytes | None:
+def _expand(run: Run, template: list[bytes], match: Match[bytes]) -> bytes | None:
     """`template` alternates text and group numbers. None if one is past the last that matched."""
     last = max(number for number, span in enumerate(match.regs) if span[0] >= 0)
     pieces = []
@@ -96,7 +91,7 @@ def _replacing(implied: str) -> Callable[..., Value]:
     def function(run: Run, pattern: Value, text: Value, new: Value, options: Value = "") -> Value:
         match pattern, text, new, options:
             case str(source), str(subject), str(template), str(letters):
-                compiled = _compile(run, source, letters)
+                compiled = compile_pattern(run, source, letters)
                 if compiled is None:
                     return ERROR
                 mode = implied + letters.lower()
