@@ -91,8 +91,8 @@ class Checkpointer(Generic[State]):
     def step(self) -> None:
         """Says that a step is complete, so the state may be saved now."""
         self.steps_done += 1
-        if self._link and (wish := self._ranks.decide(self._link.wish)):
-            self._save(self._link, wish)
+        if self._link and (demand := self._ranks.decide(self._link.demand)):
+            self._save(self._link, demand)
 
     def save(self) -> None:
         """Saves now, asked or not. Inside `steps`, a restart repeats the present step."""
@@ -169,10 +169,10 @@ class Checkpointer(Generic[State]):
         if len({steps for _, steps in found}) > 1:
             raise CheckpointError("The ranks' parts of the checkpoint are from different steps.")
 
-    def _save(self, link: PoolLink, wish: int) -> None:
+    def _save(self, link: PoolLink, demand: int) -> None:
         parts = self._ranks.gather((link.generation, self._write()))
         error = next((error for _, error in parts if error), None)
-        link.saved(max(generation for generation, _ in parts) + 1, wish, error)
+        link.saved(max(generation for generation, _ in parts) + 1, demand, error)
 
     def _write(self) -> str | None:
         """Pickles the state. Returns any error: a full disk costs a checkpoint, not the job."""

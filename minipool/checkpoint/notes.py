@@ -14,7 +14,7 @@ SAVED = "saved"
 WANTED = "wanted"
 RELEASE = "release"  # carries a generation
 
-# What a rank wishes for. The highest wish of all the ranks is the one that is met.
+# What the pool wants of a rank. The highest demand of all the ranks is the one that is met.
 NOTHING, SAVE, SAVE_AND_LEAVE = range(3)
 
 

@@ -16,7 +16,7 @@ class PoolLink:
         self._has_left = False
         self._send(notes.LISTENING, notes.Listening(True, interval))
 
-    def wish(self) -> int:
+    def demand(self) -> int:
         """What the pool wants now. It never waits."""
         if arrived := self._client.receive():
             self._take(arrived)
@@ -25,9 +25,9 @@ class PoolLink:
             return SAVE_AND_LEAVE
         return SAVE if wanted.generation > self.generation else NOTHING
 
-    def saved(self, generation: int, wish: int, error: str | None) -> None:
+    def saved(self, generation: int, demand: int, error: str | None) -> None:
         """Reports a save, and waits until it is stored. After a final one, a signal comes first."""
-        final = wish == SAVE_AND_LEAVE
+        final = demand == SAVE_AND_LEAVE
         self._has_left = self._has_left or final
         self._send(notes.SAVED, notes.Saved(generation, final, error))
         while self.generation < generation:

@@ -15,13 +15,13 @@ LAST_VOTE_SECONDS = 1.0
 MAX_STEPS_BETWEEN_VOTES = 256
 
 
-class Alone:
+class SingleProcess:
     rank = 0
     size = 1
 
-    def decide(self, wish: Callable[[], int]) -> int:
-        """Called after every step. Gives every rank the same answer: the highest wish, or 0."""
-        return wish()
+    def decide(self, demand: Callable[[], int]) -> int:
+        """Called after every step. Gives every rank the same answer: the highest demand, or 0."""
+        return demand()
 
     def gather(self, value: T) -> list[T]:
         return [value]
@@ -30,7 +30,7 @@ class Alone:
         """No more steps will come."""
 
 
-class Together(Alone):
+class MpiRanks(SingleProcess):
     """Ranks that agree on when to save, by a non-blocking MPI reduction that is here a vote.
 
     A vote is cast at one step and counted some steps later, so no rank waits for a slower one.
@@ -45,12 +45,12 @@ class Together(Alone):
         self.rank, self.size = comm.Get_rank(), comm.Get_size()
         self._request: Any = None
         self._ballot = array("q", (0, 0))  # MPI may read it until the vote is counted
-        self._outcome = array("q", (0, -1))  # the highest wish, and minus the shortest stride
+        self._outcome = array("q", (0, -1))  # the highest demand, and minus the shortest stride
         self._stride = self._steps_left = 1
         self._cast_at = time.monotonic()
         atexit.register(self._finish_if_possible)
 
-    def decide(self, wish: Callable[[], int]) -> int:
+    def decide(self, demand: Callable[[], int]) -> int:
         self._steps_left -= 1
         if self._steps_left > 0:
             if self._request and self._request.Test():  # MPI moves a vote on only inside a call
@@ -61,7 +61,7 @@ class Together(Alone):
         affordable = int(self._stride * VOTE_SECONDS / max(now - self._cast_at, 1e-9))
         self._stride = self._steps_left = -self._outcome[1]
         stride = max(1, min(affordable, 4 * self._stride, MAX_STEPS_BETWEEN_VOTES))
-        self._ballot[0] = 0 if decision else wish()  # this save meets what is wished now
+        self._ballot[0] = 0 if decision else demand()  # this save meets what is wanted now
         self._ballot[1] = -stride
         self._request = self._comm.Iallreduce(self._ballot, self._outcome, self._mpi.MAX)
         self._cast_at = now
@@ -83,7 +83,7 @@ class Together(Alone):
                 return
 
 
-def ranks_of(comm: Any) -> Alone:
+def ranks_of(comm: Any) -> SingleProcess:
     """The ranks of `comm`, which by default is the whole world if there are several."""
     sizes = ("_CONDOR_NPROCS", "PMI_SIZE", "OMPI_COMM_WORLD_SIZE")
     launched = any(os.environ.get(name, "1") != "1" for name in sizes)
@@ -91,4 +91,4 @@ def ranks_of(comm: Any) -> Alone:
         from mpi4py import MPI
 
         comm = MPI.COMM_WORLD
-    return Alone() if comm is None or comm.Get_size() == 1 else Together(comm)
+    return SingleProcess() if comm is None or comm.Get_size() == 1 else MpiRanks(comm)

@@ -8,8 +8,8 @@ from minipool.client.file_systems import foreign_machines
 from minipool.client.output import Stream
 from minipool.client.pool import Pool
 from minipool.errors import MinipoolError
-from minipool.executor.envelope import unseal
 from minipool.executor.outcome import JobFailedError
+from minipool.executor.results import split_results
 
 LAST_ERROR_BYTES = 2000
 
@@ -21,7 +21,7 @@ class RemoteTraceback(Exception):
 def collect(pool: Pool, cluster: int, marker: bytes, ranks: int | None) -> Any:
     """What the function printed is passed on to this program's own streams."""
     outcomes = {}
-    for printed, payload in unseal(marker, _output(pool, cluster, "stdout")):
+    for printed, payload in split_results(marker, _output(pool, cluster, "stdout")):
         _pass_on(printed, sys.stdout)
         if payload is not None:
             rank, pickled, trace = pickle.loads(payload)

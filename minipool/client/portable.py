@@ -14,7 +14,7 @@ from minipool.languages.submit.cluster import PlainAd
 from minipool.protocol.job_ad.arguments import join_arguments
 from minipool.protocol.job_ad.elsewhere import SANDBOX_COMMAND
 from minipool.protocol.job_ad.environment import is_sendable
-from minipool.transfer.folder import MAX_FOLDER_DEPTH, Folder
+from minipool.transfer.folder import MAX_FOLDER_DEPTH, FolderRules
 
 # A larger folder is sent only if no node with the real one could run the job.
 SMALL_ENTRIES = 1000
@@ -77,7 +77,7 @@ class FolderCopy:
         if word := next((word for word in self.outside if not os.path.isabs(word)), None):
             fix = "Run it from a folder that holds both, or give the path that the nodes have."
             raise UncopyableError(f"{word} is outside it", fix)
-        folder, entries, size = Folder(self._exclude), 0, 0
+        folder, entries, size = FolderRules(self._exclude), 0, 0
         pending = [""] if self._is_whole else list(self._parts)
         while pending:
             found, stored = self._look_at(folder, pending.pop())
@@ -88,7 +88,7 @@ class FolderCopy:
             if size > most_bytes:
                 raise UncopyableError(f"it holds over {most_bytes / 2**20:,.0f} MB")
 
-    def _look_at(self, folder: Folder, name: str) -> tuple[list[str], int]:
+    def _look_at(self, folder: FolderRules, name: str) -> tuple[list[str], int]:
         """The names inside it, and the bytes that it takes to send."""
         path = os.path.join(self._cwd, name)
         try:

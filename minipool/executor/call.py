@@ -9,8 +9,8 @@ from collections.abc import Callable
 
 import cloudpickle
 
-from minipool.executor.envelope import seal
 from minipool.executor.own_modules import SourceImporter
+from minipool.executor.results import frame_result
 
 
 class ForEach:
@@ -42,7 +42,7 @@ def main(marker: str, mpi: str = "") -> int:
         outcome = (rank, _pickled(error), traceback.format_exc())
     sys.stdout.flush()
     with open(1, "wb", closefd=False) as stdout:
-        stdout.write(seal(marker.encode(), pickle.dumps(outcome)))
+        stdout.write(frame_result(marker.encode(), pickle.dumps(outcome)))
     if mpi and outcome[2] is not None:
         sys.stderr.flush()
         os._exit(1)  # MPI_Finalize would wait for peers that wait for this rank

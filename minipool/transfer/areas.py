@@ -16,7 +16,7 @@ from minipool.system.home import Home
 from minipool.system.rights import account_of, acting_as
 from minipool.transfer import spool
 from minipool.transfer.drafts import Drafts
-from minipool.transfer.folder import Folder
+from minipool.transfer.folder import FolderRules
 from minipool.transfer.folder_writer import FolderWriter
 from minipool.transfer.packer import Packer, pieces_of
 from minipool.transfer.wire import Area, AreaJob, TransferError
@@ -42,7 +42,7 @@ def job_reader(home: Home, login: str, job: AreaJob) -> Packer:
             f"the head has no files of that job for {login}: they have been fetched, or were left"
             f" for over {spool.AREA_RETENTION_DAYS} days, or the job is another user's",
         )
-    pieces = pieces_of([Item(str(directory), "")], folder=Folder(as_it_is=True))
+    pieces = pieces_of([Item(str(directory), "")], folder=FolderRules(as_it_is=True))
     return Packer(pieces, functools.partial(acting_as, login))
 
 

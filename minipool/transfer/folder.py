@@ -15,7 +15,7 @@ CACHE = "__pycache__"  # it names the folder that it was made in, so no two copi
 _MARKS_OF_A_HOME = ("contact.json", "layout.json", "keys/daemon.key")
 
 
-class Folder:
+class FolderRules:
     """The rules for copying a whole folder, whose names are given as below `prefix`.
 
     Unless it is taken `as_it_is`, pools' homes, Python's caches and `exclude` patterns stay behind.

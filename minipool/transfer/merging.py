@@ -12,12 +12,12 @@ from minipool.checkpoint.manifest import Entry, Manifest, Origin
 from minipool.protocol.job_ad.plan import lineage
 from minipool.transfer.wire import FILES
 
-Version = tuple[int, Entry]  # with the node whose part holds it
+StoredFile = tuple[int, Entry]  # with the node whose part holds it
 
 
 def restored(
     parts: Sequence[Manifest], nodes: Collection[int], private: list[str]
-) -> list[Version]:
+) -> list[StoredFile]:
     """The files for the folder that `nodes` now work in. No `private` name is another folder's."""
     own = {node if (folder := parts[node].folder) is None else folder for node in nodes}
     chosen = []
@@ -44,9 +44,9 @@ def conflicts(parts: Sequence[Manifest], private: list[str]) -> list[str]:
     ]
 
 
-def _versions(parts: Sequence[Manifest], private: list[str]) -> dict[str, list[Version]]:
+def _versions(parts: Sequence[Manifest], private: list[str]) -> dict[str, list[StoredFile]]:
     """The stored files that may be restored, by name. A folder comes before what is in it."""
-    found: dict[str, list[Version]] = {}
+    found: dict[str, list[StoredFile]] = {}
     for part in parts:
         for entry in part.entries:
             if entry.name.partition("/")[0] == FILES:

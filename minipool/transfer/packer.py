@@ -1,7 +1,7 @@
 """Turns files and folders into batches.
 
 As in HTCondor, a link to a file is sent as that file. A link to a folder is followed only where
-it is named itself, so no walk can go round in circles. A `Folder` has rules of its own.
+it is named itself, so no walk can go round in circles. A `FolderRules` has rules of its own.
 """
 
 import errno
@@ -14,7 +14,7 @@ from xxhash import xxh3_64
 from minipool.protocol.job_ad.plan import Item
 from minipool.system.files import NEVER_BLOCK
 from minipool.transfer.files import Rights, add_to_digest, link_digest, not_regular, read_sparsely
-from minipool.transfer.folder import MAX_FOLDER_DEPTH, Folder
+from minipool.transfer.folder import MAX_FOLDER_DEPTH, FolderRules
 from minipool.transfer.wire import (
     BATCH_BYTES,
     BATCH_PIECES,
@@ -58,7 +58,7 @@ def pieces_of(
     items: Iterable[Item],
     on_problem: Callable[[TransferError], None] = fail,
     wanted: Callable[[str, os.stat_result], bool] = lambda name, status: True,
-    folder: Folder | None = None,
+    folder: FolderRules | None = None,
 ) -> Pieces:
     """Walks files and folders. It goes on after a problem, unless `on_problem` raises it."""
 

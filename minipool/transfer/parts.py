@@ -96,7 +96,7 @@ def _stored_pieces(home: Home, grant: Grant, run: RunId, sequence: int) -> Piece
         raise problem from None
 
 
-def _stored_entries(checkpoint: Path, grant: Grant, node: int) -> list[merging.Version]:
+def _stored_entries(checkpoint: Path, grant: Grant, node: int) -> list[merging.StoredFile]:
     """The node's own side folder, and unless it is a guest, the files for its folder."""
     entries = _manifest(checkpoint, node, grant.nodes).entries
     found = [(node, entry) for entry in entries if entry.name.partition("/")[0] == SIDE]

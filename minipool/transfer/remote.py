@@ -31,11 +31,11 @@ from minipool.transfer.area_names import named_destination
 from minipool.transfer.conflicts import Placer, label_of
 from minipool.transfer.destinations import remapped_target, replacing
 from minipool.transfer.drafts import DraftNames
-from minipool.transfer.folder import Folder
+from minipool.transfer.folder import FolderRules
 from minipool.transfer.link import Link, Progress, Result, retry
 from minipool.transfer.network_link import NetworkLink
 from minipool.transfer.packer import Packer, Pieces, fail, pieces_of
-from minipool.transfer.rehoming import Rehoming, area_name_of
+from minipool.transfer.spooling import SpooledCluster, area_name_of
 from minipool.transfer.unpacker import Target, Unpacker
 
 Sent = dict[str, wire.Version]  # the inputs, by their names in the area
@@ -59,11 +59,11 @@ def spool_inputs(
 
     async def upload(link: Link) -> Cluster:
         path = os.fsdecode((await link.call(wire.Locate(area))).data)
-        rehoming = Rehoming(cluster, path, area.token)
-        pieces = _area_pieces(rehoming, cluster.job(0), {} if sent is None else sent)
+        spooled = SpooledCluster(cluster, path, area.token)
+        pieces = _area_pieces(spooled, cluster.job(0), {} if sent is None else sent)
         packer = Packer(pieces, contextlib.nullcontext)
         await link.upload(area, packer, on_progress)
-        return rehoming.cluster
+        return spooled.cluster
 
     return _with_link(contact, key, upload, "Sending the input files")
 
@@ -176,15 +176,15 @@ class _Arrivals:
         return any(fnmatch.fnmatchcase(name, each.replace(NODE_PLACEHOLDER, "*")) for each in own)
 
 
-def _area_pieces(rehoming: Rehoming, first_job: Ad, sent: Sent) -> Pieces:
-    for number in rehoming.folders:
+def _area_pieces(spooled: SpooledCluster, first_job: Ad, sent: Sent) -> Pieces:
+    for number in spooled.folders:
         yield wire.Piece(b"%d" % number, stat.S_IFDIR | 0o700, 0)
     folder = None
     if plan.copies_folder(first_job):
-        folder = Folder(plan.excluded(first_job), area_name_of(first_job["Iwd"] + "/"))
+        folder = FolderRules(plan.excluded(first_job), area_name_of(first_job["Iwd"] + "/"))
     items = (
         Item(path, area_name_of(path), item.executable)
-        for item in rehoming.inputs
+        for item in spooled.inputs
         for path in _candidates(item.path)
     )
     for piece in pieces_of(items, folder=folder):

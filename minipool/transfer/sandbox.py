@@ -16,7 +16,7 @@ from minipool.protocol.codes import Transferred
 from minipool.protocol.job_ad import plan
 from minipool.protocol.job_ad.plan import Item
 from minipool.protocol.transfer import Site, StoreCheckpoint
-from minipool.transfer.folder import CACHE, Folder
+from minipool.transfer.folder import CACHE, FolderRules
 from minipool.transfer.names import RESERVED
 from minipool.transfer.notes import Notes
 from minipool.transfer.packer import Pieces, fail, pieces_of
@@ -51,7 +51,7 @@ def _pieces(
     items: Iterable[Item],
     on_problem: Callable[[TransferError], None] = fail,
     wanted: Callable[[str, os.stat_result], bool] = lambda name, status: True,
-    folder: Folder | None = None,
+    folder: FolderRules | None = None,
 ) -> Pieces:
     """Walks `items`. In a gang each piece has its `Origin`, and other nodes' files are left out."""
     if not plan.is_gang(site.ad):
@@ -91,7 +91,7 @@ def _unlisted_outputs(
 ) -> Pieces:
     """The new and changed files. Those that cannot be sent back are reported."""
     nested = plan.has_nested_output(site.ad)
-    folder = Folder(as_it_is=True) if plan.copies_folder(site.ad) else None
+    folder = FolderRules(as_it_is=True) if plan.copies_folder(site.ad) else None
     left: list[str] = []
 
     def wanted(name: str, status: os.stat_result) -> bool:

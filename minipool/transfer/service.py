@@ -26,7 +26,7 @@ from minipool.transfer.conflicts import Placer, label_of
 from minipool.transfer.destinations import Destinations, written_meanwhile
 from minipool.transfer.drafts import Drafts, remove_orphans
 from minipool.transfer.files import owners_rights, read_at
-from minipool.transfer.folder import Folder
+from minipool.transfer.folder import FolderRules
 from minipool.transfer.folder_writer import FolderWriter
 from minipool.transfer.gang_outputs import GangPlacer
 from minipool.transfer.packer import Packer, pieces_of
@@ -157,7 +157,7 @@ class Service:
         rights = functools.partial(owners_rights, grant)
         whole = plan.copies_folder(grant.ad)
         if isinstance(subject, wire.Inputs):
-            folder = Folder(plan.excluded(grant.ad)) if whole else None
+            folder = FolderRules(plan.excluded(grant.ad)) if whole else None
             return Packer(pieces_of(plan.inputs(grant.ad), folder=folder), rights)
         draft_in = functools.partial(drafts.name, grant.owner)
         if len(set(grant.folders)) > 1:

@@ -10,7 +10,7 @@ from minipool.protocol.message import Ad
 _LISTS = ("TransferInput", "TransferOutput", "TransferCheckpoint")
 
 
-class Folder:
+class SharedFolder:
     """A folder of `node`, and the ads of the nodes that work in it."""
 
     def __init__(self, node: int, ad: Ad) -> None:

@@ -36,13 +36,13 @@ def share(job: Job, runs: list[RunRecord], machines: list[Hello]) -> list[str]:
     """Before a gang's launch, groups its nodes by folder. Returns the names private to nodes."""
     ads = [file_ad(job, run) for run in runs]
     private = sharing.private_names(ads)
-    folders: dict[Hashable, list[sharing.Folder]] = {}
+    folders: dict[Hashable, list[sharing.SharedFolder]] = {}
     for node, (run, ad) in enumerate(zip(runs, ads, strict=True)):
         near = folders.setdefault(_sharing_key(job, node, run, ad, machines[node]), [])
         if folder := next((folder for folder in near if folder.admit(ad)), None):
             run.guest_of = folder.node
         else:
-            near.append(sharing.Folder(node, ad))
+            near.append(sharing.SharedFolder(node, ad))
     for near in folders.values():
         for folder in near:
             runs[folder.node].overlay.update(folder.attributes())

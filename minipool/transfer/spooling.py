@@ -21,7 +21,7 @@ MATCH_TIME = "$$("
 _SHARED_FILES = " && (TARGET.FileSystemDomain == MY.FileSystemDomain)"
 
 
-class Rehoming:
+class SpooledCluster:
     """Makes the `cluster` to submit. First upload its `inputs`, and make its `folders`."""
 
     def __init__(self, original: Cluster, area_path: str, area_name: str) -> None:

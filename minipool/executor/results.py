@@ -8,11 +8,11 @@ from collections.abc import Iterator
 _LENGTH_BYTES = 8
 
 
-def seal(marker: bytes, payload: bytes) -> bytes:
+def frame_result(marker: bytes, payload: bytes) -> bytes:
     return marker + len(payload).to_bytes(_LENGTH_BYTES) + payload
 
 
-def unseal(marker: bytes, output: bytes) -> Iterator[tuple[bytes, bytes | None]]:
+def split_results(marker: bytes, output: bytes) -> Iterator[tuple[bytes, bytes | None]]:
     """Each stretch of printed text, with the payload that follows it, if that is whole."""
     position = 0
     while (found := output.find(marker, position)) >= 0:
