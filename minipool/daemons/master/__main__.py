@@ -19,7 +19,7 @@ WANTED_DESCRIPTORS = 65_536
 
 def main(tether: str | None = None) -> None:
     home = Home.locate()
-    _leave_caller_behind()
+    _daemonize()
     layout = Layout.load(home)
     shell = Shell(home, peer_name(MASTER, layout.joined_as or os.uname().nodename))
     shell.attach(Master(shell.ctx, shell.config, shell.identity(), daemons_of(layout)))
@@ -31,7 +31,7 @@ def main(tether: str | None = None) -> None:
     shell.run(children.perform)
 
 
-def _leave_caller_behind() -> None:
+def _daemonize() -> None:
     """Holds none of the caller's folders, and has a descriptor for every node and job."""
     os.chdir("/")
     if os.geteuid() == 0:

@@ -11,7 +11,7 @@ from minipool.languages.classad.expr import Expr
 from minipool.languages.classad.limits import LimitError
 from minipool.languages.classad.plain import plain_to_expr
 from minipool.languages.classad.printer import unparse
-from minipool.languages.classad.scope import Run
+from minipool.languages.classad.scope import EvalState
 from minipool.languages.classad.values import (
     ERROR,
     NUMBERS,
@@ -115,10 +115,10 @@ class ClassAd:
             holder = holder.parent
         if type(entry[1]) in SCALARS:
             return entry[1]  # type: ignore[no-any-return]
-        run = Run()
-        run[self, key] = None
+        state = EvalState()
+        state[self, key] = None
         try:
-            return (entry[2] or holder.compile(key)).code(self, target, run)
+            return (entry[2] or holder.compile(key)).code(self, target, state)
         except (LimitError, RecursionError):
             return ERROR
 

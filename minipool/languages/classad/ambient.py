@@ -19,13 +19,13 @@ def generator() -> Random:
 
 
 def processor_seconds() -> float:
-    """For the limit on regular expressions, which is real even in a simulation."""
+    """CPU time, for the limit on regular expressions, which is real even in a simulation."""
     return time.thread_time()
 
 
 @contextmanager
 def replaced(clock: Callable[[], float], rng: Random) -> Iterator[None]:
-    """Within the block, and in every thread, expressions use this clock and this generator."""
+    """Gives expressions this clock and this generator, within the block and in every thread."""
     global _clock, _rng
     saved = _clock, _rng
     _clock, _rng = clock, rng

@@ -1,4 +1,4 @@
-"""A syntax tree to closures. Each takes the current ad, the target and the run, and gives a value.
+"""A syntax tree to closures. Each gives a value from the current ad, the target and the state.
 
 The shapes that fill real policies, such as a comparison with a literal, have closures of their own.
 """
@@ -16,7 +16,7 @@ from minipool.languages.classad.nodes import Node
 from minipool.languages.classad.operators import BINARY, ORDERINGS, UNARY, mismatch
 from minipool.languages.classad.scope import (
     Code,
-    Run,
+    EvalState,
     attribute,
     enclosed,
     implicit,
@@ -39,7 +39,7 @@ def compile_node(node: Node) -> Code:
             return compile_node(inner)
         case nodes.Unary(op, operand):
             apply, code = UNARY[op], compile_node(operand)
-            return lambda my, target, run: apply(code(my, target, run))
+            return lambda my, target, state: apply(code(my, target, state))
         case nodes.Binary("?:", left, right):
             return _elvis(compile_node(left), compile_node(right))
         case nodes.Binary(op, left, nodes.Literal(value)):
@@ -59,37 +59,37 @@ def compile_node(node: Node) -> Code:
 
 
 def constant(value: Value) -> Code:
-    return lambda my, target, run: value
+    return lambda my, target, state: value
 
 
 def _unscoped(key: str) -> Code:
-    def code(my: ClassAd, target: ClassAd | None, run: Run) -> Value:
+    def code(my: ClassAd, target: ClassAd | None, state: EvalState) -> Value:
         entry = my.entries.get(key)
         if entry is not None and type(value := entry[1]) in SCALARS:
             return value  # type: ignore[no-any-return]
-        return resolve(my, key, target, run)
+        return resolve(my, key, target, state)
 
     return code
 
 
 def _in_my(key: str) -> Code:
-    def code(my: ClassAd, target: ClassAd | None, run: Run) -> Value:
-        value = attribute(my, key, target, run)
+    def code(my: ClassAd, target: ClassAd | None, state: EvalState) -> Value:
+        value = attribute(my, key, target, state)
         if value is None and my.outer is not None:
-            value = enclosed(my, key, target, run)
+            value = enclosed(my, key, target, state)
         return _missing(my, key) if value is None else value
 
     return code
 
 
 def _in_target(key: str) -> Code:
-    def code(my: ClassAd, target: ClassAd | None, run: Run) -> Value:
+    def code(my: ClassAd, target: ClassAd | None, state: EvalState) -> Value:
         if target is None:
             return UNDEFINED
         entry = target.entries.get(key)
         if entry is not None and type(literal := entry[1]) in SCALARS:
             return literal  # type: ignore[no-any-return]
-        value = attribute(target, key, my if my.outer is None else outermost(my), run)
+        value = attribute(target, key, my if my.outer is None else outermost(my), state)
         return _missing(target, key) if value is None else value
 
     return code
@@ -103,9 +103,9 @@ _REFERENCES = {None: _unscoped, "my": _in_my, "target": _in_target}
 
 
 def _elvis(first: Code, fallback: Code) -> Code:
-    def code(my: ClassAd, target: ClassAd | None, run: Run) -> Value:
-        value = first(my, target, run)
-        return fallback(my, target, run) if value is UNDEFINED else value
+    def code(my: ClassAd, target: ClassAd | None, state: EvalState) -> Value:
+        value = first(my, target, state)
+        return fallback(my, target, state) if value is UNDEFINED else value
 
     return code
 
@@ -113,14 +113,14 @@ def _elvis(first: Code, fallback: Code) -> Code:
 def _with_literal(op: str, left: Code, literal: Value) -> Code:
     apply, compare = BINARY[op], ORDERINGS.get(op)
     if compare is None:
-        return lambda my, target, run: apply(left(my, target, run), literal)
+        return lambda my, target, state: apply(left(my, target, state), literal)
     if type(literal) is not str:
         return _binary(op, left, constant(literal))
     folded = fold(literal)
     enough = len(folded) + 1  # no more of the other string can affect the order
 
-    def code(my: ClassAd, target: ClassAd | None, run: Run) -> Value:
-        value = left(my, target, run)
+    def code(my: ClassAd, target: ClassAd | None, state: EvalState) -> Value:
+        value = left(my, target, state)
         if type(value) is not str:
             return mismatch(value)
         value = value[:enough]
@@ -133,12 +133,12 @@ def _binary(op: str, left: Code, right: Code) -> Code:
     apply = BINARY[op]
     on_integers = ORDERINGS.get(op, apply)
 
-    def code(my: ClassAd, target: ClassAd | None, run: Run) -> Value:
-        first, second = left(my, target, run), right(my, target, run)
+    def code(my: ClassAd, target: ClassAd | None, state: EvalState) -> Value:
+        first, second = left(my, target, state), right(my, target, state)
         if type(first) is int and type(second) is int:
             return on_integers(first, second)
         if type(first) is str and type(second) is str:
-            run.spend((len(first) + len(second)) // CHARACTERS_PER_STEP)
+            state.spend((len(first) + len(second)) // CHARACTERS_PER_STEP)
         return apply(first, second)
 
     return code
@@ -148,10 +148,10 @@ def _chain(ops: Sequence[str], operands: Sequence[Code]) -> Code:
     first = _binary(ops[0], operands[0], operands[1])
     rest = [(BINARY[op], operand) for op, operand in zip(ops[1:], operands[2:], strict=True)]
 
-    def code(my: ClassAd, target: ClassAd | None, run: Run) -> Value:
-        value = first(my, target, run)
+    def code(my: ClassAd, target: ClassAd | None, state: EvalState) -> Value:
+        value = first(my, target, state)
         for apply, operand in rest:
-            value = apply(value, operand(my, target, run))
+            value = apply(value, operand(my, target, state))
         return value
 
     return code
@@ -161,10 +161,10 @@ def _logical(decisive: bool, operands: Sequence[Code]) -> Code:
     """|| if `decisive` is true, else &&. The first decisive or erroneous operand ends it."""
     neutral = not decisive
 
-    def code(my: ClassAd, target: ClassAd | None, run: Run) -> Value:
+    def code(my: ClassAd, target: ClassAd | None, state: EvalState) -> Value:
         result: Value = neutral
         for operand in operands:
-            value = operand(my, target, run)
+            value = operand(my, target, state)
             if value is neutral:
                 continue
             if value is decisive:
@@ -180,15 +180,15 @@ def _logical(decisive: bool, operands: Sequence[Code]) -> Code:
 
 
 def conditional(branches: Sequence[tuple[Code, Code]], otherwise: Code) -> Code:
-    def code(my: ClassAd, target: ClassAd | None, run: Run) -> Value:
+    def code(my: ClassAd, target: ClassAd | None, state: EvalState) -> Value:
         for test, then in branches:
-            value = test(my, target, run)
+            value = test(my, target, state)
             if type(value) is not bool:
                 value = truth(value)
             if value is True:
-                return then(my, target, run)
+                return then(my, target, state)
             if value is not False:
                 return value
-        return otherwise(my, target, run)
+        return otherwise(my, target, state)
 
     return code

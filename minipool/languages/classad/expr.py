@@ -13,7 +13,7 @@ from minipool.languages.classad.limits import CHARACTERS_PER_STEP, LimitError
 from minipool.languages.classad.nodes import SCOPE_NAMES, Node
 from minipool.languages.classad.parser import parse_tree
 from minipool.languages.classad.printer import CANONICAL
-from minipool.languages.classad.scope import Code, Run
+from minipool.languages.classad.scope import Code, EvalState
 from minipool.languages.classad.values import ERROR, Value
 
 if TYPE_CHECKING:
@@ -33,7 +33,7 @@ class Expr:
 
     def evaluate(self, my: ClassAd | None = None, target: ClassAd | None = None) -> Value:
         try:
-            return self.code(_empty_ad() if my is None else my, target, Run())
+            return self.code(_empty_ad() if my is None else my, target, EvalState())
         except (LimitError, RecursionError):
             return ERROR
 
@@ -99,7 +99,7 @@ _parse_long = lru_cache(32)(_parse)
 
 
 def parse(text: str) -> Expr:
-    """Raises ParseError. Backslashes follow the new syntax: see `from_old_syntax`."""
+    """Parses an expression in the new syntax (see `from_old_syntax`). Raises ParseError."""
     return _parse_short(text) if len(text) <= _SHORT_TEXT else _parse_long(text)
 
 

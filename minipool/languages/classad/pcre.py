@@ -16,7 +16,7 @@ from minipool.languages.classad.limits import (
     SUSPECT_REGEX_SECONDS,
     LimitError,
 )
-from minipool.languages.classad.scope import Run
+from minipool.languages.classad.scope import EvalState
 from minipool.languages.classad.values import to_bytes
 
 if TYPE_CHECKING:
@@ -83,8 +83,8 @@ class Pattern:
         self._compiled = compiled
         self._allowance = MAX_REGEX_SECONDS
 
-    def search(self, run: Run, subject: bytes, start: int = 0) -> regex.Match[bytes] | None:
-        allowance = min(self._allowance, MAX_REGEX_SECONDS - run.regex_seconds)
+    def search(self, state: EvalState, subject: bytes, start: int = 0) -> regex.Match[bytes] | None:
+        allowance = min(self._allowance, MAX_REGEX_SECONDS - state.regex_seconds)
         if allowance <= 0:
             raise LimitError
         began = ambient.processor_seconds()
@@ -96,7 +96,7 @@ class Pattern:
                 self._allowance = SUSPECT_REGEX_SECONDS
             raise LimitError from None
         finally:
-            run.regex_seconds += ambient.processor_seconds() - began
+            state.regex_seconds += ambient.processor_seconds() - began
 
 
 def _build(source: bytes, flags: int) -> Pattern | None:
@@ -121,10 +121,10 @@ def _translate(text: str, options: str) -> tuple[bytes, int, bool]:
     return source, flags, _unrolled_size(source) <= _SMALL_PATTERN
 
 
-def compile_pattern(run: Run, text: str, options: str) -> Pattern | None:
+def compile_pattern(state: EvalState, text: str, options: str) -> Pattern | None:
     """Compiles a PCRE pattern. None if it is not valid."""
     if len(text) + len(options) > MAX_PATTERN:
         raise LimitError
-    run.spend(len(text) * _STEPS_PER_CHARACTER)
+    state.spend(len(text) * _STEPS_PER_CHARACTER)
     source, flags, small = _translate(text, options)
     return (_build_small if small else _build_large)(source, flags)

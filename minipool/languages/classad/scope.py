@@ -24,10 +24,10 @@ if TYPE_CHECKING:
     from minipool.languages.classad.ad import ClassAd
     from minipool.languages.classad.expr import Expr
 
-Code: TypeAlias = Callable[["ClassAd", "ClassAd | None", "Run"], Value]
+Code: TypeAlias = Callable[["ClassAd", "ClassAd | None", "EvalState"], Value]
 
 
-class Run(dict[tuple["ClassAd", str], "Value | None"]):
+class EvalState(dict[tuple["ClassAd", str], "Value | None"]):
     """One evaluation. Maps each computed attribute to its value, or to None while in progress.
 
     The defaults are on the class, so that making one costs no more than a dict.
@@ -81,7 +81,7 @@ class Run(dict[tuple["ClassAd", str], "Value | None"]):
         return value
 
 
-def attribute(ad: ClassAd, key: str, target: ClassAd | None, run: Run) -> Value | None:
+def attribute(ad: ClassAd, key: str, target: ClassAd | None, state: EvalState) -> Value | None:
     """The value of one of this ad's own or inherited attributes; None if there is none."""
     holder: ClassAd | None = ad
     while holder is not None:
@@ -89,7 +89,7 @@ def attribute(ad: ClassAd, key: str, target: ClassAd | None, run: Run) -> Value 
         if entry is not None:
             if type(entry[1]) in SCALARS:
                 return entry[1]  # type: ignore[no-any-return]
-            return run.compute(entry[2] or holder.compile(key), ad, key, target)
+            return state.compute(entry[2] or holder.compile(key), ad, key, target)
         holder = holder.parent
     return None
 
@@ -100,25 +100,25 @@ def outermost(ad: ClassAd) -> ClassAd:
     return ad
 
 
-def enclosed(ad: ClassAd, key: str, target: ClassAd | None, run: Run) -> Value | None:
+def enclosed(ad: ClassAd, key: str, target: ClassAd | None, state: EvalState) -> Value | None:
     """The value of a name in this ad or the nearest around it that has one."""
-    while (value := attribute(ad, key, target, run)) is None and ad.outer is not None:
+    while (value := attribute(ad, key, target, state)) is None and ad.outer is not None:
         ad = ad.outer
     return value
 
 
-def resolve(my: ClassAd, key: str, target: ClassAd | None, run: Run) -> Value:
+def resolve(my: ClassAd, key: str, target: ClassAd | None, state: EvalState) -> Value:
     """The value of an unscoped name."""
     if my.outer is None:
-        value = attribute(my, key, target, run)
+        value = attribute(my, key, target, state)
     else:
-        value = enclosed(my, key, target, run)
+        value = enclosed(my, key, target, state)
         # A nested ad does not see the target. A context of countMatches, which alone has both a
         # parent and an outer ad, sees what its caller does.
         if my.parent is None or my.outer.outer is not None:
             return implicit(my, key, target) if value is None else value
     if value is None and target is not None:
-        value = attribute(target, key, outermost(my), run)
+        value = attribute(target, key, outermost(my), state)
     return implicit(my, key, target) if value is None else value
 
 

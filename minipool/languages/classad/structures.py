@@ -10,7 +10,7 @@ from minipool.languages.classad.operators import mismatch
 from minipool.languages.classad.plain import tree_to_plain
 from minipool.languages.classad.scope import (
     Code,
-    Run,
+    EvalState,
     attribute,
     enclosed,
     implicit,
@@ -29,17 +29,19 @@ def compile_structure(node: nodes.ListOf | nodes.Record | nodes.Select | nodes.S
         case nodes.Select(base, name):
             key = name.lower()
             if base is None:
-                return lambda my, target, run: _select(outermost(my), key, my, target, run)
+                return lambda my, target, state: _select(outermost(my), key, my, target, state)
             code = compile_node(base)
-            return lambda my, target, run: _select(code(my, target, run), key, my, target, run)
+            return lambda my, target, state: _select(
+                code(my, target, state), key, my, target, state
+            )
         case nodes.Subscript(container, position):
             return _subscript(compile_node(container), compile_node(position))
 
 
 def _list(items: list[Code]) -> Code:
-    def code(my: ClassAd, target: ClassAd | None, run: Run) -> Value:
-        values = [item(my, target, run) for item in items]
-        run.spend_on(values)
+    def code(my: ClassAd, target: ClassAd | None, state: EvalState) -> Value:
+        values = [item(my, target, state) for item in items]
+        state.spend_on(values)
         return values
 
     return code
@@ -50,7 +52,7 @@ def _record(node: nodes.Record) -> Code:
         name.lower(): (name, tree_to_plain(tree), Expr(tree)) for name, tree in node.attributes
     }
 
-    def code(my: ClassAd, target: ClassAd | None, run: Run) -> Value:
+    def code(my: ClassAd, target: ClassAd | None, state: EvalState) -> Value:
         ad = ClassAd()
         ad.entries.update(entries)
         ad.outer = my
@@ -59,25 +61,25 @@ def _record(node: nodes.Record) -> Code:
     return code
 
 
-def _select(base: Value, key: str, my: ClassAd, target: ClassAd | None, run: Run) -> Value:
+def _select(base: Value, key: str, my: ClassAd, target: ClassAd | None, state: EvalState) -> Value:
     if isinstance(base, ClassAd):
-        value = enclosed(base, key, target_of(base, my, target), run)
+        value = enclosed(base, key, target_of(base, my, target), state)
         return implicit(base, key, None) if value is None else value
     if isinstance(base, list):
-        values = [_select(item, key, my, target, run) for item in base]
-        run.spend_on(values)
+        values = [_select(item, key, my, target, state) for item in base]
+        state.spend_on(values)
         return values
     return mismatch(base)
 
 
 def _subscript(container: Code, position: Code) -> Code:
-    def code(my: ClassAd, target: ClassAd | None, run: Run) -> Value:
-        base, index = container(my, target, run), position(my, target, run)
+    def code(my: ClassAd, target: ClassAd | None, state: EvalState) -> Value:
+        base, index = container(my, target, state), position(my, target, state)
         if type(base) is list and type(index) is int:
             return base[index] if 0 <= index < len(base) else ERROR
         if type(base) is ClassAd and type(index) is str:
-            run.spend_on(index)
-            value = attribute(base, index.lower(), target_of(base, my, target), run)
+            state.spend_on(index)
+            value = attribute(base, index.lower(), target_of(base, my, target), state)
             return UNDEFINED if value is None else value
         return mismatch(base, index)
 

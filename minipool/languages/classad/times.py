@@ -20,7 +20,7 @@ _SPAN = (
 
 
 def instant(seconds: float, offset: float | None = None) -> AbsTime | Special:
-    """In the local time zone, unless an offset is given."""
+    """An absolute time, in the local time zone unless an offset is given."""
     if not _FIRST <= seconds <= _LAST or not -DAY < (offset or 0) < DAY:
         return ERROR
     return AbsTime(int(seconds), local_offset(seconds) if offset is None else int(offset))

@@ -41,7 +41,7 @@ def unused_lines(config: Config) -> list[Note]:
 
 
 def _is_reported(macro: Macro, config: Config) -> bool:
-    """Only lines of files are: a job's environment has `_CONDOR_*` names of its own."""
+    """Whether to call a macro unused. Only files' are: a job has `_CONDOR_*` names of its own."""
     origin = macro.origin
     return bool(origin and origin.line and not macro.used and macro.name not in config.excused)
 

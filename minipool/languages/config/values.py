@@ -40,7 +40,7 @@ class Note(NamedTuple):
 
 
 class Config:
-    """Names ignore case. A value is expanded once, so `$RANDOM_INTEGER` stays as first drawn.
+    """Settings by name, ignoring case. Each is expanded once, so `$RANDOM_INTEGER` stays as drawn.
 
     The typed getters treat an empty value as unset, and so give the table's default. With no
     default there either they give their own `default`, or raise. `stamp` tells one saved

@@ -19,10 +19,7 @@ _PRINTF = re.compile(
 
 
 class Function(NamedTuple):
-    """The first `named` arguments may each be a macro's name, which stands for its value.
-
-    Commas after the last of `most` arguments belong to it.
-    """
+    """A `$FUNCTION`. Its first `named` arguments may each be a macro's name, for its value."""
 
     call: Callable[..., str]
     usage: str

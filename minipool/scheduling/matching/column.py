@@ -11,7 +11,7 @@ from weakref import WeakValueDictionary
 
 from minipool.languages.classad import ERROR, ClassAd, Expr, Value
 from minipool.languages.classad.limits import MAX_REGEX_SECONDS, MAX_STEPS, LimitError
-from minipool.languages.classad.scope import Run
+from minipool.languages.classad.scope import EvalState
 from minipool.scheduling.matching.change_log import EVERY_SLOT
 from minipool.scheduling.matching.dependencies import Stability, read, sides, stability
 from minipool.scheduling.matching.indexes import AttributeIndex, SlotKind
@@ -210,10 +210,10 @@ class Columns:
         if column is None:
 
             def evaluate(slot: ClassAd) -> Value:
-                run = Run()
-                run.steps = MAX_STEPS - MAX_MATCH_STEPS
-                run.regex_seconds = MAX_REGEX_SECONDS - MAX_MATCH_REGEX_SECONDS
-                return expr.code(slot, job, run) if in_slot else expr.code(job, slot, run)
+                state = EvalState()
+                state.steps = MAX_STEPS - MAX_MATCH_STEPS
+                state.regex_seconds = MAX_REGEX_SECONDS - MAX_MATCH_REGEX_SECONDS
+                return expr.code(slot, job, state) if in_slot else expr.code(job, slot, state)
 
             column = self._known[key] = Column(self, evaluate, convert, indexes, least)
             column.cluster = cluster

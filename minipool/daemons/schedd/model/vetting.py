@@ -10,7 +10,7 @@ from minipool.daemons.schedd.model.queue import Cluster
 from minipool.errors import MinipoolError
 from minipool.languages.classad import ClassAd, parse
 from minipool.languages.classad.limits import LimitError
-from minipool.languages.classad.scope import Run, attribute
+from minipool.languages.classad.scope import EvalState, attribute
 from minipool.languages.submit.limits import MAX_NODES
 from minipool.protocol import attributes
 from minipool.protocol.message import Ad
@@ -91,7 +91,7 @@ def check_variety(cluster: Cluster, count_kinds: Callable[[], int]) -> None:
 
 
 def check_cost(ad: ClassAd) -> None:
-    run = Run()
+    run = EvalState()
     for name in BOOKKEEPING:
         try:
             attribute(ad, name.lower(), None, run)

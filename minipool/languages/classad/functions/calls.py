@@ -1,7 +1,7 @@
 """The table of built-in functions, and how a call to one is compiled.
 
 A function takes its arguments' values. Its Python signature gives the number of them, and a
-wrong number, like an unknown name, is ERROR. If its first parameter is `run` it gets the run too.
+wrong number, like an unknown name, is ERROR. A first parameter `state` gets the `EvalState`.
 A form takes the syntax of its arguments instead, and returns a closure.
 """
 
@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, Any, TypeVar
 
 from minipool.languages.classad import nodes
 from minipool.languages.classad.compiler import compile_node, constant
-from minipool.languages.classad.scope import Code, Run
+from minipool.languages.classad.scope import Code, EvalState
 from minipool.languages.classad.values import ERROR, NUMBERS, Value
 
 if TYPE_CHECKING:
@@ -48,9 +48,9 @@ def compile_call(call: nodes.Call) -> Code:
         return _forms[name](*call.arguments)
     if name in _functions:
         function = _functions[name]
-        wants_run = function.__code__.co_varnames[:1] == ("run",)
-        if _accepts(function, len(call.arguments) + wants_run):
-            return _call(function, wants_run, list(map(compile_node, call.arguments)))
+        wants_state = function.__code__.co_varnames[:1] == ("state",)
+        if _accepts(function, len(call.arguments) + wants_state):
+            return _call(function, wants_state, list(map(compile_node, call.arguments)))
     return constant(ERROR)
 
 
@@ -61,14 +61,14 @@ def _accepts(function: Callable[..., Any], count: int) -> bool:
     return count >= named - len(function.__defaults__ or ())
 
 
-def _call(function: Callable[..., Value], wants_run: bool, arguments: list[Code]) -> Code:
-    def code(my: ClassAd, target: ClassAd | None, run: Run) -> Value:
+def _call(function: Callable[..., Value], wants_state: bool, arguments: list[Code]) -> Code:
+    def code(my: ClassAd, target: ClassAd | None, state: EvalState) -> Value:
         values = []
         for argument in arguments:
-            value = argument(my, target, run)
+            value = argument(my, target, state)
             if type(value) not in NUMBERS:
-                run.spend_on(value)
+                state.spend_on(value)
             values.append(value)
-        return function(run, *values) if wants_run else function(*values)
+        return function(state, *values) if wants_state else function(*values)
 
     return code

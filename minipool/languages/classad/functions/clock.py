@@ -11,7 +11,7 @@ from minipool.languages.classad.functions.calls import builtin
 from minipool.languages.classad.functions.conversions import as_integer, as_real
 from minipool.languages.classad.limits import CHARACTERS_PER_STEP
 from minipool.languages.classad.operators import mismatch
-from minipool.languages.classad.scope import Run
+from minipool.languages.classad.scope import EvalState
 from minipool.languages.classad.values import ERROR, AbsTime, RelTime, Special, Value
 
 _SPAN_FIELDS = ("Days", "Hours", "Minutes", "Seconds")
@@ -63,12 +63,12 @@ def interval(value: Value) -> Value:
 
 
 @builtin("formatTime")
-def format_time(run: Run, value: Value | None = None, layout: Value = "%c") -> Value:
+def format_time(state: EvalState, value: Value | None = None, layout: Value = "%c") -> Value:
     moment = ERROR if isinstance(value, str) else absolute_time(value)
     if not isinstance(moment, AbsTime) or not isinstance(layout, str):
         return ERROR
     widths = re.findall(r"%[-_^#0]*+(\d{0,9})", layout)
-    run.spend(sum(2 + int(width or 0) // CHARACTERS_PER_STEP for width in widths))
+    state.spend(sum(2 + int(width or 0) // CHARACTERS_PER_STEP for width in widths))
     zoned = isinstance(value, AbsTime)
     try:
         return times.formatted(layout, moment, zoned)

@@ -12,7 +12,7 @@ from minipool.languages.classad.functions.calls import form
 from minipool.languages.classad.functions.conversions import HTCONDOR_STYLE, as_text
 from minipool.languages.classad.functions.patterns import regexp_member
 from minipool.languages.classad.nodes import Node
-from minipool.languages.classad.scope import Code, Run
+from minipool.languages.classad.scope import Code, EvalState
 from minipool.languages.classad.values import ERROR, UNDEFINED, Value, is_true
 
 _STEPS_PER_PARSED_CHARACTER = 4
@@ -32,12 +32,12 @@ def debug(argument: Node) -> Code:
 def evaluate_text(argument: Node) -> Code:
     source = compile_node(argument)
 
-    def code(my: ClassAd, target: ClassAd | None, run: Run) -> Value:
-        text = as_text(source(my, target, run))
+    def code(my: ClassAd, target: ClassAd | None, state: EvalState) -> Value:
+        text = as_text(source(my, target, state))
         if not isinstance(text, str):
             return ERROR
-        run.spend(len(text) * _STEPS_PER_PARSED_CHARACTER)
-        return parse_or_error(text).code(my, target, run)
+        state.spend(len(text) * _STEPS_PER_PARSED_CHARACTER)
+        return parse_or_error(text).code(my, target, state)
 
     return code
 
@@ -59,24 +59,24 @@ def unparse(name: Node) -> Code:
     if not isinstance(name, nodes.Reference):
         return constant(ERROR)
 
-    def code(my: ClassAd, target: ClassAd | None, run: Run) -> Value:
+    def code(my: ClassAd, target: ClassAd | None, state: EvalState) -> Value:
         expr = None if name.prefix else my.expr(name.key)
         if expr is None:
             return ""
-        run.spend(expr.steps)
+        state.spend(expr.steps)
         return HTCONDOR_STYLE.text(expr.tree)
 
     return code
 
 
-def _external_names(ad: ClassAd, expr: Expr, run: Run) -> list[str]:
+def _external_names(ad: ClassAd, expr: Expr, state: EvalState) -> list[str]:
     """The names that an expression leads to and this ad does not supply."""
     external: dict[str, str] = {}
     followed: set[str] = set()
     pending = [expr]
     while pending:
         expr = pending.pop()
-        run.spend(expr.steps)
+        state.spend(expr.steps)
         for node in nodes.walk(expr.tree):
             if not isinstance(node, nodes.Reference) or (node.key in followed and not node.prefix):
                 continue
@@ -95,14 +95,14 @@ def unresolved(name: Node, pattern: Node | None = None) -> Code:
         return constant(ERROR)
     wanted = None if pattern is None else compile_node(pattern)
 
-    def code(my: ClassAd, target: ClassAd | None, run: Run) -> Value:
+    def code(my: ClassAd, target: ClassAd | None, state: EvalState) -> Value:
         expr = my.expr(name.key)
         if expr is None:
             return UNDEFINED
-        names = _external_names(my, expr, run)
+        names = _external_names(my, expr, state)
         if wanted is None:
             return ",".join(names)
-        return regexp_member(run, wanted(my, target, run), list(names), "i")
+        return regexp_member(state, wanted(my, target, state), list(names), "i")
 
     return code
 
@@ -110,25 +110,25 @@ def unresolved(name: Node, pattern: Node | None = None) -> Code:
 def _in_each_context(
     question: Node, contexts: Node, absent: Value, finish: Callable[[list[Value]], Value]
 ) -> Code:
-    """A bare name stands for its definition, which is how `MY.RequireGPUs` is put to each GPU."""
+    """Evaluates in each ad of a list. A bare name, like MY.RequireGPUs, means its definition."""
     written, listed = Expr(question), compile_node(contexts)
 
-    def code(my: ClassAd, target: ClassAd | None, run: Run) -> Value:
+    def code(my: ClassAd, target: ClassAd | None, state: EvalState) -> Value:
         named, my = _definition(question, my, target)
-        ads = listed(my, target, run)
+        ads = listed(my, target, state)
         if not isinstance(ads, list):
             return absent if ads is UNDEFINED else ERROR
         expr = named or written
-        run.spend(len(ads) * expr.steps)
+        state.spend(len(ads) * expr.steps)
         results: list[Value] = []
         for ad in ads:
             if isinstance(ad, ClassAd):
                 context = ClassAd(parent=ad)
                 context.outer = my
-                results.append(expr.code(context, target, run))
+                results.append(expr.code(context, target, state))
             else:
                 results.append(ad if ad is UNDEFINED else ERROR)
-        run.spend_on(results)
+        state.spend_on(results)
         return finish(results)
 
     return code

@@ -8,16 +8,16 @@ import re
 from minipool.languages.classad.functions.calls import builtin
 from minipool.languages.classad.functions.strings import WHITESPACE, split_at
 from minipool.languages.classad.operators import mismatch
-from minipool.languages.classad.scope import Run
+from minipool.languages.classad.scope import EvalState
 from minipool.languages.classad.values import ERROR, UNDEFINED, Value
 from minipool.protocol.job_ad.arguments import split_words
 
 
-def _split_words(run: Run, text: str) -> list[str] | None:
-    run.spend(quotes := text.count("'"))
+def _split_words(state: EvalState, text: str) -> list[str] | None:
+    state.spend(quotes := text.count("'"))
     if quotes % 2:
         return None
-    run.spend(len(words := split_words(text)))
+    state.spend(len(words := split_words(text)))
     return words
 
 
@@ -39,19 +39,19 @@ def _environment(assignments: list[str]) -> Value:
 
 
 @builtin("envV1ToV2")
-def environment_to_version_2(run: Run, text: Value) -> Value:
+def environment_to_version_2(state: EvalState, text: Value) -> Value:
     if not isinstance(text, str):
         return mismatch(text)
-    pieces = split_at(run, text, ";\n")
+    pieces = split_at(state, text, ";\n")
     return _environment([item for piece in pieces if (item := piece.lstrip(WHITESPACE))])
 
 
 @builtin("mergeEnvironment")
-def merge_environment(run: Run, *texts: Value) -> Value:
+def merge_environment(state: EvalState, *texts: Value) -> Value:
     assignments = []
     for text in texts:
         if text is not UNDEFINED:
-            words = _split_words(run, text) if isinstance(text, str) else None
+            words = _split_words(state, text) if isinstance(text, str) else None
             if words is None:
                 return ERROR
             assignments += words
@@ -59,12 +59,12 @@ def merge_environment(run: Run, *texts: Value) -> Value:
 
 
 @builtin("argsToList")
-def arguments_to_list(run: Run, text: Value, version: Value = 2) -> Value:
+def arguments_to_list(state: EvalState, text: Value, version: Value = 2) -> Value:
     if not isinstance(text, str) or type(version) is not int or version not in (1, 2):
         return ERROR
     if version == 1:
-        return [word for word in split_at(run, text, " \t\r\n") if word]
-    words = _split_words(run, text)
+        return [word for word in split_at(state, text, " \t\r\n") if word]
+    words = _split_words(state, text)
     return ERROR if words is None else list(words)
 
 
@@ -95,5 +95,5 @@ def user_home(user: Value, default: Value = UNDEFINED) -> Value:
 def user_map(
     map_name: Value, user: Value, preferred: Value = UNDEFINED, default: Value = UNDEFINED
 ) -> Value:
-    """A pool has no map files, so this is what HTCondor answers for a user who is in none."""
+    """userMap(): a pool has no map files, so it answers as for a user who is in none."""
     return ERROR if ERROR in (map_name, user) else default

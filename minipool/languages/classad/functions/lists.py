@@ -10,48 +10,48 @@ from minipool.languages.classad.ad import ClassAd
 from minipool.languages.classad.functions.calls import builtin
 from minipool.languages.classad.limits import CHARACTERS_PER_STEP
 from minipool.languages.classad.operators import BINARY, ORDERINGS, mismatch
-from minipool.languages.classad.scope import Run
+from minipool.languages.classad.scope import EvalState
 from minipool.languages.classad.values import ERROR, NUMBERS, UNDEFINED, Value
 
 _COMPARISONS = {**{op: op for op in ORDERINGS}, "is": "=?=", "isnt": "=!="}
 
 
-def _compare_each(run: Run, op: str, items: list[Value], value: Value) -> list[Value]:
+def _compare_each(state: EvalState, op: str, items: list[Value], value: Value) -> list[Value]:
     if isinstance(value, str):
-        run.spend(len(items) * len(value) // CHARACTERS_PER_STEP**2)
+        state.spend(len(items) * len(value) // CHARACTERS_PER_STEP**2)
     compare = BINARY[op]
     return [compare(item, value) for item in items]
 
 
 @builtin("member")
-def member(run: Run, value: Value, items: Value) -> Value:
+def member(state: EvalState, value: Value, items: Value) -> Value:
     if value is UNDEFINED:
         return UNDEFINED
     if value is ERROR and items is not UNDEFINED:
         return ERROR
-    return _contains(run, "==", items, value)
+    return _contains(state, "==", items, value)
 
 
 @builtin("identicalMember")
-def identical_member(run: Run, value: Value, items: Value) -> Value:
-    return _contains(run, "=?=", items, value)
+def identical_member(state: EvalState, value: Value, items: Value) -> Value:
+    return _contains(state, "=?=", items, value)
 
 
-def _contains(run: Run, op: str, items: Value, value: Value) -> Value:
+def _contains(state: EvalState, op: str, items: Value, value: Value) -> Value:
     if not isinstance(items, list):
         return mismatch(items)
     if isinstance(value, list | ClassAd):
         return ERROR
-    return True in _compare_each(run, op, items, value)
+    return True in _compare_each(state, op, items, value)
 
 
 def _quantifier(every: bool) -> Callable[..., Value]:
-    def function(run: Run, op: Value, items: Value, value: Value) -> Value:
+    def function(state: EvalState, op: Value, items: Value, value: Value) -> Value:
         if not isinstance(op, str) or op not in _COMPARISONS:
             return mismatch(op)
         if not isinstance(items, list):
             return mismatch(items)
-        for result in _compare_each(run, _COMPARISONS[op], items, value):
+        for result in _compare_each(state, _COMPARISONS[op], items, value):
             if result is UNDEFINED:
                 return False
             if result is not every:

@@ -8,7 +8,7 @@ from collections.abc import Callable
 from minipool.languages.classad import ambient
 from minipool.languages.classad.functions.calls import builtin
 from minipool.languages.classad.functions.conversions import as_real
-from minipool.languages.classad.scope import Run
+from minipool.languages.classad.scope import EvalState
 from minipool.languages.classad.values import ERROR, INFINITY, NAN, Value, is_finite, truncate, wrap
 
 _NEGLIGIBLE_STEP = 1e-8
@@ -79,8 +79,8 @@ def quantize(value: Value, step: Value) -> Value:
 
 
 @builtin("random")
-def random(run: Run, limit: Value = 1.0) -> Value:
-    run.unrepeatable += 1
+def random(state: EvalState, limit: Value = 1.0) -> Value:
+    state.unrepeatable += 1
     if type(limit) is int and limit > 0:
         return ambient.generator().randrange(limit)
     if type(limit) is float and 0 < limit < INFINITY:

@@ -8,29 +8,29 @@ from minipool.languages.classad.functions.calls import builtin
 from minipool.languages.classad.functions.conversions import leading_real
 from minipool.languages.classad.functions.strings import WHITESPACE, split_at
 from minipool.languages.classad.operators import mismatch
-from minipool.languages.classad.scope import Run
+from minipool.languages.classad.scope import EvalState
 from minipool.languages.classad.values import ERROR, UNDEFINED, Value, fold, truncate
 
 DELIMITERS = ", "
 
 
-def items_of(run: Run, text: str, delimiters: str) -> list[str]:
-    pieces = split_at(run, text, delimiters)
+def items_of(state: EvalState, text: str, delimiters: str) -> list[str]:
+    pieces = split_at(state, text, delimiters)
     return [item for piece in pieces if (item := piece.strip(WHITESPACE))]
 
 
 @builtin("stringListSize")
-def count(run: Run, text: Value, delimiters: Value = DELIMITERS) -> Value:
+def count(state: EvalState, text: Value, delimiters: Value = DELIMITERS) -> Value:
     if isinstance(text, str) and isinstance(delimiters, str):
-        return len(items_of(run, text, delimiters))
+        return len(items_of(state, text, delimiters))
     return ERROR
 
 
 def _summary(summarize: Callable[[list[float]], float], empty: Value) -> Callable[..., Value]:
-    def function(run: Run, text: Value, delimiters: Value = DELIMITERS) -> Value:
+    def function(state: EvalState, text: Value, delimiters: Value = DELIMITERS) -> Value:
         if not isinstance(text, str) or not isinstance(delimiters, str):
             return ERROR
-        items = items_of(run, text, delimiters)
+        items = items_of(state, text, delimiters)
         numbers = [number for item in items if isinstance(number := leading_real(item), float)]
         if len(numbers) < len(items):
             return ERROR
@@ -51,17 +51,21 @@ builtin("stringListMax")(_summary(max, UNDEFINED))
 def _search(subset: bool, normalize: Callable[[str], str]) -> Callable[..., Value]:
     """Whether an item, or every item of a list, is in a list. An undefined list is empty."""
 
-    def function(run: Run, sought: Value, text: Value, delimiters: Value = UNDEFINED) -> Value:
+    def function(
+        state: EvalState, sought: Value, text: Value, delimiters: Value = UNDEFINED
+    ) -> Value:
         if not all(isinstance(x, str) or x is UNDEFINED for x in (sought, text, delimiters)):
             return ERROR
         if sought is UNDEFINED and text is UNDEFINED:
             return UNDEFINED
         cut = delimiters if isinstance(delimiters, str) else DELIMITERS + "\t\r\n"
-        present = set(map(normalize, items_of(run, text, cut))) if isinstance(text, str) else set()
+        present = (
+            set(map(normalize, items_of(state, text, cut))) if isinstance(text, str) else set()
+        )
         if not isinstance(sought, str):
             return subset
         if subset:
-            return present.issuperset(map(normalize, items_of(run, sought, cut)))
+            return present.issuperset(map(normalize, items_of(state, sought, cut)))
         return normalize(sought) in present
 
     return function
@@ -74,8 +78,8 @@ builtin("stringListISubsetMatch")(_search(True, fold))
 
 
 @builtin("stringListsIntersect")
-def intersect(run: Run, left: Value, right: Value, delimiters: Value = DELIMITERS) -> Value:
+def intersect(state: EvalState, left: Value, right: Value, delimiters: Value = DELIMITERS) -> Value:
     if isinstance(left, str) and isinstance(right, str) and isinstance(delimiters, str):
         cut = delimiters or DELIMITERS
-        return not set(items_of(run, left, cut)).isdisjoint(items_of(run, right, cut))
+        return not set(items_of(state, left, cut)).isdisjoint(items_of(state, right, cut))
     return mismatch(left, right, delimiters)

@@ -12,7 +12,7 @@ from minipool.languages.classad.functions.calls import builtin
 from minipool.languages.classad.functions.conversions import as_text
 from minipool.languages.classad.limits import CHARACTERS_PER_STEP
 from minipool.languages.classad.operators import ORDERINGS, mismatch
-from minipool.languages.classad.scope import Run
+from minipool.languages.classad.scope import EvalState
 from minipool.languages.classad.values import (
     ERROR,
     UNDEFINED,
@@ -39,7 +39,7 @@ def concatenate(*values: Value) -> Value:
 
 
 @builtin("join")
-def join(run: Run, *values: Value) -> Value:
+def join(state: EvalState, *values: Value) -> Value:
     match values:
         case ():
             return ""
@@ -58,7 +58,7 @@ def join(run: Run, *values: Value) -> Value:
     if not pieces and UNDEFINED in texts:
         return UNDEFINED
     glue = texts[0] if isinstance(texts[0], str) else ""
-    run.spend(len(glue) * len(pieces) // CHARACTERS_PER_STEP)
+    state.spend(len(glue) * len(pieces) // CHARACTERS_PER_STEP)
     return glue.join(dropwhile(not_, pieces))  # HTCondor drops the empty items at the front
 
 
@@ -90,21 +90,21 @@ def to_lower(value: Value) -> Value:
     return fold(text) if isinstance(text, str) else text
 
 
-def split_at(run: Run, text: str, separators: str) -> list[str]:
+def split_at(state: EvalState, text: str, separators: str) -> list[str]:
     """Cut at every one of these characters, keeping the empty pieces."""
     if not separators:
         return [text]
     marked = text.translate(dict.fromkeys(map(ord, separators), separators[0]))
-    run.spend(marked.count(separators[0]))
+    state.spend(marked.count(separators[0]))
     return marked.split(separators[0])
 
 
 @builtin("split")
-def split(run: Run, text: Value, separators: Value = ", \t") -> Value:
-    """An empty item appears only where one separator, other than white space, is repeated."""
+def split(state: EvalState, text: Value, separators: Value = ", \t") -> Value:
+    """split(): an item is empty only where one separator, other than white space, is repeated."""
     if not isinstance(text, str) or not isinstance(separators, str):
         return ERROR
-    *pieces, last = split_at(run, text, separators)
+    *pieces, last = split_at(state, text, separators)
     items: list[Value] = []
     position, previous = -1, ""
     for piece in pieces:
@@ -131,7 +131,7 @@ def _order(left: bytes, right: bytes) -> int:
 
 
 def _first_difference(left: bytes, right: bytes) -> int:
-    """An index; both must end in a NUL, and differ."""
+    """The index at which two texts differ. Both must end in a NUL, and differ."""
     return next(index for index, (a, b) in enumerate(zip(left, right, strict=False)) if a != b)
 
 
