@@ -23,7 +23,7 @@ class NewerManifestError(MinipoolError):
     pass
 
 
-class Origin:
+class FileOrigin:
     """How a file came to be in a folder of a gang."""
 
     WRITTEN: Final = 0
@@ -39,7 +39,7 @@ class Entry(NamedTuple):
     modified: int  # nanoseconds
     size: int
     digest: int  # XXH3
-    origin: int = Origin.WRITTEN
+    origin: int = FileOrigin.WRITTEN
 
 
 class Manifest(NamedTuple):

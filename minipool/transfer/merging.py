@@ -8,7 +8,7 @@ import posixpath
 import stat
 from collections.abc import Collection, Sequence
 
-from minipool.checkpoint.manifest import Entry, Manifest, Origin
+from minipool.checkpoint.manifest import Entry, FileOrigin, Manifest
 from minipool.protocol.job_ad.plan import lineage
 from minipool.transfer.wire import FILES
 
@@ -27,7 +27,7 @@ def restored(
             chosen.append(mine)
         elif not _is_private(name, private):
             node, entry = versions[0]
-            origin = Origin.UNCHANGED if node in nodes else Origin.BORROWED
+            origin = FileOrigin.UNCHANGED if node in nodes else FileOrigin.BORROWED
             chosen.append((node, entry._replace(origin=origin)))
     # One folder may have had a file where another had a folder.
     files = {entry.name for _, entry in chosen if not stat.S_ISDIR(entry.mode)}
@@ -52,7 +52,7 @@ def _versions(parts: Sequence[Manifest], private: list[str]) -> dict[str, list[S
             if entry.name.partition("/")[0] == FILES:
                 found.setdefault(entry.name, []).append((part.node, entry))
     for name, versions in found.items():
-        written = [version for version in versions if version[1].origin == Origin.WRITTEN]
+        written = [version for version in versions if version[1].origin == FileOrigin.WRITTEN]
         if written and not _is_private(name, private):
             found[name] = written
     return dict(sorted(found.items()))

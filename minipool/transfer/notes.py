@@ -8,7 +8,7 @@ import os
 import stat
 from typing import NamedTuple
 
-from minipool.checkpoint.manifest import Entry, Origin
+from minipool.checkpoint.manifest import Entry, FileOrigin
 from minipool.protocol.job_ad import plan
 from minipool.protocol.transfer import Site
 from minipool.transfer.files import digest_of, write_all
@@ -24,7 +24,7 @@ class Notes(NamedTuple):
     inputs: dict[str, list[int]]  # each file's `fingerprint` as it arrived
     earlier: dict[str, int] | None  # after a restore, how much of each stream was already home
     sent: dict[str, list[int]] = {}  # the `Version` of each that would come home to its source
-    restored: dict[str, list[int]] = {}  # in a gang: each one's `Origin`, size and time
+    restored: dict[str, list[int]] = {}  # in a gang: each one's `FileOrigin`, size and time
 
     def save(self, site: Site) -> None:
         descriptor = os.open(site.notes, os.O_WRONLY | os.O_CREAT | os.O_TRUNC, 0o600)
@@ -50,10 +50,13 @@ class Notes(NamedTuple):
         return self.inputs.get(name, [])[:2] != fingerprint(status)[:2]
 
     def origin(self, name: str, status: os.stat_result) -> int:
-        origin, *arrived = self.restored.get(name) or [Origin.UNCHANGED, *self.inputs.get(name, [])]
+        origin, *arrived = self.restored.get(name) or [
+            FileOrigin.UNCHANGED,
+            *self.inputs.get(name, []),
+        ]
         if stat.S_ISDIR(status.st_mode):
-            return origin if name in self.restored else Origin.WRITTEN
-        return origin if arrived[:2] == fingerprint(status)[:2] else Origin.WRITTEN
+            return origin if name in self.restored else FileOrigin.WRITTEN
+        return origin if arrived[:2] == fingerprint(status)[:2] else FileOrigin.WRITTEN
 
     def differs(self, name: str, path: str, status: os.stat_result) -> bool:
         """Whether a file differs in any way from how it arrived, a chmod or rename included."""
@@ -105,12 +108,12 @@ def after_restore(site: Site, notes: Notes, restored: list[Entry]) -> Notes:
 
 def after_refresh(site: Site, notes: Notes, own: list[str], fetched: list[Entry]) -> Notes:
     """Records other nodes' new files, and removes those no longer in the checkpoint."""
-    origins = dict.fromkeys(own, Origin.UNCHANGED) | {e.name: e.origin for e in fetched}
+    origins = dict.fromkeys(own, FileOrigin.UNCHANGED) | {e.name: e.origin for e in fetched}
     restored = _as_restored(site, origins)
     for name in sorted(notes.restored.keys() - restored.keys(), reverse=True):
         with contextlib.suppress(OSError):  # it is gone, or a folder that holds more
             status = os.stat(path := os.path.join(site.directory, name))
-            if notes.origin(name, status) == Origin.BORROWED:
+            if notes.origin(name, status) == FileOrigin.BORROWED:
                 (os.rmdir if stat.S_ISDIR(status.st_mode) else os.unlink)(path)
     return notes._replace(restored=restored)
 

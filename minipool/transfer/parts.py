@@ -17,9 +17,9 @@ from xxhash import xxh3_64_intdigest
 from minipool.checkpoint.manifest import (
     DamagedManifestError,
     Entry,
+    FileOrigin,
     Manifest,
     NewerManifestError,
-    Origin,
 )
 from minipool.errors import MinipoolError
 from minipool.protocol.execution import checkpoint_name
@@ -128,7 +128,7 @@ def conflicts(home: Home, grant: Grant, run: RunId, sequence: int) -> list[str]:
 
 def own_names(home: Home, grant: Grant, run: RunId, sequence: int) -> list[str]:
     entries = _stored_entries(_new_checkpoint(home, run, sequence), grant, run.node)
-    return [entry.name for _, entry in entries if entry.origin == Origin.UNCHANGED]
+    return [entry.name for _, entry in entries if entry.origin == FileOrigin.UNCHANGED]
 
 
 def _new_checkpoint(home: Home, run: RunId, sequence: int) -> Path:

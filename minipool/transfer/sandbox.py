@@ -11,7 +11,7 @@ import os
 import stat
 from collections.abc import Callable, Iterable
 
-from minipool.checkpoint.manifest import Origin
+from minipool.checkpoint.manifest import FileOrigin
 from minipool.protocol.codes import Transferred
 from minipool.protocol.job_ad import plan
 from minipool.protocol.job_ad.plan import Item
@@ -34,7 +34,7 @@ def absent_entries(site: Site, notes: Notes, attribute: str) -> list[str]:
         except OSError:  # sending it will say what is wrong
             return False
         origin = notes.origin(os.path.relpath(_path(site, entry), site.directory), status)
-        return origin == Origin.BORROWED and not stat.S_ISDIR(status.st_mode)
+        return origin == FileOrigin.BORROWED and not stat.S_ISDIR(status.st_mode)
 
     entries = plan.listed(site.ad, attribute) if plan.is_gang(site.ad) else None
     return list(filter(is_absent, entries or ()))
@@ -53,21 +53,23 @@ def _pieces(
     wanted: Callable[[str, os.stat_result], bool] = lambda name, status: True,
     folder: FolderRules | None = None,
 ) -> Pieces:
-    """Walks `items`. In a gang each piece has its `Origin`, and other nodes' files are left out."""
+    """Walks `items`. In a gang pieces have a `FileOrigin`; other nodes' files are left out."""
     if not plan.is_gang(site.ad):
         yield from pieces_of(items, on_problem, wanted, folder)
         return
-    origin: int = Origin.WRITTEN
+    origin: int = FileOrigin.WRITTEN
 
     def note_origin(item: Item, name: str, status: os.stat_result) -> bool:
         nonlocal origin
         path = f"{item.path}/{name.removeprefix(item.name)}"
         origin = notes.origin(os.path.relpath(path, site.directory), status)
-        return (origin != Origin.BORROWED or stat.S_ISDIR(status.st_mode)) and wanted(name, status)
+        return (origin != FileOrigin.BORROWED or stat.S_ISDIR(status.st_mode)) and wanted(
+            name, status
+        )
 
     for item in items:
         for piece in pieces_of([item], on_problem, functools.partial(note_origin, item), folder):
-            if origin != Origin.BORROWED:
+            if origin != FileOrigin.BORROWED:
                 piece.origin = origin
                 yield piece
 

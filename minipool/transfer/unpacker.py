@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 from xxhash import xxh3_64
 
-from minipool.checkpoint.manifest import Entry, Origin
+from minipool.checkpoint.manifest import Entry, FileOrigin
 from minipool.protocol.job_ad.plan import is_inside
 from minipool.transfer.conflicts import Arrival, Placer, Replacing
 from minipool.transfer.durability import Unflushed, start_writing
@@ -182,7 +182,7 @@ class Unpacker:
         self._add_whole(draft, target, piece, len(text))
 
     def _add_whole(self, draft: str, target: Target, piece: Piece, size: int) -> None:
-        sent, unchanged = piece.sent or target.sent, piece.origin != Origin.WRITTEN
+        sent, unchanged = piece.sent or target.sent, piece.origin != FileOrigin.WRITTEN
         self._whole.append(
             Arrival(draft, target.path, size, piece.digest, target.replacing, sent, unchanged)
         )

@@ -13,7 +13,7 @@ from typing import Annotated, NamedTuple
 
 import msgspec
 
-from minipool.checkpoint.manifest import Origin
+from minipool.checkpoint.manifest import FileOrigin
 from minipool.errors import MinipoolError
 from minipool.protocol.codes import Transferred
 from minipool.protocol.ids import RunId
@@ -87,7 +87,7 @@ class Piece(Record):
     last: bool = True
     hole: Annotated[int, msgspec.Meta(ge=0, le=MAX_HOLE_BYTES)] = 0  # zeros before `data`
     sent: Version | None = None  # of an output: the input that came from where it is going
-    origin: int = Origin.WRITTEN
+    origin: int = FileOrigin.WRITTEN
 
     @property
     def text_name(self) -> str:

@@ -39,7 +39,7 @@ def test_votes_thin_out_to_ten_a_second_and_a_wish_is_met_once(monkeypatch):
     monkeypatch.setitem(sys.modules, "mpi4py", SimpleNamespace(MPI=mpi))
     monkeypatch.setattr(ranks, "time", SimpleNamespace(monotonic=lambda: clock[0]))
     comm = LateComm()
-    together, saves = ranks.Together(comm), []
+    together, saves = ranks.MpiRanks(comm), []
     for step in range(5000):
         clock[0] += 0.001
         wished[0] |= step == 2000
