@@ -1,15 +1,15 @@
 """Reads which shared libraries an ELF or a Mach-O file is linked to."""
 
+import functools
 import io
 import os
 import struct
 from collections.abc import Iterator
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
-from elftools.elf.dynamic import DynamicSegment
-from elftools.elf.elffile import ELFFile
-
+from minipool.protocol.ids import Account
 from minipool.system.files import peek
+from minipool.system.rights import rights_of
 
 MAX_READS = 50_000  # a real program takes about 2,000; a damaged one must not hold the starter up
 
@@ -45,11 +45,20 @@ class _BoundedFile(io.BufferedReader):
         return super().read(size)
 
 
+@functools.cache
+def _elf_reader() -> Any:
+    """Loads pyelftools, whose 3 MB an idle daemon is spared."""
+    # The caller may be acting for a user who cannot read this installation.
+    with rights_of(Account(0, 0, ()) if os.getuid() == 0 else None):
+        from elftools.elf.elffile import ELFFile
+    return ELFFile
+
+
 def _read_elf(path: str, origin: str) -> Links:
+    reader = _elf_reader()
     try:
         with _BoundedFile(io.FileIO(os.open(path, os.O_RDONLY | os.O_NONBLOCK))) as file:
-            segments = ELFFile(file).iter_segments()
-            dynamic = next(each for each in segments if isinstance(each, DynamicSegment))
+            dynamic = next(reader(file).iter_segments("PT_DYNAMIC"))
             tags = [vars(tag) for tag in dynamic.iter_tags()]
     except Exception:  # pyelftools meets damage with errors of many kinds
         return Links([], [])

@@ -6,7 +6,7 @@ import sys
 
 import pytest
 
-from minipool.mpi import traps
+from minipool.mpi import singleton_guards as guards
 from tests.harness import needs_cc
 from tests.mpi.installations import OWN
 
@@ -42,33 +42,33 @@ def test_a_program_that_loses_pmi_fails_even_if_its_wrapper_succeeds(
     (program,) = programs.c(mpi)
     closing = [sys.executable, "-c", f"import subprocess; subprocess.run({program!r})"]
     for command in (f"env -u PMI_FD {program}; true", closing):
-        assert cause(driver, command, mpi=mpi_universe) == traps.NO_PMI
+        assert cause(driver, command, mpi=mpi_universe) == guards.NO_PMI
     assert driver.text() == ""
 
 
 @UNIVERSES
 def test_python_notices_a_world_of_one(driver, programs, mpi_universe):
     script = f"{UNSET_PMI}; {' '.join(programs.python())}"
-    assert cause(driver, script, mpi=mpi_universe) == traps.WORLD_OF_ONE
+    assert cause(driver, script, mpi=mpi_universe) == guards.WORLD_OF_ONE
 
 
 @pytest.mark.parametrize("mpi", ["mpich-wheel", "openmpi4"])
 def test_a_command_that_wipes_the_environment_is_refused(driver, programs, mpi):
-    assert traps.CUT_OFF in cause(driver, ["/usr/bin/env", "-i", *programs.c(mpi)])
+    assert guards.CUT_OFF in cause(driver, ["/usr/bin/env", "-i", *programs.c(mpi)])
 
 
 @pytest.mark.parametrize(("mpi", "flavor"), [("mpich-wheel", None), ("openmpi4", "openmpi")])
 def test_a_script_that_wipes_the_environment_is_seen_to(driver, programs, mpi, flavor):
     python = programs.python(mpi)[0]
     script = f"env -i PATH=/bin {python} -c 'from mpi4py import MPI; import time; time.sleep(1)'"
-    assert cause(driver, script, flavor=flavor) == traps.CUT_OFF
+    assert cause(driver, script, flavor=flavor) == guards.CUT_OFF
 
 
 @pytest.mark.parametrize("mpi", ["openmpi4", "openmpi5"])
 def test_an_open_mpi_rank_that_loses_its_launcher_fails(driver, programs, mpi):
     program = programs.c(mpi)[0]
     script = f"unset $(env | grep -oE '^(PMIX_|OMPI_[A-L]|OMPI_MCA_orte)\\w*'); {program}"
-    assert cause(driver, script, flavor="openmpi") == traps.WITHOUT_MPIRUN
+    assert cause(driver, script, flavor="openmpi") == guards.WITHOUT_MPIRUN
 
 
 @needs_cc
@@ -82,9 +82,9 @@ def test_an_mpich_that_speaks_only_pmix_fails(driver, tmp_path):
         command = ["cc", "-xc", "-", *options]
         subprocess.run(command, input=source, text=True, cwd=tmp_path, check=True)
     solver = tmp_path / "solver"
-    assert cause(driver, f"{solver}; true") == traps.PMIX_ONLY
-    assert cause(driver, [solver], mpi=False) == traps.PMIX_ONLY
-    assert cause(driver, f"{solver} slowly", mpi=False) == traps.PMIX_ONLY
+    assert cause(driver, f"{solver}; true") == guards.PMIX_ONLY
+    assert cause(driver, [solver], mpi=False) == guards.PMIX_ONLY
+    assert cause(driver, f"{solver} slowly", mpi=False) == guards.PMIX_ONLY
 
 
 @pytest.mark.parametrize("mpi", ["mpich-wheel", "openmpi4", "openmpi5"])
@@ -94,7 +94,7 @@ def test_a_launcher_among_the_ranks_fails(driver, programs, mpi):
     launcher = launcher or programs.python(mpi)[0].replace("bin/python", "bin/mpirun")
     root = {"OMPI_ALLOW_RUN_AS_ROOT": "1", "OMPI_ALLOW_RUN_AS_ROOT_CONFIRM": "1"}
     for command in ([launcher, "-n", 1, program], f"{launcher} -n 1 {program}; true"):
-        assert traps.SECOND_LAUNCHER in cause(driver, command, environment=root)
+        assert guards.SECOND_LAUNCHER in cause(driver, command, environment=root)
     assert driver.text() == ""
 
 

@@ -13,7 +13,7 @@ from minipool.daemons.starter.client_link import ClientLink
 from minipool.daemons.starter.execution import Execution, Outcome
 from minipool.daemons.starter.gang.rank_output import RankOutput
 from minipool.daemons.starter.loop import Loop
-from minipool.daemons.starter.process.pipes import Inlet, job_pipe
+from minipool.daemons.starter.process.pipes import PipeReader, job_pipe
 from minipool.daemons.starter.process.spawn import Launch
 from minipool.daemons.starter.process.spawn import Stream as Descriptor
 from minipool.protocol.codes import Hold
@@ -35,26 +35,26 @@ class StreamOutput(RankOutput):
         self._channel, self._link, self._merged = channel, link, merged
         self._processes = itertools.count()
 
-    def streams(self, lent: list[int]) -> tuple[Descriptor, Descriptor, Callable[[], bytes]]:
+    def streams(self, child_ends: list[int]) -> tuple[Descriptor, Descriptor, Callable[[], bytes]]:
         number = next(self._processes)
-        inlet, stdout = self._connect(f"stdout.{number}", lent), lent[-1]
+        reader, stdout = self._connect(f"stdout.{number}", child_ends), child_ends[-1]
         if not self._merged:
-            inlet = self._connect(f"stderr.{number}", lent)
-        return stdout, lent[-1], inlet.drained_tail
+            reader = self._connect(f"stderr.{number}", child_ends)
+        return stdout, child_ends[-1], reader.drained_tail
 
-    def _connect(self, name: str, lent: list[int]) -> Inlet:
+    def _connect(self, name: str, child_ends: list[int]) -> PipeReader:
         stream = self._channel.open(name)
 
         def on_data(data: bytes) -> None:
             stream.write(data)
             self._link.transmit()
             if not stream.has_room:
-                inlet.pause(True)
+                reader.pause(True)
 
         # Closing the pipe gives its writer the SIGPIPE that it would get from `| head`.
-        stream.on_room = lambda: inlet.close() if stream.is_unwanted else inlet.pause(False)
-        inlet = self._pipe(on_data, lent)
-        return inlet
+        stream.on_room = lambda: reader.close() if stream.is_unwanted else reader.pause(False)
+        reader = self._pipe(on_data, child_ends)
+        return reader
 
 
 class StreamInput:
@@ -113,11 +113,11 @@ class AttachedExecution(Execution):
         self._or_fail(self._call_client)
 
     def _call_client(self) -> None:
-        client, loop = self.program.client, self.services.forest.loop
+        client, loop = self.program.client, self.services.tracker.loop
         assert client is not None
         self._channel = channel = Channel(Address(client.token, self.run, self.serial))
         self._link = link = ClientLink(
-            loop, client, channel, self.launch.account, self._on_heard, self._on_gone
+            loop, client, channel, self.launch.account, self._on_client_packet, self._on_gone
         )
         self._stream_output = StreamOutput(loop, self.launch, channel, link, client.merged)
         if client.stdin and self.run.node == 0:
@@ -138,13 +138,13 @@ class AttachedExecution(Execution):
         super().suspend(suspended)
 
     def kill(self) -> None:
-        self.services.forest.loop.after(LAST_OUTPUT_SECONDS, self._on_gone)
+        self.services.tracker.loop.after(LAST_OUTPUT_SECONDS, self._on_gone)
         if self._has_begun:
             super().kill()
         else:
             self.finish(Outcome(stopped="kill"))
 
-    def _on_heard(self) -> None:
+    def _on_client_packet(self) -> None:
         if self._is_ending:
             self._end_if_delivered()
         elif not self._has_begun and self.outcome is None:

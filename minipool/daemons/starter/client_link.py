@@ -16,7 +16,7 @@ MAX_ABSENT_TICKS = 20  # time for a client to find a new file server, or for its
 
 
 class ClientLink:
-    """Call `transmit` after using the channel's streams outside their own callbacks."""
+    """Carries a channel's packets. Call `transmit` after using a stream outside its callbacks."""
 
     def __init__(
         self,
@@ -24,12 +24,12 @@ class ClientLink:
         client: Client,
         channel: Channel,
         account: Account | None,
-        on_heard: Callable[[], None],
+        on_client_packet: Callable[[], None],
         on_gone: Callable[[], None],
     ) -> None:
         self._loop, self._client, self._channel = loop, client, channel
         self._account = account if client.direct else None
-        self._on_heard, self._on_gone = on_heard, on_gone
+        self._on_client_packet, self._on_gone = on_client_packet, on_gone
         self._socket: FramedSocket | None = None
         self._pause = FIRST_TICK_SECONDS
         self._is_absent = False  # says the relay, since the last tick
@@ -37,13 +37,13 @@ class ClientLink:
         self._timer = loop.after(0, self._tick)
 
     def transmit(self) -> None:
-        """With no connection the packet is lost, and so is sent again later."""
+        """Sends the next packet. With no connection it is lost, and so sent again later."""
         if packet := self._channel.take_packet():
             self._send(packet)
 
     def close(self) -> None:
         self._timer.cancel()
-        self._hang_up()
+        self._disconnect()
 
     def _tick(self) -> None:
         self._timer = self._loop.after(self._pause, self._tick)
@@ -52,12 +52,12 @@ class ClientLink:
         self._is_absent = False
         if self._absent_ticks >= MAX_ABSENT_TICKS:
             self._give_up()
-        elif (link := self._socket or self._dial()) and not link.backlog:
+        elif (link := self._socket or self._connect()) and not link.backlog:
             self._send(self._channel.ping())
             self._channel.tick()
             self.transmit()
 
-    def _dial(self) -> FramedSocket | None:
+    def _connect(self) -> FramedSocket | None:
         try:
             with rights_of(self._account):
                 connection = connect(self._client.socket, may_wait=False)
@@ -77,18 +77,18 @@ class ClientLink:
     def _receive(self) -> None:
         assert self._socket is not None
         try:
-            heard = [self._take(packet) for packet in self._socket.receive_frames()]
+            from_client = [self._take(packet) for packet in self._socket.receive_frames()]
         except (ChannelClosed, packets.MalformedPacketError):
-            self._hang_up()
+            self._disconnect()
             if self._client.direct:
                 self._give_up()
             return
         self.transmit()
-        if any(heard):
-            self._on_heard()
+        if any(from_client):
+            self._on_client_packet()
 
     def _take(self, packet: packets.Packet) -> bool:
-        """Whether it is from the client itself."""
+        """Takes in a packet, and says whether it is from the client itself."""
         self._is_absent = packets.says_absent(packet)
         if not self._is_absent:
             self._absent_ticks, self._pause = 0, packets.TICK_SECONDS
@@ -99,7 +99,7 @@ class ClientLink:
         self.close()
         self._on_gone()
 
-    def _hang_up(self) -> None:
+    def _disconnect(self) -> None:
         if self._socket is not None:
             self._loop.unwatch(self._socket.fileno())
             self._socket.close()

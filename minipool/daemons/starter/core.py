@@ -22,7 +22,7 @@ Report = wire.Spawned | wire.Measured | wire.Ended | wire.FromJob | wire.Dumped
 
 
 class Host(Protocol):
-    """Answers through `StarterCore.on_report`, during a call or later.
+    """Runs the processes. It answers through `StarterCore.on_report`, during a call or later.
 
     `signal`, `suspend`, `kill`, `tell_job` and `dump` come only between `spawn` and its `Ended`.
     """
@@ -36,7 +36,7 @@ class Host(Protocol):
     def suspend(self, run: RunId, suspended: bool) -> None: ...
 
     def kill(self, run: RunId) -> None:
-        """Its `Ended` has `stopped` "kill", unless the program had already ended."""
+        """Kills it. Its `Ended` has `stopped` "kill", unless it had already ended."""
 
     def tell_job(self, run: RunId, topic: str, payload: bytes) -> None: ...
 

@@ -21,7 +21,7 @@ from minipool.daemons.starter.process import system
 from minipool.daemons.starter.process.directories import disk_usage
 from minipool.daemons.starter.process.soft_signal import SoftSignal
 from minipool.daemons.starter.process.spawn import CannotStart, Launch, closing_descriptors, spawn
-from minipool.daemons.starter.process.tree import Forest, OnExit
+from minipool.daemons.starter.process.tree import OnExit, ProcessTracker
 from minipool.daemons.starter.process.warm import WarmParents
 from minipool.mpi.post import PostOffice
 from minipool.protocol import starter as wire
@@ -35,11 +35,11 @@ if TYPE_CHECKING:
     from minipool.daemons.starter.gang.member import GangMember
 
 # How long an ended spawn waits for the last messages on its job channel.
-HEARING_SECONDS = 0.002
-HEARING_ROUNDS = 5
+DRAIN_SECONDS = 0.002
+DRAIN_ROUNDS = 5
 
 
-class Place:
+class PreparedRun:
     """What a run keeps from one spawn to the next."""
 
     __slots__ = ("isolation", "paths", "spawned", "usage")
@@ -52,7 +52,9 @@ class Place:
 
 
 class Services(Protocol):
-    forest: Forest
+    """What all executions share."""
+
+    tracker: ProcessTracker
     job_server: JobServer
     report: Callable[[Report], None]
     post: PostOffice
@@ -71,7 +73,7 @@ class Outcome(NamedTuple):
 
 
 def exit_of(code: int) -> Exit:
-    """`code` is an exit code, or minus a signal."""
+    """The `Exit` for an exit code, or for minus a signal."""
     return Exit(code) if code >= 0 else Exit(None, -code)
 
 
@@ -79,14 +81,19 @@ class Execution:
     serial_output: RankOutput | None = None  # of a job that is no gang
 
     def __init__(
-        self, services: Services, run: RunId, serial: int, program: wire.Program, place: Place
+        self,
+        services: Services,
+        run: RunId,
+        serial: int,
+        program: wire.Program,
+        prepared: PreparedRun,
     ) -> None:
         self.services = services
         self.run = run
         self.serial = serial
         self.program = program
-        self.place = place
-        self.tree = services.forest.plant(place.isolation)
+        self.prepared = prepared
+        self.tree = services.tracker.track(prepared.isolation)
         self.connections: list[JobConnection] = []
         self.outcome: Outcome | None = None  # set once its processes are being killed
         self.pid = 0
@@ -107,10 +114,10 @@ class Execution:
             program.environment,
             program.directory,
             (program.stdin, program.stdout, program.stderr),
-            program.append or place.spawned or program.gang is not None,
-            place.isolation,
+            program.append or prepared.spawned or program.gang is not None,
+            prepared.isolation,
         )
-        place.spawned = True
+        prepared.spawned = True
 
     def start(self) -> None:
         self._or_fail(self._start_processes)
@@ -124,7 +131,7 @@ class Execution:
 
     def open_output(self) -> RankOutput:
         """Where its processes' stdout and stderr go. Raises CannotStart."""
-        loop, gang = self.services.forest.loop, self.program.gang
+        loop, gang = self.services.tracker.loop, self.program.gang
         self._files = FileOutput(loop, self.launch, gang, self.fail)
         return self._files
 
@@ -143,11 +150,13 @@ class Execution:
         self._deliver(number, tree)
 
     def signal_each(self, pids: Iterable[int], number: int) -> None:
-        """To processes that it spawned, and after each has ended to those that it leaves."""
+        """Signals processes that it spawned, and after each has ended those that it leaves."""
         for pid in list(pids):
             if pid not in self._signalled:
                 code, alone = self.program.checkpoint_exit_code, self._member is None
-                self._signalled[pid] = SoftSignal(self.services.forest, self.tree, pid, code, alone)
+                self._signalled[pid] = SoftSignal(
+                    self.services.tracker, self.tree, pid, code, alone
+                )
             self._signalled[pid].send(number, self._signal_seconds)
 
     def suspend(self, suspended: bool) -> None:
@@ -179,7 +188,7 @@ class Execution:
         self.finish(Outcome(fault=fault))
 
     def finish(self, outcome: Outcome) -> None:
-        """The first outcome stands."""
+        """Ends the spawn: kills what is left, then reports. The first outcome stands."""
         if self.outcome is not None:
             return
         cgroup, limit_kb = self.tree.cgroup, self.launch.isolation.memory_limit_kb
@@ -190,10 +199,10 @@ class Execution:
         self.outcome = outcome
         for soft in self._signalled.values():
             soft.cancel()
-        self.tree.destroy(self._hear_out)
+        self.tree.destroy(self._drain_job_channel)
 
     def usage(self) -> Usage:
-        before, now = self.place.usage, self.tree.usage
+        before, now = self.prepared.usage, self.tree.usage
         return Usage(
             before.user_seconds + now.user_seconds,
             before.system_seconds + now.system_seconds,
@@ -242,9 +251,9 @@ class Execution:
             self.started(self.spawn(self.launch, self.exited, self.fail))
 
     def _start_with_output(self) -> None:
-        with closing_descriptors() as lent:
+        with closing_descriptors() as child_ends:
             self.serial_output = self.open_output()
-            stdout, stderr, _ = self.serial_output.streams(lent)
+            stdout, stderr, _ = self.serial_output.streams(child_ends)
             launch = replace(self.launch, streams=(self.launch.streams[0], stdout, stderr))
             self.started(self.spawn(launch, self.exited, self.fail))
 
@@ -271,13 +280,15 @@ class Execution:
         return bool(pids) and all(p not in self._signalled and system.has_died(p) for p in pids)
 
     def _has_exited_for_checkpoint(self) -> bool:
-        """Its checkpoint is then good, whatever becomes of the processes that it left."""
+        """Whether it has saved a checkpoint, which stands whatever its other processes do."""
         soft, code = self._signalled.get(self.pid), self.program.checkpoint_exit_code
         return soft is not None and code is not None and soft.code == code
 
-    def _hear_out(self, rounds: int = HEARING_ROUNDS) -> None:
-        if rounds and self.services.job_server.is_hearing(self):
-            self.services.forest.loop.after(HEARING_SECONDS, lambda: self._hear_out(rounds - 1))
+    def _drain_job_channel(self, rounds: int = DRAIN_ROUNDS) -> None:
+        if rounds and self.services.job_server.may_have_unread(self):
+            self.services.tracker.loop.after(
+                DRAIN_SECONDS, lambda: self._drain_job_channel(rounds - 1)
+            )
         else:
             self._report_end()
 
@@ -292,9 +303,9 @@ class Execution:
                 self.outcome = Outcome(fault=self._files.fault)
         for connection in list(self.connections):
             connection.close()
-        place = self.place
-        place.usage = usage = self.usage()
-        usage.disk_kb = max(usage.disk_kb, next(disk_usage(place.paths.scratch)))
+        prepared = self.prepared
+        prepared.usage = usage = self.usage()
+        usage.disk_kb = max(usage.disk_kb, next(disk_usage(prepared.paths.scratch)))
         exit, fault, stopped, bad_image = self.outcome
         self.services.on_ended(
             wire.Ended(self.run, self.serial, exit, usage, fault, stopped, bad_image, self._signals)

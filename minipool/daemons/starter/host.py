@@ -9,14 +9,14 @@ from msgspec.structs import replace
 
 from minipool.daemons.starter.attached import AttachedExecution
 from minipool.daemons.starter.criu.dumpable import DumpableExecution, Probe
-from minipool.daemons.starter.execution import Execution, Place
+from minipool.daemons.starter.execution import Execution, PreparedRun
 from minipool.daemons.starter.gang.member import GangMember
 from minipool.daemons.starter.gang.stuck_spawn import SpawnWatch
 from minipool.daemons.starter.job_server import JobServer
 from minipool.daemons.starter.loop import Loop
 from minipool.daemons.starter.process import system
 from minipool.daemons.starter.process.directories import Directories, disk_usage
-from minipool.daemons.starter.process.tree import Forest
+from minipool.daemons.starter.process.tree import ProcessTracker
 from minipool.daemons.starter.process.warm import WarmParents
 from minipool.mpi.post import PostOffice
 from minipool.protocol import starter as wire
@@ -33,14 +33,14 @@ DISK_STEP_SECONDS = 0.02  # the pause between two steps through a large scratch 
 class RealHost:
     report: Callable[[Any], None]  # the core's `on_report`
 
-    def __init__(self, loop: Loop, node_directory: str, family: int) -> None:
-        self.forest = Forest(loop, family)
-        self.directories = Directories(node_directory, self.forest)
+    def __init__(self, loop: Loop, node_directory: str, starter_id: int) -> None:
+        self.tracker = ProcessTracker(loop, starter_id)
+        self.directories = Directories(node_directory, self.tracker)
         self.job_server = JobServer(loop, f"{node_directory}/jobs.sock")
         self.post = PostOffice(loop.timers, lambda message: self.report(message))
-        self.warm = WarmParents(self.forest)
+        self.warm = WarmParents(self.tracker)
         self._loop = loop
-        self._places: dict[RunId, Place] = {}
+        self._prepared: dict[RunId, PreparedRun] = {}
         self._executions: dict[RunId, Execution] = {}
         self._in_gangs: set[RunId] = set()  # other nodes' ranks may outlive them in their sandbox
         self._measuring = False
@@ -51,14 +51,14 @@ class RealHost:
         if (account := setup.isolation.account) is not None and account.uid == os.geteuid():
             setup.isolation = replace(setup.isolation, account=None)
         try:
-            self._places[run] = Place(self.directories.make(run, setup), setup.isolation)
+            self._prepared[run] = PreparedRun(self.directories.make(run, setup), setup.isolation)
         except OSError as error:
             reason = f"Cannot make the job's scratch directory on this machine: {error}"
             return Fault(Hold.CANNOT_START, error.errno or 0, reason)
         return None
 
     def spawn(self, run: RunId, serial: int, program: wire.Program) -> None:
-        paths, variables = self._places[run].paths, program.environment
+        paths, variables = self._prepared[run].paths, program.environment
         for own in (paths.scratch, paths.directory):
             if names := [n for n in ("TMPDIR", "TMP", "TEMP") if variables.get(n) == own]:
                 variables.update(dict.fromkeys(names, self.directories.shortcut.to(own)))
@@ -71,7 +71,7 @@ class RealHost:
             kind = DumpableExecution
         elif program.client is not None:
             kind = AttachedExecution
-        execution = self._executions[run] = kind(self, run, serial, program, self._places[run])
+        execution = self._executions[run] = kind(self, run, serial, program, self._prepared[run])
         if not self._measuring:
             self._measuring = True
             self._loop.after(MEASURE_SECONDS / 2, self._measure)
@@ -93,10 +93,10 @@ class RealHost:
         self._executions[run].dump(directory, stop)
 
     def discard(self, run: RunId) -> None:
-        place = self._places.pop(run)
-        reusable = place.isolation.account is None and run not in self._in_gangs
+        prepared = self._prepared.pop(run)
+        reusable = prepared.isolation.account is None and run not in self._in_gangs
         self._in_gangs.discard(run)
-        self.directories.discard(place.paths, reusable)
+        self.directories.discard(prepared.paths, reusable)
 
     def relay(self, message: Relay) -> None:
         self.post.receive(message)
@@ -108,7 +108,7 @@ class RealHost:
             advice = "Install CRIU, or give its path in the CRIU setting"
             self.report(wire.CriuProbed(f"there is no program {command} on this machine. {advice}"))
         else:
-            Probe(self.forest, path, self.report)
+            Probe(self.tracker, path, self.report)
 
     def join_gang(self, execution: Execution) -> GangMember:
         return GangMember(execution)
@@ -122,11 +122,13 @@ class RealHost:
         if not self._measuring:
             return
         self._loop.after(MEASURE_SECONDS, self._measure)
-        born_by = self._loop.timers.now - MIN_MEASURED_AGE_SECONDS
-        due = [e for e in self._executions.values() if e.tree.born <= born_by and not e.outcome]
+        created_by = self._loop.timers.now - MIN_MEASURED_AGE_SECONDS
+        due = [
+            e for e in self._executions.values() if e.tree.created <= created_by and not e.outcome
+        ]
         if not due:
             return
-        members = self.forest.survey(execution.tree for execution in due)
+        members = self.tracker.scan(execution.tree for execution in due)
         for execution in due:
             tree = execution.tree
             tree.measure(members[tree])
@@ -134,7 +136,7 @@ class RealHost:
                 tree.gather(members[tree])
             if execution not in self._disk_watched:
                 self._disk_watched.add(execution)
-                self._watch_disk(execution, disk_usage(execution.place.paths.scratch), 0)
+                self._watch_disk(execution, disk_usage(execution.prepared.paths.scratch), 0)
             self.report(wire.Measured(execution.run, execution.usage()))
             self._spawn_watch.look(execution, members[tree])
 
@@ -144,7 +146,7 @@ class RealHost:
             rest = DISK_SECONDS + 4 * steps * DISK_STEP_SECONDS
             self._loop.after(rest, lambda: self._disk_watched.remove(execution))
         else:
-            usage = execution.place.usage
+            usage = execution.prepared.usage
             usage.disk_kb = max(usage.disk_kb, kilobytes)
             self._loop.after(
                 DISK_STEP_SECONDS, lambda: self._watch_disk(execution, walk, steps + 1)

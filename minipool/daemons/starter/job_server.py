@@ -1,4 +1,4 @@
-"""The starter's end of the job channel. Anyone may connect; only a run's key gets a hearing."""
+"""The starter's end of the job channel. Anyone may connect, but must show a run's key."""
 
 import contextlib
 import os
@@ -13,7 +13,7 @@ from minipool.system.job_client import Note
 
 MAX_NOTE_BYTES = 4 * 1024 * 1024  # `minipool mpiexec` sends its arguments and environment
 MAX_BACKLOG_BYTES = 64 * 1024 * 1024
-MAX_STRANGERS = 256  # connections that have not yet shown a key; the oldest makes room
+MAX_UNIDENTIFIED = 256  # connections that have not yet shown a key; the oldest makes room
 MAX_CONNECTIONS = 1024  # for each run
 ACCEPT_RETRY_SECONDS = 0.5
 
@@ -31,25 +31,25 @@ class JobServer:
         self.loop = loop
         self.path = path
         self.listeners: dict[str, Listener] = {}  # by key
-        self.strangers: list[JobConnection] = []
+        self.unidentified: list[JobConnection] = []
         self._socket = listen(path, 0o666 if os.geteuid() == 0 else 0o600)
         self._socket.setblocking(False)
-        self._knock = select.poll()  # far cheaper than an `accept` that finds nobody
-        self._knock.register(self._socket, select.POLLIN)
+        self._waiting = select.poll()  # far cheaper than an `accept` that finds nobody
+        self._waiting.register(self._socket, select.POLLIN)
         self._listen()
 
-    def is_hearing(self, listener: Listener) -> bool:
-        """True while something that its processes sent may be unread."""
+    def may_have_unread(self, listener: Listener) -> bool:
+        """Whether something that its processes sent may still be unread."""
         if listener.connections:
             return True
         self._accept()
-        return bool(self.strangers)
+        return bool(self.unidentified)
 
     def _listen(self) -> None:
         self.loop.watch(self._socket.fileno(), self._accept)
 
     def _accept(self) -> None:
-        if not self._knock.poll(0):
+        if not self._waiting.poll(0):
             return
         try:
             connection, _ = self._socket.accept()
@@ -59,9 +59,9 @@ class JobServer:
             self.loop.unwatch(self._socket.fileno())
             self.loop.after(ACCEPT_RETRY_SECONDS, self._listen)
             return
-        if len(self.strangers) >= MAX_STRANGERS:
-            self.strangers[0].close()
-        self.strangers.append(JobConnection(self, connection))
+        if len(self.unidentified) >= MAX_UNIDENTIFIED:
+            self.unidentified[0].close()
+        self.unidentified.append(JobConnection(self, connection))
 
 
 class JobConnection:
@@ -73,7 +73,7 @@ class JobConnection:
         self._channel = Channel(connection, Note, MAX_NOTE_BYTES)
         self._listener: Listener | None = None
         self._open = True
-        server.loop.watch(connection.fileno(), self._greet)
+        server.loop.watch(connection.fileno(), self._receive_descriptor)
 
     def send(self, topic: str, payload: bytes) -> None:
         if not self._open:
@@ -93,11 +93,11 @@ class JobConnection:
         if self.descriptor is not None:
             os.close(self.descriptor)
             self.descriptor = None
-        (self._listener.connections if self._listener else self._server.strangers).remove(self)
+        (self._listener.connections if self._listener else self._server.unidentified).remove(self)
         if self.on_close is not None:
             self.on_close()
 
-    def _greet(self) -> None:
+    def _receive_descriptor(self) -> None:
         try:
             _, descriptors, _, _ = socket.recv_fds(self._socket, 1, 1)
         except BlockingIOError:
@@ -119,15 +119,15 @@ class JobConnection:
                 if self._listener is not None:
                     self._listener.on_note(self, topic, payload)
                 else:
-                    self._admit(topic)
+                    self._identify(topic)
             return
         self.close()
 
-    def _admit(self, key: str) -> None:
+    def _identify(self, key: str) -> None:
         listener = self._server.listeners.get(key)
         if listener is None or len(listener.connections) >= MAX_CONNECTIONS:
             raise ChannelClosed("refused")
-        self._server.strangers.remove(self)
+        self._server.unidentified.remove(self)
         self._listener = listener
         listener.connections.append(self)
         listener.on_connect(self)

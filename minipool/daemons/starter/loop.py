@@ -37,7 +37,7 @@ log = Log()
 
 
 def guarded(callback: Callable[..., None], *arguments: object) -> None:
-    """A fault in serving one job must not cost all the others."""
+    """Calls back, and logs any error: a fault in serving one job must not cost the others."""
     try:
         callback(*arguments)
     except Exception:

@@ -13,13 +13,13 @@ from minipool.daemons.starter.core import StarterCore
 from minipool.daemons.starter.host import RealHost
 from minipool.daemons.starter.loop import Loop, guarded, log
 from minipool.daemons.starter.process import system
-from minipool.daemons.starter.process.leftovers import begin_family, kill_family
+from minipool.daemons.starter.process.leftovers import kill_leftovers, new_starter_id
 from minipool.protocol.starter import ToStarter
 from minipool.system.channel import Channel, ChannelClosed, flush_later
 from minipool.system.home_watch import HomeWatch
 
 MAX_BACKLOG_BYTES = 256 * 1024 * 1024  # a startd this far behind gets a replay instead
-DESERTED_CHECK_SECONDS = 2.0
+HOME_CHECK_SECONDS = 2.0
 
 
 class Shell:
@@ -31,14 +31,14 @@ class Shell:
         self._home_watch = watch
         self._link: Channel | None = None
         system.adopt_orphans()
-        self._family = begin_family(directory / "starter.tag")
+        self._starter_id = new_starter_id(directory / "starter.tag")
         self._loop = loop = Loop(clock)
-        self._host = host = RealHost(loop, str(directory), self._family)
+        self._host = host = RealHost(loop, str(directory), self._starter_id)
         self._core = core = StarterCore(host, os.getpid(), clock())
         host.report = core.on_report
         loop.watch(listener.fileno(), self._accept)
         loop.catch_signals(
-            {signal.SIGCHLD: host.forest.reap, signal.SIGTERM: core.quit, signal.SIGINT: core.quit}
+            {signal.SIGCHLD: host.tracker.reap, signal.SIGTERM: core.quit, signal.SIGINT: core.quit}
         )
         for number in signal.valid_signals():  # a job inherits ignored signals, but not caught ones
             if number == signal.SIGHUP or signal.getsignal(number) == signal.SIG_IGN:
@@ -47,7 +47,7 @@ class Shell:
     def run(self) -> None:
         loop, core = self._loop, self._core
         log(f"Started as process {os.getpid()}")
-        self._host.forest.reap()
+        self._host.tracker.reap()
         gc.freeze()
         while not core.finished:
             ready = loop.wait(core.deadline())
@@ -55,7 +55,7 @@ class Shell:
             loop.serve(ready)
             self._transmit()
         self._host.directories.remove_all()
-        kill_family(self._family)
+        kill_leftovers(self._starter_id)
         for name in ("jobs.sock", "starter.tag", "starter.sock"):
             (self._directory / name).unlink(missing_ok=True)
         log("Stopped")
@@ -80,7 +80,7 @@ class Shell:
             self._core.attach()
 
     def _finish_reading(self) -> None:
-        """What the last startd sent must take effect before its successor hears the state."""
+        """Applies what the last startd sent, before its successor is told the state."""
         if self._link is not None:
             poll = select.poll()
             poll.register(self._link, select.POLLIN)
@@ -106,13 +106,13 @@ class Shell:
         self._link.close()
         self._link = None
         self._core.detach()
-        self._quit_if_deserted()
+        self._quit_if_home_is_gone()
 
-    def _quit_if_deserted(self) -> None:
-        """Once the home is gone, no startd can ever come. While there is one, it keeps watch."""
+    def _quit_if_home_is_gone(self) -> None:
+        """With no startd, watches the home, and quits if it goes: none can then ever come."""
         if self._link is not None:
             return
         if self._home_watch.is_gone():
-            kill_family(self._family)
+            kill_leftovers(self._starter_id)
             os._exit(0)  # with no tidying, as its paths may be a new pool's by now
-        self._loop.after(DESERTED_CHECK_SECONDS, self._quit_if_deserted)
+        self._loop.after(HOME_CHECK_SECONDS, self._quit_if_home_is_gone)

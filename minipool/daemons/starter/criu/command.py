@@ -10,7 +10,8 @@ import os
 import shutil
 import stat
 import subprocess
-from collections.abc import Iterator
+
+from minipool.daemons.starter.process.system import Process, process_table
 
 IMAGE_FORMAT = 1
 RECORD = "minipool-image.json"
@@ -57,20 +58,15 @@ def _criu(command: str, action: str, image: str, *options: str) -> None:
     os.unlink(f"{image}/{LOG}")
 
 
-def _other_processes() -> Iterator[tuple[int, int]]:
-    """With their parents. In the keeper's namespace these are the job's, and no others."""
-    for name in os.listdir("/proc"):
-        if name.isdigit() and name != "1":
-            with contextlib.suppress(OSError, IndexError), open(f"/proc/{name}/stat", "rb") as file:
-                state, parent = file.read().rpartition(b")")[2].split()[:2]
-                if state != b"Z":
-                    yield int(name), int(parent)
+def _job_processes() -> list[Process]:
+    """The job's living processes: in the keeper's namespace, all but the keeper."""
+    return [process for process in process_table() if process.pid != 1 and not process.zombie]
 
 
 def _written_files() -> dict[str, int]:
     """The sizes of the files that are open for writing at a position."""
     sizes = {}
-    for pid, _ in _other_processes():
+    for pid in (process.pid for process in _job_processes()):
         for descriptor in os.listdir(f"/proc/{pid}/fd"):
             with open(f"/proc/{pid}/fdinfo/{descriptor}") as file:
                 flags = next(int(line.split()[1], 8) for line in file if line.startswith("flags:"))
@@ -84,12 +80,12 @@ def _written_files() -> dict[str, int]:
 
 
 def dump(command: str, pid: int, image: str, scratch: str, streams: list[str]) -> None:
-    """Leaves the tree stopped, so that the files match the image, even when it raises.
+    """Writes an image. It leaves the tree stopped, so that the files match, even if it raises.
 
     `streams` are not archived: each attempt's output is appended to what has already gone home.
     """
     skipped = [f"--exclude=.{s[len(scratch) :]}" for s in streams if s.startswith(f"{scratch}/")]
-    if any(parent == 1 and other != pid for other, parent in _other_processes()):
+    if any(process.parent == 1 and process.pid != pid for process in _job_processes()):
         raise CriuError("a process has detached itself from the program, and would be lost")
     try:
         shutil.rmtree(image, ignore_errors=True)
@@ -97,19 +93,8 @@ def dump(command: str, pid: int, image: str, scratch: str, streams: list[str]) -
         _criu(
             command, "dump", image, "-t", str(pid), "--leave-stopped", "--ghost-limit", GHOST_LIMIT
         )
-        _run(
-            [
-                "tar",
-                "--sparse",
-                "--no-wildcards",
-                *skipped,
-                "-cf",
-                f"{image}/{ARCHIVE}",
-                "-C",
-                scratch,
-                ".",
-            ]
-        )
+        packing = ["-cf", f"{image}/{ARCHIVE}", "-C", scratch, "."]
+        _run(["tar", "--sparse", "--no-wildcards", *skipped, *packing])
         with open(f"{image}/{RECORD}", "w") as file:
             json.dump({"format": IMAGE_FORMAT, "pid": pid, "sizes": _written_files()}, file)
     except OSError as error:
@@ -117,7 +102,7 @@ def dump(command: str, pid: int, image: str, scratch: str, streams: list[str]) -
 
 
 def restore(command: str, image: str, scratch: str, streams: list[str]) -> int:
-    """Returns the main process, which is now a child of the keeper and may be stopped."""
+    """Restores an image. Returns its main process, a child of the keeper that may be stopped."""
     try:
         with open(f"{image}/{RECORD}") as file:
             record = json.load(file)

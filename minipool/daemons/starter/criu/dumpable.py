@@ -1,6 +1,5 @@
 """`universe = standard`: a program run under a keeper, and the probe that CRIU really works."""
 
-import contextlib
 import os
 import shutil
 import signal
@@ -13,7 +12,7 @@ from minipool.daemons.starter.execution import Execution, Outcome
 from minipool.daemons.starter.loop import Loop
 from minipool.daemons.starter.process import system
 from minipool.daemons.starter.process.spawn import CannotStart, Launch, fork_detached
-from minipool.daemons.starter.process.tree import Forest, Tree, family_prefix
+from minipool.daemons.starter.process.tree import ProcessTracker, ProcessTree, name_prefix
 from minipool.protocol import starter as wire
 from minipool.protocol.codes import Hold
 from minipool.protocol.execution import Fault
@@ -24,12 +23,12 @@ PROBE_SECONDS = 30.0
 
 
 class KeeperLink:
-    """`on_message` gets exactly one `Finished`, once the keeper has gone."""
+    """Forks a keeper and talks to it. `on_message` gets one `Finished`, once it has gone."""
 
     def __init__(
         self,
         loop: Loop,
-        tree: Tree,
+        tree: ProcessTree,
         task: keeper.Task,
         on_message: Callable[[keeper.FromKeeper], None],
     ) -> None:
@@ -69,10 +68,12 @@ class KeeperLink:
 
 
 class DumpableExecution(Execution):
+    """A spawn whose program runs under a keeper, and so can be dumped."""
+
     _keeper: KeeperLink
 
     def suspend(self, suspended: bool) -> None:
-        """Not the keeper itself, which can then still dump."""
+        """Stops or continues the program, but not its keeper, which can then still dump."""
         self._deliver(signal.SIGSTOP if suspended else signal.SIGCONT, tree=True)
 
     def dump(self, directory: str, stop: bool) -> None:
@@ -91,9 +92,9 @@ class DumpableExecution(Execution):
         assert isinstance(kind, wire.UnderCriu)
         if (command := shutil.which(kind.command)) is None:
             raise CannotStart(Fault(Hold.CANNOT_START, 2, f"Cannot find {kind.command}"))
-        directory = self.place.paths.directory
+        directory = self.prepared.paths.directory
         task = keeper.Task(self.launch, command, directory, kind.restore_from)
-        self._keeper = KeeperLink(self.services.forest.loop, self.tree, task, self._on_message)
+        self._keeper = KeeperLink(self.services.tracker.loop, self.tree, task, self._on_message)
         self.pid = self._keeper.pid
 
     def _limit_memory(self, kilobytes: int) -> None:
@@ -116,28 +117,28 @@ class DumpableExecution(Execution):
 
 
 class Probe:
-    """Starts `sleep`, dumps it, and restores it in fresh namespaces."""
+    """Finds out whether CRIU works here, by dumping and restoring a `sleep`."""
 
     def __init__(
-        self, forest: Forest, command: str, report: Callable[[wire.CriuProbed], None]
+        self, tracker: ProcessTracker, command: str, report: Callable[[wire.CriuProbed], None]
     ) -> None:
-        self._forest = forest
+        self._tracker = tracker
         self._command = command
         self._report = report
         self._directory = tempfile.mkdtemp(
-            prefix=family_prefix(forest.family), dir=system.shared_memory_folder()
+            prefix=name_prefix(tracker.starter_id), dir=system.shared_memory_folder()
         )
         self._image = f"{self._directory}/image"
         os.mkdir(f"{self._directory}/scratch")
         self._start(None)
 
     def _start(self, image: str | None) -> None:
-        loop = self._forest.loop
+        loop = self._tracker.loop
         sleep = shutil.which("sleep", path=os.defpath) or "sleep"
         argv = [sleep, str(2 * PROBE_SECONDS)]
         launch = Launch(sleep, argv, {}, "/", [None] * 3, True, Isolation())
         task = keeper.Task(launch, self._command, self._directory, image)
-        tree = self._forest.plant()
+        tree = self._tracker.track()
 
         def end(then: Callable[[], None]) -> None:
             if timeout.pending:
@@ -166,6 +167,5 @@ class Probe:
         link = KeeperLink(loop, tree, task, on_message)
 
     def _conclude(self, problem: str | None) -> None:
-        with contextlib.suppress(OSError):
-            shutil.rmtree(self._directory)
+        shutil.rmtree(self._directory, ignore_errors=True)
         self._report(wire.CriuProbed(problem))

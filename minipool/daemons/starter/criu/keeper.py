@@ -91,7 +91,7 @@ class _Keeper:
         self._outputs: list[str] = []
         self._pid = 0
         self._suspended = False
-        namespaces.furnish(task.run_directory)
+        namespaces.mount_private_folders(task.run_directory)
 
     def serve(self) -> Finished:
         try:
@@ -116,7 +116,7 @@ class _Keeper:
             except ChannelClosed:  # with process 1 goes every other
                 return Finished()
             for order in orders:
-                self._obey(order)
+                self._handle(order)
         return Finished(code)
 
     def _inside(self, text: str) -> str:
@@ -140,11 +140,11 @@ class _Keeper:
             self._pid, pipe = spawn.fork_program(launch, cgroup=None)
             if fault := spawn.read_fault(pipe):
                 raise spawn.CannotStart(fault)
-            namespaces.lend_privileges()
+            namespaces.pass_on_capabilities()
             return
         with spawn.acting_for(launch), spawn.closing_descriptors() as opened:
             spawn.open_streams(replace(launch, append=True), opened)  # they must exist
-        namespaces.lend_privileges()
+        namespaces.pass_on_capabilities()
         self._pid = criu.restore(
             task.command, inside(task.restore_from), self._scratch, self._outputs
         )
@@ -157,12 +157,12 @@ class _Keeper:
         return None
 
     def _signal(self, pid: int, number: int) -> None:
-        """Here -1 means the job's processes and no others: this is process 1 of their namespace."""
+        """Signals one process, or with -1 the whole job, as this is process 1 of its namespace."""
         assert os.getpid() == 1
         with contextlib.suppress(OSError):
             os.kill(pid, number)
 
-    def _obey(self, order: ToKeeper) -> None:
+    def _handle(self, order: ToKeeper) -> None:
         if isinstance(order, SendSignal):
             if order.tree and order.number in (signal.SIGSTOP, signal.SIGCONT):
                 self._suspended = order.number == signal.SIGSTOP

@@ -7,6 +7,7 @@ a forged image can do no more than its owner could. Linux only, and only for a f
 
 import ctypes
 import os
+from pathlib import Path
 
 HOLDER = "/dev/shm"  # there on every Linux, and safe to cover with a private tmpfs
 RUN_DIRECTORY = f"{HOLDER}/minipool"
@@ -31,25 +32,20 @@ def _mount(source: str, target: str, kind: str, flags: int) -> None:
     _call("mount", os.fsencode(source), os.fsencode(target), kind.encode(), flags, None)
 
 
-def _write(path: str, text: str) -> None:
-    with open(path, "w") as file:
-        file.write(text)
-
-
 def unshare() -> None:
-    """The next child of this process is the first in the new pid namespace."""
+    """Makes the namespaces. The next child of this process is the first in them."""
     uid, gid = os.getuid(), os.getgid()
     _call("unshare", CLONE_NEWNS | CLONE_NEWPID | (CLONE_NEWUSER if uid else 0))
     if uid:
         _call("prctl", PR_SET_DUMPABLE, 1, 0, 0, 0)  # after setuid, /proc/self is root's
-        _write("/proc/self/setgroups", "deny")
-        _write("/proc/self/uid_map", f"{uid} {uid} 1")
-        _write("/proc/self/gid_map", f"{gid} {gid} 1")
+        Path("/proc/self/setgroups").write_text("deny")
+        Path("/proc/self/uid_map").write_text(f"{uid} {uid} 1")
+        Path("/proc/self/gid_map").write_text(f"{gid} {gid} 1")
         _call("prctl", PR_SET_DUMPABLE, 0, 0, 0, 0)
 
 
-def furnish(run_directory: str) -> None:
-    """In that first child."""
+def mount_private_folders(run_directory: str) -> None:
+    """Mounts a /proc and the run's directory. Call it in that first child."""
     _mount("none", "/", "", MS_REC | MS_SLAVE)
     _mount("proc", "/proc", "proc", MS_NOSUID | MS_NODEV | MS_NOEXEC)
     source = os.open(run_directory, os.O_RDONLY)
@@ -60,10 +56,10 @@ def furnish(run_directory: str) -> None:
 
 
 def reserve_low_pids() -> None:
-    _write("/proc/sys/kernel/ns_last_pid", str(FIRST_PID - 1))
+    Path("/proc/sys/kernel/ns_last_pid").write_text(str(FIRST_PID - 1))
 
 
-def lend_privileges() -> None:
+def pass_on_capabilities() -> None:
     """Lets the programs that this process runs from now on keep its user namespace's rights."""
     if os.getuid() == 0:
         return

@@ -59,7 +59,7 @@ class Launches:
     def on_signal(self, connection: JobConnection, signal: int) -> None:
         for number, caller in self._callers.items():
             if caller is connection and self._member.node == 0:
-                self._member.tell_all(messages.SignalWorld(number, signal))
+                self._member.broadcast(messages.SignalWorld(number, signal))
 
     def on_output(self, output: messages.Output) -> None:
         if caller := self._callers.get(output.world):
@@ -71,7 +71,7 @@ class Launches:
         launch = self._localise(order.command, caller.descriptor if caller else None)
 
         def forward(descriptor: int, data: bytes) -> None:
-            member.tell(0, messages.Output(number, member.node, descriptor, data))
+            member.send(0, messages.Output(number, member.node, descriptor, data))
 
         output = ForwardedOutput(member.loop, launch.account, forward)
         nodes = member.nodes if member.gang else [replace(member.nodes[0], cpus=order.cpus)]
@@ -84,7 +84,7 @@ class Launches:
 
     def start_those_due(self) -> None:
         member = self._member
-        waited = member.loop.timers.now >= member.tree.born + SET_UP_SECONDS
+        waited = member.loop.timers.now >= member.tree.created + SET_UP_SECONDS
         for number, order in list(self._due.items()):
             will_call = order.collective or self._calls > 0 or not waited
             if member.execution.outcome is None and (
@@ -93,9 +93,7 @@ class Launches:
                 del self._due[number]
                 world = member.worlds[number]
                 # Only now, since the script may have made the program.
-                launch = world.plan.launch
-                with rights_of(launch.account):
-                    launch.executable = _find(launch)
+                _find_executable(world.plan.launch)
                 start_or_report(world)
                 for child in world.children.values():
                     start_or_report(child)
@@ -119,7 +117,7 @@ class Launches:
                 self.on_end(messages.EndWorld(number, 1, "Node 0 ended without this launch."))
 
     def explain(self, exit: Exit) -> Exit:
-        """A script that passes on a failed launch's code has failed for the same reason."""
+        """Gives a script that exits with a failed launch's code that launch's failure."""
         failed = self._last_failure
         if failed is not None and verdict.shell_code(failed) == exit.code:
             return replace(exit, failure=failed.failure)
@@ -131,19 +129,18 @@ class Launches:
         count = request.count or sum(cpus)
         if not request.argv or not 0 < count <= MAX_RANKS_PER_NODE * len(cpus):
             limit = f"Give a command, and at most {MAX_RANKS_PER_NODE} ranks for each node."
-            member.tell_all(messages.EndWorld(number, 2, limit))
+            member.broadcast(messages.EndWorld(number, 2, limit))
             return
         command = self._describe(request)
         launch = self._localise(command, None)
+        _find_executable(launch)
         try:
-            with rights_of(launch.account):
-                launch.executable = _find(launch)
             mpirun = member.choose_mpirun(launch, all_mpi=True)
         except CannotStart as failure:
-            member.tell_all(messages.EndWorld(number, 127, failure.fault.message))
+            member.broadcast(messages.EndWorld(number, 127, failure.fault.message))
             return
         ranks = spread(count, cpus)
-        member.tell_all(
+        member.broadcast(
             messages.StartWorld(number, ranks, cpus[0], command, mpirun, request.collective)
         )
 
@@ -163,17 +160,17 @@ class Launches:
             return
         if world := self._member.worlds.get(number):
             world.done = True  # no further rank may be given the caller's stdin, now closed
-        complaint = ""
+        message = ""
         self._last_failure = exit if exit.failure else None
         if failure := exit.failure:
             where = f" on {failure.machine}" if failure.machine else ""
-            complaint = f"Rank {failure.rank}{where} {failure.what}."
+            message = f"Rank {failure.rank}{where} {failure.what}."
             if "could not be launched" in failure.what:
-                complaint += f"\n{failure.stderr}"
-        self._member.tell_all(messages.EndWorld(number, verdict.shell_code(exit), complaint))
+                message += f"\n{failure.stderr}"
+        self._member.broadcast(messages.EndWorld(number, verdict.shell_code(exit), message))
 
     def _describe(self, request: messages.Mpiexec) -> messages.Command:
-        """Only what the script changed travels, so that each node keeps its own variables."""
+        """The command for other nodes, with only those variables that the script changed."""
         execution = self._member.execution
         before, now = execution.launch.environment, request.environment
         changes = {
@@ -181,7 +178,7 @@ class Launches:
             for name in sorted({*before, *now} - {KEY_VARIABLE})
             if before.get(name) != now.get(name)
         }
-        home = execution.place.paths.directory
+        home = execution.prepared.paths.directory
         return messages.Command(request.argv, request.directory, changes, home)
 
     def _localise(self, command: messages.Command, stdin: int | None) -> Launch:
@@ -189,7 +186,7 @@ class Launches:
         base = execution.launch
 
         def here(text: str) -> str:
-            return text.replace(f"{command.home}/", f"{execution.place.paths.directory}/")
+            return text.replace(f"{command.home}/", f"{execution.prepared.paths.directory}/")
 
         merged = base.environment | {n: v and here(v) for n, v in command.changes.items()}
         return replace(
@@ -201,5 +198,7 @@ class Launches:
         )
 
 
-def _find(launch: Launch) -> str:
-    return flavor.find_program(launch.argv[0], launch.directory, launch.environment)
+def _find_executable(launch: Launch) -> None:
+    with rights_of(launch.account):
+        path = flavor.find_program(launch.argv[0], launch.directory, launch.environment)
+    launch.executable = path

@@ -1,4 +1,4 @@
-"""A run's part in its gang: its worlds of ranks, and its mail to and from the other nodes."""
+"""A run's part in its gang: its worlds of ranks, and its messages to and from the other nodes."""
 
 import math
 import os
@@ -14,7 +14,7 @@ from minipool.daemons.starter.gang.spawns import Spawns
 from minipool.daemons.starter.gang.world import Plan, PmiWorld, World
 from minipool.daemons.starter.job_server import JobConnection
 from minipool.daemons.starter.process.spawn import CannotStart, Launch
-from minipool.daemons.starter.process.tree import family_prefix
+from minipool.daemons.starter.process.tree import name_prefix
 from minipool.mpi import flavor, messages, openmpi
 from minipool.mpi.layout import Layout
 from minipool.mpi.leader import Leader
@@ -24,22 +24,22 @@ from minipool.protocol.execution import Exit, Fault, GangNode
 from minipool.protocol.starter import SAVING_SECONDS
 from minipool.system.rights import rights_of
 
-DESERTED_SECONDS = 600.0  # of silence from node 0, after which a finished node stops waiting
+MAX_SILENCE_SECONDS = 600.0  # of silence from node 0, after which a finished node stops waiting
 
 _decode_request = msgspec.msgpack.Decoder(messages.FromHelper).decode
 
 
 class GangMember:
-    """A job that is not a gang gets one too, alone, when it calls `minipool mpiexec`."""
+    """This node's part in a gang. A serial job gets one when it calls `minipool mpiexec`."""
 
     def __init__(self, execution: Execution) -> None:
         self.execution = execution
-        self.loop = execution.services.forest.loop
+        self.loop = execution.services.tracker.loop
         self.tree = execution.tree
         self.node = execution.run.node
         self.gang = execution.program.gang
         self.nodes = self.gang.nodes if self.gang else [GangNode("", "127.0.0.1", 1, 1)]
-        self.temporary_prefix = family_prefix(execution.services.forest.family)
+        self.temporary_prefix = name_prefix(execution.services.tracker.starter_id)
         self.checkpoint_code = execution.program.checkpoint_exit_code
         self.result: Exit | None = None  # of the main world here, while the run is kept alive
         self.worlds: dict[int, World] = {}
@@ -79,7 +79,7 @@ class GangMember:
         self.execution.started(next(iter(world.pids.values()), 0))
 
     def choose_mpirun(self, launch: Launch, all_mpi: bool) -> str | None:
-        """None for PMI. Unless `all_mpi`, the program may be a script that only sets things up."""
+        """Open MPI's mpirun, or None for PMI. Unless `all_mpi`, it may be a set-up script."""
         stated = self.gang.flavor if self.gang else None
         with rights_of(launch.account):
             found = flavor.detect(
@@ -104,21 +104,21 @@ class GangMember:
         return self.worlds[plan.number]
 
     def lead(self, world: int, layout: Layout, on_result: Callable[[Exit], None]) -> Leader:
-        leader = self.leaders[world] = Leader(layout, self.tell, on_result)
+        leader = self.leaders[world] = Leader(layout, self.send, on_result)
         named = messages.Named(world, f"minipool_{os.urandom(8).hex()}")
         for node in layout.busy_nodes():
-            self.tell(node, named)
+            self.send(node, named)
         return leader
 
     def main_pids(self) -> list[int]:
         return self.worlds[MAIN_WORLD].all_pids()
 
-    def tell(self, node: int, message: messages.BetweenNodes) -> None:
+    def send(self, node: int, message: messages.BetweenNodes) -> None:
         self._mailbox.send(node, message)
 
-    def tell_all(self, message: messages.BetweenNodes) -> None:
+    def broadcast(self, message: messages.BetweenNodes) -> None:
         for node in range(len(self.nodes)):
-            self.tell(node, message)
+            self.send(node, message)
 
     def on_request(self, connection: JobConnection, payload: bytes) -> None:
         try:
@@ -134,12 +134,12 @@ class GangMember:
             case messages.StartDaemon(_, node) | messages.OutputTaken(_, node) if (
                 self.node == 0 and 0 <= node < len(self.nodes)
             ):
-                self.tell(node, request)
+                self.send(node, request)
             case messages.SignalWorld(_, number):
                 self._launches.on_signal(connection, number)
 
     def on_world_done(self, world: World, exit: Exit) -> None:
-        self.tell(0, messages.NodeDone(world.plan.number, exit))
+        self.send(0, messages.NodeDone(world.plan.number, exit))
         if world.plan.number != MAIN_WORLD:
             return
         if exit.failure is not None:
@@ -148,13 +148,13 @@ class GangMember:
         self.result = self._launches.explain(exit)
         self._launches.start_those_due()
         # Open MPI's daemons must outlive the ranks, and a script on node 0 may yet need this slot.
-        lendable = self.node and not world.plan.strict and exit.code == 0 and not exit.used_mpi
+        spare_slot = self.node and not world.plan.strict and exit.code == 0 and not exit.used_mpi
         saving = self.node and self.saving_seconds and len(self.worlds) > 1  # node 0's ranks
         daemons = any(each.has_daemons for each in self.worlds.values())
-        if 0 in self.gone or not (lendable or saving or daemons):
+        if 0 in self.gone or not (spare_slot or saving or daemons):
             self._end(self.result)
         elif self.node:
-            self._end_if_deserted()
+            self._end_after_silence()
 
     def close(self) -> None:
         for world in list(self.worlds.values()):
@@ -165,12 +165,12 @@ class GangMember:
     def _end(self, exit: Exit) -> None:
         self.execution.finish(Outcome(exit))
 
-    def _end_if_deserted(self) -> None:
+    def _end_after_silence(self) -> None:
         assert self.result is not None
-        if (left := DESERTED_SECONDS - self._mailbox.silence(0)) <= 0:
+        if (left := MAX_SILENCE_SECONDS - self._mailbox.silence(0)) <= 0:
             self._end(self.result)
         elif self.execution.outcome is None:
-            self.loop.after(min(left, 10.0), self._end_if_deserted)
+            self.loop.after(min(left, 10.0), self._end_after_silence)
 
     def _on_main_result(self, exit: Exit) -> None:
         def end(exit: Exit) -> None:
@@ -190,7 +190,7 @@ class GangMember:
             case messages.EndWorld():
                 self._launches.on_end(message)
             case messages.Forward(target, inner):
-                self.tell(target, inner)
+                self.send(target, inner)
             case messages.Output():
                 self._launches.on_output(message)
             case _ if isinstance(message, messages.AboutSpawning):

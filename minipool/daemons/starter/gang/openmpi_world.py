@@ -10,9 +10,9 @@ from typing import TYPE_CHECKING
 import msgspec
 from msgspec.structs import replace
 
-from minipool.daemons.starter.gang.world import DOUBT_SECONDS, Plan, World
+from minipool.daemons.starter.gang.world import CAUSE_WAIT_SECONDS, Plan, World
 from minipool.daemons.starter.job_server import JobConnection
-from minipool.daemons.starter.process.pipes import Inlet
+from minipool.daemons.starter.process.pipes import PipeReader
 from minipool.daemons.starter.process.spawn import CannotStart, spawn
 from minipool.daemons.starter.process.system import shared_memory_folder
 from minipool.daemons.starter.process.tree import OnExit, send_signal
@@ -40,8 +40,8 @@ class OpenMpiWorld(World):
         self._temporary = ""
         self._waiting: list[messages.BetweenNodes] | None = []  # until `start`
         self._daemon_node = plan.layout.first_on_host(member.node)
-        self._helper = 0  # mpirun on node 0, Open MPI's daemon elsewhere
-        self._complaints: Inlet | None = None
+        self._launcher_pid = 0  # mpirun on node 0, Open MPI's daemon elsewhere
+        self._stderr: PipeReader | None = None
         self._stand_ins: dict[tuple[str, int], JobConnection] = {}  # by group and rank
         # Hosts with no rank, by their first node. `mpirun` must not wait for one that has ended.
         hosts = set(map(plan.layout.first_on_host, range(len(plan.layout.nodes))))
@@ -61,7 +61,7 @@ class OpenMpiWorld(World):
                 self._temporary = tempfile.mkdtemp(prefix=prefix, dir=shared_memory_folder())
         if self.member.node in self._idle:
             ready = messages.DaemonReady(self.plan.number, self.member.node)
-            self.member.tell(0, messages.Forward(0, ready))  # or it may overtake StartWorld there
+            self.member.send(0, messages.Forward(0, ready))  # or it may overtake StartWorld there
         elif self.member.node == 0:
             self._start_mpirun_if_ready()
         waiting, self._waiting = self._waiting, None
@@ -74,14 +74,16 @@ class OpenMpiWorld(World):
             return
         try:
             match message:
-                case messages.StartDaemon(_, _, command) if self._temporary and not self._helper:
+                case messages.StartDaemon(_, _, command) if (
+                    self._temporary and not self._launcher_pid
+                ):
                     names = openmpi.daemon_names(self.plan.layout, self.member.node)
                     argv = ["/usr/bin/env", *names, "/bin/sh", "-c", command]
-                    self._start_helper(argv, self._daemon_exited)
+                    self._start_launcher(argv, self._daemon_exited)
                 case messages.StartRank(_, rank, variables) if not self.done:
                     # Without a PMI socket to give itself away on, an MPICH rank would run alone.
-                    trap = environment.pmi_variables(self.plan.layout.hosts(), rank)
-                    self.spawn_rank(rank, variables | self._environment | trap)
+                    guard = environment.pmi_variables(self.plan.layout.hosts(), rank)
+                    self.spawn_rank(rank, variables | self._environment | guard)
                 case messages.RankExited(_, rank, group) if (group, rank) in self._stand_ins:
                     self._stand_ins[group, rank].send(LAUNCH_TOPIC, msgspec.msgpack.encode(message))
                     if group:
@@ -114,30 +116,32 @@ class OpenMpiWorld(World):
             self._request_spawn(rank, [request.program], {}, request.stand_in)
         else:
             request.variables |= defaults
-            self.member.tell(0, messages.Forward(layout.node_of(rank), request))
+            self.member.send(0, messages.Forward(layout.node_of(rank), request))
 
     def conclude(self, exit: Exit, on_concluded: Callable[[Exit], None]) -> None:
-        """Only `mpirun` knows whether a rank that exited with 0 had called MPI_Finalize."""
-        if exit.failure and not exit.failure.stderr and self._complaints is not None:
-            exit.failure.stderr = verdict.last_lines(self._complaint())  # 4 sends its errors there
+        """Waits for `mpirun`, which alone knows whether each rank called MPI_Finalize."""
+        if exit.failure and not exit.failure.stderr:
+            exit.failure.stderr = verdict.last_lines(
+                self._stderr_tail()
+            )  # 4 sends its errors there
         if exit.code != 0:
             on_concluded(exit)
             return
 
         def conclude() -> None:
-            patience.cancel()
+            timeout.cancel()
             self._on_mpirun_exit = None
             on_concluded(self._mpirun_failure or exit)
 
-        patience = self._loop.after(MPIRUN_EXIT_SECONDS if self._helper else 0, conclude)
+        timeout = self._loop.after(MPIRUN_EXIT_SECONDS if self._launcher_pid else 0, conclude)
         self._on_mpirun_exit = conclude
 
     def close(self) -> None:
         super().close()
-        if self._helper:
-            send_signal([-self._helper], signal.SIGKILL)
-        if self._complaints is not None:
-            self._complaints.close()
+        if self._launcher_pid:
+            send_signal([-self._launcher_pid], signal.SIGKILL)
+        if self._stderr is not None:
+            self._stderr.close()
         for connection in self._stand_ins.values():
             connection.close()
         if self._temporary:
@@ -148,16 +152,16 @@ class OpenMpiWorld(World):
             self._unready.clear()
             idle = sorted(self._idle - self.member.gone)
             argv = openmpi.mpirun_argv(self._mpirun, self.plan.layout, idle)
-            self._start_helper(argv, self._mpirun_exited)
+            self._start_launcher(argv, self._mpirun_exited)
 
-    def _on_complaint(self, _: bytes) -> None:
-        assert self._complaints is not None
-        complaint = self._complaints.tail
-        what = openmpi.spawn_failure(complaint, self.has_spawned)
+    def _on_stderr(self, _: bytes) -> None:
+        assert self._stderr is not None
+        message = self._stderr.tail
+        what = openmpi.spawn_failure(message, self.has_spawned)
         if what and self.member.node == 0 and not self.member.saving_seconds:
-            self.report(verdict.failed(0, 1, what, complaint))
+            self.report(verdict.failed(0, 1, what, message))
 
-    def _start_helper(self, argv: list[str], on_exit: OnExit) -> None:
+    def _start_launcher(self, argv: list[str], on_exit: OnExit) -> None:
         launch = self.plan.launch
         variables = openmpi.daemon_environment(
             self._environment, self.plan.number, self._temporary, self._interface
@@ -168,44 +172,39 @@ class OpenMpiWorld(World):
             with rights_of(launch.account):
                 if not openmpi.has_own_settings(variables.get("HOME", "")):
                     variables["HOME"] = launch.directory
-        self._complaints, end = Inlet.pipe(self._loop, self._on_complaint)
-        helper = replace(
+        self._stderr, end = PipeReader.pipe(self._loop, self._on_stderr)
+        launcher = replace(
             launch, executable=argv[0], argv=argv, environment=variables, streams=(None, end, end)
         )
         try:
-            self._helper = spawn(helper, self.member.tree, on_exit, self.cannot_start)
+            self._launcher_pid = spawn(launcher, self.member.tree, on_exit, self.cannot_start)
         finally:
             os.close(end)
 
-    def _complaint(self) -> bytes:
-        assert self._complaints is not None
-        self._complaints.drain()
-        return self._complaints.tail
+    def _stderr_tail(self) -> bytes:
+        return self._stderr.drained_tail() if self._stderr else b""
 
     def _daemon_exited(self, code: int) -> None:
-        self._helper = 0
+        self._launcher_pid = 0
         if code != 0 and not self._stand_ins:
             what = "could not be launched: Open MPI's daemon failed"
-            self.report(verdict.failed(self.local.start, code, what, self._complaint()))
+            self.report(verdict.failed(self.local.start, code, what, self._stderr_tail()))
 
     def _mpirun_exited(self, code: int) -> None:
-        self._helper = 0
+        self._launcher_pid = 0
         if code != 0 and not self.member.saving_seconds:
-            complaint = self._complaint()
-            rank, what = openmpi.blame(complaint)
-            self._mpirun_failure = exit = verdict.failed(rank, code, what, complaint)
+            message = self._stderr_tail()
+            rank, what = openmpi.blame(message)
+            self._mpirun_failure = exit = verdict.failed(rank, code, what, message)
             assert exit.failure is not None
             exit.failure.machine = self.plan.layout.nodes[self.plan.layout.node_of(rank)].machine
             # The rank's own node can say more, if it has failed at all.
-            self._loop.after(DOUBT_SECONDS / 2, lambda: self.member.on_world_done(self, exit))
+            self._loop.after(CAUSE_WAIT_SECONDS / 2, lambda: self.member.on_world_done(self, exit))
         if self._on_mpirun_exit is not None:
             self._on_mpirun_exit()
 
-    def _on_pmi(self, rank: int, data: bytes) -> None:
-        self.report(verdict.failed(rank, 1, verdict.WRONG_FOR_MPICH))
-
     def _on_rank_gone(self, rank: int, code: int) -> None:
-        """Told of a bad exit, Open MPI would kill the other ranks, which is for us to decide."""
+        """Passes on good exits only: after a bad one Open MPI would kill the other ranks."""
         if code == 0:
             exited = messages.RankExited(self.plan.number, rank)
-            self.member.tell(0, messages.Forward(self._daemon_node, exited))
+            self.member.send(0, messages.Forward(self._daemon_node, exited))

@@ -7,7 +7,7 @@ from collections.abc import Callable
 from functools import partial
 
 from minipool.daemons.starter.loop import Loop
-from minipool.daemons.starter.process.pipes import Inlet
+from minipool.daemons.starter.process.pipes import PipeReader
 from minipool.daemons.starter.process.spawn import (
     CannotStart,
     Launch,
@@ -27,32 +27,32 @@ MAX_UNTAKEN_BYTES = 512 * 1024  # from each node, on its way to `minipool mpiexe
 class RankOutput(ABC):
     def __init__(self, loop: Loop, account: Account | None) -> None:
         self._loop, self._account = loop, account
-        self._inlets: list[Inlet] = []
+        self._readers: list[PipeReader] = []
 
     @abstractmethod
-    def streams(self, lent: list[int]) -> tuple[Stream, Stream, Callable[[], bytes]]:
+    def streams(self, child_ends: list[int]) -> tuple[Stream, Stream, Callable[[], bytes]]:
         """For one process: stdout, stderr, and a call that drains them and gives stderr's tail.
 
-        The caller closes the descriptors added to `lent` once it has spawned the process.
+        The caller closes the descriptors added to `child_ends` once it has spawned the process.
         """
 
     def latest(self) -> bytes:
         """The last that has been read from each pipe."""
-        return b"\n".join(inlet.tail for inlet in self._inlets)
+        return b"\n".join(reader.tail for reader in self._readers)
 
     def taken(self, size: int) -> None:  # noqa: B027 (only forwarded output has a reader)
         """This much of what was forwarded has reached its reader."""
 
     def close(self) -> None:
-        for inlet in self._inlets:
-            inlet.drain()
-            inlet.close()
+        for reader in self._readers:
+            reader.drain()
+            reader.close()
 
-    def _pipe(self, on_data: Callable[[bytes], None], lent: list[int]) -> Inlet:
-        inlet, end = Inlet.pipe(self._loop, on_data, self._account)
-        self._inlets.append(inlet)
-        lent.append(end)
-        return inlet
+    def _pipe(self, on_data: Callable[[bytes], None], child_ends: list[int]) -> PipeReader:
+        reader, end = PipeReader.pipe(self._loop, on_data, self._account)
+        self._readers.append(reader)
+        child_ends.append(end)
+        return reader
 
 
 class FileOutput(RankOutput):
@@ -80,17 +80,17 @@ class FileOutput(RankOutput):
         together = len(self._files) == 2 and os.path.sameopenfile(*self._files.values())
         self._merged = together and not (gang and gang.mpi)
 
-    def streams(self, lent: list[int]) -> tuple[Stream, Stream, Callable[[], bytes]]:
+    def streams(self, child_ends: list[int]) -> tuple[Stream, Stream, Callable[[], bytes]]:
         _, stdout, stderr = self._launch.streams
         tail: Callable[[], bytes] = bytes
         if 2 in self._files or (self._gang and stderr is None):
-            tail = self._pipe(partial(self._write, 2), lent).drained_tail
-            stderr = lent[-1]
+            tail = self._pipe(partial(self._write, 2), child_ends).drained_tail
+            stderr = child_ends[-1]
         if self._merged:
             stdout = stderr
         elif 1 in self._files:
-            self._pipe(partial(self._write, 1), lent)
-            stdout = lent[-1]
+            self._pipe(partial(self._write, 1), child_ends)
+            stdout = child_ends[-1]
         return stdout, stderr, tail
 
     def close(self) -> None:
@@ -130,7 +130,7 @@ def _is_special(path: str) -> bool:
 
 
 class ForwardedOutput(RankOutput):
-    """Ranks that write faster than `minipool mpiexec` takes it are made to wait."""
+    """Sends output to `minipool mpiexec`. Ranks that write faster than it reads must wait."""
 
     def __init__(
         self, loop: Loop, account: Account | None, forward: Callable[[int, bytes], None]
@@ -139,16 +139,16 @@ class ForwardedOutput(RankOutput):
         self._forward = forward
         self._untaken = 0
 
-    def streams(self, lent: list[int]) -> tuple[Stream, Stream, Callable[[], bytes]]:
-        stdout = self._pipe(lambda data: self._send(1, data), lent)
-        stderr = self._pipe(lambda data: self._send(2, data), lent)
+    def streams(self, child_ends: list[int]) -> tuple[Stream, Stream, Callable[[], bytes]]:
+        stdout = self._pipe(lambda data: self._send(1, data), child_ends)
+        stderr = self._pipe(lambda data: self._send(2, data), child_ends)
 
         def tail() -> bytes:
             stdout.drain()
             stderr.drain()
             return stderr.tail
 
-        return lent[-2], lent[-1], tail
+        return child_ends[-2], child_ends[-1], tail
 
     def taken(self, size: int) -> None:
         self._count(-size)
@@ -161,5 +161,5 @@ class ForwardedOutput(RankOutput):
         was_full = self._untaken > MAX_UNTAKEN_BYTES
         self._untaken += size
         if (self._untaken > MAX_UNTAKEN_BYTES) != was_full:
-            for inlet in self._inlets:
-                inlet.pause(not was_full)
+            for reader in self._readers:
+                reader.pause(not was_full)

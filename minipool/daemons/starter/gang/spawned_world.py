@@ -2,7 +2,6 @@
 
 import contextlib
 import os
-import statistics
 import sys
 from typing import TYPE_CHECKING
 
@@ -10,7 +9,7 @@ from msgspec.structs import replace
 
 from minipool.daemons.starter.gang.world import PmiWorld, World
 from minipool.daemons.starter.process.spawn import Launch
-from minipool.mpi import flavor, messages, verdict
+from minipool.mpi import flavor, messages
 from minipool.mpi.layout import Layout
 from minipool.mpi.pmi import Stage
 from minipool.protocol.starter import THREAD_VARIABLES
@@ -21,7 +20,7 @@ if TYPE_CHECKING:
 
 
 def make_spawned_world(member: "GangMember", root: World, order: messages.StartChildren) -> World:
-    """It has the variables, the directory and the output of `root`, and no stdin."""
+    """A world of children, with the variables, directory and output of `root`, and no stdin."""
     launch = root.plan.launch
     variables = _one_thread(launch.environment) | {"MINIPOOL_SPAWNED": "1"}
     plan = root.plan._replace(
@@ -37,9 +36,9 @@ def make_spawned_world(member: "GangMember", root: World, order: messages.StartC
 
 
 def _one_thread(environment: dict[str, str]) -> dict[str, str]:
-    """A child has one CPU. Of these variables, one that differs from most is the user's own."""
+    """Sets a child's thread counts to 1, but for one that differs from most: the user's own."""
     threads = {name: environment[name] for name in THREAD_VARIABLES if name in environment}
-    default = statistics.mode(threads.values() or [""])
+    default = max(threads.values(), key=[*threads.values()].count, default="")
     return environment | {name: "1" for name, value in threads.items() if value == default}
 
 
@@ -67,12 +66,12 @@ class _Spawned(World):
         return [n for n, each in enumerate(self.request.programs) for _ in range(each.count)]
 
     def _here(self, word: bytes) -> str:
-        """A path in the parent's run directory becomes this node's, if the former is far away."""
+        """Moves a path in the parent's run directory to this node's, if that is on another host."""
         text, first = os.fsdecode(word), self.plan.layout.first_on_host
         if first(self.request.node) == first(self.member.node):
             return text
         return text.replace(
-            f"{self.request.home}/", f"{self.member.execution.place.paths.directory}/"
+            f"{self.request.home}/", f"{self.member.execution.prepared.paths.directory}/"
         )
 
 
@@ -93,22 +92,19 @@ class _OpenMpiChild(_Spawned):
         variables = self.request.stand_in.variables | self._environment
         if self.request.rank == 0:
             variables["OMPI_MCA_mpi_show_mca_params"] = "api"
-            variables["OMPI_MCA_mpi_show_mca_params_file"] = self._sign_of_init
+            variables["OMPI_MCA_mpi_show_mca_params_file"] = self._init_marker
         for rank in self.local:
             self.spawn_rank(rank, variables)
 
     def close(self) -> None:
         super().close()
         with contextlib.suppress(OSError):
-            os.unlink(self._sign_of_init)
+            os.unlink(self._init_marker)
 
     @property
-    def _sign_of_init(self) -> str:
-        """Rank 0's MPI_Init writes it. Open MPI would wait for ever for a program with no MPI."""
-        return f"{self.member.execution.place.paths.directory}/spawned{self.plan.number}"
+    def _init_marker(self) -> str:
+        """A file that rank 0's MPI_Init writes. Open MPI would wait for ever if none did."""
+        return f"{self.member.execution.prepared.paths.directory}/spawned{self.plan.number}"
 
     def _stage(self, rank: int) -> Stage | None:
-        return "new" if self.request.rank == 0 and not os.path.exists(self._sign_of_init) else None
-
-    def _on_pmi(self, rank: int, data: bytes) -> None:
-        self.report(verdict.failed(rank, 1, verdict.WRONG_FOR_MPICH))
+        return "new" if self.request.rank == 0 and not os.path.exists(self._init_marker) else None

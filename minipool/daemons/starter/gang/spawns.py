@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING
 from msgspec.structs import replace
 
 from minipool.daemons.starter.gang.spawned_world import make_spawned_world
-from minipool.daemons.starter.gang.world import LEAVING_SECONDS, World, start_or_report
+from minipool.daemons.starter.gang.world import CHILD_EXIT_SECONDS, World, start_or_report
 from minipool.mpi import messages, verdict
 from minipool.mpi.layout import Layout
 from minipool.mpi.names import NameService
@@ -44,7 +44,7 @@ class Spawns:
                     world.close()
             case messages.NameRequest(world, rank):
                 answer = messages.PmiAnswer(world, rank, self._names.serve(message))
-                self._member.tell(node, answer)
+                self._member.send(node, answer)
 
     def _on_start(self, order: messages.StartChildren) -> None:
         member = self._member
@@ -64,7 +64,7 @@ class Spawns:
         elif not self._start(request):
             # Children that have disconnected need a moment to exit, and nothing tells of that.
             self._waiting.append(request)
-            self._member.loop.after(LEAVING_SECONDS, lambda: self._give_up(request))
+            self._member.loop.after(CHILD_EXIT_SECONDS, lambda: self._give_up(request))
 
     def _live_root(self, request: messages.Spawn) -> World | None:
         member = self._member
@@ -72,7 +72,7 @@ class Spawns:
         return member.worlds.get(request.root) if live else None
 
     def _start(self, request: messages.Spawn) -> bool:
-        """False if it has to wait."""
+        """Places and starts the children. False if they must wait for CPUs."""
         member = self._member
         if (root := self._live_root(request)) is None:
             return True
@@ -86,12 +86,12 @@ class Spawns:
         if request.stand_in and first(ranks.index(1)) != request.node:  # it is tied to its daemon
             ranks = [int(node == request.node) for node in range(len(ranks))]
         self._running[number] = request
-        member.tell_all(messages.StartChildren(number, ranks, request))
+        member.broadcast(messages.StartChildren(number, ranks, request))
         leader = member.lead(number, Layout(member.nodes, ranks), lambda e: self._end(number, e))
         leader.on_message(0, messages.Initialised(number))  # the parent waits for their MPI_Init
         if not request.stand_in:
             answer = messages.PmiAnswer(request.world, request.rank, b"spawn_result rc=0")
-            member.tell(request.node, answer)
+            member.send(request.node, answer)
         return True
 
     def _give_up(self, request: messages.Spawn) -> None:
@@ -100,7 +100,7 @@ class Spawns:
             self._refuse(request)
 
     def _refuse(self, request: messages.Spawn) -> None:
-        """The job ends: given an error instead, MPIPoolExecutor would wait for ever."""
+        """Fails the job. Given an error instead, MPIPoolExecutor would wait for ever."""
         group = request.stand_in and request.stand_in.group
         started = sum(1 for r in self._running.values() if r.stand_in and r.stand_in.group == group)
         cause = self._universes[request.root].shortage(_total(request), started)
@@ -117,13 +117,13 @@ class Spawns:
                 return
         elif request.stand_in:
             exited = messages.RankExited(request.root, request.rank, request.stand_in.group)
-            member.tell(request.node, exited)
+            member.send(request.node, exited)
         self._universes[request.root].release(number)
-        member.tell_all(messages.EndChildren(number))
+        member.broadcast(messages.EndChildren(number))
         self._waiting = [each for each in self._waiting if not self._start(each)]
 
     def _on_bad_end(self, request: messages.Spawn, layout: Layout, exit: Exit) -> None:
-        """After a soft signal it counts only if the root never ends, as for any rank."""
+        """Fails the root for a child's bad end; after a soft signal, only if it never ends."""
         member, delay = self._member, 0.0 if exit.failure else self._member.saving_seconds
         if exit.failure is None:
             code = -(exit.signal or 0) if exit.code is None else exit.code

@@ -27,7 +27,7 @@ _FAILURE = re.compile(
 )
 
 
-class _Sighting(NamedTuple):
+class _Sample(NamedTuple):
     output: bytes
     cpu_seconds: float
     time: float
@@ -35,19 +35,19 @@ class _Sighting(NamedTuple):
 
 class SpawnWatch:
     def __init__(self) -> None:
-        self._sightings: WeakKeyDictionary[Execution, _Sighting] = WeakKeyDictionary()
+        self._samples: WeakKeyDictionary[Execution, _Sample] = WeakKeyDictionary()
 
     def look(self, execution: Execution, members: Iterable[system.Process]) -> None:
         if execution.serial_output is None:
             return
-        usage, time = execution.tree.usage, execution.services.forest.loop.timers.now
+        usage, time = execution.tree.usage, execution.services.tracker.loop.timers.now
         cpu_seconds = usage.user_seconds + usage.system_seconds
-        now = _Sighting(execution.serial_output.latest(), cpu_seconds, time)
-        then = self._sightings.setdefault(execution, now)
+        now = _Sample(execution.serial_output.latest(), cpu_seconds, time)
+        then = self._samples.setdefault(execution, now)
         if now.output != then.output or cpu_seconds > then.cpu_seconds + IDLE_CPU_SECONDS:
-            self._sightings[execution] = now
+            self._samples[execution] = now
         elif time >= then.time + QUIET_SECONDS:
-            self._sightings[execution] = now._replace(time=math.inf)  # until something changes
+            self._samples[execution] = now._replace(time=math.inf)  # until something changes
             maps = (system.read_proc(member.pid, "maps") for member in members)
             if _FAILURE.search(now.output) and any(b"/libmpi" in each for each in maps):
                 execution.finish(Outcome(failed(0, 1, CAUSE, now.output)))

@@ -11,10 +11,10 @@ from typing import TYPE_CHECKING, NamedTuple
 from msgspec.structs import replace
 
 from minipool.daemons.starter.execution import exit_of
-from minipool.daemons.starter.gang.lone_ranks import LoneRankCheck
 from minipool.daemons.starter.gang.rank_output import RankOutput
+from minipool.daemons.starter.gang.singletons import SingletonCheck
 from minipool.daemons.starter.job_server import JobConnection
-from minipool.daemons.starter.process.pipes import Inlet
+from minipool.daemons.starter.process.pipes import PipeReader
 from minipool.daemons.starter.process.spawn import CannotStart, Launch
 from minipool.daemons.starter.process.tree import send_signal
 from minipool.mpi import environment, messages, mpich, verdict
@@ -27,14 +27,16 @@ if TYPE_CHECKING:
     from minipool.daemons.starter.gang.member import GangMember
 
 # A failure that looks like the effect of another waits this long for its cause to be reported.
-DOUBT_SECONDS = 1.0
+CAUSE_WAIT_SECONDS = 1.0
 # A rank that may have finalized MPI before its bad exit leaves its peers this long to print.
-LAST_WORDS_SECONDS = 0.4
+PEER_OUTPUT_SECONDS = 0.4
 # Spawned processes that their parent has done with get this long to exit.
-LEAVING_SECONDS = 10.0
+CHILD_EXIT_SECONDS = 10.0
 
 
 class Plan(NamedTuple):
+    """What a world is to start, and where."""
+
     number: int
     layout: Layout
     launch: Launch  # its stdin is for the first rank here
@@ -44,6 +46,8 @@ class Plan(NamedTuple):
 
 
 class World(ABC):
+    """This node's ranks of one MPI_COMM_WORLD."""
+
     has_daemons = False  # as Open MPI has, in place of PMI
 
     def __init__(self, member: "GangMember", plan: Plan) -> None:
@@ -60,10 +64,10 @@ class World(ABC):
         self._root = plan.root or self
         self._exit: Exit | None = None  # of the ranks here, while their children still run
         self._tails: dict[int, Callable[[], bytes]] = {}
-        self._sockets: dict[int, Inlet] = {}  # for PMI
+        self._sockets: dict[int, PipeReader] = {}  # for PMI
         self._codes: dict[int, int] = {}
-        self._condemned: set[int] = set()  # ranks whose failure has been judged
-        self._lone_ranks = LoneRankCheck(self, under_pmi=not self.has_daemons)
+        self._failed: set[int] = set()  # ranks whose failure has been judged
+        self._singletons = SingletonCheck(self, under_pmi=not self.has_daemons)
         self._environment = environment.common_environment(
             plan.launch.environment, member.checkpoint_code
         )
@@ -71,7 +75,7 @@ class World(ABC):
 
     @abstractmethod
     def start(self) -> None:
-        """Raises CannotStart."""
+        """Starts the ranks, or raises CannotStart."""
 
     def conclude(self, exit: Exit, on_concluded: Callable[[Exit], None]) -> None:
         """On node 0, once every node has reported: the launcher's last word on `exit`."""
@@ -91,14 +95,14 @@ class World(ABC):
         return [pid for world in (self, *self.children.values()) for pid in world.pids.values()]
 
     def on_stand_in(self, connection: JobConnection, request: messages.FromStandIn) -> None:
-        """Only Open MPI's stand-ins ask for this."""
+        """Serves a request from a stand-in, which only Open MPI has."""
         connection.close()
 
     def close(self) -> None:
         self.done = True
         send_signal([-pid for pid in self.pids.values()], signal.SIGKILL)
-        for inlet in self._sockets.values():
-            inlet.close()
+        for reader in self._sockets.values():
+            reader.close()
         if self.plan.root is not None:
             self.plan.root._on_child_closed(self.plan.number)
             return
@@ -109,14 +113,16 @@ class World(ABC):
         self.plan.output.close()
 
     def spawn_rank(self, rank: int, variables: dict[str, str]) -> None:
-        launch, variables = self._launch_of(rank), variables | self._lone_ranks.variables
+        launch, variables = self._launch_of(rank), variables | self._singletons.variables
         ours, theirs = socket.socketpair()
-        self._sockets[rank] = Inlet(self._loop, ours.detach(), lambda got: self._on_pmi(rank, got))
-        lent = [theirs.detach()]
+        self._sockets[rank] = PipeReader(
+            self._loop, ours.detach(), lambda got: self._on_pmi(rank, got)
+        )
+        child_ends = [theirs.detach()]
         try:
-            stdout, stderr, self._tails[rank] = self.plan.output.streams(lent)
+            stdout, stderr, self._tails[rank] = self.plan.output.streams(child_ends)
             stdin = launch.streams[0] if rank == self.local.start else None
-            streams, passed = (stdin, stdout, stderr), {"PMI_FD": lent[0]}
+            streams, passed = (stdin, stdout, stderr), {"PMI_FD": child_ends[0]}
             self.pids[rank] = self.member.execution.spawn(
                 replace(launch, environment=variables, streams=streams, passed=passed),
                 lambda code: self._on_exit(rank, code),
@@ -131,7 +137,7 @@ class World(ABC):
                 raise
             self.cannot_start(failure.fault, rank)
         finally:
-            for descriptor in lent:
+            for descriptor in child_ends:
                 os.close(descriptor)
 
     def cannot_start(self, fault: Fault, rank: int | None = None) -> None:
@@ -150,13 +156,13 @@ class World(ABC):
         return self.plan.launch
 
     def _report_after_children(self, exit: Exit) -> None:
-        """Children of ranks that have not ended well may be waiting for them in vain."""
+        """Reports once spawned ranks have ended. After a bad exit they may never do so."""
         self._exit = exit
         if not self.children:
             self.report(exit)
         elif exit.code != 0:
             saving = self.member.saving_seconds if exit.signal else 0.0
-            self._loop.after(saving or LEAVING_SECONDS, lambda: self.report(exit))
+            self._loop.after(saving or CHILD_EXIT_SECONDS, lambda: self.report(exit))
 
     def _on_child_closed(self, number: int) -> None:
         del self.children[number]
@@ -171,36 +177,36 @@ class World(ABC):
         stand_in: messages.StandIn | None = None,
     ) -> None:
         member, root, world = self.member, self._root.plan.number, self.plan.number
-        folders = member.execution.place.paths.directory, os.path.dirname(sys.executable)
-        member.tell(
+        folders = member.execution.prepared.paths.directory, os.path.dirname(sys.executable)
+        member.send(
             0, messages.Spawn(root, member.node, world, rank, programs, values, *folders, stand_in)
         )
 
     def _stage(self, rank: int) -> Stage | None:
         return None
 
-    @abstractmethod
     def _on_pmi(self, rank: int, data: bytes) -> None:
-        """A rank has written to its PMI socket."""
+        """Handles what a rank writes to its PMI socket, as none does under Open MPI."""
+        self.report(verdict.failed(rank, 1, verdict.WRONG_FOR_MPICH))
 
     def _on_rank_gone(self, rank: int, code: int) -> None:
         self._sockets[rank].drain()
 
-    def _condemn(self, rank: int, found: verdict.Verdict) -> None:
-        if rank in self._condemned:
+    def _fail_rank(self, rank: int, found: verdict.Verdict) -> None:
+        if rank in self._failed:
             return
         asked_for = found.exit.signal is None or found.exit.signal in self.member.signals
         if asked_for and (saving := self.member.saving_seconds):
             # It counts only if the other ranks here never end.
             self._loop.after(saving, lambda: self.report(found.exit))
             return
-        self._condemned.add(rank)
+        self._failed.add(rank)
         if found.exit.failure and environment.is_shared_memory_full():
             found.exit.failure.what += verdict.FULL_SHARED_MEMORY
         if found.doubtful:
-            self._loop.after(DOUBT_SECONDS, lambda: self.report(found.exit))
+            self._loop.after(CAUSE_WAIT_SECONDS, lambda: self.report(found.exit))
         elif self._stage(rank) is None and found.exit.signal is None:
-            self._loop.after(LAST_WORDS_SECONDS, lambda: self.report(found.exit))
+            self._loop.after(PEER_OUTPUT_SECONDS, lambda: self.report(found.exit))
         else:
             self.report(found.exit)
 
@@ -213,13 +219,13 @@ class World(ABC):
         stage, stderr = self._stage(rank), self._tails[rank]()
         lost = code != 0 and self.plan.root is not None  # nobody else would hear of that code
         excused = code == self.member.checkpoint_code
-        if cause := self._lone_ranks.cause(rank, code, stage, stderr):
+        if cause := self._singletons.cause(rank, code, stage, stderr):
             self.report(verdict.failed(rank, code, cause, stderr))
         elif not excused and (lost or verdict.has_failed(code, stage, self.plan.strict)):
-            self._condemn(rank, verdict.judge_exit(rank, code, stage, stderr))
+            self._fail_rank(rank, verdict.judge_exit(rank, code, stage, stderr))
         elif not excused and stage == "new" and not self.member.saving_seconds:
-            self.member.tell(0, messages.Absent(self.plan.number, rank, verdict.last_lines(stderr)))
-        if len(self._codes) == len(self.local) and not self._condemned:
+            self.member.send(0, messages.Absent(self.plan.number, rank, verdict.last_lines(stderr)))
+        if len(self._codes) == len(self.local) and not self._failed:
             codes = [self._codes[each] for each in self.local]
             exit = exit_of(verdict.combined_code(codes, self.member.checkpoint_code))
             exit.used_mpi = self.used_mpi
@@ -261,17 +267,17 @@ class PmiWorld(World):
     def on_initialised(self, rank: int) -> None:
         if not self.used_mpi:
             self.used_mpi = True
-            self.member.tell(0, messages.Initialised(self.plan.number))
+            self.member.send(0, messages.Initialised(self.plan.number))
 
     def skips_last_barrier(self, rank: int) -> bool:
         pid = self.pids.get(rank)
         return max(self._hosts) > 0 and pid is not None and mpich.deadlocks_in_finalize(pid)
 
     def on_barrier(self, values: dict[bytes, bytes]) -> None:
-        self.member.tell(0, messages.BarrierIn(self.plan.number, values))
+        self.member.send(0, messages.BarrierIn(self.plan.number, values))
 
     def on_abort(self, rank: int, code: int, message: str) -> None:
-        self._condemn(rank, verdict.judge_abort(rank, code, message, self._tails[rank]()))
+        self._fail_rank(rank, verdict.judge_abort(rank, code, message, self._tails[rank]()))
 
     def on_spawn(self, rank: int, request: SpawnRequest) -> None:
         if not any(program.count for program in request.programs):
@@ -279,7 +285,7 @@ class PmiWorld(World):
         self._request_spawn(rank, request.programs, request.values)
 
     def on_name(self, rank: int, command: bytes, service: bytes, port: bytes) -> None:
-        self.member.tell(0, messages.NameRequest(self.plan.number, rank, command, service, port))
+        self.member.send(0, messages.NameRequest(self.plan.number, rank, command, service, port))
 
     def _on_pmi(self, rank: int, data: bytes) -> None:
         try:

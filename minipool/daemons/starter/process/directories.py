@@ -10,7 +10,7 @@ import stat
 from collections.abc import Iterator
 
 from minipool.daemons.starter.process.shortcut import Shortcut
-from minipool.daemons.starter.process.tree import Forest
+from minipool.daemons.starter.process.tree import ProcessTracker
 from minipool.protocol.ids import RunId
 from minipool.protocol.starter import RunPaths, Setup, run_paths
 from minipool.system.processes import start_process
@@ -26,7 +26,7 @@ REMOVE = 'rm -rf -- "$0" 2>/dev/null || { chmod -R u+rwx "$0"; rm -rf -- "$0"; }
 
 
 def _write(path: str, text: str) -> None:
-    """Without O_TRUNC, which makes ext4 write a replaced file out at once."""
+    """Replaces a file's text. O_TRUNC would make ext4 write it out at once."""
     data = text.encode()
     descriptor = os.open(path, os.O_WRONLY | os.O_CREAT | os.O_NOFOLLOW | os.O_NONBLOCK, 0o644)
     try:
@@ -82,13 +82,14 @@ def disk_usage(directory: str) -> Iterator[int]:
 
 
 class Directories:
-    def __init__(self, node_directory: str, forest: Forest) -> None:
-        """Whatever an earlier starter left is thrown away."""
+    """Makes and removes runs' directories. It first throws away any of an earlier starter."""
+
+    def __init__(self, node_directory: str, tracker: ProcessTracker) -> None:
         self._node = node_directory
         self._execute = f"{node_directory}/execute"
         self._trash = f"{self._execute}/.trash"
         self.shortcut = Shortcut(self._execute, f"{node_directory}/shortcut")
-        self._forest = forest
+        self._tracker = tracker
         self._spares: list[str] = []
         self._unwanted: list[str] = []  # that could not be moved to the trash
         self._remover = 0
@@ -128,7 +129,7 @@ class Directories:
             self._throw_away(paths.directory)
 
     def remove_all(self) -> None:
-        """Blocks until it is done."""
+        """Removes every directory, and blocks until they are gone."""
         self.shortcut.remove()
         if self._remover:
             os.waitpid(self._remover, 0)
@@ -165,7 +166,7 @@ class Directories:
     def _tidy_soon(self) -> None:
         if not self._tidy_due:
             self._tidy_due = True
-            self._forest.loop.after(SPARE_SECONDS, self._tidy)
+            self._tracker.loop.after(SPARE_SECONDS, self._tidy)
 
     def _throw_away_spares(self) -> None:
         while self._spares:
@@ -192,7 +193,7 @@ class Directories:
             self._remover = self._start_removing(batch)
         else:
             return
-        self._forest.children[self._remover] = (None, self._on_removed)
+        self._tracker.children[self._remover] = (None, self._on_removed)
 
     def _start_removing(self, directory: str) -> int:
         argv = ["sh", "-c", REMOVE, directory]

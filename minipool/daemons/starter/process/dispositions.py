@@ -7,7 +7,7 @@ import stat
 from collections.abc import Iterable
 from typing import NamedTuple
 
-from minipool.daemons.starter.process.system import read_proc
+from minipool.daemons.starter.process.system import read_proc, stat_fields
 
 SHELLS = frozenset(("sh", "ash", "bash", "busybox", "dash", "ksh", "ksh93", "mksh", "zsh"))
 OPEN_MPI_LAUNCHERS = ("orterun", "prte", "prterun")  # what its mpirun is, or becomes
@@ -58,8 +58,8 @@ def _program_name(pid: int) -> str:
 
 
 def exit_code(zombie: int) -> int | None:
-    """Of another's child, or minus its signal. None once it has been reaped."""
-    fields = read_proc(zombie, "stat").rpartition(b")")[2].split()
+    """The exit code of another's dead child, or minus its signal. None once it is reaped."""
+    fields = stat_fields(zombie)
     return os.waitstatus_to_exitcode(int(fields[49])) if fields[:1] == [b"Z"] else None
 
 

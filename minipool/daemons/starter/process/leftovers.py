@@ -13,31 +13,31 @@ from minipool.daemons.starter.process.cgroups import Cgroup, find_cgroups
 from minipool.daemons.starter.process.tree import (
     SERIAL_BITS,
     ProcessTable,
-    family_prefix,
+    name_prefix,
     send_signal,
 )
 from minipool.mpi import mpich
 
-FAMILY_BITS = 62 - SERIAL_BITS
-PATIENCE_SECONDS = 5.0
+ID_BITS = 62 - SERIAL_BITS
+KILL_WAIT_SECONDS = 5.0
 
 
-def begin_family(record: Path) -> int:
-    """Kills the recorded family of tags, then records a new one."""
+def new_starter_id(record: Path) -> int:
+    """Kills what the starter in `record` has left, and records a new id for this one."""
     if record.exists() and (text := record.read_text()).isdecimal():
-        kill_family(int(text))
-    family = 1 << FAMILY_BITS | int.from_bytes(os.urandom(8)) % (1 << FAMILY_BITS)
-    # Written over the old one, which a full disk still allows. Every family has as many digits.
+        kill_leftovers(int(text))
+    starter_id = 1 << ID_BITS | int.from_bytes(os.urandom(8)) % (1 << ID_BITS)
+    # Written over the old one, which a full disk still allows. Every id has as many digits.
     with open(os.open(record, os.O_WRONLY | os.O_CREAT, 0o600), "w") as file:
-        file.write(str(family))
-    return family
+        file.write(str(starter_id))
+    return starter_id
 
 
-def kill_family(family: int) -> None:
-    """Returns once none is left, or those left are stuck in the kernel and will never run again."""
-    cgroups = find_cgroups(family_prefix(family))
-    deadline = time.monotonic() + PATIENCE_SECONDS
-    while pids := _survivors(family, cgroups):
+def kill_leftovers(starter_id: int) -> None:
+    """Kills every process of a starter's jobs, and waits until they are gone or stuck for good."""
+    cgroups = find_cgroups(name_prefix(starter_id))
+    deadline = time.monotonic() + KILL_WAIT_SECONDS
+    while pids := _survivors(starter_id, cgroups):
         for pid in pids:
             mpich.remove_segments(mpich.mapped_segments(pid))
         for cgroup in cgroups:
@@ -49,14 +49,14 @@ def kill_family(family: int) -> None:
         time.sleep(0.005)
     for cgroup in cgroups:
         cgroup.remove()
-    for directory in glob.glob(f"{system.shared_memory_folder()}/{family_prefix(family)}*"):
+    for directory in glob.glob(f"{system.shared_memory_folder()}/{name_prefix(starter_id)}*"):
         shutil.rmtree(directory, ignore_errors=True)
 
 
-def _survivors(family: int, cgroups: list[Cgroup]) -> list[int]:
+def _survivors(starter_id: int, cgroups: list[Cgroup]) -> list[int]:
     def is_tagged(pid: int) -> bool:
         tags = (system.limit_tag(pid), system.environment_tag(pid))
-        return any(tag is not None and tag >> SERIAL_BITS == family for tag in tags)
+        return any(tag is not None and tag >> SERIAL_BITS == starter_id for tag in tags)
 
     own = os.getpid()
     table = [process for process in system.process_table() if process.pid != own]

@@ -21,7 +21,7 @@ def job_pipe(account: Account | None) -> tuple[int, int]:
     return readable, writable
 
 
-class Inlet:
+class PipeReader:
     """Reads a descriptor as data comes, passes it on, and remembers the last of it."""
 
     def __init__(self, loop: Loop, descriptor: int, on_data: Callable[[bytes], None]) -> None:
@@ -35,8 +35,8 @@ class Inlet:
     @classmethod
     def pipe(
         cls, loop: Loop, on_data: Callable[[bytes], None], account: Account | None = None
-    ) -> tuple["Inlet", int]:
-        """With the end for the child, which the caller closes."""
+    ) -> tuple["PipeReader", int]:
+        """A reader of a new pipe, and the end for the child, which the caller closes."""
         readable, writable = job_pipe(account)
         return cls(loop, readable, on_data), writable
 
@@ -49,7 +49,7 @@ class Inlet:
             self._loop.watch(self._descriptor, self._on_readable)
 
     def write(self, data: bytes) -> None:
-        """For a socket whose peer waits for each answer, so that there is always room."""
+        """Answers on a socket. Its peer waits for each answer, so there is always room."""
         if self._descriptor is not None:
             with contextlib.suppress(OSError):
                 os.write(self._descriptor, data)

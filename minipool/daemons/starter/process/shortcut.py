@@ -32,7 +32,7 @@ class Shortcut:
             os.unlink(self._record)
 
     def _folder(self) -> str | None:
-        """None if a cleaner of /tmp has been at it, since anyone may then have taken its name."""
+        """The folder in /tmp. None if it was cleaned away, as anyone may then take its name."""
         with suppress(OSError):
             folder = os.readlink(self._record)
             if os.lstat(folder).st_uid == os.geteuid() and os.path.islink(f"{folder}/x"):

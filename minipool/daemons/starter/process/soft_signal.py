@@ -18,10 +18,10 @@ from minipool.daemons.starter.process import dispositions
 from minipool.daemons.starter.process.dispositions import Disposition
 from minipool.daemons.starter.process.system import Process
 from minipool.daemons.starter.process.tree import (
-    Forest,
     OnExit,
     ProcessTable,
-    Tree,
+    ProcessTracker,
+    ProcessTree,
     send_signal,
 )
 
@@ -30,46 +30,51 @@ REACTION_POLL_SECONDS = 0.01
 POLL_SECONDS = 0.25
 # The longest wait for a process to end without our signal: one that may have had it from its
 # parent, or that has the rest of a pipe to read.
-DOUBT_SECONDS = 5.0
+GRACE_SECONDS = 5.0
 
 Steps = Iterator[float]  # each is the time to wait before the next
 
 
 class SoftSignal:
-    """With `whole_tree`, every process of the tree counts as descended from `pid`."""
+    """Delivers soft signals to `pid` and its descendants, or with `whole_tree` to the tree."""
 
     def __init__(
-        self, forest: Forest, tree: Tree, pid: int, checkpoint_code: int | None, whole_tree: bool
+        self,
+        tracker: ProcessTracker,
+        tree: ProcessTree,
+        pid: int,
+        checkpoint_code: int | None,
+        whole_tree: bool,
     ) -> None:
-        self._forest, self._tree, self._pid = forest, tree, pid
+        self._tracker, self._tree, self._pid = tracker, tree, pid
         self._checkpoint_code, self._whole_tree = checkpoint_code, whole_tree
-        self._on_exit: OnExit = forest.children[pid][1]
-        forest.children[pid] = (tree, self._exited)
+        self._on_exit: OnExit = tracker.children[pid][1]
+        tracker.children[pid] = (tree, self._exited)
         self.code: int | None = None  # of `pid` itself
         self._number = 0
         self._sent, self._seconds = 0.0, 0.0
-        self._family: dict[int, Process] = {}
+        self._members: dict[int, Process] = {}
         self._has_unreaped = False
         self._present: set[int] = set()  # when an ancestor caught the signal
-        self._told: set[int] = set()
-        self._doubted: dict[int, float] = {}  # since when nothing else has held them back
+        self._signalled: set[int] = set()
+        self._deferred: dict[int, float] = {}  # since when nothing else has held them back
         self._stopped: set[int] = set()
         self._commands: dict[int, int] = {}  # signalled past their shells, which are stopped
-        self._answers: list[int] = []  # how those that it left ended
+        self._exit_codes: list[int] = []  # how those that it left ended
         self._steps: Steps | None = None
-        self._timer = forest.loop.after(0, self._step)
+        self._timer = tracker.loop.after(0, self._step)
 
     def send(self, number: int, seconds: float) -> None:
-        """`seconds` is how long they have to act on it."""
+        """Sends a signal, on which the processes have `seconds` to act."""
         self._resume()
         if number != self._number or self.code is None:
-            self._told.clear()
+            self._signalled.clear()
         self._number, self._sent, self._seconds = number, self._now, seconds
         self._steps = self._follow()
         self._step()
 
     def leave_stopped(self) -> None:
-        """The job is being suspended."""
+        """Keeps the processes that it has stopped so, since the job is being suspended."""
         self._stopped.clear()
 
     def cancel(self) -> None:
@@ -77,7 +82,7 @@ class SoftSignal:
 
     @property
     def _now(self) -> float:
-        return self._forest.loop.timers.now
+        return self._tracker.loop.timers.now
 
     def _step(self) -> None:
         self._timer.cancel()
@@ -87,15 +92,15 @@ class SoftSignal:
             self._steps = None
             self._on_exit(self._result())
         elif wait < math.inf:
-            self._timer = self._forest.loop.after(wait, self._step)
+            self._timer = self._tracker.loop.after(wait, self._step)
 
     def _exited(self, code: int) -> None:
         self.code = code
         self._step()
 
     def _orphan_exited(self, pid: int, code: int) -> None:
-        if pid in self._told or code == self._checkpoint_code:
-            self._answers.append(code)
+        if pid in self._signalled or code == self._checkpoint_code:
+            self._exit_codes.append(code)
         self._step()
 
     def _follow(self) -> Steps:
@@ -110,7 +115,7 @@ class SoftSignal:
             else:
                 yield halfway if halfway > 0 else math.inf
         # No kill follows a checkpoint signal. Where one does follow, it comes first.
-        deadline = self._now + self._seconds + DOUBT_SECONDS
+        deadline = self._now + self._seconds + GRACE_SECONDS
         while self._now < deadline:
             if due := self._due():
                 yield from self._signal(due)
@@ -119,15 +124,15 @@ class SoftSignal:
             else:
                 return
         if self.code != self._checkpoint_code:
-            self.code, self._answers = -signal.SIGKILL, []
+            self.code, self._exit_codes = -signal.SIGKILL, []
 
     def _signal(self, pids: list[int]) -> Steps:
         survivors = [pid for pid in pids if not self._disposition(pid).dies]
         below: set[int] = set()
         if survivors:
-            family = self._survey()
-            roots = [family[pid] for pid in survivors if pid in family]
-            below = {p.pid for p in ProcessTable(family.values()).with_descendants(roots)} - {*pids}
+            living = self._scan()
+            roots = [living[pid] for pid in survivors if pid in living]
+            below = {p.pid for p in ProcessTable(living.values()).with_descendants(roots)} - {*pids}
         self._present |= below
         self._stop_shells(pids)
         self._stopped = {pid for pid in below if not self._disposition(pid).stopped}
@@ -135,42 +140,42 @@ class SoftSignal:
         deadline = self._now + REACTION_SECONDS
         while self._now < deadline and not all(self._disposition(p).stopped for p in self._stopped):
             yield REACTION_POLL_SECONDS
-        self._told.update(pids)
+        self._signalled.update(pids)
         gone = () if self.code is None else (self._pid,)
         send_signal((p for p in pids if p not in gone and not self._is_mpirun(p)), self._number)
         if below:
             yield from self._watch_reaction(survivors, below)
 
     def _stop_shells(self, pids: list[int]) -> None:
-        """A shell would take its command's exit code, and then die of the signal without it."""
+        """Stops their parent shells, which would take an exit code and die without it."""
         for pid in pids:
-            shell = self._family[pid].parent if pid in self._family else 0
-            if shell in self._family and self._disposition(shell).shell:
+            shell = self._members[pid].parent if pid in self._members else 0
+            if shell in self._members and self._disposition(shell).shell:
                 self._commands[pid] = shell
                 send_signal([shell], signal.SIGSTOP)
 
     def _resume_shells(self) -> None:
-        for pid in self._commands.keys() - self._family.keys():
+        for pid in self._commands.keys() - self._members.keys():
             shell = self._commands.pop(pid)
             if (code := dispositions.exit_code(pid)) is not None:
-                self._answers.append(code)
+                self._exit_codes.append(code)
             if shell not in self._commands.values():
                 send_signal([shell], signal.SIGCONT)
 
     def _watch_reaction(self, catchers: list[int], below: set[int]) -> Steps:
         """Lets them go on once the catchers have passed the signal on, ended, or gone to sleep."""
-        deadline, known, calm = self._now + REACTION_SECONDS, set(self._family), 0
+        deadline, known, calm = self._now + REACTION_SECONDS, set(self._members), 0
         while calm < 2 and self._now < deadline:
             yield REACTION_POLL_SECONDS
             has_helper = any(
-                p.parent in catchers for p in self._survey().values() if p.pid not in known
+                p.parent in catchers for p in self._scan().values() if p.pid not in known
             )
             busy = has_helper or any(self._disposition(pid).busy for pid in catchers)
             calm = 0 if busy else calm + 1
         passed_on = {pid for pid in below if self._disposition(pid).pending}
-        self._told |= passed_on
-        if passed_on or not self._family.keys().isdisjoint(catchers):
-            self._doubted |= {pid: math.inf for pid in below if self._disposition(pid).caught}
+        self._signalled |= passed_on
+        if passed_on or not self._members.keys().isdisjoint(catchers):
+            self._deferred |= {pid: math.inf for pid in below if self._disposition(pid).caught}
         self._resume()
 
     def _resume(self) -> None:
@@ -179,29 +184,30 @@ class SoftSignal:
 
     def _due(self) -> list[int]:
         """Those whose turn it is to get the signal."""
-        family, due = self._survey(), []
-        for process in sorted(family.values(), key=lambda p: (p.started, p.pid)):  # writers first
+        living, due = self._scan(), []
+        for process in sorted(living.values(), key=lambda p: (p.started, p.pid)):  # writers first
             pid = process.pid
-            orphan = process.parent not in family and self.code is not None
-            if pid in self._told or not (orphan or self._is_kept_from_signal(process)):
+            orphan = process.parent not in living and self.code is not None
+            if pid in self._signalled or not (orphan or self._is_kept_from_signal(process)):
                 continue
             if self._serves_a_writer(pid):
-                self._doubted[pid] = math.inf
+                self._deferred[pid] = math.inf
                 continue
-            if orphan and pid in self._doubted:
-                self._doubted[pid] = since = min(self._doubted[pid], self._now)
-                if self._now < since + min(DOUBT_SECONDS, self._seconds / 4):
+            if orphan and pid in self._deferred:
+                self._deferred[pid] = since = min(self._deferred[pid], self._now)
+                if self._now < since + min(GRACE_SECONDS, self._seconds / 4):
                     continue
             due.append(pid)
         return due
 
     def _is_kept_from_signal(self, process: Process) -> bool:
-        """A shell acts on a signal that it catches only after its foreground command has ended.
+        """Whether its parent has the signal, and will not pass it on in time.
 
+        A shell acts on a signal that it catches only after its foreground command has ended.
         Without a trap that is so for the keyboard's signals. A script with a trap may mean to
         let its present step finish, and has half of the time for that.
         """
-        if process.pid not in self._present or process.parent not in self._told:
+        if process.pid not in self._present or process.parent not in self._signalled:
             return False
         if self._is_mpirun(process.parent):
             return True
@@ -213,42 +219,42 @@ class SoftSignal:
         return self._now >= self._sent + self._seconds / 2 and (own.caught or own.shell)
 
     def _is_mpirun(self, pid: int) -> bool:
-        """Open MPI's would kill its ranks a second after the signal, so they get it instead."""
-        has_ranks = any(process.parent == pid for process in self._family.values())
+        """Whether it is Open MPI's launcher, which kills its ranks a second after a signal."""
+        has_ranks = any(process.parent == pid for process in self._members.values())
         return has_ranks and self._disposition(pid).program in dispositions.OPEN_MPI_LAUNCHERS
 
     def _serves_a_writer(self, pid: int) -> bool:
-        """In `app | tee log`, the end of `tee` would kill `app` by SIGPIPE as it saves."""
-        writers = dispositions.writers_to(pid, self._family)
+        """Whether it reads another's pipe: the end of `tee` would kill `app` in `app | tee`."""
+        writers = dispositions.writers_to(pid, self._members)
         if writers and self._disposition(pid).caught:
-            return any(w in self._doubted or self._disposition(w).caught for w in writers)
+            return any(w in self._deferred or self._disposition(w).caught for w in writers)
         return bool(writers)
 
     def _is_anyone_awaited(self) -> bool:
-        """One that ignores the signal has its time only if it may be the job's real program."""
-        if self._has_died_of_it(self.code) and self._checkpoint_code not in self._answers:
-            return bool(self._family) or self._has_unreaped
-        return self._has_unreaped or not all(self._disposition(p).ignored for p in self._family)
+        """Whether to wait on. One that ignores the signal counts only if it may be the program."""
+        if self._has_died_of_it(self.code) and self._checkpoint_code not in self._exit_codes:
+            return bool(self._members) or self._has_unreaped
+        return self._has_unreaped or not all(self._disposition(p).ignored for p in self._members)
 
-    def _survey(self) -> dict[int, Process]:
+    def _scan(self) -> dict[int, Process]:
         """Finds its living descendants, and arranges to hear how the orphans among them end."""
         members = self._tree.members()
         if not self._whole_tree:
-            roots = [p for p in members if p.session == self._pid or p.pid in self._family]
+            roots = [p for p in members if p.session == self._pid or p.pid in self._members]
             members = ProcessTable(members).with_descendants(roots)
         own = os.getpid()
         for pid in (p.pid for p in members if p.parent == own):
-            if pid not in self._forest.children:
+            if pid not in self._tracker.children:
                 self._tree.add(pid, functools.partial(self._orphan_exited, pid))
         self._has_unreaped = any(p.zombie and p.parent == own for p in members)
-        self._family = {process.pid: process for process in members if not process.zombie}
+        self._members = {process.pid: process for process in members if not process.zombie}
         self._resume_shells()
-        return self._family
+        return self._members
 
     def _result(self) -> int:
-        """A wrapper that the signal killed has no code of its own, so its program's stands."""
+        """The code to report: for a wrapper that the signal killed, that of its program."""
         assert self.code is not None
-        codes = [code for code in self._answers if not self._has_died_of_it(code)]
+        codes = [code for code in self._exit_codes if not self._has_died_of_it(code)]
         if self._checkpoint_code in codes and self.code != self._checkpoint_code:
             codes = [code for code in codes if code not in (0, self._checkpoint_code)]
             return codes[0] if codes else self._checkpoint_code

@@ -22,7 +22,7 @@ from minipool.daemons.starter.process.diagnosis import (
     execution_fault,
     stream_fault,
 )
-from minipool.daemons.starter.process.tree import OnExit, Tree
+from minipool.daemons.starter.process.tree import OnExit, ProcessTree
 from minipool.protocol.execution import Fault
 from minipool.protocol.ids import Account
 from minipool.protocol.isolation import Isolation
@@ -67,7 +67,9 @@ class Launch(msgspec.Struct):
         return self.environment | {name: str(number) for name, number in self.passed.items()}
 
 
-def spawn(launch: Launch, tree: Tree, on_exit: OnExit, on_fault: Callable[[Fault], None]) -> int:
+def spawn(
+    launch: Launch, tree: ProcessTree, on_exit: OnExit, on_fault: Callable[[Fault], None]
+) -> int:
     """Starts a process in `tree` and returns its pid, or raises CannotStart.
 
     One of the two callbacks is called later.
@@ -231,7 +233,11 @@ def _execute(launch: Launch, cgroup: Cgroup | None) -> NoReturn:
 
 
 def _spawn_by_fork(
-    launch: Launch, waits: bool, tree: Tree, on_exit: OnExit, on_fault: Callable[[Fault], None]
+    launch: Launch,
+    waits: bool,
+    tree: ProcessTree,
+    on_exit: OnExit,
+    on_fault: Callable[[Fault], None],
 ) -> int:
     pid, pipe = fork_program(launch, tree.cgroup)
 

@@ -14,13 +14,12 @@ import resource
 import sys
 from typing import NamedTuple
 
+import psutil
+
 from minipool.system.host import has_small_shared_memory
 from minipool.system.job_client import KEY_VARIABLE
 
 LINUX = sys.platform == "linux"
-if not LINUX:
-    import psutil
-
 RLIMIT_LOCKS = 10
 PR_SET_CHILD_SUBREAPER = 36
 MAXRSS_PER_KB = 1024 if sys.platform == "darwin" else 1
@@ -49,7 +48,7 @@ def adopt_orphans() -> None:
 
 
 def tag_children(tag: int | None) -> None:
-    """Children made from now on bear `tag`. None goes back to this process's own."""
+    """Marks the children made from now on with `tag`. None goes back to no tag."""
     if CAN_TAG:
         resource.setrlimit(RLIMIT_LOCKS, _OWN_LIMIT if tag is None else (tag, _OWN_LIMIT[1]))
 
@@ -62,7 +61,12 @@ def read_proc(pid: int, name: str) -> bytes:
         return b""
 
 
-def lineage(root: int) -> list[int]:
+def stat_fields(pid: int) -> list[bytes]:
+    """Those of /proc/PID/stat, from the state on. Empty for a process that has gone."""
+    return read_proc(pid, "stat").rpartition(b")")[2].split()
+
+
+def descendants(root: int) -> list[int]:
     """A process and its descendants, without reading the whole table. Only Linux lists any."""
     pids = [root]
     for pid in pids:
@@ -73,6 +77,7 @@ def lineage(root: int) -> list[int]:
 
 
 def limit_tag(pid: int) -> int | None:
+    """The tag that a process bears in its RLIMIT_LOCKS."""
     if not CAN_TAG:
         return None
     try:
@@ -126,7 +131,7 @@ def shared_memory_folder() -> str:
 
 
 def has_died(child: int) -> bool:
-    """True if it only waits to be reaped."""
+    """Whether a child has ended and only waits to be reaped."""
     return LINUX and os.waitid(os.P_PID, child, os.WEXITED | os.WNOHANG | os.WNOWAIT) is not None
 
 
@@ -135,7 +140,7 @@ def process_table() -> list[Process]:
         return _portable_table()
     table = []
     for name in os.listdir("/proc"):
-        if name.isdigit() and (stat := read_proc(int(name), "stat").rpartition(b")")[2].split()):
+        if name.isdigit() and (stat := stat_fields(int(name))):
             table.append(
                 Process(
                     pid=int(name),

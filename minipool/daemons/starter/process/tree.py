@@ -17,7 +17,7 @@ from minipool.protocol.execution import Usage
 from minipool.protocol.isolation import Isolation
 
 SERIAL_BITS = 24
-SWEEP_SECONDS = (0.001, 0.5)  # the first wait for killed processes to go, and the longest
+KILL_RETRY_SECONDS = (0.001, 0.5)  # the first wait for killed processes to go, and the longest
 MAX_STOP_ROUNDS = 10
 SHARES_EVERY = 3  # measurements between two of shared memory, while the total does not grow
 
@@ -25,7 +25,7 @@ OnExit = Callable[[int], None]  # gets the exit code, or minus the signal
 
 
 def send_signal(pids: Iterable[int], number: int) -> set[int]:
-    """A negative pid is a process group. Returns those that are not ours to signal."""
+    """Signals each pid, or group if negative. Returns those that are not ours to signal."""
     refused = set()
     for pid in pids:
         try:
@@ -59,30 +59,30 @@ class ProcessTable:
         return list(found.values())
 
 
-def family_prefix(family: int) -> str:
-    """Begins the name of whatever a starter makes outside its own directory."""
-    return f"minipool-{family:x}-"
+def name_prefix(starter_id: int) -> str:
+    """The start of the name of whatever a starter makes outside its own directory."""
+    return f"minipool-{starter_id:x}-"
 
 
-class Forest:
-    """All of the starter's trees and children. Its tags are `family` followed by a serial."""
+class ProcessTracker:
+    """Tracks and reaps the processes of all jobs. A tag is the starter's id and a serial."""
 
-    def __init__(self, loop: Loop, family: int) -> None:
+    def __init__(self, loop: Loop, starter_id: int) -> None:
         self.loop = loop
-        self.family = family
-        self.trees: dict[int, Tree] = {}
-        self.children: dict[int, tuple[Tree | None, OnExit]] = {}
-        self.cgroups = CgroupPool(loop, family_prefix(family))
+        self.starter_id = starter_id
+        self.trees: dict[int, ProcessTree] = {}
+        self.children: dict[int, tuple[ProcessTree | None, OnExit]] = {}
+        self.cgroups = CgroupPool(loop, name_prefix(starter_id))
         self._serial = 0
         self._pid = os.getpid()
 
-    def plant(self, isolation: Isolation | None = None) -> "Tree":
+    def track(self, isolation: Isolation | None = None) -> "ProcessTree":
         """A new tree. One with a memory limit has its cgroup before it has any process."""
         while True:
             self._serial = (self._serial + 1) % (1 << SERIAL_BITS)
-            tag = self.family << SERIAL_BITS | self._serial
+            tag = self.starter_id << SERIAL_BITS | self._serial
             if tag not in self.trees:
-                tree = self.trees[tag] = Tree(self, tag)
+                tree = self.trees[tag] = ProcessTree(self, tag)
                 if isolation and isolation.memory_limit_kb:
                     tree.cgroup = self.cgroups.take(isolation.memory_limit_kb)
                 return tree
@@ -106,7 +106,7 @@ class Forest:
             if on_exit is not None:
                 guarded(on_exit, os.waitstatus_to_exitcode(status))
 
-    def survey(self, trees: Iterable["Tree"]) -> dict["Tree", list[Process]]:
+    def scan(self, trees: Iterable["ProcessTree"]) -> dict["ProcessTree", list[Process]]:
         """The members of each tree, from one reading of the process table."""
         table = ProcessTable(system.process_table())
         orphans: dict[int | None, list[Process]] = {}
@@ -116,7 +116,7 @@ class Forest:
                     orphans.setdefault(tag, []).append(process)
         return {tree: tree.identify(table, orphans.get(tree.tag, [])) for tree in trees}
 
-    def may_have_orphans(self, tree: "Tree") -> bool:
+    def may_have_orphans(self, tree: "ProcessTree") -> bool:
         """False if every process that the starter has adopted is clearly another tree's."""
         if (children := system.own_children()) is None:
             return True
@@ -124,13 +124,15 @@ class Forest:
         return any(tag == tree.tag or tag not in self.trees for tag in tags)
 
 
-class Tree:
-    def __init__(self, forest: Forest, tag: int) -> None:
+class ProcessTree:
+    """The processes of one spawn."""
+
+    def __init__(self, tracker: ProcessTracker, tag: int) -> None:
         self.tag = tag
-        self.born = forest.loop.timers.now
+        self.created = tracker.loop.timers.now
         self.usage = Usage()
         self.cgroup: Cgroup | None = None
-        self._forest = forest
+        self._tracker = tracker
         self._living: set[int] = set()  # the starter's own children, each a session's leader
         self._seen: dict[int, float] = {}  # start times by pid
         self._reaped = (0.0, 0.0)
@@ -138,7 +140,7 @@ class Tree:
         self._measurements = 0
 
     def add(self, pid: int, on_exit: OnExit) -> None:
-        self._forest.children[pid] = (self, on_exit)
+        self._tracker.children[pid] = (self, on_exit)
         self._living.add(pid)
 
     def count_reaped(self, pid: int, used: resource.struct_rusage) -> None:
@@ -162,12 +164,12 @@ class Tree:
         return members
 
     def members(self) -> list[Process]:
-        return self._forest.survey([self])[self]
+        return self._tracker.scan([self])[self]
 
     def pids(self) -> list[int]:
         """Of the members that live, or that the starter has yet to reap."""
-        # Every member descends from a child of the starter, so most ends need no survey.
-        if not self._living and not self._forest.may_have_orphans(self):
+        # Every member descends from a child of the starter, so most ends need no scan of /proc.
+        if not self._living and not self._tracker.may_have_orphans(self):
             return []
         own = os.getpid()
         return [p.pid for p in self.members() if not p.zombie or p.parent == own]
@@ -185,21 +187,21 @@ class Tree:
             send_signal(running, signal.SIGSTOP)
             stopped |= running
 
-    def destroy(self, on_gone: Callable[[], None], wait: float = SWEEP_SECONDS[0]) -> None:
+    def destroy(self, on_gone: Callable[[], None], wait: float = KILL_RETRY_SECONDS[0]) -> None:
         """Kills every member, and calls back once the last has been reaped."""
         pids = self.pids()
         if pids and self.cgroup is not None:
             self.cgroup.kill()
         refused = send_signal([-pid for pid in self._living] + pids, signal.SIGKILL)
         if self._living.union(pids) - refused:
-            longer = min(2 * wait, SWEEP_SECONDS[1])
-            self._forest.loop.after(wait, lambda: self.destroy(on_gone, longer))
+            longer = min(2 * wait, KILL_RETRY_SECONDS[1])
+            self._tracker.loop.after(wait, lambda: self.destroy(on_gone, longer))
             return
         if pids:  # made by sudo, say; waiting would hold the slot for good
             log(f"These processes of a job belong to another user, and are left running: {pids}")
-        del self._forest.trees[self.tag]
+        del self._tracker.trees[self.tag]
         if self.cgroup is not None:
-            self._forest.cgroups.give_back(self.cgroup, is_empty=not self.cgroup.pids())
+            self._tracker.cgroups.give_back(self.cgroup, is_empty=not pids)
             self.cgroup = None
         on_gone()
 
@@ -225,7 +227,7 @@ class Tree:
         A job with no limit starts outside one, which is quicker, and needs none while it is alone.
         """
         if self.cgroup is None and len(members) > 1:
-            self.cgroup = self._forest.cgroups.take(memory_limit_kb=0)
+            self.cgroup = self._tracker.cgroups.take(memory_limit_kb=0)
         if self.cgroup is not None:
             self.cgroup.add({process.pid for process in members} - self.cgroup.pids())
 

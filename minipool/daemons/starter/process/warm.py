@@ -24,7 +24,7 @@ from minipool.daemons.starter.process.spawn import (
     spawn,
     uses_fifo,
 )
-from minipool.daemons.starter.process.tree import Forest, OnExit, Tree
+from minipool.daemons.starter.process.tree import OnExit, ProcessTracker, ProcessTree
 
 MAX_PARENTS = 8
 MAX_SPARES = 32  # for each parent
@@ -47,26 +47,28 @@ def _socket_pair() -> tuple[socket.socket, socket.socket]:
 
 
 class WarmParent:
-    def __init__(self, forest: Forest, launch: Launch) -> None:
-        self._forest = forest
-        self._loop = forest.loop
+    """One warm parent, and the spare processes that it has forked."""
+
+    def __init__(self, tracker: ProcessTracker, launch: Launch) -> None:
+        self._tracker = tracker
+        self._loop = tracker.loop
         self._uid = launch.account.uid if launch.account else os.getuid()
         self._spares: dict[socket.socket, int] = {}  # with their pids, or 0 until they are ready
-        self._tree = forest.plant()
-        self.born = self.used = self._loop.timers.now
+        self._tree = tracker.track()
+        self.created = self.used = self._loop.timers.now
         self._control, theirs = _socket_pair()
         # One that cannot start closes its socket, and all its calls then start cold.
         with theirs, contextlib.suppress(CannotStart):
             launch = replace(launch, streams=(None,) * 3, passed={CONTROL: theirs.fileno()})
             spawn(launch, self._tree, lambda _: None, lambda _: None)
 
-    def start(self, launch: Launch, tree: Tree, on_exit: OnExit) -> int | None:
-        """The pid of the job's process, or None if it must be spawned."""
+    def start(self, launch: Launch, tree: ProcessTree, on_exit: OnExit) -> int | None:
+        """Gives the call to a spare and returns its pid, or None if none is ready."""
         self.used = self._loop.timers.now
-        line, pid = next(((s, pid) for s, pid in self._spares.items() if pid), (None, 0))
-        started = line is not None and self._hand_over(line, pid, launch, tree)
-        if line is not None:
-            self._drop(line)
+        connection, pid = next(((s, pid) for s, pid in self._spares.items() if pid), (None, 0))
+        started = connection is not None and self._hand_over(connection, pid, launch, tree)
+        if connection is not None:
+            self._drop(connection)
         if started:
             tree.add(pid, on_exit)
         self._order_spare()
@@ -74,8 +76,8 @@ class WarmParent:
 
     def close(self) -> None:
         self._control.close()
-        for line in list(self._spares):
-            self._drop(line)
+        for connection in list(self._spares):
+            self._drop(connection)
         self._tree.destroy(lambda: None)
 
     def _order_spare(self) -> None:
@@ -89,31 +91,38 @@ class WarmParent:
             ours.close()
             return
         self._spares[ours] = 0
-        self._loop.watch(ours.fileno(), lambda: self._hear(ours))
+        self._loop.watch(ours.fileno(), lambda: self._on_readable(ours))
 
-    def _hear(self, line: socket.socket) -> None:
-        """A spare speaks once, when it is ready. Anything more, or its end, disqualifies it."""
+    def _on_readable(self, connection: socket.socket) -> None:
+        """Notes that a spare is ready. One that says more, or ends, is dropped."""
         try:
-            data, extras, _, _ = line.recvmsg(1, socket.CMSG_SPACE(_CREDENTIALS.size))
+            data, extras, _, _ = connection.recvmsg(1, socket.CMSG_SPACE(_CREDENTIALS.size))
         except BlockingIOError:
             return
         except OSError:
             data, extras = b"", []
-        if data and not self._spares[line] and extras and extras[0][1] == socket.SCM_CREDENTIALS:
+        if (
+            data
+            and not self._spares[connection]
+            and extras
+            and extras[0][1] == socket.SCM_CREDENTIALS
+        ):
             pid, uid, _ = _CREDENTIALS.unpack(extras[0][2])
             if uid == self._uid:
-                self._spares[line] = pid
+                self._spares[connection] = pid
                 return
-        self._drop(line)
+        self._drop(connection)
 
     def _is_free(self, pid: int) -> bool:
         try:
             ours = not system.has_died(pid) and system.limit_tag(pid) == self._tree.tag
         except ChildProcessError:
             return False
-        return ours and pid not in self._forest.children
+        return ours and pid not in self._tracker.children
 
-    def _hand_over(self, line: socket.socket, pid: int, launch: Launch, tree: Tree) -> bool:
+    def _hand_over(
+        self, connection: socket.socket, pid: int, launch: Launch, tree: ProcessTree
+    ) -> bool:
         """Makes a spare the job's process. From its parent it has all isolation but the cgroup."""
         order = {
             "limit": system.RLIMIT_LOCKS,
@@ -132,21 +141,23 @@ class WarmParent:
                 descriptors = [*open_streams(launch, opened), *launch.passed.values()]
             if tree.cgroup is not None:
                 tree.cgroup.add([pid])
-            return socket.send_fds(line, [data], descriptors) > 0
+            return socket.send_fds(connection, [data], descriptors) > 0
         return False
 
-    def _drop(self, line: socket.socket) -> None:
-        del self._spares[line]
-        self._loop.unwatch(line.fileno())
-        line.close()
+    def _drop(self, connection: socket.socket) -> None:
+        del self._spares[connection]
+        self._loop.unwatch(connection.fileno())
+        connection.close()
 
 
 class WarmParents:
-    def __init__(self, forest: Forest) -> None:
-        self._forest = forest
+    """A warm parent for each recent interpreter, directory, environment and isolation."""
+
+    def __init__(self, tracker: ProcessTracker) -> None:
+        self._tracker = tracker
         self._parents: dict[Hashable, WarmParent] = {}
 
-    def start(self, launch: Launch, tree: Tree, on_exit: OnExit) -> int | None:
+    def start(self, launch: Launch, tree: ProcessTree, on_exit: OnExit) -> int | None:
         """Starts a `PythonCall` and returns its pid, or None if it must be spawned.
 
         Its command is `python -P -m minipool.executor.call MARKER [mpi]`.
@@ -160,7 +171,7 @@ class WarmParents:
         if key not in self._parents:
             if len(self._parents) >= MAX_PARENTS:
                 self._parents.pop(min(self._parents, key=lambda k: self._parents[k].used)).close()
-            parent = WarmParent(self._forest, replace(launch, argv=argv, environment=lasting))
+            parent = WarmParent(self._tracker, replace(launch, argv=argv, environment=lasting))
             self._parents[key] = parent
             self._retire_in_time(key, parent)
         return self._parents[key].start(launch, tree, on_exit)
@@ -168,8 +179,8 @@ class WarmParents:
     def _retire_in_time(self, key: Hashable, parent: WarmParent) -> None:
         if self._parents.get(key) is not parent:
             return
-        loop = self._forest.loop
-        left = min(parent.used + IDLE_SECONDS, parent.born + LIFE_SECONDS) - loop.timers.now
+        loop = self._tracker.loop
+        left = min(parent.used + IDLE_SECONDS, parent.created + LIFE_SECONDS) - loop.timers.now
         if left > 0:
             loop.after(left, lambda: self._retire_in_time(key, parent))
         else:

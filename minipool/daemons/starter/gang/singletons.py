@@ -1,8 +1,8 @@
 """Keeps the ranks of a world from each running alone, and seeming to succeed.
 
-An MPI library that finds no launcher makes a world of one, and says nothing. Three things catch
-that: a look at the command, the traps of `minipool.mpi.traps`, and for a script that wipes those
-with the rest of its environment, a watch on what its processes have loaded.
+An MPI library that finds no launcher runs as a singleton, a world of one, and says nothing. Three
+things catch that: a look at the command, the variables of `minipool.mpi.singleton_guards`, and for
+a script that wipes its environment, a watch on what its processes have loaded.
 """
 
 import functools
@@ -14,7 +14,8 @@ from typing import TYPE_CHECKING
 
 from minipool.daemons.starter.process import system
 from minipool.daemons.starter.process.spawn import CannotStart
-from minipool.mpi import flavor, traps, verdict
+from minipool.mpi import flavor, verdict
+from minipool.mpi import singleton_guards as guards
 from minipool.mpi.pmi import Stage
 from minipool.mpi.pythons import Python
 from minipool.protocol.codes import Hold
@@ -33,7 +34,7 @@ _MPI_LIBRARY = re.compile(rb"/libmpi(ch|_abi)?\.so")
 _LAUNCHERS_VARIABLE = re.compile(rb"(?:^|\0)(PMI_FD|PMIX_RANK)=")
 
 
-class LoneRankCheck:
+class SingletonCheck:
     def __init__(self, world: "World", under_pmi: bool) -> None:
         self._world = world
         self._under_pmi = under_pmi
@@ -42,7 +43,7 @@ class LoneRankCheck:
 
     @functools.cached_property
     def variables(self) -> dict[str, str]:
-        """For each rank. Its first use begins the watch, or raises CannotStart."""
+        """The guards for each rank. The first use begins the watch, or raises CannotStart."""
         launch, strict = self._world.plan.launch, self._world.plan.strict
         if self._world.plan.layout.size == 1:
             return {}
@@ -51,13 +52,13 @@ class LoneRankCheck:
             found = flavor.of_program(program, launch.directory)
         uses_mpi = found is not None and found.certain
         if strict and _LAUNCHER.fullmatch(os.path.basename(program.path)):
-            raise self._refusal(traps.SECOND_LAUNCHER)
+            raise self._refusal(guards.SECOND_LAUNCHER)
         binary = uses_mpi and not program.is_python  # Python's `sitecustomize` checks for itself
         if binary and launch.environment.keys().isdisjoint(program.environment):
-            raise self._refusal(traps.CUT_OFF)
+            raise self._refusal(guards.CUT_OFF)
         self._watch_later(0.0)
-        variables = traps.NO_LAUNCHER | (traps.NO_MPIRUN if strict and not uses_mpi else {})
-        return variables | (traps.NO_PMIX if self._under_pmi and (strict or binary) else {})
+        variables = guards.NO_LAUNCHER | (guards.NO_MPIRUN if strict and not uses_mpi else {})
+        return variables | (guards.NO_PMIX if self._under_pmi and (strict or binary) else {})
 
     def cause(self, rank: int, code: int, stage: Stage | None, stderr: bytes) -> str | None:
         """What kept a rank that has exited out of its world. `stage` is None if it is unknown."""
@@ -69,10 +70,10 @@ class LoneRankCheck:
         joined = stage is None and self._seen.get(rank, "") is None
         if plan.layout.size == 1 or (joined and not code):
             return None
-        cause = traps.read_cause(stderr) or self._seen.get(rank)
+        cause = guards.read_cause(stderr) or self._seen.get(rank)
         if self._under_pmi and plan.strict:
-            return verdict.WRONG_FOR_OPEN_MPI if cause == traps.WITHOUT_MPIRUN else cause
-        return None if cause == verdict.WRONG_FOR_OPEN_MPI else cause  # that trap was not set
+            return verdict.WRONG_FOR_OPEN_MPI if cause == guards.WITHOUT_MPIRUN else cause
+        return None if cause == verdict.WRONG_FOR_OPEN_MPI else cause  # that guard was not set
 
     def _program(self) -> flavor.Program:
         launch = self._world.plan.launch
@@ -112,7 +113,7 @@ class LoneRankCheck:
 
 def _mpi_processes(root: int) -> Iterator[str | None]:
     """For each that uses MPI, from `root` down: why it is alone, or None if it has a launcher."""
-    for pid in system.lineage(root):
+    for pid in system.descendants(root):
         # A process shows no variables while it starts or exits, so its map is read on both sides.
         before, environment, memory = (
             system.read_proc(pid, name) for name in ("maps", "environ", "maps")
@@ -125,8 +126,8 @@ def _mpi_processes(root: int) -> Iterator[str | None]:
         if b"PMIX_RANK" in given or b"\0\0" in environment:  # the latter: overwritten by a title
             yield None
         elif not given and (initialised or b"/python" not in memory.partition(b"\n")[0]):
-            yield traps.CUT_OFF
+            yield guards.CUT_OFF
         elif initialised and b"/libpmix.so" in memory:
-            yield traps.WITHOUT_MPIRUN if b"/libopen-pal" in memory else traps.PMIX_ONLY
+            yield guards.WITHOUT_MPIRUN if b"/libopen-pal" in memory else guards.PMIX_ONLY
         elif initialised:
             yield None
