@@ -22,7 +22,7 @@ from minipool.protocol.message import Ad
 from minipool.protocol.plain import requests
 from minipool.runtime.core.base import Core
 from minipool.runtime.core.context import Context
-from minipool.runtime.core.switchboard import Switchboard
+from minipool.runtime.core.driver import Driver
 from minipool.runtime.net.dealer import Dealer
 from minipool.runtime.net.keys import KeyPair
 from minipool.system.home import Home
@@ -72,13 +72,13 @@ def emulate(home: Home, template: Ad) -> None:
     contact, key, poller = home.contact(), KeyPair.load(home.daemon_key_file), select.epoll()
     nodes, by_descriptor = [], {}
     for machine in (f"emulated{number}" for number in range(NODES)):
-        board = Switchboard(EmulatedNode(machine, template), peer_name(STARTD, machine))
+        driver = Driver(EmulatedNode(machine, template), peer_name(STARTD, machine))
         dealers = {p: Dealer(contact, p, key) for p in (COLLECTOR, SCHEDD)}
-        nodes.append((board, dealers))
+        nodes.append((driver, dealers))
         for peer, dealer in dealers.items():
             by_descriptor[dealer.socket.fileno()] = nodes[-1]
             poller.register(dealer.socket.fileno(), select.EPOLLIN)
-            board.dial(peer)
+            driver.dial(peer)
     tick = 0.0
     while True:
         ready = [by_descriptor[descriptor] for descriptor, _ in poller.poll(TICK_SECONDS)]
@@ -89,18 +89,18 @@ def emulate(home: Home, template: Ad) -> None:
             _take_turns(*node, now)
 
 
-def _take_turns(board: Switchboard, dealers: dict[str, Dealer], now: float) -> None:
+def _take_turns(driver: Driver, dealers: dict[str, Dealer], now: float) -> None:
     """A ZeroMQ descriptor is edge-triggered, so go on until sending has uncovered no more input."""
-    board.advance(now, now)
+    driver.advance(now, now)
     while True:
-        board.finish_turn()
-        for peer, frame in board.take_frames():
+        driver.finish_turn()
+        for peer, frame in driver.take_frames():
             dealers[peer].post(frame)
         waiting = [p for p, dealer in dealers.items() if dealer.socket.get(zmq.EVENTS) & zmq.POLLIN]
         if not waiting:
             return
         for peer in waiting:
-            board.from_server(peer, dealers[peer].socket.recv())
+            driver.from_server(peer, dealers[peer].socket.recv())
 
 
 def rows(repeats: int) -> Iterator[Row]:

@@ -217,7 +217,7 @@ class Pool:
 
     def clusters(
         self, size: int, first: int = 0, stage: requests.QueueStage | None = None
-    ) -> tuple[list[replies.ClusterRow], int | None]:
+    ) -> tuple[list[replies.ExplainedRow], int | None]:
         """A page of `totals`, each with the `reason` that it waits, and the next page's `first`."""
         page = self.session.call(requests.Clusters(first=first, limit=size, stage=stage))
         return page["clusters"], page["next"]

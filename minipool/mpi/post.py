@@ -6,6 +6,7 @@ Runs on one starter never leave it, and packets for a run that is not yet open w
 """
 
 from collections.abc import Callable
+from typing import Never
 
 import msgspec
 
@@ -168,7 +169,7 @@ class Mailbox:
 
 
 class PostOffice:
-    def __init__(self, ctx: Context, send: Callable[[Relay], None]) -> None:
+    def __init__(self, ctx: Context[Never], send: Callable[[Relay], None]) -> None:
         self.ctx = ctx
         self._send = send
         self._mailboxes: dict[Address, Mailbox] = {}

@@ -16,7 +16,7 @@ from msgspec import Meta
 
 from minipool.protocol.claims import Cause, Claim
 from minipool.protocol.ids import RunId
-from minipool.protocol.message import Ad, Answer, Message, Record
+from minipool.protocol.message import Ad, Answer, Message, Question, Record
 
 MIN_LEASE_SECONDS = 6
 ALL_CHECKPOINTS = 2**53  # above any sequence or serial
@@ -186,20 +186,18 @@ class ForgetRun(Message):
     run: RunId
 
 
-class PeekOutput(Message):
-    """Asks for bytes of a live sandboxed run's output, from `offset`."""
+class PeekOutput(Question[bytes | None]):
+    """Reads a sandbox's output. Offsets count what earlier attempts brought home too."""
 
-    question: int
     run: RunId
     stream: Literal["stdout", "stderr"]
     offset: int
     limit: int
 
 
-class DrainMachine(Message):
+class DrainMachine(Question[None]):
     """Begins or ends a drain, and is then answered. Jobs are vacated after their retirement."""
 
-    question: int
     draining: bool
     cause: Cause
 
@@ -294,19 +292,19 @@ def checkpoint_name(attempt: int, sequence: int) -> str:
     return f"{attempt}-{sequence}"
 
 
+# The startd passes these on to its mover. The answer is None if the run is not live.
+RunQuestion = PeekOutput
+RunOrder = (
+    SuspendRun | RequestCheckpoint | CheckpointSettled | CheckpointsOver | FolderReady | FolderQuiet
+)
 ToStartd = (
-    RequestClaim
+    RunOrder
+    | RequestClaim
     | ReleaseClaim
     | Activate
     | StopRun
-    | SuspendRun
-    | RequestCheckpoint
-    | CheckpointSettled
-    | CheckpointsOver
-    | FolderReady
-    | FolderQuiet
     | ForgetRun
-    | PeekOutput
+    | RunQuestion
     | DrainMachine
     | Relay
 )

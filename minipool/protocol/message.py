@@ -1,6 +1,6 @@
 """The bases of every typed message, and the few messages that every link shares."""
 
-from typing import Any, Generic, TypeVar, dataclass_transform
+from typing import Any, Generic, TypeVar, dataclass_transform, final
 
 import msgspec
 
@@ -27,9 +27,19 @@ class Synced(Message):
     """Everything that the sender knew when the link came up has now been sent."""
 
 
+@final
 class Answer(Message):
-    """The reply to a question that the schedd passed on for a client."""
+    """The reply to a `Question`, or the reason that it is refused."""
 
     question: int
     value: Any = None
     error: str | None = None
+
+
+class Question(Message, Generic[Reply]):
+    """What the schedd asks another daemon for a client. It is answered with a `Reply`."""
+
+    question: int  # its number
+
+    def answer(self, value: Reply) -> Answer:
+        return Answer(self.question, value)

@@ -6,7 +6,8 @@ totals less the claims known here, so a stale slot ad can never cause an overcom
 """
 
 from minipool.protocol.claims import Cause, Claim
-from minipool.protocol.message import Ad, Answer, Message, Record, Synced
+from minipool.protocol.message import Ad, Answer, Message, Question, Record, Synced
+from minipool.protocol.replies import Reasons
 
 
 class Part(Record):
@@ -80,29 +81,26 @@ class ClaimEnded(Message):
     refusal: str | None = None
 
 
-class Explain(Message):
-    """Why does this wait? Answered with {"reasons": [...]}, the entries of `why --json`.
+class Explain(Question[Reasons]):
+    """Why does this wait?
 
     With `only_permanent`, only what would keep it waiting on an empty pool is reported.
     """
 
-    question: int
     request: ResourceRequest  # its id is that of a live demand, or 0
     job: str
     only_permanent: bool = False
 
 
-class ExplainMachine(Message):
-    """Why does this machine take nothing? Answered like `Explain`."""
+class ExplainMachine(Question[Reasons]):
+    """Why does this machine take nothing?"""
 
-    question: int
     machine: str
 
 
-class Priorities(Message):
+class Priorities(Question[list[Ad]]):
     """Asks for the accounts as ads, after making any change to `submitter`'s."""
 
-    question: int
     submitter: str | None = None
     factor: float | None = None
     reset_usage: bool = False

@@ -43,11 +43,14 @@ class ClusterRow(Counts):
     batch: str
     cmd: str
     submitted: float
-    reason: NotRequired[str]  # in a `ClusterPage`: why its first job that waits does so
+
+
+class ExplainedRow(ClusterRow):
+    reason: str  # why its first job that waits does so
 
 
 class ClusterPage(TypedDict):
-    clusters: list[ClusterRow]
+    clusters: list[ExplainedRow]
     next: int | None  # the `first` of the next page
 
 

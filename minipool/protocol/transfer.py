@@ -2,18 +2,16 @@
 
 Every order carries all that it needs, so after a crash of either side the startd just gives a new
 mover the orders that had no result, and `Stream` and `Bridge` again. A run's orders are done in
-turn, except `Peek` and `Cancel`. An order waits for an absent file server until it is cancelled.
+turn, except `Ask` and `Cancel`. An order waits for an absent file server until it is cancelled.
 Cancel a run that has an order without a result, or a `Stream` without a `StageOut`; others cost
 nothing.
 """
 
 from typing import Literal
 
-from minipool.protocol.execution import Fault
+from minipool.protocol.execution import Fault, RunQuestion
 from minipool.protocol.ids import RunId
-from minipool.protocol.message import Ad, Message, Record
-
-StreamName = Literal["stdout", "stderr"]
+from minipool.protocol.message import Ad, Answer, Message, Record
 
 
 def bridge_socket(node_directory: str) -> str:
@@ -77,14 +75,11 @@ class StoreCheckpoint(Message):
     side: str | None = None  # a directory to store whole; read with the job's rights
 
 
-class Peek(Message):
-    """Read a sandbox's output. Offsets count what earlier attempts brought home too."""
+class Ask(Message):
+    """Give the `Answer` to a question about a run."""
 
     site: Site
-    question: int
-    stream: StreamName
-    offset: int
-    limit: int
+    question: RunQuestion
 
 
 class Cancel(Message):
@@ -119,17 +114,11 @@ class PartStored(Message):
     conflicts: str = ""
 
 
-class Peeked(Message):
-    question: int
-    data: bytes = b""
-    error: str | None = None
-
-
 class Cancelled(Message):
     """The mover no longer touches the run's directories."""
 
     run: RunId
 
 
-ToMover = StageIn | Stream | Bridge | StageOut | StoreCheckpoint | Peek | Cancel
-FromMover = StagedIn | StagedOut | PartStored | Peeked | Cancelled
+ToMover = StageIn | Stream | Bridge | StageOut | StoreCheckpoint | Ask | Cancel
+FromMover = StagedIn | StagedOut | PartStored | Answer | Cancelled

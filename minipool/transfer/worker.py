@@ -9,12 +9,11 @@ import os
 from collections.abc import Iterator
 
 from minipool.protocol.codes import NULL_FILE, Hold, Transferred
-from minipool.protocol.execution import Fault
+from minipool.protocol.execution import Fault, PeekOutput, RunQuestion
 from minipool.protocol.job_ad import plan
+from minipool.protocol.message import Answer
 from minipool.protocol.transfer import (
     PartStored,
-    Peek,
-    Peeked,
     Site,
     StagedIn,
     StagedOut,
@@ -94,11 +93,11 @@ class Worker:
         except Exception as error:
             return PartStored(self._run, order.sequence, error=str(_problem(error)))
 
-    async def peek(self, order: Peek) -> Peeked:
+    async def answer(self, question: RunQuestion) -> Answer:
         try:
-            return Peeked(order.question, await self._peek(order))
+            return question.answer(await self._peek(question))
         except Exception as error:
-            return Peeked(order.question, error=str(_problem(error)))
+            return Answer(question.question, error=str(_problem(error)))
 
     async def stream(self) -> None:
         """Goes on until it is cancelled. A problem that lasts is for the stage-out to report."""
@@ -212,7 +211,7 @@ class Worker:
             reply = await self._link.call(wire.Append(self._run, name, offset, memoryview(data)))
             self._appended[name] = reply.count
 
-    async def _peek(self, order: Peek) -> bytes:
+    async def _peek(self, order: PeekOutput) -> bytes:
         name = getattr(plan.layout(self._site.ad), order.stream)
         earlier = (Notes.load(self._site).earlier or {}).get(name, 0)
         offset, limit, data = order.offset, min(order.limit, MAX_PEEK_BYTES), b""

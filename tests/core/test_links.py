@@ -8,7 +8,7 @@ from minipool.protocol.identity import Principal
 from minipool.protocol.negotiation import Withdraw
 from minipool.runtime.core.base import Core
 from minipool.runtime.core.context import Context
-from minipool.runtime.core.switchboard import Switchboard
+from minipool.runtime.core.driver import Driver
 
 
 class Counting(Core):
@@ -46,20 +46,20 @@ class Counting(Core):
 
 def exchange(seed, principal, trouble):
     rng = random.Random(seed)
-    listener = Switchboard(Counting("l"), "schedd")
-    dialer = Switchboard(Counting("d"), "startd:a")
+    listener = Driver(Counting("l"), "schedd")
+    dialer = Driver(Counting("d"), "startd:a")
     dialer.dial("schedd")
     flying = []
     for step in range(1500):
         now, faults = step / 10, trouble * (step < 1000)
-        for board in (listener, dialer):
-            board.advance(now, now)
-            board.event(None)
-            board.finish_turn()
-            for _, frame in board.take_frames():
+        for driver in (listener, dialer):
+            driver.advance(now, now)
+            driver.event(None)
+            driver.finish_turn()
+            for _, frame in driver.take_frames():
                 copies = rng.choice((0, 2)) if rng.random() < faults else 1
                 delays = (rng.uniform(0, 20) * (rng.random() < faults) for _ in range(copies))
-                flying += [(now + delay, board is dialer, frame) for delay in delays]
+                flying += [(now + delay, driver is dialer, frame) for delay in delays]
         arrived, flying = [f for f in flying if f[0] <= now], [f for f in flying if f[0] > now]
         for _, inbound, frame in arrived:
             if inbound:

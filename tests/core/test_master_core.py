@@ -5,41 +5,41 @@ from minipool.languages.config.loading import config_from_text
 from minipool.runtime.core.advert import Identity
 from minipool.runtime.core.base import Shutdown
 from minipool.runtime.core.context import Context
-from minipool.runtime.core.switchboard import Switchboard
+from minipool.runtime.core.driver import Driver
 
 
 def master():
     daemons = ["schedd", "collector", "startd-a"]
-    board = Switchboard(
+    driver = Driver(
         Master(Context("m"), config_from_text(""), Identity("h", 1), daemons), "master:h"
     )
-    assert turn(board) == [Start(daemon) for daemon in daemons]
-    return board
+    assert turn(driver) == [Start(daemon) for daemon in daemons]
+    return driver
 
 
-def turn(board, *events, after=0.0):
-    board.advance(board.ctx.now + after, 0)
+def turn(driver, *events, after=0.0):
+    driver.advance(driver.ctx.now + after, 0)
     for event in events:
-        board.event(event)
-    actions = board.finish_turn()
-    board.core.validate()
+        driver.event(event)
+    actions = driver.finish_turn()
+    driver.core.validate()
     return [action for action in actions if isinstance(action, Start | Signal)]
 
 
 def test_a_child_that_keeps_failing_waits_longer_but_a_killed_one_does_not():
-    board = master()
+    driver = master()
     for wait in (0.05, 0.1, 0.2):
-        assert turn(board, Exited("schedd", 1)) == turn(board, after=0.9 * wait) == []
-        assert turn(board, after=0.2 * wait) == [Start("schedd")]
-    assert turn(board, Exited("schedd", -9)) == [Start("schedd")]
+        assert turn(driver, Exited("schedd", 1)) == turn(driver, after=0.9 * wait) == []
+        assert turn(driver, after=0.2 * wait) == [Start("schedd")]
+    assert turn(driver, Exited("schedd", -9)) == [Start("schedd")]
 
 
 def test_shutdown_order_and_its_bound():
-    board = master()
-    assert turn(board, Shutdown()) == [Signal("schedd", "SIGTERM"), Signal("startd-a", "SIGTERM")]
-    assert turn(board, Exited("schedd", 0)) == []
-    assert Signal("startd-a", "SIGKILL") in turn(board, after=60)
-    assert turn(board, Exited("startd-a", -9)) == [Signal("collector", "SIGTERM")]
-    assert not board.ctx.finished
-    turn(board, Exited("collector", 0))
-    assert board.ctx.finished
+    driver = master()
+    assert turn(driver, Shutdown()) == [Signal("schedd", "SIGTERM"), Signal("startd-a", "SIGTERM")]
+    assert turn(driver, Exited("schedd", 0)) == []
+    assert Signal("startd-a", "SIGKILL") in turn(driver, after=60)
+    assert turn(driver, Exited("startd-a", -9)) == [Signal("collector", "SIGTERM")]
+    assert not driver.ctx.finished
+    turn(driver, Exited("collector", 0))
+    assert driver.ctx.finished

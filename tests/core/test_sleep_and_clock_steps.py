@@ -4,7 +4,7 @@ import pytest
 
 from minipool.protocol import execution
 from minipool.protocol.codes import Hold, Status
-from minipool.runtime.core.switchboard import Switchboard
+from minipool.runtime.core.driver import Driver
 from tests.negotiator import rig as negotiator
 from tests.schedd.rig import Rig
 from tests.startd.bench import Bench
@@ -18,8 +18,8 @@ class JumpingRig(Rig):
 
     def jump(self, stepped=0, slept=0):
         self.offset += stepped + slept
-        board = Switchboard(self.core, "schedd")
-        board.advance(self.now, self.ctx.wall + stepped + slept, self.ctx.asleep + slept)
+        driver = Driver(self.core, "schedd")
+        driver.advance(self.now, self.ctx.wall + stepped + slept, self.ctx.asleep + slept)
         self.turn()
 
     def turn(self):
@@ -89,5 +89,5 @@ def test_sleep_is_not_charged_to_fair_share():
     rig = negotiator.Rig([negotiator.slot_ad("a")])
     rig.submit(seconds=10 * NIGHT)
     rig.run(100)
-    Switchboard(rig.core, "negotiator").advance(rig.ctx.now, rig.ctx.wall + NIGHT, NIGHT)
+    Driver(rig.core, "negotiator").advance(rig.ctx.now, rig.ctx.wall + NIGHT, NIGHT)
     assert rig.core.state.account("ann@localhost").accumulated == pytest.approx(100)

@@ -103,7 +103,7 @@ def frames_of_a_pool():
     from minipool.protocol.identity import Principal
     from minipool.runtime.core.base import Core
     from minipool.runtime.core.context import Context
-    from minipool.runtime.core.switchboard import Switchboard
+    from minipool.runtime.core.driver import Driver
 
     frames, kinds = {}, {}
     carry, attach = Network._carry, Daemon.attach
@@ -123,18 +123,18 @@ def frames_of_a_pool():
         """A core that decodes what `kind` does, and then does nothing."""
         methods = dict.fromkeys([*Core.__abstractmethods__, "on_request"], lambda *_: None)
         tables = {"accepts": kind.accepts, "requests": kind.requests}
-        return Switchboard(type("Quiet", (Core,), methods | tables)(Context("i")), "daemon")
+        return Driver(type("Quiet", (Core,), methods | tables)(Context("i")), "daemon")
 
-    boards = [quiet(kind) for kind in kinds]
+    drivers = [quiet(kind) for kind in kinds]
 
     def fuzz_messages(data):
-        for board in boards:
-            if board.core.requests:
-                board.from_client(b"route", Principal("daemon", "head"), data)
-            board.from_server("schedd", data)
-            for peer in board.core.accepts:  # as the body of a packet, from every kind of peer
-                board._dispatch(peer, [msgspec.Raw(data)])
-            board.finish_turn(), board.take_frames()
+        for driver in drivers:
+            if driver.core.requests:
+                driver.from_client(b"route", Principal("daemon", "head"), data)
+            driver.from_server("schedd", data)
+            for peer in driver.core.accepts:  # as the body of a packet, from every kind of peer
+                driver._dispatch(peer, [msgspec.Raw(data)])
+            driver.finish_turn(), driver.take_frames()
 
     packets = [msgspec.msgpack.decode(frame) for frame in frames.values()]
     bodies = [body for packet in packets if packet[0] == "Data" for body in packet[4]]

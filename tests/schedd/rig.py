@@ -3,7 +3,7 @@
 import msgspec
 
 from minipool.daemons.schedd.core import Schedd
-from minipool.daemons.schedd.model.actions import AppendLog
+from minipool.daemons.schedd.model.actions import AppendLog, StoreAction
 from minipool.daemons.schedd.model.records import JobRecord
 from minipool.daemons.schedd.storage.database import open_database
 from minipool.daemons.schedd.storage.store import Store
@@ -57,7 +57,9 @@ class Rig:
         for action in self.ctx.actions:
             if isinstance(action, AppendLog):
                 self.log += action.text
-            elif not self.store.apply(action):
+            elif isinstance(action, StoreAction):
+                self.store.apply(action)
+            else:
                 self.actions.append(action)
         self.store.commit()
         self.sent += [(peer, m) for peer, batch in self.ctx.messages.items() for m in batch]

@@ -1,4 +1,4 @@
-"""The simulated shell under a core. Like the real one, it drives it only through a Switchboard."""
+"""The simulated shell under a core. Like the real one, it drives it only through a Driver."""
 
 from collections.abc import Iterable
 from typing import Any
@@ -8,7 +8,7 @@ from minipool.protocol.ids import peer_machine
 from minipool.runtime.core.advert import Identity
 from minipool.runtime.core.base import Core
 from minipool.runtime.core.context import Context, Log
-from minipool.runtime.core.switchboard import Frame, Switchboard
+from minipool.runtime.core.driver import Driver, Frame
 from tests.sim.network import LATENCY_SECONDS, Network
 from tests.sim.world import Callback, Host, Process, Violation
 
@@ -27,10 +27,10 @@ class Daemon(Process):
         self._dials: tuple[str, ...] = ()
 
     def attach(self, core: Core, dials: Iterable[str] = (), listens: bool = False) -> None:
-        self.board = Switchboard(core, self.peer)
+        self.driver = Driver(core, self.peer)
         self._dials = tuple(dials)
         for service in self._dials:
-            self.board.dial(service)
+            self.driver.dial(service)
         self.network.dialers[self.route] = self
         if listens:
             self.network.listeners[self.peer] = self
@@ -40,29 +40,29 @@ class Daemon(Process):
         assert not actions
 
     def tell(self, event: object) -> None:
-        self.post(lambda: self.board.event(event))
+        self.post(lambda: self.driver.event(event))
 
     def hear(self, service: str, frame: bytes) -> None:
-        self.post(lambda: self.board.from_server(service, frame))
+        self.post(lambda: self.driver.from_server(service, frame))
 
     def serve(self, route: bytes, principal: Principal, frame: bytes) -> None:
-        self.post(lambda: self.board.from_client(route, principal, frame))
+        self.post(lambda: self.driver.from_client(route, principal, frame))
 
     def turn(self, inbox: list[Callback]) -> float:
-        board, ctx = self.board, self.ctx
-        board.advance(self.host.clock(), self.world.wall)
+        driver, ctx = self.driver, self.ctx
+        driver.advance(self.host.clock(), self.world.wall)
         for callback in inbox:
             callback()
-        actions = self._without_logs(board.finish_turn())
-        board.core.validate()
+        actions = self._without_logs(driver.finish_turn())
+        driver.core.validate()
         if actions:
             self.crash_point("before its actions")
             self.perform(actions)
             self.world.spring_ambush()
             self.crash_point("between its actions and its messages")
-        self.transmit(board.take_frames())
+        self.transmit(driver.take_frames())
         if ctx.finished:
-            self.transmit(board.hang_up(""))
+            self.transmit(driver.close_links(""))
             self.end(0)
         return ctx.now if ctx.actions or ctx.messages else ctx.next_timer()
 
@@ -95,4 +95,4 @@ class Daemon(Process):
 
     def _notice_hang_up(self, service: str) -> None:
         if service in self._dials:
-            self.world.after(LATENCY_SECONDS, lambda: self.post(lambda: self.board.drop(service)))
+            self.world.after(LATENCY_SECONDS, lambda: self.post(lambda: self.driver.drop(service)))

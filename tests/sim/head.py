@@ -54,13 +54,13 @@ class ScheddShell(Daemon):
             self._effects.perform(actions)
         except sqlite3.OperationalError as error:
             self.world.seen["schedd out of reserve"] += 1
-            self.transmit(self.board.hang_up(str(error)))
+            self.transmit(self.driver.close_links(str(error)))
             self.end(1)
             raise Killed from None
 
     def _recover(self) -> None:
         disk, logs = self._disk, Logs(self._disk, self)
-        self._effects = Effects(self.ctx, self._store, logs, disk, self._touch, self.board.event)
+        self._effects = Effects(self.ctx, self._store, logs, disk, self._touch, self.driver.event)
 
     def _touch(self, action: Any) -> None:
         spool = self._disk.spool

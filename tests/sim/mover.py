@@ -47,8 +47,8 @@ class Mover(Process):
             case wire.Cancel(run):
                 self._orders.pop(run, None)
                 self._report(wire.Cancelled(run))
-            case wire.Peek():
-                self._report(wire.Peeked(order.question))
+            case wire.Ask():
+                self._report(order.question.answer(b""))
             case wire.StageIn() | wire.StageOut() | wire.StoreCheckpoint():
                 assert order.site.run not in self._orders, "a run has one order out at a time"
                 self._orders[order.site.run] = order

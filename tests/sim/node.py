@@ -168,15 +168,15 @@ class StartdShell(Daemon):
         self._open_starter()
 
     def receive(self, batch: bytes) -> None:
-        self.post_each(self.board.event, _from_starter(batch))
+        self.post_each(self.driver.event, _from_starter(batch))
 
     def perform(self, actions: list[Any]) -> None:
         for action in actions:
             match action:
                 case startd_host.MeasureActivity():
-                    self.board.event(self._node.activity())
+                    self.driver.event(self._node.activity())
                 case startd_host.ProbePlatform():
-                    self.board.event(startd_host.PlatformProbed(PLATFORM))
+                    self.driver.event(startd_host.PlatformProbed(PLATFORM))
                 case startd_host.SaveDrain(cause):
                     self._node.drain = cause
         if batch := [action for action in actions if type(action) in _FOR_STARTER]:
@@ -218,8 +218,8 @@ class StartdShell(Daemon):
     def _lose_starter(self) -> None:
         self._held = []
         self.ctx.after(self.world.random.random() * RESTART_SECONDS, self._open_starter)
-        self.board.event(startd_host.StarterLost())
+        self.driver.event(startd_host.StarterLost())
 
     def _lose_mover(self) -> None:
         self._mover = None
-        self.board.event(startd_host.MoverLost())
+        self.driver.event(startd_host.MoverLost())

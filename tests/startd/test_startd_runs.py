@@ -254,7 +254,7 @@ def test_output_is_peeked_through_the_mover():
     node = Bench()
     run = in_sandbox(node)
     node.tell(execution.PeekOutput(9, run, "stdout", 0, 100))
-    node.event(transfer.Peeked(node.one(transfer.Peek).question, b"so far"))
+    node.event(node.one(transfer.Ask).question.answer(b"so far"))
     assert node.one(Answer) == Answer(9, b"so far")
 
 

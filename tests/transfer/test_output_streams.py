@@ -7,7 +7,8 @@ import pytest
 
 from minipool.daemons.schedd.storage.grants import GrantReader
 from minipool.protocol.codes import NODE_PLACEHOLDER
-from minipool.protocol.transfer import Peek, Stream
+from minipool.protocol.execution import PeekOutput
+from minipool.protocol.transfer import Ask, Stream
 from minipool.transfer import appends
 from minipool.transfer.wire import BATCH_BYTES, Append
 from tests.harness import until
@@ -57,7 +58,8 @@ def test_a_restart_drops_the_output_of_work_that_is_done_again(rig):
     job.next_attempt("1-1")
     job.stage_in()
     job.print("2\n3\n")
-    peeks = [rig.do(Peek(job.site, 1, "stdout", offset, 100)).data for offset in (0, 2, 4, 6)]
+    questions = [PeekOutput(1, job.site.run, "stdout", offset, 100) for offset in (0, 2, 4, 6)]
+    peeks = [rig.do(Ask(job.site, question)).value for question in questions]
     assert peeks == [b"1\n2\n3\n", b"2\n3\n", b"3\n", b""]
     rig.restart_mover()
     job.stage_out()

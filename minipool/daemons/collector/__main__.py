@@ -2,6 +2,7 @@
 
 import logging
 import sys
+from typing import Never
 
 from minipool.daemons.collector.core import Collector, Enrolling
 from minipool.errors import MinipoolError
@@ -14,13 +15,13 @@ log = logging.getLogger(__name__)
 
 
 def main(descriptor: str) -> None:
-    shell = Shell(Home.locate(), COLLECTOR)
+    shell = Shell[Enrolling, Never](Home.locate(), COLLECTOR)
     shell.attach(Collector(shell.ctx, shell.identity(COLLECTOR), shell.config.stamp))
     shell.listen(int(descriptor))
     shell.run(lambda actions: _enrol(shell, actions))
 
 
-def _enrol(shell: Shell, actions: list[Enrolling]) -> None:
+def _enrol(shell: Shell[Enrolling, Never], actions: list[Enrolling]) -> None:
     for caller, request in actions:
         try:
             answer = Invitations(shell.home).enrol(caller.principal.name, request)

@@ -1,13 +1,13 @@
 """Keeps each daemon's ads while its link is up, and pushes changes to subscribers."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple, Never
 
 from minipool.errors import MinipoolError
 from minipool.languages.classad.selection import project, selector
 from minipool.protocol.ads import Advertise, Invalidate, Subscribe, ToCollector
 from minipool.protocol.ids import MASTER, NEGOTIATOR, SCHEDD, STARTD, peer_kind, peer_machine
 from minipool.protocol.message import Ad, Synced
-from minipool.protocol.requests import CollectorRequest, Enrol
+from minipool.protocol.requests import CollectorRequest, Enrol, QueryAds
 from minipool.runtime.core.advert import Identity, daemon_ad
 from minipool.runtime.core.base import Core, Reconfigured, Shutdown
 from minipool.runtime.core.context import Caller, Context
@@ -27,15 +27,15 @@ AdKey = tuple[str, str]
 class Enrolling(NamedTuple):
     """An action: the shell, which has the keyring, answers this request."""
 
-    caller: Caller
+    caller: Caller[Enrol]
     request: Enrol
 
 
-class Collector(Core):
+class Collector(Core[Enrolling, Never, ToCollector, CollectorRequest]):
     accepts = dict.fromkeys(AD_TYPES, ToCollector)
     requests = CollectorRequest
 
-    def __init__(self, ctx: Context, identity: Identity, config_stamp: str) -> None:
+    def __init__(self, ctx: Context[Enrolling], identity: Identity, config_stamp: str) -> None:
         super().__init__(ctx)
         self._own_ad = daemon_ad("Collector", identity.machine, identity, ctx.wall, config_stamp)
         self._ads: dict[str, dict[AdKey, Ad]] = {}  # by the peer that sent them
@@ -67,11 +67,14 @@ class Collector(Core):
                     self.ctx.send(peer, Advertise(ad))
                 self.ctx.send(peer, Synced())
 
-    def on_request(self, caller: Caller, request: CollectorRequest) -> None:
+    def on_request(self, caller: Caller[Any], request: CollectorRequest) -> None:
         if isinstance(request, Enrol):
             caller.principal.require("invite", to="admit another key")
             self.ctx.act(Enrolling(caller, request))
-            return
+        else:
+            self._query(caller, request)
+
+    def _query(self, caller: Caller[QueryAds], request: QueryAds) -> None:
         caller.principal.require("daemon", "admin", "user", "node", to="read the pool's ads")
         wanted = selector(request.constraint)
         ads, my_types = [], frozenset(request.my_types)

@@ -5,7 +5,7 @@ import signal
 import sys
 
 from minipool.daemons.master.children import Children, daemons_of
-from minipool.daemons.master.core import Master
+from minipool.daemons.master.core import Action, Exited, Master
 from minipool.languages import classad  # noqa: F401  (a setting may be an expression)
 from minipool.protocol.ids import COLLECTOR, MASTER, peer_name
 from minipool.runtime.core.base import Shutdown
@@ -21,7 +21,7 @@ def main(tether: str | None = None) -> None:
     home = Home.locate()
     _daemonize()
     layout = Layout.load(home)
-    shell = Shell(home, peer_name(MASTER, layout.joined_as or os.uname().nodename))
+    shell = Shell[Action, Exited](home, peer_name(MASTER, layout.joined_as or os.uname().nodename))
     shell.attach(Master(shell.ctx, shell.config, shell.identity(), daemons_of(layout)))
     children = Children(shell, layout)
     shell.on_signal[signal.SIGCHLD] = children.reap
@@ -39,10 +39,10 @@ def _daemonize() -> None:
     allow_open_files(WANTED_DESCRIPTORS)
 
 
-def _stop_when_closed(shell: Shell, tether: int) -> None:
+def _stop_when_closed(shell: Shell[Action, Exited], tether: int) -> None:
     def closed() -> None:
         shell.unwatch(tether)
-        shell.board.event(Shutdown())
+        shell.driver.event(Shutdown())
 
     shell.watch(tether, closed)
 

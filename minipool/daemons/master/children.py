@@ -5,8 +5,9 @@ import logging
 import os
 import signal
 import socket
+from typing import assert_never
 
-from minipool.daemons.master.core import Exited, Signal, Start
+from minipool.daemons.master.core import Action, Exited, Signal, Start
 from minipool.protocol.ids import COLLECTOR, FILE_SERVER, NEGOTIATOR, SCHEDD, STARTD
 from minipool.runtime.net.shell import Shell
 from minipool.system import ports
@@ -25,22 +26,29 @@ def daemons_of(layout: Layout) -> list[str]:
 
 
 class Children:
-    def __init__(self, shell: Shell, layout: Layout) -> None:
+    def __init__(self, shell: Shell[Action, Exited], layout: Layout) -> None:
         self._shell, self._home, self._layout = shell, shell.home, layout
         self._pids: dict[str, int] = {}
         self._dormant: socket.socket | None = None  # the file server's port, until someone calls
         self._failures: list[str] = []
 
-    def perform(self, actions: list[Start | Signal]) -> None:
+    def perform(self, actions: list[Action]) -> None:
         for action in actions:
-            if isinstance(action, Start):
-                self._start(action.daemon)
-            elif action.daemon == FILE_SERVER and self._dormant is not None:
-                self._take_dormant(self._dormant).close()
-                self._shell.board.event(Exited(FILE_SERVER, 0))
-            elif pid := self._pids.get(action.daemon):
-                with contextlib.suppress(ProcessLookupError):
-                    os.kill(pid, signal.Signals[action.name])
+            match action:
+                case Start(daemon):
+                    self._start(daemon)
+                case Signal(daemon, name):
+                    self._signal(daemon, name)
+                case _:
+                    assert_never(action)
+
+    def _signal(self, daemon: str, name: str) -> None:
+        if daemon == FILE_SERVER and self._dormant is not None:
+            self._take_dormant(self._dormant).close()
+            self._shell.driver.event(Exited(FILE_SERVER, 0))
+        elif pid := self._pids.get(daemon):
+            with contextlib.suppress(ProcessLookupError):
+                os.kill(pid, signal.Signals[name])
 
     def reap(self) -> None:
         with contextlib.suppress(ChildProcessError):
@@ -53,7 +61,7 @@ class Children:
             log.info("Adopted the %s, process %d", daemon, pid)
             self._pids[daemon] = pid
             if daemon != FILE_SERVER:
-                self.perform([Signal(daemon, "SIGHUP")])
+                self._signal(daemon, "SIGHUP")
             self._watch_adopted(daemon)
             return
         try:
@@ -105,4 +113,4 @@ class Children:
             self._failures = [*self._failures[-20:], daemon]
             with contextlib.suppress(OSError):
                 self._home.failures_file.write_text("\n".join(self._failures))
-        self._shell.board.event(Exited(daemon, code))
+        self._shell.driver.event(Exited(daemon, code))

@@ -1,9 +1,9 @@
 """Keeps a host's daemons running, and stops them in an order that loses nothing."""
 
-from typing import NamedTuple
+from typing import NamedTuple, Never
 
 from minipool.languages.config import Config
-from minipool.protocol.ads import Advertise, FromCollector
+from minipool.protocol.ads import Advertise
 from minipool.protocol.ids import COLLECTOR, FILE_SERVER, SCHEDD, STARTD, holds_jobs
 from minipool.runtime.core.advert import Identity, daemon_ad
 from minipool.runtime.core.base import Core, Reconfigured, Shutdown
@@ -35,6 +35,9 @@ class Exited(NamedTuple):
     code: int | None
 
 
+Action = Start | Signal
+
+
 class Child:
     def __init__(self, started: float) -> None:
         self.alive = True
@@ -42,11 +45,9 @@ class Child:
         self.backoff = 0.0
 
 
-class Master(Core):
-    accepts = {COLLECTOR: FromCollector}
-
+class Master(Core[Action, Exited, Never, Never]):
     def __init__(
-        self, ctx: Context, config: Config, identity: Identity, daemons: list[str]
+        self, ctx: Context[Action], config: Config, identity: Identity, daemons: list[str]
     ) -> None:
         super().__init__(ctx)
         self._config, self._identity, self._started = config, identity, ctx.wall
@@ -63,9 +64,6 @@ class Master(Core):
 
     def on_disconnect(self, peer: str) -> None:
         """A dead collector is restarted like any other child."""
-
-    def on_message(self, peer: str, message: FromCollector) -> None:
-        """The master subscribes to nothing."""
 
     def on_event(self, event: Exited | Reconfigured | Shutdown) -> None:
         if isinstance(event, Exited):

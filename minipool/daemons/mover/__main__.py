@@ -13,18 +13,18 @@ import socket
 import sys
 import time
 from collections.abc import Awaitable, Callable, Coroutine
-from typing import Any
+from typing import Any, assert_never
 
 import zmq
 
 from minipool.daemons.mover.local_link import LocalLink
 from minipool.protocol.ids import RunId
 from minipool.protocol.transfer import (
+    Ask,
     Bridge,
     Cancel,
     Cancelled,
     FromMover,
-    Peek,
     StageIn,
     StageOut,
     StoreCheckpoint,
@@ -94,8 +94,8 @@ class Mover:
         match order:
             case Stream():
                 run.streaming = run.streaming or self._start(name, worker.stream())
-            case Peek():
-                self._start(name, self._report_on(lambda: worker.peek(order), asyncio.Lock()))
+            case Ask(question=question):
+                self._start(name, self._report_on(lambda: worker.answer(question), asyncio.Lock()))
             case StageIn():
                 self._start(name, self._report_on(lambda: worker.stage_in(order), run.turn))
             case StoreCheckpoint():
@@ -104,6 +104,8 @@ class Mover:
                 if run.streaming:
                     run.streaming.cancel()
                 self._start(name, self._report_on(lambda: worker.stage_out(order), run.turn))
+            case _:
+                assert_never(order)
 
     def _start(self, name: RunId, work: Coroutine[Any, Any, None]) -> asyncio.Task[None]:
         run = self._runs[name]

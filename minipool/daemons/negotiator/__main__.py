@@ -2,6 +2,7 @@
 
 import logging
 import sys
+from typing import Never
 
 from minipool.daemons.negotiator.accounts import SaveAccounts
 from minipool.daemons.negotiator.core import Negotiator
@@ -15,7 +16,7 @@ log = logging.getLogger(__name__)
 
 
 def main() -> None:
-    shell = Shell(Home.locate(), NEGOTIATOR)
+    shell = Shell[SaveAccounts, Never](Home.locate(), NEGOTIATOR)
     path = shell.home.accounts_file
     try:
         saved = load_accounts(path)

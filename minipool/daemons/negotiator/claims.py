@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from dataclasses import dataclass
 
-from minipool.daemons.negotiator.accounts import Accounts
+from minipool.daemons.negotiator.accounts import Accounts, SaveAccounts
 from minipool.daemons.negotiator.limits import ConcurrencyLimits
 from minipool.languages.classad import ClassAd, Value, parse
 from minipool.protocol.claims import Claim
@@ -51,7 +51,11 @@ class ClaimTable:
     """Every claim, charged to its slot, its submitter's account and its concurrency limits."""
 
     def __init__(
-        self, ctx: Context, columns: Columns, accounts: Accounts, limits: ConcurrencyLimits
+        self,
+        ctx: Context[SaveAccounts],
+        columns: Columns,
+        accounts: Accounts,
+        limits: ConcurrencyLimits,
     ) -> None:
         self._ctx = ctx
         self._columns = columns

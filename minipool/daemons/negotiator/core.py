@@ -5,8 +5,9 @@ looks at every claim and request, so in a large pool it runs less often.
 """
 
 import math
+from typing import Never
 
-from minipool.daemons.negotiator.accounts import SavedAccount
+from minipool.daemons.negotiator.accounts import SaveAccounts, SavedAccount
 from minipool.daemons.negotiator.claims import ClaimUsage
 from minipool.daemons.negotiator.cycle import Cycle
 from minipool.daemons.negotiator.follow_up import follow_up
@@ -31,11 +32,15 @@ SAVE_WHILE_BUSY_SECONDS = 10.0
 Question = wire.Explain | wire.ExplainMachine | wire.Priorities
 
 
-class Negotiator(Core):
+class Negotiator(Core[SaveAccounts, Never, FromCollector | wire.ToNegotiator, Never]):
     accepts = {COLLECTOR: FromCollector, SCHEDD: wire.ToNegotiator}
 
     def __init__(
-        self, ctx: Context, identity: Identity, config: Config, saved: dict[str, SavedAccount]
+        self,
+        ctx: Context[SaveAccounts],
+        identity: Identity,
+        config: Config,
+        saved: dict[str, SavedAccount],
     ) -> None:
         super().__init__(ctx)
         self.state = State(ctx, Settings(config), saved)

@@ -3,7 +3,6 @@
 from collections import Counter
 from collections.abc import Iterator
 from itertools import islice
-from typing import Any
 
 from minipool.daemons.negotiator import waiting
 from minipool.daemons.negotiator.cycle import Cycle
@@ -13,6 +12,7 @@ from minipool.errors import MinipoolError
 from minipool.languages.classad import ClassAd
 from minipool.protocol.message import Ad, Answer
 from minipool.protocol.negotiation import Explain, ExplainMachine, Priorities
+from minipool.protocol.replies import Reasons
 from minipool.scheduling.matching.explain.reason import Reason, clipped, listing
 from minipool.scheduling.matching.explain.rejections import out_of_service, rejections
 from minipool.scheduling.matching.explain.slot_side import places, refusals_of_all, start_sentences
@@ -24,19 +24,16 @@ MAX_REQUESTS_EXPLAINED = 10
 
 
 def answer(state: State, cycle: Cycle, question: Explain | ExplainMachine | Priorities) -> Answer:
-    value: Any
     try:
         if isinstance(question, Priorities):
-            value = _priorities(state, question)
+            return question.answer(_priorities(state, question))
+        if isinstance(question, Explain):
+            reasons = _about_job(state, cycle, question)
         else:
-            if isinstance(question, Explain):
-                reasons = _about_job(state, cycle, question)
-            else:
-                reasons = list(_about_machine(state, cycle, question.machine))
-            value = {"reasons": [reason.as_entry() for reason in reasons]}
+            reasons = list(_about_machine(state, cycle, question.machine))
     except MinipoolError as error:
         return Answer(question.question, error=str(error))
-    return Answer(question.question, value)
+    return question.answer(Reasons(reasons=[reason.as_entry() for reason in reasons]))
 
 
 def _about_job(state: State, cycle: Cycle, question: Explain) -> list[Reason]:

@@ -1,6 +1,6 @@
 """Everything that the negotiator knows, and the few ways in which decisions change it."""
 
-from minipool.daemons.negotiator.accounts import Accounts, SavedAccount, ShareAccount
+from minipool.daemons.negotiator.accounts import Accounts, SaveAccounts, SavedAccount, ShareAccount
 from minipool.daemons.negotiator.claims import ClaimTable, ClaimUsage
 from minipool.daemons.negotiator.limits import ConcurrencyLimits, parse_limits
 from minipool.daemons.negotiator.request_state import Preemption, RequestState
@@ -18,7 +18,9 @@ from minipool.scheduling.planning import Planner
 
 
 class State:
-    def __init__(self, ctx: Context, settings: Settings, saved: dict[str, SavedAccount]) -> None:
+    def __init__(
+        self, ctx: Context[SaveAccounts], settings: Settings, saved: dict[str, SavedAccount]
+    ) -> None:
         self.ctx = ctx
         self.settings = settings
         self.table = SlotTable()

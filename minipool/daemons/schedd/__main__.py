@@ -6,7 +6,8 @@ from functools import partial
 
 from minipool.daemons.schedd.core import Schedd
 from minipool.daemons.schedd.handlers import relocation
-from minipool.daemons.schedd.storage.effects import Effects, FlushLogs
+from minipool.daemons.schedd.model.actions import Action, DiskState, FlushLogs
+from minipool.daemons.schedd.storage.effects import Effects
 from minipool.daemons.schedd.storage.files import perform_on_files
 from minipool.daemons.schedd.storage.log_files import LogFiles
 from minipool.daemons.schedd.storage.opening import open_queue
@@ -25,7 +26,7 @@ SWEEP_SECONDS = 3600.0
 
 def main(descriptor: str) -> None:
     home = Home.locate()
-    shell = Shell(home, SCHEDD)
+    shell = Shell[Action, DiskState](home, SCHEDD)
     ctx, logs = shell.ctx, LogFiles()
     reserve = ReserveFile(home.queue_file.with_name("reserve"))
     try:
@@ -39,12 +40,12 @@ def main(descriptor: str) -> None:
     core.state.measure = measure
     shell.attach(core)
     effects = Effects(
-        ctx, store, logs, reserve, partial(perform_on_files, home, ctx), shell.board.event
+        ctx, store, logs, reserve, partial(perform_on_files, home, ctx), shell.driver.event
     )
     if move:
         if move["is_twin"]:
             relocation.hold_for_original(core.state, move["former_path"])
-            effects.perform([a for a in shell.board.finish_turn() if type(a) is not Log])
+            effects.perform([a for a in shell.driver.finish_turn() if type(a) is not Log])
         home.move_file.unlink()
 
     def sweep() -> None:
@@ -65,7 +66,7 @@ def main(descriptor: str) -> None:
         )
     for _ in range(2):  # one round to flush the user logs, and one to record that
         logs.await_flush()
-        effects.perform([FlushLogs])
+        effects.perform([FlushLogs()])
     store.connection.close()
 
 

@@ -1,6 +1,6 @@
 """The schedd's core: routes each message and request to its handler, and ends each turn."""
 
-from typing import Any
+from typing import Any, Never
 
 from minipool.daemons.schedd.handlers import (
     administration,
@@ -21,34 +21,35 @@ from minipool.daemons.schedd.handlers import (
 from minipool.daemons.schedd.handlers.pings import Pings
 from minipool.daemons.schedd.handlers.waiting import Waiters
 from minipool.daemons.schedd.model import invariants
-from minipool.daemons.schedd.model.actions import Archive, DiskState
+from minipool.daemons.schedd.model.actions import Action, Archive, DiskState
 from minipool.daemons.schedd.model.settings import Settings
 from minipool.daemons.schedd.model.state import DISK_FULL, State
 from minipool.languages.config import Config
 from minipool.protocol import execution, negotiation, requests
-from minipool.protocol.ads import Advertise, FromCollector
+from minipool.protocol.ads import Advertise
 from minipool.protocol.claims import Cause
 from minipool.protocol.codes import Evicted
 from minipool.protocol.ids import COLLECTOR, NEGOTIATOR, STARTD, peer_machine
 from minipool.protocol.message import Answer
-from minipool.protocol.requests import Ping
+from minipool.protocol.requests import ScheddRequest
 from minipool.runtime.core.advert import Identity, daemon_ad
 from minipool.runtime.core.base import Core, Reconfigured, Shutdown
 from minipool.runtime.core.context import Caller, Context
+from minipool.runtime.core.handlers import Handlers, RequestHandlers
 
 # Startds get SHUTDOWN_GRACEFUL_TIMEOUT to vacate; this is for their last reports to arrive.
 SHUTDOWN_MARGIN_SECONDS = 3.0
 
+Incoming = negotiation.FromNegotiator | execution.FromStartd
 
-class Schedd(Core):
-    accepts = {
-        COLLECTOR: FromCollector,
-        NEGOTIATOR: negotiation.FromNegotiator,
-        STARTD: execution.FromStartd,
-    }
-    requests = requests.ScheddRequest
 
-    def __init__(self, ctx: Context, config: Config, identity: Identity, archive: Archive) -> None:
+class Schedd(Core[Action, DiskState, Incoming, ScheddRequest]):
+    accepts = {NEGOTIATOR: negotiation.FromNegotiator, STARTD: execution.FromStartd}
+    requests = ScheddRequest
+
+    def __init__(
+        self, ctx: Context[Action], config: Config, identity: Identity, archive: Archive
+    ) -> None:
         super().__init__(ctx)
         self.state = state = State(ctx, Settings(config), archive, identity.address)
         self._identity, self._started = identity, ctx.wall
@@ -74,45 +75,21 @@ class Schedd(Core):
         elif peer != COLLECTOR:
             machines.on_unlinked(self.state, peer_machine(peer))
 
-    def on_message(self, peer: str, message: Any) -> None:
-        state, kind = self.state, type(message)
-        if kind is Answer:
-            state.questions.on_answer(peer, message)
-        elif peer == NEGOTIATOR:
-            _FROM_NEGOTIATOR[kind](state, message)
-        elif peer != COLLECTOR:
-            _FROM_STARTD.get(kind, runs.on_report)(state, peer_machine(peer), message)
+    def on_message(self, peer: str, message: Incoming) -> None:
+        if type(message) is Answer:
+            self.state.questions.on_answer(peer, message)
+        else:
+            _MESSAGES.of(type(message))(self.state, peer_machine(peer), message)
 
-    def on_request(self, caller: Caller, request: Any) -> None:
-        state, reply, principal = self.state, self.ctx.reply, caller.principal
-        if type(request) is Ping:
+    def on_request(self, caller: Caller[Any], request: ScheddRequest) -> None:
+        if isinstance(request, requests.Ping):
             self._pings.on_ping(caller, request)
             return
-        principal.require("admin", "user", to="submit, read or change jobs")
-        match request:
-            case requests.NewCluster(count=count):
-                reply(caller, state.queue.last_cluster + 1)
-                state.queue.last_cluster += count
-            case requests.AbandonCluster(cluster=number):
-                unused = number not in state.queue.clusters and not state.archive.cluster(number)
-                state.queue.last_cluster -= unused and number == state.queue.last_cluster > 0
-                reply(caller, None)
-            case requests.Wait():
-                self._waiters.on_wait(caller, request)
-            case requests.Query():
-                reply(caller, listing.answer(state, principal, request))
-            case requests.Totals():
-                reply(caller, overview.totals(state, principal))
-            case requests.Clusters():
-                reply(caller, overview.clusters(state, principal, request))
-            case requests.Census():
-                reply(caller, overview.census(state))
-            case requests.CountStatuses():
-                reply(caller, overview.count_statuses(state))
-            case requests.Watch():
-                state.journal.watch(caller, request)
-            case _:
-                _REQUESTS[type(request)](state, caller, request)
+        caller.principal.require("admin", "user", to="submit, read or change jobs")
+        if isinstance(request, requests.Wait):
+            self._waiters.on_wait(caller, request)
+        else:
+            _REQUESTS.of(type(request))(self.state, caller, request)
 
     def on_event(self, event: Reconfigured | DiskState | Shutdown) -> None:
         state = self.state
@@ -182,27 +159,37 @@ class Schedd(Core):
         self.ctx.send(COLLECTOR, Advertise(ad))
 
 
-_FROM_NEGOTIATOR: dict[type, Any] = {
-    negotiation.Match: dispatch.on_match,
-    negotiation.StopReuse: dispatch.on_recall,
-    negotiation.Preempt: dispatch.on_preempt,
-    negotiation.SignificantAttributes: reporting.on_significant,
-    negotiation.Waiting: reporting.on_waiting,
-}
-_FROM_STARTD: dict[type, Any] = {
-    execution.Hello: machines.on_hello,
-    execution.ClaimGranted: dispatch.on_granted,
-    execution.ClaimClosed: dispatch.on_closed,
-    execution.Relay: runs.on_relay,
-}
-_REQUESTS: dict[type, Any] = {
-    requests.Submit: submission.on_submit,
-    requests.SubmitMany: submission.on_submit_many,
-    requests.Act: commands.on_act,
-    requests.Edit: commands.on_edit,
-    requests.Why: explain.on_why,
-    requests.ReadOutput: output.on_read,
-    requests.WhyMachine: administration.on_why_machine,
-    requests.UserPrio: administration.on_user_prio,
-    requests.Drain: administration.on_drain,
-}
+# The text is the machine of the startd that sent the message.
+_MESSAGES = (
+    Handlers[Never, State, str]()
+    .on(execution.RunReport, runs.on_report)
+    .on(execution.Hello, machines.on_hello)
+    .on(execution.ClaimGranted, dispatch.on_granted)
+    .on(execution.ClaimClosed, dispatch.on_closed)
+    .on(execution.Relay, runs.on_relay)
+    .on(negotiation.Match, lambda state, _, m: dispatch.on_match(state, m))
+    .on(negotiation.StopReuse, lambda state, _, m: dispatch.on_recall(state, m))
+    .on(negotiation.Preempt, lambda state, _, m: dispatch.on_preempt(state, m))
+    .on(negotiation.SignificantAttributes, lambda state, _, m: reporting.on_significant(state, m))
+    .on(negotiation.Waiting, lambda state, _, m: reporting.on_waiting(state, m))
+)
+_REQUESTS = (
+    RequestHandlers[Never, State]()
+    .serve(requests.NewCluster, submission.on_new_cluster)
+    .serve(requests.AbandonCluster, submission.on_abandon)
+    .serve(requests.Submit, submission.on_submit)
+    .serve(requests.SubmitMany, submission.on_submit_many)
+    .serve(requests.Act, commands.on_act)
+    .serve(requests.Edit, commands.on_edit)
+    .serve(requests.Why, explain.on_why)
+    .serve(requests.ReadOutput, output.on_read)
+    .serve(requests.WhyMachine, administration.on_why_machine)
+    .serve(requests.UserPrio, administration.on_user_prio)
+    .serve(requests.Drain, administration.on_drain)
+    .serve(requests.Query, listing.on_query)
+    .serve(requests.Totals, overview.on_totals)
+    .serve(requests.Clusters, overview.on_clusters)
+    .serve(requests.Census, overview.on_census)
+    .serve(requests.CountStatuses, overview.on_count_statuses)
+    .serve(requests.Watch, lambda state, caller, watch: state.journal.watch(caller, watch))
+)

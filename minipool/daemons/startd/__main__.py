@@ -3,7 +3,7 @@
 import logging
 import os
 import sys
-from typing import Any
+from typing import Never, assert_never
 
 from minipool.checkpoint.probe import probe_platform
 from minipool.daemons.startd import host, system
@@ -17,6 +17,7 @@ from minipool.protocol.claims import Cause
 from minipool.protocol.ids import COLLECTOR, SCHEDD, STARTD, peer_name
 from minipool.protocol.starter import ToStarter
 from minipool.protocol.transfer import ToMover
+from minipool.runtime.core.handlers import Handlers
 from minipool.runtime.net.shell import Shell
 from minipool.system.channel import Channel
 from minipool.system.home import Home, read_document, write_document
@@ -32,7 +33,9 @@ class StartdShell:
         self._directory = home.node_directory(machine)
         self._drain_file = self._directory / "drain.json"
         self._notes = self._directory / host.NOTES
-        self._shell = shell = Shell(home, peer_name(STARTD, machine), lease_clock(joined))
+        self._shell = shell = Shell[host.Action, host.Event](
+            home, peer_name(STARTD, machine), lease_clock(joined)
+        )
 
         def start_starter() -> Channel:
             return StarterLink(home, machine, joined)
@@ -42,6 +45,12 @@ class StartdShell:
 
         self._starter = Child(shell, "starter", start_starter, ToStarter, host.StarterLost())
         self._mover = Child(shell, "mover", start_mover, ToMover, host.MoverLost())
+        self._performers = (
+            Handlers[Never]()
+            .on(ToStarter, self._starter.outbox.append)
+            .on(ToMover, self._mover.outbox.append)
+            .on(host.HostAction, self._serve)
+        )
         system.place_sandboxes(self._directory, shell.config.text("EXECUTE"))
         self._starter.open()
         self._notes.mkdir(mode=0o700, exist_ok=True)
@@ -71,21 +80,13 @@ class StartdShell:
         stop_starter(self._home, self._machine)
         return self._core.exit_code
 
-    def _perform(self, actions: list[Any]) -> None:
-        for_starter, for_mover = [], []
+    def _perform(self, actions: list[host.Action]) -> None:
         for action in actions:
-            if type(action) in self._starter.kinds:
-                for_starter.append(action)
-            elif type(action) in self._mover.kinds:
-                for_mover.append(action)
-            else:
-                self._serve(action)
-        if for_starter:
-            self._starter.send(for_starter)
-        if for_mover:
-            self._mover.send(for_mover)
+            self._performers.of(type(action))(action)
+        self._starter.send()
+        self._mover.send()
 
-    def _serve(self, action: object) -> None:
+    def _serve(self, action: host.HostAction) -> None:
         match action:
             case host.RemoveNotes(run):
                 (self._notes / str(run)).unlink(missing_ok=True)
@@ -93,11 +94,13 @@ class StartdShell:
                 for name in set(os.listdir(self._notes)) - set(map(str, runs)):
                     (self._notes / name).unlink(missing_ok=True)
             case host.MeasureActivity(devices):
-                self._shell.board.event(system.measure_activity(devices))
+                self._shell.driver.event(system.measure_activity(devices))
             case host.ProbePlatform():
-                self._shell.board.event(host.PlatformProbed(probe_platform()))
+                self._shell.driver.event(host.PlatformProbed(probe_platform()))
             case host.SaveDrain(cause):
                 self._save_drain(cause)
+            case _:
+                assert_never(action)
 
     def _saved_drain(self) -> Cause | None:
         if not self._drain_file.exists():

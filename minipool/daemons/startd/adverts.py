@@ -3,6 +3,7 @@
 import math
 from collections.abc import Callable, Iterable
 
+from minipool.daemons.startd.host import Action
 from minipool.protocol.ads import Advertise, Invalidate
 from minipool.protocol.ids import COLLECTOR
 from minipool.protocol.message import Ad
@@ -13,7 +14,7 @@ LAZY_SECONDS = 1.0
 
 
 class Adverts:
-    def __init__(self, ctx: Context, ads: Callable[[], Iterable[Ad]]) -> None:
+    def __init__(self, ctx: Context[Action], ads: Callable[[], Iterable[Ad]]) -> None:
         self._ctx = ctx
         self._ads = ads
         self._sent: dict[tuple[str, str], Ad] | None = None  # None while the link is down

@@ -5,39 +5,51 @@ import logging
 import select
 import time
 from collections.abc import Callable
-from typing import Any, get_args
+from typing import TYPE_CHECKING, Generic, TypeVar, get_args
 
+from minipool.daemons.startd.host import Action, Event
 from minipool.runtime.net.shell import Shell
 from minipool.system.channel import Channel, ChannelClosed, flush_later
 
+if TYPE_CHECKING:
+    from typing_extensions import TypeForm
+
 RESTART_SECONDS = 0.5  # the least time between two starts
+
+Order = TypeVar("Order")
 
 log = logging.getLogger(__name__)
 
 
-class Child:
+class Child(Generic[Order]):
     """The link to the starter or the mover, which is made when there is something to send."""
 
     def __init__(
-        self, shell: Shell, name: str, start: Callable[[], Channel], takes: Any, lost: object
+        self,
+        shell: Shell[Action, Event],
+        name: str,
+        start: Callable[[], Channel],
+        takes: "TypeForm[Order]",
+        lost: Event,
     ) -> None:
         """`takes` is the union of its messages, and `lost` the event for when it has died."""
-        self.kinds = frozenset(get_args(takes))
+        self.outbox: list[Order] = []
+        self._kinds = frozenset(get_args(takes))
         self._shell = shell
         self._name = name
         self._start = start
         self._lost = lost
         self._link: Channel | None = None
-        self._batches: list[list[Any]] | None = None  # held back while a restart waits
+        self._is_restarting = False
         self._started_at = 0.0
 
-    def send(self, batch: list[Any]) -> None:
-        if self._batches is not None:
-            self._batches.append(batch)
-            return
-        link = self._link or self.open()
-        link.send(batch)
-        flush_later(self._shell, link)
+    def send(self) -> None:
+        """Sends the outbox as one batch, unless a restart is awaited."""
+        if self.outbox and not self._is_restarting:
+            link = self._link or self.open()
+            link.send(self.outbox)
+            self.outbox.clear()
+            flush_later(self._shell, link)
 
     def open(self) -> Channel:
         self._link = link = self._start()
@@ -69,16 +81,15 @@ class Child:
         except ChannelClosed as error:
             log.info("Lost the %s: %s", self._name, error)
             self.close()
-            self._batches = []
+            self._is_restarting = True
             # What this turn meant for the dead one must not reach the next.
-            shell.ctx.actions[:] = [a for a in shell.ctx.actions if type(a) not in self.kinds]
+            shell.ctx.actions[:] = [a for a in shell.ctx.actions if type(a) not in self._kinds]
             shell.ctx.after(self._started_at + RESTART_SECONDS - shell.ctx.now, self._restart)
             messages = [self._lost]
         for message in messages:
-            shell.board.event(message)
+            shell.driver.event(message)
 
     def _restart(self) -> None:
-        batches, self._batches = self._batches or [], None
+        self._is_restarting = False
         self.open()
-        for batch in batches:
-            self.send(batch)
+        self.send()

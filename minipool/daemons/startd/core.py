@@ -4,7 +4,7 @@ It greets the schedd only once the starter has told it which runs exist.
 """
 
 from collections.abc import Callable, Iterator
-from typing import Any
+from typing import Never, assert_never
 
 from minipool.daemons.startd import host
 from minipool.daemons.startd.adverts import Adverts
@@ -15,7 +15,6 @@ from minipool.daemons.startd.settings import Settings
 from minipool.daemons.startd.slots import Slots
 from minipool.languages.config import Config
 from minipool.protocol import execution, starter, transfer
-from minipool.protocol.ads import FromCollector
 from minipool.protocol.claims import Cause
 from minipool.protocol.codes import Evicted
 from minipool.protocol.ids import COLLECTOR, SCHEDD
@@ -23,6 +22,7 @@ from minipool.protocol.message import Ad, Answer, Synced
 from minipool.runtime.core.advert import Identity, daemon_ad
 from minipool.runtime.core.base import Core, Reconfigured, Shutdown
 from minipool.runtime.core.context import Context, Timer
+from minipool.runtime.core.handlers import Handlers
 from minipool.runtime.core.links import HEARTBEAT_SECONDS
 
 SLOW_POLL_SECONDS = 60.0
@@ -30,31 +30,47 @@ FAREWELL_SECONDS = 3.0  # at shutdown, for the schedd to acknowledge the last re
 GIVE_UP_SECONDS = 3 * HEARTBEAT_SECONDS  # at shutdown, the silence that means the link is down
 LISTEN_SECONDS = 0.5
 
+_RunEvent = (
+    starter.Spawned
+    | starter.Ended
+    | starter.Prepared
+    | starter.Measured
+    | starter.FromJob
+    | starter.Dumped
+    | transfer.StagedIn
+    | transfer.StagedOut
+    | transfer.PartStored
+    | transfer.Cancelled
+)
+
 # What each message about one run asks of it. Those about unknown runs are ignored.
-_RUN_HANDLERS: dict[type, Callable[[Run, Any], None]] = {
-    execution.SuspendRun: lambda run, m: run.stopping.pause_for_schedd(m.suspended),
-    execution.RequestCheckpoint: lambda run, m: run.saving.ask(),
-    execution.CheckpointSettled: lambda run, m: run.saving.on_settled(m),
-    execution.CheckpointsOver: lambda run, m: run.stopping.on_checkpoints_over(m.kill),
-    execution.FolderReady: Run.on_folder_ready,
-    execution.FolderQuiet: Run.on_folder_quiet,
-    starter.Prepared: lambda run, m: run.on_prepared(),
-    starter.Spawned: Run.on_spawned,
-    starter.Measured: lambda run, m: run.on_measured(m.usage),
-    starter.Ended: Run.on_ended,
-    starter.FromJob: lambda run, m: run.saving.on_note(m),
-    starter.Dumped: lambda run, m: run.saving.on_dumped(m),
-    transfer.StagedIn: Run.on_staged_in,
-    transfer.StagedOut: Run.on_staged_out,
-    transfer.PartStored: lambda run, m: run.saving.on_stored(m),
-    transfer.Cancelled: lambda run, m: run.on_cancelled(),
-}
+_RUN_HANDLERS = (
+    Handlers[Never, Run]()
+    .on(execution.SuspendRun, lambda run, m: run.stopping.pause_for_schedd(m.suspended))
+    .on(execution.RequestCheckpoint, lambda run, m: run.saving.ask())
+    .on(execution.CheckpointSettled, lambda run, m: run.saving.on_settled(m))
+    .on(execution.CheckpointsOver, lambda run, m: run.stopping.on_checkpoints_over(m.kill))
+    .on(execution.FolderReady, Run.on_folder_ready)
+    .on(execution.FolderQuiet, Run.on_folder_quiet)
+    .on(starter.Prepared, lambda run, m: run.on_prepared())
+    .on(starter.Spawned, Run.on_spawned)
+    .on(starter.Measured, lambda run, m: run.on_measured(m.usage))
+    .on(starter.Ended, Run.on_ended)
+    .on(starter.FromJob, lambda run, m: run.saving.on_note(m))
+    .on(starter.Dumped, lambda run, m: run.saving.on_dumped(m))
+    .on(transfer.StagedIn, Run.on_staged_in)
+    .on(transfer.StagedOut, Run.on_staged_out)
+    .on(transfer.PartStored, lambda run, m: run.saving.on_stored(m))
+    .on(transfer.Cancelled, lambda run, m: run.on_cancelled())
+)
 
 
-class Startd(Core):
-    accepts = {SCHEDD: execution.ToStartd, COLLECTOR: FromCollector}
+class Startd(Core[host.Action, host.Event, execution.ToStartd, Never]):
+    accepts = {SCHEDD: execution.ToStartd}
 
-    def __init__(self, ctx: Context, identity: Identity, config: Config, facts: host.Host) -> None:
+    def __init__(
+        self, ctx: Context[host.Action], identity: Identity, config: Config, facts: host.Host
+    ) -> None:
         super().__init__(ctx)
         self.exit_code = 0
         self.node = Node(ctx, identity.machine, facts, config)
@@ -84,8 +100,8 @@ class Startd(Core):
         for claim in list(self.slots.claims.values()):
             claim.close_if_idle("the schedd is out of touch")
 
-    def on_message(self, peer: str, message: Any) -> None:
-        if peer != SCHEDD or not self.node.linked:
+    def on_message(self, peer: str, message: execution.ToStartd) -> None:
+        if not self.node.linked:
             return
         match message:
             case execution.Activate():
@@ -102,16 +118,16 @@ class Startd(Core):
             case execution.StopRun():
                 if run := self.runs.all.get(message.run):
                     self.runs.stop(run, message)
-            case execution.PeekOutput():
-                self.runs.peek(message)
+            case _ if isinstance(message, execution.RunQuestion):
+                self.runs.ask(message)
             case execution.DrainMachine():
                 self._drain(message.cause if message.draining else None)
-                self.node.tell_schedd(Answer(message.question))
+                self.node.tell_schedd(message.answer(None))
             case _:
                 self._tell_run(message)
 
-    def on_event(self, event: Any) -> None:
-        if type(event) in _RUN_HANDLERS:
+    def on_event(self, event: host.Event | Reconfigured | Shutdown) -> None:
+        if isinstance(event, _RunEvent):
             self._tell_run(event)
             return
         match event:
@@ -127,8 +143,8 @@ class Startd(Core):
             case starter.CriuProbed():
                 self.node.set_criu(event.problem)
                 self._adverts.changed()
-            case transfer.Peeked():
-                self.runs.on_peeked(event)
+            case Answer():
+                self.runs.on_answer(event)
             case host.Activity():
                 self._on_activity(event)
             case host.PlatformProbed():
@@ -142,6 +158,8 @@ class Startd(Core):
                 self._reconfigure(event.config)
             case Shutdown():
                 self._shut_down(f"{self.node.machine} was shut down.")
+            case _:
+                assert_never(event)
 
     def settle(self) -> None:
         self.runs.settle()
@@ -160,10 +178,10 @@ class Startd(Core):
         yield from self.slots.ads()
         yield dict(self._own_ad)  # last: whoever sees its new stamp has the new slots too
 
-    def _tell_run(self, message: Any) -> None:
+    def _tell_run(self, message: execution.RunOrder | _RunEvent) -> None:
         run = self.runs.all.get(message.run)
         if run is not None and run.record.phase != "ended":
-            _RUN_HANDLERS[type(message)](run, message)
+            _RUN_HANDLERS.of(type(message))(run, message)
 
     def _greet(self) -> None:
         node = self.node

@@ -1,7 +1,6 @@
-"""What passes between the core and its shell, beside the starter's and the mover's messages.
+"""The startd's actions and events: what passes between its core and its shell.
 
-The core acts with `ToStarter`, `ToMover` and the actions here. The actions of one turn that are
-for the starter must reach it as one batch.
+The actions of one turn that are for the starter must reach it as one batch.
 """
 
 from collections.abc import Callable
@@ -10,6 +9,8 @@ from typing import NamedTuple
 from minipool.protocol.claims import Cause
 from minipool.protocol.ids import Account, RunId
 from minipool.protocol.message import Ad
+from minipool.protocol.starter import FromStarter, ToStarter
+from minipool.protocol.transfer import FromMover, ToMover
 
 NO_CLAIM_EXIT_CODE = 99  # tells the master to stop rather than restart the startd
 NOTES = "notes"  # in the node's directory, where no job can write
@@ -97,3 +98,8 @@ class StarterLost(NamedTuple):
 
 class MoverLost(NamedTuple):
     """An event: later orders go to a new mover."""
+
+
+HostAction = MeasureActivity | ProbePlatform | SaveDrain | RemoveNotes | SweepNotes
+Action = ToStarter | ToMover | HostAction
+Event = FromStarter | FromMover | Activity | PlatformProbed | StarterLost | MoverLost

@@ -3,7 +3,7 @@
 import math
 
 from minipool.checkpoint.platform import processor_attributes
-from minipool.daemons.startd.host import Activity, Host
+from minipool.daemons.startd.host import Action, Activity, Host
 from minipool.daemons.startd.record import RunRecord
 from minipool.daemons.startd.settings import Settings
 from minipool.languages.classad import ClassAd
@@ -27,7 +27,7 @@ DRIFTING = frozenset(
 class Node:
     """`ad` is under every slot's ad, so a slot's own attributes override what is measured."""
 
-    def __init__(self, ctx: Context, machine: str, host: Host, config: Config) -> None:
+    def __init__(self, ctx: Context[Action], machine: str, host: Host, config: Config) -> None:
         self.ctx = ctx
         self.machine = machine
         self.host = host

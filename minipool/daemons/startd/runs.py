@@ -31,7 +31,7 @@ class Runs:
         self.all: dict[RunId, Run] = {}
         self._unwanted: list[Run] = []  # to forget as soon as they have ended
         self._orphans: list[Run] = []  # of a starter whose link has closed
-        self._peeks: dict[int, RunId] = {}
+        self._questions: set[int] = set()  # those that the mover has yet to answer
         self._tick: Timer | None = None
         self._renewed_from = 0.0
 
@@ -86,26 +86,26 @@ class Runs:
             self._unwanted.append(run)
             run.stopping.stop("kill", _STOPPED, 0)
 
-    def peek(self, request: execution.PeekOutput) -> None:
-        run, question = self.all.get(request.run), request.question
+    def ask(self, question: execution.RunQuestion) -> None:
+        run = self.all.get(question.run)
         if run is None or run.record.phase == "ended" or not run.record.has_begun:
-            self._node.tell_schedd(Answer(question, b""))
+            self._node.tell_schedd(question.answer(None))
         else:
-            self._peeks[question] = run.id
-            order = transfer.Peek(run.site, question, request.stream, request.offset, request.limit)
-            self._ctx.act(order)
+            self._questions.add(question.question)
+            self._ctx.act(transfer.Ask(run.site, question))
 
-    def on_peeked(self, result: transfer.Peeked) -> None:
-        if self._peeks.pop(result.question, None):
-            self._node.tell_schedd(Answer(result.question, result.data, result.error))
+    def on_answer(self, answer: Answer) -> None:
+        if answer.question in self._questions:
+            self._questions.remove(answer.question)
+            self._node.tell_schedd(answer)
 
     def on_schedd_lost(self) -> None:
-        self._peeks.clear()
+        self._questions.clear()
         self._renew()
 
     def on_mover_lost(self) -> None:
-        for question in list(self._peeks):
-            self.on_peeked(transfer.Peeked(question))
+        for question in sorted(self._questions):
+            self.on_answer(Answer(question))
         for run in self.live():
             run.staging.repeat()
 

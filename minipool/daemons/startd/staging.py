@@ -1,5 +1,6 @@
 """A run's business with the mover. One order is out at a time, and can be given again."""
 
+from minipool.daemons.startd.host import Action
 from minipool.protocol.ids import RunId
 from minipool.protocol.job_ad import plan
 from minipool.protocol.transfer import (
@@ -17,7 +18,7 @@ Order = StageIn | StageOut | StoreCheckpoint
 
 
 class Staging:
-    def __init__(self, ctx: Context, run: RunId) -> None:
+    def __init__(self, ctx: Context[Action], run: RunId) -> None:
         self._ctx = ctx
         self._run = run
         self._pending: Order | Cancel | None = None

@@ -15,7 +15,7 @@ class Identity(NamedTuple):
 
 
 def daemon_ad(my_type: str, name: str, identity: Identity, started: float, stamp: str) -> Ad:
-    """`stamp` names the configuration in force, so that `reconfig` can tell when it is."""
+    """A daemon's own ad. By `stamp`, `reconfig` can tell which configuration is in force."""
     return {
         "MyType": my_type,
         "Name": name,

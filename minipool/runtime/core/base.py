@@ -2,12 +2,18 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Mapping
-from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple
+from typing import TYPE_CHECKING, Any, ClassVar, Generic, NamedTuple, TypeVar
 
-from minipool.runtime.core.context import Caller, Context
+from minipool.runtime.core.context import Action, Caller, Context
 
 if TYPE_CHECKING:
+    from typing_extensions import TypeForm
+
     from minipool.languages.config import Config
+
+Event = TypeVar("Event")
+Incoming = TypeVar("Incoming")
+Served = TypeVar("Served")
 
 
 class Reconfigured(NamedTuple):
@@ -20,12 +26,17 @@ class Shutdown(NamedTuple):
     """An event: wind down, then set `Context.finished`."""
 
 
-class Core(ABC):
-    # The union of messages that each kind of peer may send, and of clients' requests.
-    accepts: ClassVar[Mapping[str, Any]]
-    requests: ClassVar[Any] = None
+class Core(ABC, Generic[Action, Event, Incoming, Served]):
+    """A daemon's decisions.
 
-    def __init__(self, ctx: Context) -> None:
+    Its parameters are unions, or `Never`: the actions that it asks of its shell, the events that
+    the shell reports, the messages that peers send, and the requests that clients make.
+    """
+
+    accepts: "ClassVar[Mapping[str, TypeForm[Incoming]]]" = {}  # by the kind of peer
+    requests: "ClassVar[TypeForm[Served] | None]" = None
+
+    def __init__(self, ctx: Context[Action]) -> None:
         self.ctx = ctx
 
     @abstractmethod
@@ -36,18 +47,19 @@ class Core(ABC):
     def on_disconnect(self, peer: str) -> None:
         """A link has gone down. The last messages sent on it may have been lost."""
 
-    @abstractmethod
-    def on_message(self, peer: str, message: Any) -> None: ...
-
-    @abstractmethod
-    def on_event(self, event: Any) -> None:
-        """Something that the daemon's own shell has to report."""
-
-    def on_request(self, caller: Caller, request: Any) -> None:
-        """For cores that set `requests`. Raising MinipoolError refuses the request."""
+    def on_message(self, peer: str, message: Incoming) -> None:
+        """Handles a peer's message, in cores that set `accepts`."""
         raise NotImplementedError
 
-    def on_clock_jump(self, stepped: float, slept: float) -> None:  # noqa: B027
+    @abstractmethod
+    def on_event(self, event: Event | Reconfigured | Shutdown) -> None:
+        """Handles what the daemon's own shell has to report."""
+
+    def on_request(self, caller: Caller[Any], request: Served) -> None:
+        """Serves a client, in cores that set `requests`. Raising MinipoolError refuses it."""
+        raise NotImplementedError
+
+    def on_clock_jump(self, stepped: float, slept: float) -> None:
         """The wall clock has moved by this much more than `now`: it was set, or the host slept."""
 
     @abstractmethod

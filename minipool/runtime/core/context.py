@@ -7,20 +7,31 @@ among them, and only then transmits the messages and replies.
 import heapq
 import math
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Generic, NamedTuple, Never, TypeVar, final
 
 from minipool.protocol.identity import Principal
-from minipool.protocol.message import Message
+from minipool.protocol.message import Message, Reply, Request
+
+Action = TypeVar("Action")  # the union of what one daemon's core may ask of its shell
+Asked = TypeVar("Asked", covariant=True)
+
+if TYPE_CHECKING:
+    import typing_extensions
+
+    _Action = typing_extensions.TypeVar("_Action", default=Never)
+else:
+    _Action = Action
 
 
-class Caller(NamedTuple):
-    """One client request, which may be answered in a later turn."""
+class Caller(NamedTuple, Generic[Asked]):
+    """The client to whom a request of type `Asked` is to be answered, now or in a later turn."""
 
     route: bytes
     id: int
     principal: Principal
 
 
+@final
 class Log(NamedTuple):
     """An action: a line for the daemon's own log."""
 
@@ -28,6 +39,8 @@ class Log(NamedTuple):
 
 
 class Timer:
+    """A callback that `Context.after` has scheduled."""
+
     __slots__ = ("callback",)
 
     def __init__(self, callback: Callable[[], None]) -> None:
@@ -41,7 +54,9 @@ class Timer:
         return self.callback is not None
 
 
-class Context:
+class Context(Generic[_Action]):
+    """The time and timers of one core, and what it has asked for in the present turn."""
+
     def __init__(self, incarnation: str, now: float = 0.0, wall: float = 0.0) -> None:
         self.incarnation = incarnation  # never the same for two starts of a daemon
         self.now = now  # monotonic: for timers and leases
@@ -51,8 +66,8 @@ class Context:
         self.elapsed: Callable[[], float] = lambda: 0.0
         self.finished = False  # set by a core that has shut down
         self.messages: dict[str, list[Message]] = {}
-        self.replies: list[tuple[Caller, str | None, Any]] = []
-        self.actions: list[Any] = []
+        self.replies: list[tuple[Caller[object], str | None, object]] = []
+        self.actions: list[_Action | Log] = []
         # By peer, on our clock: when a dialer was last heard, and the latest moment at which a
         # listener is known to have heard us. Leases are counted from these.
         self.heard: dict[str, float] = {}
@@ -62,16 +77,16 @@ class Context:
         self._compact_at = 64
 
     def send(self, peer: str, message: Message) -> None:
-        """Dropped if the link is down: both sides send their state again when it comes up."""
+        """Sends to a peer, unless its link is down: both sides resend their state when it is up."""
         self.messages.setdefault(peer, []).append(message)
 
-    def reply(self, caller: Caller, value: Any) -> None:
+    def reply(self, caller: Caller[Request[Reply]], value: Reply) -> None:
         self.replies.append((caller, None, value))
 
-    def refuse(self, caller: Caller, error: str) -> None:
+    def refuse(self, caller: Caller[object], error: str) -> None:
         self.replies.append((caller, error, None))
 
-    def act(self, action: object) -> None:
+    def act(self, action: _Action) -> None:
         self.actions.append(action)
 
     def log(self, text: str) -> None:

@@ -55,7 +55,7 @@ class Session:
         return data.sequence <= self.received
 
     def accept(self, data: Data, now: float) -> bool:
-        """False if a packet before this one was lost."""
+        """Takes the next packet in the sequence. False if one before it was lost."""
         if data.sequence != self.received + 1:
             return False
         self.received = data.sequence

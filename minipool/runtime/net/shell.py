@@ -7,7 +7,7 @@ import signal
 import sys
 import time
 from collections.abc import Callable
-from typing import Any, NoReturn
+from typing import Any, Generic, NoReturn
 
 import zmq
 
@@ -15,9 +15,9 @@ from minipool.errors import MinipoolError
 from minipool.languages.config.snapshot import config_in_force
 from minipool.protocol.ids import peer_kind, peer_machine
 from minipool.runtime.core.advert import Identity
-from minipool.runtime.core.base import Core, Reconfigured, Shutdown
-from minipool.runtime.core.context import Context, Log
-from minipool.runtime.core.switchboard import Frame, Switchboard
+from minipool.runtime.core.base import Core, Event, Reconfigured, Shutdown
+from minipool.runtime.core.context import Action, Context, Log
+from minipool.runtime.core.driver import Driver, Frame
 from minipool.runtime.net.daemon_log import start_logging
 from minipool.runtime.net.dealer import Dealer
 from minipool.runtime.net.keys import KeyPair, Keyring
@@ -37,7 +37,7 @@ def _seconds_asleep() -> float:
     return boot_time() - time.monotonic()
 
 
-class Shell(Poller):
+class Shell(Poller, Generic[Action, Event]):
     """Make one, build the core on its `ctx`, `attach` it, `listen` and `dial`, then `run`."""
 
     def __init__(self, home: Home, peer: str, clock: Callable[[], float] = time.monotonic) -> None:
@@ -55,14 +55,14 @@ class Shell(Poller):
         start_logging(home.log_file(name), self.config)
         self.key = KeyPair.load(home.daemon_key_file)
         self.contact = home.contact()
-        self.ctx = Context(os.urandom(6).hex(), clock(), time.time())
+        self.ctx: Context[Action] = Context(os.urandom(6).hex(), clock(), time.time())
         self.ctx.asleep = _seconds_asleep()
         self.ctx.elapsed = lambda: clock() - self.ctx.now
         self._dealers: dict[str, Dealer] = {}
         self._listener: Listener | None = None
         self.on_signal: dict[int, Callable[[], None]] = {
-            signal.SIGTERM: lambda: self.board.event(Shutdown()),
-            signal.SIGINT: lambda: self.board.event(Shutdown()),
+            signal.SIGTERM: lambda: self.driver.event(Shutdown()),
+            signal.SIGINT: lambda: self.driver.event(Shutdown()),
             signal.SIGHUP: self._reconfigure,
         }
 
@@ -71,8 +71,8 @@ class Shell(Poller):
         address = self.contact.endpoint(service).removeprefix("tcp://") if service else ""
         return Identity(machine, os.getpid(), f"<{address}>" if address else "")
 
-    def attach(self, core: Core) -> None:
-        self.board = Switchboard(core, self.peer, forgiving=True)
+    def attach(self, core: Core[Action, Event, Any, Any]) -> None:
+        self.driver: Driver[Action, Event] = Driver(core, self.peer, keep_going=True)
 
     def listen(self, descriptor: int) -> None:
         self._listener = listener = Listener(descriptor, self.key, Keyring(self.home))
@@ -80,35 +80,35 @@ class Shell(Poller):
         def receive() -> None:
             for route, principal, frame in listener.receive():
                 self.ctx.wall = time.time()  # what it reports may be later than the turn's start
-                self.board.from_client(route, principal, frame)
+                self.driver.from_client(route, principal, frame)
 
         self.watch(listener.zap, listener.authenticate)
         self.watch(listener.socket, receive)
 
     def dial(self, peer: str) -> None:
         self._connect(peer)
-        self.board.dial(peer)
+        self.driver.dial(peer)
 
-    def run(self, perform: Callable[[list[Any]], None]) -> None:
+    def run(self, perform: Callable[[list[Action]], None]) -> None:
         """`perform` gets each turn's actions. If it raises, nothing of that turn is sent."""
         self.catch_signals(self.on_signal)
         gc.freeze()
         log.info("Started as process %d", os.getpid())
-        board, ctx = self.board, self.ctx
+        driver, ctx = self.driver, self.ctx
         while True:
-            if actions := board.finish_turn():
+            if actions := driver.finish_turn():
                 for action in actions:
                     if type(action) is Log:
                         log.info("%s", action.text)
                 perform([action for action in actions if type(action) is not Log])
-            self._transmit(board.take_frames())
+            self._transmit(driver.take_frames())
             if ctx.finished:
                 break
             unsettled = ctx.actions or ctx.messages  # `perform` fed the core an event
             ready = self.poll(0 if unsettled else ctx.next_timer() - self._clock())
             if self._home_watch.is_gone():
                 os._exit(0)  # the starter follows, and kills the jobs
-            board.advance(self._clock(), time.time(), _seconds_asleep())
+            driver.advance(self._clock(), time.time(), _seconds_asleep())
             self.dispatch(ready)
         self._close()
 
@@ -128,7 +128,7 @@ class Shell(Poller):
                     frame = dealer.socket.recv(zmq.DONTWAIT)
                 except zmq.Again:
                     return
-                self.board.from_server(peer, frame)
+                self.driver.from_server(peer, frame)
 
         def reconnect() -> None:
             self.unwatch(dealer.socket)
@@ -138,7 +138,7 @@ class Shell(Poller):
 
         def notice() -> None:
             if (trouble := dealer.read_monitor()) == "lost":
-                self.board.drop(peer)
+                self.driver.drop(peer)
             elif trouble == "refused":
                 log.info("The %s refused this host's key: it is unknown or revoked", peer)
                 self.ctx.after(REFUSED_RETRY_SECONDS, reconnect)  # ZeroMQ itself gives up
@@ -159,10 +159,10 @@ class Shell(Poller):
         except MinipoolError as error:
             log.info("Kept the old configuration: %s", error)
         else:
-            self.board.event(Reconfigured(self.config))
+            self.driver.event(Reconfigured(self.config))
 
     def _close(self, error: str = "") -> None:
-        self._transmit(self.board.hang_up(error))
+        self._transmit(self.driver.close_links(error))
         for dealer in self._dealers.values():
             dealer.close(FAREWELL_MS)
         if self._listener is not None:

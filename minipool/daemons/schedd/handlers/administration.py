@@ -9,26 +9,30 @@ from minipool.protocol.ids import NEGOTIATOR, STARTD, peer_name
 from minipool.runtime.core.context import Caller
 
 
-def on_why_machine(state: State, caller: Caller, request: requests.WhyMachine) -> None:
-    state.questions.ask(
+def on_why_machine(
+    state: State, caller: Caller[requests.WhyMachine], request: requests.WhyMachine
+) -> None:
+    state.questions.forward(
         caller, NEGOTIATOR, lambda n: negotiation.ExplainMachine(n, request.machine)
     )
 
 
-def on_user_prio(state: State, caller: Caller, request: requests.UserPrio) -> None:
+def on_user_prio(
+    state: State, caller: Caller[requests.UserPrio], request: requests.UserPrio
+) -> None:
     if request.factor is not None or request.reset_usage:
         caller.principal.require("admin", to="change priorities")
     name = request.submitter
     if name is not None and "@" not in name:
         name = f"{name}@{state.settings.uid_domain}"
-    state.questions.ask(
+    state.questions.forward(
         caller,
         NEGOTIATOR,
         lambda number: negotiation.Priorities(number, name, request.factor, request.reset_usage),
     )
 
 
-def on_drain(state: State, caller: Caller, request: requests.Drain) -> None:
+def on_drain(state: State, caller: Caller[requests.Drain], request: requests.Drain) -> None:
     caller.principal.require("admin", to="drain machines")
     machine = request.machine
     if machine not in state.claims.machines:
@@ -36,7 +40,7 @@ def on_drain(state: State, caller: Caller, request: requests.Drain) -> None:
         raise MinipoolError(f"No machine named {machine} is in the pool. It has: {known}.")
     text = f"{machine} was drained by user {caller.principal.name}"
     cause = Cause(Evicted.DRAINED, text, f"To use it again: minipool undrain {machine}")
-    state.questions.ask(
+    state.questions.forward(
         caller,
         peer_name(STARTD, machine),
         lambda number: execution.DrainMachine(number, request.draining, cause),

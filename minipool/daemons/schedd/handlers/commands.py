@@ -16,6 +16,7 @@ from minipool.protocol.execution import Fault
 from minipool.protocol.identity import Principal
 from minipool.protocol.ids import JobId
 from minipool.protocol.message import Ad
+from minipool.protocol.replies import Outcome
 from minipool.protocol.requests import Act, Edit
 from minipool.runtime.core.context import Caller
 
@@ -26,7 +27,7 @@ _UNEDITABLE = attributes.keys("pool", "fixed")
 _LITERAL = attributes.keys("literal")
 
 
-def on_act(state: State, caller: Caller, request: Act) -> None:
+def on_act(state: State, caller: Caller[Act], request: Act) -> None:
     user, verb = caller.principal.name, request.verb
     command = "rm" if verb == "remove" else verb
     reason = f"{request.reason or f'via minipool {command}'} (by user {user})"
@@ -84,7 +85,7 @@ def _validated(principal: Principal, wanted: Ad) -> Ad:
     return edits
 
 
-def on_edit(state: State, caller: Caller, request: Edit) -> None:
+def on_edit(state: State, caller: Caller[Edit], request: Edit) -> None:
     edits = _validated(caller.principal, request.attributes)
     lowered = {name.lower() for name in edits}
     for job_id in request.ids:
@@ -130,7 +131,11 @@ def _resize_problem(job: Job, edits: Ad) -> str | None:
 
 
 def _start(
-    state: State, caller: Caller, ids: list[JobId], constraint: str | None, change: Change
+    state: State,
+    caller: Caller[Act | Edit],
+    ids: list[JobId],
+    constraint: str | None,
+    change: Change,
 ) -> None:
     """Begins to change the jobs, after checks, so that a refused request changes nothing."""
     condition = None if constraint is None else parse(constraint)
@@ -143,7 +148,11 @@ def _start(
 
 
 def _change_each(
-    state: State, caller: Caller, ids: list[JobId], condition: Expr | None, change: Change
+    state: State,
+    caller: Caller[Act | Edit],
+    ids: list[JobId],
+    condition: Expr | None,
+    change: Change,
 ) -> Task:
     changed = unchanged = 0
     gone = (job for job in ids if not _in_queue(state, job))
@@ -161,7 +170,7 @@ def _change_each(
         else:
             unchanged += 1
             why_not = why_not or f"Job {job} {obstacle}"
-    state.ctx.reply(caller, {"changed": changed, "unchanged": unchanged, "why_not": why_not})
+    state.ctx.reply(caller, Outcome(changed=changed, unchanged=unchanged, why_not=why_not))
 
 
 def _in_queue(state: State, job: JobId) -> bool:

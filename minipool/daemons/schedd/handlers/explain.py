@@ -1,7 +1,5 @@
 """`why`: the schedd accounts for holds, suspensions and evictions; the negotiator for waiting."""
 
-from typing import Any
-
 from minipool.daemons.schedd.handlers import machines, reporting, suspension
 from minipool.daemons.schedd.handlers.dispatch import MAX_SUBMIT_SIDE_JOBS
 from minipool.daemons.schedd.model import access, readiness
@@ -14,11 +12,10 @@ from minipool.protocol.codes import STATUS_NAMES, Hold, Status
 from minipool.protocol.ids import NEGOTIATOR, JobId
 from minipool.protocol.message import Ad
 from minipool.protocol.negotiation import Explain
+from minipool.protocol.replies import JobExplanation, PastEvent, Reason
 from minipool.protocol.requests import Why
 from minipool.runtime.core.context import Caller
 from minipool.wording import duration, exit_phrase
-
-Entry = dict[str, Any]
 
 _HOLD_FIXES = {
     Hold.OUT_OF_RESOURCES: "Ask for more with `minipool edit {job} request_memory=MB`, then",
@@ -30,9 +27,9 @@ _HOLD_FIXES = {
 _STAGES_BY_INTEREST = (Stage.HELD, Stage.IDLE, Stage.SUSPENDED, Stage.RUNNING, Stage.FAILED)
 
 
-def on_why(state: State, caller: Caller, request: Why) -> None:
+def on_why(state: State, caller: Caller[Why], request: Why) -> None:
     job = access.find_job(state, caller.principal, _pick(state, request.job))
-    answer = {
+    answer: JobExplanation = {
         "job": str(job),
         "status": STATUS_NAMES[job.status],
         "reasons": [],
@@ -86,16 +83,17 @@ def _pick(state: State, job: JobId) -> JobId:
     return JobId(job.cluster, proc_of_interest(cluster))
 
 
-def _entry(code: str, message: str, machines: list[str], fix: str = "") -> Entry:
-    return {"code": code, "message": message, "machines": machines} | ({"fix": fix} if fix else {})
+def _entry(code: str, message: str, machines: list[str], fix: str = "") -> Reason:
+    entry = Reason(code=code, message=message, machines=machines)
+    return entry | {"fix": fix} if fix else entry
 
 
-def _event_entry(event: JobEvent) -> Entry:
+def _event_entry(event: JobEvent) -> PastEvent:
     entry = _entry(event.code or event.kind, event.message, event.machines, event.fix)
-    return entry | {"kind": event.kind, "attempt": event.attempt, "time": event.time}
+    return {**entry, "kind": event.kind, "attempt": event.attempt, "time": event.time}
 
 
-def _own_reasons(state: State, job: Job) -> list[Entry]:
+def _own_reasons(state: State, job: Job) -> list[Reason]:
     attempt, status = job.attempt, job.status
     reasons = _attempt_reasons(state, job, attempt) if attempt else []
     last = job.record.story[-1].machines if job.record.story else []
@@ -122,7 +120,7 @@ def _text(value: object) -> str:
     return value.rstrip() if isinstance(value, str) else ""
 
 
-def _idle_reason(state: State, job: Job) -> Entry:
+def _idle_reason(state: State, job: Job) -> Reason:
     if job.autocluster is None:
         # After a jump of the clock, a job may be ready before its timer has fired.
         wait = readiness.why_not_ready(job, state.ctx.wall)
@@ -137,7 +135,7 @@ def _idle_reason(state: State, job: Job) -> Entry:
     return _entry("no_machines", "No startd on the head has linked to the schedd yet.", [], fix)
 
 
-def _attempt_reasons(state: State, job: Job, attempt: Attempt) -> list[Entry]:
+def _attempt_reasons(state: State, job: Job, attempt: Attempt) -> list[Reason]:
     reasons = []
     used = machines_of(run for run in attempt.runs if not run.over)
     if attempt.user_suspended:

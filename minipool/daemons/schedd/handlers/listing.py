@@ -1,7 +1,6 @@
 """Pages of the queue and of history. Each cluster's shared ad is sent once a page."""
 
 from collections.abc import Iterator
-from typing import Any
 
 import msgspec
 
@@ -14,8 +13,10 @@ from minipool.languages.classad import ClassAd, is_true, parse
 from minipool.languages.classad.selection import project
 from minipool.protocol.identity import Principal
 from minipool.protocol.message import Ad
+from minipool.protocol.replies import JobPage
 from minipool.protocol.requests import Query
 from minipool.protocol.wire import MAX_PAGE_JOBS
+from minipool.runtime.core.context import Caller
 
 HISTORY_PAGE_JOBS = 5000
 MAX_PAGE_CLUSTERS = 2000
@@ -81,10 +82,10 @@ class Page:
         return record.ad if owned else project(record.ad, access.PUBLIC)
 
 
-def answer(state: State, principal: Principal, query: Query) -> dict[str, Any]:
-    page = Page(state, principal, query)
+def on_query(state: State, caller: Caller[Query], query: Query) -> None:
+    page = Page(state, caller.principal, query)
     following = (_fill_from_history if query.history else _fill_from_queue)(state, page, query)
-    return {"shared": page.shared, "jobs": page.jobs, "next": following}
+    state.ctx.reply(caller, JobPage(shared=page.shared, jobs=page.jobs, next=following))
 
 
 def _fill_from_queue(state: State, page: Page, query: Query) -> list[int] | None:

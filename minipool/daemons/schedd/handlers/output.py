@@ -5,7 +5,6 @@ was last written while the job ran. Of one that is appended to, the job has a `S
 """
 
 import posixpath
-from typing import Any
 
 from minipool.daemons.schedd.model import access, dedicated
 from minipool.daemons.schedd.model.actions import ReadFile
@@ -15,6 +14,7 @@ from minipool.daemons.schedd.model.records import RunRecord, Span
 from minipool.daemons.schedd.model.state import State
 from minipool.protocol.codes import NODE_PLACEHOLDER, NULL_FILE, Status
 from minipool.protocol.execution import PeekOutput
+from minipool.protocol.replies import Output
 from minipool.protocol.requests import ReadOutput
 from minipool.runtime.core.context import Caller
 
@@ -39,14 +39,14 @@ def note_end(state: State, job: Job, spans: dict[str, Span]) -> None:
     job.set_spans({path: Span(spans[path].start, s.end, s.digest) for path, s in now.items()})
 
 
-def on_read(state: State, caller: Caller, request: ReadOutput) -> None:
+def on_read(state: State, caller: Caller[ReadOutput], request: ReadOutput) -> None:
     job = access.find_job(state, caller.principal, request.job)
     name, attempt = _ATTRIBUTES[request.stream], job.attempt
     by_node = _paths_by_node(job, name)
     files = list(dict.fromkeys(filter(None, by_node)))
     path = files[request.node] if request.node < len(files) else None
     live = attempt is not None or job.status == Status.IDLE
-    answer: dict[str, Any] = {"data": b"", "path": path, "nodes": len(files), "live": live}
+    answer: Output = {"data": b"", "path": path, "nodes": len(files), "live": live}
     if path is None or (request.stream != "log" and not job.get("NumJobStarts")):
         state.ctx.reply(caller, answer)  # any file of that name is some earlier job's
         return

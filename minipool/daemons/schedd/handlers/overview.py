@@ -2,49 +2,49 @@
 
 from collections import Counter
 from itertools import islice
-from typing import Any
 
 from minipool.daemons.schedd.handlers import explain
 from minipool.daemons.schedd.model import access
 from minipool.daemons.schedd.model.queue import Cluster
-from minipool.daemons.schedd.model.records import STAGE_NAMES, Stage
+from minipool.daemons.schedd.model.records import STAGE_NAMES, Stage, named_counts
 from minipool.daemons.schedd.model.state import State
 from minipool.protocol.codes import STATUS_NAMES
 from minipool.protocol.identity import Principal
-from minipool.protocol.requests import Clusters
+from minipool.protocol.replies import ClusterPage, ClusterRow, ExplainedRow, QueueSummary
+from minipool.protocol.requests import Census, Clusters, CountStatuses, Totals
+from minipool.runtime.core.context import Caller
 
 MAX_RUNNING_NAMED = 500
 
-Row = dict[str, Any]
+
+def on_totals(state: State, caller: Caller[Totals], request: Totals) -> None:
+    state.ctx.reply(caller, [_row(cluster, caller.principal) for cluster in state.queue.in_order()])
 
 
-def totals(state: State, principal: Principal) -> list[Row]:
-    return [_row(cluster, principal) for cluster in state.queue.in_order()]
-
-
-def clusters(state: State, principal: Principal, request: Clusters) -> Row:
-    found = state.queue.in_order(request.first)
+def on_clusters(state: State, caller: Caller[Clusters], request: Clusters) -> None:
+    found, principal = state.queue.in_order(request.first), caller.principal
     if request.stage is not None:
         stage = STAGE_NAMES.index(request.stage)
         found = (c for c in (found if state.queue.counts[stage] else ()) if c.counts[stage])
     rows = [
-        _row(cluster, principal) | {"reason": _reason(state, principal, cluster)}
+        ExplainedRow(**_row(cluster, principal), reason=_reason(state, principal, cluster))
         for cluster in islice(found, request.limit)
     ]
-    return {"clusters": rows, "next": next((cluster.id for cluster in found), None)}
+    state.ctx.reply(caller, ClusterPage(clusters=rows, next=next((c.id for c in found), None)))
 
 
-def census(state: State) -> Row:
+def on_census(state: State, caller: Caller[Census], request: Census) -> None:
     runs = (run[:2] for runs in state.runs.values() for run in runs)
-    return {
+    summary: QueueSummary = {
         "clusters": len(state.queue.clusters),
         "jobs": dict(zip(STAGE_NAMES[: Stage.SUCCEEDED], state.queue.counts, strict=False)),
         "events": dict(state.journal.counts),
         "active": sorted({*islice(runs, MAX_RUNNING_NAMED), *state.journal.recent_starts}),
     }
+    state.ctx.reply(caller, summary)
 
 
-def count_statuses(state: State) -> dict[str, int]:
+def on_count_statuses(state: State, caller: Caller[CountStatuses], request: CountStatuses) -> None:
     counts: Counter[str] = Counter()
     for cluster in state.queue.clusters.values():
         ads = cluster.record.count if cluster.is_gang else 1  # a gang is listed as its procs
@@ -55,10 +55,10 @@ def count_statuses(state: State) -> dict[str, int]:
                 untouched[proc] = Stage.RUNNING
         for stage in (Stage.IDLE, Stage.HELD):
             counts[STAGE_NAMES[stage]] += ads * untouched.count(stage)
-    return counts
+    state.ctx.reply(caller, dict(counts))
 
 
-def _row(cluster: Cluster, principal: Principal) -> Row:
+def _row(cluster: Cluster, principal: Principal) -> ClusterRow:
     record, ad = cluster.record, cluster.job_ad(0)
     owned = access.owns(principal, record)
     return {
@@ -67,8 +67,7 @@ def _row(cluster: Cluster, principal: Principal) -> Row:
         "batch": ad.string("JobBatchName") if owned else "",
         "cmd": ad.string("Cmd") if owned else "",
         "submitted": record.submitted,
-        "total": cluster.size,
-        **dict(zip(STAGE_NAMES, cluster.counts, strict=True)),
+        **named_counts(cluster.counts),
     }
 
 

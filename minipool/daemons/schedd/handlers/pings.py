@@ -2,6 +2,7 @@
 
 from minipool.daemons.schedd.model.long_polls import LongPolls
 from minipool.daemons.schedd.model.state import State
+from minipool.protocol.replies import PoolState
 from minipool.protocol.requests import Ping
 from minipool.runtime.core.context import Caller
 
@@ -11,7 +12,7 @@ class Pings:
         self._state = state
         self._polls = LongPolls(state.ctx, self._reply_to)
 
-    def on_ping(self, caller: Caller, ping: Ping) -> None:
+    def on_ping(self, caller: Caller[Ping], ping: Ping) -> None:
         self._polls.add(caller, ping.machines, ping.timeout)
 
     def wake(self) -> None:
@@ -22,9 +23,10 @@ class Pings:
         linked = self._state.claims.machines
         return self._state.negotiator_linked and all(machine in linked for machine in wanted)
 
-    def _reply_to(self, caller: Caller, wanted: list[str]) -> object:
+    def _reply_to(self, caller: Caller[object], wanted: list[str]) -> PoolState:
         state = self._state
         role, user = caller.principal
-        answer = {"name": state.settings.name, "user": user, "role": role}
-        linked = sorted(state.claims.machines)
-        return answer | {"ready": self._is_ready(wanted), "machines": linked}
+        ready, linked = self._is_ready(wanted), sorted(state.claims.machines)
+        return PoolState(
+            name=state.settings.name, user=user, role=role, ready=ready, machines=linked
+        )

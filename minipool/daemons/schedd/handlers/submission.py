@@ -17,7 +17,14 @@ from minipool.protocol import attributes
 from minipool.protocol.codes import GANG_UNIVERSES, SUBMIT_SIDE_UNIVERSES, Status, Universe
 from minipool.protocol.identity import Principal
 from minipool.protocol.message import Ad
-from minipool.protocol.requests import MAX_JOBS_PER_SUBMIT, Submit, SubmitMany
+from minipool.protocol.replies import Submitted
+from minipool.protocol.requests import (
+    MAX_JOBS_PER_SUBMIT,
+    AbandonCluster,
+    NewCluster,
+    Submit,
+    SubmitMany,
+)
 from minipool.runtime.core.context import Caller
 
 # How far past the newest number a cluster may be: one handed out just before a restart is fine.
@@ -30,12 +37,24 @@ COUNTERS: Ad = {row.name: _ZEROS[row.type] for row in attributes.having("counter
 PROTECTED = attributes.keys("pool")
 
 
-def on_submit(state: State, caller: Caller, request: Submit) -> None:
+def on_new_cluster(state: State, caller: Caller[NewCluster], request: NewCluster) -> None:
+    state.ctx.reply(caller, state.queue.last_cluster + 1)
+    state.queue.last_cluster += request.count
+
+
+def on_abandon(state: State, caller: Caller[AbandonCluster], request: AbandonCluster) -> None:
+    number, queue = request.cluster, state.queue
+    unused = number not in queue.clusters and not state.archive.cluster(number)
+    queue.last_cluster -= unused and number == queue.last_cluster > 0
+    state.ctx.reply(caller, None)
+
+
+def on_submit(state: State, caller: Caller[Submit], request: Submit) -> None:
     state.ctx.reply(caller, _submit(state, caller.principal, request))
 
 
-def on_submit_many(state: State, caller: Caller, request: SubmitMany) -> None:
-    answers: list[dict[str, int] | None] = []
+def on_submit_many(state: State, caller: Caller[SubmitMany], request: SubmitMany) -> None:
+    answers: list[Submitted | None] = []
     room = MAX_JOBS_PER_SUBMIT
     for submit in request.submits:
         room -= submit.count
@@ -46,7 +65,7 @@ def on_submit_many(state: State, caller: Caller, request: SubmitMany) -> None:
     state.ctx.reply(caller, answers)
 
 
-def _submit(state: State, principal: Principal, request: Submit) -> dict[str, int] | None:
+def _submit(state: State, principal: Principal, request: Submit) -> Submitted | None:
     owner, queue = principal.name, state.queue
     key = (owner, request.token)
     if earlier := state.tokens.get(key) or state.archive.submitted(*key):

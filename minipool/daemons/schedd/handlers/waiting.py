@@ -1,23 +1,25 @@
 """Clients that wait for jobs to end."""
 
-from typing import Any
-
 from minipool.daemons.schedd.model import access
 from minipool.daemons.schedd.model.long_polls import LongPolls
-from minipool.daemons.schedd.model.records import STAGE_NAMES, Stage
+from minipool.daemons.schedd.model.records import STAGE_NAMES, Stage, named_counts
 from minipool.daemons.schedd.model.state import State
 from minipool.protocol.ids import JobId
+from minipool.protocol.message import Request
+from minipool.protocol.replies import Progress
 from minipool.protocol.requests import Wait
 from minipool.runtime.core.context import Caller
+
+Waiter = Caller[Request[Progress]]
 
 
 class Waiters:
     def __init__(self, state: State) -> None:
         self._state = state
         self._polls = LongPolls(state.ctx, self._reply_to)
-        self._by_cluster: dict[int, dict[Caller, None]] = {}  # of the job that each watches
+        self._by_cluster: dict[int, dict[Waiter, None]] = {}  # of the job that each watches
 
-    def on_wait(self, caller: Caller, request: Wait) -> None:
+    def on_wait(self, caller: Caller[Wait], request: Wait) -> None:
         if caller in self._polls.wanted:
             return
         state = self._state
@@ -33,7 +35,7 @@ class Waiters:
             for caller in self._by_cluster.pop(cluster, ()):
                 self._advance(caller)
 
-    def _advance(self, caller: Caller) -> None:
+    def _advance(self, caller: Waiter) -> None:
         """Watches one unfinished job at a time, so that a long list costs nothing per turn."""
         ids, unfinished = self._polls.wanted[caller]
         while unfinished and not any(self._counts(unfinished[-1])[: Stage.HELD]):
@@ -45,13 +47,12 @@ class Waiters:
         else:
             self._polls.answer(caller)
 
-    def _reply_to(self, caller: Caller, wanted: tuple[list[JobId], list[JobId]]) -> object:
+    def _reply_to(self, caller: Waiter, wanted: tuple[list[JobId], list[JobId]]) -> Progress:
         ids, unfinished = wanted
         if unfinished and (others := self._by_cluster.get(unfinished[-1].cluster)):
             others.pop(caller, None)
         sums = [sum(column) for column in zip(*map(self._counts, ids), strict=True)]
-        counts: dict[str, Any] = dict(zip(STAGE_NAMES, sums, strict=True))
-        return {"done": not any(sums[: Stage.HELD]), "total": sum(sums), **counts}
+        return {"done": not any(sums[: Stage.HELD]), **named_counts(sums)}
 
     def _counts(self, job: JobId) -> list[int]:
         cluster = self._state.queue.clusters.get(job.cluster)

@@ -1,10 +1,12 @@
 """What the schedd's core asks of its shell, and what it may read back from the store."""
 
 from collections.abc import Iterator
-from typing import Any, NamedTuple, Protocol
+from typing import NamedTuple, Protocol
 
 from minipool.daemons.schedd.model.records import ClusterRecord, JobRecord, Span
 from minipool.protocol.ids import JobId
+from minipool.protocol.replies import Output
+from minipool.protocol.requests import ReadOutput
 from minipool.runtime.core.context import Caller
 
 
@@ -71,14 +73,25 @@ class ReadFile(NamedTuple):
     If the file does not agree with `span` or `written`, the answer is "changed" instead.
     """
 
-    caller: Caller
+    caller: Caller[ReadOutput]
     owner: str
     path: str
     offset: int
     limit: int
-    answer: dict[str, Any]
+    answer: Output
     span: Span | None = None
     written: tuple[float, float] | None = None  # the times between which the job ran
+
+
+class FlushLogs(NamedTuple):
+    """Flush the user logs. The shell asks this of itself, so that it commits between turns."""
+
+
+StoreAction = SaveJobs | SaveCluster | FinishCluster | PruneHistory
+FileAction = (
+    AppendLog | EmptyFiles | SetAside | PruneCheckpoints | ClearSpool | FinishCluster | ReadFile
+)
+Action = StoreAction | FileAction | FlushLogs
 
 
 class DiskState(NamedTuple):

@@ -1,5 +1,6 @@
 """The machines that the schedd can reach, and the claims that it holds on them."""
 
+from minipool.daemons.schedd.model.actions import Action
 from minipool.daemons.schedd.model.autoclusters import AutoCluster, AutoClusters
 from minipool.protocol.claims import SUBMIT_SIDE_SLOT, Claim
 from minipool.protocol.execution import Hello, ReleaseClaim
@@ -30,7 +31,7 @@ class ScheddClaim:
 
 
 class Claims:
-    def __init__(self, ctx: Context, autoclusters: AutoClusters) -> None:
+    def __init__(self, ctx: Context[Action], autoclusters: AutoClusters) -> None:
         self._ctx = ctx
         self._groups = autoclusters
         self.machines: dict[str, Hello] = {}  # those that are linked

@@ -3,14 +3,15 @@
 import itertools
 from collections import defaultdict, deque
 from collections.abc import Callable
-from typing import Any, TypeVarTuple
+from typing import TypeVarTuple
 
 from minipool.daemons.schedd.model import userlog
-from minipool.daemons.schedd.model.actions import AppendLog
+from minipool.daemons.schedd.model.actions import Action, AppendLog
 from minipool.daemons.schedd.model.job import Job
 from minipool.daemons.schedd.model.long_polls import LongPolls
 from minipool.daemons.schedd.model.queue import Cluster
 from minipool.daemons.schedd.model.records import JobEvent, machines_of
+from minipool.protocol.replies import Events
 from minipool.protocol.requests import Watch
 from minipool.runtime.core.context import Caller, Context
 
@@ -22,7 +23,7 @@ FeedEvent = tuple[int, int | None, str, float]
 
 
 class Journal:
-    def __init__(self, ctx: Context) -> None:
+    def __init__(self, ctx: Context[Action]) -> None:
         self.counts: defaultdict[str, int] = defaultdict(int)  # of jobs' events, by kind
         self.recent_starts: deque[tuple[int, int]] = deque(maxlen=MAX_RECENT_STARTS)
         self._ctx = ctx
@@ -30,7 +31,7 @@ class Journal:
         self._texts: dict[tuple[str, str], tuple[list[str], object, str]] = {}
         self._feed: deque[FeedEvent] = deque(maxlen=MAX_WATCHED_EVENTS)
         self._published = 0
-        self._watchers = LongPolls[int](ctx, lambda _, seen: self._events_since(seen))
+        self._watchers = LongPolls[Events, int](ctx, lambda _, seen: self._events_since(seen))
 
     def record(self, job: Job, kind: str, message: str = "", code: str = "", fix: str = "") -> None:
         runs, wall = job.attempt.runs if job.attempt else (), self._ctx.wall
@@ -64,7 +65,7 @@ class Journal:
                 text = userlog.render(event, cluster.id, proc, 0, wall)
                 self._add(cluster, proc, path, text)
 
-    def watch(self, caller: Caller, request: Watch) -> None:
+    def watch(self, caller: Caller[Watch], request: Watch) -> None:
         incarnation, seen = request.cursor or (self._ctx.incarnation, self._published)
         missed = self._published - seen
         if incarnation != self._ctx.incarnation or not 0 <= missed <= len(self._feed):
@@ -88,7 +89,7 @@ class Journal:
             self._texts[key] = ([], record.ad.get("JobUmask"), str(iwd))
         self._texts[key][0].append(text)
 
-    def _events_since(self, seen: int) -> dict[str, Any]:
+    def _events_since(self, seen: int) -> Events:
         missed = self._published - seen
         events = list(itertools.islice(reversed(self._feed), missed))[::-1]
         cursor = (self._ctx.incarnation, self._published)

@@ -3,24 +3,28 @@
 from collections.abc import Callable
 from typing import Generic, TypeVar
 
+from minipool.daemons.schedd.model.actions import Action
+from minipool.protocol.message import Reply, Request
 from minipool.runtime.core.context import Caller, Context, Timer
 
 Wanted = TypeVar("Wanted")
 
 
-class LongPolls(Generic[Wanted]):
-    def __init__(self, ctx: Context, reply_to: Callable[[Caller, Wanted], object]) -> None:
-        self.wanted: dict[Caller, Wanted] = {}  # what each waits for
+class LongPolls(Generic[Reply, Wanted]):
+    def __init__(
+        self, ctx: Context[Action], reply_to: Callable[[Caller[Request[Reply]], Wanted], Reply]
+    ) -> None:
+        self.wanted: dict[Caller[Request[Reply]], Wanted] = {}  # what each waits for
         self._ctx, self._reply_to = ctx, reply_to
-        self._timers: dict[Caller, Timer] = {}
+        self._timers: dict[Caller[Request[Reply]], Timer] = {}
 
-    def add(self, caller: Caller, wanted: Wanted, timeout: float) -> None:
+    def add(self, caller: Caller[Request[Reply]], wanted: Wanted, timeout: float) -> None:
         """Makes a caller wait. A request that is repeated keeps its first deadline."""
         if caller not in self.wanted:
             self.wanted[caller] = wanted
             self._timers[caller] = self._ctx.after(timeout, lambda: self.answer(caller))
 
-    def answer(self, caller: Caller) -> None:
+    def answer(self, caller: Caller[Request[Reply]]) -> None:
         self._timers.pop(caller).cancel()
         self._ctx.reply(caller, self._reply_to(caller, self.wanted.pop(caller)))
 

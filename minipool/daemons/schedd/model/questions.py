@@ -1,12 +1,15 @@
 """Clients' requests that only the negotiator or a startd can answer."""
 
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import NamedTuple, TypeVar
 
-from minipool.protocol.message import Answer, Message
+from minipool.daemons.schedd.model.actions import Action
+from minipool.protocol.message import Answer, Message, Question, Reply, Request
 from minipool.runtime.core.context import Caller, Context, Timer
 
 TIMEOUT_SECONDS = 10.0
+
+Value = TypeVar("Value")
 
 
 class _Open(NamedTuple):
@@ -19,18 +22,20 @@ class _Open(NamedTuple):
 class Questions:
     """Passes questions on to peers, and asks again if a peer restarts before it answers."""
 
-    def __init__(self, ctx: Context) -> None:
+    def __init__(self, ctx: Context[Action]) -> None:
         self._ctx = ctx
         self._open: dict[int, _Open] = {}
         self._serial = 0
 
     def ask(
         self,
-        caller: Caller,
+        caller: Caller[Request[Reply]],
         peer: str,
-        build: Callable[[int], Message],
-        shape: Callable[[Any], Any] = lambda value: value,
+        build: Callable[[int], Question[Value]],
+        shape: Callable[[Value], Reply],
     ) -> None:
+        """`build` makes the question from its number, and `shape` the reply from its answer."""
+
         def on_answer(answer: Answer) -> None:
             if answer.error is None:
                 self._ctx.reply(caller, shape(answer.value))
@@ -44,6 +49,12 @@ class Questions:
         timer = self._ctx.after(TIMEOUT_SECONDS, lambda: self.on_answer(peer, no_answer))
         self._open[number] = question = _Open(peer, build(number), on_answer, timer)
         self._ctx.send(peer, question.message)
+
+    def forward(
+        self, caller: Caller[Request[Reply]], peer: str, build: Callable[[int], Question[Reply]]
+    ) -> None:
+        """For a question whose answer is the client's reply as it is."""
+        self.ask(caller, peer, build, lambda value: value)
 
     def on_answer(self, peer: str, answer: Answer) -> None:
         question = self._open.get(answer.question)

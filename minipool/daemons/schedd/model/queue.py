@@ -14,7 +14,7 @@ from typing import TYPE_CHECKING
 
 import msgspec
 
-from minipool.daemons.schedd.model.actions import FinishCluster, SaveJobs
+from minipool.daemons.schedd.model.actions import Action, FinishCluster, SaveJobs
 from minipool.daemons.schedd.model.job import Job
 from minipool.daemons.schedd.model.records import STAGE_NAMES, ClusterRecord, JobRecord, Stage
 from minipool.daemons.schedd.model.traits import PLAIN_COLUMNS, Traits, late_bound
@@ -107,7 +107,7 @@ class Cluster:
 
 
 class Queue:
-    def __init__(self, ctx: Context, last_cluster: int) -> None:
+    def __init__(self, ctx: Context[Action], last_cluster: int) -> None:
         self._ctx = ctx
         self.clusters: dict[int, Cluster] = {}
         self.last_cluster = last_cluster  # the highest number handed out

@@ -7,6 +7,7 @@ from minipool.protocol.claims import Cause, Claim
 from minipool.protocol.codes import GANG_UNIVERSES
 from minipool.protocol.execution import CheckpointStored, Exit, Fault, StopMode, Stopped, Usage
 from minipool.protocol.message import Ad, Record
+from minipool.protocol.replies import Counts
 
 
 class Stage:
@@ -22,6 +23,21 @@ class Stage:
 
 
 STAGE_NAMES: Final = ("idle", "running", "suspended", "held", "succeeded", "failed", "removed")
+
+
+def named_counts(counts: list[int]) -> Counts:
+    """For a reply: the numbers of jobs by `Stage`, under the stages' names."""
+    idle, running, suspended, held, succeeded, failed, removed = counts
+    return Counts(
+        total=sum(counts),
+        idle=idle,
+        running=running,
+        suspended=suspended,
+        held=held,
+        succeeded=succeeded,
+        failed=failed,
+        removed=removed,
+    )
 
 
 class ClusterRecord(Record):

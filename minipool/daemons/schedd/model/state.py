@@ -3,7 +3,7 @@
 from collections import deque
 from collections.abc import Callable, Iterator
 
-from minipool.daemons.schedd.model.actions import Archive
+from minipool.daemons.schedd.model.actions import Action, Archive
 from minipool.daemons.schedd.model.autoclusters import AutoCluster, AutoClusters
 from minipool.daemons.schedd.model.claims import Claims
 from minipool.daemons.schedd.model.job import Job
@@ -27,7 +27,9 @@ DISK_FULL_FIX = "Free some space there, and the pool goes on by itself."
 
 
 class State:
-    def __init__(self, ctx: Context, settings: Settings, archive: Archive, address: str) -> None:
+    def __init__(
+        self, ctx: Context[Action], settings: Settings, archive: Archive, address: str
+    ) -> None:
         self.ctx = ctx
         self.settings = settings
         self.archive = archive

@@ -6,9 +6,17 @@ again the core is told to take no new work, so what is left goes to results and 
 
 import sqlite3
 from collections.abc import Callable
-from typing import Any, Protocol
+from typing import Protocol
 
-from minipool.daemons.schedd.model.actions import AppendLog, DiskState, FinishCluster
+from minipool.daemons.schedd.model.actions import (
+    Action,
+    AppendLog,
+    DiskState,
+    FileAction,
+    FinishCluster,
+    FlushLogs,
+    StoreAction,
+)
 from minipool.daemons.schedd.storage.log_writer import Entry, Logs, LogWriter
 from minipool.daemons.schedd.storage.store import Store
 from minipool.runtime.core.context import Context, Timer
@@ -22,18 +30,14 @@ class Reserve(Protocol):
     def give_piece(self) -> bool: ...
 
 
-class FlushLogs:
-    """Flush the user logs. It is an action so that its commit is made between turns."""
-
-
 class Effects:
     def __init__(
         self,
-        ctx: Context,
+        ctx: Context[Action],
         store: Store,
         logs: Logs,
         reserve: Reserve,
-        perform_on_files: Callable[[Any], None],
+        perform_on_files: Callable[[FileAction], None],
         tell_core: Callable[[DiskState], None],
     ) -> None:
         self._ctx, self._store, self._reserve = ctx, store, reserve
@@ -44,11 +48,10 @@ class Effects:
         self._set_full(not reserve.refill())
         self._flush_later()
 
-    def perform(self, actions: list[Any]) -> None:
+    def perform(self, actions: list[Action]) -> None:
         """Performs the actions of a turn. After sqlite3.Error, memory is ahead of the disk."""
         flushed: list[int] = []
-        if FlushLogs in actions:
-            actions = [action for action in actions if action is not FlushLogs]
+        if FlushLogs() in actions:
             flushed = self._writer.advance_flush()
             self._set_full(self._full and not self._reserve.refill())
         while True:
@@ -66,15 +69,22 @@ class Effects:
             self._perform_on_files(action)
         self._flush_later()
 
-    def _commit(self, actions: list[Any], flushed: list[int]) -> tuple[list[Entry], list[Any]]:
-        entries, later = [], []
+    def _commit(
+        self, actions: list[Action], flushed: list[int]
+    ) -> tuple[list[Entry], list[FileAction]]:
+        entries: list[Entry] = []
+        later: list[FileAction] = []
         self._writer.forget(flushed)
         for action in actions:
-            if type(action) is AppendLog:
+            if isinstance(action, StoreAction):
+                self._store.apply(action)
+                if isinstance(action, FinishCluster):
+                    later.append(action)
+            elif isinstance(action, AppendLog):
                 entries.append(self._writer.stage(action))
                 if not entries[-1].start:  # now, since a crash would lose the job's umask
                     self._perform_on_files(action)
-            elif not self._store.apply(action) or type(action) is FinishCluster:
+            elif not isinstance(action, FlushLogs):
                 later.append(action)
         self._store.commit()
         return entries, later
@@ -88,4 +98,4 @@ class Effects:
         if (self._writer.busy or self._full) and not (
             self._flush_timer and self._flush_timer.pending
         ):
-            self._flush_timer = self._ctx.after(FLUSH_SECONDS, lambda: self._ctx.act(FlushLogs))
+            self._flush_timer = self._ctx.after(FLUSH_SECONDS, lambda: self._ctx.act(FlushLogs()))

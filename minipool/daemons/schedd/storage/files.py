@@ -4,12 +4,14 @@ import contextlib
 import itertools
 import logging
 import os
-from typing import Any
+from typing import assert_never
 
 from minipool.daemons.schedd.model.actions import (
+    Action,
     AppendLog,
     ClearSpool,
     EmptyFiles,
+    FileAction,
     FinishCluster,
     PruneCheckpoints,
     ReadFile,
@@ -26,7 +28,7 @@ from minipool.transfer.names import beside
 log = logging.getLogger(__name__)
 
 
-def perform_on_files(home: Home, ctx: Context, action: Any) -> None:
+def perform_on_files(home: Home, ctx: Context[Action], action: FileAction) -> None:
     try:
         match action:
             case ReadFile():
@@ -49,11 +51,13 @@ def perform_on_files(home: Home, ctx: Context, action: Any) -> None:
                 spool.remove_job(home, cluster, proc)
             case FinishCluster(cluster):
                 spool.remove_cluster(home, cluster)
+            case _:
+                assert_never(action)
     except (OSError, ValueError) as error:
         log.info("%s failed: %s", type(action).__name__, error)
 
 
-def _read(home: Home, ctx: Context, action: ReadFile) -> None:
+def _read(home: Home, ctx: Context[Action], action: ReadFile) -> None:
     if action.path.startswith((f"{home.root}/output/", f"{home.spool}/")):
         action = action._replace(written=None)  # no other job has that name, so trust no clock
     data: bytes | None = b""

@@ -3,11 +3,18 @@
 import contextlib
 import re
 import sqlite3
-from typing import Any
+from typing import Any, assert_never
 
 import msgspec
 
-from minipool.daemons.schedd.model.actions import FinishCluster, PruneHistory, SaveCluster, SaveJobs
+from minipool.daemons.schedd.model.actions import (
+    FinishCluster,
+    PruneHistory,
+    SaveCluster,
+    SaveJobs,
+    StoreAction,
+)
+from minipool.daemons.schedd.model.records import JobRecord
 from minipool.daemons.schedd.storage.database import PROC_BITS, Reader, decode_cluster, key_range
 from minipool.protocol.ids import JobId
 
@@ -26,8 +33,8 @@ class Store(Reader):
         self._begin()
         return self.connection.execute(sql, parameters)
 
-    def apply(self, action: Any) -> bool:
-        """Writes an action, to be durable at `commit`. False if it is not the store's."""
+    def apply(self, action: StoreAction) -> None:
+        """Writes an action, to be durable at `commit`."""
         match action:
             case SaveJobs(rows):
                 self._save_jobs(rows)
@@ -41,8 +48,7 @@ class Store(Reader):
             case PruneHistory():
                 self._prune(action)
             case _:
-                return False
-        return True
+                assert_never(action)
 
     def commit(self) -> None:
         if self.connection.in_transaction:
@@ -58,7 +64,7 @@ class Store(Reader):
         if not self.connection.in_transaction:
             self.connection.execute("BEGIN IMMEDIATE")
 
-    def _save_jobs(self, rows: list[tuple[int, int, int, bool, Any]]) -> None:
+    def _save_jobs(self, rows: list[tuple[int, int, int, bool, JobRecord]]) -> None:
         values = []
         for cluster, proc, stage, left, record in rows:
             self._departures += left

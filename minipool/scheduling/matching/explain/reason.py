@@ -1,10 +1,11 @@
 """One entry of a `why` answer, and the phrases that entries share."""
 
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from minipool import wording
 from minipool.languages.classad import Plain
+from minipool.protocol import replies
 from minipool.scheduling.matching.table import SlotTable
 from minipool.wording import plural
 
@@ -30,14 +31,15 @@ class Reason(NamedTuple):
     change: Change | None = None
     expected_start: float | None = None
 
-    def as_entry(self) -> dict[str, Any]:
-        entry = {"code": self.code, "message": self.message, "machines": list(self.machines)}
-        optional = {
-            "fix": self.fix,
-            "change": self.change and self.change._asdict(),
-            "expected_start": self.expected_start,
-        }
-        return entry | {name: value for name, value in optional.items() if value}
+    def as_entry(self) -> replies.Reason:
+        entry = replies.Reason(code=self.code, message=self.message, machines=list(self.machines))
+        if self.fix:
+            entry["fix"] = self.fix
+        if self.change:
+            entry["change"] = self.change._asdict()
+        if self.expected_start:
+            entry["expected_start"] = self.expected_start
+        return entry
 
 
 def listing(names: Sequence[str], last: str = "and") -> str:

@@ -1,4 +1,4 @@
-"""Bytes in, bytes out: the codec and the links around one core.
+"""Runs one core: decodes frames into calls of its handlers, and encodes what it has to send.
 
 The real shell and the simulator drive a daemon only through this class: `advance`, any number of
 `from_client`, `from_server` and `event` calls, then `finish_turn`, its actions, and
@@ -7,7 +7,7 @@ The real shell and the simulator drive a daemon only through this class: `advanc
 
 import traceback
 from collections.abc import Callable, Iterable, Iterator
-from typing import Any
+from typing import Any, Generic
 
 import msgspec
 
@@ -27,8 +27,8 @@ from minipool.protocol.packets import (
     ToListener,
 )
 from minipool.protocol.wire import MAX_MESSAGE_BYTES, PROTOCOL_VERSION
-from minipool.runtime.core.base import Core
-from minipool.runtime.core.context import Caller
+from minipool.runtime.core.base import Core, Event, Reconfigured, Shutdown
+from minipool.runtime.core.context import Action, Caller, Log
 from minipool.runtime.core.links import (
     HEARTBEAT_SECONDS,
     REOPEN_SECONDS,
@@ -56,24 +56,26 @@ def version_mismatch(theirs: int) -> str:
     )
 
 
-class Switchboard:
-    def __init__(self, core: Core, name: str, *, forgiving: bool = False) -> None:
-        """With `forgiving`, an exception in a handler is logged and costs only that link."""
+class Driver(Generic[Action, Event]):
+    def __init__(
+        self, core: Core[Action, Event, Any, Any], name: str, *, keep_going: bool = False
+    ) -> None:
+        """With `keep_going`, an exception in a handler is logged and costs only that link."""
         self.core = core
         self.ctx = core.ctx
         self.name = name
-        self._forgiving = forgiving
+        self._keep_going = keep_going
         self._failure = f"The {name} failed on this request. See its log."
         self._decoders = {kind: msgspec.msgpack.Decoder(t) for kind, t in core.accepts.items()}
-        self._requests = core.requests and msgspec.msgpack.Decoder(core.requests)
+        self._requests = msgspec.msgpack.Decoder(core.requests)
         self._links: dict[str, Session] = {}  # by peer
         self._sessions: dict[str, Session] = {}  # accepted ones, by session name
         self._offers: dict[str, tuple[str, Session]] = {}  # by peer, with the dialer's nonce
         self._opening: dict[str, str] = {}  # dialed peers that are down, with our nonce
-        self._beats = 0
+        self._heartbeats = 0
         self._refusals: dict[str, str] = {}
         self._frames: list[Frame] = []
-        self.ctx.after(HEARTBEAT_SECONDS, self._beat)
+        self.ctx.after(HEARTBEAT_SECONDS, self._heartbeat)
 
     def advance(self, now: float, wall: float, asleep: float = 0.0) -> None:
         ctx = self.ctx
@@ -104,7 +106,7 @@ class Switchboard:
         if session.route is None:
             self.dial(peer)
 
-    def hang_up(self, error: str) -> list[Frame]:
+    def close_links(self, error: str) -> list[Frame]:
         """Tells every peer that this daemon is going, in place of what the turn would have said."""
         self._frames.clear()
         self.ctx.replies = [(caller, error, None) for caller, _, _ in self.ctx.replies]
@@ -112,7 +114,7 @@ class Switchboard:
             self._emit(session.route or session.peer, Reset(session.name))
         return self.take_frames()
 
-    def event(self, event: object) -> None:
+    def event(self, event: Event | Reconfigured | Shutdown) -> None:
         self._guarded(self.core.on_event, event)
 
     def from_client(self, route: bytes, principal: Principal, frame: bytes | memoryview) -> None:
@@ -155,7 +157,7 @@ class Switchboard:
             self._refusals[peer] = packet.reason
             self.ctx.log(f"The {peer} refuses this daemon: {packet.reason}")
 
-    def finish_turn(self) -> list[Any]:
+    def finish_turn(self) -> list[Action | Log]:
         """Returns the actions to perform before anything of this turn is transmitted."""
         ctx = self.ctx
         for timer in ctx.pop_due():
@@ -187,12 +189,12 @@ class Switchboard:
         self._frames.append((destination, _encode(packet)))
 
     def _encoded(self, messages: Iterable[object]) -> Iterator[bytes]:
-        """With `forgiving`, one that cannot be encoded is logged and left out."""
+        """Encodes each. With `keep_going`, one that cannot be is logged and left out."""
         for message in messages:
             try:
                 yield _encode(message)
             except UNENCODABLE:
-                if not self._forgiving:
+                if not self._keep_going:
                     raise
                 self.ctx.log(f"Internal error:\n{traceback.format_exc()}")
 
@@ -200,7 +202,7 @@ class Switchboard:
         try:
             handler(*arguments)
         except Exception:
-            if not self._forgiving:
+            if not self._keep_going:
                 raise
             self.ctx.log(f"Internal error:\n{traceback.format_exc()}")
             return False
@@ -211,13 +213,13 @@ class Switchboard:
         self._links[session.peer] = session
         self.core.on_connect(session.peer)
 
-    def _on_call(self, caller: Caller, call: Call) -> None:
+    def _on_call(self, caller: Caller[object], call: Call) -> None:
         if call.version != PROTOCOL_VERSION:
             self.ctx.refuse(caller, version_mismatch(call.version))
         elif not self._guarded(self._serve, caller, call.request):
             self.ctx.refuse(caller, self._failure)
 
-    def _serve(self, caller: Caller, raw: msgspec.Raw) -> None:
+    def _serve(self, caller: Caller[object], raw: msgspec.Raw) -> None:
         try:
             request = self._requests.decode(raw)
         except MALFORMED as error:
@@ -272,7 +274,9 @@ class Switchboard:
             self.drop(peer)
 
     def _dispatch(self, peer: str, batch: list[msgspec.Raw]) -> None:
-        decode, handle = self._decoders[peer_kind(peer)].decode, self.core.on_message
+        if (decoder := self._decoders.get(peer_kind(peer))) is None:
+            return  # a peer that is only told things, as most daemons' collector is
+        decode, handle = decoder.decode, self.core.on_message
         for raw in batch:
             try:
                 message = decode(raw)
@@ -281,14 +285,14 @@ class Switchboard:
             else:
                 handle(peer, message)
 
-    def _beat(self) -> None:
-        """No lease rides on a link to the collector, so half as many beats will do there."""
+    def _heartbeat(self) -> None:
+        """Ends silent links, and beats on the rest: at half rate where no lease depends on it."""
         now = self.ctx.now
-        self.ctx.after(HEARTBEAT_SECONDS, self._beat)
-        self._beats += 1
+        self.ctx.after(HEARTBEAT_SECONDS, self._heartbeat)
+        self._heartbeats += 1
         for session in list(self._links.values()):
             if now - session.heard > SILENCE_SECONDS:
                 self.ctx.log(f"Nothing heard from {session.peer} for {now - session.heard:.0f} s")
                 self.drop(session.peer)
-            elif session.route is None and (session.peer != COLLECTOR or self._beats % 2):
+            elif session.route is None and (session.peer != COLLECTOR or self._heartbeats % 2):
                 self._emit(session.peer, session.wrap([], now))
