@@ -8,7 +8,7 @@ from collections.abc import Mapping
 
 import psutil
 
-from minipool.mpi.layout import Layout
+from minipool.mpi.layout import RankLayout
 from minipool.system.host import has_small_shared_memory, usable_cpus
 from minipool.system.ports import address_toward
 
@@ -24,7 +24,7 @@ def _is_loopback(address: str) -> bool:
         return True
 
 
-def own_address(layout: Layout, node: int) -> str | None:
+def own_address(layout: RankLayout, node: int) -> str | None:
     """The address by which the other hosts reach this node. None if there is only one host."""
     own = layout.nodes[node].address
     others = sorted({each.address for each in layout.nodes} - {own})
@@ -48,7 +48,7 @@ def interface_of(address: str | None) -> str | None:
     return None
 
 
-def is_crowded(layout: Layout, node: int) -> bool:
+def is_crowded(layout: RankLayout, node: int) -> bool:
     """True if this host may get more of the ranks and their children than it has processors."""
     return layout.host_capacity(node) > usable_cpus()
 
@@ -71,7 +71,7 @@ def common_environment(job: Mapping[str, str], checkpoint_code: int | None) -> d
     return environment
 
 
-def pmi_defaults(layout: Layout, node: int) -> dict[str, str]:
+def pmi_defaults(layout: RankLayout, node: int) -> dict[str, str]:
     defaults = {}
     if is_crowded(layout, node):  # else a waiting rank spins while the one it waits for cannot run
         defaults["MPIR_CVAR_ENABLE_HEAVY_YIELD"] = "1"

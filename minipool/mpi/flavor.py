@@ -17,13 +17,13 @@ MAX_WRAPPERS = 3  # as in `env`, then a script, then the `env` in its #! line
 _LIBRARY = re.compile(r"libmpi(\w*)(?:\.so)?\.(\d+)")  # libmpi.so.40, or libmpi.40.dylib
 
 
-class Finding(NamedTuple):
+class DetectedMpi(NamedTuple):
     flavor: Flavor
     prefixes: list[str]  # where that MPI may be installed
     certain: bool  # false for a Python program that may never import MPI
 
 
-class Program(NamedTuple):
+class ResolvedProgram(NamedTuple):
     """What a command runs in the end, behind `env` and #! lines."""
 
     path: str
@@ -46,17 +46,17 @@ def library_flavor(name: str) -> Flavor | None:
     return "openmpi" if suffix.startswith(("_mpifh", "_usempi")) else None
 
 
-def _of_binary(path: str, environment: Mapping[str, str]) -> Finding | None:
+def _of_binary(path: str, environment: Mapping[str, str]) -> DetectedMpi | None:
     needed, folders = read_links(path)
     for name in needed:
         if flavor := library_flavor(name):
             folders += library_path(environment)
             homes = [folder for folder in folders if os.path.exists(f"{folder}/{name}")]
-            return Finding(flavor, [f"{home}/.." for home in homes[:1]] or ["/usr"], True)
+            return DetectedMpi(flavor, [f"{home}/.." for home in homes[:1]] or ["/usr"], True)
     return None
 
 
-def _of_python(program: Program, directory: str) -> Finding | None:
+def _of_python(program: ResolvedProgram, directory: str) -> DetectedMpi | None:
     python = Python(program.path, program.environment)
     scripts = (peek(os.path.join(directory, word)) for word in program.arguments[:3])
     mentioned = "mpi4py" in " ".join(program.arguments) or any(b"mpi4py" in s for s in scripts)
@@ -67,7 +67,7 @@ def _of_python(program: Program, directory: str) -> Finding | None:
     if library is None or (library.startswith("/usr/") and not python.has_mpi4py()):
         return None
     flavor = library_flavor(os.path.basename(os.path.realpath(library))) or "mpich"
-    return Finding(flavor, [f"{os.path.dirname(library)}/..", "/usr"], mentioned)
+    return DetectedMpi(flavor, [f"{os.path.dirname(library)}/..", "/usr"], mentioned)
 
 
 def find_program(name: str, directory: str, environment: Mapping[str, str]) -> str:
@@ -76,7 +76,7 @@ def find_program(name: str, directory: str, environment: Mapping[str, str]) -> s
     return os.path.join(directory, found or name)
 
 
-def _apply_env(program: Program) -> tuple[list[str], dict[str, str]]:
+def _apply_env(program: ResolvedProgram) -> tuple[list[str], dict[str, str]]:
     """The command that this call of `env` runs, and its environment."""
     words, environment = list(reversed(program.arguments)), dict(program.environment)
     while words and (words[-1].startswith("-") or "=" in words[-1]):
@@ -90,7 +90,7 @@ def _apply_env(program: Program) -> tuple[list[str], dict[str, str]]:
     return words[::-1], environment
 
 
-def unwrap(program: Program, directory: str) -> Program:
+def unwrap(program: ResolvedProgram, directory: str) -> ResolvedProgram:
     for _ in range(MAX_WRAPPERS):
         path, environment = os.path.join(directory, program.path), program.environment
         if os.path.basename(path) == "env":
@@ -100,7 +100,7 @@ def unwrap(program: Program, directory: str) -> Program:
         else:
             break
         if words:
-            program = Program(
+            program = ResolvedProgram(
                 find_program(words[0], directory, environment), words[1:], environment
             )
     return program._replace(path=os.path.join(directory, program.path))
@@ -108,12 +108,14 @@ def unwrap(program: Program, directory: str) -> Program:
 
 def detect(
     executable: str, arguments: Sequence[str], directory: str, environment: Mapping[str, str]
-) -> Finding | None:
+) -> DetectedMpi | None:
     """The MPI that a command uses. None if it shows no sign of one, as a shell script does."""
-    return of_program(unwrap(Program(executable, arguments, environment), directory), directory)
+    return of_program(
+        unwrap(ResolvedProgram(executable, arguments, environment), directory), directory
+    )
 
 
-def of_program(program: Program, directory: str) -> Finding | None:
+def of_program(program: ResolvedProgram, directory: str) -> DetectedMpi | None:
     if program.is_python:
         return _of_python(program, directory)
     return _of_binary(program.path, program.environment)

@@ -8,7 +8,7 @@ from minipool.protocol.execution import GangNode
 MAX_RANKS_PER_NODE = 1024
 
 
-class Layout(NamedTuple):
+class RankLayout(NamedTuple):
     nodes: Sequence[GangNode]
     ranks: Sequence[int]  # by node; some may have none
 

@@ -3,7 +3,7 @@
 from collections.abc import Callable
 
 from minipool.mpi import messages
-from minipool.mpi.layout import Layout
+from minipool.mpi.layout import RankLayout
 from minipool.mpi.verdict import ABSENT, address_clash, failed
 from minipool.protocol.execution import Exit
 
@@ -11,7 +11,7 @@ from minipool.protocol.execution import Exit
 class Leader:
     def __init__(
         self,
-        layout: Layout,
+        layout: RankLayout,
         send: Callable[[int, messages.BetweenNodes], None],
         on_result: Callable[[Exit], None],
     ) -> None:

@@ -11,9 +11,9 @@ import os
 import re
 from collections.abc import Iterable, Mapping
 
-from minipool.mpi.flavor import Finding
+from minipool.mpi.flavor import DetectedMpi
 from minipool.mpi.helpers import HOST_PREFIX, WORLD_VARIABLE
-from minipool.mpi.layout import Layout
+from minipool.mpi.layout import RankLayout
 from minipool.system.host import has_small_shared_memory
 
 SCRIPTS = os.path.join(os.path.dirname(__file__), "scripts")
@@ -24,7 +24,7 @@ _BLAME = re.compile(rb"(?:process rank|invoked on rank) (\d+)|Process name: *\[\
 _LAUNCH_FAILURE = re.compile(rb"was unable to (launch the specified app|find the specified exec)")
 
 
-def find_mpirun(finding: Finding | None, environment: Mapping[str, str]) -> str | None:
+def find_mpirun(finding: DetectedMpi | None, environment: Mapping[str, str]) -> str | None:
     """Open MPI's mpirun: the one with the program's own library, or else the first on PATH."""
     folders = [f"{prefix}/bin" for prefix in finding.prefixes] if finding else []
     for folder in [*folders, *environment.get("PATH", "").split(":"), "/usr/bin"]:
@@ -39,7 +39,7 @@ def find_mpirun(finding: Finding | None, environment: Mapping[str, str]) -> str 
     return None
 
 
-def mpirun_argv(mpirun: str, layout: Layout, idle: Iterable[int]) -> list[str]:
+def mpirun_argv(mpirun: str, layout: RankLayout, idle: Iterable[int]) -> list[str]:
     """One application context for each stretch of ranks on one host, which fixes their order.
 
     `idle` are the first nodes of hosts that get no rank, but are there to be spawned on.
@@ -87,7 +87,7 @@ def daemon_environment(
     }
 
 
-def daemon_names(layout: Layout, node: int) -> list[str]:
+def daemon_names(layout: RankLayout, node: int) -> list[str]:
     """Variables that set a daemon apart from one that may have the same host name.
 
     Open MPI takes equal names for one host. Version 4 can be told another name, and version 5 only
@@ -132,7 +132,7 @@ def spawn_failure(complaint: bytes, has_spawned: bool) -> str | None:
     return None
 
 
-def blame(complaint: bytes) -> tuple[int, str]:
+def failed_rank(complaint: bytes) -> tuple[int, str]:
     """The rank that a failed `mpirun` names, and what it did."""
     found = _BLAME.search(complaint)
     if found is None:

@@ -25,7 +25,7 @@ class PmiError(Exception):
     """A rank has broken the protocol. The text follows "rank N "."""
 
 
-class Owner(Protocol):
+class PmiOwner(Protocol):
     def reply(self, rank: int, line: bytes) -> None: ...
 
     def on_initialised(self, rank: int) -> None: ...
@@ -82,7 +82,7 @@ def _check_length(client: _Client, line: bytes) -> None:
 
 
 class PmiServer:
-    def __init__(self, owner: Owner, local: range, hosts: Sequence[int], universe: int) -> None:
+    def __init__(self, owner: PmiOwner, local: range, hosts: Sequence[int], universe: int) -> None:
         self._owner = owner
         self._name: bytes | None = None
         self._unnamed: set[int] = set()  # ranks that wait to hear it

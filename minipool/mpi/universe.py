@@ -4,7 +4,7 @@ import math
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from minipool.mpi.layout import Layout
+from minipool.mpi.layout import RankLayout
 from minipool.wording import plural
 
 
@@ -13,10 +13,10 @@ class _Children(NamedTuple):
     ranks: list[int]  # by node
 
 
-class Universe:
+class SpawnCapacity:
     """Keeps count of a launch's processes, each of which takes one CPU."""
 
-    def __init__(self, layout: Layout) -> None:
+    def __init__(self, layout: RankLayout) -> None:
         self._layout = layout
         self._children: dict[int, _Children] = {}  # by world
 

@@ -5,7 +5,7 @@ import signal
 from collections.abc import Iterable
 from typing import NamedTuple
 
-from minipool.mpi.layout import Layout
+from minipool.mpi.layout import RankLayout
 from minipool.mpi.pmi import Stage
 from minipool.protocol.execution import Exit, RankFailure
 from minipool.wording import signal_phrase
@@ -59,7 +59,7 @@ def failed(rank: int, code: int, what: str, stderr: bytes = b"") -> Exit:
     return Exit(None, -code, True, failure) if code < 0 else Exit(code or 1, None, True, failure)
 
 
-def address_clash(layout: Layout) -> Exit | None:
+def address_clash(layout: RankLayout) -> Exit | None:
     """The failure of a world in which two nodes have one address, each on its own network."""
     nodes = [layout.nodes[node] for node in layout.busy_nodes()]
     first = {node.address: node for node in reversed(nodes)}

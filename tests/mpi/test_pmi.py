@@ -7,7 +7,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from minipool.mpi import pmi
-from minipool.mpi.layout import Layout, spread
+from minipool.mpi.layout import RankLayout, spread
 from minipool.protocol.execution import GangNode
 
 
@@ -108,7 +108,7 @@ def test_any_input_gets_whole_lines_or_a_clean_error(pieces):
     ],
 )
 def test_the_process_mapping_follows_addresses(addresses, ranks, mapping):
-    layout = Layout([GangNode("", address, 1, 1) for address in addresses], ranks)
+    layout = RankLayout([GangNode("", address, 1, 1) for address in addresses], ranks)
     assert pmi.process_mapping(layout.hosts()) == mapping
 
 

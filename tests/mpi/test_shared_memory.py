@@ -3,7 +3,7 @@
 import pytest
 
 from minipool.mpi import messages
-from minipool.mpi.layout import Layout
+from minipool.mpi.layout import RankLayout
 from minipool.mpi.leader import Leader
 from minipool.protocol.execution import GangNode
 from tests.cluster.hosts import new_lab
@@ -52,6 +52,6 @@ def test_a_failure_on_a_full_dev_shm_says_so(host):
 def test_one_address_on_two_networks_fails_as_mpi_starts():
     nodes = [GangNode(name, "172.17.0.2", 1, 1, network=name) for name in ("left", "right")]
     results = []
-    leader = Leader(Layout(nodes, [1, 1]), lambda *_: None, results.append)
+    leader = Leader(RankLayout(nodes, [1, 1]), lambda *_: None, results.append)
     leader.on_message(1, messages.Initialised(0))
     assert "left and right both have the address 172.17.0.2" in results[0].failure.what

@@ -2,11 +2,11 @@
 
 import pytest
 
-from minipool.mpi.layout import Layout
+from minipool.mpi.layout import RankLayout
 from minipool.mpi.messages import NameRequest, Program
 from minipool.mpi.names import NameService
 from minipool.mpi.spawn_request import MAX_REQUEST_BYTES, SpawnRequest
-from minipool.mpi.universe import Universe
+from minipool.mpi.universe import SpawnCapacity
 from minipool.protocol.execution import GangNode
 
 HEAD = b"mcmd=spawn\nnprocs=2\nexecname=my worker\ntotspawns=1\nspawnssofar=1\n"
@@ -42,7 +42,7 @@ def test_a_bad_request_is_refused(rest, complaint):
 
 
 def universe(cpus, ranks):
-    return Universe(Layout([GangNode("", "", 1, each) for each in cpus], ranks))
+    return SpawnCapacity(RankLayout([GangNode("", "", 1, each) for each in cpus], ranks))
 
 
 def test_children_fill_the_free_cpus_in_order_and_give_them_back():

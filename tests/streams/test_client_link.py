@@ -9,7 +9,7 @@ from minipool.protocol.starter import Client
 from minipool.system.channel import listen
 from minipool.system.framing import FramedSocket
 from minipool.transfer.streams import packets
-from minipool.transfer.streams.channel import Channel
+from minipool.transfer.streams.channel import StreamChannel
 
 ADDRESS = packets.Address(b"0123456789abcdef", RunId(1, 0, 1, 0), 1)
 ABSENT, PRESENT = (packets.pack(ADDRESS, [], absent) for absent in (True, False))
@@ -28,7 +28,9 @@ def test_only_a_lasting_absence_ends_the_run(tmp_path, answer_at, gives_up):
     loop = Loop(lambda: now[0])
     client = Client(ADDRESS.token, path, direct=False, stdin=False, merged=False)
     with listen(path, 0o600) as listener:
-        link = ClientLink(loop, client, Channel(ADDRESS), None, bool, lambda: gone.append(now[0]))
+        link = ClientLink(
+            loop, client, StreamChannel(ADDRESS), None, bool, lambda: gone.append(now[0])
+        )
         loop.serve(loop.wait(0))
         bridge = FramedSocket(listener.accept()[0], 1000)
     while now[0] < 100 and not gone:

@@ -9,7 +9,7 @@ from minipool.client.streams.output import MAX_UNFINISHED_BYTES, LineBuffer
 from minipool.protocol.identity import Principal
 from minipool.protocol.ids import RunId
 from minipool.transfer.streams import packets
-from minipool.transfer.streams.channel import LEAST_WINDOW, OVERDRAFT, WINDOW, Channel, cost
+from minipool.transfer.streams.channel import LEAST_WINDOW, OVERDRAFT, WINDOW, StreamChannel, cost
 from minipool.transfer.streams.packets import Address
 from minipool.transfer.streams.relay import Relay
 
@@ -38,7 +38,7 @@ class End:
 @pytest.mark.parametrize("seed", range(20))
 def test_every_byte_arrives_once_and_in_order_whatever_is_lost(seed):
     rng = random.Random(seed)
-    channels = [Channel(ADDRESS, LEAST_WINDOW) for _ in range(2)]
+    channels = [StreamChannel(ADDRESS, LEAST_WINDOW) for _ in range(2)]
     pairs = [[End(c, name, rng.randbytes(400_000), rng) for c in channels] for name in "ab"]
     ends, paths = [end for pair in pairs for end in pair], ([], [])
     for _ in range(50_000):
@@ -59,7 +59,7 @@ def test_every_byte_arrives_once_and_in_order_whatever_is_lost(seed):
 
 
 def test_a_stream_that_nobody_reads_holds_up_no_other():
-    near, far, got = Channel(ADDRESS), Channel(ADDRESS), []
+    near, far, got = StreamChannel(ADDRESS), StreamChannel(ADDRESS), []
     far.on_stream = lambda stream: setattr(stream, "on_chunk", lambda _: got.append(stream.name))
     stuck, free = near.open("stuck"), near.open("free")
     while stuck.has_room:
@@ -75,7 +75,7 @@ def test_a_stream_that_nobody_reads_holds_up_no_other():
 
 
 def test_a_writer_that_ignores_its_limit_cannot_fill_the_readers_memory():
-    near, far, got = Channel(ADDRESS), Channel(ADDRESS), []
+    near, far, got = StreamChannel(ADDRESS), StreamChannel(ADDRESS), []
     far.open("in").on_chunk = got.append
     stream = near.open("in")
     for _ in range(20):
@@ -85,12 +85,12 @@ def test_a_writer_that_ignores_its_limit_cannot_fill_the_readers_memory():
 
 
 def test_a_packet_that_is_cut_short_is_refused():
-    near = Channel(ADDRESS)
+    near = StreamChannel(ADDRESS)
     near.open("a").write(b"data")
     packet = near.take_packet()
     for size in (len(packet) - 1, len(near.ping()) + 3):
         with pytest.raises(packets.MalformedPacketError):
-            Channel(ADDRESS).receive(packet[:size])
+            StreamChannel(ADDRESS).receive(packet[:size])
 
 
 def test_the_relay_joins_a_live_run_to_its_owner_alone():

@@ -17,7 +17,7 @@ from minipool.runtime.net.dealer import Dealer
 from minipool.runtime.poller import Poller
 from minipool.system.framing import ChannelClosed, FramedSocket, flush_later, listen_at
 from minipool.transfer.streams import packets
-from minipool.transfer.streams.channel import Channel
+from minipool.transfer.streams.channel import StreamChannel
 from minipool.transfer.streams.packets import Address, Packet
 
 Send = Callable[[bytes], None]
@@ -31,12 +31,12 @@ class StreamClient:
     own callbacks, and through `call_soon`.
     """
 
-    def __init__(self, session: Session, accept: Callable[[Address], Channel | None]) -> None:
+    def __init__(self, session: Session, accept: Callable[[Address], StreamChannel | None]) -> None:
         self.failure: Exception | None = None  # what has ended the thread
         self._session, self._accept = session, accept
         self._token = os.urandom(packets.TOKEN_BYTES // 2).hex().encode()
         self.attributes: dict[str, object] = {"ClientToken": self._token.decode()}
-        self._channels: dict[Address, tuple[Channel, Send]] = {}
+        self._channels: dict[Address, tuple[StreamChannel, Send]] = {}
         self._links: dict[int, FramedSocket] = {}
         self._dealer: Dealer | None = None
         self._poller = Poller(zmq.Poller(), int(zmq.POLLOUT))

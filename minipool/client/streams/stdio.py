@@ -11,7 +11,7 @@ from minipool.client.streams.input import MAX_REPLAY_BYTES, Input
 from minipool.client.streams.output import Output
 from minipool.errors import MinipoolError
 from minipool.protocol.ids import JobId, RunId
-from minipool.transfer.streams.channel import WINDOW, Channel, Stream
+from minipool.transfer.streams.channel import WINDOW, Stream, StreamChannel
 from minipool.transfer.streams.packets import Address
 
 GANG_WINDOW = 2 * WINDOW  # shared by the ranks
@@ -73,13 +73,13 @@ class Stdio:
         for output in {self._stdout, self._stderr}:
             output.finish(timeout)
 
-    def _accept(self, address: Address) -> Channel | None:
+    def _accept(self, address: Address) -> StreamChannel | None:
         run = address.run
         if run.attempt > self._attempt and not self._begin_attempt(run):
             return None
         if run.attempt < self._attempt:
             return None
-        channel = Channel(address, self._window)
+        channel = StreamChannel(address, self._window)
         channel.on_stream = self._on_stream
         if self._input and run.node == 0:
             self._input.feed(channel.open("stdin"))

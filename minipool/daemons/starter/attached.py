@@ -18,7 +18,7 @@ from minipool.daemons.starter.process.spawn import Launch
 from minipool.daemons.starter.process.spawn import Stream as Descriptor
 from minipool.protocol.codes import Hold
 from minipool.protocol.execution import Fault
-from minipool.transfer.streams.channel import Channel, Stream, cost
+from minipool.transfer.streams.channel import Stream, StreamChannel, cost
 from minipool.transfer.streams.packets import Address
 
 LAST_OUTPUT_SECONDS = 5.0  # how long a run that must stop waits for its client to take the rest
@@ -29,7 +29,7 @@ class StreamOutput(RankOutput):
     """Gives each process streams of its own, and reads its pipes only while they have room."""
 
     def __init__(
-        self, loop: Loop, launch: Launch, channel: Channel, link: ClientLink, merged: bool
+        self, loop: Loop, launch: Launch, channel: StreamChannel, link: ClientLink, merged: bool
     ) -> None:
         super().__init__(loop, launch.account)
         self._channel, self._link, self._merged = channel, link, merged
@@ -115,7 +115,7 @@ class AttachedExecution(Execution):
     def _call_client(self) -> None:
         client, loop = self.program.client, self.services.tracker.loop
         assert client is not None
-        self._channel = channel = Channel(Address(client.token, self.run, self.serial))
+        self._channel = channel = StreamChannel(Address(client.token, self.run, self.serial))
         self._link = link = ClientLink(
             loop, client, channel, self.launch.account, self._on_client_packet, self._on_gone
         )

@@ -9,7 +9,7 @@ from minipool.system.channel import connect, flush_later
 from minipool.system.framing import ChannelClosed, FramedSocket
 from minipool.system.rights import rights_of
 from minipool.transfer.streams import packets
-from minipool.transfer.streams.channel import Channel
+from minipool.transfer.streams.channel import StreamChannel
 
 FIRST_TICK_SECONDS = 0.005  # until the client has answered; the mover may still be starting
 MAX_ABSENT_TICKS = 20  # time for a client to find a new file server, or for its network to return
@@ -22,7 +22,7 @@ class ClientLink:
         self,
         loop: Loop,
         client: Client,
-        channel: Channel,
+        channel: StreamChannel,
         account: Account | None,
         on_client_packet: Callable[[], None],
         on_gone: Callable[[], None],

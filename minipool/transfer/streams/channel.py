@@ -120,7 +120,7 @@ class Stream:
             self.on_room()
 
 
-class Channel:
+class StreamChannel:
     def __init__(self, address: Address, window: int = WINDOW) -> None:
         self.address = address
         self.streams: dict[str, Stream] = {}

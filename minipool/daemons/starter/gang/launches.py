@@ -14,7 +14,7 @@ from minipool.daemons.starter.gang.world import Plan, start_or_report
 from minipool.daemons.starter.job_server import JobConnection
 from minipool.daemons.starter.process.spawn import CannotStart, Launch
 from minipool.mpi import flavor, messages, verdict
-from minipool.mpi.layout import MAX_RANKS_PER_NODE, Layout, spread
+from minipool.mpi.layout import MAX_RANKS_PER_NODE, RankLayout, spread
 from minipool.protocol.execution import Exit
 from minipool.system.job_client import KEY_VARIABLE, LAUNCH_TOPIC
 from minipool.system.rights import rights_of
@@ -75,7 +75,7 @@ class Launches:
 
         output = ForwardedOutput(member.loop, launch.account, forward)
         nodes = member.nodes if member.gang else [replace(member.nodes[0], cpus=order.cpus)]
-        layout = Layout(nodes, order.ranks)
+        layout = RankLayout(nodes, order.ranks)
         member.make_world(Plan(number, layout, launch, output, strict=True), order.mpirun)
         self._due[number] = order
         self.start_those_due()
@@ -150,7 +150,7 @@ class Launches:
             else:
                 self._end(number, exit)
 
-        leader = member.lead(number, Layout(member.nodes, ranks), conclude)
+        leader = member.lead(number, RankLayout(member.nodes, ranks), conclude)
         connection.on_close = lambda: self._end(number, Exit(1))
         for node in sorted(member.gone):
             leader.on_node_gone(node)

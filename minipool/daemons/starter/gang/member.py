@@ -16,7 +16,7 @@ from minipool.daemons.starter.job_server import JobConnection
 from minipool.daemons.starter.process.spawn import CannotStart, Launch
 from minipool.daemons.starter.process.tree import name_prefix
 from minipool.mpi import flavor, messages, openmpi
-from minipool.mpi.layout import Layout
+from minipool.mpi.layout import RankLayout
 from minipool.mpi.leader import Leader
 from minipool.mpi.messages import MAIN_WORLD
 from minipool.protocol.codes import Hold
@@ -64,7 +64,7 @@ class GangMember:
 
     def start(self) -> None:
         assert self.gang is not None
-        layout = Layout(self.nodes, [node.ranks for node in self.nodes])
+        layout = RankLayout(self.nodes, [node.ranks for node in self.nodes])
         launch = self.execution.launch
         if self.gang.mpi and self.node:
             launch = replace(launch, streams=(None, *launch.streams[1:]))
@@ -103,7 +103,7 @@ class GangMember:
             self.worlds[plan.number] = OpenMpiWorld(self, plan, mpirun)
         return self.worlds[plan.number]
 
-    def lead(self, world: int, layout: Layout, on_result: Callable[[Exit], None]) -> Leader:
+    def lead(self, world: int, layout: RankLayout, on_result: Callable[[Exit], None]) -> Leader:
         leader = self.leaders[world] = Leader(layout, self.send, on_result)
         named = messages.Named(world, f"minipool_{os.urandom(8).hex()}")
         for node in layout.busy_nodes():

@@ -194,7 +194,7 @@ class OpenMpiWorld(World):
         self._launcher_pid = 0
         if code != 0 and not self.member.saving_seconds:
             message = self._stderr_tail()
-            rank, what = openmpi.blame(message)
+            rank, what = openmpi.failed_rank(message)
             self._mpirun_failure = exit = verdict.failed(rank, code, what, message)
             assert exit.failure is not None
             exit.failure.machine = self.plan.layout.nodes[self.plan.layout.node_of(rank)].machine

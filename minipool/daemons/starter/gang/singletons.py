@@ -75,9 +75,9 @@ class SingletonCheck:
             return verdict.WRONG_FOR_OPEN_MPI if cause == guards.WITHOUT_MPIRUN else cause
         return None if cause == verdict.WRONG_FOR_OPEN_MPI else cause  # that guard was not set
 
-    def _program(self) -> flavor.Program:
+    def _program(self) -> flavor.ResolvedProgram:
         launch = self._world.plan.launch
-        command = flavor.Program(launch.executable, launch.argv[1:], launch.environment)
+        command = flavor.ResolvedProgram(launch.executable, launch.argv[1:], launch.environment)
         return flavor.unwrap(command, launch.directory)
 
     def _refusal(self, cause: str) -> CannotStart:

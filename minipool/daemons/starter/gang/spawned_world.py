@@ -10,7 +10,7 @@ from msgspec.structs import replace
 from minipool.daemons.starter.gang.world import PmiWorld, World
 from minipool.daemons.starter.process.spawn import Launch
 from minipool.mpi import flavor, messages
-from minipool.mpi.layout import Layout
+from minipool.mpi.layout import RankLayout
 from minipool.mpi.pmi import Stage
 from minipool.protocol.starter import THREAD_VARIABLES
 from minipool.system.rights import rights_of
@@ -25,7 +25,7 @@ def make_spawned_world(member: "GangMember", root: World, order: messages.StartC
     variables = _one_thread(launch.environment) | {"MINIPOOL_SPAWNED": "1"}
     plan = root.plan._replace(
         number=order.world,
-        layout=Layout(root.plan.layout.nodes, order.ranks),
+        layout=RankLayout(root.plan.layout.nodes, order.ranks),
         launch=replace(launch, environment=variables, streams=(None,) * 3),
         strict=True,
         root=root,

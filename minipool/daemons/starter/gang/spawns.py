@@ -12,9 +12,9 @@ from msgspec.structs import replace
 from minipool.daemons.starter.gang.spawned_world import make_spawned_world
 from minipool.daemons.starter.gang.world import CHILD_EXIT_SECONDS, World, start_or_report
 from minipool.mpi import messages, verdict
-from minipool.mpi.layout import Layout
+from minipool.mpi.layout import RankLayout
 from minipool.mpi.names import NameService
-from minipool.mpi.universe import Universe
+from minipool.mpi.universe import SpawnCapacity
 from minipool.protocol.execution import Exit
 from minipool.wording import exit_phrase
 
@@ -28,7 +28,7 @@ class Spawns:
     def __init__(self, member: "GangMember") -> None:
         self._member = member
         self._numbers = itertools.count(-1, -1)  # `minipool mpiexec` counts upwards
-        self._universes: dict[int, Universe] = {}  # by root
+        self._universes: dict[int, SpawnCapacity] = {}  # by root
         self._names = NameService()
         self._waiting: list[messages.Spawn] = []
         self._running: dict[int, messages.Spawn] = {}  # by world
@@ -58,7 +58,7 @@ class Spawns:
     def _on_request(self, request: messages.Spawn) -> None:
         if (root := self._live_root(request)) is None:
             return
-        universe = self._universes.setdefault(request.root, Universe(root.plan.layout))
+        universe = self._universes.setdefault(request.root, SpawnCapacity(root.plan.layout))
         if not universe.may_fit(request.world, _total(request)):
             self._refuse(request)
         elif not self._start(request):
@@ -87,7 +87,9 @@ class Spawns:
             ranks = [int(node == request.node) for node in range(len(ranks))]
         self._running[number] = request
         member.broadcast(messages.StartChildren(number, ranks, request))
-        leader = member.lead(number, Layout(member.nodes, ranks), lambda e: self._end(number, e))
+        leader = member.lead(
+            number, RankLayout(member.nodes, ranks), lambda e: self._end(number, e)
+        )
         leader.on_message(0, messages.Initialised(number))  # the parent waits for their MPI_Init
         if not request.stand_in:
             answer = messages.PmiAnswer(request.world, request.rank, b"spawn_result rc=0")
@@ -122,7 +124,7 @@ class Spawns:
         member.broadcast(messages.EndChildren(number))
         self._waiting = [each for each in self._waiting if not self._start(each)]
 
-    def _on_bad_end(self, request: messages.Spawn, layout: Layout, exit: Exit) -> None:
+    def _on_bad_end(self, request: messages.Spawn, layout: RankLayout, exit: Exit) -> None:
         """Fails the root for a child's bad end; after a soft signal, only if it never ends."""
         member, delay = self._member, 0.0 if exit.failure else self._member.saving_seconds
         if exit.failure is None:

@@ -18,7 +18,7 @@ from minipool.daemons.starter.process.pipes import PipeReader
 from minipool.daemons.starter.process.spawn import CannotStart, Launch
 from minipool.daemons.starter.process.tree import send_signal
 from minipool.mpi import environment, messages, mpich, verdict
-from minipool.mpi.layout import Layout
+from minipool.mpi.layout import RankLayout
 from minipool.mpi.pmi import PmiError, PmiServer, Stage
 from minipool.mpi.spawn_request import SpawnRequest
 from minipool.protocol.execution import Exit, Fault
@@ -38,7 +38,7 @@ class Plan(NamedTuple):
     """What a world is to start, and where."""
 
     number: int
-    layout: Layout
+    layout: RankLayout
     launch: Launch  # its stdin is for the first rank here
     output: RankOutput
     strict: bool  # a bad exit is a failure even before MPI_Init
