@@ -1,7 +1,5 @@
 """Which of the pool's slots see the same files as the caller."""
 
-import os
-
 from minipool.client.jobs import Ad
 from minipool.client.session import Session
 from minipool.protocol.ids import COLLECTOR
@@ -14,7 +12,7 @@ _ATTRIBUTES = "MyType Machine FileSystemDomain DynamicSlot Draining TotalSlotCpu
 def is_one_host(session: Session) -> bool:
     """Whether no other host is in the pool or is expected. It asks no daemon, to be quick."""
     home = session.home
-    alone = session.contact.bound == "127.0.0.1" and not os.path.exists(home.invitations)
+    alone = session.contact.bound == "127.0.0.1" and not home.has_invited()
     return alone and Layout.load(home).nodes != 0
 
 

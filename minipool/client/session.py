@@ -74,11 +74,11 @@ class Session:
 
     def _load_key(self) -> KeyPair:
         user = login_name()
-        # On a joined host, the node's key at least shows the pool's slots.
-        spare = [] if self.on_head else [str(self.home.daemon_key_file)]
-        for path in (self.home.user_key_file(user), *spare):
+        with contextlib.suppress(FileNotFoundError, PermissionError):
+            return KeyPair(**self.home.read_user_key(user))
+        if not self.on_head:  # the node's key at least shows the pool's slots
             with contextlib.suppress(FileNotFoundError, PermissionError):
-                return KeyPair.load(path)
+                return KeyPair.load(self.home.daemon_key_file)
         raise MinipoolError(
             f"{user} has no key for the pool in {self.home.root}. Its administrator can make one "
             f"with: minipool user add {user}{'' if self.on_head else ' --token'}"

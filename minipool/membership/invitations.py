@@ -58,7 +58,7 @@ def check_node_name(name: str) -> None:
 class Invitations:
     def __init__(self, home: Home) -> None:
         self._home, self._keyring = home, Keyring(home)
-        self._directory = Path(home.invitations)
+        self._directory = home.invitations
 
     def issue(
         self,

@@ -74,7 +74,7 @@ def enrol_node(
 
 def share_user_key(shared: Home, home: Home) -> None:
     """Lets a user whose key is in a folder that hosts share use the pool from the node too."""
-    key, link = (Path(each.user_key_file(login_name())) for each in (shared, home))
+    key, link = (each.user_key_file(login_name()) for each in (shared, home))
     if not key.exists() or os.path.lexists(link):
         return
     if shared.contact().server_key == home.contact().server_key:
@@ -91,7 +91,7 @@ def log_in(home: Home, token: Token) -> Contact:
             f"{home.root} is a node of another pool. Set MINIPOOL_HOME to a folder for this one."
         )
     provision.make_folders(home)
-    contact, key_file = _find_head(token), Path(home.user_key_file(login_name()))
+    contact, key_file = _find_head(token), home.user_key_file(login_name())
     if not (same_pool and _is_admitted(contact, key_file, token.user)):
         _enrol(home, token, contact)[1].replace(key_file)
     home.save_contact(contact)

@@ -5,7 +5,6 @@ import pwd
 import re
 import sys
 from collections import Counter
-from pathlib import Path
 
 from minipool.errors import MinipoolError
 from minipool.membership.invitations import Invitations
@@ -81,7 +80,7 @@ def remove_user(home: Home, name: str) -> None:
     for key in set(keys) - {kept}:
         keyring.revoke(key)
     if name != login_name():
-        Path(home.user_key_file(name)).unlink(missing_ok=True)
+        home.user_key_file(name).unlink(missing_ok=True)
 
 
 def node_keys(home: Home) -> dict[str, str]:

@@ -15,6 +15,7 @@ from pathlib import Path
 from minipool.errors import MinipoolError
 from minipool.membership.provision import make_folders
 from minipool.protocol.ids import COLLECTOR, MASTER, NEGOTIATOR, SCHEDD, STARTD
+from minipool.system.files import LOCAL_FILE_SYSTEMS
 from minipool.system.home import Home, Owner, write_document
 from minipool.system.host_id import this_host
 from minipool.system.layout import Layout
@@ -24,10 +25,6 @@ POLL_SECONDS = 0.2
 _WITH_HEARTBEAT = (MASTER, SCHEDD, COLLECTOR, NEGOTIATOR, STARTD)
 # What in a node's folder leads to processes and folders outside the home.
 _OUTWARD = ("starter.sock", "starter.tag", "jobs.sock", "shortcut", "execute")
-_NETWORK_FILE_SYSTEMS = (
-    *("nfs", "lustre", "gpfs", "beegfs", "ceph", "panfs", "wekafs"),
-    *("afs", "cifs", "smb", "fuse.glusterfs", "fuse.ceph", "fuse.sshfs"),
-)
 
 
 @contextlib.contextmanager
@@ -160,7 +157,7 @@ def _make_host_home(shared: Home) -> Home:
     return _reserve(home)
 
 
-def _make_folder(path: str) -> bool:
+def _make_folder(path: str | Path) -> bool:
     """False if it was there."""
     try:
         os.mkdir(path)
@@ -182,7 +179,7 @@ def _may_be_renamed(home: Home, owner: Owner) -> bool:
         m for m in psutil.disk_partitions(all=True) if home.root.resolve().is_relative_to(m[1])
     ]
     deepest = max(reversed(mounts), key=lambda mount: len(mount.mountpoint), default=None)
-    on_network = deepest is not None and deepest.fstype.startswith(_NETWORK_FILE_SYSTEMS)
+    on_network = deepest is not None and deepest.fstype not in LOCAL_FILE_SYSTEMS
     return not (on_network or owner.host.is_other_machine(this_host()))
 
 

@@ -52,7 +52,7 @@ def make_folders(home: Home) -> None:
 
 
 def make_head_keys(home: Home) -> KeyPair:
-    _ensure_key(home, Path(home.user_key_file(login_name())), "admin", login_name())
+    _ensure_key(home, home.user_key_file(login_name()), "admin", login_name())
     return _ensure_key(home, home.daemon_key_file, "daemon", "the head")
 
 

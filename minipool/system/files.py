@@ -11,7 +11,11 @@ NEVER_BLOCK = os.O_NONBLOCK | os.O_NOCTTY  # a user's path may name a FIFO or a 
 CLOCK_SKEW_SECONDS = 2.0
 HEAD_BYTES = 256  # as much of a program as Linux reads to tell its kind
 MAX_PEEK_BYTES = 1024 * 1024
-_LOCAL_FILE_SYSTEMS = (b"btrfs", b"ext4", b"f2fs", b"overlay", b"tmpfs", b"xfs", b"zfs")
+# Any other kind may be shared between hosts, and stamp its files by another clock.
+LOCAL_FILE_SYSTEMS = (
+    *("apfs", "bcachefs", "btrfs", "ecryptfs", "ext2", "ext3", "ext4", "f2fs"),
+    *("fuse.fuse-overlayfs", "hfs", "overlay", "tmpfs", "xfs", "zfs"),
+)
 _UNCHANGED = contextlib.nullcontext()
 
 
@@ -101,7 +105,7 @@ def _is_local(device: int) -> bool:
     number = f" {os.major(device)}:{os.minor(device)} ".encode()
     with contextlib.suppress(OSError), open("/proc/self/mountinfo", "rb") as mounts:
         kinds = (line.partition(b" - ")[2].split()[0] for line in mounts if number in line)
-        return all(kind in _LOCAL_FILE_SYSTEMS for kind in kinds)
+        return all(kind.decode() in LOCAL_FILE_SYSTEMS for kind in kinds)
     return False
 
 

@@ -1,6 +1,7 @@
-"""Where a pool keeps things under $MINIPOOL_HOME. Every command loads this, so it stays light.
+"""Where a pool keeps things under $MINIPOOL_HOME.
 
-What a client needs to reach the pool is plain text, since importing pathlib takes 2 ms.
+Every place in a `Home` is a `Path`. Importing pathlib would add 5% to the time of `q` or `run`, so
+the methods that those call do without one.
 """
 
 from __future__ import annotations
@@ -21,6 +22,8 @@ if TYPE_CHECKING:
     from pathlib import Path
 
 HOME_FORMAT = 1
+_HOSTS, _OWNER, _CONTACT = "hosts", "owner.json", "contact.json"
+_INVITATIONS, _USER_KEY, _LOCK = "keys/invitations", "keys/users/{}.key", "run/{}.pid"
 
 
 class NoPoolError(MinipoolError):
@@ -102,13 +105,14 @@ class Home:
         return shared.likeliest(home for home in others if os.path.exists(home.contact_file))
 
     @property
-    def hosts(self) -> str:
+    def hosts(self) -> Path:
         """The homes of further hosts that share this folder."""
-        return f"{self.path}/hosts"
+        return self.root / _HOSTS
 
     def host_homes(self) -> list[Home]:
+        hosts = f"{self.path}/{_HOSTS}"
         try:
-            return [Home(f"{self.hosts}/{name}") for name in sorted(os.listdir(self.hosts))]
+            return [Home(f"{hosts}/{name}") for name in sorted(os.listdir(hosts))]
         except (FileNotFoundError, NotADirectoryError, PermissionError):
             return []
 
@@ -124,13 +128,13 @@ class Home:
         return max([self, *others], key=lambda home: here.likeness(host_of(home)))
 
     @property
-    def owner_file(self) -> str:
-        return f"{self.path}/owner.json"
+    def owner_file(self) -> Path:
+        return self.root / _OWNER
 
     def owner(self) -> Owner | None:
         """None if no daemon has run here."""
         try:
-            stored = read_document(self.owner_file)
+            stored = read_document(f"{self.path}/{_OWNER}")
         except (FileNotFoundError, NotADirectoryError):
             return self._owner_by_snapshot()
         except PermissionError:
@@ -148,25 +152,31 @@ class Home:
             return None
 
     @property
-    def contact_file(self) -> str:
-        return f"{self.path}/contact.json"
+    def contact_file(self) -> Path:
+        return self.root / _CONTACT
 
     @property
     def keys(self) -> Path:
         return self.root / "keys"
 
     @property
-    def invitations(self) -> str:
-        """On the head. It is made with the first token."""
-        return f"{self.path}/keys/invitations"
+    def invitations(self) -> Path:
+        """The head's record of the tokens that it has issued."""
+        return self.root / _INVITATIONS
+
+    def has_invited(self) -> bool:
+        return os.path.exists(f"{self.path}/{_INVITATIONS}")
 
     @property
     def daemon_key_file(self) -> Path:
         """On the head, the pool's own key; on a joined host, its node's."""
         return self.keys / "daemon.key"
 
-    def user_key_file(self, login: str) -> str:
-        return f"{self.path}/keys/users/{login}.key"
+    def user_key_file(self, login: str) -> Path:
+        return self.root / _USER_KEY.format(login)
+
+    def read_user_key(self, login: str) -> dict[str, str]:
+        return read_document(f"{self.path}/{_USER_KEY.format(login)}")
 
     @property
     def spool(self) -> Path:
@@ -191,7 +201,7 @@ class Home:
         return self.root / "run" / "failures"
 
     def make_output_folder(self) -> str:
-        """A private folder for the streams of a job that a client is waiting on."""
+        """Makes a private folder for the streams of a job that is waited for, to name in its ad."""
         folder = f"{self.path}/output/{os.urandom(8).hex()}"
         os.mkdir(folder, 0o700)
         return folder
@@ -203,17 +213,14 @@ class Home:
         return self.root / "log" / f"{daemon}.log"
 
     def lock_file(self, daemon: str) -> Path:
-        return self.root / self._lock_path(daemon)
-
-    def _lock_path(self, daemon: str) -> str:
-        return f"{self.path}/run/{daemon}.pid"
+        return self.root / _LOCK.format(daemon)
 
     def config_snapshot(self, machine: str | None = None) -> Path:
         return self.root / "config" / (f"node-{machine}.json" if machine else "pool.json")
 
     def contact(self) -> Contact:
         try:
-            return Contact(**read_document(self.contact_file))
+            return Contact(**read_document(f"{self.path}/{_CONTACT}"))
         except (FileNotFoundError, NotADirectoryError):
             raise self.no_pool() from None
         except PermissionError:
@@ -250,7 +257,7 @@ class Home:
     def pid_of(self, daemon: str) -> int | None:
         """The daemon's pid on the `owner`'s host. Its lock says whether it lives."""
         try:
-            with open(self._lock_path(daemon), "rb") as file:
+            with open(f"{self.path}/{_LOCK.format(daemon)}", "rb") as file:
                 try:
                     fcntl.flock(file, fcntl.LOCK_SH | fcntl.LOCK_NB)
                 except BlockingIOError:

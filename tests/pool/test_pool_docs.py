@@ -6,7 +6,9 @@ import sys
 from pathlib import Path
 
 import pytest
+from click.testing import CliRunner
 
+from minipool.cli.main import COMMANDS, minipool
 from tests.harness import EXAMPLES, MINIPOOL, REPOSITORY
 
 PAGES = sorted([*REPOSITORY.glob("*.md"), *REPOSITORY.glob("docs/*.md")])
@@ -75,10 +77,23 @@ def test_every_page_of_the_manual_is_listed(index):
     assert [name for name in names if not re.search(rf"[(/]{name}\)", text)] == []
 
 
+def _with_subcommands(words, command):
+    yield words, command
+    for name, inner in getattr(command, "commands", {}).items():
+        yield from _with_subcommands([*words, name], inner)
+
+
 def test_every_command_has_help_and_is_completed(site):
     names = re.findall(
         r"^  ([a-z][\w-]*) ", site.cli("--help").stdout.partition("Options:")[2], re.MULTILINE
     )
-    assert {"up", "submit", "why", "continue"} <= set(names)
-    asking = {"_MINIPOOL_COMPLETE": "bash_complete", "COMP_WORDS": "minipool su", "COMP_CWORD": "1"}
+    assert names == list(COMMANDS)
+    for name in names:
+        for words, command in _with_subcommands([name], minipool.get_command(None, name)):
+            shown = CliRunner().invoke(minipool, [*words, "--help"])
+            assert shown.exit_code == 0 and command.help, words
+            assert command.help.split("\n")[0] in shown.stdout, words
+    asking = {"_MINIPOOL_COMPLETE": "bash_complete", "COMP_WORDS": "minipool ", "COMP_CWORD": "1"}
+    assert site.cli(env=site.env | asking).stdout.split() == [f"plain,{name}" for name in names]
+    asking["COMP_WORDS"] = "minipool su"
     assert site.cli(env=site.env | asking).stdout.split() == ["plain,submit", "plain,suspend"]
