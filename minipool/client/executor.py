@@ -25,6 +25,7 @@ from minipool.executor.call import ForEach
 from minipool.executor.outcome import JobFailedError
 from minipool.executor.own_modules import imported_sources
 from minipool.languages.submit.command import command_cluster
+from minipool.protocol.attributes import spelling
 from minipool.protocol.codes import NODE_PLACEHOLDER
 
 P = ParamSpec("P")
@@ -125,8 +126,8 @@ class PoolExecutor(Executor):
         folder = Path(self._pool.home.make_output_folder())
         node = "0" if self._ranks is None else NODE_PLACEHOLDER
         files = {"In": "task", "Out": f"out.{node}", "Err": f"err.{node}"}
-        extra = {"JobBatchName": name, **self._attributes, "IsPythonCall": True}
-        extra |= {attribute: str(folder / file) for attribute, file in files.items()}
+        own = {"IsPythonCall": True} | {key: str(folder / file) for key, file in files.items()}
+        extra = {"JobBatchName": name, **self._attributes, **own}
         mode = [] if self._ranks is None else ["mpi"]
         argv = [sys.executable, "-P", "-m", "minipool.executor.call", self._marker, *mode]
         wishes = {"ranks": self._ranks, "cpus": self._cpus, "memory": self._memory}
@@ -142,7 +143,9 @@ class PoolExecutor(Executor):
             shutil.rmtree(folder, ignore_errors=True)
             raise
         self._check_fit = False
-        return JobFuture(jobs.cluster, folder), jobs.warnings
+        ignored = [name for name in self._attributes if spelling(name) in own]
+        advice = [f"{name}: ignored, because the executor sets it itself" for name in ignored]
+        return JobFuture(jobs.cluster, folder), advice + jobs.warnings
 
     def _watch(self, events: Iterator[Event]) -> None:
         try:

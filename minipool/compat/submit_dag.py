@@ -46,6 +46,8 @@ def submit_dag(words: list[str]) -> None:
     pool = None if "no_submit" in arguments else Pool.connect()
     launch = Launch(pool, file, os.getcwd(), _options(arguments))
     warn_of(launch.warnings)
+    if append:
+        warn_of([w for w in launch.cluster(1, os.environ, append).warnings if "appended" in w])
     if launch.resumed_from:
         print(launch.resumption())
     print(f"\n{_RULE}")

@@ -23,8 +23,10 @@ from minipool.errors import MinipoolError
 from minipool.languages.config import Config
 from minipool.languages.macros.origin import Origin
 from minipool.languages.macros.sources import file_text
+from minipool.languages.submit.cluster import Cluster
 from minipool.languages.submit.limits import MAX_WARNINGS
 from minipool.languages.submit.programs import check_program
+from minipool.protocol import attributes
 from minipool.system.files import read_if_any
 
 MAX_PROBLEMS_SHOWN = 10
@@ -171,11 +173,13 @@ class _DagCheck:
         variables = (*node.prepended.items(), *node.appended.items())
         source = node.file or (self._paths[-1], node.inline)
         named = node.name if _uses_name(self._descriptions.text(node), node) else ""
-        if not self._findings.is_new(node.folder, source, variables, named, preceded):
+        has_priority = bool(node.priority + self._findings.options.priority)
+        if not self._findings.is_new(node.folder, source, variables, named, preceded, has_priority):
             return
         last = ["skip_filechecks=true"] if preceded else []
         cluster = self._descriptions.build(node, 1, FIRST_MACROS, last)
         self._findings.warnings.update(dict.fromkeys(cluster.warnings))
+        self._findings.warnings.update(dict.fromkeys(_overridden(node, cluster, has_priority)))
         program = cluster.ad.get("Cmd", "")
         is_known = isinstance(program, str) and program.startswith("/") and "$$(" not in program
         if preceded and is_known and not os.path.exists(program):
@@ -210,6 +214,15 @@ class _DagCheck:
             self._findings.problems.setdefault(cause, text)
         elif self._findings.is_new("warning", cause):
             self._findings.warnings[f"{text}; the node fails unless the DAG sees to that"] = None
+
+
+def _overridden(node: Node, cluster: Cluster, has_priority: bool) -> Iterator[str]:
+    """A warning for each attribute of the node's jobs that the DAG will replace with its own."""
+    same = {"DAGManJobId": int(FIRST_MACROS["DAGManJobId"]), "DAGNodeName": node.name, "JobPrio": 0}
+    for name in (*attributes.names("dag"), *["JobPrio"] * has_priority):
+        if name in cluster.columns or cluster.ad.get(name) not in (None, same.get(name)):
+            place = node.file or f"node {node.name}"
+            yield f"{place}: {name}: ignored, because the DAG sets {name} itself"
 
 
 def _uses_name(text: str, node: Node) -> bool:

@@ -9,6 +9,7 @@ from minipool.languages.macros import MacroTable
 from minipool.languages.macros.reader import Reader
 from minipool.languages.macros.sources import file_text
 from minipool.languages.submit.values import is_true
+from minipool.protocol import attributes
 from minipool.wording import excerpt, nearest
 
 _UNWRITTEN = ("DOT", "NODE-STATUS-FILE", "JOBSTATE-LOG", "SAVE-POINT-FILE")
@@ -35,7 +36,10 @@ def apply_to_dag(line: Statement, dag: Dag, folder: str) -> None:
         line.end()
         _configure(dag, path, line)
     elif line.keyword == "SET-JOB-ATTR":
-        dag.attributes.update([_assignment(line.rest(), line)])
+        name, value = _assignment(line.rest(), line)
+        dag.attributes[name] = value
+        if warning := attributes.warning_for(name):
+            dag.warnings.append(f"{line.origin}: {name}: {warning}")
     elif line.keyword == "ENV":
         if line.expect("GET", "SET") == "SET":  # GET has nothing to add: every variable is passed
             entries = filter(str.strip, line.rest().split(";"))

@@ -239,10 +239,11 @@ DAG_NodesFailed    | integer | client |               |     | Nodes that have fa
 DAG_Failures       | text    | client |               |     | Why the first few of those failed.
 DAG_Summary        | text    | client |               |     | How the DAG ended, in a sentence.
 
-`minipool run`, and jobs that cross hosts
+`run`, the executor, and jobs that cross hosts
 ClientToken                | text    | client |  |          | The secret by which the job finds its waiting `run`.
 ClientSocket               | text    | client |  |          | Where that `run` listens, if it is on the head.
 ClientStreams              | text    | client |  |          | The standard streams that it carries.
+IsPythonCall               | boolean | client |  |          | Whether the job is a call of the executor, which starts warm.
 SandboxCommand             | words   | client |  | transfer | The command line to use in a copy of Iwd.
 TransferExclude            | list    | client |  | transfer | Patterns of names that the copy leaves out.
 TransferNestedOutput       | boolean | client |  | transfer | Whether changed files in subfolders are sent back too.
@@ -250,7 +251,7 @@ GuestCmds                  | files   | both   |  | transfer | The programs of ot
 PoolCommand                | text    | both   |  |          | The command of minipool's own installation that Cmd is.
 PoolCommandFolder          | text    | both   |  |          | The folder of those commands on the submitter's host.
 SUBMIT_Area                | text    | both   |  | transfer | The head's folder for the files of a remote submit.
-SUBMIT_Destinations        | text    | both   |  |          | Where its outputs go when they are fetched.
+SUBMIT_Destinations        | text    | both   |  | transfer | Where its outputs go when they are fetched.
 SUBMIT_ShouldTransferFiles | text    | both   |  | transfer | ShouldTransferFiles as it was submitted.
 """  # noqa: E501
 

@@ -4,20 +4,13 @@ from collections.abc import Collection, Iterator
 
 from minipool.cli.doctor.finding import Finding, Patient
 from minipool.languages.classad import ClassAd, Expr, nodes
-from minipool.languages.submit.defaults import default_ad
-from minipool.languages.submit.vocabulary import SIMPLE
+from minipool.protocol.attributes import ATTRIBUTES
 from minipool.scheduling.matching.explain.values import misspelling
 from minipool.wording import with_origin
 
-# What the pool adds to a slot while it is claimed, to a job, and during a preemption.
+# What the pool adds to a slot while it is claimed, and during a preemption.
 _SOMETIMES_DEFINED = """
     ClaimName CpusUsage CurrentRank DrainReason JobId JobStart RemoteOwner RemoteUser
-    AccountingGroup Args Arguments Cmd ConcurrencyLimits CumulativeSuspensionTime DiskUsage
-    EnteredCurrentStatus FileSystemDomain GlobalJobId ImageSize JobCurrentStartDate JobLeaseDuration
-    JobRunCount JobStartDate JobStatus LastCheckpointPlatform LastRemoteHost MemoryUsage NiceUser
-    Node NumCkpts NumHolds NumJobStarts NumShadowStarts NumVacates Owner ProcId QDate RemoteSysCpu
-    RemoteUserCpu RemoteWallClockTime RequestGPUs RequireGPUs Requirements ResidentSetSize
-    Scheduler TotalSuspensions User
     RemoteGroup RemoteUserPrio RemoteUserResourcesInUse SubmitterGroup SubmitterUserPrio
     SubmitterUserResourcesInUse SubmittorPrio TotalJobRunTime CurrentTime
 """
@@ -31,11 +24,7 @@ _IN_CAPITALS = frozenset({"Start", "Rank", "Suspend", "Continue", "Preempt", "Ki
 
 def undefined_attributes(patient: Patient) -> Iterator[Finding]:
     table, config = patient.table, patient.config
-    spelt = {
-        *_SOMETIMES_DEFINED.split(),
-        *default_ad(0, ""),
-        *(name for name, _ in SIMPLE.values()),
-    }
+    spelt = {*_SOMETIMES_DEFINED.split(), *(row.name for row in ATTRIBUTES.values())}
     spelt.update(f"Request{name}" for name in table.resources.values())
     spelt.update(name for slot in table.by_index.values() for name in slot.ad)
     if config:

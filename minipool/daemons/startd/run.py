@@ -302,7 +302,7 @@ class Run:
         elif record.exit is None or record.evicted or record.fault:
             files = False
         else:
-            files = plan.wants_outputs(self.job.to_plain(), record.exit)
+            files = plan.wants_outputs(self.job, record.exit)
         record.phase = "staging_out"
         self.remember()
         self.staging.order(transfer.StageOut(self.site, files and not record.order.guest))

@@ -238,7 +238,7 @@ class Saving:
         makes_own = self._saves.has_own or job.checkpoint_exit_code(ad) is not None
         if makes_own or job.is_standard(ad) or job.checkpoint_signal(ad):
             return False
-        return plan.saves_on_eviction(ad.to_plain())
+        return plan.saves_on_eviction(ad)
 
     def _is_wanted(self) -> bool:
         return self._record.stop is None or self._record.stop.mode == "vacate"

@@ -3,6 +3,7 @@
 import os
 import re
 from collections.abc import Iterator, Sequence
+from glob import glob
 from itertools import chain, islice, repeat
 from typing import NamedTuple, TypeVar
 
@@ -203,8 +204,6 @@ def _lines(source: str, cwd: str) -> list[str]:
 
 def _matches(patterns: list[str], kind: str, cwd: str) -> list[str]:
     """Each pattern's matches in name order. A folder's name ends in a slash, as in HTCondor."""
-    from glob import glob
-
     found: dict[str, None] = {}
     for pattern in patterns:
         names = [

@@ -5,6 +5,7 @@ Plain numbers and strings never load the ClassAd parser.
 
 import math
 import re
+import signal
 from collections.abc import Callable, Mapping
 from typing import Any
 
@@ -145,8 +146,6 @@ def rounded_up(text: str) -> int | None:
 
 
 def signal_name(text: str) -> str:
-    import signal
-
     name = "SIG" + text.upper().removeprefix("SIG")
     try:
         return signal.Signals(int(text)).name if text.isdecimal() else signal.Signals[name].name

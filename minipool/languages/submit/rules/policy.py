@@ -8,6 +8,7 @@ from minipool.languages.submit.cluster import Plain
 from minipool.languages.submit.columns import transform
 from minipool.languages.submit.rules.draft import Draft
 from minipool.protocol.codes import Hold, Status
+from minipool.system.home import login_name
 from minipool.wording import excerpt
 
 _DEFAULT_RETRIES = 2
@@ -68,11 +69,11 @@ def _set_account(draft: Draft) -> None:
         ("accounting_group_user", "AcctGroupUser"),
     ):
         commands.each(command, _check_account_name, draft[attribute])
-    nice = draft["NiceUser"]
+    nice, submitter = draft["NiceUser"], draft.environ.get("USER") or login_name()
     group = commands.each("nice_user", _group, draft["AcctGroup"], nice)
     user = commands.each(
         "accounting_group",
-        lambda group, user: user or (_login_name(draft) if group else None),
+        lambda group, user: user or (submitter if group else None),
         group,
         draft["AcctGroupUser"],
     )
@@ -88,12 +89,6 @@ def _group(group: str | None, nice: bool | None) -> str | None:
 
 def _account(group: str | None, user: str | None) -> str | None:
     return ".".join(filter(None, (group, user))) or None
-
-
-def _login_name(draft: Draft) -> str:
-    from minipool.system.home import login_name
-
-    return draft.environ.get("USER") or login_name()
 
 
 def _check_account_name(name: str | None) -> None:

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Mapping
+from fnmatch import fnmatchcase
 
 from minipool.errors import SubmitError
 from minipool.languages.submit import values
@@ -140,8 +141,6 @@ def _selected(getenv: str, environ: Mapping[str, str]) -> dict[str, str]:
     everything = values.is_true(getenv)
     if everything is not None:
         return dict(environ) if everything else {}
-    from fnmatch import fnmatchcase
-
     patterns = re.findall(r"[^\s,;]+", values.unquoted(getenv).lower())
     rejected = [pattern[1:] for pattern in patterns if pattern[0] == "!"]
     wanted = [pattern for pattern in patterns if pattern[0] != "!"] or ["*"]

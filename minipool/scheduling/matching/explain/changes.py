@@ -6,6 +6,7 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 from minipool.languages.classad import ClassAd, Expr, Plain, Value, nodes, unparse, value_to_plain
+from minipool.protocol import attributes
 from minipool.scheduling.matching.dependencies import Clause, clauses, read, sides
 from minipool.scheduling.matching.explain.reason import Change, clipped, would_match
 from minipool.scheduling.matching.job import CompiledJob
@@ -14,10 +15,7 @@ from minipool.scheduling.matching.placement import suitable
 from minipool.scheduling.matching.slots import CPUS, Slot
 
 _MIRRORED = {"<": ">", "<=": ">=", ">": "<", ">=": "<=", "==": "==", "=?=": "=?="}
-_NOT_THE_USERS_TO_SET = frozenset(
-    {"owner", "user", "scheduler", "jobuniverse", "clusterid", "procid", "qdate", "imagesize"}
-    | {"filesystemdomain", "numckpts", "numjobstarts", "lastcheckpointplatform"}
-)
+_NOT_THE_USERS_TO_SET = attributes.keys("pool", "both", "fixed") | {"filesystemdomain"}
 
 
 class Fix(NamedTuple):
