@@ -6,6 +6,9 @@ Every `minipool run` imports this module, so it builds nothing slow.
 
 from minipool.protocol.codes import Universe
 
+MAX_NODES = 100_000
+"""The most that a gang's MinHosts add up to, and the most MpiRanksPerSlot."""
+
 SETTERS = {
     "user": "You, by its submit command or by `+Name`.",
     "client": "A tool such as `run` or the DAG engine. You have no need to.",

@@ -149,7 +149,7 @@ CASES = {
         "1,024 MB",
         lambda: submit(f"arguments = $(Process){'x' * 10**5}\nqueue 1000000"),
     ),
-    "languages.submit.limits.MAX_NODES": (
+    "protocol.attributes.MAX_NODES": (
         "100,?000",
         lambda: submit("universe = mpi\nmachine_count = 999999999\nqueue"),
     ),

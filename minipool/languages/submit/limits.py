@@ -8,8 +8,6 @@ MAX_ITEM_FIELDS = 20_000_000
 """Items times variables, in one queue statement."""
 MAX_EXPANDED_CHARACTERS = 2**30
 """Roughly, the text of all commands that differ between jobs, added up over the jobs."""
-MAX_NODES = 100_000
-"""The nodes of a gang, and `mpi_ranks_per_slot`."""
 MAX_MEMORY_RETRIES = 100
 MAX_WARNINGS = 50
 

@@ -8,9 +8,8 @@ from collections.abc import Callable
 
 from minipool.languages.submit import values
 from minipool.languages.submit.cluster import Plain
-from minipool.languages.submit.limits import MAX_NODES
 from minipool.languages.submit.unsupported import UNSUPPORTED
-from minipool.protocol.attributes import ATTRIBUTES, Attribute
+from minipool.protocol.attributes import ATTRIBUTES, MAX_NODES, Attribute
 
 Converter = Callable[[str], Plain]
 

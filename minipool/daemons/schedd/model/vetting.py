@@ -11,8 +11,8 @@ from minipool.errors import MinipoolError
 from minipool.languages.classad import ClassAd, parse
 from minipool.languages.classad.limits import LimitError
 from minipool.languages.classad.scope import EvalState, attribute
-from minipool.languages.submit.limits import MAX_NODES
 from minipool.protocol import attributes
+from minipool.protocol.attributes import MAX_NODES
 from minipool.protocol.message import Ad
 
 MAX_ATTRIBUTES = 10_000

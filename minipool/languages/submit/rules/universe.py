@@ -5,9 +5,9 @@ import os
 from minipool.errors import SubmitError
 from minipool.languages.submit import values
 from minipool.languages.submit.columns import Column, entries
-from minipool.languages.submit.limits import MAX_NODES
 from minipool.languages.submit.rules.draft import Draft
 from minipool.languages.submit.unsupported import INERT_ATTRIBUTES, NO_CONTAINERS, UNSUPPORTED
+from minipool.protocol.attributes import MAX_NODES
 from minipool.protocol.codes import GANG_UNIVERSES, Universe
 
 _NUMBERS = {
