@@ -5,7 +5,7 @@ from typing import NamedTuple
 from minipool.protocol.message import Ad
 
 
-class Grant(NamedTuple):
+class FileGrant(NamedTuple):
     machine: str  # the one node that may use it
     owner: str  # whose rights the job's files are opened with
     ad: Ad  # the run's job ad, with $(Node) and $$() expanded

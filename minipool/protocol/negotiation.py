@@ -132,7 +132,7 @@ class Preempt(Message):
     cause: Cause
 
 
-class Waiting(Message):
+class IdleReason(Message):
     """The short reason that `q` shows for a request's jobs. Sent when it changes."""
 
     request_id: int
@@ -154,4 +154,4 @@ ToNegotiator = (
     | ExplainMachine
     | Priorities
 )
-FromNegotiator = SignificantAttributes | Match | StopReuse | Preempt | Waiting | Answer
+FromNegotiator = SignificantAttributes | Match | StopReuse | Preempt | IdleReason | Answer

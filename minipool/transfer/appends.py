@@ -12,7 +12,7 @@ from typing import NamedTuple
 
 from xxhash import xxh3_64_intdigest
 
-from minipool.protocol.grant import Grant
+from minipool.protocol.grant import FileGrant
 from minipool.protocol.job_ad import plan
 from minipool.system.home import Home
 from minipool.transfer import spool
@@ -39,13 +39,13 @@ class _Ledger(NamedTuple):
         return self.done + (self.length if xxh3_64_intdigest(found) == self.digest else 0)
 
 
-def stream_path(grant: Grant, name: str) -> str:
+def stream_path(grant: FileGrant, name: str) -> str:
     if not grant.sandbox or (path := plan.streams(grant.ad).get(name)) is None:
         raise TransferError(errno.EACCES, f"{name} is not among the job's outputs")
     return path
 
 
-async def append(home: Home, grant: Grant, request: Append) -> int:
+async def append(home: Home, grant: FileGrant, request: Append) -> int:
     """Adds bytes to a stream's file. Returns how much of the stream is now durably there."""
     path, run = stream_path(grant, request.name), request.run
     unflushed = Unflushed()
@@ -64,7 +64,7 @@ async def append(home: Home, grant: Grant, request: Append) -> int:
     return done
 
 
-def _append(grant: Grant, request: Append, path: str, ledger: int, unflushed: Unflushed) -> int:
+def _append(grant: FileGrant, request: Append, path: str, ledger: int, unflushed: Unflushed) -> int:
     record = os.pread(ledger, _RECORD.size, 0)
     if record and record[0] > LEDGER_FORMAT:
         raise OSError(errno.ENOTSUP, "its ledger was written by a newer minipool")

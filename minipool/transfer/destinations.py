@@ -5,7 +5,7 @@ import os
 import stat
 
 from minipool.protocol.codes import NULL_FILE
-from minipool.protocol.grant import Grant
+from minipool.protocol.grant import FileGrant
 from minipool.protocol.job_ad import plan
 from minipool.protocol.message import Ad
 from minipool.transfer.conflicts import Replacing
@@ -58,7 +58,7 @@ def replacing(ad: Ad) -> Replacing:
     return Replacing.BACKING_UP if plan.expects_to_run_in_place(ad) else Replacing.BACKING_UP_EDITS
 
 
-def written_meanwhile(grant: Grant) -> list[str]:
+def written_meanwhile(grant: FileGrant) -> list[str]:
     """The job's files at home that do not come with its outputs: its log, and appended streams."""
     ad, streams = grant.ad, plan.streams(grant.ad)
     paths = [streams[name] for name in plan.appended(ad, restored=bool(grant.checkpoint))]

@@ -9,7 +9,7 @@ from collections.abc import Callable, Iterator
 
 from xxhash import xxh3_64
 
-from minipool.protocol.grant import Grant
+from minipool.protocol.grant import FileGrant
 from minipool.system.files import NEVER_BLOCK, using_umask
 from minipool.system.rights import acting_as
 from minipool.transfer.wire import BATCH_BYTES, MAX_HOLE_BYTES, TransferError
@@ -22,7 +22,7 @@ _ZEROS = memoryview(bytes(64 * 1024))
 
 
 @contextlib.contextmanager
-def owners_rights(grant: Grant) -> Iterator[None]:
+def owners_rights(grant: FileGrant) -> Iterator[None]:
     """Takes the account and umask of a job's owner, for its files on the submit side."""
     with acting_as(grant.owner), using_umask(grant.ad.get("JobUmask")):
         yield

@@ -23,7 +23,7 @@ from minipool.checkpoint.manifest import (
 )
 from minipool.errors import MinipoolError
 from minipool.protocol.execution import checkpoint_name
-from minipool.protocol.grant import Grant
+from minipool.protocol.grant import FileGrant
 from minipool.protocol.ids import RunId
 from minipool.protocol.job_ad import plan
 from minipool.system.home import Home
@@ -49,7 +49,7 @@ _SIGNS_OF_DAMAGE = (errno.ENOENT, errno.ENOTDIR, errno.EISDIR, errno.EINVAL, err
 
 
 class PartWriter(FolderWriter):
-    def __init__(self, home: Home, drafts: Drafts, grant: Grant, part: NewPart) -> None:
+    def __init__(self, home: Home, drafts: Drafts, grant: FileGrant, part: NewPart) -> None:
         run, name = part.run, checkpoint_name(part.run.attempt, part.sequence)
         directory = spool.checkpoint_directory(home, run.cluster, run.proc, name)
         lengths, folder = _unseen_lengths(grant), grant.folders[run.node]
@@ -70,11 +70,11 @@ class PartWriter(FolderWriter):
         await super().commit(authorise)
 
 
-def part_reader(home: Home, grant: Grant, part: StoredPart) -> Packer:
+def part_reader(home: Home, grant: FileGrant, part: StoredPart) -> Packer:
     return Packer(_stored_pieces(home, grant, part.run, part.sequence), nullcontext)
 
 
-def _stored_pieces(home: Home, grant: Grant, run: RunId, sequence: int) -> Pieces:
+def _stored_pieces(home: Home, grant: FileGrant, run: RunId, sequence: int) -> Pieces:
     """Reads a checkpoint. Raises CORRUPT before the last piece of a damaged file."""
     checkpoint = (
         _new_checkpoint(home, run, sequence) if sequence else _restored_checkpoint(home, grant, run)
@@ -96,7 +96,7 @@ def _stored_pieces(home: Home, grant: Grant, run: RunId, sequence: int) -> Piece
         raise problem from None
 
 
-def _stored_entries(checkpoint: Path, grant: Grant, node: int) -> list[merging.StoredFile]:
+def _stored_entries(checkpoint: Path, grant: FileGrant, node: int) -> list[merging.StoredFile]:
     """The node's own side folder, and unless it is a guest, the files for its folder."""
     entries = _manifest(checkpoint, node, grant.nodes).entries
     found = [(node, entry) for entry in entries if entry.name.partition("/")[0] == SIDE]
@@ -117,7 +117,7 @@ def _manifest(checkpoint: Path, node: int, nodes: int) -> Manifest:
     return manifest
 
 
-def conflicts(home: Home, grant: Grant, run: RunId, sequence: int) -> list[str]:
+def conflicts(home: Home, grant: FileGrant, run: RunId, sequence: int) -> list[str]:
     """The names under which a gang has stored different files. None until every part is in."""
     checkpoint = _new_checkpoint(home, run, sequence)
     if len(os.listdir(checkpoint)) < grant.nodes:
@@ -126,7 +126,7 @@ def conflicts(home: Home, grant: Grant, run: RunId, sequence: int) -> list[str]:
     return merging.conflicts(parts, grant.private)
 
 
-def own_names(home: Home, grant: Grant, run: RunId, sequence: int) -> list[str]:
+def own_names(home: Home, grant: FileGrant, run: RunId, sequence: int) -> list[str]:
     entries = _stored_entries(_new_checkpoint(home, run, sequence), grant, run.node)
     return [entry.name for _, entry in entries if entry.origin == FileOrigin.UNCHANGED]
 
@@ -150,7 +150,7 @@ def _verified(path: str, entry: Entry) -> Pieces:
         yield piece
 
 
-def rewind(home: Home, grant: Grant, run: RunId) -> dict[str, int]:
+def rewind(home: Home, grant: FileGrant, run: RunId) -> dict[str, int]:
     """Drops the output of work that will be done again. Only a gang's first node to ask does."""
     if plan.appends(grant.ad):
         return {}  # what follows the checkpoint's part may be another job's
@@ -169,7 +169,7 @@ def rewind(home: Home, grant: Grant, run: RunId) -> dict[str, int]:
     return {name: lengths.get(path, 0) for name, path in plan.streams(grant.ad).items()}
 
 
-def _restored_checkpoint(home: Home, grant: Grant, run: RunId) -> Path:
+def _restored_checkpoint(home: Home, grant: FileGrant, run: RunId) -> Path:
     if grant.checkpoint is None:
         raise TransferError(errno.EACCES, "this attempt has no checkpoint to restore")
     return spool.checkpoint_directory(home, run.cluster, run.proc, grant.checkpoint)
@@ -186,7 +186,7 @@ def _stored_lengths(checkpoint: Path, nodes: int) -> dict[str, int]:
     return lengths
 
 
-def _unseen_lengths(grant: Grant) -> dict[str, int]:
+def _unseen_lengths(grant: FileGrant) -> dict[str, int]:
     """The lengths to rewind to. As in HTCondor, streamed output is never taken back."""
     if not grant.sandbox:
         return {}
@@ -195,7 +195,7 @@ def _unseen_lengths(grant: Grant) -> dict[str, int]:
     return {path: length for path, length in _lengths(grant).items() if path not in watched}
 
 
-def _lengths(grant: Grant) -> dict[str, int]:
+def _lengths(grant: FileGrant) -> dict[str, int]:
     lengths = {}
     with acting_as(grant.owner):
         for path in plan.streams(grant.ad).values():

@@ -15,7 +15,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 
 from minipool.errors import MinipoolError
-from minipool.protocol.grant import Grant
+from minipool.protocol.grant import FileGrant
 from minipool.protocol.identity import Principal
 from minipool.protocol.ids import RunId
 from minipool.protocol.job_ad import plan
@@ -50,7 +50,7 @@ class _Transfer:
 
 
 class Service:
-    def __init__(self, home: Home, grant_of: Callable[[RunId], Grant | None]) -> None:
+    def __init__(self, home: Home, grant_of: Callable[[RunId], FileGrant | None]) -> None:
         self._home, self._grant_of = home, grant_of
         self._drafts = Drafts(home)
         self._transfers: dict[Principal, dict[Subject, _Transfer]] = {}
@@ -142,7 +142,7 @@ class Service:
         transfer.heard = time.monotonic()
         return transfer.end
 
-    def _open(self, who: Principal, subject: Subject, grant: Grant | None) -> Packer | Writer:
+    def _open(self, who: Principal, subject: Subject, grant: FileGrant | None) -> Packer | Writer:
         home, drafts = self._home, self._drafts
         drafts.open()
         if isinstance(subject, wire.Area):
@@ -172,7 +172,7 @@ class Service:
             place, rights, draft_in, durable=True, partial=True, placer=placer, links=whole
         )
 
-    def _authorise(self, who: Principal, subject: Subject) -> Grant | None:
+    def _authorise(self, who: Principal, subject: Subject) -> FileGrant | None:
         if isinstance(subject, wire.Area | wire.AreaJob):
             _user(who)
             return None
@@ -183,7 +183,7 @@ class Service:
             raise TransferError(wire.NOT_LIVE, "that checkpoint has already been settled")
         return grant
 
-    def _grant(self, who: Principal, run: RunId) -> Grant:
+    def _grant(self, who: Principal, run: RunId) -> FileGrant:
         who.require("daemon", "node", to="move the files of a run")
         grant = self._grant_of(run)
         if grant is None or (who.role == "node" and grant.machine != who.name):

@@ -4,8 +4,8 @@ import random
 
 import pytest
 
+from minipool.mpi.gang_links import GangLinks
 from minipool.mpi.messages import Initialised
-from minipool.mpi.post import PostOffice
 from minipool.protocol.ids import RunId
 from minipool.runtime.core.context import Context
 
@@ -17,16 +17,16 @@ class Network:
         self.relayed = 0
         self.got = {0: [], 1: []}
         self._random = random.Random(seed)
-        self.offices = [PostOffice(self.ctx, self._relay) for _ in range(2)]
+        self.offices = [GangLinks(self.ctx, self._relay) for _ in range(2)]
 
     def _relay(self, relay):
         self.relayed += 1
         if self._random.random() >= self.loss:
             self.ctx.after(0.001, lambda: self.offices[relay.target].receive(relay))
 
-    def open(self, node, office=None, serial=1):
+    def open(self, node, links=None, serial=1):
         got = self.got[node]
-        return self.offices[node if office is None else office].open(
+        return self.offices[node if links is None else links].open(
             RunId(1, 0, 1, node),
             serial,
             2,
@@ -79,7 +79,7 @@ def test_mail_that_was_dropped_before_a_run_opened_is_asked_for_at_once():
 
 def test_runs_on_one_starter_use_no_relay_and_spawns_do_not_mix():
     network = Network()
-    first, _ = network.open(0), network.open(1, office=0)
+    first, _ = network.open(0), network.open(1, links=0)
     first.send(1, Initialised(5))
     network.run(60)
     assert (network.got[1], network.relayed) == ([5], 0)

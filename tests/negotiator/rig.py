@@ -70,7 +70,7 @@ class Queued:
     submitted: float
     seen: int = 0
     starts: list = field(default_factory=list)  # (time, claims)
-    waiting: wire.Waiting | None = None
+    waiting: wire.IdleReason | None = None
 
     @property
     def job(self):
@@ -224,7 +224,7 @@ class Rig:
                 self.no_reuse.add(name)
                 claim, queued = self.running[name]
                 self._end_in(self.vacate_seconds, queued, [claim], evicted=True)
-            case wire.Waiting():
+            case wire.IdleReason():
                 self.queued[message.request_id].waiting = message
 
     def _claim(self, queued, claims):

@@ -155,7 +155,7 @@ def test_a_waiting_gang_and_those_behind_it():
     says(rig.why(gang)[0], "gang_waiting", "expected to start in 10 min", "job 1.0")
     says(rig.why(behind)[0], "reserved", "Gang 2.0", "estimated_runtime")
     says(rig.why_machine("b")[1], "reserved", "Job 3.0")
-    assert gang.waiting == wire.Waiting(2, "gathering 2 slots, after 1.0", EPOCH + 600)
+    assert gang.waiting == wire.IdleReason(2, "gathering 2 slots, after 1.0", EPOCH + 600)
 
 
 def test_a_limit_in_use():

@@ -11,7 +11,7 @@ from minipool.daemons.schedd.storage.grants import grant_of
 from minipool.protocol import transfer as wire
 from minipool.protocol.codes import Hold
 from minipool.protocol.execution import Fault, checkpoint_name
-from minipool.protocol.grant import Grant
+from minipool.protocol.grant import FileGrant
 from minipool.protocol.ids import JobId, RunId
 from minipool.protocol.message import Message
 from tests.sim.programs import Sandbox
@@ -77,7 +77,7 @@ class Mover(Process):
         self.crash_point("before a transfer's result")
         self._report(result)
 
-    def _move(self, order: Order, grant: Grant, sandbox: Sandbox) -> Message:
+    def _move(self, order: Order, grant: FileGrant, sandbox: Sandbox) -> Message:
         disk, run = self._pool.disk, order.site.run
         job, promise = JobId(run.cluster, run.proc), self._pool.promise
         if isinstance(order, wire.StageOut):

@@ -5,7 +5,7 @@ from typing import NamedTuple
 from minipool.daemons.negotiator.claims import ClaimUsage
 from minipool.daemons.negotiator.settings import NICE_PREFIX
 from minipool.languages.classad import ClassAd
-from minipool.protocol.negotiation import RequestCount, ResourceRequest, Waiting
+from minipool.protocol.negotiation import IdleReason, RequestCount, ResourceRequest
 from minipool.scheduling.matching.column import Columns
 from minipool.scheduling.matching.job import SiteRanks
 from minipool.scheduling.matching.placement import fits_empty_pool, suitable_for_any
@@ -52,7 +52,7 @@ class RequestState:
         self.preemptions: list[Preemption] = []
         self.refusals: dict[str, Refusal] = {}  # by slot name
         self.refusing: set[str] = set()  # the slots whose pause has not ended
-        self.reported: Waiting | None = None
+        self.reported: IdleReason | None = None
         self.rejection: tuple[object, str] = (None, "")  # in brief, and as of when
         self._suitability = (0, False)
         self._suitability_key: object = None

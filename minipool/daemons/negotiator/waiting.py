@@ -7,7 +7,7 @@ from minipool.daemons.negotiator.cycle import Cycle
 from minipool.daemons.negotiator.forecast import Forecast, forecast
 from minipool.daemons.negotiator.request_state import RequestState
 from minipool.daemons.negotiator.state import State
-from minipool.protocol.negotiation import Waiting
+from minipool.protocol.negotiation import IdleReason
 from minipool.scheduling.matching.explain.constraints import RESOURCES, amount_text, requested
 from minipool.scheduling.matching.explain.reason import Reason, listing, naming
 from minipool.scheduling.matching.explain.rejections import (
@@ -23,27 +23,27 @@ CONCURRENCY_LIMIT = "concurrency_limit"
 GANG_WAITING = "gang_waiting"
 
 
-def brief(state: State, cycle: Cycle, request: RequestState) -> Waiting:
+def brief(state: State, cycle: Cycle, request: RequestState) -> IdleReason:
     """The short reason for `q`. It runs for every waiting request, so it places nothing."""
     reservation = cycle.reservation
     if not request.is_viable():
         if request.refusing:
-            return Waiting(request.id, f"refused by {min(request.refusing)}")
+            return IdleReason(request.id, f"refused by {min(request.refusing)}")
         key = (state.table.changes.position, request.spec.is_timed and state.columns.ticks)
         if request.rejection[0] != key:
             request.rejection = key, in_brief(request.spec)
-        return Waiting(request.id, request.rejection[1])
+        return IdleReason(request.id, request.rejection[1])
     if request.preemptions:
-        return Waiting(request.id, "waiting for a preempted job to leave")
+        return IdleReason(request.id, "waiting for a preempted job to leave")
     if short := state.limits.shortage(request.spec, cycle.reserved_limits).wanted:
-        return Waiting(request.id, f"concurrency limit {listing(list(short))}")
+        return IdleReason(request.id, f"concurrency limit {listing(list(short))}")
     if reservation and (first := reservation.request).gang:
         if first is request:
             reason = f"gathering {plural(request.spec.nodes, 'slot')}{_after(reservation.awaited)}"
-            return Waiting(request.id, reason, round(reservation.start, 0))
+            return IdleReason(request.id, reason, round(reservation.start, 0))
         if request.suitable() & first.suitable():
-            return Waiting(request.id, f"slots are busy, or kept for gang {first.job}")
-    return Waiting(request.id, "the slots that suit it are busy")
+            return IdleReason(request.id, f"slots are busy, or kept for gang {first.job}")
+    return IdleReason(request.id, "the slots that suit it are busy")
 
 
 def permanent_reasons(state: State, spec: MatchSpec) -> list[Reason]:

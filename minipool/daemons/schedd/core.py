@@ -171,7 +171,7 @@ _MESSAGES = (
     .on(negotiation.StopReuse, lambda state, _, m: dispatch.on_recall(state, m))
     .on(negotiation.Preempt, lambda state, _, m: dispatch.on_preempt(state, m))
     .on(negotiation.SignificantAttributes, lambda state, _, m: reporting.on_significant(state, m))
-    .on(negotiation.Waiting, lambda state, _, m: reporting.on_waiting(state, m))
+    .on(negotiation.IdleReason, lambda state, _, m: reporting.on_waiting(state, m))
 )
 _REQUESTS = (
     RequestHandlers[Never, State]()

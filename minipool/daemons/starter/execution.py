@@ -23,7 +23,7 @@ from minipool.daemons.starter.process.soft_signal import SoftSignal
 from minipool.daemons.starter.process.spawn import CannotStart, Launch, closing_descriptors, spawn
 from minipool.daemons.starter.process.tree import OnExit, ProcessTracker
 from minipool.daemons.starter.process.warm import WarmParents
-from minipool.mpi.post import PostOffice
+from minipool.mpi.gang_links import GangLinks
 from minipool.protocol import starter as wire
 from minipool.protocol.codes import Hold
 from minipool.protocol.execution import Exit, Fault, Usage
@@ -57,7 +57,7 @@ class Services(Protocol):
     tracker: ProcessTracker
     job_server: JobServer
     report: Callable[[Report], None]
-    post: PostOffice
+    post: GangLinks
     warm: WarmParents
 
     def join_gang(self, execution: "Execution") -> "GangMember": ...

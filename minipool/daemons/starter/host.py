@@ -18,7 +18,7 @@ from minipool.daemons.starter.process import system
 from minipool.daemons.starter.process.directories import Directories, disk_usage
 from minipool.daemons.starter.process.tree import ProcessTracker
 from minipool.daemons.starter.process.warm import WarmParents
-from minipool.mpi.post import PostOffice
+from minipool.mpi.gang_links import GangLinks
 from minipool.protocol import starter as wire
 from minipool.protocol.codes import Hold
 from minipool.protocol.execution import Fault, Relay
@@ -37,7 +37,7 @@ class RealHost:
         self.tracker = ProcessTracker(loop, starter_id)
         self.directories = Directories(node_directory, self.tracker)
         self.job_server = JobServer(loop, f"{node_directory}/jobs.sock")
-        self.post = PostOffice(loop.timers, lambda message: self.report(message))
+        self.post = GangLinks(loop.timers, lambda message: self.report(message))
         self.warm = WarmParents(self.tracker)
         self._loop = loop
         self._prepared: dict[RunId, PreparedRun] = {}

@@ -8,7 +8,7 @@ import time
 from collections.abc import Callable
 from dataclasses import dataclass
 
-from minipool.protocol.grant import Grant
+from minipool.protocol.grant import FileGrant
 from minipool.protocol.identity import Principal
 from minipool.protocol.ids import RunId
 from minipool.transfer.streams import packets
@@ -27,7 +27,7 @@ class _Route:
 
 class Relay:
     def __init__(
-        self, send: Callable[[bytes, Packet], bool], grant_of: Callable[[RunId], Grant | None]
+        self, send: Callable[[bytes, Packet], bool], grant_of: Callable[[RunId], FileGrant | None]
     ) -> None:
         """`send` takes a route and a packet, and says whether that route is still connected."""
         self._send, self._grant_of = send, grant_of

@@ -12,10 +12,10 @@ from minipool.protocol.message import Synced
 from minipool.protocol.negotiation import (
     ClaimBusy,
     ClaimExists,
+    IdleReason,
     NodeUp,
     RequestCount,
     SignificantAttributes,
-    Waiting,
     Withdraw,
 )
 
@@ -46,7 +46,7 @@ def on_significant(state: State, message: SignificantAttributes) -> None:
         state.autoclusters.rebuild(significant, state.queue.clusters.values())
 
 
-def on_waiting(state: State, message: Waiting) -> None:
+def on_waiting(state: State, message: IdleReason) -> None:
     if autocluster := state.autoclusters.by_id.get(message.request_id):
         autocluster.reason, autocluster.expected_start = message.reason, message.expected_start
 

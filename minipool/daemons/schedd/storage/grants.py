@@ -5,7 +5,7 @@ from pathlib import Path
 
 from minipool.daemons.schedd.model.records import folders_of
 from minipool.daemons.schedd.storage.database import Reader
-from minipool.protocol.grant import Grant
+from minipool.protocol.grant import FileGrant
 from minipool.protocol.ids import RunId
 
 
@@ -14,11 +14,11 @@ class GrantReader:
         uri = f"{queue_file.as_uri()}?mode=ro"
         self._reader = Reader(sqlite3.connect(uri, uri=True, isolation_level=None))
 
-    def grant(self, run: RunId) -> Grant | None:
+    def grant(self, run: RunId) -> FileGrant | None:
         return grant_of(self._reader, run)
 
 
-def grant_of(reader: Reader, run: RunId) -> Grant | None:
+def grant_of(reader: Reader, run: RunId) -> FileGrant | None:
     """What a run may transfer, or None if it is over: a run is committed before it starts."""
     job = reader.job(run.cluster, run.proc)
     if job is None or (attempt := job.attempt) is None or attempt.number != run.attempt:
@@ -28,7 +28,7 @@ def grant_of(reader: Reader, run: RunId) -> Grant | None:
     cluster = reader.cached_cluster(run.cluster)
     ad = cluster.ad | cluster.own_ad(record.proc, job.changes) | record.overlay
     machine, nodes = record.claim.machine, len(attempt.runs)
-    return Grant(
+    return FileGrant(
         machine,
         cluster.owner,
         ad,

@@ -49,7 +49,7 @@ class GangMember:
         self._signalled = -math.inf
         self._launches = Launches(self)
         self._spawns = Spawns(self)
-        self._mailbox = execution.services.post.open(
+        self._gang_link = execution.services.post.open(
             execution.run, execution.serial, len(self.nodes), self._on_message, self._on_node_gone
         )
 
@@ -114,7 +114,7 @@ class GangMember:
         return self.worlds[MAIN_WORLD].all_pids()
 
     def send(self, node: int, message: messages.BetweenNodes) -> None:
-        self._mailbox.send(node, message)
+        self._gang_link.send(node, message)
 
     def broadcast(self, message: messages.BetweenNodes) -> None:
         for node in range(len(self.nodes)):
@@ -160,14 +160,14 @@ class GangMember:
         for world in list(self.worlds.values()):
             if world.plan.root is None:
                 world.close()
-        self._mailbox.close()
+        self._gang_link.close()
 
     def _end(self, exit: Exit) -> None:
         self.execution.finish(Outcome(exit))
 
     def _end_after_silence(self) -> None:
         assert self.result is not None
-        if (left := MAX_SILENCE_SECONDS - self._mailbox.silence(0)) <= 0:
+        if (left := MAX_SILENCE_SECONDS - self._gang_link.silence(0)) <= 0:
             self._end(self.result)
         elif self.execution.outcome is None:
             self.loop.after(min(left, 10.0), self._end_after_silence)

@@ -27,7 +27,7 @@ MAX_PACKET_BYTES = 512 * 1024  # unless one message is larger
 Address = tuple[RunId, int]  # with the spawn's serial
 
 
-class Packet(Record):
+class LinkPacket(Record):
     serial: int
     first: int  # how many messages came before these
     received: int
@@ -37,7 +37,7 @@ class Packet(Record):
 
 
 _encode = msgspec.msgpack.Encoder().encode
-_decode_packet = msgspec.msgpack.Decoder(Packet).decode
+_decode_packet = msgspec.msgpack.Decoder(LinkPacket).decode
 _decode_message = msgspec.msgpack.Decoder(BetweenNodes).decode
 
 
@@ -55,17 +55,17 @@ class _Peer:
         self.resend: Timer | None = None
 
 
-class Mailbox:
+class GangLink:
     def __init__(
         self,
-        office: "PostOffice",
+        links: "GangLinks",
         address: Address,
         nodes: int,
         on_message: Callable[[int, BetweenNodes], None],
         on_closed: Callable[[int], None],
     ) -> None:
-        self._office = office
-        self._ctx = office.ctx
+        self._links = links
+        self._ctx = links.ctx
         self._run, self._serial = address
         self._handlers: tuple[Callable[[int, BetweenNodes], None], Callable[[int], None]] | None
         self._handlers = (on_message, on_closed)
@@ -89,9 +89,9 @@ class Mailbox:
         for node, peer in self._peers.items():
             if not peer.closed:
                 self._flush(node)
-        self._office.linger((self._run, self._serial))
+        self._links.linger((self._run, self._serial))
 
-    def receive(self, node: int, packet: Packet) -> None:
+    def receive(self, node: int, packet: LinkPacket) -> None:
         if (peer := self._peers.get(node)) is None:
             return
         peer.heard = self._ctx.now
@@ -148,8 +148,8 @@ class Mailbox:
             size += len(raw)
         for part in parts:
             closed = self._handlers is None and part is parts[-1]
-            packet = Packet(self._serial, first, peer.received, part, peer.asking, closed)
-            self._office.transmit(self._run, node, packet)
+            packet = LinkPacket(self._serial, first, peer.received, part, peer.asking, closed)
+            self._links.transmit(self._run, node, packet)
             first += len(part)
             peer.asking = False
         peer.transmitted = first
@@ -168,11 +168,11 @@ class Mailbox:
             peer.resend = self._ctx.after(wait, resend)
 
 
-class PostOffice:
+class GangLinks:
     def __init__(self, ctx: Context[Never], send: Callable[[Relay], None]) -> None:
         self.ctx = ctx
         self._send = send
-        self._mailboxes: dict[Address, Mailbox] = {}
+        self._gang_links: dict[Address, GangLink] = {}
         self._lingering: dict[Address, Timer] = {}
         self._early: dict[Address, list[Relay]] = {}
         self._early_bytes = 0
@@ -184,9 +184,11 @@ class PostOffice:
         nodes: int,
         on_message: Callable[[int, BetweenNodes], None],
         on_closed: Callable[[int], None],
-    ) -> Mailbox:
+    ) -> GangLink:
         address = (run, serial)
-        mailbox = self._mailboxes[address] = Mailbox(self, address, nodes, on_message, on_closed)
+        gang_link = self._gang_links[address] = GangLink(
+            self, address, nodes, on_message, on_closed
+        )
         early = self._take_early(address)
 
         def deliver_early() -> None:
@@ -194,7 +196,7 @@ class PostOffice:
                 self.receive(relay)
 
         self.ctx.after(0, deliver_early)
-        return mailbox
+        return gang_link
 
     def receive(self, relay: Relay) -> None:
         try:
@@ -202,17 +204,17 @@ class PostOffice:
         except msgspec.DecodeError:
             return
         address = (relay.source._replace(node=relay.target), packet.serial)
-        if mailbox := self._mailboxes.get(address):
-            mailbox.receive(relay.source.node, packet)
+        if gang_link := self._gang_links.get(address):
+            gang_link.receive(relay.source.node, packet)
         elif self._early_bytes + len(relay.payload) <= MAX_EARLY_BYTES:
             if address not in self._early:  # whatever is dropped here is sent again
                 self.ctx.after(2 * ASK_SECONDS, lambda: self._drop_early(address))
             self._early.setdefault(address, []).append(relay)
             self._early_bytes += len(relay.payload)
 
-    def transmit(self, source: RunId, target: int, packet: Packet) -> None:
-        if mailbox := self._mailboxes.get((source._replace(node=target), packet.serial)):
-            self.ctx.after(0, lambda: mailbox.receive(source.node, packet))
+    def transmit(self, source: RunId, target: int, packet: LinkPacket) -> None:
+        if gang_link := self._gang_links.get((source._replace(node=target), packet.serial)):
+            self.ctx.after(0, lambda: gang_link.receive(source.node, packet))
         else:
             self._send(Relay(source, target, _encode(packet)))
 
@@ -223,7 +225,7 @@ class PostOffice:
 
     def _drop(self, address: Address) -> None:
         self._lingering.pop(address).cancel()
-        del self._mailboxes[address]
+        del self._gang_links[address]
 
     def _take_early(self, address: Address) -> list[Relay]:
         early = self._early.pop(address, [])
