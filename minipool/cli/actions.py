@@ -16,7 +16,7 @@ if TYPE_CHECKING:
 
 
 def report(outcome: Outcome, done: str, as_json: bool) -> None:
-    """Doing nothing at all is an error, which says why."""
+    """Prints what an action did. Doing nothing at all is an error, which says why."""
     if as_json:
         print_json(outcome._asdict())
     if not outcome.changed:

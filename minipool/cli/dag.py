@@ -1,4 +1,4 @@
-"""`dag`."""
+"""`dag`: runs a workflow from a DAGMan file."""
 
 import os
 import sys
@@ -106,7 +106,7 @@ def _dag_progress(ad: Ad) -> tuple[int, int, str]:
 
 
 def _tell_of_holds(pool: Pool, cluster: int, told: set[int]) -> set[int]:
-    """A DAG waits for a held node for ever, so whoever waits for the DAG should know."""
+    """Warns of held nodes, for which a DAG would wait for ever."""
     held = {row["cluster"] for row in pool.totals() if row["held"]}
     constraint = f'JobStatus == {Status.HELD} && JobBatchId =?= "{cluster}.0"'
     ads = pool.query(

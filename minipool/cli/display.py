@@ -32,7 +32,7 @@ def print_result(document: object, text: str, as_json: bool) -> None:
 
 
 def print_json_list(items: Iterable[object]) -> None:
-    """An item a line, as they come, so that a long listing is never held whole."""
+    """Prints a JSON list an item a line, so that a long listing is never held whole."""
     write, encode, lead = sys.stdout.write, json.JSONEncoder().encode, "["
     for item in items:
         write(f"{lead}\n{encode(item)}")
@@ -46,8 +46,11 @@ def table(
     spare: Sequence[str] = (),
     wrap: bool = True,
 ) -> str:
-    """A terminal that is too narrow loses the `spare` columns, in that order, to make room for
-    the last one, which is then wrapped or cut. A pipe always gets everything."""
+    """Lays rows out in columns.
+
+    A terminal that is too narrow loses the `spare` columns, in that order, to make room for the
+    last one, which is then wrapped or cut. A pipe always gets everything.
+    """
     lines = [tuple(header), *(tuple(map(cell, row)) for row in rows)]
     *widths, last = [max(map(len, column)) for column in zip(*lines, strict=True)]
     kept = dict(enumerate(widths))
@@ -69,7 +72,7 @@ def cut(text: str, width: int) -> str:
 
 
 def terminal_size() -> os.terminal_size | None:
-    """None when stdout is a pipe or a file."""
+    """The terminal's size. None when stdout is a pipe or a file."""
     if not sys.stdout.isatty():
         return None
     import shutil

@@ -1,4 +1,4 @@
-"""`edit`."""
+"""`edit`: changes attributes of queued jobs."""
 
 import click
 

@@ -1,4 +1,4 @@
-"""`fetch`."""
+"""`fetch`: brings home the output of jobs that were submitted from another host."""
 
 import click
 

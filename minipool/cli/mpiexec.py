@@ -9,7 +9,7 @@ from minipool.mpi import helpers
 
 
 def _slot_cpus() -> int:
-    """For a job that is not a gang. The starter knows a gang's own slots."""
+    """The CPUs of a job that is not a gang. The starter knows a gang's own slots."""
     try:
         with open(os.environ["_CONDOR_MACHINE_AD"], errors="replace") as ad:
             return next(int(line[7:]) for line in ad if line.startswith("Cpus = "))

@@ -88,15 +88,15 @@ def up(reset: bool, foreground: bool, as_json: bool, **options: Any) -> None:
 def bring_up(
     home: Home, layout: Layout, foreground: bool, as_json: bool, may_be_up: bool = False
 ) -> None:
-    tether = os.pipe()[0] if foreground else None
-    started = start_pool(home, layout, tether, may_be_up)
+    stop_pipe = os.pipe()[0] if foreground else None
+    started = start_pool(home, layout, stop_pipe, may_be_up)
     for note in started.notes:
         warn(note)
     machines = [] if layout.nodes == 0 else layout.machines()
     if machines and (command := missing_mpi_fix()):
         say(f"note: this Python has no MPI, which only mpi4py jobs need. For one: {command}")
-    if started.adrift is not None:
-        trying = f"{started.adrift} {layout.joined_as} keeps trying, until `minipool down`."
+    if started.unreachable is not None:
+        trying = f"{started.unreachable} {layout.joined_as} keeps trying, until `minipool down`."
         if not foreground:
             raise MinipoolError(trying)
         warn(trying)
@@ -112,7 +112,7 @@ def bring_up(
 
 
 def _tell_systemd() -> None:
-    """So that `systemctl start`, like `up`, returns once a job can run."""
+    """Reports readiness, so that `systemctl start`, like `up`, returns once a job can run."""
     if address := os.environ.get("NOTIFY_SOCKET"):
         with socket.socket(socket.AF_UNIX, socket.SOCK_DGRAM) as sender, suppress(OSError):
             sender.sendto(b"READY=1", "\0" + address[1:] if address[0] == "@" else address)

@@ -39,7 +39,7 @@ def progress_bar() -> Iterator[Update | None]:
 
 @contextmanager
 def job_progress(explain: Callable[[], str]) -> Iterator[Callable[[Progress], None] | None]:
-    """While jobs wait and none runs, `explain` says why under the bar."""
+    """A bar of finished jobs. While jobs wait and none runs, `explain` says why under it."""
     reason, asked = "", time.monotonic()
     with ExitStack() as drawing:
         update = drawing.enter_context(progress_bar())
@@ -64,7 +64,7 @@ def job_progress(explain: Callable[[], str]) -> Iterator[Callable[[Progress], No
 
 @contextmanager
 def transfer_progress(verb: str) -> Iterator[Callable[[int], None] | None]:
-    """For the files that a user on another host sends to the head, or fetches from it."""
+    """A bar for the files that a user on another host sends to the head, or fetches."""
     with progress_bar() as update:
         yield update and (lambda moved: update(moved, None, f"{moved / 2**20:,.1f} MB {verb}"))
 

@@ -91,7 +91,7 @@ def _summary(counts: Counter[str]) -> str:
 
 
 def _watch(fetch: Callable[[int | None], list[Ad]], limit: int | None, pool: Pool) -> None:
-    """On a terminal it redraws one screenful; in a pipe it prints the list whenever it changes."""
+    """Keeps listing: redraws a terminal, or prints to a pipe whenever the list changes."""
     shown: object = None
     click.clear()
     try:
@@ -110,7 +110,7 @@ def _watch(fetch: Callable[[int | None], list[Ad]], limit: int | None, pool: Poo
 
 
 def _redrawn(text: str, width: int) -> str:
-    """Written over the last screenful, since clearing it first flickers. No line may wrap."""
+    """Text that overwrites the last screenful, since clearing flickers. No line may wrap."""
     home, erase_line, erase_below = "\x1b[H", "\x1b[2K", "\x1b[J"
     wrap_off, wrap_on = "\x1b[?7l", "\x1b[?7h"
     lines = "".join(f"{erase_line}{cut(line, width)}\n" for line in text.splitlines())

@@ -84,21 +84,27 @@ def run(
 
 
 def _fill_closed_streams() -> None:
-    """Or a socket would get the number of one, and be taken for it."""
+    """Opens any closed standard stream, or a socket would get its number."""
     while (descriptor := os.open(os.devnull, os.O_RDWR)) <= 2:
         pass
     os.close(descriptor)
 
 
 def _own_input() -> int | None:
-    """Reading a terminal would stop `run &`, and nohup leaves a /dev/null that cannot be read."""
+    """The stdin to pass to the job, if any.
+
+    Reading a terminal would stop `run &`, and nohup leaves a /dev/null that cannot be read.
+    """
     is_null = os.path.samestat(os.fstat(0), os.stat(os.devnull))
     return None if is_null or os.isatty(0) else 0
 
 
 @contextmanager
 def _removing_on_failure(pool: Pool, jobs: Jobs) -> Iterator[None]:
-    """A job that cannot be removed now is, once its node finds that nobody waits for it."""
+    """Removes the job if this command fails.
+
+    A job that cannot be removed now is, once its node finds that nobody waits for it.
+    """
     try:
         yield
     except NoPoolError:

@@ -33,7 +33,7 @@ def folder_options(command: Command) -> Command:
 def folder_copy(
     pool: Pool, job: Ad, command: Sequence[str], send: Sequence[str], exclude: Sequence[str]
 ) -> "FolderCopy | None":
-    """None if the job had better wait for a node that has the real folder."""
+    """The copy of this folder to send. None if the job should wait for the real folder."""
     from minipool.client import portable
 
     copy = portable.FolderCopy(job["Iwd"], job["Cmd"], command, send, exclude)

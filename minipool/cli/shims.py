@@ -1,4 +1,4 @@
-"""`condor-shims`."""
+"""`condor-shims`: installs HTCondor's command names."""
 
 import shlex
 from pathlib import Path

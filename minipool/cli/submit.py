@@ -1,4 +1,4 @@
-"""`submit`."""
+"""`submit`: queues the jobs of a submit file."""
 
 import os
 import sys

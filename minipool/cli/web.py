@@ -1,4 +1,4 @@
-"""`web`."""
+"""`web`: serves the dashboard."""
 
 from importlib.util import find_spec
 from pathlib import Path

@@ -1,4 +1,4 @@
-"""`why`."""
+"""`why`: explains a job that waits, or a node that takes nothing."""
 
 import click
 

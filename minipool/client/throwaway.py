@@ -30,7 +30,7 @@ def start_throwaway(
         if value is not None and value < least:
             raise MinipoolError(f"{name} must be at least {least}, not {value}.")
     home = Home(tempfile.mkdtemp(prefix="minipool-") if root is None else root)
-    tether, held_end = os.pipe()
+    stop_pipe, held_end = os.pipe()
     owner, started = os.getpid(), False
 
     def stop() -> None:
@@ -44,13 +44,13 @@ def start_throwaway(
 
     finalizer = weakref.finalize(home, stop)
     try:
-        start_pool(home, Layout(nodes, cpus, memory, _files(home, config)), tether)
+        start_pool(home, Layout(nodes, cpus, memory, _files(home, config)), stop_pipe)
         started = True
     except BaseException:
         finalizer()
         raise
     finally:
-        os.close(tether)
+        os.close(stop_pipe)
     return home, finalizer
 
 

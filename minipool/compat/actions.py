@@ -81,7 +81,10 @@ def _act(command: str, verb: "Verb", done: str, words: list[str], extra: Table) 
 
 
 def _targets(arguments: Arguments) -> Iterator[tuple[str, Selection]]:
-    """A -constraint narrows ids and owners, so that it can never reach more than was named."""
+    """The jobs that a command line names.
+
+    A -constraint narrows ids and owners, so that it can never reach more than was named.
+    """
     conditions = constraints(arguments)
     constraint = all_of(conditions)
     if "all" in arguments and arguments.positional:
@@ -128,7 +131,7 @@ def vacate(words: list[str]) -> None:
 
 
 def _slots_of(name: str, slots: list[dict[str, str]]) -> set[str]:
-    """A partitionable slot stands for those that are cut from it too."""
+    """The named slots. A partitionable slot stands for its dynamic slots too."""
     found = set()
     for slot in slots:
         parent = f"{slot['Name'].partition('@')[0].partition('_')[0]}@{slot['Machine']}"

@@ -22,7 +22,7 @@ _TOTALS = ("completed", "removed", "idle", "running", "held", "suspended")
 
 @lru_cache(maxsize=256)
 def short_date(seconds: int | None) -> str:
-    """Always two words, as programs that split the line expect."""
+    """Month/day and time: always two words, as programs that split the line expect."""
     when = time.localtime(seconds or 0)
     return f"{when.tm_mon:2}/{when.tm_mday:<2} {when.tm_hour:02}:{when.tm_min:02}"
 
@@ -70,7 +70,10 @@ def past(ads: Iterable[Ad]) -> Iterator[str]:
 
 
 def batches(ads: list[Ad], whole_clusters: bool) -> Iterator[str]:
-    """With `whole_clusters`, a job that is not listed has left the queue, and counts as done."""
+    """The table of jobs by batch.
+
+    With `whole_clusters`, a job that is not listed has left the queue, and counts as done.
+    """
     groups: dict[tuple[str, str], list[Ad]] = {}
     for ad in ads:
         name = cell(ad.get("JobBatchName")) or f"ID: {ad['ClusterId']}"

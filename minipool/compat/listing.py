@@ -34,7 +34,7 @@ _ESCAPES = {"n": "\n", "t": "\t", "r": "\r", "\\": "\\", '"': '"', "'": "'"}
 
 
 def print_listing(arguments: Arguments, fetch: Fetch) -> bool:
-    """False if the command line asks for none of these forms."""
+    """Prints ads in the form that the command line asks for. False if it asks for none."""
     columns = [use for use in arguments.uses if use.name in ("af", "format")]
     form = arguments.one_of("json", "jsonl") or ("long" if "long" in arguments else None)
     names = " ".join(arguments.all("attributes")).replace(",", " ").split() or None
@@ -52,7 +52,7 @@ def print_listing(arguments: Arguments, fetch: Fetch) -> bool:
 
 
 def among(ads: list[Ad]) -> Fetch:
-    """For ads that are already here."""
+    """A source of ads that reads them from a list, and asks no daemon."""
     from minipool.languages.classad.selection import project
 
     def fetch(attributes: Sequence[str] | None) -> Iterable[Ad]:
@@ -91,7 +91,7 @@ class _Row:
         self._ad = {name.lower(): value for name, value in ad.items()}
 
     def value(self, text: str, raw: bool = False) -> Any:
-        """In the plain form. With `raw`, an attribute is left unevaluated."""
+        """An expression's plain value. With `raw`, an attribute is left unevaluated."""
         if _is_name(text):
             value = self._ad.get(text.lower())
             if raw or type(value) not in (dict, list):
@@ -118,7 +118,7 @@ def _text(value: Any, quoted: bool = False) -> str:
 
 
 def _rows(texts: list[str], fetch: Fetch) -> Iterable[_Row]:
-    """Asks for whole ads only if something needs evaluating."""
+    """The rows to print. Asks for whole ads only if something needs evaluating."""
     if all(map(_is_name, texts)):
         ads = list(fetch([*texts, "ClusterId", "ProcId"]))
         if not any(type(value) in (dict, list) for ad in ads for value in ad.values()):
@@ -170,7 +170,10 @@ def _autoformat(texts: list[str], modifiers: str, rows: Iterable[_Row]) -> None:
 
 
 def _formatter(template: str, text: str) -> Callable[[_Row], str]:
-    """As in HTCondor, a value that is undefined or of the wrong type prints nothing at all."""
+    """Compiles a -format.
+
+    As in HTCondor, a value that is undefined or of the wrong type prints nothing at all.
+    """
     match = _FORMAT.fullmatch(re.sub(r"\\(.)", lambda m: _ESCAPES.get(m[1], m[0]), template))
     if not match or (match[3] or "s") not in "svVdiuoxXeEfFgG":
         raise MinipoolError(f"-format {template!r} must have one conversion such as %s, %d or %v.")

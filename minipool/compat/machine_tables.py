@@ -73,7 +73,7 @@ def _job_counts(ad: Ad) -> list[int]:
 
 
 def schedds(ads: list[Ad]) -> Iterator[str]:
-    """Submitters have the same columns."""
+    """The table of schedds, or of submitters, which has the same columns."""
     width = _name_width(ads, 15)
     yield f"{'Name':{width}} Machine      RunningJobs   IdleJobs   HeldJobs\n"
     for ad in ads:

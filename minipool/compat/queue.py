@@ -155,7 +155,7 @@ def _stop(arguments: Arguments) -> Selection | None:
 def _newer_than(
     pool: Pool, stop: Selection, chosen: Selection, attributes: Sequence[str] | None
 ) -> Iterable[Ad]:
-    """The job that ends the scan need not be among the chosen."""
+    """The jobs newer than the one that ends the scan, which need not be among the chosen."""
     names = ["ClusterId", "ProcId"]
     key = itemgetter(*names)
     last = [key(ad) for ad in pool.iterate(*stop, names, limit=1, history=True)]

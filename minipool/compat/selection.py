@@ -44,7 +44,10 @@ def all_of(clauses: list[str]) -> str | None:
 
 
 def constraints(arguments: Arguments) -> list[str]:
-    """Each is parsed alone, so that a mistake is reported in the user's own words."""
+    """The command line's constraints.
+
+    Each is parsed alone, so that a mistake is reported in the user's own words.
+    """
     return [expression("constraint", text) for text in arguments.all("constraint")]
 
 

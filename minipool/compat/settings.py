@@ -53,7 +53,7 @@ def config_val(words: list[str]) -> int:
 
 
 def version(words: list[str]) -> None:
-    """The release whose language minipool reads, since programs test it for features."""
+    """Prints the HTCondor release whose language minipool reads, which programs test."""
     if Arguments(words, "condor_version", {}).positional:
         raise MinipoolError("It takes no arguments.")
     print(f"$CondorVersion: {'.'.join(map(str, HTCONDOR_VERSION))} minipool-{__version__} $")

@@ -13,7 +13,7 @@ _HEAD = b"#!/bin/sh\n# Written by `minipool condor-shims`, which may replace it.
 
 
 def write_shims(folder: Path) -> list[Path]:
-    """Writes none if any would replace something that is not a shim."""
+    """Writes every shim, or none if any would replace something that is not a shim."""
     paths = [folder / name for name in COMMANDS]
     if foreign := [path.name for path in paths if os.path.lexists(path) and not _is_shim(path)]:
         raise MinipoolError(

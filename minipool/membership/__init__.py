@@ -1,1 +1,1 @@
-"""A pool of several hosts and users: tokens, joining, keys, and nodes grown from Slurm."""
+"""A host's place in a pool: starting and stopping it, tokens, joining, users, and Slurm nodes."""

@@ -38,7 +38,7 @@ def main(seconds: str, grace: str, idle: str, *configs: str) -> None:
                 home, token, None, usual_name=name, configs=(str(settings), *configs)
             )
             # If this process is killed, the pipe closes and the master stops.
-            master = start_pool(home, layout, tether=os.pipe()[0]).master_pid
+            master = start_pool(home, layout, stop_pipe=os.pipe()[0]).master_pid
             print(f"{layout.joined_as} is up, in the pool at {home.contact().host}.", flush=True)
             while time.monotonic() < leave_at and not has_exited(master):
                 time.sleep(POLL_SECONDS)

@@ -83,7 +83,7 @@ class Invitations:
         return Token(hosts, port, contact.server_key, key.secret, expires, user)
 
     def withdraw(self, chosen: Callable[[Invitation], bool]) -> int:
-        """Returns how many of the chosen tokens could still have been used."""
+        """Withdraws the chosen tokens. Returns how many could still have been used."""
         usable = 0
         with self._turn():
             for path in list(self._directory.glob("*.json")):
@@ -128,7 +128,7 @@ class Invitations:
         return Principal("node", self._free_name(request, nodes))
 
     def _free_name(self, request: Enrol, nodes: list[str]) -> str:
-        """Letter case tells no two names apart, since it does not in a ClassAd's ==."""
+        """A name that no node has, in any letter case, since a ClassAd's == ignores case."""
         check_node_name(request.name)
         own = {name.lower() for name in (os.uname().nodename, *Layout.load(self._home).machines())}
         taken, name, number = own | set(map(str.lower, nodes)), request.name, 1
@@ -148,7 +148,7 @@ class Invitations:
 
     @contextlib.contextmanager
     def _turn(self) -> Iterator[None]:
-        """The collector and the administrator's commands take turns."""
+        """Locks the records, which both the collector and the administrator's commands change."""
         self._directory.mkdir(0o700, exist_ok=True)
         with open(self._directory / "lock", "w") as lock:
             fcntl.flock(lock, fcntl.LOCK_EX)

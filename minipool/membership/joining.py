@@ -99,7 +99,10 @@ def log_in(home: Home, token: Token) -> Contact:
 
 
 def _is_same_pool(home: Home, token: Token) -> bool:
-    """Raises if the home is in use for something that the token would displace."""
+    """Whether the home is in the token's pool already.
+
+    Raises if the home is in use for something that the token would displace.
+    """
     if not os.path.exists(home.contact_file):
         return False
     contact = home.contact()
@@ -141,7 +144,9 @@ def _find_head(token: Token) -> Contact:
 
 
 def _check_ports(contact: Contact) -> bool:
-    """Returns whether they are open over IPv6, as ZeroMQ tries only one of a name's addresses.
+    """Checks that the head's ports are open.
+
+    Returns whether they are open over IPv6, as ZeroMQ tries only one of a name's addresses.
 
     A closed file port would otherwise show only when the first job hangs.
     """

@@ -65,7 +65,7 @@ def users(home: Home) -> list[dict[str, object]]:
 
 
 def remove_user(home: Home, name: str) -> None:
-    """The administrator loses only the keys that they have on other hosts."""
+    """Revokes a user's keys. The administrator loses only those on other hosts."""
     kept = KeyPair.load(home.user_key_file(login_name())).public
     tokens = Invitations(home).withdraw(lambda invitation: invitation.user == name)
     keyring = Keyring(home)
@@ -89,7 +89,10 @@ def node_keys(home: Home) -> dict[str, str]:
 
 
 def revoke_node(home: Home, name: str) -> bool:
-    """True if its token was still good. That goes too, or the node could simply join again."""
+    """Revokes a node's key.
+
+    True if its token was still good. That goes too, or the node could simply join again.
+    """
     keys = {node.lower(): key for node, key in node_keys(home).items()}
     if (key := keys.get(name.lower())) is None:
         raise MinipoolError(f"No node named {name} has joined. `minipool node list` shows them.")

@@ -29,14 +29,14 @@ _OUTWARD = ("starter.sock", "starter.tag", "jobs.sock", "shortcut", "execute")
 
 @contextlib.contextmanager
 def ownership_lock(home: Home, step: str) -> Iterator[None]:
-    """Commands take turns at each such step."""
+    """Locks the home for one `step`, so that commands take turns at it."""
     with open(home.root / "run" / step, "w") as turn:
         fcntl.flock(turn, fcntl.LOCK_EX)
         yield
 
 
 def live_daemons(home: Home) -> dict[str, int]:
-    """Their pids may be another host's: `require_local` comes before any signal."""
+    """The running daemons' pids. They may be another host's: see `require_local`."""
     return {name: pid for name in _daemon_names(home) if (pid := home.pid_of(name))}
 
 
@@ -99,7 +99,7 @@ def take_over(home: Home) -> str | None:
 
 
 def require_own_node(home: Home, node: str) -> None:
-    """For `up`: a host that shares a node's home must not come up as that node."""
+    """Refuses to let a host that shares a node's home come up as that node."""
     owner = home.owner()
     if owner is None or _is_local(home, owner) or is_copy(home, owner):
         return
@@ -142,7 +142,7 @@ def _home_of_node(shared: Home, name: str) -> Home | None:
 
 
 def _reserve(home: Home) -> Home:
-    """A first heartbeat, so that other hosts wait to see whether this one's daemons come."""
+    """Gives a first heartbeat, so that other hosts wait to see whether daemons come."""
     take_over(home)
     home.lock_file(MASTER).touch(0o644)
     return home
@@ -158,7 +158,7 @@ def _make_host_home(shared: Home) -> Home:
 
 
 def _make_folder(path: str | Path) -> bool:
-    """False if it was there."""
+    """Makes a folder. False if it was there."""
     try:
         os.mkdir(path)
     except FileExistsError:
@@ -172,7 +172,10 @@ def _is_local(home: Home, owner: Owner) -> bool:
 
 
 def _may_be_renamed(home: Home, owner: Owner) -> bool:
-    """A container that is made anew has another name. So has a clone, but only that needs NFS."""
+    """Whether this host may be the owner under a new name, as a recreated container is.
+
+    A clone has another name too, but it could reach the home only over a network.
+    """
     import psutil
 
     mounts = [
@@ -202,7 +205,10 @@ def _holds_lock(home: Home, daemon: str, pid: int) -> bool:
 
 
 def _has_heartbeat(home: Home) -> bool:
-    """Waits for the next beat, unless the last is too old. Ages are by the file server's clock."""
+    """Whether a daemon on another host still touches its lock file.
+
+    Waits for the next beat, unless the last is too old. Ages are by the file server's clock.
+    """
     files = [home.lock_file(n) for n in _daemon_names(home) if n.startswith(_WITH_HEARTBEAT)]
     if not (last := max(map(_modified, files), default=0)):
         return False
@@ -216,7 +222,7 @@ def _has_heartbeat(home: Home) -> bool:
 
 
 def _modified(path: Path) -> float:
-    """Opening a file makes NFS ask the server, where a plain stat may answer from its cache."""
+    """A file's time, read by opening it, since NFS may answer a plain stat from its cache."""
     try:
         with open(path, "rb") as file:
             return os.fstat(file.fileno()).st_mtime

@@ -80,7 +80,10 @@ def check_may_be_head(home: Home, layout: Layout) -> None:
 
 
 def publish_contact(home: Home, layout: Layout, earlier: Layout, server_key: str) -> None:
-    """Other hosts remember the port of a pool that listens, so only a private pool's may move."""
+    """Chooses the head's ports, and writes down how to reach it.
+
+    Other hosts remember the port of a pool that listens, so only a private pool's may move.
+    """
     host, port = ports.parse_listen(layout.listen)
     address = ports.resolve(host)
     before = home.contact().port if os.path.exists(home.contact_file) else None

@@ -49,7 +49,10 @@ def default_grace(seconds: int) -> int:
 
 
 def batch_script(growth: GlideinRequest, token: Token) -> str:
-    """An array of one-node jobs, so that each starts, and leaves, without waiting for the rest."""
+    """The script for sbatch.
+
+    An array of one-node jobs, so that each starts, and leaves, without waiting for the rest.
+    """
     options = [
         "--job-name=minipool",
         "--output=minipool-slurm-%j.out",
@@ -72,7 +75,7 @@ def batch_script(growth: GlideinRequest, token: Token) -> str:
 
 
 def submit(script: str) -> str:
-    """Returns Slurm's id for the array."""
+    """Gives the script to sbatch, and returns Slurm's id for the array."""
     try:
         done = subprocess.run(
             ["sbatch", "--parsable"],

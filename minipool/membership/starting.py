@@ -38,15 +38,17 @@ COPY_NOTE = "This is a copy of the pool running in {}, so the jobs that both hav
 class Started(NamedTuple):
     master_pid: int
     notes: list[str]  # about settings that have no effect, and jobs that a node will not take
-    adrift: str | None = None  # on a joined host: why it is still trying to reach the head
+    unreachable: str | None = None  # on a joined host: why it is still trying to reach the head
 
 
 def start_pool(
-    home: Home, layout: Layout, tether: int | None = None, may_be_up: bool = False
+    home: Home, layout: Layout, stop_pipe: int | None = None, may_be_up: bool = False
 ) -> Started:
-    """Daemons that a killed master left are adopted, with their jobs, if the layout is the same.
+    """Starts this host's daemons, and waits until a job can run.
 
-    With `tether`, the read end of a pipe, the pool stops when that pipe is closed. With
+    Daemons that a killed master left are adopted, with their jobs, if the layout is the same.
+
+    With `stop_pipe`, the read end of a pipe, the pool stops when that pipe is closed. With
     `may_be_up`, daemons that already run with this layout read their settings again.
     """
     layout = layout._replace(host_name=layout.host_name or Layout.load(home).host())
@@ -66,7 +68,7 @@ def start_pool(
             )
         if layout.joined_as is None:
             provision.check_may_be_head(home, layout)
-        adrift = _check_head(home, layout.joined_as) if layout.joined_as else None
+        unreachable = _check_head(home, layout.joined_as) if layout.joined_as else None
         original = ownership.take_over(home)
         if layout != earlier:
             stop_pool(home)
@@ -77,9 +79,9 @@ def start_pool(
         stamps = provision.save_configs(home, configs)
         layout.save(home)
         home.failures_file.unlink(missing_ok=True)
-        master = start_daemon(home, MASTER, "daemons.master", (), tether)
+        master = start_daemon(home, MASTER, "daemons.master", (), stop_pipe)
         try:
-            if adrift is None:
+            if unreachable is None:
                 _await_ready(home, layout, master, stamps)
             while not (home.pid_of(MASTER) or has_exited(master)):  # until `down` can find it
                 time.sleep(POLL_SECONDS)
@@ -87,7 +89,7 @@ def start_pool(
             stop_pool(home, master)
             raise
     notes = [COPY_NOTE.format(original)] if original else []
-    return Started(master, notes + _notes(home, layout, configs), adrift)
+    return Started(master, notes + _notes(home, layout, configs), unreachable)
 
 
 def reconfigure(home: Home) -> list[str]:
@@ -133,7 +135,10 @@ def _check_head(home: Home, node: str) -> str | None:
 
 
 def _require_only_node(home: Home, node: str, schedd: Connection) -> None:
-    """Two startds with one key would each make the head give up the other's jobs."""
+    """Refuses to start a node that is running elsewhere.
+
+    Two startds with one key would each make the head give up the other's jobs.
+    """
     # The link of one that has just died lasts a little longer.
     deadline = time.monotonic() + SILENCE_SECONDS + 2 * HEARTBEAT_SECONDS
     while node in schedd.call(requests.Ping())["machines"]:
@@ -185,7 +190,7 @@ def _await_ready(home: Home, layout: Layout, master: int, stamps: set[str] | Non
 
 
 def _await_ads(home: Home, layout: Layout, stamps: set[str], check: Callable[[], None]) -> None:
-    """Until each of this host's daemons advertises that it runs on the newest settings."""
+    """Waits until each of this host's daemons advertises the newest settings."""
     my_types = ["DaemonMaster", "StartD", *([] if layout.joined_as else HEAD_AD_TYPES)]
     expected = len(my_types) - 1 + len(layout.machines())
 

@@ -30,7 +30,10 @@ def has_exited(pid: int) -> bool:
 
 
 def stop_pool(home: Home, new_master: int | None = None) -> bool:
-    """False if nothing was running. `new_master` is a child that may not have its lock yet."""
+    """Stops every daemon of this home.
+
+    False if nothing was running. `new_master` is a child that may not have its lock yet.
+    """
     if new_master is not None:
         _await(lambda: bool(home.pid_of(MASTER)) or has_exited(new_master), MARGIN_SECONDS)
     require_local(home)

@@ -36,7 +36,7 @@ class Token(msgspec.Struct, array_like=True):
 
     @classmethod
     def parse(cls, text: str) -> Self:
-        """Line breaks, quotes and letter case, which a copy may have gained, do not matter."""
+        """Reads a token, whatever line breaks, quotes or letter case a copy has gained."""
         word = "".join(text[:MAX_TOKEN_CHARACTERS].split()).strip("\ufeff'\"").lower()
         if not word.startswith(PREFIX):
             raise MinipoolError(

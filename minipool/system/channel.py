@@ -22,7 +22,7 @@ def listen(path: str, mode: int) -> socket.socket:
 
 
 def connect(path: str, may_wait: bool = True) -> socket.socket:
-    """Unless it `may_wait`, a listener whose queue is full raises BlockingIOError."""
+    """Opens a Unix socket. Unless it `may_wait`, a full listener raises BlockingIOError."""
     connection = socket.socket(socket.AF_UNIX)
     try:
         connection.setblocking(may_wait)
@@ -44,7 +44,7 @@ class Channel(FramedSocket):
         self._decode = msgspec.msgpack.Decoder(list[incoming]).decode
 
     def send(self, messages: Sequence[object]) -> None:
-        """One batch, which arrives whole or not at all. Only `receive` reports a dead peer."""
+        """Sends one batch, whole or not at all. Only `receive` reports a dead peer."""
         self.send_frame(_encode(messages))
 
     def receive(self) -> list[Any]:

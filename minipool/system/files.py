@@ -1,4 +1,4 @@
-"""Ways with files, and their errors, that many parts need. Commands load this: keep it light."""
+"""File helpers that many packages share. Every command loads this, so it stays light."""
 
 import contextlib
 import errno
@@ -72,7 +72,7 @@ def open_making_folders(path: str, flags: int, mode: int = 0o666) -> int:
 
 
 def current_umask() -> int:
-    """Linux tells it without a change, which other threads would see."""
+    """This process's umask, read where possible without a change that threads would see."""
     with contextlib.suppress(OSError, IndexError), open("/proc/self/status", "rb", 0) as status:
         return int(status.read(256).partition(b"\nUmask:")[2].split()[0], 8)
     os.umask(umask := os.umask(0o077))
@@ -80,7 +80,7 @@ def current_umask() -> int:
 
 
 def using_umask(umask: object) -> contextlib.AbstractContextManager[None]:
-    """Takes a job's JobUmask, which it may lack. Never wait or yield inside."""
+    """Applies a job's JobUmask, if it has one, in a block. Never wait or yield inside."""
     return _umask(umask & 0o777) if type(umask) is int else _UNCHANGED
 
 
@@ -94,7 +94,7 @@ def _umask(umask: int) -> Iterator[None]:
 
 
 def was_written_between(status: os.stat_result, began: float, ended: float) -> bool:
-    """By this host's clock. Files are stamped by a coarser one, or by their server's."""
+    """Whether a file was last written in this period, allowing for its server's clock."""
     late = status.st_mtime - ended
     if status.st_mtime < began - CLOCK_SKEW_SECONDS or late > CLOCK_SKEW_SECONDS:
         return False
@@ -147,7 +147,7 @@ def os_message(error: OSError) -> str:
 
 
 def os_cause(error: OSError) -> str:
-    """The system says only "No such file" when it is the working folder that has gone."""
+    """The cause of an error in words, which name a deleted working folder as such."""
     name = error.filename
     is_absolute = isinstance(name, str | bytes | os.PathLike) and os.path.isabs(name)
     if isinstance(error, FileNotFoundError) and not is_absolute:

@@ -33,7 +33,7 @@ def short_name(path: str) -> Iterator[str]:
 
 
 def listen_at(listener: _socket.socket, path: str, mode: int) -> None:
-    """Replaces any socket at `path`."""
+    """Listens at `path`, replacing any socket there."""
     with contextlib.suppress(FileNotFoundError):
         os.unlink(path)
     with short_name(path) as name:
@@ -43,7 +43,7 @@ def listen_at(listener: _socket.socket, path: str, mode: int) -> None:
 
 
 class FramedSocket:
-    """Receive when `fileno()` is readable, and call `flush_later` after sending."""
+    """One end of a connection. Receive when it is readable; `flush_later` after sending."""
 
     read_bytes = 256 * 1024
 
@@ -64,7 +64,7 @@ class FramedSocket:
         return len(self._outbox)
 
     def send_frame(self, body: bytes) -> None:
-        """It arrives whole or not at all. Only receiving reports a dead peer."""
+        """Sends a frame, whole or not at all. Only receiving reports a dead peer."""
         self._outbox += len(body).to_bytes(HEADER_BYTES)
         self._outbox += body
         self.flush()
@@ -78,7 +78,7 @@ class FramedSocket:
             self._outbox.clear()
 
     def receive_frames(self) -> list[bytearray]:
-        """Those that have arrived whole, perhaps none. Raises ChannelClosed after the last."""
+        """The frames that have arrived whole. Raises ChannelClosed after the last."""
         try:
             data = self._socket.recv(self.read_bytes)
         except BlockingIOError:

@@ -132,7 +132,7 @@ class Home:
         return self.root / _OWNER
 
     def owner(self) -> Owner | None:
-        """None if no daemon has run here."""
+        """The host and folder of the last start. None if no daemon has run here."""
         try:
             stored = read_document(f"{self.path}/{_OWNER}")
         except (FileNotFoundError, NotADirectoryError):
@@ -142,7 +142,7 @@ class Home:
         return Owner(HostId(*stored["host"]), stored["path"], stored["inode"])
 
     def _owner_by_snapshot(self) -> Owner | None:
-        """The first release wrote no `owner_file`."""
+        """The owner of a home from the first release, which wrote no `owner_file`."""
         try:
             facts = {
                 name: text for name, text, *_ in read_document(self.config_snapshot())["macros"]
@@ -227,7 +227,7 @@ class Home:
             raise MinipoolError(f"The pool in {self.root} belongs to another user.") from None
 
     def save_contact(self, contact: Contact) -> None:
-        """A client of the first release, such as a queued DAG's, fails on fields that it lacks."""
+        """Stores the contact without unset fields, on which a first-release client fails."""
         fields = {name: value for name, value in contact._asdict().items() if value is not False}
         write_document(self.contact_file, fields, 0o644)
 

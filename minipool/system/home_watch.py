@@ -28,7 +28,10 @@ class HomeWatch:
         self._checked_at = -math.inf
 
     def is_gone(self) -> bool:
-        """Call it before each turn. Once it is, touch nothing by its path: it may be another's."""
+        """Whether the home has been deleted or taken over.
+
+        Call it before each turn. Once it is, touch nothing by its path: it may be another's.
+        """
         now = time.monotonic()
         if now - self._checked_at < CHECK_SECONDS:
             return False
@@ -47,12 +50,12 @@ class HomeWatch:
         return False
 
     def stop_beating(self) -> None:
-        """At a clean exit, so that another host need not wait for the heartbeat to age."""
+        """Marks a clean exit, so that another host need not wait for the heartbeat to age."""
         with contextlib.suppress(OSError):
             os.utime(self._lock, (0, 0))
 
     def _is_deleted(self) -> bool:
-        """NFS keeps an open file under another name, and with it the folders above."""
+        """Whether the lock was deleted, which on NFS only renames it while it is open."""
         try:
             unlinked = os.fstat(self._lock).st_nlink == 0
             return unlinked or os.path.samestat(os.stat(self._root), self._root_status)

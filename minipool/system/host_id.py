@@ -24,7 +24,7 @@ if sys.platform == "darwin":
 
 
 class HostId(NamedTuple):
-    """A fact that is not known is empty."""
+    """What identifies a host. A fact that is not known is empty."""
 
     name: str
     machine: str = ""
@@ -42,7 +42,7 @@ class HostId(NamedTuple):
         return rebooted or self.shares_pids(other)
 
     def likeness(self, other: "HostId") -> tuple[bool, ...]:
-        """The greater, the likelier that they are one host."""
+        """A sort key: the greater, the likelier that they are one host."""
         same_machine = bool(self.machine) and self.machine == other.machine
         same_name = self.name == other.name
         return self.shares_pids(other), self.is_same_host(other), same_machine, same_name

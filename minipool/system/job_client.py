@@ -38,13 +38,13 @@ class JobClient:
 
     @classmethod
     def from_environment(cls, descriptor: int | None = None) -> "JobClient | None":
-        """None outside a pool."""
+        """The client of the job that this process is part of. None outside a pool."""
         if KEY_VARIABLE not in os.environ:
             return None
         return cls(os.environ[SOCKET_VARIABLE], os.environ[KEY_VARIABLE], descriptor)
 
     def send(self, topic: str, payload: bytes) -> None:
-        """Reaches the startd as `FromJob`."""
+        """Sends a message, which reaches the startd as `FromJob`."""
         if topic != LAUNCH_TOPIC and not within_limits(topic, payload):
             raise ValueError(f"The message on {topic[:40]!r} is too long for the job channel.")
         self._channel.send([(topic, payload)])

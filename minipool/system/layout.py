@@ -35,18 +35,18 @@ class Layout(NamedTuple):
         return stored._replace(configs=tuple(stored.configs), node_configs=pairs)
 
     def with_options(self, options: dict[str, Any]) -> "Layout":
-        """An option that was not given leaves its field as it is."""
+        """This layout, changed by those options that were given."""
         return self._replace(**{k: v for k, v in options.items() if v not in (None, ())})
 
     def reset(self) -> "Layout":
-        """Without the options, and with the host's present name."""
+        """This layout without its options, and with the host's present name."""
         name = os.uname().nodename
         first = self.first_host_name or (self.host() if self.host() != name else None)
         kept = Layout(joined_as=self.joined_as, shared_pool=self.shared_pool)
         return kept._replace(host_name=name, first_host_name=first)
 
     def save(self, home: Home) -> None:
-        """The names go apart, so that clients of the first release can still read the rest."""
+        """Stores it. The names go apart, so that first-release clients can read the rest."""
         fields = self._asdict()
         names = {field: fields.pop(field) for field in ("host_name", "first_host_name")}
         write_document(f"{home.path}/name.json", names, 0o644)
@@ -56,7 +56,7 @@ class Layout(NamedTuple):
         return self.host_name or os.uname().nodename
 
     def machines(self) -> list[str]:
-        """With no nodes there is still a startd, without slots, for local-universe jobs."""
+        """This host's node names. With no nodes, one startd without slots runs local jobs."""
         if self.joined_as is not None:
             return [self.joined_as]
         if not self.nodes:

@@ -18,7 +18,7 @@ RELEASE_SECONDS = 3.0  # within which the daemons of a deleted home have ended
 
 
 def parse_listen(listen: str | None, option: str = "--listen") -> tuple[str, int | None]:
-    """ADDR, ADDR:PORT or [IPV6]:PORT."""
+    """The host and port in ADDR, ADDR:PORT or [IPV6]:PORT."""
     if listen is None:
         return LOOPBACK, None
     host, colon, port = listen.rpartition(":")

@@ -69,7 +69,7 @@ def start_daemon(
 
 
 def close_descriptors_except(kept: Collection[int]) -> None:
-    """For a fork. It closes only those that are open, since the limit may be a billion."""
+    """Closes a fork's other descriptors, by listing them, as the limit may be a billion."""
     for descriptor in map(int, os.listdir("/dev/fd")):
         if descriptor > 2 and descriptor not in kept:
             os.closerange(descriptor, descriptor + 1)  # the listing's own is closed already

@@ -34,7 +34,7 @@ def acting_as(login: str) -> contextlib.AbstractContextManager[None]:
 
 
 def rights_of(account: Account | None) -> contextlib.AbstractContextManager[None]:
-    """The same for a known account, which needs root. None keeps this process's own rights."""
+    """Like `acting_as`, for a known account. It needs root; None changes nothing."""
     return _UNCHANGED if account is None else _acting_with(account)
 
 

@@ -18,12 +18,12 @@ STOP_SECONDS = 10.0
 
 
 def lease_clock(boottime: bool) -> Callable[[], float]:
-    """With `boottime`, a clock that also counts time asleep."""
+    """The clock for leases. With `boottime`, it also counts time asleep."""
     return boot_time if boottime else time.monotonic
 
 
 def starter_name(machine: str) -> str:
-    """For `Home.pid_of` and `Home.log_file`."""
+    """The name of a machine's starter, for `Home.pid_of` and `Home.log_file`."""
     return f"{STARTER}-{machine}"
 
 
@@ -63,7 +63,7 @@ def _start(home: Home, machine: str, boottime: bool, listener: socket.socket) ->
 
 
 def stop_starter(home: Home, machine: str) -> bool:
-    """For `down`, once the startd has gone: ends the starter, or what a killed one left behind.
+    """Ends the starter once its startd has gone, or what a killed one left behind.
 
     It costs nothing after a starter that quit in good order. False if one is still there.
     """

@@ -55,7 +55,7 @@ def _gather(pool: Pool) -> Patient:
 
 
 def _config(home: Home, machine: str | None) -> Config | None:
-    """None for another host's, or another user's."""
+    """A machine's settings. None for another host's, or another user's."""
     try:
         return config_in_force(home, machine, "STARTD" if machine else "")
     except (NoPoolError, PermissionError):

@@ -1,1 +1,1 @@
-"""The master, which keeps a host's daemons running, and how a pool is started and stopped."""
+"""The master, which keeps a host's daemons running."""

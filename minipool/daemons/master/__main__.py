@@ -17,7 +17,7 @@ from minipool.system.processes import allow_open_files
 WANTED_DESCRIPTORS = 65_536
 
 
-def main(tether: str | None = None) -> None:
+def main(stop_pipe: str | None = None) -> None:
     home = Home.locate()
     _daemonize()
     layout = Layout.load(home)
@@ -25,8 +25,8 @@ def main(tether: str | None = None) -> None:
     shell.attach(Master(shell.ctx, shell.config, shell.identity(), daemons_of(layout)))
     children = Children(shell, layout)
     shell.on_signal[signal.SIGCHLD] = children.reap
-    if tether is not None:
-        _stop_when_closed(shell, int(tether))
+    if stop_pipe is not None:
+        _stop_when_closed(shell, int(stop_pipe))
     shell.dial(COLLECTOR)
     shell.run(children.perform)
 
@@ -39,12 +39,12 @@ def _daemonize() -> None:
     allow_open_files(WANTED_DESCRIPTORS)
 
 
-def _stop_when_closed(shell: Shell[Action, Exited], tether: int) -> None:
+def _stop_when_closed(shell: Shell[Action, Exited], stop_pipe: int) -> None:
     def closed() -> None:
-        shell.unwatch(tether)
+        shell.unwatch(stop_pipe)
         shell.driver.event(Shutdown())
 
-    shell.watch(tether, closed)
+    shell.watch(stop_pipe, closed)
 
 
 if __name__ == "__main__":

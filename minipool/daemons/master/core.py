@@ -29,7 +29,10 @@ class Signal(NamedTuple):
 
 
 class Exited(NamedTuple):
-    """`code` is negative for a signal, and None for a daemon that an earlier master started."""
+    """A daemon has ended.
+
+    `code` is negative for a signal, and None for a daemon that an earlier master started.
+    """
 
     daemon: str
     code: int | None
