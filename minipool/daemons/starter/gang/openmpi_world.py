@@ -25,6 +25,7 @@ if TYPE_CHECKING:
     from minipool.daemons.starter.gang.member import GangMember
 
 MPIRUN_EXIT_SECONDS = 10.0  # after the last rank
+RULE = b"-" * 74  # Open MPI puts one above and below a message, which may come in pieces
 
 
 class OpenMpiWorld(World):
@@ -159,7 +160,11 @@ class OpenMpiWorld(World):
         message = self._stderr.tail
         what = openmpi.spawn_failure(message, self.has_spawned)
         if what and self.member.node == 0 and not self.member.saving_seconds:
-            self.report(verdict.failed(0, 1, what, message))
+            wait = CAUSE_WAIT_SECONDS if message.count(RULE) % 2 else 0.0
+            self._loop.after(wait, lambda: self._report_stderr(what))
+
+    def _report_stderr(self, what: str) -> None:
+        self.report(verdict.failed(0, 1, what, self._stderr_tail()))
 
     def _start_launcher(self, argv: list[str], on_exit: OnExit) -> None:
         launch = self.plan.launch
