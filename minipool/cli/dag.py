@@ -13,7 +13,7 @@ from minipool.cli.progress import progress_bar
 from minipool.cli.wait import TIMED_OUT
 from minipool.client.jobs import Ad
 from minipool.client.pool import Pool
-from minipool.dag.launch import Launch
+from minipool.dag.launch import CheckedDag
 from minipool.dag.model import Options
 from minipool.protocol.codes import Status
 from minipool.wording import plural
@@ -61,7 +61,7 @@ def dag(
     id. After a failure, the same command resumes from the newest rescue file.
     """
     pool = None if dry_run else Pool.connect()
-    launch = Launch(pool, file, os.getcwd(), Options(**choices))
+    launch = CheckedDag(pool, file, os.getcwd(), Options(**choices))
     for warning in launch.warnings:
         warn(warning)
     if launch.resumed_from:

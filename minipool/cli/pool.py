@@ -16,7 +16,7 @@ from minipool.membership.starting import reconfigure, start_pool
 from minipool.membership.stopping import stop_pool
 from minipool.mpi.pythons import missing_mpi_fix
 from minipool.system.home import Home
-from minipool.system.layout import Layout
+from minipool.system.layout import PoolLayout
 from minipool.wording import plural
 
 
@@ -69,7 +69,7 @@ def up(reset: bool, foreground: bool, as_json: bool, **options: Any) -> None:
     remembered, so a bare `up` brings the same pool back, queue and all.
     """
     home = Home.locate()
-    layout = Layout.load(home)
+    layout = PoolLayout.load(home)
     if layout.joined_as:
         require_own_node(home, layout.joined_as)
     layout = (layout.reset() if reset else layout).with_options(options)
@@ -86,7 +86,7 @@ def up(reset: bool, foreground: bool, as_json: bool, **options: Any) -> None:
 
 
 def bring_up(
-    home: Home, layout: Layout, foreground: bool, as_json: bool, may_be_up: bool = False
+    home: Home, layout: PoolLayout, foreground: bool, as_json: bool, may_be_up: bool = False
 ) -> None:
     stop_pipe = os.pipe()[0] if foreground else None
     started = start_pool(home, layout, stop_pipe, may_be_up)
@@ -136,7 +136,7 @@ def down(as_json: bool) -> None:
     stopped = stop_pool(home)
     if not stopped:
         text = f"No pool was running in {home.root}."
-    elif node := Layout.load(home).joined_as:
+    elif node := PoolLayout.load(home).joined_as:
         text = f"{node} is down. The rest of the pool is not affected."
     else:
         text = "The pool is down."

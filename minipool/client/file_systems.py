@@ -4,7 +4,7 @@ from minipool.client.jobs import Ad
 from minipool.client.session import Session
 from minipool.protocol.ids import COLLECTOR
 from minipool.protocol.plain import requests
-from minipool.system.layout import Layout
+from minipool.system.layout import PoolLayout
 
 _ATTRIBUTES = "MyType Machine FileSystemDomain DynamicSlot Draining TotalSlotCpus TotalSlotMemory"
 
@@ -13,7 +13,7 @@ def is_one_host(session: Session) -> bool:
     """Whether no other host is in the pool or is expected. It asks no daemon, to be quick."""
     home = session.home
     alone = session.contact.bound == "127.0.0.1" and not home.has_invited()
-    return alone and Layout.load(home).nodes != 0
+    return alone and PoolLayout.load(home).nodes != 0
 
 
 def sharing_slots(session: Session) -> list[Ad]:

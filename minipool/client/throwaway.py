@@ -12,7 +12,7 @@ from minipool.membership.provision import make_folders
 from minipool.membership.starting import start_pool
 from minipool.membership.stopping import stop_pool
 from minipool.system.home import Home
-from minipool.system.layout import Layout
+from minipool.system.layout import PoolLayout
 
 File: TypeAlias = str | os.PathLike[str]
 Settings: TypeAlias = File | Sequence[File] | Mapping[str, object]
@@ -44,7 +44,7 @@ def start_throwaway(
 
     finalizer = weakref.finalize(home, stop)
     try:
-        start_pool(home, Layout(nodes, cpus, memory, _files(home, config)), stop_pipe)
+        start_pool(home, PoolLayout(nodes, cpus, memory, _files(home, config)), stop_pipe)
         started = True
     except BaseException:
         finalizer()

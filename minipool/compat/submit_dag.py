@@ -6,7 +6,7 @@ from pathlib import Path
 from minipool.client.pool import Pool
 from minipool.compat.flags import Arguments
 from minipool.compat.submit import warn_of
-from minipool.dag.launch import Launch
+from minipool.dag.launch import CheckedDag
 from minipool.dag.model import Options
 from minipool.errors import MinipoolError
 
@@ -44,7 +44,7 @@ def submit_dag(words: list[str]) -> None:
         raise MinipoolError(f"-notification {when} is not supported: minipool sends no mail.")
     [file], append = arguments.positional, arguments.all("append")
     pool = None if "no_submit" in arguments else Pool.connect()
-    launch = Launch(pool, file, os.getcwd(), _options(arguments))
+    launch = CheckedDag(pool, file, os.getcwd(), _options(arguments))
     warn_of(launch.warnings)
     if append:
         warn_of([w for w in launch.cluster(1, os.environ, append).warnings if "appended" in w])

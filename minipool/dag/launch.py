@@ -30,7 +30,7 @@ from minipool.protocol.job_ad.environment import is_sendable
 from minipool.protocol.wire import MAX_POLL_SECONDS
 
 
-class Launch:
+class CheckedDag:
     """A DAG that has been read and found sound. With no `pool` it can be shown but not queued."""
 
     def __init__(self, pool: Pool | None, file: str, cwd: str, options: Options) -> None:

@@ -11,7 +11,7 @@ from minipool.client.submitting import Submitter
 from minipool.dag.core import DagCore
 from minipool.dag.descriptions import NodeDescriptions, literal, node_path
 from minipool.dag.events import Submitted
-from minipool.dag.launch import Launch, engine_text, submit_config
+from minipool.dag.launch import CheckedDag, engine_text, submit_config
 from minipool.dag.model import Options
 from minipool.errors import MinipoolError
 from minipool.languages.submit.cluster import Cluster
@@ -119,7 +119,7 @@ class NodeSubmitter:
                 rescue_from=None,
                 depth=self._options.depth + 1,
             )
-            launch = Launch(self._pool, node_path(node), node.folder, options)
+            launch = CheckedDag(self._pool, node_path(node), node.folder, options)
             cluster = launch.cluster(number, self._environ)
         else:
             macros = {

@@ -22,7 +22,7 @@ from minipool.protocol.replies import Enrolment
 from minipool.protocol.requests import Enrol
 from minipool.runtime.net.keys import KeyPair, Keyring
 from minipool.system.home import Home, login_name, read_document, write_document
-from minipool.system.layout import Layout
+from minipool.system.layout import PoolLayout
 
 MAX_KEYS = 10_000
 MAX_NAME_CHARACTERS = 64
@@ -130,7 +130,9 @@ class Invitations:
     def _free_name(self, request: Enrol, nodes: list[str]) -> str:
         """A name that no node has, in any letter case, since a ClassAd's == ignores case."""
         check_node_name(request.name)
-        own = {name.lower() for name in (os.uname().nodename, *Layout.load(self._home).machines())}
+        own = {
+            name.lower() for name in (os.uname().nodename, *PoolLayout.load(self._home).machines())
+        }
         taken, name, number = own | set(map(str.lower, nodes)), request.name, 1
         if request.exact and name.lower() in taken:
             fix = "" if name.lower() in own else f", or free it there: minipool node revoke {name}"

@@ -26,7 +26,7 @@ from minipool.runtime.net.connection import (
 )
 from minipool.runtime.net.keys import KeyPair
 from minipool.system.home import SERVICES, Contact, Home, login_name
-from minipool.system.layout import Layout
+from minipool.system.layout import PoolLayout
 
 if TYPE_CHECKING:
     from minipool.protocol.replies import Enrolment
@@ -36,11 +36,11 @@ CONNECT_SECONDS = 4.0
 
 def enrol_node(
     home: Home, token: Token, name: str | None, usual_name: str, **options: Any
-) -> Layout:
+) -> PoolLayout:
     """Makes `home` a node of the token's pool, and returns the layout to start it with.
 
     Without a `name` it gets `usual_name`, with a number if that is taken. `options` are fields of
-    `Layout`. A node that is already in the pool keeps its key, its name,
+    `PoolLayout`. A node that is already in the pool keeps its key, its name,
     and those options that are not given anew.
     """
     if token.user is not None:
@@ -48,7 +48,7 @@ def enrol_node(
     if name is not None:
         check_node_name(name)
     same_pool = _is_same_pool(home, token)
-    layout = Layout.load(home).with_options(options)
+    layout = PoolLayout.load(home).with_options(options)
     # A wrong file must not use up the token.
     provision.read_configs(home, layout._replace(joined_as=layout.joined_as or "node"))
     provision.make_folders(home)
@@ -86,7 +86,7 @@ def log_in(home: Home, token: Token) -> Contact:
     if token.user is None:
         raise MinipoolError("This token is for a node. Use: minipool join TOKEN")
     same_pool = _is_same_pool(home, token)
-    if not same_pool and Layout.load(home).joined_as:
+    if not same_pool and PoolLayout.load(home).joined_as:
         raise MinipoolError(
             f"{home.root} is a node of another pool. Set MINIPOOL_HOME to a folder for this one."
         )

@@ -18,7 +18,7 @@ from minipool.protocol.ids import COLLECTOR, MASTER, NEGOTIATOR, SCHEDD, STARTD
 from minipool.system.files import LOCAL_FILE_SYSTEMS
 from minipool.system.home import Home, Owner, write_document
 from minipool.system.host_id import this_host
-from minipool.system.layout import Layout
+from minipool.system.layout import PoolLayout
 
 DEAD_HEARTBEAT_SECONDS = 8.0
 POLL_SECONDS = 0.2
@@ -138,7 +138,7 @@ def _remedies(home: Home) -> str:
 
 def _home_of_node(shared: Home, name: str) -> Home | None:
     homes = (home for home in (shared, *shared.host_homes()) if os.path.exists(home.contact_file))
-    return next((home for home in homes if Layout.load(home).joined_as == name), None)
+    return next((home for home in homes if PoolLayout.load(home).joined_as == name), None)
 
 
 def _reserve(home: Home) -> Home:

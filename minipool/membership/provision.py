@@ -13,7 +13,7 @@ from minipool.protocol.identity import Principal, Role
 from minipool.runtime.net.keys import KeyPair, Keyring
 from minipool.system import ports
 from minipool.system.home import Contact, Home, login_name
-from minipool.system.layout import MAX_LOCAL_NODES, Layout
+from minipool.system.layout import MAX_LOCAL_NODES, PoolLayout
 
 WILDCARDS = {"0.0.0.0": ports.LOOPBACK, "::": "::1"}
 
@@ -65,7 +65,7 @@ def _ensure_key(home: Home, path: Path, role: Role, name: str) -> KeyPair:
     return key
 
 
-def check_may_be_head(home: Home, layout: Layout) -> None:
+def check_may_be_head(home: Home, layout: PoolLayout) -> None:
     if os.path.exists(home.contact_file) and not (contact := home.contact()).bound:
         raise MinipoolError(
             f"{home.root} is logged in to the pool at {contact.host}. For a pool of your own, set "
@@ -79,7 +79,7 @@ def check_may_be_head(home: Home, layout: Layout) -> None:
         )
 
 
-def publish_contact(home: Home, layout: Layout, earlier: Layout, server_key: str) -> None:
+def publish_contact(home: Home, layout: PoolLayout, earlier: PoolLayout, server_key: str) -> None:
     """Chooses the head's ports, and writes down how to reach it.
 
     Other hosts remember the port of a pool that listens, so only a private pool's may move.
@@ -109,7 +109,7 @@ def closed_to_others(home: Home) -> str | None:
     return None
 
 
-def why_exclusive(home: Home, layout: Layout) -> str | None:
+def why_exclusive(home: Home, layout: PoolLayout) -> str | None:
     """Why a joined node takes only the jobs of its own account and of root, if it does."""
     if layout.joined_as and os.geteuid() == 0:
         return closed_to_others(home)
@@ -118,7 +118,7 @@ def why_exclusive(home: Home, layout: Layout) -> str | None:
     return None
 
 
-def read_configs(home: Home, layout: Layout) -> dict[str | None, Config]:
+def read_configs(home: Home, layout: PoolLayout) -> dict[str | None, Config]:
     """The pool's settings under None, and each node's under its name. Raises if any is wrong."""
     if (layout.nodes or 0) > MAX_LOCAL_NODES:
         raise MinipoolError(f"One host runs at most {MAX_LOCAL_NODES} nodes, not {layout.nodes}.")
@@ -147,7 +147,7 @@ def read_configs(home: Home, layout: Layout) -> dict[str | None, Config]:
 
 
 def _node_config(
-    files: tuple[str, ...], facts: dict[str, str], overrides: dict[str, str], layout: Layout
+    files: tuple[str, ...], facts: dict[str, str], overrides: dict[str, str], layout: PoolLayout
 ) -> Config:
     config = load_config(files, subsystem="STARTD", facts=facts, overrides=overrides)
     wanted = "STARTD" in map(str.upper, config.names("DAEMON_LIST"))

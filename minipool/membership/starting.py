@@ -23,7 +23,7 @@ from minipool.runtime.net.connection import (
 )
 from minipool.runtime.net.keys import KeyPair
 from minipool.system.home import Home, login_name
-from minipool.system.layout import Layout
+from minipool.system.layout import PoolLayout
 from minipool.system.processes import start_daemon
 
 START_SECONDS = 60.0
@@ -42,7 +42,7 @@ class Started(NamedTuple):
 
 
 def start_pool(
-    home: Home, layout: Layout, stop_pipe: int | None = None, may_be_up: bool = False
+    home: Home, layout: PoolLayout, stop_pipe: int | None = None, may_be_up: bool = False
 ) -> Started:
     """Starts this host's daemons, and waits until a job can run.
 
@@ -51,12 +51,12 @@ def start_pool(
     With `stop_pipe`, the read end of a pipe, the pool stops when that pipe is closed. With
     `may_be_up`, daemons that already run with this layout read their settings again.
     """
-    layout = layout._replace(host_name=layout.host_name or Layout.load(home).host())
+    layout = layout._replace(host_name=layout.host_name or PoolLayout.load(home).host())
     configs = provision.read_configs(home, layout)
     provision.make_folders(home)
     with ownership.ownership_lock(home, "starting"):
         ownership.require_local(home)
-        earlier = Layout.load(home)
+        earlier = PoolLayout.load(home)
         if pid := home.pid_of(MASTER):
             if may_be_up and layout == earlier:
                 notes = reconfigure(home)
@@ -99,7 +99,7 @@ def reconfigure(home: Home) -> list[str]:
     if not os.access(home.config_snapshot().parent, os.W_OK):
         raise MinipoolError(f"Only its owner can reconfigure the pool in {home.root}.")
     ownership.require_local(home)
-    layout = Layout.load(home)
+    layout = PoolLayout.load(home)
     try:
         configs = provision.read_configs(home, layout)
     except MinipoolError as error:
@@ -156,7 +156,7 @@ def _duplicate_node_error(home: Home, node: str, where: str) -> MinipoolError:
     )
 
 
-def _notes(home: Home, layout: Layout, configs: dict[str | None, Config]) -> list[str]:
+def _notes(home: Home, layout: PoolLayout, configs: dict[str | None, Config]) -> list[str]:
     cause = provision.why_exclusive(home, layout)
     owners = " and ".join(dict.fromkeys((login_name(), "root")))
     notes = [f"{layout.joined_as} takes only the jobs of {owners}, as {cause}."] if cause else []
@@ -168,7 +168,7 @@ def _notes(home: Home, layout: Layout, configs: dict[str | None, Config]) -> lis
     )
 
 
-def _await_ready(home: Home, layout: Layout, master: int, stamps: set[str] | None) -> None:
+def _await_ready(home: Home, layout: PoolLayout, master: int, stamps: set[str] | None) -> None:
     deadline = time.monotonic() + START_SECONDS
 
     def check() -> None:
@@ -189,7 +189,7 @@ def _await_ready(home: Home, layout: Layout, master: int, stamps: set[str] | Non
         _await_ads(home, layout, stamps, check)
 
 
-def _await_ads(home: Home, layout: Layout, stamps: set[str], check: Callable[[], None]) -> None:
+def _await_ads(home: Home, layout: PoolLayout, stamps: set[str], check: Callable[[], None]) -> None:
     """Waits until each of this host's daemons advertises the newest settings."""
     my_types = ["DaemonMaster", "StartD", *([] if layout.joined_as else HEAD_AD_TYPES)]
     expected = len(my_types) - 1 + len(layout.machines())

@@ -1,6 +1,6 @@
 """Between the schedd and the negotiator.
 
-The schedd is the authority on claims. When the link comes up the negotiator forgets all demands,
+The schedd is the authority on claims. When the link comes up the negotiator forgets all requests,
 nodes and claims, and the schedd sends them again, then `Synced`. A slot's free resources are its
 totals less the claims known here, so a stale slot ad can never cause an overcommitment.
 """
@@ -13,7 +13,7 @@ from minipool.protocol.replies import Reasons
 class Part(Record):
     """Slots of one kind in a request: `count` of them for a gang, always 1 for a serial job."""
 
-    ad: Ad  # a whole job ad, standing for every job of the demand
+    ad: Ad  # a whole job ad, standing for every job of the request
     count: int = 1
 
 
@@ -87,7 +87,7 @@ class Explain(Question[Reasons]):
     With `only_permanent`, only what would keep it waiting on an empty pool is reported.
     """
 
-    request: ResourceRequest  # its id is that of a live demand, or 0
+    request: ResourceRequest  # its id is that of a live request, or 0
     job: str
     only_permanent: bool = False
 

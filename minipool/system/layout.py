@@ -8,7 +8,7 @@ from minipool.system.home import Home, read_document, write_document
 MAX_LOCAL_NODES = 256
 
 
-class Layout(NamedTuple):
+class PoolLayout(NamedTuple):
     nodes: int | None = None  # None: one node, named after the host
     cpus: int | None = None
     memory: int | None = None
@@ -21,7 +21,7 @@ class Layout(NamedTuple):
     first_host_name: str | None = None  # once `up --reset` has changed that; users' names keep it
 
     @classmethod
-    def load(cls, home: Home) -> "Layout":
+    def load(cls, home: Home) -> "PoolLayout":
         try:
             stored = cls(**read_document(f"{home.path}/layout.json"))
         except FileNotFoundError:
@@ -34,15 +34,15 @@ class Layout(NamedTuple):
                 stored = stored._replace(host_name=owner.host.name)
         return stored._replace(configs=tuple(stored.configs), node_configs=pairs)
 
-    def with_options(self, options: dict[str, Any]) -> "Layout":
+    def with_options(self, options: dict[str, Any]) -> "PoolLayout":
         """This layout, changed by those options that were given."""
         return self._replace(**{k: v for k, v in options.items() if v not in (None, ())})
 
-    def reset(self) -> "Layout":
+    def reset(self) -> "PoolLayout":
         """This layout without its options, and with the host's present name."""
         name = os.uname().nodename
         first = self.first_host_name or (self.host() if self.host() != name else None)
-        kept = Layout(joined_as=self.joined_as, shared_pool=self.shared_pool)
+        kept = PoolLayout(joined_as=self.joined_as, shared_pool=self.shared_pool)
         return kept._replace(host_name=name, first_host_name=first)
 
     def save(self, home: Home) -> None:

@@ -5,7 +5,7 @@ import os
 import pytest
 
 from minipool.dag import limits
-from minipool.dag.launch import Launch
+from minipool.dag.launch import CheckedDag
 from minipool.dag.model import Options
 from minipool.dag.reader import read_dag
 from minipool.errors import MinipoolError
@@ -28,7 +28,7 @@ def read(text):
 
 def check(text, **options):
     read(text)
-    return Launch(None, "w.dag", os.getcwd(), Options(**options)).warnings
+    return CheckedDag(None, "w.dag", os.getcwd(), Options(**options)).warnings
 
 
 def refusal(action, text):

@@ -23,7 +23,7 @@ from minipool.membership.provision import read_configs
 from minipool.mpi.pmi import PmiError, PmiServer
 from minipool.runtime.net.connection import _pack
 from minipool.system.home import Home
-from minipool.system.layout import Layout
+from minipool.system.layout import PoolLayout
 from tests.schedd.rig import Rig
 
 MEMORY_BYTES = 2 * 2**30
@@ -137,7 +137,7 @@ CASES = {
     ),
     "system.layout.MAX_LOCAL_NODES": (
         "256",
-        lambda: read_configs(Home("."), Layout(10**10)),
+        lambda: read_configs(Home("."), PoolLayout(10**10)),
     ),
     "languages.submit.limits.MAX_JOBS": ("2,000,000", lambda: submit("queue 999999999999")),
     "languages.submit.limits.MAX_QUEUE_STATEMENTS": ("100,000", lambda: submit("queue\n" * 10**6)),

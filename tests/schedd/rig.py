@@ -131,21 +131,21 @@ class Rig:
         return [page["shared"][index] | own for index, own in page["jobs"]]
 
     def wanted(self):
-        """The demands that have jobs waiting."""
+        """The requests that have jobs waiting."""
         return [
-            autocluster.demand
+            autocluster.request
             for autocluster in self.core.state.autoclusters.by_id.values()
             if autocluster.wanted
         ]
 
-    def match(self, *machines, demand=None):
+    def match(self, *machines, request=None):
         claims = [Claim(self.ctx.fresh_id(), m, f"slot1@{m}", "u", {"Cpus": 1}) for m in machines]
-        self.hear("negotiator", negotiation.Match((demand or self.wanted()[0]).id, claims))
+        self.hear("negotiator", negotiation.Match((request or self.wanted()[0]).id, claims))
         return claims
 
-    def start(self, *machines, demand=None):
-        """Matches the first demand with these machines, and has them start it."""
-        for claim in self.match(*machines, demand=demand):
+    def start(self, *machines, request=None):
+        """Matches the first request with these machines, and has them start it."""
+        for claim in self.match(*machines, request=request):
             self.hear(claim.machine, execution.ClaimGranted(claim.id, {"Name": claim.slot}))
         activations = sorted(self.take(execution.Activate), key=lambda a: a.run)
         for machine, activation in zip(machines, activations, strict=True):

@@ -45,9 +45,9 @@ class Node:
         self.drain: Cause | None = None
         self.typed_at = -math.inf
 
-    def activity(self) -> startd_host.Activity:
+    def activity(self) -> startd_host.HostActivity:
         typed = self.host.wall() - min(EPOCH, self.host.world.now - self.typed_at)
-        return startd_host.Activity(0.0, typed, typed)
+        return startd_host.HostActivity(0.0, typed, typed)
 
     def clear(self) -> None:
         for rank in self.ranks.values():

@@ -9,7 +9,7 @@ from minipool.daemons.schedd.model.actions import SaveCluster
 from minipool.daemons.schedd.storage.effects import Effects
 from minipool.daemons.schedd.storage.log_writer import LogWriter
 from minipool.daemons.startd.core import Startd
-from minipool.daemons.startd.layout import Layout
+from minipool.daemons.startd.layout import SlotLayout
 from minipool.daemons.startd.run import Run
 from minipool.daemons.startd.slots import Slots
 from minipool.protocol.execution import ForgetRun, Hello, RunEnded
@@ -97,7 +97,7 @@ def forget_claims_in_a_restart(patch):
         on_hello(state, machine, hello)
 
     patch.setitem(core._FROM_STARTD, Hello, hide_claims)
-    patch.setattr(Layout, "account", lambda *_: None)
+    patch.setattr(SlotLayout, "account", lambda *_: None)
     patch.setattr(Slots, "validate", lambda _: None)
     return "overcommitted"
 

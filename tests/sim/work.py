@@ -9,7 +9,7 @@ from minipool.protocol.message import Ad
 CHECKPOINT_EXIT_CODE = 85
 USERS = ("ann", "bob")
 
-# How a program keeps its work: the four kinds of `startd.saving`, or not at all.
+# How a program keeps its work: the four kinds of `startd.checkpointing`, or not at all.
 Saves = Literal["never", "exit", "library", "image", "sandbox"]
 _WAYS_TO_SAVE: dict[int, tuple[Saves, ...]] = {
     Universe.VANILLA: ("never", "never", "never", "exit", "library", "sandbox"),

@@ -148,7 +148,7 @@ class Bench:
         return config_from_text(text, name="pool.conf")
 
     def _activity(self):
-        return host.Activity(self.load, self.typed_at, self.typed_at)
+        return host.HostActivity(self.load, self.typed_at, self.typed_at)
 
     def _turn(self, begin):
         ctx = self.ctx

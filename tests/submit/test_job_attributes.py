@@ -8,7 +8,7 @@ import sys
 
 import pytest
 
-from minipool.dag.launch import Launch
+from minipool.dag.launch import CheckedDag
 from minipool.dag.model import Options
 from minipool.errors import MinipoolError
 from minipool.languages.config.loading import config_from_text
@@ -194,6 +194,6 @@ def test_a_dag_warns_of_attributes_that_it_or_the_pool_replaces(tmp_path, monkey
     ]
     (tmp_path / "w.dag").write_text("\n".join(lines), encoding="utf-8")
     (tmp_path / "a.sub").write_text("shell = true\n+JobPrio = 9\nqueue", encoding="utf-8")
-    warnings = Launch(None, "w.dag", str(tmp_path), Options()).warnings
+    warnings = CheckedDag(None, "w.dag", str(tmp_path), Options()).warnings
     named = [re.search(r"sets (\w+) itself", warning)[1] for warning in warnings]
     assert named == ["QDate", "BytesSent", "DAGNodeName", "JobPrio"]

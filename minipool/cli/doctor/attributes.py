@@ -2,7 +2,7 @@
 
 from collections.abc import Collection, Iterator
 
-from minipool.cli.doctor.finding import Finding, Patient
+from minipool.cli.doctor.finding import Finding, PoolFacts
 from minipool.languages.classad import ClassAd, Expr, nodes
 from minipool.protocol.attributes import ATTRIBUTES
 from minipool.scheduling.matching.explain.values import misspelling
@@ -22,14 +22,14 @@ _SETTING_OF = {"IsOwner": "IS_OWNER", "IsValidCheckpointPlatform": "IS_VALID_CHE
 _IN_CAPITALS = frozenset({"Start", "Rank", "Suspend", "Continue", "Preempt", "Kill"})
 
 
-def undefined_attributes(patient: Patient) -> Iterator[Finding]:
-    table, config = patient.table, patient.config
+def undefined_attributes(facts: PoolFacts) -> Iterator[Finding]:
+    table, config = facts.table, facts.config
     spelt = {*_SOMETIMES_DEFINED.split(), *(row.name for row in ATTRIBUTES.values())}
     spelt.update(f"Request{name}" for name in table.resources.values())
     spelt.update(name for slot in table.by_index.values() for name in slot.ad)
     if config:
         spelt.update(name.removeprefix("+") for name in config.names("SUBMIT_ATTRS"))
-    known = {name.lower() for name in spelt} | patient.job_attributes | nodes.SCOPE_NAMES
+    known = {name.lower() for name in spelt} | facts.job_attributes | nodes.SCOPE_NAMES
     hints = sorted(spelt)
     checked: dict[tuple[str, str, Expr], list[Finding]] = {}
     for slot in table.by_index.values():

@@ -5,7 +5,7 @@ from collections import Counter
 import click
 
 from minipool.cli.display import json_option, print_json
-from minipool.cli.doctor.examination import examine
+from minipool.cli.doctor.checks import examine
 from minipool.client.explanation import entry_lines
 from minipool.client.listing import printable
 from minipool.client.pool import Pool

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from minipool.cli.doctor.finding import Finding, Patient
+from minipool.cli.doctor.finding import Finding, PoolFacts
 from minipool.languages.classad import ClassAd, unparse_plain
 from minipool.languages.config import Config
 from minipool.scheduling.matching.dependencies import clauses, is_never, read
@@ -13,10 +13,10 @@ from minipool.wording import with_origin
 _SYSTEM_ACTIONS = {"VACATE": "evicts", "HOLD": "evicts and holds", "REMOVE": "removes"}
 
 
-def evicting_settings(patient: Patient) -> Iterator[Finding]:
-    config = patient.config and patient.config.narrowed(subsystem="NEGOTIATOR")
+def evicting_settings(facts: PoolFacts) -> Iterator[Finding]:
+    config = facts.config and facts.config.narrowed(subsystem="NEGOTIATOR")
     preempts = config is None or config.boolean("NEGOTIATOR_CONSIDER_PREEMPTION")
-    for slot in patient.table.by_index.values():
+    for slot in facts.table.by_index.values():
         for name, effect, remedy in _slot_rules(slot.ad, preempts):
             text, where = unparse_plain(slot.ad.get(name)), origin(slot.ad, name)
             yield _finding(name, text, where, effect, remedy)._replace(machines=[slot.machine])

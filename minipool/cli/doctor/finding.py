@@ -1,4 +1,4 @@
-"""One thing that the doctor has found, and what it looks at."""
+"""One thing that the doctor has found, and the facts that it checks."""
 
 from collections.abc import Iterable, Sequence
 from typing import Literal, NamedTuple
@@ -23,7 +23,7 @@ class Finding(NamedTuple):
     origin: str = ""  # "file:line"
 
 
-class Patient(NamedTuple):
+class PoolFacts(NamedTuple):
     table: SlotTable
     daemons: list[Ad]
     own_machines: list[str]  # those that `up` started

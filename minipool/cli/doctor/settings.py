@@ -3,14 +3,14 @@
 from collections import Counter
 from collections.abc import Iterator
 
-from minipool.cli.doctor.finding import Finding, Patient
+from minipool.cli.doctor.finding import Finding, PoolFacts
 from minipool.languages.config import Config, Note
 from minipool.languages.config.unused import unused_lines
 
 
-def unused_settings(patient: Patient) -> Iterator[Finding]:
+def unused_settings(facts: PoolFacts) -> Iterator[Finding]:
     """A line that every daemon reads is unused only if none of them has a use for it."""
-    configs = [config for config in (patient.config, *patient.node_configs.values()) if config]
+    configs = [config for config in (facts.config, *facts.node_configs.values()) if config]
     complaints = Counter(note for config in configs for note in unused_lines(config))
     for note, count in complaints.items():
         if note.code in ("incomplete", "warning") or count >= _readers(note, configs):

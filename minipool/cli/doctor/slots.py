@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from minipool.cli.doctor.finding import Finding, Patient
+from minipool.cli.doctor.finding import Finding, PoolFacts
 from minipool.languages.classad import ClassAd, nodes, quote, unparse
 from minipool.scheduling.matching.dependencies import Clause, read, sides
 from minipool.scheduling.matching.explain.slot_side import refusals_of_all, start_sentences
@@ -20,8 +20,8 @@ _PASSING = frozenset(
 )
 
 
-def closed_slots(patient: Patient) -> Iterator[Finding]:
-    table = patient.table
+def closed_slots(facts: PoolFacts) -> Iterator[Finding]:
+    table = facts.table
     if not table.present:
         fix = "Start a node with `minipool up` or `minipool join`."
         yield Finding("no_machines", "error", "The pool has no slots.", fix=fix)
@@ -52,10 +52,10 @@ def _may_pass(clause: Clause, slot: Slot) -> bool:
     return bool(clause.expr.volatile or reading.stability or reading.own & _PASSING)
 
 
-def scheduler_names(patient: Patient) -> Iterator[Finding]:
-    schedds = (ad for ad in patient.daemons if ad["MyType"] == "Scheduler")
+def scheduler_names(facts: PoolFacts) -> Iterator[Finding]:
+    schedds = (ad for ad in facts.daemons if ad["MyType"] == "Scheduler")
     own = next((str(ad["DedicatedScheduler"]) for ad in schedds), None)
-    for slot in patient.table.by_index.values() if own else ():
+    for slot in facts.table.by_index.values() if own else ():
         for setting, named in _named_schedulers(slot.ad):
             if own and named.lower() != quote(own).lower():
                 where = origin(slot.ad, setting)

@@ -11,7 +11,7 @@ from minipool.protocol.ids import COLLECTOR, MASTER, peer_name
 from minipool.runtime.core.base import Shutdown
 from minipool.runtime.net.shell import Shell
 from minipool.system.home import Home
-from minipool.system.layout import Layout
+from minipool.system.layout import PoolLayout
 from minipool.system.processes import allow_open_files
 
 WANTED_DESCRIPTORS = 65_536
@@ -20,7 +20,7 @@ WANTED_DESCRIPTORS = 65_536
 def main(stop_pipe: str | None = None) -> None:
     home = Home.locate()
     _daemonize()
-    layout = Layout.load(home)
+    layout = PoolLayout.load(home)
     shell = Shell[Action, Exited](home, peer_name(MASTER, layout.joined_as or os.uname().nodename))
     shell.attach(Master(shell.ctx, shell.config, shell.identity(), daemons_of(layout)))
     children = Children(shell, layout)

@@ -12,7 +12,7 @@ from minipool.protocol.ids import COLLECTOR, FILE_SERVER, NEGOTIATOR, SCHEDD, ST
 from minipool.runtime.net.shell import Shell
 from minipool.system import ports
 from minipool.system.home import SERVICES
-from minipool.system.layout import Layout
+from minipool.system.layout import PoolLayout
 from minipool.system.processes import start_daemon
 
 ADOPTED_POLL_SECONDS = 0.5
@@ -20,13 +20,13 @@ ADOPTED_POLL_SECONDS = 0.5
 log = logging.getLogger(__name__)
 
 
-def daemons_of(layout: Layout) -> list[str]:
+def daemons_of(layout: PoolLayout) -> list[str]:
     startds = [f"{STARTD}-{machine}" for machine in layout.machines()]
     return startds if layout.joined_as else [SCHEDD, COLLECTOR, NEGOTIATOR, *startds, FILE_SERVER]
 
 
 class Children:
-    def __init__(self, shell: Shell[Action, Exited], layout: Layout) -> None:
+    def __init__(self, shell: Shell[Action, Exited], layout: PoolLayout) -> None:
         self._shell, self._home, self._layout = shell, shell.home, layout
         self._pids: dict[str, int] = {}
         self._dormant: socket.socket | None = None  # the file server's port, until someone calls

@@ -168,7 +168,7 @@ _MESSAGES = (
     .on(execution.ClaimClosed, dispatch.on_closed)
     .on(execution.Relay, runs.on_relay)
     .on(negotiation.Match, lambda state, _, m: dispatch.on_match(state, m))
-    .on(negotiation.StopReuse, lambda state, _, m: dispatch.on_recall(state, m))
+    .on(negotiation.StopReuse, lambda state, _, m: dispatch.on_stop_reuse(state, m))
     .on(negotiation.Preempt, lambda state, _, m: dispatch.on_preempt(state, m))
     .on(negotiation.SignificantAttributes, lambda state, _, m: reporting.on_significant(state, m))
     .on(negotiation.IdleReason, lambda state, _, m: reporting.on_waiting(state, m))

@@ -7,8 +7,8 @@ from typing import Never, assert_never
 
 from minipool.checkpoint.probe import probe_platform
 from minipool.daemons.startd import host, system
-from minipool.daemons.startd.child import Child
 from minipool.daemons.startd.core import Startd
+from minipool.daemons.startd.helper_link import HelperLink
 from minipool.daemons.startd.mover_link import MoverLink
 from minipool.daemons.startd.settings import Settings
 from minipool.errors import MinipoolError
@@ -43,8 +43,8 @@ class StartdShell:
         def start_mover() -> Channel:
             return MoverLink(home, machine, joined)
 
-        self._starter = Child(shell, "starter", start_starter, ToStarter, host.StarterLost())
-        self._mover = Child(shell, "mover", start_mover, ToMover, host.MoverLost())
+        self._starter = HelperLink(shell, "starter", start_starter, ToStarter, host.StarterLost())
+        self._mover = HelperLink(shell, "mover", start_mover, ToMover, host.MoverLost())
         self._performers = (
             Handlers[Never]()
             .on(ToStarter, self._starter.outbox.append)

@@ -7,9 +7,9 @@ from typing import TYPE_CHECKING
 
 from minipool.daemons.startd import policy
 from minipool.daemons.startd import slot as states
-from minipool.daemons.startd.adverts import LAZY_SECONDS, PROMPT_SECONDS, Adverts
+from minipool.daemons.startd.advertiser import LAZY_SECONDS, PROMPT_SECONDS, Advertiser
 from minipool.daemons.startd.launch import Launcher
-from minipool.daemons.startd.record import Grant, RunRecord
+from minipool.daemons.startd.record import Grant, RunState
 from minipool.daemons.startd.run import SHORT_JOB_SECONDS, Run
 from minipool.daemons.startd.slot import Slot
 from minipool.languages.classad import ClassAd
@@ -18,12 +18,16 @@ from minipool.protocol.execution import Activate, ClaimClosed
 from minipool.runtime.core.context import Timer
 
 if TYPE_CHECKING:
-    from minipool.daemons.startd.layout import Partition
+    from minipool.daemons.startd.layout import ConfiguredSlot
 
 
 class StartdClaim:
     def __init__(
-        self, grant: Grant, slot: Slot, adverts: Adverts, on_close: Callable[[StartdClaim], None]
+        self,
+        grant: Grant,
+        slot: Slot,
+        advertiser: Advertiser,
+        on_close: Callable[[StartdClaim], None],
     ) -> None:
         self.grant = grant
         self.slot = slot
@@ -33,7 +37,7 @@ class StartdClaim:
         self.runs_short_jobs = False
         self.closing: str | None = None  # why it will take no further job
         self._last_job: ClassAd | None = None
-        self._adverts = adverts
+        self._advertiser = advertiser
         self._on_close = on_close
         self._launcher: Launcher | None = None
         self._jobs = 0
@@ -48,8 +52,8 @@ class StartdClaim:
     def is_advertised(self) -> bool:
         return self.grant.claim.slot != SUBMIT_SIDE_SLOT
 
-    def activate(self, order: Activate, partition: Partition | None) -> Run | str:
-        """The new run, or why the slot turns it down."""
+    def activate(self, order: Activate, parent: ConfiguredSlot | None) -> Run | str:
+        """Starts a run. Returns it, or why the slot turns it down."""
         if order.shared is not None:
             self._launcher = Launcher(self.node, self.slot, self.grant, order.shared)
         if self._launcher is None:
@@ -58,22 +62,22 @@ class StartdClaim:
         job = self._launcher.job(order.own)
         # A dynamic slot is smaller than the one that was matched, which START may mind.
         admitted = self.slot.holds("Requirements", job)
-        if not admitted and not (partition and partition.admits_again(self.grant, job)):
+        if not admitted and not (parent and parent.admits_again(self.grant, job)):
             return self.slot.refusal(job) or "its START is false"
         ctx = self.node.ctx
         asleep = None if self.node.host.submit_side else ctx.asleep  # the schedd knows its own
-        record = RunRecord(self.grant, order, ctx.wall, ctx.now, asleep_before=asleep)
-        run = self._seat(record, self._launcher, job)
+        record = RunState(self.grant, order, ctx.wall, ctx.now, asleep_before=asleep)
+        run = self._new_run(record, self._launcher, job)
         run.start()
         return run
 
-    def adopt(self, record: RunRecord) -> Run:
-        """A run of the startd before this one."""
+    def adopt(self, record: RunState) -> Run:
+        """Takes over a run of the startd before this one."""
         self.closing = "the startd has restarted"
         launcher = Launcher(self.node, self.slot, self.grant, record.order.shared or {})
         job = launcher.job(record.order.own)
         self.show_owner(job)
-        return self._seat(record, launcher, job)
+        return self._new_run(record, launcher, job)
 
     def show_owner(self, job: ClassAd) -> None:
         self._last_job = job
@@ -112,8 +116,8 @@ class StartdClaim:
             ran = self.node.ctx.now - self.run.record.since - self.run.asleep_seconds
             self.slot.ad["TotalJobRunTime"] = max(0, int(ran))
             policy.poll(self.run)
-            self.review_retirement()
-        elif reason := self._worn_out():
+            self.schedule_vacate()
+        elif reason := self._worklife_over():
             self.close_if_idle(reason)
         elif self.slot.holds("IsOwner", self._last_job):
             self.close_if_idle(self.slot.explain("IsOwner", self._last_job))
@@ -121,15 +125,15 @@ class StartdClaim:
     def retire(self, cause: Cause) -> None:
         if self.run and not self.run.record.retiring:
             self.run.record.retiring = cause
-            self.run.remember()
+            self.run.mark_changed()
             self.show_activity(cause.message)
 
     def evict_if_retiring(self) -> None:
         if self.run and (cause := self._retiring()):
-            self.run.stopping.stop("vacate", cause, policy.vacate_time(self.run), by_machine=True)
+            self.run.stopper.stop("vacate", cause, policy.vacate_time(self.run), by_machine=True)
 
-    def review_retirement(self) -> None:
-        """Vacating begins early enough to be over when the retirement is."""
+    def schedule_vacate(self) -> None:
+        """Times the vacate of a retiring job, so that it is over when the retirement is."""
         if self._retirement:
             self._retirement.cancel()
         run = self.run
@@ -138,8 +142,8 @@ class StartdClaim:
         wait = policy.retirement_left(run) - policy.vacate_time(run)
         if wait < 0.001:
             self.evict_if_retiring()
-        elif run.record.paused_at is None:
-            self._retirement = self.node.ctx.after(wait, self.review_retirement)
+        elif run.record.suspended_at is None:
+            self._retirement = self.node.ctx.after(wait, self.schedule_vacate)
 
     def show_activity(self, why: str) -> None:
         """Brings the slot's state into line with its run."""
@@ -148,15 +152,15 @@ class StartdClaim:
         record = self.run.record
         if record.stop and record.stop.mode != "finish":
             state = states.KILLING if record.stop.killed else states.VACATING
-        elif record.paused_at is not None:
+        elif record.suspended_at is not None:
             state = states.SUSPENDED
         else:
             state = states.RETIRING if self._retiring() else states.BUSY
         if self.slot.enter(state, why):
-            self._adverts.changed()
-        self.review_retirement()
+            self._advertiser.changed()
+        self.schedule_vacate()
 
-    def _seat(self, record: RunRecord, launcher: Launcher, job: ClassAd) -> Run:
+    def _new_run(self, record: RunState, launcher: Launcher, job: ClassAd) -> Run:
         self.run = run = Run(self, launcher, record, job)
         self._last_job = job
         self._jobs += 1
@@ -167,20 +171,20 @@ class StartdClaim:
 
     def _enter(self, state: states.State, why: str) -> None:
         self.slot.enter(state, why)
-        self._adverts.changed(LAZY_SECONDS if self._jobs > 1 else PROMPT_SECONDS)
+        self._advertiser.changed(LAZY_SECONDS if self._jobs > 1 else PROMPT_SECONDS)
 
     def _retiring(self) -> Cause | None:
         drain = self.node.draining if self.is_advertised else None
         return (self.run and self.run.record.retiring) or drain
 
     def _reason_to_close(self, retired: Cause | None) -> str | None:
-        if cause := retired or self._retiring() or self.node.leaving:
+        if cause := retired or self._retiring() or self.node.shutdown:
             return cause.message
         if not self.node.linked:
             return "the schedd is out of touch"
-        return self.closing or self._worn_out()
+        return self.closing or self._worklife_over()
 
-    def _worn_out(self) -> str | None:
+    def _worklife_over(self) -> str | None:
         worklife = self.node.settings.claim_worklife
         if self._jobs and 0 <= worklife <= self.node.ctx.now - self._granted_at:
             return f"its CLAIM_WORKLIFE of {worklife} s is over"

@@ -1,13 +1,13 @@
 """The startd's core: routes what the schedd, the starter and the mover say, and keeps the timers.
 
-It greets the schedd only once the starter has told it which runs exist.
+It sends the schedd `Hello` only once the starter has told it which runs exist.
 """
 
 from collections.abc import Callable, Iterator
 from typing import Never, assert_never
 
 from minipool.daemons.startd import host
-from minipool.daemons.startd.adverts import Adverts
+from minipool.daemons.startd.advertiser import Advertiser
 from minipool.daemons.startd.node import Node
 from minipool.daemons.startd.run import Run
 from minipool.daemons.startd.runs import Runs
@@ -26,7 +26,7 @@ from minipool.runtime.core.handlers import Handlers
 from minipool.runtime.core.links import HEARTBEAT_SECONDS
 
 SLOW_POLL_SECONDS = 60.0
-FAREWELL_SECONDS = 3.0  # at shutdown, for the schedd to acknowledge the last results
+LAST_ACK_SECONDS = 3.0  # at shutdown, for the schedd to acknowledge the last results
 GIVE_UP_SECONDS = 3 * HEARTBEAT_SECONDS  # at shutdown, the silence that means the link is down
 LISTEN_SECONDS = 0.5
 
@@ -46,21 +46,21 @@ _RunEvent = (
 # What each message about one run asks of it. Those about unknown runs are ignored.
 _RUN_HANDLERS = (
     Handlers[Never, Run]()
-    .on(execution.SuspendRun, lambda run, m: run.stopping.pause_for_schedd(m.suspended))
-    .on(execution.RequestCheckpoint, lambda run, m: run.saving.ask())
-    .on(execution.CheckpointSettled, lambda run, m: run.saving.on_settled(m))
-    .on(execution.CheckpointsOver, lambda run, m: run.stopping.on_checkpoints_over(m.kill))
+    .on(execution.SuspendRun, lambda run, m: run.stopper.suspend_for_schedd(m.suspended))
+    .on(execution.RequestCheckpoint, lambda run, m: run.checkpointer.ask())
+    .on(execution.CheckpointSettled, lambda run, m: run.checkpointer.on_settled(m))
+    .on(execution.CheckpointsOver, lambda run, m: run.stopper.on_checkpoints_over(m.kill))
     .on(execution.FolderReady, Run.on_folder_ready)
     .on(execution.FolderQuiet, Run.on_folder_quiet)
     .on(starter.Prepared, lambda run, m: run.on_prepared())
     .on(starter.Spawned, Run.on_spawned)
     .on(starter.Measured, lambda run, m: run.on_measured(m.usage))
     .on(starter.Ended, Run.on_ended)
-    .on(starter.FromJob, lambda run, m: run.saving.on_note(m))
-    .on(starter.Dumped, lambda run, m: run.saving.on_dumped(m))
+    .on(starter.FromJob, lambda run, m: run.checkpointer.on_note(m))
+    .on(starter.Dumped, lambda run, m: run.checkpointer.on_dumped(m))
     .on(transfer.StagedIn, Run.on_staged_in)
     .on(transfer.StagedOut, Run.on_staged_out)
-    .on(transfer.PartStored, lambda run, m: run.saving.on_stored(m))
+    .on(transfer.PartStored, lambda run, m: run.checkpointer.on_stored(m))
     .on(transfer.Cancelled, lambda run, m: run.on_cancelled())
 )
 
@@ -74,26 +74,26 @@ class Startd(Core[host.Action, host.Event, execution.ToStartd, Never]):
         super().__init__(ctx)
         self.exit_code = 0
         self.node = Node(ctx, identity.machine, facts, config)
-        self._adverts = Adverts(ctx, self._ads)
-        self.slots = Slots(self.node, config, self._adverts, self._await_claim)
+        self._advertiser = Advertiser(ctx, self._ads)
+        self.slots = Slots(self.node, config, self._advertiser, self._await_claim)
         self.runs = Runs(self.node, self.slots)
         self._own_ad = daemon_ad("StartD", identity.machine, identity, ctx.wall, config.stamp)
         self._schedd_up = False
         self._runs_known = False
-        self._drift_advertised = self._greeted_at = ctx.now
+        self._load_advertised = self._hello_at = ctx.now
         self._timers: dict[str, Timer] = {}
         self._schedule()
 
     def on_connect(self, peer: str) -> None:
         if peer == COLLECTOR:
-            self._adverts.connected()
+            self._advertiser.connected()
         else:
             self._schedd_up = True
-            self._greet()
+            self._send_hello()
 
     def on_disconnect(self, peer: str) -> None:
         if peer == COLLECTOR:
-            self._adverts.disconnected()
+            self._advertiser.disconnected()
             return
         self._schedd_up = self.node.linked = False
         self.runs.on_schedd_lost()
@@ -138,18 +138,18 @@ class Startd(Core[host.Action, host.Event, execution.ToStartd, Never]):
                 self.ctx.act(starter.ProbeCriu(self.node.settings.criu))
             case Synced():
                 self._runs_known = True
-                self.slots.reseat()
-                self._greet()
+                self.slots.rename_claimed()
+                self._send_hello()
             case starter.CriuProbed():
                 self.node.set_criu(event.problem)
-                self._adverts.changed()
+                self._advertiser.changed()
             case Answer():
                 self.runs.on_answer(event)
-            case host.Activity():
+            case host.HostActivity():
                 self._on_activity(event)
             case host.PlatformProbed():
                 if self.node.set_platform(event.platform):
-                    self._adverts.publish()
+                    self._advertiser.publish()
             case host.StarterLost():
                 self.runs.on_starter_lost()
             case host.MoverLost():
@@ -163,11 +163,11 @@ class Startd(Core[host.Action, host.Event, execution.ToStartd, Never]):
 
     def settle(self) -> None:
         self.runs.settle()
-        if self.node.leaving and self._runs_known and not self.runs.live():
+        if self.node.shutdown and self._runs_known and not self.runs.live():
             if not self.runs.all:
                 self._quit()
-            elif "farewell" not in self._timers:
-                self._after("farewell", FAREWELL_SECONDS, self._quit)
+            elif "last_ack" not in self._timers:
+                self._after("last_ack", LAST_ACK_SECONDS, self._quit)
 
     def validate(self) -> None:
         self.slots.validate()
@@ -183,11 +183,11 @@ class Startd(Core[host.Action, host.Event, execution.ToStartd, Never]):
         if run is not None and run.record.phase != "ended":
             _RUN_HANDLERS.of(type(message))(run, message)
 
-    def _greet(self) -> None:
+    def _send_hello(self) -> None:
         node = self.node
         if node.linked or not (self._schedd_up and self._runs_known):
             return
-        node.linked, self._greeted_at = True, self.ctx.now
+        node.linked, self._hello_at = True, self.ctx.now
         runs = self.runs.all.values()
         claims = [(run.id, run.claim.grant.claim if run.claim.is_open else None) for run in runs]
         domain, submit_side = node.settings.filesystem_domain, node.host.submit_side
@@ -196,8 +196,8 @@ class Startd(Core[host.Action, host.Event, execution.ToStartd, Never]):
         for run in runs:
             for report in run.reports():
                 node.tell_schedd(report)
-        if node.leaving:
-            self._evict_all(node.leaving)
+        if node.shutdown:
+            self._evict_all(node.shutdown)
 
     def _grant(self, request: execution.RequestClaim) -> None:
         asked = request.claim
@@ -215,7 +215,7 @@ class Startd(Core[host.Action, host.Event, execution.ToStartd, Never]):
                 claim.close(claim.closing)
 
     def _relay(self, relay: execution.Relay) -> None:
-        """Between slots of this node it need not go by the schedd."""
+        """Passes on a message within a gang. Between slots of this node it skips the schedd."""
         run = self.runs.all.get(relay.source)
         gang = run.record.order.gang if run else None
         if (
@@ -234,8 +234,8 @@ class Startd(Core[host.Action, host.Event, execution.ToStartd, Never]):
             if cause and claim.is_advertised:
                 claim.close_if_idle(cause.message)
             claim.show_activity(cause.message if cause else "the drain was called off")
-        self.slots.review()
-        self._adverts.publish()
+        self.slots.update_state()
+        self._advertiser.publish()
 
     def _reconfigure(self, config: Config) -> None:
         self.ctx.log("Reconfigured")
@@ -248,7 +248,7 @@ class Startd(Core[host.Action, host.Event, execution.ToStartd, Never]):
         self._schedule()
         self._probe()
         self._poll()
-        self._adverts.changed()
+        self._advertiser.changed()
 
     def _schedule(self) -> None:
         self._after("probe", self.node.settings.probe_interval, self._probe)
@@ -261,7 +261,7 @@ class Startd(Core[host.Action, host.Event, execution.ToStartd, Never]):
 
     def _poll_interval(self) -> float:
         settings = self.node.settings
-        if any(partition.rules.watchful for partition in self.slots.layout.partitions.values()):
+        if any(parent.rules.needs_polling for parent in self.slots.layout.slots.values()):
             return settings.polling_interval
         return min(SLOW_POLL_SECONDS, settings.update_interval)
 
@@ -269,23 +269,23 @@ class Startd(Core[host.Action, host.Event, execution.ToStartd, Never]):
         self.ctx.act(host.MeasureActivity(self.node.settings.console_devices))
         self._after("poll", self._poll_interval(), self._poll)
 
-    def _on_activity(self, activity: host.Activity) -> None:
+    def _on_activity(self, activity: host.HostActivity) -> None:
         self.node.measured(activity)
         self.slots.poll()
         period = min(SLOW_POLL_SECONDS, self.node.settings.update_interval)
-        read = any(partition.rules.drifting for partition in self.slots.layout.partitions.values())
-        if read or self.ctx.now - self._drift_advertised >= 0.9 * period:
-            self._drift_advertised = self.ctx.now
-            self._adverts.changed()
+        read = any(parent.rules.reads_measured for parent in self.slots.layout.slots.values())
+        if read or self.ctx.now - self._load_advertised >= 0.9 * period:
+            self._load_advertised = self.ctx.now
+            self._advertiser.changed()
 
     def _await_claim(self) -> None:
         """Restarts the wait that STARTD_NOCLAIM_SHUTDOWN bounds."""
         if self.node.settings.no_claim_shutdown:
-            self._after("unclaimed", self.node.settings.no_claim_shutdown, self._leave_if_unclaimed)
+            self._after("unclaimed", self.node.settings.no_claim_shutdown, self._quit_if_unclaimed)
 
-    def _leave_if_unclaimed(self) -> None:
+    def _quit_if_unclaimed(self) -> None:
         node, seconds = self.node, self.node.settings.no_claim_shutdown
-        if not seconds or not self.slots.are_unclaimed or node.leaving:
+        if not seconds or not self.slots.are_unclaimed or node.shutdown:
             return
         if self.slots.claims or not self._runs_known:
             self._await_claim()
@@ -295,36 +295,36 @@ class Startd(Core[host.Action, host.Event, execution.ToStartd, Never]):
 
     def _shut_down(self, why: str) -> None:
         node, settings = self.node, self.node.settings
-        if node.leaving:
+        if node.shutdown:
             return
         self.ctx.log(why)
-        node.leaving = Cause(Evicted.SHUTDOWN, why)
-        self._evict_all(node.leaving)
+        node.shutdown = Cause(Evicted.SHUTDOWN, why)
+        self._evict_all(node.shutdown)
         longest = max(settings.shutdown_grace, settings.remove_grace)
-        self._after("quit", longest + FAREWELL_SECONDS, self._quit)
-        self._after("listen", LISTEN_SECONDS, self._leave_if_unheard)
+        self._after("quit", longest + LAST_ACK_SECONDS, self._quit)
+        self._after("listen", LISTEN_SECONDS, self._quit_if_unheard)
 
-    def _leave_if_unheard(self) -> None:
-        """Once the programs are dead, all that is left is to send things, which needs a link."""
-        heard = max(self._greeted_at, self.ctx.confirmed.get(SCHEDD, self._greeted_at))
+    def _quit_if_unheard(self) -> None:
+        """Quits once the programs are dead and the schedd is silent: all that is left needs it."""
+        heard = max(self._hello_at, self.ctx.confirmed.get(SCHEDD, self._hello_at))
         running = any(run.record.phase == "running" for run in self.runs.all.values())
         if self._runs_known and not running and self.ctx.now - heard > GIVE_UP_SECONDS:
             self.ctx.log("Stopping without the schedd, which does not answer")
             self._quit()
         else:
-            self._after("listen", LISTEN_SECONDS, self._leave_if_unheard)
+            self._after("listen", LISTEN_SECONDS, self._quit_if_unheard)
 
     def _evict_all(self, cause: Cause) -> None:
-        """A checkpoint is worth waiting for only if the schedd is there to commit it."""
+        """Vacates every job, waiting for checkpoints only if the schedd is there to commit them."""
         settings = self.node.settings
         for claim in list(self.slots.claims.values()):
             claim.close_if_idle(cause.message)
             if run := claim.run:
-                saves = self.node.linked and run.saving.is_possible
+                saves = self.node.linked and run.checkpointer.is_possible
                 grace = settings.shutdown_grace if saves else settings.remove_grace
-                run.stopping.stop("vacate", cause, grace, by_machine=True)
+                run.stopper.stop("vacate", cause, grace, by_machine=True)
         if not self.node.linked:
-            self._after("unheard", settings.remove_grace + FAREWELL_SECONDS, self._quit)
+            self._after("unheard", settings.remove_grace + LAST_ACK_SECONDS, self._quit)
 
     def _quit(self) -> None:
         if not self.ctx.finished:

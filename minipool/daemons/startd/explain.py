@@ -14,7 +14,7 @@ _SETTINGS = {attribute: setting for setting, attribute in ATTRIBUTES.items()}
 
 
 def explain(attribute: str, rules: Rules, slot: ClassAd, job: ClassAd | None) -> str:
-    """As in `PREEMPT = KeyboardIdle < 60 (pool.conf:3) is true, with KeyboardIdle = 2`."""
+    """Gives, say, `PREEMPT = KeyboardIdle < 60 (pool.conf:3) is true, with KeyboardIdle = 2`."""
     text = clipped(unparse_plain(slot.get(attribute)), MAX_TEXT_CHARACTERS)
     origin = rules.origins.get(attribute, "the default")
     outcome = unparse(slot.evaluate(attribute, job))

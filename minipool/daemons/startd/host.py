@@ -24,7 +24,7 @@ class Login(NamedTuple):
     account: Account | None
 
 
-class Activity(NamedTuple):
+class HostActivity(NamedTuple):
     """An event: the host's load, when it was last used by hand (wall clock), and its local time."""
 
     load: float
@@ -51,7 +51,7 @@ class Host(NamedTuple):
     node_directory: str
     path: str  # a job's default PATH
     platform: str
-    activity: Activity
+    activity: HostActivity
     login: Callable[[str], Login]
     draining: Cause | None = None
     attributes: Ad | None = None  # further facts for every slot to advertise
@@ -59,7 +59,7 @@ class Host(NamedTuple):
 
 
 class MeasureActivity(NamedTuple):
-    """An action, answered with `Activity`."""
+    """An action, answered with `HostActivity`."""
 
     console_devices: list[str]
 
@@ -102,4 +102,4 @@ class MoverLost(NamedTuple):
 
 HostAction = MeasureActivity | ProbePlatform | SaveDrain | RemoveNotes | SweepNotes
 Action = ToStarter | ToMover | HostAction
-Event = FromStarter | FromMover | Activity | PlatformProbed | StarterLost | MoverLost
+Event = FromStarter | FromMover | HostActivity | PlatformProbed | StarterLost | MoverLost

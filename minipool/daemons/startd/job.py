@@ -37,7 +37,7 @@ def checkpoint_exit_code(job: ClassAd) -> int | None:
 
 
 def is_checkpoint_exit(job: ClassAd, exit: Exit, was_asked: bool) -> bool:
-    """`was_asked`: by its checkpoint signal, to which the answer is exit code 0 by default."""
+    """Whether an exit means a checkpoint. If it `was_asked` by signal, code 0 does by default."""
     if exit.failure is not None:
         return False
     if exit.signal is not None:
@@ -58,7 +58,7 @@ def missed_checkpoint(exit: Exit) -> Fault:
 
 
 def memory_limit_kb(job: ClassAd, slot: ClassAd, factor: float) -> int:
-    """0 for a job that asked for no amount."""
+    """The memory past which the job is stopped. 0 for one that asked for no amount."""
     asked = job.real("RequestMemory", target=slot)
     if asked <= 0 or job.boolean("RequestMemoryDefaulted"):
         return 0
@@ -76,7 +76,7 @@ def memory_fault(job: ClassAd, slot: ClassAd, used_kb: int) -> Fault:
 
 
 def show_usage(job: ClassAd, usage: Usage) -> None:
-    """For the machine's policy to read."""
+    """Puts a measurement in the job's ad, for the machine's policy to read."""
     job.update(
         {
             "MemoryUsage": -(-usage.memory_kb // 1024),

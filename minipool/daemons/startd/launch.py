@@ -10,7 +10,7 @@ from minipool.checkpoint.notes import DIRECTORY_VARIABLE
 from minipool.daemons.startd.host import NOTES, Host
 from minipool.daemons.startd.job import checkpoint_exit_code, is_standard, memory_limit_kb
 from minipool.daemons.startd.node import Node
-from minipool.daemons.startd.record import Grant, RunRecord, to_memo
+from minipool.daemons.startd.record import Grant, RunState, to_memo
 from minipool.daemons.startd.slot import Slot
 from minipool.languages.classad import ClassAd, format_ad
 from minipool.protocol.claims import SUBMIT_SIDE_SLOT
@@ -78,7 +78,7 @@ class Launcher:
     def job(self, own: Ad) -> ClassAd:
         return ClassAd(own, self._shared_ad)
 
-    def setup(self, record: RunRecord, job: ClassAd, lease_until: float) -> Setup:
+    def setup(self, record: RunState, job: ClassAd, lease_until: float) -> Setup:
         own = record.order.own
         if (names := tuple(own)) != self._own_names:
             hidden = {name.lower() for name in names}
@@ -96,7 +96,7 @@ class Launcher:
         return Site(order.run, ad, self._login.name, order.sandbox, directory, notes, order.guest)
 
     def program(
-        self, record: RunRecord, job: ClassAd, paths: RunPaths, site: Site | None
+        self, record: RunState, job: ClassAd, paths: RunPaths, site: Site | None
     ) -> Program:
         """`site` is its sandbox. Raises MinipoolError for malformed arguments or environment."""
         order = record.order

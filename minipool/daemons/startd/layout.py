@@ -1,7 +1,7 @@
 """A node's partitionable and static slots, and the accounts of what is granted from them.
 
-Grants outlive a change of layout. So room is checked on the node as a whole as well as on the
-slot, and a slot that shrank may have less than nothing free.
+Grants outlive a change of layout. So what is free is checked on the node as a whole as well as on
+the slot, and a slot that shrank may have less than nothing free.
 """
 
 from collections import Counter
@@ -16,7 +16,7 @@ from minipool.languages.config.slots import SlotSpec, slot_layout
 from minipool.protocol.claims import Claim
 
 
-class Partition:
+class ConfiguredSlot:
     """A configured slot. While a static one is claimed, the claim's ad stands in for its own."""
 
     def __init__(self, node: Node, config: Config, spec: SlotSpec, totals: dict[str, int]) -> None:
@@ -53,8 +53,8 @@ class Partition:
         if self.spec.partitionable:
             self.slot.ad["NumDynamicSlots"] = len(self.grants)
 
-    def review(self, node_is_busy: bool) -> bool:
-        """Moves between Owner, Unclaimed and Drained. Whether it did."""
+    def update_state(self, node_is_busy: bool) -> bool:
+        """Moves between Owner, Unclaimed and Drained. Returns whether it did."""
         slot = self.slot
         if draining := slot.node.draining:
             return slot.enter(DRAINING if node_is_busy else DRAINED, draining.message)
@@ -67,7 +67,7 @@ class Partition:
         return ClassAd(free, self.slot.ad).boolean("Requirements", target=job)
 
 
-class Layout:
+class SlotLayout:
     def __init__(self, node: Node, config: Config) -> None:
         serves_jobs = config.integer("NUM_CPUS") > 0 or not node.host.submit_side
         specs = _with_gpu_names(slot_layout(config)) if serves_jobs else []
@@ -78,29 +78,29 @@ class Layout:
             self._devices.update(_units(spec.devices))
         self._free = Counter(self.totals)
         node.ad["TotalSlots"] = len(specs)
-        partitions = (Partition(node, config, spec, self.totals) for spec in specs)
-        self.partitions = {partition.name: partition for partition in partitions}
-        for partition in self.partitions.values():
-            partition.show()
+        configured = (ConfiguredSlot(node, config, spec, self.totals) for spec in specs)
+        self.slots = {parent.name: parent for parent in configured}
+        for parent in self.slots.values():
+            parent.show()
 
-    def offer(self, partition: Partition, claim: Claim) -> Grant | str:
+    def offer(self, parent: ConfiguredSlot, claim: Claim) -> Grant | str:
         """What the claim would get, or why there is no room for it."""
-        spec = partition.spec
-        if not spec.partitionable and partition.grants:
-            return f"{partition.name} is already claimed"
+        spec = parent.spec
+        if not spec.partitionable and parent.grants:
+            return f"{parent.name} is already claimed"
         spelling = {name.lower(): name for name in spec.resources}
         asked = {spelling.get(name.lower(), name): n for name, n in claim.resources.items()}
         resources = dict.fromkeys(spec.resources, 0) | asked
         for name, amount in resources.items():
-            free = max(0, partition.free.get(name, 0))
+            free = max(0, parent.free.get(name, 0))
             if not 0 <= amount <= free:
-                return f"{partition.name} has {free} {name} free, and the claim needs {amount}"
+                return f"{parent.name} has {free} {name} free, and the claim needs {amount}"
         if not spec.partitionable:
             resources = dict(spec.resources)
-        devices = {name: self._free_devices(partition, name) for name in spec.devices}
+        devices = {name: self._free_devices(parent, name) for name in spec.devices}
         for name, amount in resources.items():
             if amount > max(0, len(devices[name]) if name in devices else self._free[name]):
-                return f"jobs from before a reconfig still use the {name} of {partition.name}"
+                return f"jobs from before a reconfig still use the {name} of {parent.name}"
         return Grant(claim, resources, {n: units[: resources[n]] for n, units in devices.items()})
 
     def account(self, grant: Grant, sign: int) -> None:
@@ -109,25 +109,25 @@ class Layout:
             self._free[name] -= sign * amount
         for unit in _units(grant.devices):
             self._devices[unit] -= sign
-        if partition := self.partitions.get(grant.claim.slot):
-            partition.account(grant, sign)
+        if parent := self.slots.get(grant.claim.slot):
+            parent.account(grant, sign)
 
     def validate(self, grants: list[Grant]) -> None:
         for name, total in self.totals.items():
             assert self._free[name] == total - sum(g.resources.get(name, 0) for g in grants)
-        for partition in self.partitions.values():
-            own = {grant.claim.id for grant in grants if grant.claim.slot == partition.name}
-            assert partition.grants.keys() == own
+        for parent in self.slots.values():
+            own = {grant.claim.id for grant in grants if grant.claim.slot == parent.name}
+            assert parent.grants.keys() == own
 
     @property
     def overcommitted(self) -> bool:
-        slots = (amount for each in self.partitions.values() for amount in each.free.values())
+        slots = (amount for each in self.slots.values() for amount in each.free.values())
         return any(free < 0 for free in (*self._free.values(), *self._devices.values(), *slots))
 
-    def _free_devices(self, partition: Partition, resource: str) -> list[str]:
-        """A device that is listed twice may be given twice."""
-        units = Counter(partition.spec.devices[resource])
-        for grant in partition.grants.values():
+    def _free_devices(self, parent: ConfiguredSlot, resource: str) -> list[str]:
+        """The slot's free devices of a resource. One that is listed twice may be given twice."""
+        units = Counter(parent.spec.devices[resource])
+        for grant in parent.grants.values():
             units.subtract(grant.devices.get(resource, ()))
         on_node = Counter({unit: self._devices[resource, unit] for unit in units})
         return list((units & on_node).elements())
@@ -138,7 +138,7 @@ def _units(devices: dict[str, tuple[str, ...]] | dict[str, list[str]]) -> list[t
 
 
 def _with_gpu_names(specs: list[SlotSpec]) -> list[SlotSpec]:
-    """GPUs that were only counted are numbered from 0, as CUDA numbers them."""
+    """Names GPUs that were only counted: from 0, as CUDA numbers them."""
     named, first = [], 0
     for spec in specs:
         if "GPUs" in spec.resources and "GPUs" not in spec.devices:

@@ -1,10 +1,10 @@
-"""What every slot and run of a node shares: its settings, its measurements and its outlets."""
+"""What every slot and run of a node shares: settings, measurements and the link to the schedd."""
 
 import math
 
 from minipool.checkpoint.platform import processor_attributes
-from minipool.daemons.startd.host import Action, Activity, Host
-from minipool.daemons.startd.record import RunRecord
+from minipool.daemons.startd.host import Action, Host, HostActivity
+from minipool.daemons.startd.record import RunState
 from minipool.daemons.startd.settings import Settings
 from minipool.languages.classad import ClassAd
 from minipool.languages.config import Config
@@ -18,14 +18,14 @@ ROUTINE_LINES_PER_SECOND = 40
 UNPROBED = "it has not been probed yet"
 
 # What changes by itself, in lower case.
-DRIFTING = frozenset(
+MEASURED = frozenset(
     {"loadavg", "condorloadavg", "totalloadavg", "totalcondorloadavg"}
     | {"keyboardidle", "consoleidle", "clockmin", "clockday"}
 )
 
 
 class Node:
-    """`ad` is under every slot's ad, so a slot's own attributes override what is measured."""
+    """One machine. `ad` is under every slot's ad, so a slot's own attributes override it."""
 
     def __init__(self, ctx: Context[Action], machine: str, host: Host, config: Config) -> None:
         self.ctx = ctx
@@ -36,8 +36,8 @@ class Node:
         self.ad = ClassAd({"MyType": "Machine", "Machine": machine, "HasFileTransfer": True})
         self.linked = False  # the schedd has had `Hello` on the present link
         self.draining: Cause | None = None
-        self.leaving: Cause | None = None
-        self.changed_records: dict[RunId, RunRecord] = {}  # saved at the end of the turn
+        self.shutdown: Cause | None = None
+        self.changed_records: dict[RunId, RunState] = {}  # saved at the end of the turn
         self.cpu_seconds = 0.0  # used by jobs since the last measurement
         self._job_load = 0.0
         self._measured_at = ctx.now
@@ -61,7 +61,7 @@ class Node:
         self._set_optional("DrainReason", cause.message if cause else None)
 
     def set_platform(self, probed: str) -> bool:
-        """Whether the advertised value changed."""
+        """Takes a probed checkpoint platform. Returns whether the advertised value changed."""
         self.probed_platform = probed
         before, platform = self.platform, self.settings.platform or probed
         self.ad["CheckpointPlatform"] = platform
@@ -74,7 +74,7 @@ class Node:
         self.ad["HasCRIU"] = problem is None
         self._set_optional("CRIUProblem", problem)
 
-    def measured(self, activity: Activity) -> None:
+    def measured(self, activity: HostActivity) -> None:
         elapsed = self.ctx.now - self._measured_at
         if elapsed > 0:
             kept = math.exp(-elapsed / LOAD_SECONDS)

@@ -14,37 +14,37 @@ SUSPENDED_CODE = "policy_suspend"
 
 
 def poll(run: Run) -> None:
-    """One step of the state machine."""
+    """Evaluates the policy for a run, and takes at most one step."""
     record, slot, job = run.record, run.claim.slot, run.job
     if record.phase != "running":
         return
     if record.stop:
         if record.stop.mode == "vacate" and (rule := _true(slot, "Kill", job)):
-            run.stopping.kill(slot.explain(rule, job))
-    elif record.paused_by_policy:
+            run.stopper.kill(slot.explain(rule, job))
+    elif record.suspended_by_policy:
         if not record.retiring and (rule := _true(slot, "Preempt", job)):
             _preempt(run, rule)
         elif rule := _true(slot, "Continue", job):
-            run.stopping.pause_for_policy(None, slot.explain(rule, job))
+            run.stopper.suspend_for_policy(None, slot.explain(rule, job))
     elif _true(slot, "WANT_SUSPEND", job):
         if rule := _true(slot, "Suspend", job):
             cause = _cause(SUSPENDED_CODE, "suspended", slot, rule, job)
-            run.stopping.pause_for_policy(cause, slot.explain(rule, job))
+            run.stopper.suspend_for_policy(cause, slot.explain(rule, job))
     elif not record.retiring and (rule := _true(slot, "Preempt", job)):
         _preempt(run, rule)
 
 
 def retirement_left(run: Run) -> float:
-    """Counted from the job's start, less time suspended or asleep. The job may only lower it."""
+    """MaxJobRetirementTime, less the time run while awake. The job may only lower it."""
     record, slot, job = run.record, run.claim.slot, run.job
     allowed = slot.ad.real("MaxJobRetirementTime", 0, job)
     allowed = min(allowed, job.real("MaxJobRetirementTime", allowed, slot.ad))
-    now = run.ctx.now if record.paused_at is None else record.paused_at
+    now = run.ctx.now if record.suspended_at is None else record.suspended_at
     return max(0.0, allowed - max(0.0, now - record.since - run.asleep_seconds))
 
 
 def vacate_time(run: Run) -> float:
-    """The job may lower the machine's, or raise it out of its unspent retirement."""
+    """The machine's vacate time, which the job may lower, or raise out of its retirement."""
     if run.record.kill_after_retiring:
         return 0.0
     slot, job = run.claim.slot, run.job
@@ -65,8 +65,8 @@ def _preempt(run: Run, rule: str) -> None:
         subcode = slot.ad.integer("WANT_HOLD_SUBCODE", 0, job)
         record.fault_if_stopped = Fault(Hold.STARTD_POLICY, subcode, reason or said)
     run.claim.retire(cause)
-    if record.paused_by_policy and not record.stop:
-        run.stopping.pause_for_policy(None, cause.message)
+    if record.suspended_by_policy and not record.stop:
+        run.stopper.suspend_for_policy(None, cause.message)
 
 
 def _cause(code: str, verb: str, slot: Slot, rule: str, job: ClassAd) -> Cause:

@@ -17,7 +17,7 @@ RECORD_FORMAT = 1
 
 Phase = Literal["preparing", "staging_in", "running", "exited", "staging_out", "ended"]
 StopMode = Literal["vacate", "hold", "remove", "finish", "kill"]
-SaveKind = Literal["exit", "library", "image", "sandbox"]
+CheckpointKind = Literal["exit", "library", "image", "sandbox"]
 
 
 class Grant(Record):
@@ -38,21 +38,21 @@ class Stop(Record):
     killed: bool = False
 
 
-class Save(Record):
+class Checkpoint(Record):
     """A checkpoint on its way. After a `final` one the program is not wanted any more."""
 
-    kind: SaveKind
+    kind: CheckpointKind
     final: bool = False
     error: str | None = None
     platform: str = ""
     stored: CheckpointStored | None = None
 
 
-class Saves(Record):
+class CheckpointState(Record):
     sequence: int = 0
-    current: Save | None = None  # until it is settled
-    waiting: Save | None = None
-    dumping: Save | None = None
+    current: Checkpoint | None = None  # until it is settled
+    waiting: Checkpoint | None = None
+    dumping: Checkpoint | None = None
     library: bool = False  # the program is listening to `minipool.checkpoint`
     has_own: bool = False  # a checkpoint that the library made exists, or may
     generation: int = 0  # the library's latest save in this spawn
@@ -60,7 +60,7 @@ class Saves(Record):
     frozen: bool = False  # stopped until its image is stored
 
 
-class RunRecord(Record):
+class RunState(Record):
     grant: Grant
     order: Activate  # with `shared` filled in
     started: float  # wall clock
@@ -71,14 +71,14 @@ class RunRecord(Record):
     bytes_received: int = 0
     bytes_sent: int = 0
     usage: Usage = msgspec.field(default_factory=Usage)
-    paused_by_schedd: bool = False
-    paused_by_policy: Cause | None = None
-    paused_at: float | None = None
+    suspended_by_schedd: bool = False
+    suspended_by_policy: Cause | None = None
+    suspended_at: float | None = None
     retiring: Cause | None = None
     kill_after_retiring: bool = False  # WANT_VACATE was false
     stop: Stop | None = None
     fault_if_stopped: Fault | None = None
-    saves: Saves = msgspec.field(default_factory=Saves)
+    saves: CheckpointState = msgspec.field(default_factory=CheckpointState)
     restart: bool = False  # it exited for a checkpoint
     exit: Exit | None = None
     evicted: Cause | None = None
@@ -93,14 +93,14 @@ class RunRecord(Record):
 _encode = msgspec.msgpack.Encoder().encode
 
 
-def to_memo(record: RunRecord) -> bytes:
+def to_memo(record: RunState) -> bytes:
     return _encode((RECORD_FORMAT, record))
 
 
-def from_memo(memo: bytes) -> RunRecord | None:
-    """None for one that another release wrote."""
+def from_memo(memo: bytes) -> RunState | None:
+    """Decodes a record. None for one that another release wrote."""
     try:
-        version, record = msgspec.msgpack.decode(memo, type=tuple[int, RunRecord])
+        version, record = msgspec.msgpack.decode(memo, type=tuple[int, RunState])
     except msgspec.DecodeError:
         return None
     return record if version == RECORD_FORMAT else None

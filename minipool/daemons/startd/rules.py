@@ -3,7 +3,7 @@
 from typing import NamedTuple
 
 from minipool.checkpoint.platform import DEFAULT_PLATFORM_CHECK, site_platform_check
-from minipool.daemons.startd.node import DRIFTING
+from minipool.daemons.startd.node import MEASURED
 from minipool.languages.classad import ClassAd, Expr
 from minipool.languages.config import Config
 from minipool.languages.config.slots import SlotSpec, slot_attributes, slot_config
@@ -42,8 +42,8 @@ class Rules(NamedTuple):
     ad: ClassAd
     origins: dict[str, str]  # by attribute, for those that the user set
     latches: dict[str, Expr]
-    watchful: bool  # the policy can act by itself, so it must be polled
-    drifting: bool  # it reads what must be measured
+    needs_polling: bool  # the policy can act by itself, so it must be polled
+    reads_measured: bool  # it reads what must be measured
 
 
 def read_rules(config: Config, spec: SlotSpec, node_ad: ClassAd) -> Rules:
@@ -56,19 +56,19 @@ def read_rules(config: Config, spec: SlotSpec, node_ad: ClassAd) -> Rules:
     for setting, name in ATTRIBUTES.items():
         if own.expr(setting) is not None:
             ad[name], origins[name] = own.plain(setting), own.origin(setting)
-    if (gate := own.expr("IS_VALID_CHECKPOINT_PLATFORM")) is not None:
-        ad["IsValidCheckpointPlatform"] = {"expr": site_platform_check(str(gate))}
+    if (check := own.expr("IS_VALID_CHECKPOINT_PLATFORM")) is not None:
+        ad["IsValidCheckpointPlatform"] = {"expr": site_platform_check(str(check))}
     del ad["CheckpointPlatform"]  # checkpoints are stamped with the node's, so none may hide it
     known = {name: str(origin) for name, origin in origins.items() if origin}
     ad["ConfigOrigins"] = [f"{name}={origin}" for name, origin in known.items()]
     latches = {name: expr for name in own.names("STARTD_LATCH_EXPRS") if (expr := own.expr(name))}
     triggers = (ad.get(name + suffix) for name in _TRIGGERS for suffix in ("", "_VANILLA"))
     configured = [name for name in known if isinstance(ad.get(name), dict)]
-    drifting = bool(latches or ad.dependencies(configured).own & DRIFTING)
-    return Rules(ad, known, latches, drifting or any(triggers), drifting)
+    reads_measured = bool(latches or ad.dependencies(configured).own & MEASURED)
+    return Rules(ad, known, latches, reads_measured or any(triggers), reads_measured)
 
 
 def submit_side_rules(node_ad: ClassAd) -> Rules:
-    """No policy: it takes every job and evicts none."""
+    """The rules of the submit-side slot, which takes every job and evicts none."""
     ad = ClassAd({"Requirements": True, "WANT_VACATE": True, "MachineMaxVacateTime": 600}, node_ad)
-    return Rules(ad, {}, {}, watchful=False, drifting=False)
+    return Rules(ad, {}, {}, needs_polling=False, reads_measured=False)

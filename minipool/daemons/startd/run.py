@@ -1,7 +1,7 @@
 """One run's life: preparing, staging in, running, exited, staging out, ended.
 
-A run that exited for a checkpoint goes back to running. `stopping` ends one early, and `saving`
-takes its checkpoints.
+A run that exited for a checkpoint goes back to running. Its `stopper` ends one early, and its
+`checkpointer` takes its checkpoints.
 """
 
 from __future__ import annotations
@@ -9,12 +9,12 @@ from __future__ import annotations
 from functools import cached_property
 from typing import TYPE_CHECKING
 
+from minipool.daemons.startd.checkpointing import Checkpointer
 from minipool.daemons.startd.job import is_standard, memory_fault, show_usage
 from minipool.daemons.startd.launch import Launcher, image_directory, state_directory
-from minipool.daemons.startd.record import RunRecord
-from minipool.daemons.startd.saving import Saving
+from minipool.daemons.startd.record import RunState
 from minipool.daemons.startd.staging import Staging
-from minipool.daemons.startd.stopping import Stopping
+from minipool.daemons.startd.stopping import Stopper
 from minipool.errors import MinipoolError
 from minipool.languages.classad import ClassAd
 from minipool.protocol import execution, starter, transfer
@@ -39,7 +39,7 @@ LEAST_RATE_SECONDS = 0.5  # figures that come closer together were delayed, or a
 
 class Run:
     def __init__(
-        self, claim: StartdClaim, launcher: Launcher, record: RunRecord, job: ClassAd
+        self, claim: StartdClaim, launcher: Launcher, record: RunState, job: ClassAd
     ) -> None:
         self.claim = claim
         self.node = node = claim.node
@@ -49,10 +49,10 @@ class Run:
         self.job = job
         self.paths = starter.run_paths(node.host.node_directory, self.id)
         self.staging = Staging(node.ctx, self.id)
-        self.saving = Saving(self)
-        self.stopping = Stopping(self)
+        self.checkpointer = Checkpointer(self)
+        self.stopper = Stopper(self)
         self._launcher = launcher
-        self._announcement: Timer | None = None
+        self._start_report: Timer | None = None
         self._reported_usage: tuple[float, Usage] | None = None
         self._measured_at = node.ctx.now
         self._is_prepared = False
@@ -77,7 +77,7 @@ class Run:
         before = self.record.asleep_before
         return 0 if before is None else max(0, int(self.ctx.asleep - before))
 
-    def remember(self) -> None:
+    def mark_changed(self) -> None:
         self.node.changed_records[self.id] = self.record
 
     def start(self) -> None:
@@ -90,7 +90,7 @@ class Run:
             self._spawn(lease_until)
 
     def resume(self) -> None:
-        """After a restart of the startd, before the starter's replay: redoes what was cut short."""
+        """Redoes what a restart of the startd cut short, before the starter's replay."""
         record = self.record
         if record.phase == "staging_in":
             self._stage_in()
@@ -98,17 +98,17 @@ class Run:
             self._stage_out()
         elif record.phase == "ended":
             self._end()
-        elif not self.stopping.discards:
+        elif not self.stopper.discards:
             if record.has_begun and record.order.sandbox:
                 self.staging.stream(self.site)
-            self.saving.resume()
+            self.checkpointer.resume()
         if record.phase == "running":
             self._bridge()
-        self.stopping.resume()
+        self.stopper.resume()
         self.proceed()
 
     def reports(self) -> list[Message]:
-        """The latest of every kind, for a schedd that may have missed them."""
+        """The latest report of every kind, for a schedd that may have missed them."""
         record, save = self.record, self.record.saves.current
         found: list[Message] = []
         if record.has_begun:
@@ -117,7 +117,7 @@ class Run:
             return [*found, self._result()]
         if record.has_begun:
             found.append(execution.RunUsage(self.id, self._with_sleep(record.usage)))
-            found.append(execution.RunSuspended(self.id, record.paused_by_policy))
+            found.append(execution.RunSuspended(self.id, record.suspended_by_policy))
             found.append(execution.RunListening(self.id, record.saves.library))
         if record.stop and record.stop.by_machine:
             found.append(execution.RunEvicting(self.id, record.stop.cause))
@@ -130,7 +130,7 @@ class Run:
         if record.phase != "preparing" or (record.order.guest and record.shared_scratch is None):
             return
         if record.order.guest and not record.order.checkpoint:
-            self.remember()
+            self.mark_changed()
             self._spawn()
         else:
             self._stage_in()
@@ -144,7 +144,7 @@ class Run:
 
     def on_folder_quiet(self, quiet: execution.FolderQuiet) -> None:
         self._quiet_for = max(self._quiet_for, quiet.sequence)
-        self.saving.on_quiet()
+        self.checkpointer.on_quiet()
         self.proceed()
 
     def is_quiet_for(self, sequence: int) -> bool:
@@ -157,12 +157,12 @@ class Run:
         record = self.record
         if record.refresh:
             record.refresh, record.fault, record.restart = 0, result.fault, not result.fault
-            self.remember()
+            self.mark_changed()
             self.proceed()
             return
         record.bytes_received, record.saves.has_own = result.size, result.has_side
         record.fault, record.corrupt_checkpoint = result.fault, result.corrupt_checkpoint
-        self.remember()
+        self.mark_changed()
         if result.fault or result.corrupt_checkpoint:
             self._end()
         else:
@@ -175,12 +175,12 @@ class Run:
         if not record.has_begun:
             record.has_begun = True
             if self.claim.runs_short_jobs:
-                self._announcement = self.ctx.after(SHORT_JOB_SECONDS, self._announce)
+                self._start_report = self.ctx.after(SHORT_JOB_SECONDS, self._report_start)
             else:
-                self._announce()
+                self._report_start()
         elif record.order.awaits_quiet:
-            self._announce()
-        if record.order.sandbox and not self.stopping.discards:
+            self._report_start()
+        if record.order.sandbox and not self.stopper.discards:
             self.staging.stream(self.site)
 
     def on_measured(self, usage: Usage) -> None:
@@ -198,7 +198,7 @@ class Run:
             self._reported_usage = (now, usage)
             self.node.tell_schedd(execution.RunUsage(self.id, usage))
         if 0 < self._launcher.memory_limit_kb(self.job) < usage.memory_kb:
-            self.stopping.condemn(memory_fault(self.job, self.claim.slot.ad, usage.memory_kb))
+            self.stopper.kill_and_hold(memory_fault(self.job, self.claim.slot.ad, usage.memory_kb))
 
     def on_ended(self, ended: starter.Ended) -> None:
         record = self.record
@@ -208,21 +208,21 @@ class Run:
             return
         if record.phase == "staging_in":
             self.staging.cancel()
-        if self._announcement and self._announcement.pending:
-            self._announcement.cancel()
-            self._announce()
+        if self._start_report and self._start_report.pending:
+            self._start_report.cancel()
+            self._report_start()
         record.phase, record.exit, record.fault = "exited", ended.exit, ended.fault
         record.corrupt_checkpoint = ended.bad_image
         self._take_usage(ended.usage)
         if ended.stopped == "lease":
-            self.stopping.stop("kill", self._lease_expiry(), 0)
+            self.stopper.stop("kill", self._lease_expiry(), 0)
         elif ended.stopped == "memory":
             used = max(ended.usage.memory_kb, self._launcher.memory_limit_kb(self.job))
             record.fault = memory_fault(self.job, self.claim.slot.ad, used)
         elif not ended.fault and not ended.bad_image:
-            self.saving.on_exit(ended, self.stopping.took_effect(ended))
+            self.checkpointer.on_exit(ended, self.stopper.took_effect(ended))
         if record.saves.sequence or record.stop or record.serial > 1:
-            self.remember()
+            self.mark_changed()
         self.proceed()
         if record.order.gang:
             for report in self._gang_exit():
@@ -233,7 +233,7 @@ class Run:
             record = self.record
             record.bytes_sent += result.size
             record.fault, record.absent = record.fault or result.fault, result.absent
-            self.remember()
+            self.mark_changed()
             self._end()
 
     def on_cancelled(self) -> None:
@@ -243,14 +243,14 @@ class Run:
     def proceed(self) -> None:
         """Takes an exited run onward, once nothing holds it up."""
         record = self.record
-        if record.phase != "exited" or self.staging.busy or self.saving.holds_up_exit:
+        if record.phase != "exited" or self.staging.busy or self.checkpointer.holds_up_exit:
             return
         if record.restart and not record.stop:
             self._start_again()
             return
         if record.restart:
-            self.stopping.mark_evicted()
-        if not (record.order.sandbox and record.has_begun) or self.stopping.discards:
+            self.stopper.mark_evicted()
+        if not (record.order.sandbox and record.has_begun) or self.stopper.discards:
             self._end()
         # Only this run's end tells the schedd of a fault, and so stops the other nodes.
         elif record.fault or self.is_quiet_for(record.saves.sequence + 1):
@@ -261,11 +261,11 @@ class Run:
         if record.refresh:
             self.staging.order(transfer.StageIn(self.site, refresh=record.refresh))
         elif record.serial < self._starts_allowed:
-            self.remember()
+            self.mark_changed()
             self._spawn()
 
     def _spawn(self, lease_until: float | None = None) -> None:
-        """With a lease, the run is new to the starter."""
+        """Starts the program. With a lease, the run is new to the starter."""
         record = self.record
         site = self.site if record.order.sandbox else None
         try:
@@ -279,9 +279,9 @@ class Run:
         setup = None if lease_until is None else self._launcher.setup(record, self.job, lease_until)
         self.ctx.act(starter.Spawn(self.id, program, setup, record.serial))
         self._bridge()
-        if record.paused_at is not None:
-            self.stopping.send_pause()
-        self.saving.on_spawn()
+        if record.suspended_at is not None:
+            self.stopper.send_suspension()
+        self.checkpointer.on_spawn()
 
     def _bridge(self) -> None:
         if (client := self._launcher.client) and not client.direct:
@@ -290,7 +290,7 @@ class Run:
     def _stage_in(self) -> None:
         self.record.phase = "staging_in"
         if self.record.order.guest:
-            self.remember()
+            self.mark_changed()
         paths = self.paths
         side = image_directory(paths, 0) if is_standard(self.job) else state_directory(paths)
         self.staging.order(transfer.StageIn(self.site, self.record.order.checkpoint, side))
@@ -304,17 +304,17 @@ class Run:
         else:
             files = plan.wants_outputs(self.job, record.exit)
         record.phase = "staging_out"
-        self.remember()
+        self.mark_changed()
         self.staging.order(transfer.StageOut(self.site, files and not record.order.guest))
 
     def _end(self) -> None:
         self.record.phase = "ended"
-        self.stopping.disarm()
+        self.stopper.disarm()
         self.claim.on_run_end(self)
         self.node.tell_schedd(self._result())
 
     def _take_usage(self, usage: Usage) -> float:
-        """The processor time used since the last figure."""
+        """Records a measurement. Returns the processor time used since the last."""
         before, self.record.usage = self.record.usage, self._with_sleep(usage)
         seconds = usage.user_seconds + usage.system_seconds
         seconds = max(0.0, seconds - before.user_seconds - before.system_seconds)
@@ -325,7 +325,7 @@ class Run:
         usage.asleep_seconds = self.asleep_seconds
         return usage
 
-    def _announce(self) -> None:
+    def _report_start(self) -> None:
         self.node.tell_schedd(self._started())
 
     def _started(self) -> execution.RunStarted:
@@ -353,7 +353,7 @@ class Run:
             None,
             record.corrupt_checkpoint,
             record.bytes_sent,
-            self.stopping.outcome(),
+            self.stopper.outcome(),
             record.absent,
         )
 

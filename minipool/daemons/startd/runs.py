@@ -46,8 +46,8 @@ class Runs:
         if claim is None or claim.run:
             outcome = "the claim is in use" if claim else "the claim has ended"
         else:
-            partition = self._slots.layout.partitions.get(claim.grant.claim.slot)
-            outcome = claim.activate(order, partition)
+            parent = self._slots.layout.slots.get(claim.grant.claim.slot)
+            outcome = claim.activate(order, parent)
             if isinstance(outcome, str):
                 claim.close(outcome)
         if isinstance(outcome, str):
@@ -69,11 +69,11 @@ class Runs:
             case "preempt":
                 run.claim.retire(cause)
             case "vacate":
-                run.stopping.stop("vacate", cause, policy.vacate_time(run))
+                run.stopper.stop("vacate", cause, policy.vacate_time(run))
             case "hold" | "remove" as mode:
-                run.stopping.stop(mode, cause, self._node.settings.remove_grace)
+                run.stopper.stop(mode, cause, self._node.settings.remove_grace)
             case "finish" | "kill" as mode:
-                run.stopping.stop(mode, cause, 0)
+                run.stopper.stop(mode, cause, 0)
 
     def forget(self, run: Run) -> None:
         if run.record.phase == "ended":
@@ -84,7 +84,7 @@ class Runs:
                 self._ctx.act(RemoveNotes(run.id))
         elif run not in self._unwanted:
             self._unwanted.append(run)
-            run.stopping.stop("kill", _STOPPED, 0)
+            run.stopper.stop("kill", _STOPPED, 0)
 
     def ask(self, question: execution.RunQuestion) -> None:
         run = self.all.get(question.run)
@@ -110,10 +110,10 @@ class Runs:
             run.staging.repeat()
 
     def on_starter_lost(self) -> None:
-        """They end only once a starter says that their processes are dead."""
+        """Stops every run. They end only once a starter says that their processes are dead."""
         self._orphans = self.live()
         for run in self._orphans:
-            run.stopping.stop("kill", self._node_failure(), 0)
+            run.stopper.stop("kill", self._node_failure(), 0)
 
     def on_attached(self, attached: starter.Attached) -> None:
         kept = dict(attached.runs)
@@ -122,7 +122,7 @@ class Runs:
             if run.id in kept:
                 self._ctx.act(starter.Kill(run.id))
             else:
-                run.stopping.lose(self._node_failure())
+                run.stopper.on_starter_lost(self._node_failure())
         records = []
         for run_id, memo in kept.items():
             if run_id not in self.all:
@@ -166,7 +166,7 @@ class Runs:
             self._keep_ticking()
             self._renew()
             for run in live:
-                run.saving.tick()
+                run.checkpointer.tick()
 
     def _renew(self) -> None:
         confirmed = self._ctx.confirmed.get(SCHEDD, self._renewed_from)

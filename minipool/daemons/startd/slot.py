@@ -39,18 +39,18 @@ class Slot:
         self.ad.parent = rules.ad
 
     def follow(self, name: str, rules: Rules) -> None:
-        """After a change of configuration. The state and its timers stay."""
+        """Takes the name and rules of a new configuration. The state and its timers stay."""
         self.name, self.rules, self.ad.parent = name, rules, rules.ad
         self.ad["Name"] = name
 
     def take_over(self, other: "Slot") -> None:
-        """From the ad that stood in for this one while it was claimed."""
+        """Takes the state of the ad that stood in for this one while it was claimed."""
         self.state = other.state
         for name in ("State", "Activity", "EnteredCurrentState", "EnteredCurrentActivity"):
             self.ad[name] = other.ad[name]
 
     def enter(self, state: State, cause: str) -> bool:
-        """Whether this is a change."""
+        """Moves to a state and activity. Returns whether that is a change."""
         before, node, ad = self.state, self.node, self.ad
         if state == before:
             return False
@@ -73,8 +73,8 @@ class Slot:
         """Why the slot's Requirements turn this job down, if they do."""
         if self.holds("Requirements", job):
             return None
-        gate = "IsValidCheckpointPlatform" if self.holds("Start", job) else "Start"
-        return self.explain(gate, job)
+        check = "IsValidCheckpointPlatform" if self.holds("Start", job) else "Start"
+        return self.explain(check, job)
 
     def show(self, resources: dict[str, int], devices: dict[str, list[str]]) -> None:
         self.ad.update(resources)
@@ -89,7 +89,7 @@ class Slot:
 
     @cached_property
     def text(self) -> str:
-        """For the jobs of a claim to read. It is made once, so it leaves out what is of one job."""
+        """The ad for a claim's jobs to read. It is made once, so it leaves out any one job's."""
         lasting = {name: v for name, v in self.published().items() if name not in JOB_ATTRIBUTES}
         return format_ad(lasting) + "\n"
 

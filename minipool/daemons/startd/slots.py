@@ -4,9 +4,9 @@ from collections.abc import Callable, Iterator
 from itertools import count
 
 from minipool.daemons.startd import slot as states
-from minipool.daemons.startd.adverts import Adverts
+from minipool.daemons.startd.advertiser import Advertiser
 from minipool.daemons.startd.claim import StartdClaim
-from minipool.daemons.startd.layout import Layout
+from minipool.daemons.startd.layout import SlotLayout
 from minipool.daemons.startd.node import Node
 from minipool.daemons.startd.record import Grant
 from minipool.daemons.startd.rules import submit_side_rules
@@ -19,44 +19,44 @@ from minipool.protocol.message import Ad
 
 class Slots:
     def __init__(
-        self, node: Node, config: Config, adverts: Adverts, on_vacancy: Callable[[], None]
+        self, node: Node, config: Config, advertiser: Advertiser, on_claim_end: Callable[[], None]
     ) -> None:
         self._node = node
-        self._adverts = adverts
-        self._on_vacancy = on_vacancy
+        self._advertiser = advertiser
+        self._on_claim_end = on_claim_end
         self._no_policy = submit_side_rules(node.ad)
         self._names: dict[str, StartdClaim] = {}  # the advertised claims, by their slots' names
         self.claims: dict[str, StartdClaim] = {}
-        self.layout = Layout(node, config)
-        self.review()
+        self.layout = SlotLayout(node, config)
+        self.update_state()
 
     @property
     def are_unclaimed(self) -> bool:
         return not self._names
 
     def reconfigure(self, config: Config) -> None:
-        """Claims keep what they have. One whose slot has changed takes no further job."""
-        old, self.layout = self.layout.partitions, Layout(self._node, config)
-        for name, partition in self.layout.partitions.items():
-            if name in old and old[name].spec.partitionable == partition.spec.partitionable:
-                partition.slot = old[name].slot
-                partition.slot.follow(name, partition.rules)
-                partition.show()
+        """Takes a new layout. Claims keep what they have, but take no further job."""
+        old, self.layout = self.layout.slots, SlotLayout(self._node, config)
+        for name, parent in self.layout.slots.items():
+            if name in old and old[name].spec.partitionable == parent.spec.partitionable:
+                parent.slot = old[name].slot
+                parent.slot.follow(name, parent.rules)
+                parent.show()
         for claim in self._names.values():
             self.layout.account(claim.grant, 1)
-        self.reseat()
+        self.rename_claimed()
         for claim in list(self.claims.values()):
             claim.closing = "the node has been reconfigured"
             claim.close_if_idle(claim.closing)
         self.poll()
 
-    def reseat(self) -> None:
+    def rename_claimed(self) -> None:
         """Names the claims' slots afresh. They keep their names where they can."""
         claims, self._names = list(self._names.values()), {}
         for claim in claims:
             self._place(claim)
-        self.review()
-        self._adverts.changed()
+        self.update_state()
+        self._advertiser.changed()
 
     def grant(self, asked: Claim, job_ad: Ad) -> StartdClaim | str:
         """The new claim, or why it is refused."""
@@ -71,32 +71,34 @@ class Slots:
         return claim
 
     def admit(self, grant: Grant) -> StartdClaim:
-        """With no check: also for the grants of the startd before this one."""
-        partition = self.layout.partitions.get(grant.claim.slot)
-        state = partition.slot.state if partition else states.UNCLAIMED
+        """Makes a claim with no check, as is also done for those of the startd before this one."""
+        parent = self.layout.slots.get(grant.claim.slot)
+        state = parent.slot.state if parent else states.UNCLAIMED
         slot = Slot(self._node, f"{SUBMIT_SIDE_SLOT}@{self._node.machine}", self._no_policy, state)
-        claim = self.claims[grant.claim.id] = StartdClaim(grant, slot, self._adverts, self._remove)
+        claim = self.claims[grant.claim.id] = StartdClaim(
+            grant, slot, self._advertiser, self._remove
+        )
         if claim.is_advertised:
             self.layout.account(grant, 1)
             self._place(claim)
-            self._adverts.changed()
+            self._advertiser.changed()
         return claim
 
     def poll(self) -> None:
         for claim in list(self._names.values()):
             claim.poll()
-        self.review()
+        self.update_state()
 
-    def review(self) -> None:
-        for partition in self.layout.partitions.values():
-            partition.slot.latch()
-            if partition.name not in self._names and partition.review(bool(self._names)):
-                self._adverts.changed()
+    def update_state(self) -> None:
+        for parent in self.layout.slots.values():
+            parent.slot.latch()
+            if parent.name not in self._names and parent.update_state(bool(self._names)):
+                self._advertiser.changed()
 
     def ads(self) -> Iterator[Ad]:
-        for partition in self.layout.partitions.values():
-            if partition.name not in self._names:
-                yield partition.slot.published()
+        for parent in self.layout.slots.values():
+            if parent.name not in self._names:
+                yield parent.slot.published()
         for claim in self._names.values():
             yield claim.slot.published()
 
@@ -110,32 +112,32 @@ class Slots:
 
     def _offer(self, claim: Claim, job: ClassAd) -> Grant | str:
         node = self._node
-        if node.leaving:
-            return node.leaving.message
+        if node.shutdown:
+            return node.shutdown.message
         if claim.slot == SUBMIT_SIDE_SLOT and node.host.submit_side:
             return Grant(claim, {}, {})
         if node.draining:
             return node.draining.message
-        partition = self.layout.partitions.get(claim.slot)
-        if partition is None:
+        parent = self.layout.slots.get(claim.slot)
+        if parent is None:
             return f"{node.machine} has no slot {claim.slot}"
-        grant = self.layout.offer(partition, claim)
-        return grant if isinstance(grant, str) else partition.slot.refusal(job) or grant
+        grant = self.layout.offer(parent, claim)
+        return grant if isinstance(grant, str) else parent.slot.refusal(job) or grant
 
     def _place(self, claim: StartdClaim) -> None:
-        """A claim whose static slot a reconfig has taken away shows as a dynamic slot."""
-        grant, slot, partitions = claim.grant, claim.slot, self.layout.partitions
-        partition = partitions.get(grant.claim.slot)
+        """Names a claim's slot: a dynamic one too if a reconfig has taken its static slot away."""
+        grant, slot, configured = claim.grant, claim.slot, self.layout.slots
+        parent = configured.get(grant.claim.slot)
         name = grant.claim.slot
-        dynamic = not partition or partition.spec.partitionable or name in self._names
+        dynamic = not parent or parent.spec.partitionable or name in self._names
         if dynamic:
             prefix, _, machine = name.partition("@")
             numbers = (n for n in count(1) if f"{prefix}_{n}@{machine}" not in self._names)
             if not grant.number or f"{prefix}_{grant.number}@{machine}" in self._names:
                 grant.number = next(numbers)
             name = f"{prefix}_{grant.number}@{machine}"
-        governor = partition or next(iter(partitions.values()), None)
-        slot.follow(name, governor.rules if governor else self._no_policy)
+        policy_from = parent or next(iter(configured.values()), None)
+        slot.follow(name, policy_from.rules if policy_from else self._no_policy)
         slot.show(grant.resources, grant.devices)
         slot.ad.update({f"TotalSlot{name}": amount for name, amount in grant.resources.items()})
         kind = "Dynamic" if dynamic else "Static"
@@ -149,10 +151,10 @@ class Slots:
             return
         del self._names[claim.slot.name]
         self.layout.account(claim.grant, -1)
-        if partition := self.layout.partitions.get(claim.slot.name):
-            partition.slot.take_over(claim.slot)
-            partition.review(bool(self._names))
+        if parent := self.layout.slots.get(claim.slot.name):
+            parent.slot.take_over(claim.slot)
+            parent.update_state(bool(self._names))
         if self._node.draining:
-            self.review()
-        self._adverts.changed()
-        self._on_vacancy()
+            self.update_state()
+        self._advertiser.changed()
+        self._on_claim_end()

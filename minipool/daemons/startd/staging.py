@@ -1,4 +1,4 @@
-"""A run's business with the mover. One order is out at a time, and can be given again."""
+"""A run's file transfers, as orders to the mover. One is out at a time, and can be given again."""
 
 from minipool.daemons.startd.host import Action
 from minipool.protocol.ids import RunId
@@ -57,7 +57,7 @@ class Staging:
         return True
 
     def repeat(self) -> None:
-        """For a new mover."""
+        """Gives a new mover the orders that its predecessor had."""
         if self._bridged:
             self.bridge()
         if self._stream:

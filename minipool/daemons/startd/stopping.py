@@ -16,11 +16,11 @@ from minipool.runtime.core.context import Timer
 if TYPE_CHECKING:
     from minipool.daemons.startd.run import Run
 
-_harshness = get_args(StopMode).index
+_severity = get_args(StopMode).index
 _SIGNAL_ATTRIBUTES = {"hold": "HoldKillSig", "remove": "RemoveKillSig"}
 
 
-class Stopping:
+class Stopper:
     def __init__(self, run: Run) -> None:
         self._run = run
         self._record = run.record
@@ -31,22 +31,24 @@ class Stopping:
         """Whether nothing of the run is to be kept."""
         return self._record.stop is not None and self._record.stop.mode == "kill"
 
-    def pause_for_schedd(self, paused: bool) -> None:
-        if paused != self._record.paused_by_schedd:
-            self._record.paused_by_schedd = paused
-            self._apply_pause(f"the schedd asked to {'suspend' if paused else 'continue'} the job")
+    def suspend_for_schedd(self, suspended: bool) -> None:
+        if suspended != self._record.suspended_by_schedd:
+            self._record.suspended_by_schedd = suspended
+            self._apply_suspension(
+                f"the schedd asked to {'suspend' if suspended else 'continue'} the job"
+            )
 
-    def pause_for_policy(self, cause: Cause | None, why: str) -> None:
-        self._record.paused_by_policy = cause
+    def suspend_for_policy(self, cause: Cause | None, why: str) -> None:
+        self._record.suspended_by_policy = cause
         self._run.node.tell_schedd(execution.RunSuspended(self._run.id, cause))
-        self._apply_pause(why)
+        self._apply_suspension(why)
 
-    def send_pause(self) -> None:
-        paused = self._record.paused_at is not None or self._record.saves.frozen
-        self._run.ctx.act(starter.Suspend(self._run.id, paused))
+    def send_suspension(self) -> None:
+        suspended = self._record.suspended_at is not None or self._record.saves.frozen
+        self._run.ctx.act(starter.Suspend(self._run.id, suspended))
 
     def stop(self, mode: StopMode, cause: Cause, grace: float, *, by_machine: bool = False) -> None:
-        """SIGKILL follows after `grace` seconds. A repeat can only make things harsher."""
+        """Ends the run, with SIGKILL after `grace` seconds. A repeat can only make it harsher."""
         run, record = self._run, self._record
         if record.phase == "ended":
             return
@@ -58,39 +60,39 @@ class Stopping:
             stop = record.stop = Stop(mode, cause, deadline, by_machine)
             if by_machine:
                 run.node.tell_schedd(execution.RunEvicting(run.id, cause))
-        elif _harshness(mode) > _harshness(stop.mode):
+        elif _severity(mode) > _severity(stop.mode):
             stop.mode, stop.cause = mode, cause
         stop.deadline = min(stop.deadline, deadline)
-        run.remember()
+        run.mark_changed()
         if record.phase == "running":
             self._stop_program(stop)
-        self._apply_pause(stop.cause.message)
+        self._apply_suspension(stop.cause.message)
         self._cut_staging(stop)
         run.proceed()
 
-    def condemn(self, fault: Fault) -> None:
+    def kill_and_hold(self, fault: Fault) -> None:
         """Kills the program, and has the job held."""
         if not (self._record.stop and self._record.stop.killed):
             self._record.fault_if_stopped = fault
             self.stop("hold", Cause(Evicted.HELD, fault.message), 0)
 
-    def lose(self, cause: Cause) -> None:
-        """Its processes and its directory are gone with the starter."""
+    def on_starter_lost(self, cause: Cause) -> None:
+        """Ends a run whose processes and directory are gone with the starter."""
         if self._record.phase == "running":
             self._record.phase = "exited"
         self._record.fault = self._record.fault_if_stopped = None
         self.stop("kill", cause, 0)
 
     def signal(self) -> None:
-        """The soft signal, once. A program that waits in the library is let go, to act on it."""
+        """Sends the soft signal, once. A program that waits in the library is let go, to act."""
         run, stop = self._run, self._record.stop
         if stop is None or stop.signal or stop.killed or self._record.phase != "running":
             return
         to_save = stop.mode == "vacate" and "KillSig" not in run.job and checkpoint_signal(run.job)
         stop.signal = to_save or soft_signal(run.job, _SIGNAL_ATTRIBUTES.get(stop.mode, "KillSig"))
-        run.remember()
+        run.mark_changed()
         run.ctx.act(starter.Signal(run.id, stop.signal, seconds=stop.deadline - run.ctx.now))
-        run.saving.release()
+        run.checkpointer.release()
 
     def on_checkpoints_over(self, kill: bool) -> None:
         if kill:
@@ -102,12 +104,12 @@ class Stopping:
         run, stop = self._run, self._record.stop
         if stop is not None and not stop.killed and self._record.phase == "running":
             stop.killed = True
-            run.remember()
+            run.mark_changed()
             run.ctx.act(starter.Kill(run.id))
             run.claim.show_activity(why)
 
     def took_effect(self, ended: starter.Ended) -> bool:
-        """False if the program had ended by itself before anything reached it."""
+        """Whether the stop ended the program: not if it had ended before anything reached it."""
         stop = self._record.stop
         return stop is not None and (ended.stopped == "kill" or stop.signal in ended.signals)
 
@@ -144,8 +146,8 @@ class Stopping:
             self.kill(stop.cause.message)
             return
         self._arm(stop)
-        self._apply_pause(stop.cause.message)
-        if stop.mode != "vacate" or not self._run.saving.ask_final():
+        self._apply_suspension(stop.cause.message)
+        if stop.mode != "vacate" or not self._run.checkpointer.ask_final():
             self.signal()
 
     def _cut_staging(self, stop: Stop) -> None:
@@ -159,15 +161,17 @@ class Stopping:
                 record.phase = "exited"
                 self.mark_evicted()
 
-    def _apply_pause(self, why: str) -> None:
-        """A run that is being stopped must be awake to act on its signal."""
+    def _apply_suspension(self, why: str) -> None:
+        """Suspends or continues the run. One that is being stopped must be awake for its signal."""
         run, record = self._run, self._record
-        paused = (record.paused_by_schedd or bool(record.paused_by_policy)) and not record.stop
-        if paused != (record.paused_at is not None):
-            if record.paused_at is not None:
-                record.since += run.ctx.now - record.paused_at
-            record.paused_at = run.ctx.now if paused else None
+        suspended = (
+            record.suspended_by_schedd or bool(record.suspended_by_policy)
+        ) and not record.stop
+        if suspended != (record.suspended_at is not None):
+            if record.suspended_at is not None:
+                record.since += run.ctx.now - record.suspended_at
+            record.suspended_at = run.ctx.now if suspended else None
             if record.phase == "running":
-                self.send_pause()
-        run.remember()
+                self.send_suspension()
+        run.mark_changed()
         run.claim.show_activity(why)

@@ -10,7 +10,7 @@ import time
 import zlib
 from pathlib import Path
 
-from minipool.daemons.startd.host import Activity, Location, Login
+from minipool.daemons.startd.host import HostActivity, Location, Login
 from minipool.errors import MinipoolError
 from minipool.protocol.message import Ad
 from minipool.system.home import Contact, login_name
@@ -24,7 +24,7 @@ _DISTRIBUTIONS = {"almalinux": "AlmaLinux", "centos": "CentOS", "rhel": "RedHat"
 
 
 def default_path() -> str:
-    """The pool's own Python first, so that a script finds the packages that the pool has."""
+    """A job's PATH: the pool's own Python first, so that a script finds the pool's packages."""
     return os.pathsep.join(dict.fromkeys((os.path.dirname(sys.executable), *SYSTEM_PATH)))
 
 
@@ -101,7 +101,7 @@ def place_sandboxes(node_directory: Path, execute: str | None) -> None:
 
 
 def login_for(owner: str) -> Login:
-    """A node that is not root runs every job as itself."""
+    """Who runs an owner's job. A node that is not root runs every job as itself."""
     if os.getuid() != 0 or (account := account_of(owner)).uid == 0:
         return Login(login_name(), _existing(os.path.expanduser("~")), None)
     try:
@@ -111,15 +111,15 @@ def login_for(owner: str) -> Login:
     return Login(entry.pw_name, _existing(entry.pw_dir), account)
 
 
-def measure_activity(console_devices: list[str]) -> Activity:
-    """Reading from a terminal or a device sets its access time. With none, idle since boot."""
+def measure_activity(console_devices: list[str]) -> HostActivity:
+    """The load, and the last use by hand: the access time of a terminal or device, or the boot."""
     now = time.time()
     booted = now - time.monotonic()
     console = max([booted, *(_accessed(os.path.join("/dev", name)) for name in console_devices)])
     keyboard = max([console, *map(_accessed, _terminals())])
     local = time.localtime(now)
     minute, weekday = local.tm_hour * 60 + local.tm_min, (local.tm_wday + 1) % 7
-    return Activity(os.getloadavg()[0], keyboard, console, minute, weekday)
+    return HostActivity(os.getloadavg()[0], keyboard, console, minute, weekday)
 
 
 def _terminals() -> list[str]:

@@ -9,8 +9,8 @@ from minipool.languages.macros import Origin, Template
 from minipool.languages.macros.origin import located
 from minipool.languages.macros.template import Columns
 from minipool.languages.submit.columns import Column, RowError, Values, collapsed, each
-from minipool.languages.submit.notes import Notes
-from minipool.languages.submit.queueing import Queue
+from minipool.languages.submit.notes import Warnings
+from minipool.languages.submit.queueing import QueueStatement
 
 PROC, STEP, ROW = "live/0", "live/1", "live/2"
 """The per-job numbers, under names that no file would use or misspell."""
@@ -28,7 +28,7 @@ class Block(NamedTuple):
     """The jobs of one queue statement, from job number `first` on."""
 
     first: int
-    queue: Queue
+    queue: QueueStatement
     settings: dict[str, Setting]
 
     def variables(self) -> Columns:
@@ -45,7 +45,7 @@ class Block(NamedTuple):
 class Commands:
     """Each job's text of every command: stripped, and empty for a job that does not set it."""
 
-    def __init__(self, blocks: Sequence[Block], notes: Notes) -> None:
+    def __init__(self, blocks: Sequence[Block], notes: Warnings) -> None:
         self.count = blocks[-1].first + blocks[-1].queue.jobs
         self.notes = notes
         self._blocks = blocks

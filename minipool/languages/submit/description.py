@@ -19,8 +19,8 @@ from minipool.languages.submit.cluster import Cluster
 from minipool.languages.submit.commands import Commands
 from minipool.languages.submit.defaults import default_ad
 from minipool.languages.submit.limits import MAX_JOBS, check_job_count
-from minipool.languages.submit.notes import Notes
-from minipool.languages.submit.queueing import Queue
+from minipool.languages.submit.notes import Warnings
+from minipool.languages.submit.queueing import QueueStatement
 from minipool.languages.submit.reading import SubmitTable, macro_name
 from minipool.languages.submit.rules import build_cluster
 from minipool.languages.submit.rules.draft import Draft
@@ -40,7 +40,7 @@ Item = str | Mapping[str, object]
 class Description:
     """Jobs as a user described them. `read_file`, `from_text` and `from_mapping` make one."""
 
-    def __init__(self, name: str, read: Callable[[SubmitTable, Notes], None]) -> None:
+    def __init__(self, name: str, read: Callable[[SubmitTable, Warnings], None]) -> None:
         self._name = name
         self._read = read
 
@@ -60,7 +60,7 @@ class Description:
         cwd = os.path.abspath(cwd)
         if not is_sendable(cwd):
             raise SubmitError(f"the folder name {excerpt(cwd)} is not UTF-8; rename the folder")
-        notes = Notes(dry_run)
+        notes = Warnings(dry_run)
         table = SubmitTable(cluster_id, self._name, cwd, environ, notes)
         self._read(table, notes)
         table.warn_of_unused_lines()
@@ -102,7 +102,7 @@ def from_text(
     if queue is not None:
         statements.append(queue if _QUEUE.fullmatch(queue) else f"queue {queue}")
 
-    def read(table: SubmitTable, notes: Notes) -> None:
+    def read(table: SubmitTable, notes: Warnings) -> None:
         reader = Reader(table, job_attributes=True, on_warning=notes.warn)
         for key, value in (macros or {}).items():
             table.set(key, value)
@@ -143,10 +143,10 @@ def from_mapping(
         raise SubmitError("a mapping has no queue statement; pass count and itemdata instead")
     if isinstance(count, bool) or not isinstance(count, int) or count < 0:
         raise SubmitError(f"count must be a whole number of jobs, not {count!r}")
-    queue = Queue(count) if itemdata is None else _item_queue(count, itemdata)
+    queue = QueueStatement(count) if itemdata is None else _item_queue(count, itemdata)
     origin = Origin("the description")
 
-    def read(table: SubmitTable, _: Notes) -> None:
+    def read(table: SubmitTable, _: Warnings) -> None:
         for name, text in texts.items():
             table.set(name, text, origin)
         table.add_jobs(queue, origin)
@@ -190,11 +190,13 @@ def _literally(words: str) -> str:
     return '"' + words.replace('"', '""').replace("$", "$(DOLLAR)") + '"'
 
 
-def _item_queue(count: int, itemdata: Iterable[Item]) -> Queue:
+def _item_queue(count: int, itemdata: Iterable[Item]) -> QueueStatement:
     items = list(islice(itemdata, MAX_JOBS + 1))
     check_job_count(len(items) * max(count, 1))
     rows = [item if isinstance(item, Mapping) else {"Item": item} for item in items]
     names = {name: None for row in rows for name in row}
     if len({_checked_name(name).lower() for name in names}) < len(names):
         raise SubmitError("itemdata spells one variable in two ways; letter case is ignored")
-    return Queue(count, range(len(rows)), {n: [str(r.get(n, "")) for r in rows] for n in names})
+    return QueueStatement(
+        count, range(len(rows)), {n: [str(r.get(n, "")) for r in rows] for n in names}
+    )

@@ -6,7 +6,7 @@ from minipool.languages.macros.origin import located
 from minipool.languages.submit.limits import MAX_WARNINGS
 
 
-class Notes:
+class Warnings:
     """Collects the warnings of one submit, without repeats and up to a limit."""
 
     def __init__(self, dry_run: bool) -> None:

@@ -30,7 +30,7 @@ T = TypeVar("T")
 Following = Iterator[tuple[str, Origin]]
 
 
-class Queue(NamedTuple):
+class QueueStatement(NamedTuple):
     """A queue statement, which makes `steps` jobs for each item.
 
     `rows` numbers the items, and `fields` has each variable's value for every one of them.
@@ -66,11 +66,11 @@ class Queue(NamedTuple):
         return list(chain.from_iterable(map(repeat, per_item, repeat(self.steps))))
 
 
-def parse_queue(text: str, following: Following, cwd: str) -> Queue:
+def parse_queue(text: str, following: Following, cwd: str) -> QueueStatement:
     """The statement whose text after `queue`, macros expanded, is `text`."""
     keyword = _KEYWORD.search(text)
     if not keyword:
-        return Queue(_steps(text))
+        return QueueStatement(_steps(text))
     steps, names = _steps_and_names(text[: keyword.start()])
     form, rest = keyword[1].lower(), text[keyword.end() :].strip()
     option = None if form == "in" else (_TABLE if form == "from" else _KIND).match(rest)
@@ -90,10 +90,10 @@ def parse_queue(text: str, following: Following, cwd: str) -> Queue:
     rows = range(len(items))[window]
     check_job_count(steps * len(rows))
     check_field_count(len(names) * len(rows))
-    return Queue(steps, rows, _fields(items[window], names or ["Item"]))
+    return QueueStatement(steps, rows, _fields(items[window], names or ["Item"]))
 
 
-def _table_queue(steps: int, window: slice, lines: list[str]) -> Queue:
+def _table_queue(steps: int, window: slice, lines: list[str]) -> QueueStatement:
     names, columns = read_table(lines)
     try:
         _checked_names(names)
@@ -102,7 +102,7 @@ def _table_queue(steps: int, window: slice, lines: list[str]) -> Queue:
     rows = range(len(columns[0]) if columns else 0)[window]
     check_job_count(steps * len(rows))
     fields = {name: column[window] for name, column in zip(names, columns, strict=True)}
-    return Queue(steps, rows, dict(fields), is_table=True)
+    return QueueStatement(steps, rows, dict(fields), is_table=True)
 
 
 def _fields(items: list[str], names: list[str]) -> dict[str, Sequence[str]]:

@@ -14,8 +14,8 @@ from minipool.languages.macros import MacroTable, Origin, Template
 from minipool.languages.macros.origin import COMMAND_LINE, located
 from minipool.languages.submit.commands import PROC, ROW, STEP, Block, Setting
 from minipool.languages.submit.defaults import ARCH, OPSYS
-from minipool.languages.submit.notes import Notes
-from minipool.languages.submit.queueing import Following, Queue, parse_queue
+from minipool.languages.submit.notes import Warnings
+from minipool.languages.submit.queueing import Following, QueueStatement, parse_queue
 from minipool.languages.submit.size import SubmitSize
 from minipool.languages.submit.vocabulary import NAMES, command_named
 from minipool.protocol.codes import NODE_PLACEHOLDER
@@ -43,7 +43,7 @@ class SubmitTable(MacroTable):
     """The macros of one submit, and the blocks of jobs queued so far."""
 
     def __init__(
-        self, cluster_id: int, file: str, cwd: str, environ: Mapping[str, str], notes: Notes
+        self, cluster_id: int, file: str, cwd: str, environ: Mapping[str, str], notes: Warnings
     ) -> None:
         super().__init__(environ=environ, cwd=cwd, on_undefined=self._warn_undefined)
         self.blocks: list[Block] = []
@@ -78,7 +78,7 @@ class SubmitTable(MacroTable):
         for warning in queue.warnings():
             self._notes.warn(f"queue: {warning}", origin)
 
-    def add_jobs(self, queue: Queue, origin: Origin | None) -> None:
+    def add_jobs(self, queue: QueueStatement, origin: Origin | None) -> None:
         self.statements += 1
         self._since_queue.clear()
         spelt = {macro_name(name).lower(): macro_name(name) for name in queue.fields}

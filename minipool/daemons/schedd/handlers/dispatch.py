@@ -36,7 +36,7 @@ def claim_submit_side(state: State) -> None:
     for autocluster in autoclusters:
         while autocluster.wanted and state.claims.submit_side < MAX_SUBMIT_SIDE_JOBS:
             claim = Claim(
-                state.ctx.fresh_id(), machine, SUBMIT_SIDE_SLOT, autocluster.demand.submitter, {}
+                state.ctx.fresh_id(), machine, SUBMIT_SIDE_SLOT, autocluster.request.submitter, {}
             )
             _request(state, autocluster, [claim])
 
@@ -44,7 +44,7 @@ def claim_submit_side(state: State) -> None:
 def _request(state: State, autocluster: AutoCluster, claims: list[Claim]) -> None:
     autocluster.claiming += 1
     gang = [state.claims.add(claim, autocluster) for claim in claims]
-    ads = (part.ad for part in autocluster.demand.parts for _ in range(part.count))
+    ads = (part.ad for part in autocluster.request.parts for _ in range(part.count))
     for claim, ad in zip(gang, ads, strict=True):
         claim.gang, claim.requested_for = gang, autocluster
         state.ctx.send(claim.peer, RequestClaim(claim.match, ad))
@@ -78,8 +78,8 @@ def abandon(state: State, claim: ScheddClaim, refusal: str | None = None) -> Non
         state.claims.release(member, refusal if member is claim else None)
 
 
-def on_recall(state: State, recall: StopReuse) -> None:
-    for claim_id in recall.claims:
+def on_stop_reuse(state: State, message: StopReuse) -> None:
+    for claim_id in message.claims:
         if (claim := state.claims.by_id.get(claim_id)) is not None:
             state.claims.retire(claim)
             if claim.run is None and claim.gang is None:
@@ -105,7 +105,7 @@ def reuse_freed(state: State) -> None:
             continue
         if autocluster is None or claim.machine not in claims.machines:
             claims.release(claim)
-        elif autocluster.demand.gang:
+        elif autocluster.request.gang:
             _keep_unused(state, claim)
         elif not _start_next(state, autocluster, [claim]):
             claims.release(claim)

@@ -46,7 +46,7 @@ def on_why(state: State, caller: Caller[Why], request: Why) -> None:
         state.questions.ask(
             caller,
             NEGOTIATOR,
-            lambda number: Explain(number, autocluster.demand, str(job), request.only_permanent),
+            lambda number: Explain(number, autocluster.request, str(job), request.only_permanent),
             lambda value: answer | {"reasons": value["reasons"]},
         )
     else:

@@ -75,26 +75,26 @@ def report(state: State, lazy_too: bool = False) -> None:
 
 
 def _withdraw(state: State, autocluster: AutoCluster) -> None:
-    if autocluster.demand.id in state.autoclusters.by_id:
+    if autocluster.request.id in state.autoclusters.by_id:
         state.autoclusters.forget(autocluster)
         if autocluster.reported is not None:
-            state.ctx.send(NEGOTIATOR, Withdraw(autocluster.demand.id))
+            state.ctx.send(NEGOTIATOR, Withdraw(autocluster.request.id))
 
 
 def _report_autocluster(state: State, autocluster: AutoCluster) -> None:
-    demand = autocluster.demand
+    request = autocluster.request
     if autocluster.reported is None:
-        state.ctx.send(NEGOTIATOR, demand)
+        state.ctx.send(NEGOTIATOR, request)
     autocluster.reported = wanted = state.matches_wanted(autocluster)
-    backlog = RequestCount(demand.id, wanted, autocluster.matches_seen, "", 0.0, None, None)
+    count_report = RequestCount(request.id, wanted, autocluster.matches_seen, "", 0.0, None, None)
     if autocluster.count:
         cluster, proc = autocluster.head()
         job = cluster.view(proc)
-        nodes = sum(part.count for part in demand.parts)
-        backlog.job, backlog.submitted = str(job), cluster.record.submitted
-        backlog.predicted = state.predictor.predict(*job.prediction_key(nodes))
-        backlog.stated = job.traits.stated
-    state.ctx.send(NEGOTIATOR, backlog)
+        nodes = sum(part.count for part in request.parts)
+        count_report.job, count_report.submitted = str(job), cluster.record.submitted
+        count_report.predicted = state.predictor.predict(*job.prediction_key(nodes))
+        count_report.stated = job.traits.stated
+    state.ctx.send(NEGOTIATOR, count_report)
 
 
 def _report_claim(state: State, claim: ScheddClaim) -> None:

@@ -22,15 +22,15 @@ ALWAYS_SIGNIFICANT = attributes.keys("match")
 
 
 class AutoCluster:
-    def __init__(self, key: Hashable, demand: ResourceRequest, submit_side: bool) -> None:
+    def __init__(self, key: Hashable, request: ResourceRequest, submit_side: bool) -> None:
         self.key = key
-        self.demand = demand
+        self.request = request
         self.submit_side = submit_side  # such jobs need no match
         self.count = 0  # jobs waiting
         self.claiming = 0  # of those, how many have a claim on its way
         self.claims = 0
         self.matches_seen = 0
-        self.reported: int | None = None  # the negotiator's count; None if it lacks the demand
+        self.reported: int | None = None  # the negotiator's count; None if it lacks the request
         self.reason = ""
         self.expected_start: float | None = None
         # Ranges of procs as [cluster id, next, end, tie-break, cluster]. Stale ones are skipped.
@@ -127,7 +127,7 @@ class AutoClusters:
             self._push(autocluster, cluster, first, end, count)
 
     def forget(self, autocluster: AutoCluster) -> None:
-        del self.by_id[autocluster.demand.id]
+        del self.by_id[autocluster.request.id]
         self.submit_side.pop(autocluster, None)
         if self._by_key.get(autocluster.key) is autocluster:
             del self._by_key[autocluster.key]
@@ -137,7 +137,7 @@ class AutoClusters:
         self.significant = significant
         self._by_key.clear()
         for autocluster in self.by_id.values():
-            if not autocluster.demand.gang:
+            if not autocluster.request.gang:
                 autocluster.empty()
                 self.changed[autocluster] = None
         for cluster in clusters:
@@ -195,9 +195,11 @@ class AutoClusters:
 
     def _make(self, key: Hashable, ad: ClassAd, parts: list[Part], gang: bool) -> AutoCluster:
         self._serial += 1
-        demand = ResourceRequest(self._serial, submitter_of(ad), ad.integer("JobPrio"), gang, parts)
-        autocluster = AutoCluster(key, demand, ad.get("JobUniverse") in SUBMIT_SIDE_UNIVERSES)
-        self._by_key[key] = self.by_id[demand.id] = autocluster
+        request = ResourceRequest(
+            self._serial, submitter_of(ad), ad.integer("JobPrio"), gang, parts
+        )
+        autocluster = AutoCluster(key, request, ad.get("JobUniverse") in SUBMIT_SIDE_UNIVERSES)
+        self._by_key[key] = self.by_id[request.id] = autocluster
         self.changed[autocluster] = None
         if autocluster.submit_side:
             self.submit_side[autocluster] = None

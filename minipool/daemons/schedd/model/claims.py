@@ -17,7 +17,7 @@ class ScheddClaim:
         self.match = match  # as the negotiator made it
         self.id, self.machine = match.id, match.machine
         self.peer = peer_name(STARTD, match.machine)
-        self.autocluster = autocluster  # whose jobs it may run next; None once recalled
+        self.autocluster = autocluster  # whose jobs it may run next; None after `StopReuse`
         self.slot: Ad | None = None
         self.run: RunId | None = None
         self.gang: list[ScheddClaim] | None = None  # the claims gathered with it, until they launch

@@ -13,7 +13,7 @@ import msgspec
 from minipool.checkpoint import notes
 from minipool.daemons.startd import job
 from minipool.daemons.startd.launch import image_directory, state_directory
-from minipool.daemons.startd.record import Save
+from minipool.daemons.startd.record import Checkpoint
 from minipool.protocol import starter, transfer
 from minipool.protocol.execution import CheckpointSettled, CheckpointStored, RunListening
 from minipool.protocol.job_ad import plan
@@ -22,11 +22,11 @@ if TYPE_CHECKING:
     from minipool.daemons.startd.run import Run
 
 
-class Saving:
+class Checkpointer:
     def __init__(self, run: Run) -> None:
         self._run = run
         self._record = run.record
-        self._saves = run.record.saves
+        self._state = run.record.saves
         self._saved_at = run.ctx.now
 
     @property
@@ -34,7 +34,7 @@ class Saving:
         """Whether the job has any way to keep its work through an eviction."""
         ad = self._run.job
         return (
-            self._saves.library
+            self._state.library
             or job.is_standard(ad)
             or job.checkpoint_exit_code(ad) is not None
             or job.checkpoint_signal(ad) is not None
@@ -43,16 +43,16 @@ class Saving:
 
     @property
     def holds_up_exit(self) -> bool:
-        return self._saves.current is not None and self._is_wanted()
+        return self._state.current is not None and self._is_wanted()
 
     def on_spawn(self) -> None:
         self._set_listening(False)
-        self._saves.generation = 0
+        self._state.generation = 0
         self._saved_at = self._run.ctx.now
 
     def resume(self) -> None:
-        if self._saves.current and not self._saves.current.stored:
-            self._store(self._saves.current)
+        if self._state.current and not self._state.current.stored:
+            self._store(self._state.current)
 
     def on_quiet(self) -> None:
         if self._is_wanted() and not self._run.staging.busy:
@@ -60,17 +60,17 @@ class Saving:
 
     def tick(self) -> None:
         """Asks for the periodic checkpoint when it is due."""
-        run, interval = self._run, self._saves.interval
+        run, interval = self._run, self._state.interval
         if interval is None:
             interval = run.node.settings.checkpoint_interval
         interval = run.job.real("CheckpointInterval", interval)
-        if 0 < interval <= run.ctx.now - self._saved_at and self._record.paused_at is None:
+        if 0 < interval <= run.ctx.now - self._saved_at and self._record.suspended_at is None:
             self.ask()
 
     def ask(self) -> None:
-        """For a checkpoint after which the program goes on. One under way serves as well."""
-        run, saves = self._run, self._saves
-        if self._record.phase != "running" or self._record.stop or saves.current or saves.dumping:
+        """Asks for a checkpoint after which the program goes on. One under way serves as well."""
+        run, state = self._run, self._state
+        if self._record.phase != "running" or self._record.stop or state.current or state.dumping:
             return
         self._saved_at = run.ctx.now
         if job.is_standard(run.job):
@@ -78,28 +78,28 @@ class Saving:
         elif number := job.checkpoint_signal(run.job):
             run.ctx.act(starter.Signal(run.id, number))
         else:
-            self._tell(notes.WANTED, notes.Wanted(saves.generation + 1, final=False))
+            self._tell(notes.WANTED, notes.Wanted(state.generation + 1, final=False))
 
     def ask_final(self) -> bool:
-        """Before a vacate's soft signal. False if there is nobody to ask."""
-        saves = self._saves
+        """Asks for a checkpoint before a vacate's soft signal. False if there is nobody to ask."""
+        state = self._state
         if job.is_standard(self._run.job):
-            if not saves.current and not saves.dumping:
+            if not state.current and not state.dumping:
                 self._dump(final=True)
             return True
-        if saves.library:
-            self._tell(notes.WANTED, notes.Wanted(saves.generation + 1, final=True))
-        return saves.library
+        if state.library:
+            self._tell(notes.WANTED, notes.Wanted(state.generation + 1, final=True))
+        return state.library
 
     def release(self) -> None:
         """Lets a program that is waiting for its part to be stored go on."""
         if self._record.phase != "running":
             return
-        if self._saves.frozen:
-            self._saves.frozen = False
-            self._run.stopping.send_pause()
-        elif self._saves.generation:
-            self._tell(notes.RELEASE, self._saves.generation)
+        if self._state.frozen:
+            self._state.frozen = False
+            self._run.stopper.send_suspension()
+        elif self._state.generation:
+            self._tell(notes.RELEASE, self._state.generation)
 
     def on_note(self, note: starter.FromJob) -> None:
         if self._record.phase != "running" or job.is_standard(self._run.job):
@@ -113,12 +113,12 @@ class Saving:
             self._run.ctx.log(f"Ignored a malformed note from job {self._run.id}: {error}")
 
     def on_dumped(self, dumped: starter.Dumped) -> None:
-        saves = self._saves
-        awaited = image_directory(self._run.paths, saves.sequence + 1)
-        if saves.dumping and dumped.directory == awaited and self._record.phase == "running":
-            save, saves.dumping = saves.dumping, None
-            save.error = dumped.error
-            self._begin(save)
+        state = self._state
+        awaited = image_directory(self._run.paths, state.sequence + 1)
+        if state.dumping and dumped.directory == awaited and self._record.phase == "running":
+            taken, state.dumping = state.dumping, None
+            taken.error = dumped.error
+            self._begin(taken)
 
     def on_exit(self, ended: starter.Ended, was_stopped: bool) -> None:
         """Tells a checkpoint from an eviction, and both from the job's own end."""
@@ -126,13 +126,13 @@ class Saving:
         asked = bool(ended.signals) and job.checkpoint_signal(run.job) in ended.signals
         if exit and ended.stopped is None and job.is_checkpoint_exit(run.job, exit, asked):
             record.restart = True
-            self._begin(Save("exit"))
+            self._begin(Checkpoint("exit"))
             if not record.stop:
                 run.claim.evict_if_retiring()
         elif was_stopped:
-            run.stopping.mark_evicted()
+            run.stopper.mark_evicted()
             if exit and ended.stopped is None and self._saves_sandbox():
-                self._begin(Save("sandbox"))
+                self._begin(Checkpoint("sandbox"))
         elif exit and asked:
             record.fault = job.missed_checkpoint(exit)
 
@@ -143,99 +143,99 @@ class Saving:
             self._run.proceed()
 
     def on_settled(self, settled: CheckpointSettled) -> None:
-        run, saves, save = self._run, self._saves, self._saves.current
-        if save is None or save.stored is None or settled.sequence != saves.sequence:
+        run, state, taken = self._run, self._state, self._state.current
+        if taken is None or taken.stored is None or settled.sequence != state.sequence:
             return
-        saves.current, self._saved_at = None, run.ctx.now
-        if settled.committed and save.kind == "exit" and self._record.order.refreshes:
+        state.current, self._saved_at = None, run.ctx.now
+        if settled.committed and taken.kind == "exit" and self._record.order.refreshes:
             self._record.refresh = settled.sequence
-        run.remember()
-        if save.final and self._record.stop and not self._record.stop.signal:
-            run.stopping.signal()
-        elif save.final or self._record.order.guest:
+        run.mark_changed()
+        if taken.final and self._record.stop and not self._record.stop.signal:
+            run.stopper.signal()
+        elif taken.final or self._record.order.guest:
             self.release()
-        if waiting := saves.waiting:
-            saves.waiting = None
+        if waiting := state.waiting:
+            state.waiting = None
             self._begin(waiting)
-        elif save.kind == "image" and not save.final and self._is_vacating():
+        elif taken.kind == "image" and not taken.final and self._is_vacating():
             self.ask_final()
         run.proceed()
 
     def _on_listening(self, note: notes.Listening) -> None:
         self._set_listening(note.active)
-        self._saves.interval, self._saves.has_own = note.interval, True
-        self._run.remember()
+        self._state.interval, self._state.has_own = note.interval, True
+        self._run.mark_changed()
         if not note.active:
-            self._run.stopping.signal()
+            self._run.stopper.signal()
 
     def _set_listening(self, active: bool) -> None:
-        if active != self._saves.library:
-            self._saves.library = active
+        if active != self._state.library:
+            self._state.library = active
             self._run.node.tell_schedd(RunListening(self._run.id, active))
 
     def _on_saved(self, note: notes.Saved) -> None:
-        if note.generation > self._saves.generation:
-            self._saves.generation = note.generation
-            self._begin(Save("library", note.final, note.error))
+        if note.generation > self._state.generation:
+            self._state.generation = note.generation
+            self._begin(Checkpoint("library", note.final, note.error))
 
     def _dump(self, final: bool) -> None:
-        run, saves = self._run, self._saves
-        saves.dumping = Save("image", final)
+        run, state = self._run, self._state
+        state.dumping = Checkpoint("image", final)
         if not final:  # what it printed before the image was stored would be printed again
-            saves.frozen = True
-            run.stopping.send_pause()
-        run.remember()
-        run.ctx.act(starter.Dump(run.id, image_directory(run.paths, saves.sequence + 1), final))
+            state.frozen = True
+            run.stopper.send_suspension()
+        run.mark_changed()
+        run.ctx.act(starter.Dump(run.id, image_directory(run.paths, state.sequence + 1), final))
 
-    def _begin(self, save: Save) -> None:
-        saves = self._saves
-        self._run.remember()
+    def _begin(self, taken: Checkpoint) -> None:
+        state = self._state
+        self._run.mark_changed()
         if not self._is_wanted():
             self.release()
-        elif saves.current:
-            saves.waiting = save
+        elif state.current:
+            state.waiting = taken
         else:
-            saves.current, save.platform = save, self._run.node.platform
-            saves.sequence += 1
-            if save.error:
-                self._report(transfer.PartStored(self._run.id, saves.sequence, error=save.error))
+            state.current, taken.platform = taken, self._run.node.platform
+            state.sequence += 1
+            if taken.error:
+                self._report(transfer.PartStored(self._run.id, state.sequence, error=taken.error))
             else:
-                self._store(save)
+                self._store(taken)
 
-    def _store(self, save: Save) -> None:
-        run, sequence = self._run, self._saves.sequence
+    def _store(self, taken: Checkpoint) -> None:
+        run, sequence = self._run, self._state.sequence
         if not run.is_quiet_for(sequence):
             return
-        order = transfer.StoreCheckpoint(run.site, sequence, save.platform, "listed")
+        order = transfer.StoreCheckpoint(run.site, sequence, taken.platform, "listed")
         if self._record.order.guest:
             order.files = "none"
-        if save.kind == "image":
+        if taken.kind == "image":
             order.files, order.side = "none", image_directory(run.paths, sequence)
-        elif self._saves.has_own:
+        elif self._state.has_own:
             order.side = state_directory(run.paths)
         run.staging.order(order)
 
     def _report(self, part: transfer.PartStored) -> None:
-        run, save = self._run, self._saves.current
-        assert save is not None
-        save.stored = CheckpointStored(
+        run, taken = self._run, self._state.current
+        assert taken is not None
+        taken.stored = CheckpointStored(
             run.id,
-            self._saves.sequence,
-            save.platform,
+            self._state.sequence,
+            taken.platform,
             part.size,
             part.error,
             part.absent,
             part.conflicts,
         )
-        run.remember()
-        run.node.tell_schedd(save.stored)
-        if not (save.final or self._record.order.guest):  # a guest's files are yet to be taken
+        run.mark_changed()
+        run.node.tell_schedd(taken.stored)
+        if not (taken.final or self._record.order.guest):  # a guest's files are yet to be taken
             self.release()
 
     def _saves_sandbox(self) -> bool:
-        """Never over a checkpoint that the program made at a moment of its own choosing."""
+        """Whether an eviction saves the sandbox: never over a checkpoint of the program's own."""
         ad = self._run.job
-        makes_own = self._saves.has_own or job.checkpoint_exit_code(ad) is not None
+        makes_own = self._state.has_own or job.checkpoint_exit_code(ad) is not None
         if makes_own or job.is_standard(ad) or job.checkpoint_signal(ad):
             return False
         return plan.saves_on_eviction(ad)

@@ -21,7 +21,7 @@ Order = TypeVar("Order")
 log = logging.getLogger(__name__)
 
 
-class Child(Generic[Order]):
+class HelperLink(Generic[Order]):
     """The link to the starter or the mover, which is made when there is something to send."""
 
     def __init__(
@@ -64,7 +64,7 @@ class Child(Generic[Order]):
             self._link = None
 
     def await_exit(self, seconds: float) -> None:
-        """After it has been told to quit, and the event loop has ended."""
+        """Waits for the helper to end, after it was told to quit and the event loop has ended."""
         deadline = time.monotonic() + seconds
         with contextlib.suppress(ChannelClosed):
             while (link := self._link) and (left := deadline - time.monotonic()) > 0:

@@ -13,7 +13,7 @@ PROMPT_SECONDS = 0.05
 LAZY_SECONDS = 1.0
 
 
-class Adverts:
+class Advertiser:
     def __init__(self, ctx: Context[Action], ads: Callable[[], Iterable[Ad]]) -> None:
         self._ctx = ctx
         self._ads = ads
@@ -29,7 +29,7 @@ class Adverts:
         self._sent = None
 
     def changed(self, within: float = PROMPT_SECONDS) -> None:
-        """What is undone again within that time is never sent."""
+        """Publishes within that time. What is undone again meanwhile is never sent."""
         if self._ctx.now + within < self._due:
             if self._timer:
                 self._timer.cancel()
