@@ -28,7 +28,7 @@ class FileOrigin:
 
     WRITTEN: Final = 0
     UNCHANGED: Final = 1  # it is as it arrived, as an input or from a checkpoint
-    BORROWED: Final = 2  # likewise, and it is for another folder to store and send home
+    BORROWED: Final = 2  # likewise, and it is for another folder to store and send back
 
 
 class Entry(NamedTuple):

@@ -25,7 +25,7 @@ class Links(NamedTuple):
 
 
 def read_links(path: str) -> Links:
-    """Empty for a file that is static, damaged or of another kind."""
+    """The libraries that a program needs. Empty if it is static, damaged or no program."""
     origin = os.path.dirname(os.path.realpath(path))
     if peek(path, size=4) == b"\x7fELF":
         return _read_elf(path, origin)
@@ -69,7 +69,7 @@ def _read_elf(path: str, origin: str) -> Links:
 
 
 def _read_mach_o(path: str, origin: str) -> Links:
-    """Not with macholib, which reads all of a program's code and data into memory."""
+    """Reads the load commands. macholib would read all of the program into memory."""
     links = Links([], [])
     for kind, command in _load_commands(path):
         if kind == _LC_RPATH or kind in _LC_LOADS:

@@ -54,7 +54,7 @@ def is_crowded(layout: RankLayout, node: int) -> bool:
 
 
 def is_shared_memory_full() -> bool:
-    """A rank that then touches a new page of it dies of a signal, with no word of why."""
+    """Whether /dev/shm is full. A rank that touches a new page then dies of a signal."""
     if not os.path.isdir("/dev/shm"):
         return False
     space = os.statvfs("/dev/shm")

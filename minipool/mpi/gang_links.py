@@ -1,7 +1,7 @@
 """Reliable, ordered messages between node 0 of a gang and each of its nodes, over lossy `Relay`s.
 
 No I/O. Unacknowledged messages are sent again; so is everything when a peer asks, which it does
-as it opens and then every few seconds. A closed mailbox lingers, and answers that it has closed.
+as it opens and then every few seconds. A closed link lingers, and answers that it has closed.
 Runs on one starter never leave it, and packets for a run that is not yet open wait for it.
 """
 

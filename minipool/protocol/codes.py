@@ -37,9 +37,6 @@ class Universe:
 GANG_UNIVERSES: Final = (Universe.MPI, Universe.PARALLEL)
 SUBMIT_SIDE_UNIVERSES: Final = (Universe.SCHEDULER, Universe.LOCAL)
 
-# The values of `checkpoint_platform`.
-PLATFORM_MODES: Final = ("compatible", "exact", "arch", "any")
-
 # What `$(Node)` is until a gang's nodes are numbered.
 NODE_PLACEHOLDER: Final = "#pArAlLeLnOdE#"
 # The input or output of a job that has none.

@@ -45,7 +45,7 @@ class StageIn(Message):
 
 
 class Stream(Message):
-    """Send output home as it is written, until `StageOut`. For `plan.streamed` jobs. No result."""
+    """Send output back as it is written, until `StageOut`. For `plan.streamed` jobs. No result."""
 
     site: Site
 
@@ -55,14 +55,14 @@ class Bridge(Message):
 
 
 class StageOut(Message):
-    """Bring home a sandbox's stdout and stderr, and with `files` its output files."""
+    """Bring back a sandbox's stdout and stderr, and with `files` its output files."""
 
     site: Site
     files: bool  # `plan.wants_outputs` after an exit; false after an eviction, hold or removal
 
 
 class StoreCheckpoint(Message):
-    """Store this run's part of a checkpoint, and bring its stdout and stderr home so far.
+    """Store this run's part of a checkpoint, and bring its stdout and stderr back so far.
 
     `files` says what to take from `site.directory`. listed: TransferCheckpoint, or else in a
     sandbox the job's outputs so far; for `checkpoint_exit_code` and ON_EXIT_OR_EVICT.
@@ -97,7 +97,7 @@ class StagedIn(Message):
 
 
 class StagedOut(Message):
-    """The result of `StageOut`. With a `fault`, whatever could come home has."""
+    """The result of `StageOut`. With a `fault`, whatever could come back has."""
 
     run: RunId
     size: int = 0

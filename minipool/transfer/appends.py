@@ -1,4 +1,4 @@
-"""Appending a sandbox's stdout or stderr to the file at home, each byte exactly once.
+"""Appending a sandbox's stdout or stderr to the file on the submit side, each byte exactly once.
 
 A ledger in the spool counts the bytes of one run's stream that have been appended, so the file
 itself may be shared with the other nodes of a gang. Before each write the ledger says where the

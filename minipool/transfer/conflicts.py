@@ -1,4 +1,4 @@
-"""Gives arriving files their names at home, and keeps both files where a name is contested.
+"""Gives arriving files their names on the submit side, and keeps both where two have one name.
 
 The second file is kept beside the first as NAME.LABEL, such as results.csv.job-12.0. Two files
 with the same bytes are no conflict, so a transfer that is repeated changes nothing.
@@ -14,7 +14,7 @@ from typing import NamedTuple
 
 from minipool.protocol.codes import Transferred
 from minipool.protocol.ids import RunId
-from minipool.protocol.job_ad.plan import lineage
+from minipool.protocol.job_ad.plan import with_parents
 from minipool.transfer.files import Rights, digest_in_turns, digest_of, regular_file
 from minipool.transfer.folder import stays_inside
 from minipool.transfer.names import beside
@@ -56,9 +56,10 @@ class Placer:
         self._notes: list[str] = []
         self._digests: dict[object, int] = {}  # by `_last_change`
 
-    def protect(self, path: str) -> None:
-        """Nothing in this transfer will replace the file that is now at `path`."""
-        if status := _status(path):
+    def protect(self, path: str, follow_symlinks: bool = True) -> None:
+        """Keeps this transfer from replacing the file that is now at `path`."""
+        with contextlib.suppress(OSError):
+            status = os.stat(path, follow_symlinks=follow_symlinks)
             self._protected.add((status.st_dev, status.st_ino))
 
     async def read_ahead(self, arrivals: list[Arrival], rights: Rights) -> None:
@@ -91,10 +92,13 @@ class Placer:
         else:
             os.rename(new.draft, path)
         if new.size or new.replacing is not Replacing.ANY:  # an empty stdout has nothing to lose
-            self.protect(path)
+            self.protect(path, follow_symlinks=False)
 
     def keep_beside(self, new: Arrival, why: str) -> str:
-        """Returns the name that the file has been given. `why` continues "its path ..."."""
+        """Keeps the new file under a name beside its path, and returns that name.
+
+        `why` continues "its path ..." in the report.
+        """
         path = link_first_free(
             new.draft, new.digest, itertools.chain([new.path], beside(new.path, self._label))
         )
@@ -105,12 +109,12 @@ class Placer:
         return path
 
     def make_way(self, path: str, name: str, is_folder: bool, links: bool) -> str:
-        """`path`, which ends in `name`, or else its like beside a file that stands in the way.
+        """Finds a path for `name` when a file stands where one of its folders should be.
 
-        Where `links` travel, so does one that stays inside: the job has put a folder in its place.
+        Where `links` travel, a link that stays inside is in the way too: the job has replaced it.
         """
         top = path.removesuffix(name)
-        for folder in reversed(lineage(name)[0 if is_folder else 1 :]):
+        for folder in reversed(with_parents(name)[0 if is_folder else 1 :]):
             blocker = top + folder
             if not os.path.lexists(blocker):
                 break
@@ -129,7 +133,7 @@ class Placer:
         return [TransferError(number, listing(texts, "; ")) for number, texts in kinds if texts]
 
     def close(self) -> None:
-        """The transfer is over."""
+        """Releases what was held for the transfer."""
 
     def _replace_with_care(self, new: Arrival, there: os.stat_result) -> str:
         path, sent = new.path, new.sent
@@ -139,7 +143,9 @@ class Placer:
             return path
         if sent and found == sent.digest:
             if stat.S_ISREG(sent.mode) and os.lstat(new.draft).st_mode == sent.mode:
-                os.chmod(new.draft, there.st_mode & 0o777)  # which may have changed at home
+                os.chmod(
+                    new.draft, there.st_mode & 0o777
+                )  # which may have changed on the submit side
         elif _is_strict(new):
             return self.keep_beside(new, _why_not_the_one_sent(sent, there))
         elif there.st_size:
@@ -178,7 +184,7 @@ def _why_not_the_one_sent(sent: Version | None, there: os.stat_result) -> str:
 
 
 def _touch(new: Arrival, same: bool) -> None:
-    """Keeps the file at home, which may be open or have other names, with the job's chmod."""
+    """Drops the draft but applies the job's chmod. The old file may be open or hard-linked."""
     mode, there = os.lstat(new.draft).st_mode, _status(new.path)
     os.unlink(new.draft)
     if there and stat.S_ISREG(there.st_mode) and stat.S_ISREG(mode):
@@ -207,7 +213,7 @@ def link_first_free(source: str, digest: int, names: Iterable[str]) -> str:
 
 
 def _link_if_free(source: str, path: str) -> bool:
-    """Unlike a rename, it fails if another process was quicker. `source` may lose its own name."""
+    """Names a file, unless another process was quicker. `source` may lose its own name."""
     try:
         os.link(source, path, follow_symlinks=False)
     except FileExistsError:

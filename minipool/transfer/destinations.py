@@ -1,4 +1,4 @@
-"""Where a job's outputs go at home. A name that the job's ad does not provide for goes nowhere."""
+"""Where a job's outputs go on the submit side. A name that its ad does not allow is refused."""
 
 import errno
 import os
@@ -32,26 +32,26 @@ class Destinations:
     def __call__(self, name: str) -> Target | None:
         if name in self._streams:
             return named_target(self._streams[name])
-        lineage = plan.lineage(name)
-        if not self._allows(lineage):
+        with_parents = plan.with_parents(name)
+        if not self._allows(with_parents):
             raise OSError(errno.EACCES, "it is not among the job's outputs")
-        for ancestor in lineage:
+        for ancestor in with_parents:
             if ancestor in self._remaps:
                 return self._remapped(ancestor, name.removeprefix(ancestor))
-        return Target(plan.at_home(self._ad, name), len(lineage) > 1, replacing=self._replacing)
+        return Target(plan.in_iwd(self._ad, name), len(with_parents) > 1, replacing=self._replacing)
 
-    def _allows(self, lineage: list[str]) -> bool:
+    def _allows(self, with_parents: list[str]) -> bool:
         if self._listed is None:
-            return len(lineage) == 1 or plan.has_nested_output(self._ad)
-        return "" in self._listed or not self._listed.isdisjoint(lineage)
+            return len(with_parents) == 1 or plan.has_nested_output(self._ad)
+        return "" in self._listed or not self._listed.isdisjoint(with_parents)
 
     def _remapped(self, name: str, rest: str) -> Target | None:
         path = plan.remapped(name, self._remaps[name])
-        return remapped_target(plan.at_home(self._ad, path), rest)
+        return remapped_target(plan.in_iwd(self._ad, path), rest)
 
 
 def replacing(ad: Ad) -> Replacing:
-    """What an output that comes home under its own name may replace."""
+    """What an output that comes back under its own name may replace."""
     if plan.copies_folder(ad):
         return Replacing.NOTHING
     # In its own folder, such a job might have appended to the file that is there.
@@ -59,13 +59,13 @@ def replacing(ad: Ad) -> Replacing:
 
 
 def written_meanwhile(grant: FileGrant) -> list[str]:
-    """The job's files at home that do not come with its outputs: its log, and appended streams."""
-    ad, streams = grant.ad, plan.streams(grant.ad)
-    paths = [streams[name] for name in plan.appended(ad, restored=bool(grant.checkpoint))]
+    """The files that no output may replace: the job's log, and its appended streams."""
+    ad = grant.ad
+    paths = [plan.streams(ad)[name] for name in plan.appended(ad, bool(grant.checkpoint))]
     paths = [path for path in paths if os.path.isfile(path) and os.path.getsize(path)]
     if isinstance(log := ad.get("UserLog"), str):
-        paths.append(plan.at_home(ad, log))
-    return [os.path.realpath(path) if os.path.islink(path) else path for path in paths]
+        paths.append(plan.in_iwd(ad, log))
+    return paths
 
 
 def remapped_target(path: str, rest: str) -> Target | None:
@@ -85,7 +85,7 @@ def named_target(path: str) -> Target:
     except FileNotFoundError:
         return Target(path)
     if stat.S_ISREG(mode):
-        return Target(path, mode=mode)
+        return Target(path, make_parents=False, mode=mode)
     if stat.S_ISDIR(mode):
         return Target(path)
     refusal = not_regular()

@@ -40,7 +40,7 @@ class _Output(NamedTuple):
 
 class GangPlacer(Placer):
     def __init__(self, home: Home, run: RunId, nodes: int) -> None:
-        """Call it with the daemon's own rights."""
+        """Opens the attempt's ledger, which needs the daemon's own rights."""
         super().__init__(label_of(run, nodes))
         self._run, self._nodes = run, nodes
         directory = spool.make_ledger_directory(home, run.cluster, run.proc)

@@ -70,7 +70,7 @@ class Link(ABC):
             while not last:
                 batch = packer.next_batch()
                 if not (index or batch.pieces) and isinstance(subject, wire.Outputs):
-                    return  # with nothing to bring home, the head need not be asked
+                    return  # with nothing to bring back, the head need not be asked
                 waiting.append(await self.send(wire.Push(subject, transfer, index, batch)))
                 index, last = index + 1, batch.last
                 while len(waiting) >= (1 if last else self.window):

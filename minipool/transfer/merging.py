@@ -9,7 +9,7 @@ import stat
 from collections.abc import Collection, Sequence
 
 from minipool.checkpoint.manifest import Entry, FileOrigin, Manifest
-from minipool.protocol.job_ad.plan import lineage
+from minipool.protocol.job_ad.plan import with_parents
 from minipool.transfer.wire import FILES
 
 StoredFile = tuple[int, Entry]  # with the node whose part holds it
@@ -31,7 +31,7 @@ def restored(
             chosen.append((node, entry._replace(origin=origin)))
     # One folder may have had a file where another had a folder.
     files = {entry.name for _, entry in chosen if not stat.S_ISDIR(entry.mode)}
-    return [version for version in chosen if files.isdisjoint(lineage(version[1].name)[1:])]
+    return [version for version in chosen if files.isdisjoint(with_parents(version[1].name)[1:])]
 
 
 def conflicts(parts: Sequence[Manifest], private: list[str]) -> list[str]:

@@ -13,7 +13,7 @@ from minipool.runtime.net.dealer import REFUSAL, Dealer, Trouble
 from minipool.runtime.net.keys import KeyPair
 from minipool.system.home import Contact
 from minipool.transfer.link import Link
-from minipool.transfer.polling import Watch
+from minipool.transfer.polling import SocketWatch
 from minipool.transfer.wire import INTERRUPTED, FileRequest, Ping, Reply
 
 # For all transfers together. It bounds memory, and keeps the server's outbox from overflowing.
@@ -34,7 +34,7 @@ class NetworkLink(Link):
         """If `patient`, an absent server or a refused key interrupts a request, not fails it."""
         self._contact, self._key, self._patient = contact, key, patient
         self._dealer: Dealer | None = None
-        self._watches: list[Watch] = []
+        self._watches: list[SocketWatch] = []
         self._heard = 0.0
         self._timer: asyncio.TimerHandle | None = None
         self._room = asyncio.Semaphore(MAX_CALLS)
@@ -63,8 +63,8 @@ class NetworkLink(Link):
     def _connect(self) -> None:
         self._dealer = dealer = Dealer(self._contact, "files", self._key)
         self._watches = [
-            Watch(dealer.socket, lambda: self._receive(dealer)),
-            Watch(dealer.monitor, lambda: self._on_trouble(dealer.read_monitor())),
+            SocketWatch(dealer.socket, lambda: self._receive(dealer)),
+            SocketWatch(dealer.monitor, lambda: self._on_trouble(dealer.read_monitor())),
         ]
 
     def _transmit(self, serial: int, request: FileRequest) -> None:

@@ -10,7 +10,7 @@ from minipool.runtime.net.dealer import Socket
 _READABLE = int(zmq.POLLIN)
 
 
-class Watch:
+class SocketWatch:
     """Calls `on_readable` while messages wait.
 
     The socket's descriptor signals only edges, and a send may swallow one: `look` after sending.

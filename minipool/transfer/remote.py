@@ -80,7 +80,7 @@ def fetch_outputs(
 
     The head then drops its copy of a job that has ended, whose events are added to the user log,
     as its output is to its files under `output_mode = append`.
-    Of any other job, such as a held one, this brings a copy of what has come home so far.
+    Of any other job, such as a held one, this brings a copy of what has come back so far.
     `on_report` then hears of the files that were kept beside others.
     """
     name = f"{job_ad['ClusterId']}.{job_ad['ProcId']}"
@@ -94,7 +94,7 @@ def fetch_outputs(
         arrivals = _Arrivals(job_ad, sent or {}, ended)
         placer = Placer(label_of(RunId(job_ad["ClusterId"], job_ad["ProcId"], 0, 0), 1))
         if "SUBMIT_UserLog" in job_ad:
-            placer.protect(os.path.realpath(job_ad["SUBMIT_UserLog"]))
+            placer.protect(job_ad["SUBMIT_UserLog"])
         unpacker = Unpacker(
             arrivals.place,
             arrivals.umask,

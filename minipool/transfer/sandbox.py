@@ -1,7 +1,7 @@
 """Which of the files in a run's directory are its outputs, and which its checkpoint.
 
-Pieces are made with the job's rights, for the job can change whatever is looked at. Notes are the
-mover's own.
+Pieces are made with the job's rights, for the job can change whatever is looked at. The catalog is
+the mover's own.
 """
 
 import contextlib
@@ -16,14 +16,14 @@ from minipool.protocol.codes import Transferred
 from minipool.protocol.job_ad import plan
 from minipool.protocol.job_ad.plan import Item
 from minipool.protocol.transfer import Site, StoreCheckpoint
+from minipool.transfer.catalog import FileCatalog
 from minipool.transfer.folder import CACHE, FolderRules
 from minipool.transfer.names import RESERVED
-from minipool.transfer.notes import Notes
 from minipool.transfer.packer import Pieces, fail, pieces_of
 from minipool.transfer.wire import FILES, SIDE, TransferError, Version, listing
 
 
-def absent_entries(site: Site, notes: Notes, attribute: str) -> list[str]:
+def absent_entries(site: Site, catalog: FileCatalog, attribute: str) -> list[str]:
     """The entries of a list that this node of a gang has not got, though another may."""
 
     def is_absent(entry: str) -> bool:
@@ -33,21 +33,21 @@ def absent_entries(site: Site, notes: Notes, attribute: str) -> list[str]:
             return True
         except OSError:  # sending it will say what is wrong
             return False
-        origin = notes.origin(os.path.relpath(_path(site, entry), site.directory), status)
+        origin = catalog.origin(os.path.relpath(_path(site, entry), site.directory), status)
         return origin == FileOrigin.BORROWED and not stat.S_ISDIR(status.st_mode)
 
     entries = plan.listed(site.ad, attribute) if plan.is_gang(site.ad) else None
     return list(filter(is_absent, entries or ()))
 
 
-def _present_entries(site: Site, notes: Notes, attribute: str) -> list[str] | None:
-    entries, absent = plan.listed(site.ad, attribute), set(absent_entries(site, notes, attribute))
+def _present_entries(site: Site, catalog: FileCatalog, attribute: str) -> list[str] | None:
+    entries, absent = plan.listed(site.ad, attribute), set(absent_entries(site, catalog, attribute))
     return entries and [entry for entry in entries if entry not in absent]
 
 
 def _pieces(
     site: Site,
-    notes: Notes,
+    catalog: FileCatalog,
     items: Iterable[Item],
     on_problem: Callable[[TransferError], None] = fail,
     wanted: Callable[[str, os.stat_result], bool] = lambda name, status: True,
@@ -62,7 +62,7 @@ def _pieces(
     def note_origin(item: Item, name: str, status: os.stat_result) -> bool:
         nonlocal origin
         path = f"{item.path}/{name.removeprefix(item.name)}"
-        origin = notes.origin(os.path.relpath(path, site.directory), status)
+        origin = catalog.origin(os.path.relpath(path, site.directory), status)
         return (origin != FileOrigin.BORROWED or stat.S_ISDIR(status.st_mode)) and wanted(
             name, status
         )
@@ -74,14 +74,16 @@ def _pieces(
                 yield piece
 
 
-def output_pieces(site: Site, notes: Notes, on_problem: Callable[[TransferError], None]) -> Pieces:
-    entries = _present_entries(site, notes, "TransferOutput")
+def output_pieces(
+    site: Site, catalog: FileCatalog, on_problem: Callable[[TransferError], None]
+) -> Pieces:
+    entries = _present_entries(site, catalog, "TransferOutput")
     if entries is None:
-        pieces = _unlisted_outputs(site, notes, on_problem)
+        pieces = _unlisted_outputs(site, catalog, on_problem)
     else:
         items = [Item(_path(site, e), plan.arrival_name(site.ad, e)) for e in entries]
-        pieces = _pieces(site, notes, items, on_problem)
-    versions = {} if plan.is_spooled(site.ad) else notes.sent  # then it is for `fetch` to compare
+        pieces = _pieces(site, catalog, items, on_problem)
+    versions = {} if plan.is_spooled(site.ad) else catalog.sent  # then it is for `fetch` to compare
     for piece in pieces:
         if piece.last and (sent := versions.get(piece.text_name)):
             piece.sent = Version(*sent)
@@ -89,7 +91,7 @@ def output_pieces(site: Site, notes: Notes, on_problem: Callable[[TransferError]
 
 
 def _unlisted_outputs(
-    site: Site, notes: Notes, on_problem: Callable[[TransferError], None]
+    site: Site, catalog: FileCatalog, on_problem: Callable[[TransferError], None]
 ) -> Pieces:
     """The new and changed files. Those that cannot be sent back are reported."""
     nested = plan.has_nested_output(site.ad)
@@ -99,69 +101,71 @@ def _unlisted_outputs(
     def wanted(name: str, status: os.stat_result) -> bool:
         path, mode = _path(site, name), status.st_mode
         if stat.S_ISDIR(mode) and not os.path.islink(path):
-            if not nested and _holds_changes(site, notes, name):
+            if not nested and _holds_changes(site, catalog, name):
                 left.append(f"{name}/")
             return nested and os.path.basename(name) != CACHE
         if stat.S_ISREG(mode) or (folder and stat.S_ISLNK(mode) and folder.keeps_link(path, name)):
-            return notes.differs(name, path, status) if folder else notes.is_changed(name, status)
+            return (
+                catalog.differs(name, path, status) if folder else catalog.is_changed(name, status)
+            )
         if nested:
             left.append(name)
         return False
 
-    for piece in _pieces(site, notes, _own_items(site), unless_gone(on_problem), wanted, folder):
-        # A folder that was sent may have been removed at home since.
-        if not (stat.S_ISDIR(piece.mode) and _was_folder(notes, piece.text_name)):
+    for piece in _pieces(site, catalog, _own_items(site), unless_gone(on_problem), wanted, folder):
+        # A folder that was sent may have been removed on the submit side since.
+        if not (stat.S_ISDIR(piece.mode) and _was_folder(catalog, piece.text_name)):
             yield piece
     if left:
         why = "Special files and some links" if nested else "Without transfer_output_files, folders"
         on_problem(TransferError(Transferred.NOTE, f"{why} do not come home: {listing(left)}"))
-    if folder and (gone := [n for n in notes.sent if not os.path.lexists(_path(site, n))]):
+    if folder and (gone := [n for n in catalog.sent if not os.path.lexists(_path(site, n))]):
         text = f"The job removed files from its copy of the folder only: {listing(gone)}"
         on_problem(TransferError(Transferred.NOTE, text))
 
 
-def _was_folder(notes: Notes, name: str) -> bool:
-    return any(map(stat.S_ISDIR, notes.inputs.get(name, [])[3:4]))
+def _was_folder(catalog: FileCatalog, name: str) -> bool:
+    return any(map(stat.S_ISDIR, catalog.inputs.get(name, [])[3:4]))
 
 
-def _holds_changes(site: Site, notes: Notes, name: str) -> bool:
+def _holds_changes(site: Site, catalog: FileCatalog, name: str) -> bool:
     for folder, _, files in os.walk(_path(site, name)):
         for file in files if os.path.basename(folder) != CACHE else ():
             path = f"{folder}/{file}"
             with contextlib.suppress(OSError):
-                if notes.is_changed(path.removeprefix(_path(site, "")), os.stat(path)):
+                if catalog.is_changed(path.removeprefix(_path(site, "")), os.stat(path)):
                     return True
     return False
 
 
-def checkpoint_pieces(order: StoreCheckpoint, notes: Notes) -> Pieces:
+def checkpoint_pieces(order: StoreCheckpoint, catalog: FileCatalog) -> Pieces:
     """The files of a checkpoint, with the paths that they are to be restored to."""
     if order.files != "none":
-        yield from _checkpoint_files(order.site, notes)
+        yield from _checkpoint_files(order.site, catalog)
     if order.side is not None:
         yield from pieces_of([Item(order.side, SIDE)])
 
 
-def _checkpoint_files(site: Site, notes: Notes) -> Pieces:
-    entries = _present_entries(site, notes, "TransferCheckpoint")
+def _checkpoint_files(site: Site, catalog: FileCatalog) -> Pieces:
+    entries = _present_entries(site, catalog, "TransferCheckpoint")
     if entries is None and not site.sandbox:
         return  # its files are on a shared file system, and stay there
     if entries is not None:
-        yield from _pieces(site, notes, (_checkpoint_item(site, entry) for entry in entries))
+        yield from _pieces(site, catalog, (_checkpoint_item(site, entry) for entry in entries))
     else:
-        yield from _changes(site, notes)
+        yield from _changes(site, catalog)
 
 
-def _changes(site: Site, notes: Notes) -> Pieces:
+def _changes(site: Site, catalog: FileCatalog) -> Pieces:
     """The new and changed files at any depth, under the names that a checkpoint gives them."""
 
     def wanted(name: str, status: os.stat_result) -> bool:
         name = name.removeprefix(f"{FILES}/")
         if stat.S_ISREG(status.st_mode):
-            return notes.is_changed(name, status)
+            return catalog.is_changed(name, status)
         return stat.S_ISDIR(status.st_mode) and not os.path.islink(_path(site, name))
 
-    return _pieces(site, notes, _own_items(site, f"{FILES}/"), unless_gone(fail), wanted)
+    return _pieces(site, catalog, _own_items(site, f"{FILES}/"), unless_gone(fail), wanted)
 
 
 def unless_gone(on_problem: Callable[[TransferError], None]) -> Callable[[TransferError], None]:

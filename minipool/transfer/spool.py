@@ -1,7 +1,7 @@
 """The spool's layout, and what the schedd's shell does to keep it clean.
 
     CLUSTER/PROC/checkpoints/NAME/NODE/   one node's part: manifest, files/ and side/
-    CLUSTER/PROC/appended/                how much of each run's output has come home
+    CLUSTER/PROC/appended/                how much of each run's output has come back
     drafts/                               where each process may have left half-written files
 
 Beside the spool, which only the daemons may enter, is areas/CLUSTER/, for remote submits.

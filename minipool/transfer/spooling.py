@@ -68,7 +68,7 @@ class SpooledCluster:
         return new | {f"SUBMIT_{name}": job.get(name) for name in new}
 
     def _input(self, job: Ad, path: str, executable: bool = False) -> str:
-        item = Item(plan.at_home(job, path), "", executable)
+        item = Item(plan.in_iwd(job, path), "", executable)
         self.inputs[item] = None
         return area_name_of(item.path)
 
@@ -80,7 +80,7 @@ class SpooledCluster:
         return f"../{stored.removesuffix(name)}{'./' if plan.preserves_paths(job) else ''}{name}"
 
     def _output(self, job: Ad, path: str) -> str:
-        path = plan.at_home(job, path)
+        path = plan.in_iwd(job, path)
         _require_known(path)
         number = self._destinations.setdefault(path, len(self._destinations))
         return numbered_name(number, path)

@@ -165,7 +165,7 @@ class Drop(Message):
 
 
 class Append(Message):
-    """Bytes of a sandbox's stdout or stderr. -> count: how many of them have come home in all."""
+    """Bytes of a sandbox's stdout or stderr. -> count: how many of them have come back in all."""
 
     run: RunId
     name: str

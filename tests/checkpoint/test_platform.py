@@ -10,7 +10,6 @@ from minipool.checkpoint.platform import (
 )
 from minipool.checkpoint.probe import common_flags, platform_of, probe_platform
 from minipool.languages.classad import ClassAd, parse
-from minipool.protocol.codes import PLATFORM_MODES
 
 BASE = "LINUX X86_64 2.6.x normal 0x2aaaaaaab000"
 POOL = {f"{BASE} ssse3": 20, f"{BASE} ssse3 sse4_1": 40, f"{BASE} ssse3 sse4_1 sse4_2": 56}
@@ -49,7 +48,7 @@ PLATFORMS = st.builds(
 
 
 @settings(derandomize=True, max_examples=400, deadline=None)
-@given(PLATFORMS, PLATFORMS, st.sampled_from(PLATFORM_MODES))
+@given(PLATFORMS, PLATFORMS, st.sampled_from(["compatible", "exact", "arch", "any"]))
 def test_the_gate_refuses_exactly_when_there_is_a_difference_to_show(saved, slot, mode):
     assert admits(saved, slot, mode) is (not differences(saved, slot, mode))
 

@@ -14,7 +14,7 @@ from minipool.errors import SubmitError
 from minipool.languages.submit.cluster import Cluster
 from minipool.protocol.codes import Status, Transferred
 from minipool.protocol.job_ad.arguments import split_words
-from minipool.protocol.job_ad.plan import lineage
+from minipool.protocol.job_ad.plan import with_parents
 from minipool.system.home import login_name
 from minipool.transfer.remote import fetch_outputs, spool_inputs
 from tests.transfer.rig import drafts_in, read_tree, write_tree
@@ -70,7 +70,7 @@ def versions(top):
 
 def folders_and_files(names):
     files = {name for name, held in names.items() if held is not None}
-    return {folder for name in names for folder in lineage(name)} - files, files
+    return {folder for name in names for folder in with_parents(name)} - files, files
 
 
 def change(top, chance, steps):

@@ -23,7 +23,7 @@ from minipool.system.home import Home
 from minipool.system.home_watch import BEAT_SECONDS, HomeWatch
 from minipool.system.processes import allow_open_files
 from minipool.transfer.files import OPEN_FILES
-from minipool.transfer.polling import Watch
+from minipool.transfer.polling import SocketWatch
 from minipool.transfer.service import Service
 from minipool.transfer.streams.packets import is_packet
 from minipool.transfer.streams.relay import Relay
@@ -41,8 +41,8 @@ class Server:
     def __init__(self, listener: Listener, service: Service, relay: Relay) -> None:
         self._listener, self._service, self._relay = listener, service, relay
         self._tasks: set[asyncio.Task[None]] = set()
-        Watch(listener.zap, listener.authenticate)
-        self._watch = Watch(listener.socket, self._receive)
+        SocketWatch(listener.zap, listener.authenticate)
+        self._watch = SocketWatch(listener.socket, self._receive)
 
     def _receive(self) -> None:
         for route, who, frame in self._listener.receive():

@@ -35,11 +35,11 @@ from minipool.runtime.net.keys import KeyPair
 from minipool.system.channel import Channel, ChannelClosed, flush_later
 from minipool.system.home import Home
 from minipool.system.processes import allow_open_files
+from minipool.transfer.file_transfer import FileTransfer
 from minipool.transfer.files import OPEN_FILES
 from minipool.transfer.link import Link
 from minipool.transfer.network_link import NetworkLink
 from minipool.transfer.streams import bridge
-from minipool.transfer.worker import Worker
 
 LOCK_RETRY_SECONDS = 0.02
 
@@ -47,8 +47,8 @@ LOCK_RETRY_SECONDS = 0.02
 class _Run:
     """It exists while it has tasks."""
 
-    def __init__(self, worker: Worker) -> None:
-        self.worker = worker
+    def __init__(self, transfer: FileTransfer) -> None:
+        self.transfer = transfer
         self.turn = asyncio.Lock()
         self.tasks: set[asyncio.Task[None]] = set()
         self.streaming: asyncio.Task[None] | None = None
@@ -88,22 +88,24 @@ class Mover:
             return
         name = order.site.run
         run = self._runs.get(name) or self._runs.setdefault(
-            name, _Run(Worker(self._link, order.site))
+            name, _Run(FileTransfer(self._link, order.site))
         )
-        worker = run.worker
+        transfer = run.transfer
         match order:
             case Stream():
-                run.streaming = run.streaming or self._start(name, worker.stream())
+                run.streaming = run.streaming or self._start(name, transfer.stream())
             case Ask(question=question):
-                self._start(name, self._report_on(lambda: worker.answer(question), asyncio.Lock()))
+                self._start(
+                    name, self._report_on(lambda: transfer.answer(question), asyncio.Lock())
+                )
             case StageIn():
-                self._start(name, self._report_on(lambda: worker.stage_in(order), run.turn))
+                self._start(name, self._report_on(lambda: transfer.stage_in(order), run.turn))
             case StoreCheckpoint():
-                self._start(name, self._report_on(lambda: worker.store(order), run.turn))
+                self._start(name, self._report_on(lambda: transfer.store(order), run.turn))
             case StageOut():
                 if run.streaming:
                     run.streaming.cancel()
-                self._start(name, self._report_on(lambda: worker.stage_out(order), run.turn))
+                self._start(name, self._report_on(lambda: transfer.stage_out(order), run.turn))
             case _:
                 assert_never(order)
 

@@ -57,7 +57,7 @@ class Services(Protocol):
     tracker: ProcessTracker
     job_server: JobServer
     report: Callable[[Report], None]
-    post: GangLinks
+    gang_links: GangLinks
     warm: WarmParents
 
     def join_gang(self, execution: "Execution") -> "GangMember": ...

@@ -37,7 +37,7 @@ class RealHost:
         self.tracker = ProcessTracker(loop, starter_id)
         self.directories = Directories(node_directory, self.tracker)
         self.job_server = JobServer(loop, f"{node_directory}/jobs.sock")
-        self.post = GangLinks(loop.timers, lambda message: self.report(message))
+        self.gang_links = GangLinks(loop.timers, lambda message: self.report(message))
         self.warm = WarmParents(self.tracker)
         self._loop = loop
         self._prepared: dict[RunId, PreparedRun] = {}
@@ -99,7 +99,7 @@ class RealHost:
         self.directories.discard(prepared.paths, reusable)
 
     def relay(self, message: Relay) -> None:
-        self.post.receive(message)
+        self.gang_links.receive(message)
 
     def probe_criu(self, command: str) -> None:
         if not system.LINUX:

@@ -5,6 +5,7 @@ import shlex
 import stat
 
 from minipool.errors import SubmitError
+from minipool.system.files import HEAD_BYTES, read_shebang
 
 
 def find_on_path(name: str, search_path: str, cwd: str) -> str | None:
@@ -28,17 +29,17 @@ def check_program(path: str, *, copied: bool = False) -> None:
         raise SubmitError(f"{path} is not executable; run: chmod +x {shlex.quote(path)}")
     try:
         with open(path, "rb", buffering=0) as file:
-            first_line = file.read(256).partition(b"\n")[0]
+            _, defect = read_shebang(file.read(HEAD_BYTES))
     except OSError as error:
         if copied:
             raise SubmitError(f"cannot read the executable {path}: {error.strerror}") from None
         return  # a program may be executable without being readable
-    if first_line.startswith(b"#!") and first_line.endswith(b"\r"):
+    if defect == "CRLF":
         raise SubmitError(
             f"the script {path} has Windows (CRLF) line endings, so its #! line cannot work; "
             f"run: dos2unix {shlex.quote(path)}"
         )
-    if first_line.startswith(b"\xef\xbb\xbf#!"):
+    if defect == "BOM":
         raise SubmitError(
             f"the script {path} has a byte order mark before its #! line; save it without one"
         )

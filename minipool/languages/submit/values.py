@@ -11,16 +11,14 @@ from typing import Any
 
 from minipool.errors import SubmitError
 from minipool.languages.macros import MacroError
-from minipool.languages.macros.expressions import TRUTH_WORDS, evaluate
+from minipool.languages.macros.expressions import DECIMAL, TRUTH_WORDS, evaluate, size_in_bytes
 from minipool.languages.submit.cluster import Plain
 from minipool.wording import excerpt
 
 _INTEGER = re.compile(r"[-+]?(?:0|[1-9][0-9]{0,17})")
 _SIMPLE_STRING = re.compile(r'"([^"\\]*)"')
-_NUMBER = r"([0-9]{1,18}(?:\.[0-9]{0,18})?|\.[0-9]{1,18})"
-_SIZE = re.compile(rf"\+?{_NUMBER}\s*(?:([KMGT])(?:i?B)?|(B))?", re.IGNORECASE)
 _DURATION = re.compile(
-    "".join(rf"(?:{_NUMBER}\s*+{unit}\s*+)?" for unit in ("d", "h", "m(?:in)?", "s?")),
+    "".join(rf"(?:{DECIMAL}\s*+{unit}\s*+)?" for unit in ("d", "h", "m(?:in)?", "s?")),
     re.IGNORECASE,
 )
 _CLOCK = re.compile(r"([0-9]{1,6}):([0-5][0-9]):([0-5][0-9])")
@@ -175,16 +173,12 @@ def file_list(text: str) -> str:
 
 
 def _size(text: str, unit: int) -> Plain:
-    match = _SIZE.fullmatch(text)
-    if not match:
-        try:
-            return whole_amount(text)
-        except SubmitError as error:
-            raise SubmitError(f"{error}; write a size such as 512MB or 1.5GB") from None
-    number, prefix, in_bytes = match.groups()
-    scale = 1024 ** ("KMGT".index(prefix.upper()) + 1) if prefix else 1 if in_bytes else unit
-    whole, _, fraction = number.partition(".")
-    return _fitting(-(-int(whole + fraction) * scale // (unit * 10 ** len(fraction))), text)
+    if (size := size_in_bytes(text, unit)) is not None:
+        return _fitting(-(-size // unit), text)
+    try:
+        return whole_amount(text)
+    except SubmitError as error:
+        raise SubmitError(f"{error}; write a size such as 512MB or 1.5GB") from None
 
 
 def _duration(text: str) -> int | None:

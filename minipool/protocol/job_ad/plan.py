@@ -67,20 +67,20 @@ def _stream_names(ad: Ad) -> tuple[str, str]:
 def inputs(ad: Ad) -> list[Item]:
     """Everything that goes into the sandbox, by its path on the head."""
     items = [
-        Item(at_home(ad, entry), arrival_name(ad, entry))
+        Item(in_iwd(ad, entry), arrival_name(ad, entry))
         for entry in listed(ad, "TransferInput") or ()
     ]
     if not (stdin := _stdin_name(ad)).startswith("/"):
-        items.append(Item(at_home(ad, ad["In"]), stdin))
+        items.append(Item(in_iwd(ad, ad["In"]), stdin))
     if moves(ad, "Executable"):
-        items.append(Item(at_home(ad, ad["Cmd"]), executable_name(ad), executable=True))
+        items.append(Item(in_iwd(ad, ad["Cmd"]), executable_name(ad), executable=True))
     for path in listed(ad, "GuestCmds") or ():  # of the other nodes that share the sandbox
-        items.append(Item(at_home(ad, path), posixpath.basename(path), executable=True))
+        items.append(Item(in_iwd(ad, path), posixpath.basename(path), executable=True))
     return items
 
 
 def streams(ad: Ad) -> dict[str, str]:
-    """The sandbox's files of standard output that come home, and their paths there."""
+    """The sandbox's files of standard output that come back, and their paths there."""
     pairs = zip(_stream_names(ad), ("Out", "Err"), strict=True)
     return {name: _standard_file(ad, key) for name, key in pairs if name in (STDOUT, STDERR)}
 
@@ -98,7 +98,7 @@ def appends(ad: Ad) -> bool:
 
 
 def appended(ad: Ad, restored: bool) -> list[str]:
-    """Those of `streams` that are added to their files at home, rather than sent whole."""
+    """Those of `streams` that are appended on the submit side, rather than sent whole."""
     return list(streams(ad)) if restored or is_gang(ad) or appends(ad) else streamed(ad)
 
 
@@ -112,7 +112,7 @@ def is_gang(ad: Ad) -> bool:
 
 
 def wants_outputs(ad: Ad | ClassAd, exit: Exit) -> bool:
-    """Whether output files come home after this exit. Takes the job's whole ad."""
+    """Whether output files come back after this exit. Takes the job's whole ad."""
     if _when(ad) != "ON_SUCCESS":
         return True
     return exit.failure is None and exit.code == ad.get("JobSuccessExitCode", 0)
@@ -144,7 +144,7 @@ def arrival_name(ad: Ad, entry: str) -> str:
 
 
 def has_nested_output(ad: Ad) -> bool:
-    """Whether, with no TransferOutput, new and changed files inside folders come home too."""
+    """Whether, with no TransferOutput, new and changed files inside folders come back too."""
     nested = ad.get("TransferNestedOutput")
     return nested if isinstance(nested, bool) else expects_to_run_in_place(ad)
 
@@ -192,7 +192,7 @@ def remapped(name: str, path: str) -> str:
     return path + posixpath.basename(name) if path.endswith("/") else path
 
 
-def at_home(ad: Ad, path: str) -> str:
+def in_iwd(ad: Ad, path: str) -> str:
     """A path that the job names, as seen on the head."""
     return path if path.startswith("/") else f"{ad['Iwd'].removesuffix('/')}/{path}"
 
@@ -202,7 +202,7 @@ def tidy(path: str) -> str:
     return _NEEDLESS.sub("/", path) if "//" in path or "/./" in path else path
 
 
-def lineage(name: str) -> list[str]:
+def with_parents(name: str) -> list[str]:
     """The name, then each folder that it is in."""
     names = [name]
     while name := name.rpartition("/")[0]:
@@ -219,7 +219,7 @@ def _standard_file(ad: Ad, attribute: str) -> str:
     path = ad.get(attribute)
     if not (isinstance(path, str) and path):
         return NULL_FILE
-    return tidy(at_home(ad, path))  # so that ./x and x are one file
+    return tidy(in_iwd(ad, path))  # so that ./x and x are one file
 
 
 def _when(ad: Ad | ClassAd) -> str:

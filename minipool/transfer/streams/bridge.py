@@ -8,7 +8,7 @@ from minipool.runtime.net.keys import KeyPair
 from minipool.system.channel import flush_later, listen
 from minipool.system.framing import ChannelClosed, FramedSocket
 from minipool.system.home import Home
-from minipool.transfer.polling import Watch
+from minipool.transfer.polling import SocketWatch
 from minipool.transfer.streams import packets
 
 MAX_BACKLOG_BYTES = 8 * 1024 * 1024  # for one channel; past it packets are dropped
@@ -21,7 +21,7 @@ class Bridge:
         key = KeyPair.load(home.daemon_key_file)
         self._loop = asyncio.get_running_loop()
         self._dealer = Dealer(home.contact(), "files", key, watched=False)
-        self._watch = Watch(self._dealer.socket, self._from_head)
+        self._watch = SocketWatch(self._dealer.socket, self._from_head)
         self._links: dict[packets.Address, FramedSocket] = {}
         self._listener = listen(bridge_socket(str(home.node_directory(machine))), 0o600)
         self._loop.add_reader(self._listener, self._accept)

@@ -131,7 +131,7 @@ def _listed_in_place(job: Job) -> list[str]:
     for node, sandbox in enumerate(job.record.checkpoints[-1].sandboxes):
         ad = job.ad(procs[node]).to_plain()
         for entry in () if sandbox else plan.listed(ad, "TransferCheckpoint") or ():
-            path = posixpath.normpath(plan.at_home(ad, entry))
+            path = posixpath.normpath(plan.in_iwd(ad, entry))
             if path != posixpath.normpath(ad["Iwd"]):
                 paths[path.replace(NODE_PLACEHOLDER, str(node))] = True
     return list(paths)

@@ -77,11 +77,11 @@ def _read_on_node(
     node: int,
     request: ReadOutput,
     read: ReadFile,
-    at_home: int,
+    in_iwd: int,
 ) -> None:
-    """Reads a running job's output: the first `at_home` bytes here, and the rest on its node."""
-    if read.offset < at_home:
-        limit = min(read.limit, at_home - read.offset)
+    """Reads a running job's output: the first `in_iwd` bytes here, and the rest on its node."""
+    if read.offset < in_iwd:
+        limit = min(read.limit, in_iwd - read.offset)
         state.ctx.act(read._replace(limit=limit, answer=read.answer | {"more": True}))
         return
     run_id, stream = job.run_id(node), request.stream
@@ -89,7 +89,7 @@ def _read_on_node(
     state.questions.ask(
         read.caller,
         attempt.peer(node),
-        lambda number: PeekOutput(number, run_id, stream, read.offset - at_home, read.limit),
+        lambda number: PeekOutput(number, run_id, stream, read.offset - in_iwd, read.limit),
         lambda data: read.answer | {"data": data or b""},
     )
 

@@ -49,7 +49,7 @@ class GangMember:
         self._signalled = -math.inf
         self._launches = Launches(self)
         self._spawns = Spawns(self)
-        self._gang_link = execution.services.post.open(
+        self._gang_link = execution.services.gang_links.open(
             execution.run, execution.serial, len(self.nodes), self._on_message, self._on_node_gone
         )
 

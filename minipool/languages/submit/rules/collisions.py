@@ -99,7 +99,7 @@ def _warn_of_shared_destinations(draft: Draft, job: PlainAd) -> None:
     for entry in plan.listed(job, "TransferOutput") or remaps:
         name = plan.arrival_name(job, entry)
         remap = remaps.get(name) or remaps.get(os.path.normpath(entry))
-        path = os.path.normpath(plan.at_home(job, plan.remapped(name, remap) if remap else name))
+        path = os.path.normpath(plan.in_iwd(job, plan.remapped(name, remap) if remap else name))
         if name and path != NULL_FILE and (other := sources.setdefault(path, entry)) != entry:
             cause = f"{other} and {entry} both come home as {path}, and two files that differ"
             fix = "set preserve_relative_paths = true, or rename one"

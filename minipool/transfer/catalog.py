@@ -14,34 +14,34 @@ from minipool.protocol.transfer import Site
 from minipool.transfer.files import digest_of, write_all
 from minipool.transfer.wire import FILES, TransferError
 
-NOTES_FORMAT = 1
+CATALOG_FORMAT = 1
 REREAD_BYTES = 16 * 1024 * 1024  # a file this small can be rewritten within one tick of the clock
 
 
-class Notes(NamedTuple):
+class FileCatalog(NamedTuple):
     """What stage-in records for later orders, which another mover may get."""
 
     inputs: dict[str, list[int]]  # each file's `fingerprint` as it arrived
-    earlier: dict[str, int] | None  # after a restore, how much of each stream was already home
-    sent: dict[str, list[int]] = {}  # the `Version` of each that would come home to its source
+    earlier: dict[str, int] | None  # after a restore, how much of each stream was already back
+    sent: dict[str, list[int]] = {}  # the `Version` of each that would come back to its source
     restored: dict[str, list[int]] = {}  # in a gang: each one's `FileOrigin`, size and time
 
     def save(self, site: Site) -> None:
         descriptor = os.open(site.notes, os.O_WRONLY | os.O_CREAT | os.O_TRUNC, 0o600)
         try:
-            write_all(descriptor, memoryview(json.dumps([NOTES_FORMAT, *self]).encode()))
+            write_all(descriptor, memoryview(json.dumps([CATALOG_FORMAT, *self]).encode()))
         finally:
             os.close(descriptor)
 
     @classmethod
-    def load(cls, site: Site) -> "Notes":
+    def load(cls, site: Site) -> "FileCatalog":
         try:
             with open(site.notes, "rb", buffering=0) as file:
                 text = file.read()
         except FileNotFoundError:
             return cls({}, None)
         match json.loads(text):
-            case [version, *fields] if version == NOTES_FORMAT and 2 <= len(fields) <= 4:
+            case [version, *fields] if version == CATALOG_FORMAT and 2 <= len(fields) <= 4:
                 return cls(*fields)
         raise ValueError(f"{site.notes} is damaged, or was written by a newer minipool")
 
@@ -70,7 +70,7 @@ def fingerprint(status: os.stat_result) -> list[int]:
     return [status.st_size, status.st_mtime_ns, status.st_ctime_ns, status.st_mode, status.st_ino]
 
 
-def notes_on(site: Site, items: list[plan.Item], entries: list[Entry]) -> Notes:
+def catalog_inputs(site: Site, items: list[plan.Item], entries: list[Entry]) -> FileCatalog:
     """Records the inputs that have just arrived. Refuses two that differ and have one name."""
     digests: dict[str, int] = {}
     for entry in entries:
@@ -81,9 +81,10 @@ def notes_on(site: Site, items: list[plan.Item], entries: list[Entry]) -> Notes:
     sent = {
         name: [digest, inputs[name][3]]
         for name, digest in digests.items()
-        if not stat.S_ISDIR(inputs[name][3]) and not returning.isdisjoint([*plan.lineage(name), ""])
+        if not stat.S_ISDIR(inputs[name][3])
+        and not returning.isdisjoint([*plan.with_parents(name), ""])
     }
-    return Notes(inputs, None, sent)
+    return FileCatalog(inputs, None, sent)
 
 
 def _returning(site: Site, items: list[plan.Item]) -> set[str]:
@@ -91,35 +92,39 @@ def _returning(site: Site, items: list[plan.Item]) -> set[str]:
     if plan.copies_folder(site.ad):
         return {""}
     same = os.path.normpath
-    return {
-        each.name for each in items if same(each.path) == same(plan.at_home(site.ad, each.name))
-    }
+    return {each.name for each in items if same(each.path) == same(plan.in_iwd(site.ad, each.name))}
 
 
-def after_restore(site: Site, notes: Notes, restored: list[Entry]) -> Notes:
+def after_restore(site: Site, catalog: FileCatalog, restored: list[Entry]) -> FileCatalog:
     """Records a restore. A restored file stems from the first input, not one edited since."""
     began = (site.ad.get("JobStartDate", math.inf) + 1) * 10**9
     names = (entry.name.removeprefix(f"{FILES}/") for entry in restored)
-    edited = [name for name in names if name in notes.sent and notes.inputs[name][1] > began]
+    edited = [name for name in names if name in catalog.sent and catalog.inputs[name][1] > began]
     if site.sandbox and plan.is_gang(site.ad):
-        notes = notes._replace(restored=_as_restored(site, {e.name: e.origin for e in restored}))
-    return notes._replace(sent=notes.sent | {name: [0, notes.sent[name][1]] for name in edited})
+        catalog = catalog._replace(
+            restored=_as_restored(site, {e.name: e.origin for e in restored})
+        )
+    return catalog._replace(
+        sent=catalog.sent | {name: [0, catalog.sent[name][1]] for name in edited}
+    )
 
 
-def after_refresh(site: Site, notes: Notes, own: list[str], fetched: list[Entry]) -> Notes:
+def after_refresh(
+    site: Site, catalog: FileCatalog, own: list[str], fetched: list[Entry]
+) -> FileCatalog:
     """Records other nodes' new files, and removes those no longer in the checkpoint."""
     origins = dict.fromkeys(own, FileOrigin.UNCHANGED) | {e.name: e.origin for e in fetched}
     restored = _as_restored(site, origins)
-    for name in sorted(notes.restored.keys() - restored.keys(), reverse=True):
+    for name in sorted(catalog.restored.keys() - restored.keys(), reverse=True):
         with contextlib.suppress(OSError):  # it is gone, or a folder that holds more
             status = os.stat(path := os.path.join(site.directory, name))
-            if notes.origin(name, status) == FileOrigin.BORROWED:
+            if catalog.origin(name, status) == FileOrigin.BORROWED:
                 (os.rmdir if stat.S_ISDIR(status.st_mode) else os.unlink)(path)
-    return notes._replace(restored=restored)
+    return catalog._replace(restored=restored)
 
 
 def _as_restored(site: Site, origins: dict[str, int]) -> dict[str, list[int]]:
-    """`Notes.restored`, from the names in a checkpoint."""
+    """`FileCatalog.restored`, from the names in a checkpoint."""
     found = {}
     for stored, origin in origins.items():
         top, _, name = stored.partition("/")

@@ -17,16 +17,16 @@ class Network:
         self.relayed = 0
         self.got = {0: [], 1: []}
         self._random = random.Random(seed)
-        self.offices = [GangLinks(self.ctx, self._relay) for _ in range(2)]
+        self.starters = [GangLinks(self.ctx, self._relay) for _ in range(2)]
 
     def _relay(self, relay):
         self.relayed += 1
         if self._random.random() >= self.loss:
-            self.ctx.after(0.001, lambda: self.offices[relay.target].receive(relay))
+            self.ctx.after(0.001, lambda: self.starters[relay.target].receive(relay))
 
     def open(self, node, links=None, serial=1):
         got = self.got[node]
-        return self.offices[node if links is None else links].open(
+        return self.starters[node if links is None else links].open(
             RunId(1, 0, 1, node),
             serial,
             2,
@@ -88,7 +88,7 @@ def test_runs_on_one_starter_use_no_relay_and_spawns_do_not_mix():
     assert network.got[1] == [5]
 
 
-def test_closed_mailboxes_fall_silent_and_are_dropped():
+def test_closed_links_fall_silent_and_are_dropped():
     network = Network()
     for box in (network.open(0), network.open(1)):
         box.close()

@@ -1,4 +1,4 @@
-"""Does the orders of one run. It keeps nothing that another worker could not find out again."""
+"""Does the orders of one run. It keeps nothing that another mover could not find out again."""
 
 import asyncio
 import contextlib
@@ -24,10 +24,10 @@ from minipool.protocol.transfer import (
 from minipool.system.rights import acting_as
 from minipool.transfer import wire
 from minipool.transfer.area_names import in_users_names
+from minipool.transfer.catalog import FileCatalog, after_refresh, after_restore, catalog_inputs
 from minipool.transfer.files import read_at
 from minipool.transfer.installed import link_programs
 from minipool.transfer.link import Link, retry
-from minipool.transfer.notes import Notes, after_refresh, after_restore, notes_on
 from minipool.transfer.packer import Packer, Pieces, pieces_of
 from minipool.transfer.sandbox import absent_entries, checkpoint_pieces, output_pieces, unless_gone
 from minipool.transfer.unpacker import Place, Target, Unpacker, below
@@ -38,11 +38,11 @@ STREAM_RETRY_SECONDS = 5.0
 MAX_PEEK_BYTES = 1024 * 1024
 
 
-class Worker:
+class FileTransfer:
     def __init__(self, link: Link, site: Site) -> None:
         self._link, self._site, self._run = link, site, site.run
         self._rights = functools.partial(acting_as, site.user)
-        self._appended: dict[str, int] = {}  # by stream, as far as this worker has been told
+        self._appended: dict[str, int] = {}  # by stream, as far as this mover has been told
 
     async def stage_in(self, order: StageIn) -> StagedIn:
         doing = "Transfer of input files"
@@ -50,7 +50,7 @@ class Worker:
             if order.refresh:
                 doing = "Fetching the other nodes' checkpoint files"
                 return StagedIn(self._run, await retry(lambda: self._refresh(order.refresh)))
-            size, notes = await retry(self._fetch_inputs)
+            size, catalog = await retry(self._fetch_inputs)
             has_side = False
             if order.checkpoint is not None:
                 doing = f"Restoring checkpoint {order.checkpoint}"
@@ -59,10 +59,10 @@ class Worker:
                 has_side = any(entry.name == wire.SIDE for entry in restored.entries)
                 rewound = await retry(lambda: self._link.call(wire.Rewind(self._run)))
                 with self._rights():
-                    notes = after_restore(self._site, notes, restored.entries)
-                notes = notes._replace(earlier=rewound.lengths)
-            if self._site.sandbox and (notes.inputs or notes.earlier is not None):
-                notes.save(self._site)
+                    catalog = after_restore(self._site, catalog, restored.entries)
+                catalog = catalog._replace(earlier=rewound.lengths)
+            if self._site.sandbox and (catalog.inputs or catalog.earlier is not None):
+                catalog.save(self._site)
         except Exception as error:
             if (problem := _problem(error)).number == wire.CORRUPT:
                 return StagedIn(self._run, corrupt_checkpoint=str(problem))
@@ -100,7 +100,7 @@ class Worker:
             return Answer(question.question, error=str(_problem(error)))
 
     async def stream(self) -> None:
-        """Goes on until it is cancelled. A problem that lasts is for the stage-out to report."""
+        """Sends output as it is written, until cancelled. Stage-out reports lasting problems."""
         names = plan.streamed(self._site.ad)
         whole_lines = plan.is_gang(self._site.ad)
         while True:
@@ -112,28 +112,28 @@ class Worker:
                     pause = STREAM_RETRY_SECONDS
             await asyncio.sleep(pause)
 
-    async def _fetch_inputs(self) -> tuple[int, Notes]:
+    async def _fetch_inputs(self) -> tuple[int, FileCatalog]:
         site = self._site
         if not site.sandbox or site.guest or not (inputs := plan.inputs(site.ad)):
-            return 0, Notes({}, None)
+            return 0, FileCatalog({}, None)
         unpacker = self._unpacker(below(site.directory))
         await self._link.download(wire.Inputs(self._run), unpacker)
         with self._rights():
             link_programs(site, inputs)
-            return unpacker.size, notes_on(site, inputs, unpacker.entries)
+            return unpacker.size, catalog_inputs(site, inputs, unpacker.entries)
 
     def _absent(self, attribute: str) -> list[str]:
-        notes = Notes.load(self._site)
+        catalog = FileCatalog.load(self._site)
         with self._rights():
-            return absent_entries(self._site, notes, attribute)
+            return absent_entries(self._site, catalog, attribute)
 
     async def _refresh(self, sequence: int) -> int:
-        notes = Notes.load(self._site)
+        catalog = FileCatalog.load(self._site)
         own = json.loads((await self._link.call(wire.ListOwn(self._run, sequence))).data)
         fetched = await self._restore(None, sequence)
         with self._rights():
-            notes = after_refresh(self._site, notes, own, fetched.entries)
-        notes.save(self._site)
+            catalog = after_refresh(self._site, catalog, own, fetched.entries)
+        catalog.save(self._site)
         return fetched.size
 
     async def _restore(self, side: str | None, sequence: int = 0) -> Unpacker:
@@ -148,7 +148,7 @@ class Worker:
         return unpacker
 
     def _unpacker(self, place: Place) -> Unpacker:
-        """Its drafts have the same names each time, so a repeat replaces a dead mover's."""
+        """Unpacks into the sandbox. Draft names recur, so a repeat replaces a dead mover's."""
         serials = itertools.count()
         return Unpacker(
             place,
@@ -159,9 +159,9 @@ class Worker:
         )
 
     async def _send_outputs(self, files: bool) -> tuple[int, list[TransferError]]:
-        site, notes = self._site, Notes.load(self._site)
+        site, catalog = self._site, FileCatalog.load(self._site)
         problems: list[TransferError] = []
-        appended = plan.appended(site.ad, restored=notes.earlier is not None)
+        appended = plan.appended(site.ad, restored=catalog.earlier is not None)
         for name in appended:
             with _noting(problems):
                 await self._append(name)
@@ -174,7 +174,7 @@ class Worker:
             )
             yield from pieces_of(whole, unless_gone(problems.append))
             if files:
-                yield from output_pieces(site, notes, problems.append)
+                yield from output_pieces(site, catalog, problems.append)
 
         packer = Packer(pieces(), self._rights)
         with _noting(problems):
@@ -184,7 +184,7 @@ class Worker:
     async def _store(self, order: StoreCheckpoint) -> PartStored:
         for name in plan.streams(self._site.ad) if self._site.sandbox else ():
             await self._append(name)
-        packer = Packer(checkpoint_pieces(order, Notes.load(self._site)), self._rights)
+        packer = Packer(checkpoint_pieces(order, FileCatalog.load(self._site)), self._rights)
         await self._link.upload(wire.NewPart(self._run, order.sequence, order.platform), packer)
         part = PartStored(self._run, order.sequence, packer.size)
         if plan.is_gang(self._site.ad):
@@ -194,7 +194,7 @@ class Worker:
         return part
 
     async def _append(self, name: str, whole_lines: bool = False) -> None:
-        """Sends what has been written so far. The first call also makes the file at home."""
+        """Sends what has been written so far. The first call also creates the user's file."""
         with self._rights():
             end = os.stat(self._path(name)).st_size if os.path.exists(self._path(name)) else 0
         while name not in self._appended or self._appended[name] < end:
@@ -213,7 +213,7 @@ class Worker:
 
     async def _peek(self, order: PeekOutput) -> bytes:
         name = getattr(plan.layout(self._site.ad), order.stream)
-        earlier = (Notes.load(self._site).earlier or {}).get(name, 0)
+        earlier = (FileCatalog.load(self._site).earlier or {}).get(name, 0)
         offset, limit, data = order.offset, min(order.limit, MAX_PEEK_BYTES), b""
         if offset < earlier:
             request = wire.ReadEarlier(self._run, name, offset, min(limit, earlier - offset))
@@ -229,7 +229,7 @@ class Worker:
 
 
 def _problem(error: Exception) -> TransferError:
-    """Every order gets a result, whatever has gone wrong."""
+    """Makes any failure reportable, since every order must get a result."""
     return TransferError.caught(error, "the mover", "the sandbox")
 
 
