@@ -19,7 +19,7 @@ class RemoteTraceback(Exception):
 
 
 def collect(pool: Pool, cluster: int, marker: bytes, ranks: int | None) -> Any:
-    """What the function printed is passed on to this program's own streams."""
+    """The result of a function's job. What it printed goes to this program's own streams."""
     outcomes = {}
     for printed, payload in split_results(marker, _output(pool, cluster, "stdout")):
         _pass_on(printed, sys.stdout)

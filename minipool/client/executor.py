@@ -37,7 +37,7 @@ QUIET_SECONDS = 1.0
 
 
 class JobFuture(Future[Any]):
-    """Unlike other futures it can be cancelled while it runs, which removes its job."""
+    """One call's future. It can be cancelled even while it runs, which removes its job."""
 
     def __init__(self, cluster: int, folder: Path) -> None:
         super().__init__()
@@ -54,7 +54,7 @@ class JobFuture(Future[Any]):
 
 
 class PoolExecutor(Executor):
-    """Made by `Pool.executor`. Functions run in the caller's folder and environment."""
+    """Runs calls as jobs, in the caller's folder and environment. See `Pool.executor`."""
 
     def __init__(
         self, pool: Pool, ranks: int | None, cpus: int | None, memory: int | None, attributes: Ad
@@ -95,7 +95,7 @@ class PoolExecutor(Executor):
         timeout: float | None = None,
         chunksize: int = 1,
     ) -> Iterator[T]:
-        """Each `chunksize` calls make one job."""
+        """Like the built-in `map`, with one job for each `chunksize` calls."""
         if chunksize < 1:
             raise ValueError("chunksize must be >= 1.")
         calls = zip(*iterables, strict=False)
@@ -185,7 +185,7 @@ class PoolExecutor(Executor):
                 self._finish(future, held=event.kind == "held")
 
     def _look_at_all(self) -> None:
-        """After a gap in the events."""
+        """Checks every pending call's job, after a gap in the events."""
         with self._changed:
             futures = list(self._pending.values())
         queued = {row["cluster"]: row for row in self._pool.totals()}
@@ -225,7 +225,7 @@ class PoolExecutor(Executor):
                 self._pool.remove(future.cluster, "its future was cancelled")
 
     def _abandon(self) -> None:
-        """Nobody is left to take the results."""
+        """Gives up the pending calls, since nobody is left to take their results."""
         with self._changed:
             futures = list(self._pending.values())
         for future in futures:

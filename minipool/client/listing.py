@@ -48,7 +48,7 @@ def date(seconds: int | None) -> str:
 
 
 def printable(text: object) -> str:
-    """A job's text must not be able to drive the terminal of whoever lists it."""
+    """Makes a job's text safe to show: it must not be able to drive the reader's terminal."""
     return _CONTROL.sub("?", str(text))
 
 

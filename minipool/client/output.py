@@ -35,7 +35,7 @@ class Tail(NamedTuple):
 
 
 def read_tail(pool: "Pool", job: JobId, stream: Stream, size: int, node: int) -> Tail:
-    """Finds the end by bisection, since a running job's output may be split between two hosts."""
+    """A file's last bytes. Its end is found by bisection, since it may lie on two hosts."""
 
     def read(offset: int, limit: int) -> "Output":
         request = requests.ReadOutput(job=job, stream=stream, node=node, offset=offset, limit=limit)
@@ -91,7 +91,7 @@ class OutputReader:
             raise OutputChangedError(self._job, changed[0])
 
     def _read_fetched(self, node: int, path: "Path") -> Iterator[bytes]:
-        """The head drops its copy of what another host has fetched."""
+        """Reads this host's copy of a file, since the head drops what has been fetched."""
         if self._claim(node, str(path)):
             with path.open("rb") as file:
                 file.seek(self._offsets[node])

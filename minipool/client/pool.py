@@ -38,7 +38,7 @@ PROGRESS_SECONDS = 0.1
 
 
 class Pool:
-    """Made by `Pool.connect` or `Pool.start`. Mistakes and refusals raise `MinipoolError`."""
+    """A handle on a pool, from `connect` or `start`. Any refusal raises `MinipoolError`."""
 
     def __init__(self, home: Home, on_close: Callable[[], None] | None = None) -> None:
         self.home = home
@@ -233,7 +233,7 @@ class Pool:
         timeout: float | None = None,
         on_progress: Callable[[Progress], None] | None = None,
     ) -> Progress:
-        """Until each job has ended or is held. Raises TimeoutError after `timeout` seconds.
+        """Waits until each job has ended or is held. Raises TimeoutError after `timeout` s.
 
         On another host than the head, it then fetches the output of those that have ended.
         """

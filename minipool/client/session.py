@@ -51,7 +51,7 @@ class Session:
         return connections[key]
 
     def _require_own_daemons(self) -> None:
-        """A copy of a home has the original's address and keys, until it is started itself."""
+        """Refuses an unstarted copy of a home, which has the original's address and keys."""
         home = self.home
         if not (home.pid_of(MASTER) or home.pid_of(SCHEDD)):
             owner = self._other_host()  # whose locks may not show here
@@ -60,7 +60,7 @@ class Session:
         self.contact = home.contact()
 
     def _check_alive(self) -> None:
-        """A master restarts a dead daemon, so it is worth waiting only while there is one."""
+        """Gives up on a dead daemon, unless there is a master to restart it."""
         if not self.on_head:
             return
         is_out_of_reach = self.contact.host in ("127.0.0.1", "::1") and self._other_host()

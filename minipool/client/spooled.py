@@ -41,7 +41,7 @@ def send_inputs(session: Session, cluster: Cluster) -> Cluster:
 
 
 def fetch(pool: "Pool", ids: list[JobId], only_due: bool) -> list[str]:
-    """With `only_due`, just the jobs of this host that have ended and are not yet fetched."""
+    """Fetches outputs: with `only_due`, just of this host's ended jobs that are unfetched."""
     clusters: dict[Path, list[Ad]] = {}
     pool.progress(ids)  # refuses an id that never was
     for ad in pool.ads(ids):
@@ -68,7 +68,7 @@ def fetch(pool: "Pool", ids: list[JobId], only_due: bool) -> list[str]:
 
 
 class _Fetcher:
-    """A conflict in one job's files does not keep the other jobs' from coming home."""
+    """Fetches jobs' files. A conflict in one job's does not keep the others' from coming home."""
 
     def __init__(self, session: Session) -> None:
         self._session = session

@@ -50,7 +50,7 @@ class Submitter:
         )
 
     def submit(self, build: Callable[[int], Cluster], token: str | None) -> tuple[int, Cluster]:
-        """`build` gets the cluster's number, which its macros may use."""
+        """Queues the cluster that `build` makes from its number, which its macros may use."""
         call, token = self._session.call, token or os.urandom(12).hex()
         for _ in range(NUMBER_TRIES):
             number = call(requests.NewCluster())
@@ -130,7 +130,7 @@ class NothingToQueueError(MinipoolError):
 
 
 def mark_pool_command(cluster: Cluster) -> None:
-    """The pool's Python is at another path on another host, and a copy would lose its packages."""
+    """Has each node use its own copy of the pool's Python or commands, with their packages."""
     folder, command = os.path.dirname(sys.executable), cluster.ad.get("Cmd")
     cluster.ad[POOL_FOLDER] = folder
     if not isinstance(command, str) or "TransferExecutable" in cluster.columns:

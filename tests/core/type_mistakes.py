@@ -1,6 +1,6 @@
 """Deliberate mistakes for test_types.py. Each is marked with the error that mypy must give."""
 
-from typing import Never, assert_never
+from typing import Never
 
 from minipool.client.pool import Pool
 from minipool.daemons.master import core as master
@@ -41,11 +41,9 @@ def perform_only_some(shell: Shell[master.Action, master.Exited], action: master
     def perform(starts: list[master.Start]) -> None: ...
 
     shell.run(perform)  # error: arg-type
-    match action:
+    match action:  # error: exhaustive-match
         case master.Start():
             pass
-        case _:
-            assert_never(action)  # error: arg-type
 
 
 class AcceptsTooMuch(Core[Never, Never, execution.Hello, Never]):

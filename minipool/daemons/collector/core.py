@@ -66,6 +66,8 @@ class Collector(Core[Enrolling, Never, ToCollector, CollectorRequest]):
                 for ad in self._all_ads():
                     self.ctx.send(peer, Advertise(ad))
                 self.ctx.send(peer, Synced())
+            case Subscribe():
+                pass
 
     def on_request(self, caller: Caller[Any], request: CollectorRequest) -> None:
         if isinstance(request, Enrol):

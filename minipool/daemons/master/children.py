@@ -5,7 +5,6 @@ import logging
 import os
 import signal
 import socket
-from typing import assert_never
 
 from minipool.daemons.master.core import Action, Exited, Signal, Start
 from minipool.protocol.ids import COLLECTOR, FILE_SERVER, NEGOTIATOR, SCHEDD, STARTD
@@ -39,8 +38,6 @@ class Children:
                     self._start(daemon)
                 case Signal(daemon, name):
                     self._signal(daemon, name)
-                case _:
-                    assert_never(action)
 
     def _signal(self, daemon: str, name: str) -> None:
         if daemon == FILE_SERVER and self._dormant is not None:

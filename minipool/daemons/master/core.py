@@ -69,16 +69,17 @@ class Master(Core[Action, Exited, Never, Never]):
         """A dead collector is restarted like any other child."""
 
     def on_event(self, event: Exited | Reconfigured | Shutdown) -> None:
-        if isinstance(event, Exited):
-            self._on_exit(event)
-        elif isinstance(event, Reconfigured):
-            self._config = event.config
-            self.on_connect(COLLECTOR)
-            for daemon in self._living():
-                if daemon != FILE_SERVER:
-                    self.ctx.act(Signal(daemon, "SIGHUP"))
-        else:
-            self._stopping = True
+        match event:
+            case Exited():
+                self._on_exit(event)
+            case Reconfigured():
+                self._config = event.config
+                self.on_connect(COLLECTOR)
+                for daemon in self._living():
+                    if daemon != FILE_SERVER:
+                        self.ctx.act(Signal(daemon, "SIGHUP"))
+            case Shutdown():
+                self._stopping = True
 
     def settle(self) -> None:
         if not self._stopping:

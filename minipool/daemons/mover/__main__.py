@@ -13,7 +13,7 @@ import socket
 import sys
 import time
 from collections.abc import Awaitable, Callable, Coroutine
-from typing import Any, assert_never
+from typing import Any
 
 import zmq
 
@@ -106,8 +106,6 @@ class Mover:
                 if run.streaming:
                     run.streaming.cancel()
                 self._start(name, self._report_on(lambda: transfer.stage_out(order), run.turn))
-            case _:
-                assert_never(order)
 
     def _start(self, name: RunId, work: Coroutine[Any, Any, None]) -> asyncio.Task[None]:
         run = self._runs[name]

@@ -144,6 +144,10 @@ class Negotiator(Core[SaveAccounts, Never, FromCollector | wire.ToNegotiator, Ne
                 state.table.set_linked(machine, isinstance(message, wire.NodeUp))
             case wire.Explain() | wire.ExplainMachine() | wire.Priorities():
                 self._questions.append(message)
+            case wire.RequestCount() | wire.Withdraw() | wire.ClaimEnded() | wire.ClaimBusy():
+                pass  # about something that has gone
+            case wire.ClaimExists() | Synced():
+                pass  # nothing new
 
     def _back_off(self, usage: ClaimUsage, reason: str) -> None:
         state, slot = self.state, usage.claim.slot

@@ -93,23 +93,22 @@ class Schedd(Core[Action, DiskState, Incoming, ScheddRequest]):
 
     def on_event(self, event: Reconfigured | DiskState | Shutdown) -> None:
         state = self.state
-        if isinstance(event, Reconfigured):
-            before, state.settings = state.settings, Settings(event.config)
-            if before.filesystem_domain != state.settings.filesystem_domain:
-                self._finish()  # the next schedd gives the new domain to the queued jobs
-                return
-            self._advertise()
-        elif isinstance(event, DiskState):
-            state.disk_full = event.full
-            state.autoclusters.changed.update(dict.fromkeys(state.autoclusters.by_id.values()))
-            self.ctx.log(DISK_FULL if event.full else "The disk under the queue has room again.")
-        elif not state.stopping:
-            state.stopping = True
-            cause = Cause(Evicted.SHUTDOWN, "The pool was shut down")
-            for job in state.running_jobs():
-                lifecycle.stop(state, job, "vacate", cause)
-            timeout = state.settings.shutdown_timeout + SHUTDOWN_MARGIN_SECONDS
-            self.ctx.after(timeout, self._finish)
+        match event:
+            case Reconfigured():
+                before, state.settings = state.settings, Settings(event.config)
+                if before.filesystem_domain != state.settings.filesystem_domain:
+                    self._finish()  # the next schedd gives the new domain to the queued jobs
+                    return
+                self._advertise()
+            case DiskState():
+                state.disk_full = event.full
+                state.autoclusters.changed.update(dict.fromkeys(state.autoclusters.by_id.values()))
+                self.ctx.log(
+                    DISK_FULL if event.full else "The disk under the queue has room again."
+                )
+            case Shutdown():
+                if not state.stopping:
+                    self._shut_down()
 
     def on_clock_jump(self, stepped: float, slept: float) -> None:
         machines.on_clock_jump(self.state, stepped, slept)
@@ -147,6 +146,15 @@ class Schedd(Core[Action, DiskState, Incoming, ScheddRequest]):
                 tasks.append(task)
         if tasks:
             self.ctx.after(0, lambda: None)
+
+    def _shut_down(self) -> None:
+        state = self.state
+        state.stopping = True
+        cause = Cause(Evicted.SHUTDOWN, "The pool was shut down")
+        for job in state.running_jobs():
+            lifecycle.stop(state, job, "vacate", cause)
+        timeout = state.settings.shutdown_timeout + SHUTDOWN_MARGIN_SECONDS
+        self.ctx.after(timeout, self._finish)
 
     def _finish(self) -> None:
         self.ctx.finished = True

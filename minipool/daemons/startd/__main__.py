@@ -3,7 +3,7 @@
 import logging
 import os
 import sys
-from typing import Never, assert_never
+from typing import Never
 
 from minipool.checkpoint.probe import probe_platform
 from minipool.daemons.startd import host, system
@@ -99,8 +99,6 @@ class StartdShell:
                 self._shell.driver.event(host.PlatformProbed(probe_platform()))
             case host.SaveDrain(cause):
                 self._save_drain(cause)
-            case _:
-                assert_never(action)
 
     def _saved_drain(self) -> Cause | None:
         if not self._drain_file.exists():

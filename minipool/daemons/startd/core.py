@@ -4,7 +4,7 @@ It sends the schedd `Hello` only once the starter has told it which runs exist.
 """
 
 from collections.abc import Callable, Iterator
-from typing import Never, assert_never
+from typing import Never
 
 from minipool.daemons.startd import host
 from minipool.daemons.startd.advertiser import Advertiser
@@ -158,8 +158,6 @@ class Startd(Core[host.Action, host.Event, execution.ToStartd, Never]):
                 self._reconfigure(event.config)
             case Shutdown():
                 self._shut_down(f"{self.node.machine} was shut down.")
-            case _:
-                assert_never(event)
 
     def settle(self) -> None:
         self.runs.settle()

@@ -19,6 +19,7 @@ IDLE_EXIT_SECONDS = 30.0
 UNCLAIMED_RESULT_SECONDS = 24 * 3600.0
 
 Report = wire.Spawned | wire.Measured | wire.Ended | wire.FromJob | wire.Dumped
+RunOrder = wire.SetMemo | wire.Kill | wire.Dump | wire.Signal | wire.Suspend | wire.ToJob
 
 
 class Host(Protocol):
@@ -212,7 +213,7 @@ class StarterCore:
         run.alive = True
         self._host.spawn(name, run.serial, message.program)
 
-    def _command(self, run: Run, message: Message) -> None:
+    def _command(self, run: Run, message: RunOrder) -> None:
         match message:
             case wire.SetMemo(_, memo):
                 run.memo = memo
@@ -228,6 +229,8 @@ class StarterCore:
                 self._host.suspend(name, suspended)
             case wire.ToJob(name, topic, payload) if run.alive:
                 self._host.tell_job(name, topic, payload)
+            case wire.Signal() | wire.Suspend() | wire.ToJob():
+                pass  # its program is not running
 
     def _kill(self, name: RunId, run: Run) -> None:
         if run.alive:

@@ -6,6 +6,7 @@ import select
 import sys
 import time
 from collections.abc import Callable
+from typing import Never
 
 from minipool.runtime.core.context import Context
 from minipool.runtime.poller import Poller
@@ -49,7 +50,7 @@ class Loop(Poller):
     def __init__(self, clock: Callable[[], float]) -> None:
         super().__init__(select.poll(), select.POLLOUT)
         self._clock = clock
-        self.timers = Context("starter", clock())
+        self.timers = Context[Never]("starter", clock())
         self.after = self.timers.after
 
     def wait(self, deadline: float) -> list[tuple[int, int]]:

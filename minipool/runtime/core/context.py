@@ -7,20 +7,13 @@ among them, and only then transmits the messages and replies.
 import heapq
 import math
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Generic, NamedTuple, Never, TypeVar, final
+from typing import Generic, NamedTuple, TypeVar, final
 
 from minipool.protocol.identity import Principal
 from minipool.protocol.message import Message, Reply, Request
 
 Action = TypeVar("Action")  # the union of what one daemon's core may ask of its shell
 Asked = TypeVar("Asked", covariant=True)
-
-if TYPE_CHECKING:
-    import typing_extensions
-
-    _Action = typing_extensions.TypeVar("_Action", default=Never)
-else:
-    _Action = Action
 
 
 class Caller(NamedTuple, Generic[Asked]):
@@ -54,7 +47,7 @@ class Timer:
         return self.callback is not None
 
 
-class Context(Generic[_Action]):
+class Context(Generic[Action]):
     """The time and timers of one core, and what it has asked for in the present turn."""
 
     def __init__(self, incarnation: str, now: float = 0.0, wall: float = 0.0) -> None:
@@ -67,7 +60,7 @@ class Context(Generic[_Action]):
         self.finished = False  # set by a core that has shut down
         self.messages: dict[str, list[Message]] = {}
         self.replies: list[tuple[Caller[object], str | None, object]] = []
-        self.actions: list[_Action | Log] = []
+        self.actions: list[Action | Log] = []
         # By peer, on our clock: when a dialer was last heard, and the latest moment at which a
         # listener is known to have heard us. Leases are counted from these.
         self.heard: dict[str, float] = {}
@@ -86,7 +79,7 @@ class Context(Generic[_Action]):
     def refuse(self, caller: Caller[object], error: str) -> None:
         self.replies.append((caller, error, None))
 
-    def act(self, action: _Action) -> None:
+    def act(self, action: Action) -> None:
         self.actions.append(action)
 
     def log(self, text: str) -> None:

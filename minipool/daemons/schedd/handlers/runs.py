@@ -63,6 +63,8 @@ def on_report(state: State, machine: str, report: RunReport) -> None:
             _on_exited(state, job, attempt, run_id.node, report.exit)
         case CheckpointStored():
             checkpoints.on_stored(state, job, attempt, report)
+        case RunStarted() | RunSuspended() | RunEvicting():
+            pass  # nothing new
     if job.cluster.is_gang:
         shared_folders.on_report(state, job, attempt, report)
 

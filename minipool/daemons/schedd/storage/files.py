@@ -4,7 +4,6 @@ import contextlib
 import itertools
 import logging
 import os
-from typing import assert_never
 
 from minipool.daemons.schedd.model.actions import (
     Action,
@@ -51,8 +50,6 @@ def perform_on_files(home: Home, ctx: Context[Action], action: FileAction) -> No
                 spool.remove_job(home, cluster, proc)
             case FinishCluster(cluster):
                 spool.remove_cluster(home, cluster)
-            case _:
-                assert_never(action)
     except (OSError, ValueError) as error:
         log.info("%s failed: %s", type(action).__name__, error)
 

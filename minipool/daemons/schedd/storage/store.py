@@ -3,7 +3,7 @@
 import contextlib
 import re
 import sqlite3
-from typing import Any, assert_never
+from typing import Any
 
 import msgspec
 
@@ -47,8 +47,6 @@ class Store(Reader):
                 self.write("UPDATE clusters SET finished = ? WHERE id = ?", (time, cluster))
             case PruneHistory():
                 self._prune(action)
-            case _:
-                assert_never(action)
 
     def commit(self) -> None:
         if self.connection.in_transaction:

@@ -137,6 +137,8 @@ class GangMember:
                 self.send(node, request)
             case messages.SignalWorld(_, number):
                 self._launches.on_signal(connection, number)
+            case _:
+                pass  # it names no world or node of this gang
 
     def on_world_done(self, world: World, exit: Exit) -> None:
         self.send(0, messages.NodeDone(world.plan.number, exit))
