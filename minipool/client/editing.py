@@ -9,12 +9,12 @@ from minipool.errors import MinipoolError
 from minipool.languages.classad import Plain
 from minipool.languages.submit import collisions
 from minipool.languages.submit.editing import attributes_for
+from minipool.protocol.attributes import spelling
 
 if TYPE_CHECKING:
     from minipool.client.jobs import JobRefs
     from minipool.client.pool import Pool
 
-_SPELLINGS = {name.lower(): name for name in collisions.ATTRIBUTES}
 _ASSIGNMENT = re.compile(r"\s*(\+?[\w.]+)\s*=(?!=)(.*)", re.DOTALL)
 
 
@@ -44,16 +44,16 @@ def _pairs(words: list[str]) -> list[tuple[str, str]]:
 def check_file_names(
     pool: "Pool", jobs: "JobRefs | None", attributes: Mapping[str, object], constraint: str | None
 ) -> None:
-    edits = {_SPELLINGS[n.lower()]: v for n, v in attributes.items() if n.lower() in _SPELLINGS}
-    if not edits:
+    edits = {spelling(name): value for name, value in attributes.items()}
+    if edits.keys().isdisjoint(collisions.ATTRIBUTES):
         return
     wanted = ["ClusterId", "ProcId", *collisions.ATTRIBUTES]
     for ad in pool.iterate(jobs, constraint, wanted):
         if not isinstance((job := ad | edits).get("Iwd"), str):
             continue  # the schedd has the words for that
         lead = f"Job {ad['ClusterId']}.{ad['ProcId']} cannot be edited, so none was"
-        if found := collisions.destructive_name(job):
+        if found := collisions.find_collision(job):
             raise MinipoolError(f"{lead}: {found.command}: {found.cause}.")
-        if collisions.is_respelled(job):
+        if collisions.streams_are_aliases(job):
             names = f"{job['Out']} and {job['Err']} are one file"
             raise MinipoolError(f"{lead}: {names}; give output and error the same name.")

@@ -19,7 +19,7 @@ class Collision(NamedTuple):
     cause: str
 
 
-def destructive_name(job: PlainAd, submit_file: str = "") -> Collision | None:
+def find_collision(job: PlainAd, submit_file: str = "") -> Collision | None:
     """The first of output, error and log that names a file which the job has another use for."""
     uses = {_identity(submit_file): "the submit file"} if submit_file else {}
     for attribute, use in READ.items():
@@ -35,7 +35,7 @@ def destructive_name(job: PlainAd, submit_file: str = "") -> Collision | None:
     return None
 
 
-def is_respelled(job: PlainAd) -> bool:
+def streams_are_aliases(job: PlainAd) -> bool:
     """Whether output and error are one file under two names."""
     if job.get("Out") == job.get("Err"):
         return False

@@ -48,37 +48,14 @@ def converter(attribute: Attribute) -> Converter:
     return _BY_TYPE[attribute.type]
 
 
-COMPOUND: dict[str, tuple[str, ...]] = {
-    "arguments": ("args", "arguments2"),
-    "concurrency_limits": ("concurrencylimits",),
-    "environment": ("env", "environment2"),
-    "error": ("stderr",),
-    "executable": ("cmd",),
-    "getenv": ("get_env",),
-    "gpus_maximum_capability": (),
-    "gpus_minimum_capability": (),
-    "gpus_minimum_memory": (),
-    "gpus_minimum_runtime": (),
-    "hold": (),
-    "initialdir": ("initial_dir", "iwd", "job_iwd"),
-    "input": ("stdin",),
-    "log": ("userlog",),
-    "machine_count": ("machinecount", "node_count", "nodecount"),
-    "output": ("stdout",),
-    "require_gpus": ("requiregpus",),
-    "requirements": (),
-    "retry_request_memory": (),
-    "retry_request_memory_increase": (),
-    "retry_request_memory_max": (),
-    "retry_until": (),
-    "shell": (),
-    "skip_filechecks": (),
-    "universe": ("jobuniverse",),
-    # Both syntaxes are always allowed.
-    "allow_arguments_v1": (),
-    "allow_environment_v1": (),
-}
-"""Commands that the rule modules read, with their other names."""
+COMPOUND = """
+    arguments environment error executable getenv initialdir input log output shell
+    concurrency_limits hold machine_count requirements retry_until skip_filechecks universe
+    require_gpus gpus_maximum_capability gpus_minimum_capability gpus_minimum_memory
+    gpus_minimum_runtime retry_request_memory retry_request_memory_increase retry_request_memory_max
+    allow_arguments_v1 allow_environment_v1
+""".split()  # noqa: SIM905
+"""Commands that the rule modules read. The last two ask for what is always allowed."""
 
 SET_BY: dict[str, list[Attribute]] = {}
 """The attributes that each command sets."""
@@ -95,22 +72,30 @@ SIMPLE: dict[str, tuple[str, Converter]] = {
 
 _OTHER_NAMES = {
     "accounting_group": ("accountinggroup",),
+    "arguments": ("args", "arguments2"),
+    "concurrency_limits": ("concurrencylimits",),
+    "environment": ("env", "environment2"),
+    "error": ("stderr",),
+    "executable": ("cmd",),
+    "getenv": ("get_env",),
+    "initialdir": ("initial_dir", "iwd", "job_iwd"),
+    "input": ("stdin",),
     "job_max_vacate_time": ("kill_sig_timeout",),
+    "log": ("userlog",),
+    "machine_count": ("machinecount", "node_count", "nodecount"),
     "max_idle": ("materialize_max_idle",),
+    "output": ("stdout",),
     "priority": ("prio",),
     "rank": ("preferences",),
+    "require_gpus": ("requiregpus",),
     "transfer_input_files": ("transferinputfiles",),
     "transfer_output_files": ("transferoutputfiles",),
+    "universe": ("jobuniverse",),
 }
-
-
+_OWN_NAMES = {command: (command, name.lower()) for command, (name, _) in SIMPLE.items()}
 NAMES: dict[str, tuple[str, ...]] = {
-    **{
-        command: (command, attribute.lower(), *_OTHER_NAMES.get(command, ()))
-        for command, (attribute, _) in SIMPLE.items()
-    },
-    **{command: (command, *others) for command, others in COMPOUND.items()},
-    **{command: (command,) for command in UNSUPPORTED},
+    command: (*_OWN_NAMES.get(command, (command,)), *_OTHER_NAMES.get(command, ()))
+    for command in (*SIMPLE, *COMPOUND, *UNSUPPORTED)
 }
 """Each command's names; where several are set, the first wins."""
 

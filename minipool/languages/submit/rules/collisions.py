@@ -35,9 +35,9 @@ def check_collisions(draft: Draft) -> None:
     if columns and draft.commands.count > FIRST_JOBS:
         procs |= _jobs_with_like_names(values, [job(proc) for proc in first], submit_file)
     for proc in sorted(procs):
-        if found := collisions.destructive_name(job(proc), submit_file):
+        if found := collisions.find_collision(job(proc), submit_file):
             draft.commands.refuse(*found, proc if columns else None)
-        elif collisions.is_respelled(job(proc)) and not draft.commands.notes.dry_run:
+        elif collisions.streams_are_aliases(job(proc)) and not draft.commands.notes.dry_run:
             _join_streams(draft, proc if columns else None)
     _warn_of_shared_destinations(draft, job(0))
 

@@ -1,7 +1,7 @@
 """What a job asks of a slot, and the Requirements that follow."""
 
 import re
-from collections.abc import Callable
+from functools import partial
 
 from minipool.errors import SubmitError
 from minipool.languages.submit import values
@@ -70,18 +70,15 @@ def _set_gpu_properties(draft: Draft) -> None:
         [attribute] = SET_BY[command]
         value = commands.convert(command, converter(attribute))
         draft.set(attribute.name, value)
-        clauses.append(transform(_clause_maker(_GPU_TESTS[command]), value))
+        clauses.append(transform(partial(_clause, _GPU_TESTS[command]), value))
     draft.set("RequireGPUs", commands.each(given[0], _conjunction, *clauses))
 
 
-def _clause_maker(test: str) -> Callable[[Plain], str]:
-    def clause(value: Plain) -> str:
-        if value is None:
-            return ""
-        text = values.expression_text(value)
-        return f"{test} ({text})" if test and isinstance(value, dict) else f"{test} {text}".strip()
-
-    return clause
+def _clause(test: str, value: Plain) -> str:
+    if value is None:
+        return ""
+    text = values.expression_text(value)
+    return f"{test} ({text})" if test and isinstance(value, dict) else f"{test} {text}".strip()
 
 
 def _conjunction(*clauses: str) -> Plain:
