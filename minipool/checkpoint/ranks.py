@@ -20,7 +20,7 @@ class SingleProcess:
     size = 1
 
     def decide(self, demand: Callable[[], int]) -> int:
-        """Called after every step. Gives every rank the same answer: the highest demand, or 0."""
+        """After each step, gives every rank the same answer: the highest demand, or 0."""
         return demand()
 
     def gather(self, value: T) -> list[T]:

@@ -36,7 +36,7 @@ _AD_FILE = click.Path(exists=True, dir_okay=False, path_type=Path)
 
 class _EvalCommand(click.Command):
     def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
-        """An expression may start with a minus sign, but `--jsno` is a mistyped option."""
+        """Lets an expression start with a minus sign, but not a mistyped option like `--jsno`."""
         known = {name for parameter in self.get_params(ctx) for name in parameter.opts}
         ctx.ignore_unknown_options = True
         for argument in args[: args.index("--")] if "--" in args else args:

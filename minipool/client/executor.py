@@ -54,7 +54,7 @@ class JobFuture(Future[Any]):
 
 
 class PoolExecutor(Executor):
-    """Runs calls as jobs, in the caller's folder and environment. See `Pool.executor`."""
+    """Runs functions as jobs, in the caller's folder and environment. See `Pool.executor`."""
 
     def __init__(
         self, pool: Pool, ranks: int | None, cpus: int | None, memory: int | None, attributes: Ad
@@ -95,7 +95,7 @@ class PoolExecutor(Executor):
         timeout: float | None = None,
         chunksize: int = 1,
     ) -> Iterator[T]:
-        """Like the built-in `map`, with one job for each `chunksize` calls."""
+        """Like `Executor.map`. Each `chunksize` calls make one job."""
         if chunksize < 1:
             raise ValueError("chunksize must be >= 1.")
         calls = zip(*iterables, strict=False)
@@ -185,7 +185,7 @@ class PoolExecutor(Executor):
                 self._finish(future, held=event.kind == "held")
 
     def _look_at_all(self) -> None:
-        """Checks every pending call's job, after a gap in the events."""
+        """Asks about every job, after a gap in the events."""
         with self._changed:
             futures = list(self._pending.values())
         queued = {row["cluster"]: row for row in self._pool.totals()}
@@ -225,7 +225,7 @@ class PoolExecutor(Executor):
                 self._pool.remove(future.cluster, "its future was cancelled")
 
     def _abandon(self) -> None:
-        """Gives up the pending calls, since nobody is left to take their results."""
+        """Cancels the jobs, when nobody is left to take their results."""
         with self._changed:
             futures = list(self._pending.values())
         for future in futures:

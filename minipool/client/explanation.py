@@ -64,5 +64,5 @@ def entry_lines(message: str, machines: Sequence[str], fix: str | None) -> list[
 
 
 def _indented(text: str, lead: str) -> list[str]:
-    """Indents text without breaking its lines, so that a clause or a command can be pasted."""
+    """Indents text, breaking no line, so that a clause can be searched for and pasted."""
     return (lead + textwrap.indent(text, " " * len(lead)).lstrip()).splitlines()

@@ -48,7 +48,7 @@ def date(seconds: int | None) -> str:
 
 
 def printable(text: object) -> str:
-    """Makes a job's text safe to show: it must not be able to drive the reader's terminal."""
+    """Replaces control characters, so that a job's text cannot drive its reader's terminal."""
     return _CONTROL.sub("?", str(text))
 
 
@@ -67,6 +67,6 @@ def clock(seconds: object) -> str:
 
 
 def slot_order(ad: Ad) -> list[str]:
-    """By machine, then slot, with node10 after node9."""
+    """A sort key: by machine, then slot, with node10 after node9."""
     texts = (str(ad.get("Machine")), str(ad.get("Name")).partition("@")[0])
     return list(map(natural_order, texts))

@@ -233,10 +233,7 @@ class Pool:
         timeout: float | None = None,
         on_progress: Callable[[Progress], None] | None = None,
     ) -> Progress:
-        """Waits until each job has ended or is held. Raises TimeoutError after `timeout` s.
-
-        On another host than the head, it then fetches the output of those that have ended.
-        """
+        """Waits until each job has ended or is held. Raises TimeoutError after `timeout` s."""
         ids = job_ids(jobs)
         deadline = time.monotonic() + (float("inf") if timeout is None else timeout)
         longest = MAX_POLL_SECONDS if on_progress is None else PROGRESS_SECONDS
@@ -283,7 +280,7 @@ class Pool:
     def output_reader(
         self, job: JobRef, stream: Stream = "stdout", claimed: set[str] | None = None
     ) -> OutputReader:
-        """For following a job's output as it grows."""
+        """A reader that follows a job's output as it grows."""
         return OutputReader(self, job_id(job), stream, set() if claimed is None else claimed)
 
     def why(self, job: JobRef) -> replies.JobExplanation:

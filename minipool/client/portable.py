@@ -122,7 +122,7 @@ class FolderCopy:
         return self._with_target(name)
 
     def _with_target(self, name: str) -> list[str]:
-        """The name, and if it is a link to something inside the folder, that as well."""
+        """The name, and for a link inside the folder what it leads to, which it needs."""
         path = os.path.join(self._cwd, name)
         target = self._inside(os.path.realpath(path)) if os.path.islink(path) else None
         return (

@@ -51,7 +51,7 @@ class Session:
         return connections[key]
 
     def _require_own_daemons(self) -> None:
-        """Refuses an unstarted copy of a home, which has the original's address and keys."""
+        """Refuses a copied home: until it is started, it has the original's address and keys."""
         home = self.home
         if not (home.pid_of(MASTER) or home.pid_of(SCHEDD)):
             owner = self._other_host()  # whose locks may not show here
@@ -60,7 +60,7 @@ class Session:
         self.contact = home.contact()
 
     def _check_alive(self) -> None:
-        """Gives up on a dead daemon, unless there is a master to restart it."""
+        """Raises unless a master is there to restart the daemon, which makes it worth waiting."""
         if not self.on_head:
             return
         is_out_of_reach = self.contact.host in ("127.0.0.1", "::1") and self._other_host()

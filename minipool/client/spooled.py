@@ -41,7 +41,7 @@ def send_inputs(session: Session, cluster: Cluster) -> Cluster:
 
 
 def fetch(pool: "Pool", ids: list[JobId], only_due: bool) -> list[str]:
-    """Fetches outputs: with `only_due`, just of this host's ended jobs that are unfetched."""
+    """Brings outputs home: with `only_due`, of this host's ended jobs not yet fetched."""
     clusters: dict[Path, list[Ad]] = {}
     pool.progress(ids)  # refuses an id that never was
     for ad in pool.ads(ids):

@@ -130,7 +130,7 @@ def _run_time(ad: Ad) -> str:
 
 
 def _size(ad: Ad) -> float:
-    """In MB."""
+    """The job's size, in MB."""
     for name, unit in (("MemoryUsage", 1), ("ImageSize", 1024)):
         if isinstance(amount := ad.get(name), int | float):
             return amount / unit

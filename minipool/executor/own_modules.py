@@ -42,7 +42,7 @@ def _source(path: str, changed: int) -> bytes:
 
 
 class SourceImporter:
-    """For the end of `sys.meta_path`."""
+    """Imports the caller's modules from their sources. It goes last in `sys.meta_path`."""
 
     def __init__(self, sources: Sources) -> None:
         self._sources = sources

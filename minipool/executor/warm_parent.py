@@ -21,7 +21,7 @@ MAX_STREAMS = 4
 
 
 def _fork_spares() -> socket.socket:
-    """Returns only in a spare."""
+    """Forks a spare process whenever one is ordered. Returns only in a spare."""
     with socket.socket(fileno=int(os.environ["MINIPOOL_CONTROL_FD"])) as control:
         while descriptors := socket.recv_fds(control, 1, 1)[1]:
             if middle := os.fork():
@@ -39,7 +39,7 @@ def _fork_spares() -> socket.socket:
 
 
 def _become_job(line: socket.socket) -> list[str]:
-    """Returns the call's arguments."""
+    """Waits in a spare for a job, and takes on its setting. Returns the call's arguments."""
     with line:
         line.send(b"\0")
         data, descriptors, _, _ = socket.recv_fds(line, MAX_ORDER_BYTES, MAX_STREAMS)

@@ -74,7 +74,7 @@ class GangLink:
         self._ask()
 
     def send(self, node: int, message: BetweenNodes) -> None:
-        """It leaves at the end of this turn, and is never delivered during this call."""
+        """Sends a message at the end of this turn. It is never delivered during this call."""
         peer = self._peers[node]
         if not peer.closed and self._handlers is not None:
             peer.unacknowledged.append(_encode(message))

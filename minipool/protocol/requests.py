@@ -104,14 +104,14 @@ class CountStatuses(Request[dict[str, int]]):
 
 
 class Wait(Request[replies.Progress]):
-    """Answered as soon as no job of these is idle, running or suspended, or after `timeout`."""
+    """Waits until no job of these is idle, running or suspended, or for `timeout`."""
 
     ids: Annotated[list[JobId], Meta(min_length=1)]
     timeout: PollSeconds = 0
 
 
 class Watch(Request[replies.Events]):
-    """Answered once something has happened to any job since `cursor`; without one, at once.
+    """Waits until something has happened to any job since `cursor`; without one, not at all.
 
     Kinds: submitted, started, evicted, held, released, suspended, continued, checkpointed,
     requeued, succeeded, failed, removed.
@@ -184,7 +184,7 @@ class Drain(Request[None]):
 
 
 class Ping(Request[replies.PoolState]):
-    """Answered as soon as the negotiator and these machines are linked, or after `timeout`."""
+    """Waits until the negotiator and these machines are linked, or for `timeout`."""
 
     machines: list[str] = []
     timeout: PollSeconds = 0

@@ -149,13 +149,13 @@ class SetMemo(Message):
 
 
 class Renew(Message):
-    """A lease that has already ended stays ended, and is never shortened."""
+    """Extends runs' leases. One that has ended stays ended, and none is shortened."""
 
     leases: list[tuple[RunId, float]]
 
 
 class Signal(Message):
-    """To the main process (each rank's, in a gang), or with `tree` to every process.
+    """Signals the main process (each rank's, in a gang), or with `tree` every process.
 
     Those that such a process leaves when it ends get the signal too, and its end waits for theirs.
     For some minutes after it, a rank that exits or dies of it is no failure: peers may be saving.
@@ -187,7 +187,7 @@ class Forget(Message):
 
 
 class ToJob(Message):
-    """For every process on the run's job channel (`minipool.system.job_client`).
+    """A note for every process on the run's job channel (`minipool.system.job_client`).
 
     A process that connects later gets the latest of each topic. A new spawn starts with none.
     """
@@ -235,7 +235,7 @@ class Spawned(Message):
 
 
 class Measured(Message):
-    """About once a second while the run lives. CPU and peaks cover all of its spawns."""
+    """A run's usage, about once a second. CPU and peaks cover all of its spawns."""
 
     run: RunId
     usage: Usage

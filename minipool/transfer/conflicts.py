@@ -156,7 +156,7 @@ class Placer:
         return path
 
     def _digest(self, path: str) -> int | None:
-        """Of the file that is there now. None if it changes while it is read."""
+        """The digest of the file that is there now. None if it changes while it is read."""
         change = _last_change(path)
         digest = self._digests.get(change) or digest_of(path)
         return digest if _last_change(path) == change else None

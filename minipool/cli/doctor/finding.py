@@ -12,7 +12,7 @@ SEVERITIES = ("error", "warning", "note")
 
 
 class Finding(NamedTuple):
-    """An error keeps jobs from running. A warning may be meant. A note does no harm."""
+    """One result. An error keeps jobs from running, a warning may be meant, a note is harmless."""
 
     code: str
     severity: Severity

@@ -9,7 +9,7 @@ from minipool.languages.config.unused import unused_lines
 
 
 def unused_settings(facts: PoolFacts) -> Iterator[Finding]:
-    """A line that every daemon reads is unused only if none of them has a use for it."""
+    """Finds lines with no effect. One that every daemon reads must be unused by all of them."""
     configs = [config for config in (facts.config, *facts.node_configs.values()) if config]
     complaints = Counter(note for config in configs for note in unused_lines(config))
     for note, count in complaints.items():

@@ -61,7 +61,7 @@ class StreamClient:
         self._thread.start()
 
     def call_soon(self, callback: Callable[[], None]) -> None:
-        """From any thread."""
+        """Has the client's thread make a call. Any thread may ask."""
         with self._lock:
             self._calls.append(callback)
             if len(self._calls) == 1 and not self._closing:

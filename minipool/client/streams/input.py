@@ -15,7 +15,7 @@ MAX_REPLAY_BYTES = 8 * 1024 * 1024  # of a pipe, kept for a later attempt
 
 
 class Input:
-    """A file is read in place, without moving its position. Anything else is read once and kept."""
+    """A job's stdin. A file is read in place, its position unmoved; all else once, and kept."""
 
     def __init__(self, descriptor: int, client: StreamClient) -> None:
         self.error: OSError | None = None  # the job then gets no end of input
@@ -35,7 +35,7 @@ class Input:
         return self._read_cost <= MAX_REPLAY_BYTES
 
     def feed(self, stream: Stream) -> None:
-        """In place of any earlier stream, and only if it `can_repeat`."""
+        """Sends the input to this stream, in place of an earlier one only if it `can_repeat`."""
         self._stream, self._position, self._unsent = stream, 0, deque(self._kept)
         stream.on_room = self._pump
         self._pump()

@@ -43,7 +43,7 @@ class LineBuffer:
 
 
 class Output:
-    """With `by_lines`, for a gang. A terminal is still shown prompts and progress bars."""
+    """Writes a job's stream, a gang's `by_lines`. A terminal still sees unfinished lines."""
 
     def __init__(self, descriptor: int, client: StreamClient, by_lines: bool) -> None:
         self.error: OSError | None = None  # after it, nothing more is written

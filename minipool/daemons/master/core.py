@@ -66,7 +66,7 @@ class Master(Core[Action, Exited, Never, Never]):
         self.ctx.send(COLLECTOR, Advertise(ad))
 
     def on_disconnect(self, peer: str) -> None:
-        """A dead collector is restarted like any other child."""
+        """Does nothing: a dead collector is restarted like any other child."""
 
     def on_event(self, event: Exited | Reconfigured | Shutdown) -> None:
         match event:

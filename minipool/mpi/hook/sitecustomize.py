@@ -52,7 +52,7 @@ def _watch_exceptions() -> None:
 
 
 def _watch_threads() -> None:
-    """MPIPoolExecutor waits for ever for a thread of its own that an MPI error has ended."""
+    """Notices a thread that an MPI error ends, for which MPIPoolExecutor would wait for ever."""
     import threading
 
     show = getattr(threading, "excepthook", None)  # since Python 3.8
@@ -79,7 +79,7 @@ def _on_exit_request(code: object) -> None:
 
 
 def _watch_exit_requests() -> None:
-    """Python has no hook for an uncaught SystemExit, but it does read `code`, with no caller."""
+    """Notices an uncaught SystemExit. Python has no hook, but it reads `code`, with no caller."""
     attributes = gc.get_referents(vars(SystemExit))[0]
     slot = attributes["code"]
 
@@ -99,7 +99,7 @@ def _watch_exit_requests() -> None:
 
 
 def _find_scripts_in_own_sandbox() -> None:
-    """MPIPoolExecutor's workers run their parent's script by its path, on whichever host."""
+    """Finds the script here, which MPIPoolExecutor's workers run by their parent's path."""
     import runpy
 
     run_path, scratch = runpy.run_path, os.environ.get("_CONDOR_SCRATCH_DIR", "")

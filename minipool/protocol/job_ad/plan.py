@@ -188,7 +188,7 @@ def remaps(ad: Ad) -> dict[str, str]:
 
 
 def remapped(name: str, path: str) -> str:
-    """A remap to a path with a trailing slash puts the output in that folder."""
+    """An output's name after the remaps, in which a trailing slash means into that folder."""
     return path + posixpath.basename(name) if path.endswith("/") else path
 
 
@@ -198,7 +198,7 @@ def in_iwd(ad: Ad, path: str) -> str:
 
 
 def tidy(path: str) -> str:
-    """Without `./` and `//`. `..` stays, because what precedes it may be a link."""
+    """A path without `./` and `//`. `..` stays, because what precedes it may be a link."""
     return _NEEDLESS.sub("/", path) if "//" in path or "/./" in path else path
 
 

@@ -36,7 +36,7 @@ class Handlers(Generic[Covered, *Leading]):
 
 
 class RequestHandlers(Handlers[Covered, State, Caller[Any]]):
-    """For clients' requests. A handler's `Caller` must name its request, and so its reply."""
+    """Handlers of clients' requests. Each `Caller` must name its request, and so its reply."""
 
     def serve(
         self, kind: type[Added], handler: Callable[[State, Caller[Added], Added], None]

@@ -49,7 +49,7 @@ class Segment(NamedTuple):
 
 
 def pack(address: Address, segments: list[Segment], absent: bool = False) -> bytes:
-    """With `absent` it is the relay's word that no such client is connected."""
+    """Encodes a packet. With `absent` it is the relay's word that no such client is connected."""
     parts = [_HEADER.pack(MARK, address.token, *address.run, address.serial, absent)]
     for name, flags, number, received, limit, data in segments:
         parts += _SEGMENT.pack(name.encode(), flags, number, received, limit, len(data)), data
