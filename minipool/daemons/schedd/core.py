@@ -18,8 +18,7 @@ from minipool.daemons.schedd.handlers import (
     runs,
     submission,
 )
-from minipool.daemons.schedd.handlers.pings import Pings
-from minipool.daemons.schedd.handlers.waiting import Waiters
+from minipool.daemons.schedd.handlers.waiting import Pings, Waiters
 from minipool.daemons.schedd.model import invariants
 from minipool.daemons.schedd.model.actions import Action, Archive, DiskState
 from minipool.daemons.schedd.model.settings import Settings

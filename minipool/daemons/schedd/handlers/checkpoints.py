@@ -9,15 +9,9 @@ from minipool.daemons.schedd.model.attempt import Attempt
 from minipool.daemons.schedd.model.job import Job
 from minipool.daemons.schedd.model.records import Checkpoint, folders_of
 from minipool.daemons.schedd.model.state import State
+from minipool.protocol import execution
 from minipool.protocol.codes import NODE_PLACEHOLDER, Hold, Universe
-from minipool.protocol.execution import (
-    CheckpointSettled,
-    CheckpointsOver,
-    CheckpointStored,
-    Fault,
-    RequestCheckpoint,
-    checkpoint_name,
-)
+from minipool.protocol.execution import CheckpointStored, Fault
 from minipool.protocol.job_ad import plan
 
 
@@ -29,7 +23,7 @@ def request(state: State, job: Job, attempt: Attempt) -> str | None:
         or job.ad().boolean("WantCheckpointSignal")
     ):
         for node in attempt.live_nodes():
-            state.ctx.send(attempt.peer(node), RequestCheckpoint(job.run_id(node)))
+            state.ctx.send(attempt.peer(node), execution.RequestCheckpoint(job.run_id(node)))
         return None
     if job.get("SuccessCheckpointExitCode") is not None:
         return "chooses when to checkpoint, and has no +WantCheckpointSignal by which to be asked"
@@ -42,7 +36,7 @@ def request(state: State, job: Job, attempt: Attempt) -> str | None:
 def on_stored(state: State, job: Job, attempt: Attempt, stored: CheckpointStored) -> None:
     if stored.sequence <= attempt.settled:
         counts = stored.sequence == attempt.committed
-        answer = CheckpointSettled(stored.run, stored.sequence, counts)
+        answer = execution.CheckpointSettled(stored.run, stored.sequence, counts)
         state.ctx.send(attempt.peer(stored.run.node), answer)
     else:
         attempt.note_stored(stored)
@@ -76,7 +70,7 @@ def settle_if_ready(state: State, job: Job, attempt: Attempt) -> None:
         job.set(LastCheckpointTime=job.changes.get("LastCheckpointTime", 0))  # it used the spool
     _prune(state, job)
     for part in parts:
-        answer = CheckpointSettled(part.run, part.sequence, problem is None)
+        answer = execution.CheckpointSettled(part.run, part.sequence, problem is None)
         state.ctx.send(attempt.peer(part.run.node), answer)
 
 
@@ -87,7 +81,7 @@ def _end_checkpointing(state: State, job: Job, attempt: Attempt) -> None:
     stuck = any(attempt.settled or not run.started for run in idle)
     kill = stuck and job.traits.universe == Universe.MPI
     for node in attempt.live_nodes():
-        state.ctx.send(attempt.peer(node), CheckpointsOver(job.run_id(node), kill))
+        state.ctx.send(attempt.peer(node), execution.CheckpointsOver(job.run_id(node), kill))
 
 
 def fall_back(state: State, job: Job, attempt: Attempt, damage: str) -> Fault | None:
@@ -157,7 +151,7 @@ def _note_conflicts(state: State, job: Job, attempt: Attempt, names: str) -> Non
 
 
 def _commit(state: State, job: Job, attempt: Attempt, parts: list[CheckpointStored]) -> None:
-    name = checkpoint_name(attempt.number, attempt.settled)
+    name = execution.checkpoint_name(attempt.number, attempt.settled)
     platforms, sandboxes = [p.platform for p in parts], [run.sandbox for run in attempt.runs]
     if conflicts := max(part.conflicts for part in parts):
         _note_conflicts(state, job, attempt, conflicts)

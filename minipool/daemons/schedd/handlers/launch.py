@@ -52,8 +52,8 @@ def _activate(
     cluster, restored = job.cluster, attempt.restored
     awaiting = folders.awaited(attempt) if gang else ()
     refreshing = folders.refreshing(attempt) if gang else ()
-    for node, (run, claim) in enumerate(zip(attempt.runs, claims, strict=True)):
-        run_id = job.run_id(node)
+    for node, run in enumerate(attempt.runs):
+        run_id, claim = job.run_id(node), claims[node]
         own = cluster.record.own_ad(run.proc, job.changes)
         own |= run.overlay
         shared = None if claim.shared_cluster == cluster.id else cluster.record.ad

@@ -7,17 +7,9 @@ reported lazily, so that a stream of short jobs on reused claims does not wake t
 from minipool.daemons.schedd.model.autoclusters import AutoCluster
 from minipool.daemons.schedd.model.claims import ScheddClaim
 from minipool.daemons.schedd.model.state import State
+from minipool.protocol import negotiation
 from minipool.protocol.ids import NEGOTIATOR
 from minipool.protocol.message import Synced
-from minipool.protocol.negotiation import (
-    ClaimBusy,
-    ClaimExists,
-    IdleReason,
-    NodeUp,
-    RequestCount,
-    SignificantAttributes,
-    Withdraw,
-)
 
 LAZY_SECONDS = 0.25
 
@@ -25,10 +17,10 @@ LAZY_SECONDS = 0.25
 def on_linked(state: State) -> None:
     state.negotiator_linked = True
     for machine in state.claims.machines:
-        state.ctx.send(NEGOTIATOR, NodeUp(machine))
+        state.ctx.send(NEGOTIATOR, negotiation.NodeUp(machine))
     for claim in state.claims.by_id.values():
         if claim.negotiated:
-            state.ctx.send(NEGOTIATOR, ClaimExists(claim.match))
+            state.ctx.send(NEGOTIATOR, negotiation.ClaimExists(claim.match))
             state.claims.retire(claim)  # the negotiator no longer knows what it was made for
             _report_claim(state, claim)
     for autocluster in state.autoclusters.by_id.values():
@@ -39,14 +31,14 @@ def on_linked(state: State) -> None:
     state.questions.repeat(NEGOTIATOR)
 
 
-def on_significant(state: State, message: SignificantAttributes) -> None:
+def on_significant(state: State, message: negotiation.SignificantAttributes) -> None:
     """Adds to the attributes that define autoclusters. None is dropped, since nodes come back."""
     significant = state.autoclusters.significant.union(message.attributes)
     if significant != state.autoclusters.significant:
         state.autoclusters.rebuild(significant, state.queue.clusters.values())
 
 
-def on_waiting(state: State, message: IdleReason) -> None:
+def on_waiting(state: State, message: negotiation.IdleReason) -> None:
     if autocluster := state.autoclusters.by_id.get(message.request_id):
         autocluster.reason, autocluster.expected_start = message.reason, message.expected_start
 
@@ -78,7 +70,7 @@ def _withdraw(state: State, autocluster: AutoCluster) -> None:
     if autocluster.request.id in state.autoclusters.by_id:
         state.autoclusters.forget(autocluster)
         if autocluster.reported is not None:
-            state.ctx.send(NEGOTIATOR, Withdraw(autocluster.request.id))
+            state.ctx.send(NEGOTIATOR, negotiation.Withdraw(autocluster.request.id))
 
 
 def _report_autocluster(state: State, autocluster: AutoCluster) -> None:
@@ -86,7 +78,9 @@ def _report_autocluster(state: State, autocluster: AutoCluster) -> None:
     if autocluster.reported is None:
         state.ctx.send(NEGOTIATOR, request)
     autocluster.reported = wanted = state.matches_wanted(autocluster)
-    count_report = RequestCount(request.id, wanted, autocluster.matches_seen, "", 0.0, None, None)
+    count_report = negotiation.RequestCount(
+        request.id, wanted, autocluster.matches_seen, "", 0.0, None, None
+    )
     if autocluster.count:
         cluster, proc = autocluster.head()
         job = cluster.view(proc)
@@ -103,9 +97,11 @@ def _report_claim(state: State, claim: ScheddClaim) -> None:
     job = state.runs.get(claim.machine, {}).get(claim.run) if claim.run else None
     if job is None or (attempt := job.attempt) is None:
         if claim.run is None:
-            state.ctx.send(NEGOTIATOR, ClaimBusy(claim.id, "", False, state.ctx.wall, 0, 0))
+            state.ctx.send(
+                NEGOTIATOR, negotiation.ClaimBusy(claim.id, "", False, state.ctx.wall, 0, 0)
+            )
         return
     predicted = state.predictor.predict(*job.prediction_key(len(attempt.runs)))
     gang, stated = job.cluster.is_gang, job.traits.stated
-    busy = ClaimBusy(claim.id, str(job), gang, attempt.began, predicted, stated)
+    busy = negotiation.ClaimBusy(claim.id, str(job), gang, attempt.began, predicted, stated)
     state.ctx.send(NEGOTIATOR, busy)

@@ -11,34 +11,21 @@ from minipool.daemons.schedd.model import dedicated, usage, userlog
 from minipool.daemons.schedd.model.attempt import Attempt
 from minipool.daemons.schedd.model.job import Job
 from minipool.daemons.schedd.model.state import State
+from minipool.protocol import execution
 from minipool.protocol.claims import Cause
 from minipool.protocol.codes import Evicted, Hold
-from minipool.protocol.execution import (
-    CheckpointStored,
-    Exit,
-    ForgetRun,
-    Relay,
-    RunEnded,
-    RunEvicting,
-    RunExited,
-    RunListening,
-    RunReport,
-    RunStarted,
-    RunSuspended,
-    RunUsage,
-    Usage,
-)
+from minipool.protocol.execution import CheckpointStored, Exit, RunEnded, Usage
 from minipool.protocol.ids import STARTD, RunId, peer_name
 
 LOST = (Evicted.NODE_FAILED, Evicted.LEASE_EXPIRED)
 NO_USAGE = Usage()
 
 
-def on_report(state: State, machine: str, report: RunReport) -> None:
+def on_report(state: State, machine: str, report: execution.RunReport) -> None:
     run_id = report.run
     job = state.runs.get(machine, {}).get(run_id)
     if type(report) is RunEnded:
-        state.ctx.send(peer_name(STARTD, machine), ForgetRun(run_id))
+        state.ctx.send(peer_name(STARTD, machine), execution.ForgetRun(run_id))
         state.claims.on_run_ended(run_id, machine, report.claim_open, report.refusal)
     if job is None or (attempt := job.attempt) is None:
         return
@@ -46,30 +33,30 @@ def on_report(state: State, machine: str, report: RunReport) -> None:
     match report:
         case RunEnded():
             end_run(state, job, attempt, report)
-        case RunStarted() if not run.started:
+        case execution.RunStarted() if not run.started:
             _on_started(state, job, attempt, run_id.node, report.bytes_received)
-        case RunUsage():
+        case execution.RunUsage():
             _record_usage(state, attempt, run_id.node, report.usage)
             usage.note_memory(state, job, attempt)
-        case RunSuspended() if (report.cause is None) != (run.suspended is None):
+        case execution.RunSuspended() if (report.cause is None) != (run.suspended is None):
             attempt.suspend_run(run_id.node, report.cause)
             suspension.reconcile(state, job, attempt, attempt.user_suspended)
-        case RunListening():
+        case execution.RunListening():
             attempt.note_listening(run_id.node, report.active)
-        case RunEvicting() if job.cluster.is_gang:
+        case execution.RunEvicting() if job.cluster.is_gang:
             _attribute_to_eviction(attempt, run_id.node, report.cause)
             lifecycle.stop(state, job, "vacate", report.cause)
-        case RunExited():
+        case execution.RunExited():
             _on_exited(state, job, attempt, run_id.node, report.exit)
         case CheckpointStored():
             checkpoints.on_stored(state, job, attempt, report)
-        case RunStarted() | RunSuspended() | RunEvicting():
+        case execution.RunStarted() | execution.RunSuspended() | execution.RunEvicting():
             pass  # nothing new
     if job.cluster.is_gang:
         shared_folders.on_report(state, job, attempt, report)
 
 
-def on_relay(state: State, machine: str, relay: Relay) -> None:
+def on_relay(state: State, machine: str, relay: execution.Relay) -> None:
     """Passes a message between a gang's nodes, even from one that has already ended."""
     source = relay.source
     cluster = state.queue.clusters.get(source.cluster)
@@ -116,7 +103,7 @@ def end_run(state: State, job: Job, attempt: Attempt, ended: RunEnded) -> None:
     if job.cluster.is_gang and ended.exit is not None and run.exit is not None:
         details = (node, run.exit, ended.usage, ended.bytes_sent)
         state.journal.log(job, userlog.node_terminated, *details, node=node)
-    if not attempt.live_nodes():
+    if not (job.cluster.is_gang and attempt.live_nodes()):
         endings.conclude(state, job, attempt)
     else:
         checkpoints.settle_if_ready(state, job, attempt)
@@ -137,9 +124,10 @@ def _record_usage(state: State, attempt: Attempt, node: int, used: Usage) -> Non
 def _on_started(state: State, job: Job, attempt: Attempt, node: int, bytes_received: int) -> None:
     run, gang, is_first = attempt.runs[node], job.cluster.is_gang, attempt.executing is None
     attempt.start_run(node, bytes_received, state.ctx.wall)
-    hello = state.claims.machines.get(run.claim.machine)
-    address = hello.address if hello else run.claim.machine
-    state.journal.log(job, userlog.executing, address, run.slot, node if gang else None, node=node)
+    if job.get("UserLog"):
+        hello = state.claims.machines.get(run.claim.machine)
+        where = (hello.address if hello else run.claim.machine, run.slot, node if gang else None)
+        state.journal.log(job, userlog.executing, *where, node=node)
     if is_first:
         job.add("NumJobStarts", 1)
         job.set(JobCurrentStartExecutingDate=int(state.ctx.wall))

@@ -1,4 +1,4 @@
-"""Clients that wait for jobs to end."""
+"""Clients that wait: for jobs to end, or for a negotiator and the machines that they name."""
 
 from minipool.daemons.schedd.model import access
 from minipool.daemons.schedd.model.long_polls import LongPolls
@@ -6,8 +6,8 @@ from minipool.daemons.schedd.model.records import STAGE_NAMES, Stage, named_coun
 from minipool.daemons.schedd.model.state import State
 from minipool.protocol.ids import JobId
 from minipool.protocol.message import Request
-from minipool.protocol.replies import Progress
-from minipool.protocol.requests import Wait
+from minipool.protocol.replies import PoolState, Progress
+from minipool.protocol.requests import Ping, Wait
 from minipool.runtime.core.context import Caller
 
 Waiter = Caller[Request[Progress]]
@@ -62,3 +62,28 @@ class Waiters:
             {cluster.stages[job.proc or 0]: 1} if cluster else self._state.archive.stage_counts(job)
         )
         return [counts.get(stage, 0) for stage in range(len(STAGE_NAMES))]
+
+
+class Pings:
+    def __init__(self, state: State) -> None:
+        self._state = state
+        self._polls = LongPolls(state.ctx, self._reply_to)
+
+    def on_ping(self, caller: Caller[Ping], ping: Ping) -> None:
+        self._polls.add(caller, ping.machines, ping.timeout)
+
+    def wake(self) -> None:
+        if self._polls.wanted:
+            self._polls.answer_where(self._is_ready)
+
+    def _is_ready(self, wanted: list[str]) -> bool:
+        linked = self._state.claims.machines
+        return self._state.negotiator_linked and all(machine in linked for machine in wanted)
+
+    def _reply_to(self, caller: Caller[object], wanted: list[str]) -> PoolState:
+        state = self._state
+        role, user = caller.principal
+        ready, linked = self._is_ready(wanted), sorted(state.claims.machines)
+        return PoolState(
+            name=state.settings.name, user=user, role=role, ready=ready, machines=linked
+        )

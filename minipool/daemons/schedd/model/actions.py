@@ -3,6 +3,8 @@
 from collections.abc import Iterator
 from typing import NamedTuple, Protocol
 
+from msgspec import Struct
+
 from minipool.daemons.schedd.model.records import ClusterRecord, JobRecord, Span
 from minipool.protocol.ids import JobId
 from minipool.protocol.replies import Output
@@ -14,7 +16,7 @@ class SaveCluster(NamedTuple):
     record: ClusterRecord
 
 
-class SaveJobs(NamedTuple):
+class SaveJobs(Struct):
     """Store these jobs, as (cluster, proc, stage, has left the queue, record)."""
 
     rows: list[tuple[int, int, int, bool, JobRecord]]

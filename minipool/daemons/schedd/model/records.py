@@ -64,7 +64,9 @@ class ClusterRecord(Record):
         for name, column in self.columns.items():
             if (value := column[proc]) is not None:
                 own[name] = value
-        return own | changes if changes else own
+        if changes:
+            own |= changes
+        return own
 
 
 class RunRecord(Record):

@@ -28,7 +28,7 @@ def of_attempt(attempt: Attempt) -> Usage:
 def attributes(job: Job, attempt: Attempt, wall: float) -> Ad:
     """The job's usage attributes with this attempt counted up to `wall`."""
     used, so_far = of_attempt(attempt), job.changes.get
-    elapsed = max(0.0, wall - attempt.began) if attempt.executing else 0.0
+    elapsed = wall - attempt.began if attempt.executing and wall > attempt.began else 0.0
     found: Ad = {
         "RemoteWallClockTime": so_far("RemoteWallClockTime", 0.0) + elapsed,
         "RemoteUserCpu": used.user_seconds,
