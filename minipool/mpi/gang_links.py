@@ -172,7 +172,7 @@ class GangLinks:
     def __init__(self, ctx: Context[Never], send: Callable[[Relay], None]) -> None:
         self.ctx = ctx
         self._send = send
-        self._gang_links: dict[Address, GangLink] = {}
+        self._open: dict[Address, GangLink] = {}
         self._lingering: dict[Address, Timer] = {}
         self._early: dict[Address, list[Relay]] = {}
         self._early_bytes = 0
@@ -186,9 +186,7 @@ class GangLinks:
         on_closed: Callable[[int], None],
     ) -> GangLink:
         address = (run, serial)
-        gang_link = self._gang_links[address] = GangLink(
-            self, address, nodes, on_message, on_closed
-        )
+        link = self._open[address] = GangLink(self, address, nodes, on_message, on_closed)
         early = self._take_early(address)
 
         def deliver_early() -> None:
@@ -196,7 +194,7 @@ class GangLinks:
                 self.receive(relay)
 
         self.ctx.after(0, deliver_early)
-        return gang_link
+        return link
 
     def receive(self, relay: Relay) -> None:
         try:
@@ -204,8 +202,8 @@ class GangLinks:
         except msgspec.DecodeError:
             return
         address = (relay.source._replace(node=relay.target), packet.serial)
-        if gang_link := self._gang_links.get(address):
-            gang_link.receive(relay.source.node, packet)
+        if link := self._open.get(address):
+            link.receive(relay.source.node, packet)
         elif self._early_bytes + len(relay.payload) <= MAX_EARLY_BYTES:
             if address not in self._early:  # whatever is dropped here is sent again
                 self.ctx.after(2 * ASK_SECONDS, lambda: self._drop_early(address))
@@ -213,8 +211,8 @@ class GangLinks:
             self._early_bytes += len(relay.payload)
 
     def transmit(self, source: RunId, target: int, packet: LinkPacket) -> None:
-        if gang_link := self._gang_links.get((source._replace(node=target), packet.serial)):
-            self.ctx.after(0, lambda: gang_link.receive(source.node, packet))
+        if link := self._open.get((source._replace(node=target), packet.serial)):
+            self.ctx.after(0, lambda: link.receive(source.node, packet))
         else:
             self._send(Relay(source, target, _encode(packet)))
 
@@ -225,7 +223,7 @@ class GangLinks:
 
     def _drop(self, address: Address) -> None:
         self._lingering.pop(address).cancel()
-        del self._gang_links[address]
+        del self._open[address]
 
     def _take_early(self, address: Address) -> list[Relay]:
         early = self._early.pop(address, [])

@@ -24,7 +24,7 @@ LEDGER_FORMAT = 1
 _RECORD = struct.Struct("!B4Q")
 
 
-class _Ledger(NamedTuple):
+class _AppendState(NamedTuple):
     done: int
     # The write that was about to be made, if any:
     position: int = 0
@@ -74,14 +74,14 @@ def _append(grant: FileGrant, request: Append, path: str, ledger: int, unflushed
     flags = os.O_RDWR | os.O_CREAT | os.O_APPEND | (0 if record or keeps else os.O_TRUNC)
     with regular_file(path, flags) as file:
         unflushed.add(os.dup(file))
-        done = _Ledger(*_RECORD.unpack(record)[1:]).settle(file) if record else 0
+        done = _AppendState(*_RECORD.unpack(record)[1:]).settle(file) if record else 0
         data = request.data[done - request.offset :] if request.offset <= done else b""
         try:
             while data:
                 end = os.fstat(file).st_size
-                _Ledger(done, end, len(data), xxh3_64_intdigest(data)).save(ledger)
+                _AppendState(done, end, len(data), xxh3_64_intdigest(data)).save(ledger)
                 written = os.write(file, data)
                 done, data = done + written, data[written:]
         finally:
-            _Ledger(done).save(ledger)
+            _AppendState(done).save(ledger)
     return done

@@ -33,7 +33,7 @@ class _Output(NamedTuple):
     digest: int
     displaced: str = ""  # what to report of the file that had the path before
 
-    def rivals(self, other: "_Output") -> bool:
+    def conflicts_with(self, other: "_Output") -> bool:
         """Whether both files must be kept."""
         return self.digest != other.digest and self.unchanged == other.unchanged
 
@@ -79,13 +79,13 @@ class GangPlacer(Placer):
             self._tell(new, theirs.displaced)
             super().put(new)
         elif ours < theirs:
-            if ours.rivals(theirs) and self._digest(new.path) == theirs.digest:
+            if ours.conflicts_with(theirs) and self._digest(new.path) == theirs.digest:
                 ours = ours._replace(displaced=self._keep(new.path, new, theirs))
             self._record(key, ours)
             is_input = new.sent and new.sent.digest == theirs.digest
             super().put(new if is_input else new._replace(sent=Version(theirs.digest, 0)))
         else:
-            if ours.rivals(theirs):
+            if ours.conflicts_with(theirs):
                 self._keep(new.draft, new, ours)
             with contextlib.suppress(FileNotFoundError):
                 os.unlink(new.draft)

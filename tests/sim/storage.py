@@ -6,7 +6,7 @@ from collections.abc import Callable
 from typing import Any
 
 from minipool.daemons.schedd.model.actions import AppendLog, SaveJobs
-from minipool.daemons.schedd.storage.database import Reader, open_database
+from minipool.daemons.schedd.storage.database import QueueReader, open_database
 from minipool.daemons.schedd.storage.store import Store
 from minipool.protocol.ids import JobId
 from tests.sim.world import Process, Violation, World
@@ -30,7 +30,7 @@ class Disk:
     def __init__(self, world: World) -> None:
         self.world = world
         self.connection = open_database(":memory:")
-        self.reader = Reader(self.connection)
+        self.reader = QueueReader(self.connection)
         self.logs: dict[str, LogFile] = {}
         self.spool: dict[JobId, Checkpoints] = {}
         self.outputs: dict[tuple[JobId, int], int] = {}  # the attempt that wrote each node's

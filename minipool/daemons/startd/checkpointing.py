@@ -13,7 +13,7 @@ import msgspec
 from minipool.checkpoint import notes
 from minipool.daemons.startd import job
 from minipool.daemons.startd.launch import image_directory, state_directory
-from minipool.daemons.startd.record import Checkpoint
+from minipool.daemons.startd.record import PendingCheckpoint
 from minipool.protocol import starter, transfer
 from minipool.protocol.execution import CheckpointSettled, CheckpointStored, RunListening
 from minipool.protocol.job_ad import plan
@@ -22,11 +22,11 @@ if TYPE_CHECKING:
     from minipool.daemons.startd.run import Run
 
 
-class Checkpointer:
+class RunCheckpointer:
     def __init__(self, run: Run) -> None:
         self._run = run
         self._record = run.record
-        self._state = run.record.saves
+        self._state = run.record.checkpoints
         self._saved_at = run.ctx.now
 
     @property
@@ -126,13 +126,13 @@ class Checkpointer:
         asked = bool(ended.signals) and job.checkpoint_signal(run.job) in ended.signals
         if exit and ended.stopped is None and job.is_checkpoint_exit(run.job, exit, asked):
             record.restart = True
-            self._begin(Checkpoint("exit"))
+            self._begin(PendingCheckpoint("exit"))
             if not record.stop:
                 run.claim.evict_if_retiring()
         elif was_stopped:
             run.stopper.mark_evicted()
             if exit and ended.stopped is None and self._saves_sandbox():
-                self._begin(Checkpoint("sandbox"))
+                self._begin(PendingCheckpoint("sandbox"))
         elif exit and asked:
             record.fault = job.missed_checkpoint(exit)
 
@@ -176,18 +176,18 @@ class Checkpointer:
     def _on_saved(self, note: notes.Saved) -> None:
         if note.generation > self._state.generation:
             self._state.generation = note.generation
-            self._begin(Checkpoint("library", note.final, note.error))
+            self._begin(PendingCheckpoint("library", note.final, note.error))
 
     def _dump(self, final: bool) -> None:
         run, state = self._run, self._state
-        state.dumping = Checkpoint("image", final)
+        state.dumping = PendingCheckpoint("image", final)
         if not final:  # what it printed before the image was stored would be printed again
             state.frozen = True
             run.stopper.send_suspension()
         run.mark_changed()
         run.ctx.act(starter.Dump(run.id, image_directory(run.paths, state.sequence + 1), final))
 
-    def _begin(self, taken: Checkpoint) -> None:
+    def _begin(self, taken: PendingCheckpoint) -> None:
         state = self._state
         self._run.mark_changed()
         if not self._is_wanted():
@@ -202,7 +202,7 @@ class Checkpointer:
             else:
                 self._store(taken)
 
-    def _store(self, taken: Checkpoint) -> None:
+    def _store(self, taken: PendingCheckpoint) -> None:
         run, sequence = self._run, self._state.sequence
         if not run.is_quiet_for(sequence):
             return

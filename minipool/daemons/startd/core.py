@@ -318,8 +318,8 @@ class Startd(Core[host.Action, host.Event, execution.ToStartd, Never]):
         for claim in list(self.slots.claims.values()):
             claim.close_if_idle(cause.message)
             if run := claim.run:
-                saves = self.node.linked and run.checkpointer.is_possible
-                grace = settings.shutdown_grace if saves else settings.remove_grace
+                may_checkpoint = self.node.linked and run.checkpointer.is_possible
+                grace = settings.shutdown_grace if may_checkpoint else settings.remove_grace
                 run.stopper.stop("vacate", cause, grace, by_machine=True)
         if not self.node.linked:
             self._after("unheard", settings.remove_grace + LAST_ACK_SECONDS, self._quit)

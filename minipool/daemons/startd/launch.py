@@ -103,10 +103,10 @@ class Launcher:
         if site is not None:
             directory, names = record.shared_scratch or site.directory, plan.layout(site.ad)
             outputs = (posixpath.join(site.directory, name) for name in names[2:])
-            names = plan.Layout(names.executable, names.stdin, *outputs)
+            names = plan.SandboxLayout(names.executable, names.stdin, *outputs)
         else:
             directory = job.string("Iwd")
-            names = plan.Layout(*map(job.string, ("Cmd", "In", "Out", "Err")))
+            names = plan.SandboxLayout(*map(job.string, ("Cmd", "In", "Out", "Err")))
         argv = [posixpath.join(directory, names.executable), *job_arguments(job)]
         if order.sandbox or self._is_foreign:
             in_sandbox = job.string(elsewhere.SANDBOX_COMMAND) if order.sandbox else ""

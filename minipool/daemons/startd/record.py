@@ -38,7 +38,7 @@ class Stop(Record):
     killed: bool = False
 
 
-class Checkpoint(Record):
+class PendingCheckpoint(Record):
     """A checkpoint on its way. After a `final` one the program is not wanted any more."""
 
     kind: CheckpointKind
@@ -50,13 +50,13 @@ class Checkpoint(Record):
 
 class CheckpointState(Record):
     sequence: int = 0
-    current: Checkpoint | None = None  # until it is settled
-    waiting: Checkpoint | None = None
-    dumping: Checkpoint | None = None
+    current: PendingCheckpoint | None = None  # until it is settled
+    waiting: PendingCheckpoint | None = None
+    dumping: PendingCheckpoint | None = None
     library: bool = False  # the program is listening to `minipool.checkpoint`
     has_own: bool = False  # a checkpoint that the library made exists, or may
     generation: int = 0  # the library's latest save in this spawn
-    interval: float | None = None  # the program's own wish
+    interval: float | None = None  # the program's own choice
     frozen: bool = False  # stopped until its image is stored
 
 
@@ -78,7 +78,7 @@ class RunState(Record):
     kill_after_retiring: bool = False  # WANT_VACATE was false
     stop: Stop | None = None
     fault_if_stopped: Fault | None = None
-    saves: CheckpointState = msgspec.field(default_factory=CheckpointState)
+    checkpoints: CheckpointState = msgspec.field(default_factory=CheckpointState)
     restart: bool = False  # it exited for a checkpoint
     exit: Exit | None = None
     evicted: Cause | None = None

@@ -9,7 +9,7 @@ from __future__ import annotations
 from functools import cached_property
 from typing import TYPE_CHECKING
 
-from minipool.daemons.startd.checkpointing import Checkpointer
+from minipool.daemons.startd.checkpointing import RunCheckpointer
 from minipool.daemons.startd.job import is_standard, memory_fault, show_usage
 from minipool.daemons.startd.launch import Launcher, image_directory, state_directory
 from minipool.daemons.startd.record import RunState
@@ -49,7 +49,7 @@ class Run:
         self.job = job
         self.paths = starter.run_paths(node.host.node_directory, self.id)
         self.staging = Staging(node.ctx, self.id)
-        self.checkpointer = Checkpointer(self)
+        self.checkpointer = RunCheckpointer(self)
         self.stopper = Stopper(self)
         self._launcher = launcher
         self._start_report: Timer | None = None
@@ -109,7 +109,7 @@ class Run:
 
     def reports(self) -> list[Message]:
         """The latest report of every kind, for a schedd that may have missed them."""
-        record, save = self.record, self.record.saves.current
+        record, save = self.record, self.record.checkpoints.current
         found: list[Message] = []
         if record.has_begun:
             found.append(self._started())
@@ -118,7 +118,7 @@ class Run:
         if record.has_begun:
             found.append(execution.RunUsage(self.id, self._with_sleep(record.usage)))
             found.append(execution.RunSuspended(self.id, record.suspended_by_policy))
-            found.append(execution.RunListening(self.id, record.saves.library))
+            found.append(execution.RunListening(self.id, record.checkpoints.library))
         if record.stop and record.stop.by_machine:
             found.append(execution.RunEvicting(self.id, record.stop.cause))
         if save and save.stored:
@@ -160,7 +160,7 @@ class Run:
             self.mark_changed()
             self.proceed()
             return
-        record.bytes_received, record.saves.has_own = result.size, result.has_side
+        record.bytes_received, record.checkpoints.has_own = result.size, result.has_side
         record.fault, record.corrupt_checkpoint = result.fault, result.corrupt_checkpoint
         self.mark_changed()
         if result.fault or result.corrupt_checkpoint:
@@ -221,7 +221,7 @@ class Run:
             record.fault = memory_fault(self.job, self.claim.slot.ad, used)
         elif not ended.fault and not ended.bad_image:
             self.checkpointer.on_exit(ended, self.stopper.took_effect(ended))
-        if record.saves.sequence or record.stop or record.serial > 1:
+        if record.checkpoints.sequence or record.stop or record.serial > 1:
             self.mark_changed()
         self.proceed()
         if record.order.gang:
@@ -253,7 +253,7 @@ class Run:
         if not (record.order.sandbox and record.has_begun) or self.stopper.discards:
             self._end()
         # Only this run's end tells the schedd of a fault, and so stops the other nodes.
-        elif record.fault or self.is_quiet_for(record.saves.sequence + 1):
+        elif record.fault or self.is_quiet_for(record.checkpoints.sequence + 1):
             self._stage_out()
 
     def _start_again(self) -> None:

@@ -44,7 +44,7 @@ class Stopper:
         self._apply_suspension(why)
 
     def send_suspension(self) -> None:
-        suspended = self._record.suspended_at is not None or self._record.saves.frozen
+        suspended = self._record.suspended_at is not None or self._record.checkpoints.frozen
         self._run.ctx.act(starter.Suspend(self._run.id, suspended))
 
     def stop(self, mode: StopMode, cause: Cause, grace: float, *, by_machine: bool = False) -> None:

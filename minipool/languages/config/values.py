@@ -45,7 +45,7 @@ class Config:
     The typed getters treat an empty value as unset, and so give the table's default. With no
     default there either they give their own `default`, or raise. `stamp` tells one saved
     snapshot from another, and is empty for settings read from files. `excused` names the
-    macros that `unused` passes over: those of templates, and those that steered the reading.
+    macros that `unused_lines` passes over: those of templates, and those that steered the reading.
     """
 
     def __init__(

@@ -23,7 +23,7 @@ _NEEDLESS = re.compile(r"/(?:\.?/)+")
 _REMAP = re.compile(r"((?:\\.|[^=;])*)=((?:\\.|[^;])*)")
 
 
-class Layout(NamedTuple):
+class SandboxLayout(NamedTuple):
     """Paths to join to the sandbox: a bare name is in it, and an absolute path is the node's own.
 
     Open `stdout` and `stderr` for appending. They are equal when Out and Err are one file.
@@ -43,8 +43,8 @@ class Item(NamedTuple):
     executable: bool = False
 
 
-def layout(ad: Ad) -> Layout:
-    return Layout(executable_name(ad), _stdin_name(ad), *_stream_names(ad))
+def layout(ad: Ad) -> SandboxLayout:
+    return SandboxLayout(executable_name(ad), _stdin_name(ad), *_stream_names(ad))
 
 
 def executable_name(ad: Ad) -> str:

@@ -33,7 +33,7 @@ class Stopping(Struct):
     cause: Cause | None
 
 
-class Outcome(Struct):
+class AttemptOutcome(Struct):
     """What its nodes have reported so far of how it ends."""
 
     fault: Fault | None = None
@@ -52,7 +52,7 @@ class Attempt(Struct, eq=False):
     executing: Executing | None = None
     suspended: Suspended | None = None
     stopping: Stopping | None = None
-    outcome: Outcome = field(default_factory=Outcome)
+    outcome: AttemptOutcome = field(default_factory=AttemptOutcome)
     settled: int = 0  # the last checkpoint sequence that was committed or given up
     committed: int = 0
     transferred: tuple[int, int] = (0, 0)  # bytes sent and received
@@ -66,7 +66,7 @@ class Attempt(Struct, eq=False):
         if r.suspended_since is not None:
             self.suspended = Suspended(r.suspended_since, r.user_suspended)
         self.stopping = Stopping(r.stop, r.cause) if r.stop else None
-        self.outcome = Outcome(r.fault, r.corrupt_checkpoint, r.deciding_node)
+        self.outcome = AttemptOutcome(r.fault, r.corrupt_checkpoint, r.deciding_node)
         self.settled, self.committed = r.settled, r.committed
         self.transferred = (r.bytes_sent, r.bytes_received)
         self.logged_memory_kb = r.logged_memory_kb

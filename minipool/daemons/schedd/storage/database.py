@@ -91,7 +91,7 @@ def key_range(job: JobId) -> tuple[int, int]:
     return (first, first | PROC_MASK) if job.proc is None else (first | job.proc,) * 2
 
 
-class Reader:
+class QueueReader:
     """The `Archive` that the core reads, and the file server's view of live attempts."""
 
     def __init__(self, connection: sqlite3.Connection) -> None:

@@ -17,14 +17,14 @@ from minipool.daemons.schedd.model.actions import (
     FlushLogs,
     StoreAction,
 )
-from minipool.daemons.schedd.storage.log_writer import Entry, Logs, LogWriter
+from minipool.daemons.schedd.storage.log_writer import LogEntry, Logs, LogWriter
 from minipool.daemons.schedd.storage.store import Store
 from minipool.runtime.core.context import Context, Timer
 
 FLUSH_SECONDS = 1.0
 
 
-class Reserve(Protocol):
+class DiskReserve(Protocol):
     def refill(self) -> bool: ...
 
     def give_piece(self) -> bool: ...
@@ -36,7 +36,7 @@ class Effects:
         ctx: Context[Action],
         store: Store,
         logs: Logs,
-        reserve: Reserve,
+        reserve: DiskReserve,
         perform_on_files: Callable[[FileAction], None],
         tell_core: Callable[[DiskState], None],
     ) -> None:
@@ -71,8 +71,8 @@ class Effects:
 
     def _commit(
         self, actions: list[Action], flushed: list[int]
-    ) -> tuple[list[Entry], list[FileAction]]:
-        entries: list[Entry] = []
+    ) -> tuple[list[LogEntry], list[FileAction]]:
+        entries: list[LogEntry] = []
         later: list[FileAction] = []
         self._writer.forget(flushed)
         for action in actions:

@@ -4,7 +4,7 @@ import sqlite3
 from pathlib import Path
 
 from minipool.daemons.schedd.model.records import folders_of
-from minipool.daemons.schedd.storage.database import Reader
+from minipool.daemons.schedd.storage.database import QueueReader
 from minipool.protocol.grant import FileGrant
 from minipool.protocol.ids import RunId
 
@@ -12,13 +12,13 @@ from minipool.protocol.ids import RunId
 class GrantReader:
     def __init__(self, queue_file: Path) -> None:
         uri = f"{queue_file.as_uri()}?mode=ro"
-        self._reader = Reader(sqlite3.connect(uri, uri=True, isolation_level=None))
+        self._reader = QueueReader(sqlite3.connect(uri, uri=True, isolation_level=None))
 
     def grant(self, run: RunId) -> FileGrant | None:
         return grant_of(self._reader, run)
 
 
-def grant_of(reader: Reader, run: RunId) -> FileGrant | None:
+def grant_of(reader: QueueReader, run: RunId) -> FileGrant | None:
     """What a run may transfer, or None if it is over: a run is committed before it starts."""
     job = reader.job(run.cluster, run.proc)
     if job is None or (attempt := job.attempt) is None or attempt.number != run.attempt:

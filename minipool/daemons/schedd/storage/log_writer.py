@@ -36,7 +36,7 @@ class Logs(Protocol):
         """Begins to flush every log appended to since the last flush began, even with no text."""
 
 
-class Entry(NamedTuple):
+class LogEntry(NamedTuple):
     id: int
     owner: str
     path: str
@@ -50,9 +50,9 @@ class LogWriter:
         self._written: list[int] = []
         self._flushing: list[int] = []
         # Entries that may be partly written, by log, in order. Newer ones wait behind them.
-        self._unverified: dict[str, list[Entry]] = {}
+        self._unverified: dict[str, list[LogEntry]] = {}
         for row in store.connection.execute("SELECT * FROM unsynced_events ORDER BY id"):
-            entry = Entry(*row)
+            entry = LogEntry(*row)
             self._unverified.setdefault(entry.path, []).append(entry)
         self._retry()
 
@@ -60,13 +60,13 @@ class LogWriter:
     def busy(self) -> bool:
         return bool(self._written or self._unverified or self._flushing)
 
-    def stage(self, action: AppendLog) -> Entry:
+    def stage(self, action: AppendLog) -> LogEntry:
         """Stores events with the length of their log, before the commit."""
         row = (action.owner, action.path, self._logs.size(*action[:2]), action.text.encode())
         cursor = self._store.write("INSERT INTO unsynced_events VALUES (NULL, ?, ?, ?, ?)", row)
-        return Entry(cursor.lastrowid or 0, *row)
+        return LogEntry(cursor.lastrowid or 0, *row)
 
-    def write(self, entry: Entry) -> None:
+    def write(self, entry: LogEntry) -> None:
         """Appends stored events to their log, after the commit."""
         if entry.path in self._unverified or not self._append(entry, verify=False):
             self._unverified.setdefault(entry.path, []).append(entry)
@@ -100,7 +100,7 @@ class LogWriter:
             if not entries:
                 del self._unverified[path]
 
-    def _append(self, entry: Entry, verify: bool) -> bool:
+    def _append(self, entry: LogEntry, verify: bool) -> bool:
         """Appends to a log, and is False if it is worth trying again. A spoilt log is given up."""
         try:
             text = self._missing_part(entry) if verify else entry.text
@@ -112,7 +112,7 @@ class LogWriter:
         self._written.append(entry.id)
         return True
 
-    def _missing_part(self, entry: Entry) -> bytes:
+    def _missing_part(self, entry: LogEntry) -> bytes:
         _, owner, path, start, text = entry
         if self._logs.read(owner, path, start, len(text)) == text:
             return b""

@@ -6,14 +6,14 @@ import re
 import shutil
 import time
 
-from minipool.daemons.schedd.storage.database import Reader
+from minipool.daemons.schedd.storage.database import QueueReader
 from minipool.system.home import Home
 
 OUTPUT_RETENTION_SECONDS = 86_400  # from when the job that used the folder left the queue
 _OUTPUT_FOLDER = re.compile(rb"/output/([0-9a-f]+)/")
 
 
-def sweep_output(home: Home, reader: Reader) -> None:
+def sweep_output(home: Home, reader: QueueReader) -> None:
     """Removes the folders of `run` and of executors whose clients were killed."""
     before = time.time() - OUTPUT_RETENTION_SECONDS
     old = {}

@@ -15,7 +15,12 @@ from minipool.daemons.schedd.model.actions import (
     StoreAction,
 )
 from minipool.daemons.schedd.model.records import JobRecord
-from minipool.daemons.schedd.storage.database import PROC_BITS, Reader, decode_cluster, key_range
+from minipool.daemons.schedd.storage.database import (
+    PROC_BITS,
+    QueueReader,
+    decode_cluster,
+    key_range,
+)
 from minipool.protocol.ids import JobId
 
 PRUNED_CLUSTERS_AT_ONCE = 20_000
@@ -23,7 +28,7 @@ PRUNED_CLUSTERS_AT_ONCE = 20_000
 _encode = msgspec.msgpack.Encoder().encode
 
 
-class Store(Reader):
+class Store(QueueReader):
     def __init__(self, connection: sqlite3.Connection) -> None:
         super().__init__(connection)
         sql = "SELECT max(departure) FROM jobs WHERE departure IS NOT NULL"
