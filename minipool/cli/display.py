@@ -3,7 +3,6 @@
 import json
 import os
 import sys
-import textwrap
 from collections.abc import Iterable, Sequence
 from functools import lru_cache
 
@@ -60,6 +59,8 @@ def table(
             if room < min(last, ROOMY_COLUMN, screen.columns // 3):
                 room += kept.pop(header.index(name)) + len(GAP)
         if last > room > 0:
+            import textwrap
+
             joint = "\n" + " " * (screen.columns - room)
             fit = lru_cache(lambda t: joint.join(textwrap.wrap(t, room)) if wrap else cut(t, room))
             lines = [(*line[:-1], fit(line[-1])) for line in lines]

@@ -2,7 +2,6 @@
 
 import asyncio
 import errno
-import gc
 import logging
 import os
 import signal
@@ -21,6 +20,7 @@ from minipool.runtime.net.keys import KeyPair, Keyring
 from minipool.runtime.net.listener import Listener
 from minipool.system.home import Home
 from minipool.system.home_watch import BEAT_SECONDS, HomeWatch
+from minipool.system.memory import freeze_gc
 from minipool.system.processes import allow_open_files
 from minipool.transfer.files import OPEN_FILES
 from minipool.transfer.polling import SocketWatch
@@ -95,7 +95,7 @@ async def serve(home: Home, descriptor: int, watch: HomeWatch) -> None:
     for number in (signal.SIGTERM, signal.SIGINT):
         asyncio.get_running_loop().add_signal_handler(number, stopping.set)
     signal.pthread_sigmask(signal.SIG_SETMASK, ())
-    gc.freeze()
+    freeze_gc()
     log.info("Started as process %d", os.getpid())
     await stopping.wait()
     service.close()

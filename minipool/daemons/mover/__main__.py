@@ -6,7 +6,6 @@ It does many runs' orders at once, and exits as soon as the startd's end of the 
 import asyncio
 import contextlib
 import functools
-import gc
 import os
 import signal
 import socket
@@ -34,6 +33,7 @@ from minipool.protocol.transfer import (
 from minipool.runtime.net.keys import KeyPair
 from minipool.system.channel import Channel, ChannelClosed, flush_later
 from minipool.system.home import Home
+from minipool.system.memory import freeze_gc
 from minipool.system.processes import allow_open_files
 from minipool.transfer.file_transfer import FileTransfer
 from minipool.transfer.files import OPEN_FILES
@@ -154,7 +154,7 @@ async def _serve(home: Home, machine: str, joined: bool, descriptor: int) -> Non
     with contextlib.ExitStack() as bridges:
         open_bridge = functools.cache(lambda: bridges.callback(bridge.Bridge(home, machine).close))
         mover = Mover(channel, _link_to_head(home, machine, joined), open_bridge)
-        gc.freeze()
+        freeze_gc()
         await mover.orphaned.wait()
         await mover.stop()
     if joined:

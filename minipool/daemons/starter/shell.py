@@ -1,7 +1,6 @@
 """The starter's process: its core, its host, and the link to whichever startd is current."""
 
 import contextlib
-import gc
 import os
 import select
 import signal
@@ -17,6 +16,7 @@ from minipool.daemons.starter.process.leftovers import kill_leftovers, new_start
 from minipool.protocol.starter import ToStarter
 from minipool.system.channel import Channel, ChannelClosed, flush_later
 from minipool.system.home_watch import HomeWatch
+from minipool.system.memory import freeze_gc
 
 MAX_BACKLOG_BYTES = 256 * 1024 * 1024  # a startd this far behind gets a replay instead
 HOME_CHECK_SECONDS = 2.0
@@ -48,7 +48,7 @@ class Shell:
         loop, core = self._loop, self._core
         log(f"Started as process {os.getpid()}")
         self._host.tracker.reap()
-        gc.freeze()
+        freeze_gc()
         while not core.finished:
             ready = loop.wait(core.deadline())
             guarded(core.advance, loop.timers.now)

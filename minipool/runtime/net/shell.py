@@ -1,6 +1,5 @@
 """The event loop of every daemon but the starter: sockets, signals and the clock around a core."""
 
-import gc
 import logging
 import os
 import signal
@@ -26,6 +25,7 @@ from minipool.runtime.poller import Poller
 from minipool.system.home import Home
 from minipool.system.home_watch import HomeWatch
 from minipool.system.host import boot_time
+from minipool.system.memory import freeze_gc
 
 FAREWELL_MS = 200
 REFUSED_RETRY_SECONDS = 10.0
@@ -92,7 +92,7 @@ class Shell(Poller, Generic[Action, Event]):
     def run(self, perform: Callable[[list[Action]], None]) -> None:
         """`perform` gets each turn's actions. If it raises, nothing of that turn is sent."""
         self.catch_signals(self.on_signal)
-        gc.freeze()
+        freeze_gc()
         log.info("Started as process %d", os.getpid())
         driver, ctx = self.driver, self.ctx
         while True:
