@@ -37,6 +37,11 @@ def replacing(path: str | os.PathLike[str], mode: int = 0o666) -> Iterator[Binar
     sync_folder(folder or ".")
 
 
+def write_all(descriptor: int, data: bytes | memoryview) -> None:
+    while data:
+        data = data[os.write(descriptor, data) :]
+
+
 def sync(descriptor: int) -> None:
     """Returns once the file would survive a power cut."""
     if hasattr(fcntl, "F_FULLFSYNC"):  # on macOS, fsync stops at the drive's cache

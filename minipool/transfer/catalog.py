@@ -11,7 +11,8 @@ from typing import NamedTuple
 from minipool.checkpoint.manifest import Entry, FileOrigin
 from minipool.protocol.job_ad import plan
 from minipool.protocol.transfer import Site
-from minipool.transfer.files import digest_of, write_all
+from minipool.system.files import write_all
+from minipool.transfer.files import digest_of
 from minipool.transfer.wire import FILES, TransferError
 
 CATALOG_FORMAT = 1
@@ -29,7 +30,7 @@ class FileCatalog(NamedTuple):
     def save(self, site: Site) -> None:
         descriptor = os.open(site.notes, os.O_WRONLY | os.O_CREAT | os.O_TRUNC, 0o600)
         try:
-            write_all(descriptor, memoryview(json.dumps([CATALOG_FORMAT, *self]).encode()))
+            write_all(descriptor, json.dumps([CATALOG_FORMAT, *self]).encode())
         finally:
             os.close(descriptor)
 

@@ -110,8 +110,3 @@ async def digest_in_turns(descriptor: int) -> int:
         add_to_digest(digest, hole, data)
         await asyncio.sleep(0)
     return digest.intdigest()
-
-
-def write_all(descriptor: int, data: memoryview) -> None:
-    while data:
-        data = data[os.write(descriptor, data) :]

@@ -11,9 +11,10 @@ from xxhash import xxh3_64
 
 from minipool.checkpoint.manifest import Entry, FileOrigin
 from minipool.protocol.job_ad.plan import is_inside
+from minipool.system.files import write_all
 from minipool.transfer.conflicts import Arrival, Placer, Replacing
 from minipool.transfer.durability import Unflushed, start_writing
-from minipool.transfer.files import Rights, add_to_digest, link_digest, write_all
+from minipool.transfer.files import Rights, add_to_digest, link_digest
 from minipool.transfer.folder import stays_inside
 from minipool.transfer.wire import Batch, Piece, TransferError, Version, summary
 

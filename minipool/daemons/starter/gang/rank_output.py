@@ -19,6 +19,7 @@ from minipool.protocol.codes import Hold
 from minipool.protocol.execution import Fault
 from minipool.protocol.ids import Account
 from minipool.protocol.starter import Gang
+from minipool.system.files import write_all
 from minipool.system.rights import rights_of
 
 MAX_UNTAKEN_BYTES = 512 * 1024  # from each node, on its way to `minipool mpiexec`
@@ -107,8 +108,7 @@ class FileOutput(RankOutput):
             return
         try:
             with rights_of(self._account):  # root would be let past a quota
-                while data:
-                    data = data[os.write(self._files[number], data) :]
+                write_all(self._files[number], data)
         except OSError as error:
             fault = self._note(number, error)
             self._loop.after(0, lambda: self._on_fault(fault))

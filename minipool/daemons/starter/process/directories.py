@@ -13,6 +13,7 @@ from minipool.daemons.starter.process.shortcut import Shortcut
 from minipool.daemons.starter.process.tree import ProcessTracker
 from minipool.protocol.ids import RunId
 from minipool.protocol.starter import RunPaths, Setup, run_paths
+from minipool.system.files import write_all
 from minipool.system.processes import start_process
 
 PRIVATE = 0o700
@@ -30,11 +31,9 @@ def _write(path: str, text: str) -> None:
     data = text.encode()
     descriptor = os.open(path, os.O_WRONLY | os.O_CREAT | os.O_NOFOLLOW | os.O_NONBLOCK, 0o644)
     try:
-        written = os.write(descriptor, data)
-        while written < len(data):
-            written += os.write(descriptor, data[written:])
-        if os.lseek(descriptor, 0, os.SEEK_END) > written:
-            os.ftruncate(descriptor, written)
+        write_all(descriptor, data)
+        if os.lseek(descriptor, 0, os.SEEK_END) > len(data):
+            os.ftruncate(descriptor, len(data))
     finally:
         os.close(descriptor)
 
