@@ -7,7 +7,7 @@ import sys
 import time
 
 from minipool.daemons.starter.loop import log
-from minipool.daemons.starter.shell import Shell
+from minipool.daemons.starter.shell import StarterShell
 from minipool.system.home import Home
 from minipool.system.home_watch import HomeWatch
 from minipool.system.starter_link import lease_clock, starter_name
@@ -31,7 +31,9 @@ def main(machine: str, clock: str, descriptor: str) -> None:
         time.sleep(0.01)
     log.path = str(home.log_file(name))
     watch = HomeWatch(home, name, lock)
-    Shell(home.node_directory(machine), listener, lease_clock(clock == "boottime"), watch).run()
+    StarterShell(
+        home.node_directory(machine), listener, lease_clock(clock == "boottime"), watch
+    ).run()
     os._exit(0)  # at once, so that the link closes only as the process ends
 
 

@@ -10,7 +10,7 @@ from collections import deque
 from collections.abc import Callable
 
 from minipool.daemons.starter.client_link import ClientLink
-from minipool.daemons.starter.execution import Execution, Outcome
+from minipool.daemons.starter.execution import Execution, ProcessResult
 from minipool.daemons.starter.gang.rank_output import RankOutput
 from minipool.daemons.starter.loop import Loop
 from minipool.daemons.starter.process.pipes import PipeReader, job_pipe
@@ -142,7 +142,7 @@ class AttachedExecution(Execution):
         if self._has_begun:
             super().kill()
         else:
-            self.finish(Outcome(stopped="kill"))
+            self.finish(ProcessResult(stopped="kill"))
 
     def _on_client_packet(self) -> None:
         if self._is_ending:
@@ -175,7 +175,7 @@ class AttachedExecution(Execution):
             if not self._is_lost:
                 return
             if not self.outcome.stopped:
-                self.outcome = Outcome(fault=CLIENT_GONE)
+                self.outcome = ProcessResult(fault=CLIENT_GONE)
         self._is_ending = False
         self._link.close()
         super()._report_end()

@@ -1,7 +1,7 @@
 """The starter's bookkeeping: runs, leases, memos, and the reports kept for the next startd.
 
 No I/O. A driver calls `advance`, then any of `attach`, `detach`, `on_message` and `on_report`,
-then `take_messages`, and wakes again by `deadline`. Processes and files are behind `Host`.
+then `take_messages`, and wakes again by `deadline`. Processes and files are behind `ProcessHost`.
 """
 
 import math
@@ -22,7 +22,7 @@ Report = wire.Spawned | wire.Measured | wire.Ended | wire.FromJob | wire.Dumped
 RunOrder = wire.SetMemo | wire.Kill | wire.Dump | wire.Signal | wire.Suspend | wire.ToJob
 
 
-class Host(Protocol):
+class ProcessHost(Protocol):
     """Runs the processes. It answers through `StarterCore.on_report`, during a call or later.
 
     `signal`, `suspend`, `kill`, `tell_job` and `dump` come only between `spawn` and its `Ended`.
@@ -51,7 +51,7 @@ class Host(Protocol):
     def probe_criu(self, command: str) -> None: ...
 
 
-class Run:
+class StarterRun:
     __slots__ = ("alive", "expired", "fault", "forgotten", "lease", "memo", "reports", "serial")
 
     def __init__(self, setup: wire.Setup) -> None:
@@ -72,8 +72,8 @@ class Run:
 
 
 class StarterCore:
-    def __init__(self, host: Host, pid: int, now: float) -> None:
-        self.runs: dict[RunId, Run] = {}
+    def __init__(self, host: ProcessHost, pid: int, now: float) -> None:
+        self.runs: dict[RunId, StarterRun] = {}
         self.attached = False
         self._host = host
         self._pid = pid
@@ -173,14 +173,14 @@ class StarterCore:
             assert run.alive or not run.forgotten
             assert not (run.alive and (run.fault or wire.Ended in run.reports))
 
-    def _keep(self, run: Run, report: Message) -> None:
+    def _keep(self, run: StarterRun, report: Message) -> None:
         kind = report.topic if type(report) is wire.FromJob else type(report)
         run.reports.pop(kind, None)
         run.reports[kind] = report
         self._outbox.append(report)
 
-    def _create(self, name: RunId, setup: wire.Setup) -> Run:
-        run = self.runs[name] = Run(setup)
+    def _create(self, name: RunId, setup: wire.Setup) -> StarterRun:
+        run = self.runs[name] = StarterRun(setup)
         run.expired = run.lease <= self._now
         if run.lease < self._next_expiry:
             self._next_expiry = run.lease
@@ -213,7 +213,7 @@ class StarterCore:
         run.alive = True
         self._host.spawn(name, run.serial, message.program)
 
-    def _command(self, run: Run, message: RunOrder) -> None:
+    def _command(self, run: StarterRun, message: RunOrder) -> None:
         match message:
             case wire.SetMemo(_, memo):
                 run.memo = memo
@@ -232,19 +232,19 @@ class StarterCore:
             case wire.Signal() | wire.Suspend() | wire.ToJob():
                 pass  # its program is not running
 
-    def _kill(self, name: RunId, run: Run) -> None:
+    def _kill(self, name: RunId, run: StarterRun) -> None:
         if run.alive:
             self._host.kill(name)
         elif wire.Ended not in run.reports:
             self._end_unstarted(name, run)
 
-    def _end_unstarted(self, name: RunId, run: Run) -> None:
+    def _end_unstarted(self, name: RunId, run: StarterRun) -> None:
         ended = wire.Ended(name, run.serial, None, run.usage(), run.fault)
         if run.fault is None:
             ended.stopped = "lease" if run.expired else "kill"
         self._keep(run, ended)
 
-    def _forget(self, name: RunId, run: Run) -> None:
+    def _forget(self, name: RunId, run: StarterRun) -> None:
         if run.alive:
             run.forgotten = True
             self._host.kill(name)

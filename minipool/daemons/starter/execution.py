@@ -65,7 +65,7 @@ class Services(Protocol):
     def on_ended(self, ended: wire.Ended) -> None: ...
 
 
-class Outcome(NamedTuple):
+class ProcessResult(NamedTuple):
     exit: Exit | None = None
     fault: Fault | None = None
     stopped: Literal["kill", "memory"] | None = None
@@ -95,7 +95,7 @@ class Execution:
         self.prepared = prepared
         self.tree = services.tracker.track(prepared.isolation)
         self.connections: list[JobConnection] = []
-        self.outcome: Outcome | None = None  # set once its processes are being killed
+        self.outcome: ProcessResult | None = None  # set once its processes are being killed
         self.pid = 0
         self._member: GangMember | None = None
         self._files: FileOutput | None = None
@@ -172,22 +172,22 @@ class Execution:
         if self.outcome is not None:
             return
         if self._member is not None and self._member.result is not None:
-            self.finish(Outcome(self._member.result))
+            self.finish(ProcessResult(self._member.result))
         elif self.program.gang is None and self._has_exited_for_checkpoint():
-            self.finish(Outcome(Exit(self.program.checkpoint_exit_code)))
+            self.finish(ProcessResult(Exit(self.program.checkpoint_exit_code)))
         elif self._member is not None or not self._ended_by_itself():
-            self.finish(Outcome(Exit(None, int(signal.SIGKILL)), stopped="kill"))
+            self.finish(ProcessResult(Exit(None, int(signal.SIGKILL)), stopped="kill"))
 
     def dump(self, directory: str, stop: bool) -> None:
         self.services.report(wire.Dumped(self.run, directory, "it was not started under CRIU"))
 
     def exited(self, code: int) -> None:
-        self.finish(Outcome(exit_of(code)))
+        self.finish(ProcessResult(exit_of(code)))
 
     def fail(self, fault: Fault) -> None:
-        self.finish(Outcome(fault=fault))
+        self.finish(ProcessResult(fault=fault))
 
-    def finish(self, outcome: Outcome) -> None:
+    def finish(self, outcome: ProcessResult) -> None:
         """Ends the spawn: kills what is left, then reports. The first outcome stands."""
         if self.outcome is not None:
             return
@@ -300,7 +300,7 @@ class Execution:
         if self._files is not None:
             self._files.close()
             if self._files.fault and not self.outcome.stopped:
-                self.outcome = Outcome(fault=self._files.fault)
+                self.outcome = ProcessResult(fault=self._files.fault)
         for connection in list(self.connections):
             connection.close()
         prepared = self.prepared

@@ -18,7 +18,7 @@ MAX_CONNECTIONS = 1024  # for each run
 ACCEPT_RETRY_SECONDS = 0.5
 
 
-class Listener(Protocol):
+class JobListener(Protocol):
     connections: list["JobConnection"]
 
     def on_connect(self, connection: "JobConnection") -> None: ...
@@ -30,7 +30,7 @@ class JobServer:
     def __init__(self, loop: Loop, path: str) -> None:
         self.loop = loop
         self.path = path
-        self.listeners: dict[str, Listener] = {}  # by key
+        self.listeners: dict[str, JobListener] = {}  # by key
         self.unidentified: list[JobConnection] = []
         self._socket = listen(path, 0o666 if os.geteuid() == 0 else 0o600)
         self._socket.setblocking(False)
@@ -38,7 +38,7 @@ class JobServer:
         self._waiting.register(self._socket, select.POLLIN)
         self._listen()
 
-    def may_have_unread(self, listener: Listener) -> bool:
+    def may_have_unread(self, listener: JobListener) -> bool:
         """Whether something that its processes sent may still be unread."""
         if listener.connections:
             return True
@@ -71,7 +71,7 @@ class JobConnection:
         self._server = server
         self._socket = connection
         self._channel = Channel(connection, Note, MAX_NOTE_BYTES)
-        self._listener: Listener | None = None
+        self._listener: JobListener | None = None
         self._open = True
         server.loop.watch(connection.fileno(), self._receive_descriptor)
 

@@ -15,7 +15,7 @@ MAX_WAIT_SECONDS = 10.0
 MAX_LOG_BYTES = 1024 * 1024
 
 
-class Log:
+class StarterLog:
     """Writes to stderr, which the startd has pointed at the file `path`."""
 
     path = ""
@@ -34,7 +34,7 @@ class Log:
             os.dup2(file.fileno(), 2)
 
 
-log = Log()
+log = StarterLog()
 
 
 def guarded(callback: Callable[..., None], *arguments: object) -> None:

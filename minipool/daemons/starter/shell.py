@@ -22,7 +22,7 @@ MAX_BACKLOG_BYTES = 256 * 1024 * 1024  # a startd this far behind gets a replay 
 HOME_CHECK_SECONDS = 2.0
 
 
-class Shell:
+class StarterShell:
     def __init__(
         self, directory: Path, listener: socket.socket, clock: Callable[[], float], watch: HomeWatch
     ) -> None:

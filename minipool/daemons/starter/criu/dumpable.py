@@ -8,7 +8,7 @@ import tempfile
 from collections.abc import Callable
 
 from minipool.daemons.starter.criu import keeper
-from minipool.daemons.starter.execution import Execution, Outcome
+from minipool.daemons.starter.execution import Execution, ProcessResult
 from minipool.daemons.starter.loop import Loop
 from minipool.daemons.starter.process import system
 from minipool.daemons.starter.process.spawn import CannotStart, Launch, fork_detached
@@ -113,7 +113,7 @@ class DumpableExecution(Execution):
             case keeper.Finished(code) if code is not None:
                 self.exited(code)
             case keeper.Finished(_, fault, bad_image):
-                self.finish(Outcome(fault=fault, bad_image=bad_image))
+                self.finish(ProcessResult(fault=fault, bad_image=bad_image))
 
 
 class Probe:

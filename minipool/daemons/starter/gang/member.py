@@ -7,7 +7,7 @@ from collections.abc import Callable
 import msgspec
 from msgspec.structs import replace
 
-from minipool.daemons.starter.execution import Execution, Outcome
+from minipool.daemons.starter.execution import Execution, ProcessResult
 from minipool.daemons.starter.gang.launches import Launches
 from minipool.daemons.starter.gang.openmpi_world import OpenMpiWorld
 from minipool.daemons.starter.gang.spawns import Spawns
@@ -165,7 +165,7 @@ class GangMember:
         self._gang_link.close()
 
     def _end(self, exit: Exit) -> None:
-        self.execution.finish(Outcome(exit))
+        self.execution.finish(ProcessResult(exit))
 
     def _end_after_silence(self) -> None:
         assert self.result is not None

@@ -10,7 +10,7 @@ from collections.abc import Iterable
 from typing import NamedTuple
 from weakref import WeakKeyDictionary
 
-from minipool.daemons.starter.execution import Execution, Outcome
+from minipool.daemons.starter.execution import Execution, ProcessResult
 from minipool.daemons.starter.process import system
 from minipool.mpi.verdict import failed
 
@@ -50,4 +50,4 @@ class SpawnWatch:
             self._samples[execution] = now._replace(time=math.inf)  # until something changes
             maps = (system.read_proc(member.pid, "maps") for member in members)
             if _FAILURE.search(now.output) and any(b"/libmpi" in each for each in maps):
-                execution.finish(Outcome(failed(0, 1, CAUSE, now.output)))
+                execution.finish(ProcessResult(failed(0, 1, CAUSE, now.output)))
