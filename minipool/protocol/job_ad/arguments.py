@@ -17,7 +17,7 @@ _NEEDS_QUOTES = re.compile(r"[ \t\r\n']|\$\$\(")
 
 
 class Attributes(Protocol):
-    def get(self, name: str, /) -> Any: ...
+    def get(self, name: str, default: Any = None, /) -> Any: ...
 
 
 def job_arguments(ad: Attributes) -> list[str]:

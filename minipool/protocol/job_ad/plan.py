@@ -11,8 +11,8 @@ from minipool.protocol.codes import GANG_UNIVERSES, NULL_FILE
 from minipool.protocol.job_ad.elsewhere import SANDBOX_COMMAND
 
 if TYPE_CHECKING:  # `submit` uses this module, and starts faster without the typed messages
-    from minipool.languages.classad import ClassAd
     from minipool.protocol.execution import Exit
+    from minipool.protocol.job_ad.arguments import Attributes
     from minipool.protocol.message import Ad
 
 STDOUT = "_condor_stdout"
@@ -111,14 +111,14 @@ def is_gang(ad: Ad) -> bool:
     return ad.get("JobUniverse") in GANG_UNIVERSES
 
 
-def wants_outputs(ad: Ad | ClassAd, exit: Exit) -> bool:
+def wants_outputs(ad: Attributes, exit: Exit) -> bool:
     """Whether output files come back after this exit. Takes the job's whole ad."""
     if _when(ad) != "ON_SUCCESS":
         return True
     return exit.failure is None and exit.code == ad.get("JobSuccessExitCode", 0)
 
 
-def saves_on_eviction(ad: Ad | ClassAd) -> bool:
+def saves_on_eviction(ad: Attributes) -> bool:
     """Whether an evicted sandbox is stored as a checkpoint. Takes the job's whole ad."""
     return _when(ad) == "ON_EXIT_OR_EVICT"
 
@@ -222,5 +222,5 @@ def _standard_file(ad: Ad, attribute: str) -> str:
     return tidy(in_iwd(ad, path))  # so that ./x and x are one file
 
 
-def _when(ad: Ad | ClassAd) -> str:
+def _when(ad: Attributes) -> str:
     return str(ad.get("WhenToTransferOutput", "ON_EXIT")).upper()
