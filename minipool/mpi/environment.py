@@ -6,8 +6,6 @@ import os
 import sys
 from collections.abc import Mapping
 
-import psutil
-
 from minipool.mpi.layout import RankLayout
 from minipool.system.host import has_small_shared_memory, usable_cpus
 from minipool.system.ports import address_toward
@@ -42,6 +40,8 @@ def own_address(layout: RankLayout, node: int) -> str | None:
 def interface_of(address: str | None) -> str | None:
     if address is None:
         return None
+    import psutil  # only a gang across hosts needs it, and it would cost each starter 1 MiB
+
     for name, entries in psutil.net_if_addrs().items():
         if any(entry.address.partition("%")[0] == address for entry in entries):
             return name

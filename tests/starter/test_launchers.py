@@ -10,6 +10,7 @@ from pathlib import Path
 import pytest
 
 from minipool.daemons.starter.process.cgroups import writable_parents
+from minipool.daemons.starter.process.system import own_children
 from minipool.languages.classad import ClassAd
 from minipool.protocol import starter as wire
 from minipool.protocol.execution import GangNode
@@ -183,3 +184,14 @@ def test_isolation_is_read_from_the_job():
     job = ClassAd({"JobUmask": 0o1027, "NiceUser": True})
     assert Isolation.for_job(job, NOBODY, True, 5) == Isolation(NOBODY, True, 5, 0o027, 19)
     assert Isolation.for_job(ClassAd({"JobUmask": "x"}), None, False, 5) == Isolation(cgroups=False)
+
+
+@pytest.mark.skipif(own_children() is None, reason="this kernel lists no children")
+def test_a_long_list_of_children_is_read_whole():
+    script = """
+import os
+from minipool.daemons.starter.process.system import own_children
+children = [os.posix_spawn("/bin/true", ["true"], {}) for _ in range(900)]
+assert own_children() == children
+"""
+    subprocess.run([sys.executable, "-c", script], check=True)

@@ -131,7 +131,8 @@ def test_the_log_of_a_living_starter_rotates(open_driver):
     assert os.path.getsize(f"{log}.1") > MAX_LOG_BYTES
 
 
-def test_the_portable_process_table_agrees_with_the_one_from_proc():
+def test_the_portable_process_table_agrees_with_the_one_from_proc(monkeypatch):
+    monkeypatch.setattr(system, "psutil", psutil, raising=False)  # not loaded on Linux
     tables = (system.process_table(), system._portable_table())
     ours, portable = (next(p for p in table if p.pid == os.getpid()) for table in tables)
     assert (ours.parent, ours.session) == (portable.parent, portable.session)

@@ -5,8 +5,6 @@ import shutil
 from collections.abc import Callable, Iterator
 from typing import Any
 
-from msgspec.structs import replace
-
 from minipool.daemons.starter.attached import AttachedExecution
 from minipool.daemons.starter.criu.dumpable import DumpableExecution, Probe
 from minipool.daemons.starter.execution import Execution, PreparedRun
@@ -16,6 +14,7 @@ from minipool.daemons.starter.job_server import JobServer
 from minipool.daemons.starter.loop import Loop
 from minipool.daemons.starter.process import system
 from minipool.daemons.starter.process.directories import Directories, disk_usage
+from minipool.daemons.starter.process.isolation import changes_of
 from minipool.daemons.starter.process.tree import ProcessTracker
 from minipool.daemons.starter.process.warm import WarmParents
 from minipool.mpi.gang_links import GangLinks
@@ -48,8 +47,7 @@ class RealHost:
         self._disk_watched: set[Execution] = set()
 
     def prepare(self, run: RunId, setup: wire.Setup) -> Fault | None:
-        if (account := setup.isolation.account) is not None and account.uid == os.geteuid():
-            setup.isolation = replace(setup.isolation, account=None)
+        setup.isolation = changes_of(setup.isolation)
         try:
             self._prepared[run] = PreparedRun(self.directories.make(run, setup), setup.isolation)
         except OSError as error:

@@ -21,6 +21,13 @@ _OWN_UMASK = current_umask()
 _NOTHING = Isolation()
 
 
+def changes_of(isolation: Isolation) -> Isolation:
+    """The same without what the starter has already, so that no job pays for setting that."""
+    if isolation.account is not None and isolation.account.uid == os.geteuid():
+        isolation = replace(isolation, account=None)
+    return replace(isolation, umask=None) if isolation.umask == _OWN_UMASK else isolation
+
+
 def enter(isolation: Isolation, cgroup: Cgroup | None) -> None:
     """Isolates the calling process, for good. Raises OSError."""
     if cgroup is not None:
@@ -44,7 +51,7 @@ def can_pass_on(isolation: Isolation, cgroup: Cgroup | None) -> bool:
 
 def pass_on(isolation: Isolation, cgroup: Cgroup | None, start: Callable[[], int]) -> int:
     """Calls `start` so that the process that it makes is born isolated."""
-    with using_umask(None if isolation.umask == _OWN_UMASK else isolation.umask):
+    with using_umask(isolation.umask):
         return start() if cgroup is None else _call_inside(cgroup, start)
 
 

@@ -7,19 +7,18 @@ of the job channel's key in the environment, which is all that other systems hav
 
 import contextlib
 import ctypes
-import functools
-import io
 import os
 import resource
 import sys
 from typing import NamedTuple
 
-import psutil
-
 from minipool.system.host import has_small_shared_memory
 from minipool.system.job_client import KEY_VARIABLE
 
 LINUX = sys.platform == "linux"
+if not LINUX:
+    import psutil
+
 RLIMIT_LOCKS = 10
 PR_SET_CHILD_SUBREAPER = 36
 MAXRSS_PER_KB = 1024 if sys.platform == "darwin" else 1
@@ -28,6 +27,8 @@ _TICKS = os.sysconf("SC_CLK_TCK")
 _PAGE_KB = os.sysconf("SC_PAGE_SIZE") // 1024
 _OWN_LIMIT = resource.getrlimit(RLIMIT_LOCKS) if LINUX else (0, 0)
 CAN_TAG = _OWN_LIMIT[1] == resource.RLIM_INFINITY
+_CHILDREN = f"/proc/self/task/{os.getpid()}/children"
+_children = os.open(_CHILDREN, os.O_RDONLY) if os.path.exists(_CHILDREN) else None
 
 
 class Process(NamedTuple):
@@ -104,17 +105,12 @@ def environment_tag(pid: int) -> int | None:
 
 def own_children() -> list[int] | None:
     """This process's children, the dead and the adopted too. None where the kernel lists none."""
-    if (file := _children_file()) is None:
+    if _children is None:
         return None
-    file.seek(0)
-    return list(map(int, file.readall().split()))
-
-
-@functools.cache
-def _children_file() -> io.FileIO | None:
-    with contextlib.suppress(OSError):
-        return io.FileIO(f"/proc/self/task/{os.getpid()}/children")
-    return None
+    listing = part = os.pread(_children, 4096, 0)
+    while len(part) > 2048:  # a read gives a page at most
+        listing += (part := os.pread(_children, 4096, len(listing)))
+    return list(map(int, listing.split()))
 
 
 def next_dead_child() -> int:
