@@ -233,7 +233,10 @@ class Pool:
         timeout: float | None = None,
         on_progress: Callable[[Progress], None] | None = None,
     ) -> Progress:
-        """Waits until each job has ended or is held. Raises TimeoutError after `timeout` s."""
+        """Waits until each job has ended or is held. Raises TimeoutError after `timeout` s.
+
+        On another host than the head, it then fetches the output of those that have ended.
+        """
         ids = job_ids(jobs)
         deadline = time.monotonic() + (float("inf") if timeout is None else timeout)
         longest = MAX_POLL_SECONDS if on_progress is None else PROGRESS_SECONDS

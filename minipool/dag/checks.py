@@ -8,7 +8,7 @@ missing submit file, sub-DAG or script is a mistake unless it is among the `Ment
 import os
 import re
 from collections.abc import Iterator
-from functools import cached_property, lru_cache
+from functools import cached_property
 from subprocess import SubprocessError
 
 from minipool.dag import rescue
@@ -22,7 +22,6 @@ from minipool.dag.syntax import shown_path
 from minipool.errors import MinipoolError
 from minipool.languages.config import Config
 from minipool.languages.macros.origin import Origin
-from minipool.languages.macros.sources import file_text
 from minipool.languages.submit.cluster import Cluster
 from minipool.languages.submit.limits import MAX_WARNINGS
 from minipool.languages.submit.programs import check_program
@@ -115,10 +114,9 @@ class _DagCheck:
         self, findings: _Findings, dag: Dag, paths: tuple[str, ...], outer: MentionedFiles | None
     ) -> None:
         self._findings, self._dag, self._paths, self._outer = findings, dag, paths, outer
-        self._descriptions = NodeDescriptions(
-            dag, {**os.environ, **dag.environment}, findings.config, lru_cache(file_text)
-        )
-        self._mentioned_files = MentionedFiles(dag, self._descriptions, outer)
+        environ = {**os.environ, **dag.environment}
+        self._descriptions = NodeDescriptions(dag, environ, findings.config)
+        self._files = MentionedFiles(dag, self._descriptions, outer)
 
     def run(self) -> None:
         dag, graph = self._dag, Readiness(self._dag)
@@ -139,7 +137,7 @@ class _DagCheck:
             try:
                 check_program(path)
             except MinipoolError as error:
-                later = (preceded or kind != "PRE") and self._mentioned_files.names(path)
+                later = (preceded or kind != "PRE") and self._files.names(path)
                 self._report(node, f"its {kind} script: {error}", later, script.origin)
         if node.noop:
             return
@@ -151,11 +149,11 @@ class _DagCheck:
         try:
             (self._subdag if node.is_subdag else self._description)(node, preceded)
         except MinipoolError as error:
-            rewritten = node.inline is None and has_pre and self._mentioned_files.names(path)
+            rewritten = node.inline is None and has_pre and self._files.names(path)
             self._report(node, str(error), rewritten or (preceded and _lacks_input(error)))
 
     def _missing(self, node: Node, has_pre: bool, preceded: bool) -> None:
-        path, mentioned = node_path(node), self._mentioned_files
+        path, mentioned = node_path(node), self._files
         cause = f"there is no file {shown_path(path)}"
         if preceded and (mentioned.names(path) or mentioned.names_kind_of(path)):
             self._report(node, cause, later=True)
@@ -185,11 +183,7 @@ class _DagCheck:
         if preceded and is_known and not os.path.exists(program):
             # A build may make a program without naming it, but not in a folder like /usr/bin.
             nearby = program.startswith(node.folder) or not cluster.job(0)["TransferExecutable"]
-            later = (
-                nearby
-                or self._findings.options.allow_missing
-                or self._mentioned_files.names(program)
-            )
+            later = nearby or self._findings.options.allow_missing or self._files.names(program)
             self._report(node, f"there is no executable {shown_path(program)}", later)
 
     def _subdag(self, node: Node, preceded: bool) -> None:
@@ -203,7 +197,7 @@ class _DagCheck:
             dag = read_dag(path, node.folder, findings.options)
             rescue.resume(dag, path, Options(force=findings.options.force))
             findings.warnings.update(dict.fromkeys(dag.warnings))
-            outer = self._mentioned_files if preceded else None
+            outer = self._files if preceded else None
             _DagCheck(findings, dag, (*self._paths, real), outer).run()
 
     def _report(

@@ -155,11 +155,8 @@ class Engine:
         self._remove_node_jobs()
         for ending in self._tracker.endings():
             # `rm --all` reaches the nodes before the signal reaches this process.
-            if (
-                ending.code == Code.REMOVED
-                and not self._core.stops
-                and until_reachable(self._is_removed)
-            ):
+            is_first_removal = ending.code == Code.REMOVED and not self._core.stops
+            if is_first_removal and until_reachable(self._is_removed):
                 self._remove()
             self._end_step(ending, sync=False)
         self._remove_node_jobs()
@@ -214,10 +211,8 @@ class Engine:
         node = submitted.node
         self._record(submitted, sync=False)
         self._tracker.follow(node, submitted.cluster, submitted.count, is_new=is_new)
-        retry = self._core.attempts[node].retry
-        self._log_node(
-            node, f"submitted as job {submitted.cluster}{f', retry {retry}' * bool(retry)}"
-        )
+        retry = f", retry {number}" if (number := self._core.attempts[node].retry) else ""
+        self._log_node(node, f"submitted as job {submitted.cluster}{retry}")
 
     def _start_script(self, index: int, kind: ScriptKind) -> None:
         if kind in (node := self._core.dag.nodes[index]).scripts:

@@ -109,15 +109,8 @@ class _Scope:
 
     def splice_terminals(self, origin: Origin) -> _Terminals:
         members = self._terminals.values()
-        first = [
-            node
-            for terminals in members
-            for node in terminals.first
-            if node not in self._has_parent
-        ]
-        last = [
-            node for terminals in members for node in terminals.last if node not in self._has_child
-        ]
+        first = [node for each in members for node in each.first if node not in self._has_parent]
+        last = [node for each in members for node in each.last if node not in self._has_child]
         return _Terminals(first, last, origin)
 
     def _declare(self, path: str, origin: Origin | None) -> Iterator[Statement]:

@@ -4,9 +4,9 @@ from collections.abc import Iterator
 
 from minipool.cli.doctor.finding import Finding, PoolFacts
 from minipool.languages.classad import ClassAd, nodes, quote, unparse
+from minipool.scheduling.matching import codes
 from minipool.scheduling.matching.dependencies import Clause, read, sides
 from minipool.scheduling.matching.explain.slot_side import refusals_of_all, start_sentences
-from minipool.scheduling.matching.job import SCHEDULER_NAME
 from minipool.scheduling.matching.origins import origin
 from minipool.scheduling.matching.slots import CPUS, MEMORY, Slot, lowest
 from minipool.wording import with_origin
@@ -60,7 +60,7 @@ def scheduler_names(facts: PoolFacts) -> Iterator[Finding]:
             if own and named.lower() != quote(own).lower():
                 where = origin(slot.ad, setting)
                 yield Finding(
-                    SCHEDULER_NAME,
+                    codes.SCHEDULER_NAME,
                     "error",
                     f"{with_origin(setting, where)} names {named}, but this pool's dedicated "
                     f"scheduler is {quote(own)}, so no MPI or parallel job can use these slots.",

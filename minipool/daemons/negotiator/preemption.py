@@ -24,6 +24,7 @@ from minipool.scheduling.matching.dependencies import read
 from minipool.scheduling.matching.job import CompiledJob, as_rank
 from minipool.scheduling.matching.origins import cited
 from minipool.scheduling.matching.placement import allocate, place, place_after, release, suitable
+from minipool.scheduling.matching.resources import FreeResources
 from minipool.scheduling.matching.slots import Slot
 from minipool.scheduling.matching.spec import Allocation
 
@@ -74,7 +75,7 @@ class Preemptor:
             sign = usage.preempting - usage.evicting
             self._moving[usage.claim.submitter] += sign * usage.weight
         requests.sort(
-            key=lambda w: (-self._highest_rank(w), state.account(w.submitter).share_key(), w.order)
+            key=lambda r: (-self._highest_rank(r), state.account(r.submitter).share_key(), r.order)
         )
         for request in requests:
             self._serve(request)
@@ -154,10 +155,7 @@ class Preemptor:
             return False
         self.steps += len(candidates)
         ordered = sorted(victims.values(), key=lambda victim: not victim[0].usage.is_leaving)
-        freed = [
-            [allocation for g in victim for allocation in claims.allocations(g.usage)]
-            for victim in ordered
-        ]
+        freed = [[a for c in victim for a in claims.allocations(c.usage)] for victim in ordered]
         free = claims.free.copy()
         found = place_after(request.spec, free, allowed, enumerate(freed))
         if found is None:
@@ -167,16 +165,15 @@ class Preemptor:
         needed = []
         for position in range(last, -1, -1):  # spare those that it turns out not to need
             allocate(free, freed[position])
-            if _overlaps(free.amounts, freed[position], allocations):
+            if _overlaps(free, freed[position], allocations):
                 release(free, freed[position])
                 needed.append(ordered[position])
         if all(victim[0].usage.is_idle for victim in needed):
             return False  # they are not reused, so they go to whoever's turn it is
-        preemption = Preemption(
-            state.new_claims(request, allocations), [g.usage for v in needed for g in v]
-        )
+        awaited = [candidate.usage for victim in needed for candidate in victim]
+        preemption = Preemption(state.new_claims(request, allocations), awaited)
         state.add_preemption(request, preemption)
-        self._moving[request.submitter] += sum(h.weight for h in preemption.usages)
+        self._moving[request.submitter] += sum(usage.weight for usage in preemption.usages)
         for victim in needed:
             self._evict(request, victim[0])
         return True
@@ -265,14 +262,8 @@ class Preemptor:
         return ClassAd(about, job.ad)
 
 
-def _overlaps(
-    amounts: dict[int, dict[str, int]], victim: list[Allocation], allocations: list[Allocation]
-) -> bool:
-    """Whether a slot that both use is now short of something that the allocations need."""
+def _overlaps(free: FreeResources, victim: list[Allocation], wanted: list[Allocation]) -> bool:
+    """Whether a slot that both use is now short of something that is wanted."""
     used = {slot for slot, _ in victim}
-    return any(
-        amounts[slot.index][name] < 0
-        for slot, charge in allocations
-        if slot in used
-        for name in charge
-    )
+    shared = ((free.amounts[slot.index], charge) for slot, charge in wanted if slot in used)
+    return any(amounts[name] < 0 for amounts, charge in shared for name in charge)

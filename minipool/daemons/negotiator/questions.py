@@ -13,11 +13,11 @@ from minipool.languages.classad import ClassAd
 from minipool.protocol.message import Ad, Answer
 from minipool.protocol.negotiation import Explain, ExplainMachine, Priorities
 from minipool.protocol.replies import Reasons
+from minipool.scheduling.matching import codes
 from minipool.scheduling.matching.explain.reason import Reason, clipped, listing
 from minipool.scheduling.matching.explain.rejections import out_of_service, rejections
 from minipool.scheduling.matching.explain.slot_side import places, refusals_of_all, start_sentences
 from minipool.scheduling.matching.explain.values import misspelling
-from minipool.scheduling.matching.job import MACHINE_START
 from minipool.scheduling.matching.slots import CPUS
 
 MAX_REQUESTS_EXPLAINED = 10
@@ -66,7 +66,7 @@ def _about_machine(state: State, cycle: Cycle, machine: str) -> Iterator[Reason]
         message = " ".join(start_sentences(table, clause, refusing, ClassAd())).strip()
         where = places(table.slots(refusing), "Start")
         fix = f"Change START{where}, then run `minipool reconfig`."
-        yield Reason(MACHINE_START, f"It refuses every job. {message}", machines, fix)
+        yield Reason(codes.MACHINE_START, f"It refuses every job. {message}", machines, fix)
     names = [slot.name for slot in table.slots(mask)]
     if usages := [h for name in names for h in state.claims.on_slot.get(name, {}).values()]:
         yield Reason("busy", f"It is claimed for {listing(waiting.jobs_on(usages))}.", machines)

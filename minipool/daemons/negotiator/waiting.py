@@ -8,7 +8,8 @@ from minipool.daemons.negotiator.forecast import Forecast, forecast
 from minipool.daemons.negotiator.request_state import RequestState
 from minipool.daemons.negotiator.state import State
 from minipool.protocol.negotiation import IdleReason
-from minipool.scheduling.matching.explain.constraints import RESOURCES, amount_text, requested
+from minipool.scheduling.matching import codes
+from minipool.scheduling.matching.explain.constraints import amount_text, requested
 from minipool.scheduling.matching.explain.reason import Reason, listing, naming
 from minipool.scheduling.matching.explain.rejections import (
     in_brief,
@@ -183,7 +184,7 @@ def _busy(
     free = [state.claims.free.amounts[slot.index] for slot in table.slots(suitable)]
     most = {name: max(0, *[amounts.get(name, 0) for amounts in free]) for name in job.least}
     lacking = [name for name, amount in job.least.items() if most[name] < amount]
-    code, where = GANG_WAITING if request.gang else RESOURCES, naming(table, suitable)
+    code, where = GANG_WAITING if request.gang else codes.RESOURCES, naming(table, suitable)
     if request.gang:
         slots = plural(request.spec.nodes, "slot")
         message = f"The gang needs {slots} at once, and too few are free on {where}."

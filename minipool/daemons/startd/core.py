@@ -215,12 +215,8 @@ class Startd(Core[host.Action, host.Event, execution.ToStartd, Never]):
     def _relay(self, relay: execution.Relay) -> None:
         """Passes on a message within a gang. Between slots of this node it skips the schedd."""
         run = self.runs.all.get(relay.source)
-        gang = run.record.order.gang if run else None
-        if (
-            gang
-            and 0 <= relay.target < len(gang)
-            and gang[relay.target].machine == self.node.machine
-        ):
+        gang = (run and run.record.order.gang) or []
+        if 0 <= relay.target < len(gang) and gang[relay.target].machine == self.node.machine:
             self.ctx.act(relay)
         else:
             self.node.tell_schedd(relay)

@@ -83,9 +83,8 @@ def _cited(slot: Slot, rule: str) -> str:
 
 def _form(slot: Slot, attribute: str, job: ClassAd) -> str:
     vanilla = f"{attribute.upper()}_VANILLA"
-    return (
-        vanilla if vanilla in slot.ad and job.get("JobUniverse") == Universe.VANILLA else attribute
-    )
+    applies = vanilla in slot.ad and job.get("JobUniverse") == Universe.VANILLA
+    return vanilla if applies else attribute
 
 
 def _true(slot: Slot, attribute: str, job: ClassAd) -> str | None:

@@ -1,28 +1,20 @@
 """A run's file transfers, as orders to the mover. One is out at a time, and can be given again."""
 
 from minipool.daemons.startd.host import Action
+from minipool.protocol import transfer
 from minipool.protocol.ids import RunId
 from minipool.protocol.job_ad import plan
-from minipool.protocol.transfer import (
-    Bridge,
-    Cancel,
-    Site,
-    StageIn,
-    StageOut,
-    StoreCheckpoint,
-    Stream,
-)
 from minipool.runtime.core.context import Context
 
-Order = StageIn | StageOut | StoreCheckpoint
+Order = transfer.StageIn | transfer.StageOut | transfer.StoreCheckpoint
 
 
 class Staging:
     def __init__(self, ctx: Context[Action], run: RunId) -> None:
         self._ctx = ctx
         self._run = run
-        self._pending: Order | Cancel | None = None
-        self._stream: Stream | None = None
+        self._pending: Order | transfer.Cancel | None = None
+        self._stream: transfer.Stream | None = None
         self._bridged = False
 
     @property
@@ -31,22 +23,22 @@ class Staging:
 
     def order(self, order: Order) -> None:
         self._pending = order
-        if isinstance(order, StageOut):
+        if isinstance(order, transfer.StageOut):
             self._stream = None
         self._ctx.act(order)
 
-    def stream(self, site: Site) -> None:
+    def stream(self, site: transfer.Site) -> None:
         if not self._stream and plan.streamed(site.ad):
-            self._stream = Stream(site)
+            self._stream = transfer.Stream(site)
             self._ctx.act(self._stream)
 
     def bridge(self) -> None:
         self._bridged = True
-        self._ctx.act(Bridge())
+        self._ctx.act(transfer.Bridge())
 
     def cancel(self) -> None:
-        if (self._pending or self._stream) and not isinstance(self._pending, Cancel):
-            self._pending, self._stream = Cancel(self._run), None
+        if (self._pending or self._stream) and not isinstance(self._pending, transfer.Cancel):
+            self._pending, self._stream = transfer.Cancel(self._run), None
             self._ctx.act(self._pending)
 
     def completes(self, kind: type) -> bool:
@@ -60,7 +52,6 @@ class Staging:
         """Gives a new mover the orders that its predecessor had."""
         if self._bridged:
             self.bridge()
-        if self._stream:
-            self._ctx.act(self._stream)
-        if self._pending:
-            self._ctx.act(self._pending)
+        for order in (self._stream, self._pending):
+            if order:
+                self._ctx.act(order)

@@ -34,9 +34,8 @@ class Stopper:
     def suspend_for_schedd(self, suspended: bool) -> None:
         if suspended != self._record.suspended_by_schedd:
             self._record.suspended_by_schedd = suspended
-            self._apply_suspension(
-                f"the schedd asked to {'suspend' if suspended else 'continue'} the job"
-            )
+            verb = "suspend" if suspended else "continue"
+            self._apply_suspension(f"the schedd asked to {verb} the job")
 
     def suspend_for_policy(self, cause: Cause | None, why: str) -> None:
         self._record.suspended_by_policy = cause
@@ -164,9 +163,8 @@ class Stopper:
     def _apply_suspension(self, why: str) -> None:
         """Suspends or continues the run. One that is being stopped must be awake for its signal."""
         run, record = self._run, self._record
-        suspended = (
-            record.suspended_by_schedd or bool(record.suspended_by_policy)
-        ) and not record.stop
+        is_asked = record.suspended_by_schedd or bool(record.suspended_by_policy)
+        suspended = is_asked and not record.stop
         if suspended != (record.suspended_at is not None):
             if record.suspended_at is not None:
                 record.since += run.ctx.now - record.suspended_at

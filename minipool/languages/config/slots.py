@@ -24,7 +24,11 @@ _ALWAYS_ADVERTISED = ("DedicatedScheduler", "ParallelSchedulingGroup")
 
 
 class SlotSpec(NamedTuple):
-    """One configured slot. `resources` has Cpus, Memory (MB), Disk (KB) and any custom ones."""
+    """One configured slot. `resources` has Cpus, Memory (MB), Disk (KB) and any custom ones.
+
+    `devices` names the units of the custom resources that have names. `type_number` is 0 for a slot
+    of no declared type.
+    """
 
     slot_id: int
     type_number: int

@@ -19,7 +19,10 @@ _PRINTF = re.compile(
 
 
 class Function(NamedTuple):
-    """A `$FUNCTION`. Its first `named` arguments may each be a macro's name, for its value."""
+    """A `$FUNCTION`. Its first `named` arguments may each be a macro's name, for its value.
+
+    Commas after the last of `most` arguments belong to it.
+    """
 
     call: Callable[..., str]
     usage: str

@@ -154,10 +154,8 @@ class Column(Generic[V]):
             by_value = free.by_column[self] = SlotsByValue()
         elif known := stale & ~by_value.unknown:
             by_value.drop(known)
-        by_value.table_position, by_value.free_position = (
-            table.changes.position,
-            free.changes.position,
-        )
+        by_value.table_position = table.changes.position
+        by_value.free_position = free.changes.position
         by_value.tick = tick
         by_value.unknown = (by_value.unknown | stale) & table.present
         return by_value

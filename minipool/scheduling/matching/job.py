@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 from minipool.languages.classad import ClassAd, Expr, Plain, Value, is_true, nodes, parse, quote
 from minipool.protocol.codes import Universe
+from minipool.scheduling.matching import codes
 from minipool.scheduling.matching.column import Column, Columns
 from minipool.scheduling.matching.dependencies import Clause, Stability, clauses
 from minipool.scheduling.matching.resources import FreeResources
@@ -13,22 +14,15 @@ from minipool.scheduling.matching.slots import CPUS, DISK, GPUS, MEMORY, Amounts
 
 UNUSABLE = 2**63  # stands for a request that is not a number
 
-JOB_REQUIREMENTS = "job_requirements"
-MACHINE_START = "machine_start"
-SCHEDULER_NAME = "dedicated_scheduler_name"
-SCHEDULING_GROUP = "scheduling_group"
-NO_CRIU = "no_criu"
-GPU_PROPERTIES = "gpu_properties"
-
 # What holds for some jobs without their saying so.
 _IMPLIED = {
-    MACHINE_START: "TARGET.Requirements",
-    SCHEDULER_NAME: (
+    codes.MACHINE_START: "TARGET.Requirements",
+    codes.SCHEDULER_NAME: (
         "TARGET.DedicatedScheduler =?= undefined || TARGET.DedicatedScheduler == MY.Scheduler"
     ),
-    SCHEDULING_GROUP: "TARGET.ParallelSchedulingGroup =!= undefined",
-    NO_CRIU: "TARGET.HasCRIU",
-    GPU_PROPERTIES: "countMatches(MY.RequireGPUs, TARGET.AvailableGPUs) >= MY.RequestGPUs",
+    codes.SCHEDULING_GROUP: "TARGET.ParallelSchedulingGroup =!= undefined",
+    codes.NO_CRIU: "TARGET.HasCRIU",
+    codes.GPU_PROPERTIES: "countMatches(MY.RequireGPUs, TARGET.AvailableGPUs) >= MY.RequestGPUs",
 }
 _BUILT_IN = {CPUS: "Cpus", MEMORY: "Memory", DISK: "Disk", GPUS: "GPUs"}
 
@@ -162,7 +156,7 @@ class CompiledJob:
             if resource := _capacity_test(clause.expr.tree, self.ad):
                 self.resources.setdefault(resource.lower(), resource)
             else:
-                self._require(JOB_REQUIREMENTS, clause)
+                self._require(codes.JOB_REQUIREMENTS, clause)
 
     def _read_requests(self) -> None:
         for name in self.resources:
@@ -181,11 +175,11 @@ class CompiledJob:
     def _add_implied_conditions(self) -> None:
         ad = self.ad
         applies = {
-            MACHINE_START: True,
-            SCHEDULER_NAME: self.gang,
-            SCHEDULING_GROUP: self.gang and ad.boolean("WantParallelSchedulingGroups"),
-            NO_CRIU: ad.get("JobUniverse") == Universe.STANDARD,
-            GPU_PROPERTIES: ad.get("RequireGPUs") is not None
+            codes.MACHINE_START: True,
+            codes.SCHEDULER_NAME: self.gang,
+            codes.SCHEDULING_GROUP: self.gang and ad.boolean("WantParallelSchedulingGroups"),
+            codes.NO_CRIU: ad.get("JobUniverse") == Universe.STANDARD,
+            codes.GPU_PROPERTIES: ad.get("RequireGPUs") is not None
             and (GPUS in self.least or GPUS in self.varying),
         }
         for code, text in _IMPLIED.items():

@@ -23,10 +23,8 @@ def place(spec: MatchSpec, free: FreeResources, allowed: int) -> list[Allocation
             if charges := job.charges(slot, free.amounts[slot.index], 1):
                 return [Allocation(slot, charges[0])]
         return None
-    complete = (
-        placement for placement in gang_placements(spec, free, allowed) if placement.is_complete
-    )
-    return next((placement.allocations() for placement in complete), None)
+    placements = gang_placements(spec, free, allowed)
+    return next((each.allocations() for each in placements if each.is_complete), None)
 
 
 def suitable(job: CompiledJob, allowed: int) -> int:

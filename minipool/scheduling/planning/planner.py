@@ -111,10 +111,8 @@ class Planner:
     ) -> Queued | None:
         """A larger entry to reserve for instead, when the blocked one's kind has had its turn."""
         served = self._last_started
-        if (
-            blocked.size_class is SizeClass.WIDE
-            and self._queue_of(blocked.entry) in self._wide_since_gang
-        ):
+        queue = self._queue_of(blocked.entry)
+        if blocked.size_class is SizeClass.WIDE and queue in self._wide_since_gang:
             served = SizeClass.WIDE  # or wide and one-CPU jobs would take turns for ever
         if not self.policy.favours_short or blocked.size_class > served:
             return None
@@ -162,12 +160,8 @@ class Planner:
         while queues and (free := machine.free()) > 0:
             queue = queues[0] if share is None else min(queues, key=share)
             entries = self._queues.get(queue)
-            queued = (
-                entries.backfill_candidate(free, machine.spare(), gap, cautious)
-                if entries
-                else None
-            )
-            if queued is None:
+            queued = entries and entries.backfill_candidate(free, machine.spare(), gap, cautious)
+            if not queued:
                 queues.remove(queue)
                 continue
             outlasts = (queued.longest if cautious else queued.length) > gap

@@ -59,9 +59,8 @@ def _search(subset: bool, normalize: Callable[[str], str]) -> Callable[..., Valu
         if sought is UNDEFINED and text is UNDEFINED:
             return UNDEFINED
         cut = delimiters if isinstance(delimiters, str) else DELIMITERS + "\t\r\n"
-        present = (
-            set(map(normalize, items_of(state, text, cut))) if isinstance(text, str) else set()
-        )
+        items = items_of(state, text, cut) if isinstance(text, str) else []
+        present = set(map(normalize, items))
         if not isinstance(sought, str):
             return subset
         if subset:

@@ -3,29 +3,18 @@
 from collections.abc import Iterable
 from typing import NamedTuple
 
+from minipool.scheduling.matching import codes
 from minipool.scheduling.matching.explain.reason import clipped
-from minipool.scheduling.matching.job import (
-    GPU_PROPERTIES,
-    JOB_REQUIREMENTS,
-    MACHINE_START,
-    NO_CRIU,
-    SCHEDULER_NAME,
-    SCHEDULING_GROUP,
-    UNUSABLE,
-    CompiledJob,
-    Condition,
-)
+from minipool.scheduling.matching.job import UNUSABLE, CompiledJob, Condition
 from minipool.scheduling.matching.slots import DISK, MEMORY
-
-RESOURCES = "resources"
 
 _UNITS = {MEMORY: " MB", DISK: " KB"}
 _LABELS = {
-    MACHINE_START: "the machine's own policy",
-    SCHEDULER_NAME: "the dedicated scheduler's name",
-    SCHEDULING_GROUP: "a ParallelSchedulingGroup",
-    NO_CRIU: "a working CRIU",
-    GPU_PROPERTIES: "require_gpus",
+    codes.MACHINE_START: "the machine's own policy",
+    codes.SCHEDULER_NAME: "the dedicated scheduler's name",
+    codes.SCHEDULING_GROUP: "a ParallelSchedulingGroup",
+    codes.NO_CRIU: "a working CRIU",
+    codes.GPU_PROPERTIES: "require_gpus",
 }
 
 
@@ -41,21 +30,22 @@ class Constraint(NamedTuple):
 
 def constraints(job: CompiledJob) -> list[Constraint]:
     found = []
-    needs_criu = any(condition.code == NO_CRIU for condition in job.conditions)
+    needs_criu = any(condition.code == codes.NO_CRIU for condition in job.conditions)
     for condition in job.conditions:
         code, clause, column = condition
-        if not (needs_criu and code == JOB_REQUIREMENTS and clause.text == "TARGET.HasCRIU"):
+        if not (needs_criu and code == codes.JOB_REQUIREMENTS and clause.text == "TARGET.HasCRIU"):
             label = _LABELS.get(code) or clipped(clause.text)
             found.append(Constraint(code, label, column.where(True, job.table.whole), condition))
     for name in job.least | job.varying:
         label = f"request_{name} = {requested(job, name)}"
-        found.append(Constraint(RESOURCES, label, _large_enough(job, name), resource=name))
+        found.append(Constraint(codes.RESOURCES, label, _large_enough(job, name), resource=name))
     return found
 
 
-def passing_all(some: Iterable[Constraint], mask: int) -> int:
+def passing_all(some: Iterable[Constraint], mask: int, but: Constraint | None = None) -> int:
     for constraint in some:
-        mask &= constraint.passing
+        if constraint is not but:
+            mask &= constraint.passing
     return mask
 
 

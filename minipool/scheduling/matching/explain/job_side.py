@@ -1,24 +1,13 @@
 """Reasons for the constraints that the job itself sets."""
 
 from minipool.languages.classad import ClassAd, Expr, nodes, unparse
+from minipool.scheduling.matching import codes
 from minipool.scheduling.matching.dependencies import Clause
 from minipool.scheduling.matching.explain.changes import looser_requirement, smaller_request, tried
-from minipool.scheduling.matching.explain.constraints import (
-    RESOURCES,
-    Constraint,
-    amount_text,
-    requested,
-)
+from minipool.scheduling.matching.explain.constraints import Constraint, amount_text, requested
 from minipool.scheduling.matching.explain.reason import Reason, clipped, listing, naming
 from minipool.scheduling.matching.explain.values import misspelling, summary, time_left, values_in
-from minipool.scheduling.matching.job import (
-    GPU_PROPERTIES,
-    JOB_REQUIREMENTS,
-    NO_CRIU,
-    SCHEDULING_GROUP,
-    UNUSABLE,
-    CompiledJob,
-)
+from minipool.scheduling.matching.job import UNUSABLE, CompiledJob
 from minipool.scheduling.matching.origins import cited
 from minipool.scheduling.matching.slots import Slot
 
@@ -42,7 +31,7 @@ def too_small(
             f"{asks} cannot be met on {naming(table, failing)}: no slot there offers {spelling}."
         )
     fix = smaller_request(job, name, count, nearest, among)
-    return Reason(RESOURCES, message, table.machines(failing), *fix)
+    return Reason(codes.RESOURCES, message, table.machines(failing), *fix)
 
 
 def unmet_clause(
@@ -63,7 +52,7 @@ def unmet_clause(
         effect = fix.text.rpartition(" would ")[2]
         fix = fix._replace(text=f"should_transfer_files = IF_NEEDED would {effect}")
     return Reason(
-        JOB_REQUIREMENTS, " ".join(filter(None, sentences)), table.machines(failing), *fix
+        codes.JOB_REQUIREMENTS, " ".join(filter(None, sentences)), table.machines(failing), *fix
     )
 
 
@@ -85,7 +74,7 @@ def no_criu(job: CompiledJob, failing: int) -> Reason:
     problems = {slot.ad.string("CRIUProblem"): None for slot in table.slots(failing)}
     why = listing([clipped(problem).rstrip(".") for problem in problems if problem])
     return Reason(
-        NO_CRIU,
+        codes.NO_CRIU,
         f"universe = standard needs CRIU to checkpoint, and it does not work on "
         f"{naming(table, failing)}{': ' * bool(why)}{why}.",
         table.machines(failing),
@@ -98,7 +87,7 @@ def no_group(job: CompiledJob, failing: int, among: int) -> Reason:
     attribute = "WantParallelSchedulingGroups"
     fix = tried(job, attribute, False, f"Removing +{attribute}", among)
     return Reason(
-        SCHEDULING_GROUP,
+        codes.SCHEDULING_GROUP,
         f"The job sets {attribute}, and no ParallelSchedulingGroup is advertised by "
         f"{naming(job.table, failing)}.",
         job.table.machines(failing),
@@ -125,7 +114,7 @@ def wrong_gpus(job: CompiledJob, failing: int, among: int) -> Reason:
     else:
         detail = "no properties of GPUs are advertised there, in AvailableGPUs"
     return Reason(
-        GPU_PROPERTIES,
+        codes.GPU_PROPERTIES,
         f"require_gpus = {clipped(str(wanted))}{cited(job.ad, 'RequireGPUs')} fails on "
         f"{naming(table, failing)}: {detail}.",
         table.machines(failing),

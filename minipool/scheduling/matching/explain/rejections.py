@@ -3,10 +3,10 @@
 from collections.abc import Iterator
 
 from minipool.languages.classad import ClassAd
+from minipool.scheduling.matching import codes
 from minipool.scheduling.matching.explain import job_side, slot_side
 from minipool.scheduling.matching.explain.changes import largest_request
 from minipool.scheduling.matching.explain.constraints import (
-    RESOURCES,
     Constraint,
     conflict,
     constraints,
@@ -14,15 +14,7 @@ from minipool.scheduling.matching.explain.constraints import (
 )
 from minipool.scheduling.matching.explain.reason import Change, Reason, listing, naming
 from minipool.scheduling.matching.gang import gang_placements
-from minipool.scheduling.matching.job import (
-    GPU_PROPERTIES,
-    JOB_REQUIREMENTS,
-    MACHINE_START,
-    NO_CRIU,
-    SCHEDULER_NAME,
-    SCHEDULING_GROUP,
-    CompiledJob,
-)
+from minipool.scheduling.matching.job import CompiledJob
 from minipool.scheduling.matching.origins import cited
 from minipool.scheduling.matching.placement import fits_empty_pool, suitable, suitable_for_any
 from minipool.scheduling.matching.slots import lowest
@@ -41,9 +33,8 @@ def rejections(spec: MatchSpec, among: int) -> list[Reason]:
         fix = "Start a node with `minipool up` or `minipool join`."
         return [Reason("no_machines", "The pool has no slots.", fix=fix)]
     usable = among & table.usable
-    reasons = list(
-        out_of_service(table, suitable_for_any(spec, among & ~usable) if usable else among)
-    )
+    unusable = suitable_for_any(spec, among & ~usable) if usable else among
+    reasons = list(out_of_service(table, unusable))
     if usable:
         scarcest = sorted(spec.kinds, key=lambda job: suitable(job, usable).bit_count())
         for job in scarcest[:MAX_PARTS_EXPLAINED]:
@@ -94,13 +85,9 @@ def in_brief(spec: MatchSpec) -> str:
 def _conflict_in_brief(job: CompiledJob) -> str:
     table, every = job.table, constraints(job)
     conflicting = conflict(every, table.usable)
-    codes = {constraint.code for constraint in conflicting}
-    if codes - {MACHINE_START, SCHEDULER_NAME}:
-        return f"no machine satisfies {listing([constraint.label for constraint in conflicting])}"
-    if any(
-        constraint.code == SCHEDULER_NAME and table.usable & ~constraint.passing
-        for constraint in every
-    ):
+    if {each.code for each in conflicting} - {codes.MACHINE_START, codes.SCHEDULER_NAME}:
+        return f"no machine satisfies {listing([each.label for each in conflicting])}"
+    if table.usable & ~_naming_this_scheduler(every, table.usable):
         return "DedicatedScheduler names another scheduler"
     failing = slot_side.failing_clauses(table.by_index[lowest(table.usable)], job.ad)
     if any(map(slot_side.is_platform_check, failing)):
@@ -108,27 +95,27 @@ def _conflict_in_brief(job: CompiledJob) -> str:
     return "every machine's START refuses it"
 
 
+def _naming_this_scheduler(every: list[Constraint], mask: int) -> int:
+    return passing_all((each for each in every if each.code == codes.SCHEDULER_NAME), mask)
+
+
 def _for_part(spec: MatchSpec, job: CompiledJob, usable: int) -> list[Reason]:
-    every = constraints(job)
+    every, count = constraints(job), spec.kinds[job]
     nearest = {
-        constraint: passing_all(
-            (other for other in every if other is not constraint), usable & failing
-        )
+        constraint: passing_all(every, failing, but=constraint)
         for constraint in every
         if (failing := usable & ~constraint.passing)
     }
 
     def usefulness(constraint: Constraint) -> tuple[int, ...]:
-        is_misnamed = constraint.code == SCHEDULER_NAME
+        is_misnamed = constraint.code == codes.SCHEDULER_NAME
         return not is_misnamed, not nearest[constraint], (usable & constraint.passing).bit_count()
 
     reasons = []
     for constraint in sorted(nearest, key=usefulness)[:MAX_CONSTRAINTS_EXPLAINED]:
-        reasons += _for_constraint(
-            job, spec.kinds[job], constraint, every, nearest[constraint], usable
-        )
+        reasons += _for_constraint(job, count, constraint, every, nearest[constraint], usable)
     if not passing_all(every, usable) and all(usable & constraint.passing for constraint in every):
-        reasons.insert(0, _conflict(job, spec.kinds[job], conflict(every, usable), usable, reasons))
+        reasons.insert(0, _conflict(job, count, conflict(every, usable), usable, reasons))
     part = spec.kind_of.index(job)
     prefix = f"Part {part} of the gang: " if len(spec.kinds) > 1 else ""
     return [
@@ -156,16 +143,16 @@ def _for_constraint(
         message = f"Evaluating {constraint.label} for this job takes too much work, so it is ERROR."
         fix = "Simplify it, or the job's attributes that it reads."
         return [Reason(code, message, job.table.machines(failing), fix)]
-    if code == MACHINE_START:
-        named = passing_all((each for each in every if each.code == SCHEDULER_NAME), usable)
+    if code == codes.MACHINE_START:
+        named = _naming_this_scheduler(every, usable)
         return slot_side.refusals(job, column, failing, nearest, usable & ~named, usable)
-    if code == SCHEDULER_NAME:
+    if code == codes.SCHEDULER_NAME:
         return list(slot_side.other_scheduler(job, failing))
-    if code == NO_CRIU:
+    if code == codes.NO_CRIU:
         return [job_side.no_criu(job, failing)]
-    if code == SCHEDULING_GROUP:
+    if code == codes.SCHEDULING_GROUP:
         return [job_side.no_group(job, failing, usable)]
-    if code == GPU_PROPERTIES:
+    if code == codes.GPU_PROPERTIES:
         return [job_side.wrong_gpus(job, failing, usable)]
     return [job_side.unmet_clause(job, clause, failing, nearest or failing, usable)]
 
@@ -174,19 +161,18 @@ def _conflict(
     job: CompiledJob, count: int, conflicting: list[Constraint], usable: int, singly: list[Reason]
 ) -> Reason:
     table = job.table
-    each = [
-        f"{constraint.label} (met by {naming(table, usable & constraint.passing)})"
-        for constraint in conflicting
-    ]
-    only_sizes = all(constraint.code == RESOURCES for constraint in conflicting)
+    met = [f"{each.label} (met by {naming(table, usable & each.passing)})" for each in conflicting]
+    only_sizes = all(constraint.code == codes.RESOURCES for constraint in conflicting)
     best = next((r for r in singly if r.change and r.change.matches), None)
     if best is None:  # no one change is enough, so offer one that at least ends this conflict
-        own = next(constraint for constraint in conflicting if constraint.code != MACHINE_START)
-        nearest = passing_all((other for other in conflicting if other is not own), usable)
+        own = next(
+            constraint for constraint in conflicting if constraint.code != codes.MACHINE_START
+        )
+        nearest = passing_all(conflicting, usable, but=own)
         best = _for_constraint(job, count, own, conflicting, nearest, usable)[0]
     return Reason(
-        RESOURCES if only_sizes else JOB_REQUIREMENTS,
-        f"These conflict only together: each is met somewhere, but no slot meets {listing(each)}.",
+        codes.RESOURCES if only_sizes else codes.JOB_REQUIREMENTS,
+        f"These conflict only together: each is met somewhere, but no slot meets {listing(met)}.",
         table.machines(usable),
         best.fix,
         best.change if best.change and best.change.side == "job" else None,
@@ -195,9 +181,8 @@ def _conflict(
 
 def _too_large(spec: MatchSpec, others: list[Reason]) -> Reason:
     table, job = spec.table, spec.first
-    best = max(
-        gang_placements(spec, table.whole, table.usable), key=lambda s: s.placed, default=None
-    )
+    placements = gang_placements(spec, table.whole, table.usable)
+    best = max(placements, key=lambda placement: placement.placed, default=None)
     placed, serving = (best.placed, best.mask) if best else (0, 0)
     within = " within one ParallelSchedulingGroup" if spec.groups else ""
     offer = f"only {placed} can serve, on {naming(table, serving)}" if placed else "none can serve"

@@ -6,6 +6,7 @@ from collections.abc import Iterable, Iterator
 from minipool.checkpoint.platform import differences
 from minipool.languages.classad import ClassAd, is_true, parse, unparse
 from minipool.protocol.codes import Universe
+from minipool.scheduling.matching import codes
 from minipool.scheduling.matching.column import Column
 from minipool.scheduling.matching.dependencies import Clause, clauses
 from minipool.scheduling.matching.explain.changes import Fix, acceptable_attribute, reads_other
@@ -18,7 +19,7 @@ from minipool.scheduling.matching.explain.reason import (
     would_match,
 )
 from minipool.scheduling.matching.explain.values import time_left, values_in
-from minipool.scheduling.matching.job import MACHINE_START, SCHEDULER_NAME, CompiledJob
+from minipool.scheduling.matching.job import CompiledJob
 from minipool.scheduling.matching.origins import origin
 from minipool.scheduling.matching.placement import suitable
 from minipool.scheduling.matching.slots import Slot, lowest
@@ -128,7 +129,7 @@ def _start_reason(job: CompiledJob, clause: Clause, mask: int, sole: int, among:
         message += " Only MPI and parallel jobs have a Scheduler."
     text = f"Wait. {fix.text}" if wait else fix.text
     return Reason(
-        MACHINE_START, f"{message} {wait}".strip(), table.machines(mask), text, fix.change
+        codes.MACHINE_START, f"{message} {wait}".strip(), table.machines(mask), text, fix.change
     )
 
 
@@ -191,7 +192,7 @@ def other_scheduler(job: CompiledJob, failing: int) -> Iterator[Reason]:
             places(slots, "DedicatedScheduler"),
         )
         yield Reason(
-            SCHEDULER_NAME,
+            codes.SCHEDULER_NAME,
             f"DedicatedScheduler on {naming(table, mask)} is {clipped(named)}{where}, but this "
             f"pool's dedicated scheduler is {own}.",
             table.machines(mask),
