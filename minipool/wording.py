@@ -1,12 +1,9 @@
 """Phrases that the daemons and the commands both use."""
 
 import re
-from collections.abc import Iterable
-from difflib import get_close_matches
 from signal import Signals
 
 EXCERPT_CHARACTERS = 80
-_COMPARED_CHARACTERS = 100  # of a misspelt name, since the comparison is quadratic
 
 
 def duration(seconds: float) -> str:
@@ -36,13 +33,6 @@ def excerpt(text: str) -> str:
 def with_origin(setting: str, origin: object) -> str:
     """As in "START (worker.conf:3)", where the file and line are known."""
     return f"{setting} ({origin})" if origin else setting
-
-
-def nearest(name: str, names: Iterable[str], cutoff: float = 0.75) -> str | None:
-    """The one of `names` that `name` is most likely a misspelling of, whatever its case."""
-    spellings = {each.lower(): each for each in names}
-    close = get_close_matches(name.lower()[:_COMPARED_CHARACTERS], spellings, 1, cutoff)
-    return spellings[close[0]] if close else None
 
 
 def signal_phrase(number: int) -> str:

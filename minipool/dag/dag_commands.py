@@ -8,9 +8,10 @@ from minipool.dag.syntax import USAGE, Statement, shown_path
 from minipool.languages.macros import MacroTable
 from minipool.languages.macros.reader import Reader
 from minipool.languages.macros.sources import file_text
+from minipool.languages.spelling import nearest
 from minipool.languages.submit.values import is_true
 from minipool.protocol import attributes
-from minipool.wording import excerpt, nearest
+from minipool.wording import excerpt
 
 _UNWRITTEN = ("DOT", "NODE-STATUS-FILE", "JOBSTATE-LOG", "SAVE-POINT-FILE")
 _REFUSED = {

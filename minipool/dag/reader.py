@@ -17,7 +17,8 @@ from minipool.dag.node_commands import read_change, scoped_category
 from minipool.dag.syntax import Statement, shown_path, statements
 from minipool.languages.macros.origin import Origin
 from minipool.languages.macros.sources import file_text
-from minipool.wording import excerpt, nearest
+from minipool.languages.spelling import nearest
+from minipool.wording import excerpt
 
 _ABOUT_NODES = (
     "VARS",

@@ -1,7 +1,7 @@
 """The texts that `use CATEGORY : Name` inserts."""
 
 from minipool.languages.macros import MacroError
-from minipool.wording import nearest
+from minipool.languages.spelling import nearest
 
 _DESKTOP_MACROS = """
 ActivationTimer = ifThenElse(JobStart =!= UNDEFINED, (time() - JobStart), 0)

@@ -9,7 +9,7 @@ from minipool.languages.config.irrelevant import why_irrelevant
 from minipool.languages.config.usage import listed_attributes, settings_in_use, views
 from minipool.languages.config.values import Config, Note
 from minipool.languages.macros import Macro
-from minipool.wording import nearest
+from minipool.languages.spelling import nearest
 
 _SURE_TYPO = 0.92
 _LIKELY_TYPO = 0.8

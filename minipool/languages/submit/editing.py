@@ -9,11 +9,11 @@ from collections.abc import Mapping
 
 from minipool.errors import SubmitError
 from minipool.languages.classad import ParseError, from_old_syntax, to_plain
+from minipool.languages.spelling import nearest
 from minipool.languages.submit.cluster import PlainAd
 from minipool.languages.submit.description import from_mapping
 from minipool.languages.submit.rules.files import STREAMS
 from minipool.languages.submit.vocabulary import NAMES, SET_BY, SIMPLE, command_named
-from minipool.wording import nearest
 
 # These also shape an expression or a name that other commands of the job have a share in.
 _NOT_EDITABLE = (

@@ -12,6 +12,7 @@ from itertools import islice
 from minipool.errors import SubmitError
 from minipool.languages.macros import MacroTable, Origin, Template
 from minipool.languages.macros.origin import COMMAND_LINE, located
+from minipool.languages.spelling import nearest
 from minipool.languages.submit.commands import PROC, ROW, STEP, Block, Setting
 from minipool.languages.submit.defaults import ARCH, OPSYS
 from minipool.languages.submit.notes import Warnings
@@ -19,7 +20,6 @@ from minipool.languages.submit.queueing import Following, QueueStatement, parse_
 from minipool.languages.submit.size import SubmitSize
 from minipool.languages.submit.vocabulary import NAMES, command_named
 from minipool.protocol.codes import NODE_PLACEHOLDER
-from minipool.wording import nearest
 
 # These are ordinary macros over the live numbers, so that a file may redefine them.
 _JOB_NUMBERS = {"Process": PROC, "ProcId": PROC, "Step": STEP, "Row": ROW, "ItemIndex": ROW}

@@ -4,13 +4,14 @@ import re
 from functools import partial
 
 from minipool.errors import SubmitError
+from minipool.languages.spelling import nearest
 from minipool.languages.submit import values
 from minipool.languages.submit.cluster import Plain
 from minipool.languages.submit.columns import transform
 from minipool.languages.submit.limits import MAX_MEMORY_RETRIES
 from minipool.languages.submit.rules.draft import Draft
 from minipool.languages.submit.vocabulary import NAMES, SET_BY, converter
-from minipool.wording import excerpt, nearest
+from minipool.wording import excerpt
 
 # Many sites take a time limit as +RequestRuntime, which no machine has a stock of.
 _NOT_EXTRA_RESOURCES = ("cpus", "memory", "disk", "memorydefaulted", "runtime", "walltime", "")

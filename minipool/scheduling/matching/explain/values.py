@@ -14,9 +14,10 @@ from minipool.languages.classad import (
     nodes,
     unparse,
 )
+from minipool.languages.spelling import nearest
 from minipool.scheduling.matching.dependencies import Stability, read, sides, stability
 from minipool.scheduling.matching.explain.reason import clipped, listing
-from minipool.wording import duration, nearest
+from minipool.wording import duration
 
 MAX_VALUES = 8
 IDLE_TIMERS = ("keyboardidle", "consoleidle")
