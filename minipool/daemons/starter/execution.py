@@ -199,7 +199,8 @@ class Execution:
         self.outcome = outcome
         for soft in self._signalled.values():
             soft.cancel()
-        self.tree.destroy(self._drain_job_channel)
+        by_itself = outcome.exit and not (outcome.stopped or outcome.exit.failure)
+        (self.tree.wind_up if by_itself else self.tree.destroy)(self._drain_job_channel)
 
     def usage(self) -> Usage:
         before, now = self.prepared.usage, self.tree.usage

@@ -63,12 +63,18 @@ def exit_code(zombie: int) -> int | None:
     return os.waitstatus_to_exitcode(int(fields[49])) if fields[:1] == [b"Z"] else None
 
 
-def writers_to(pid: int, candidates: Iterable[int]) -> list[int]:
-    """Those that have the pipe which is its standard input open for writing."""
+def input_pipe(pid: int) -> os.stat_result | None:
+    """The pipe that is its standard input, if that is one."""
     with contextlib.suppress(OSError):
         if stat.S_ISFIFO((pipe := os.stat(f"/proc/{pid}/fd/0")).st_mode):
-            return [other for other in candidates if other != pid and _writes_to(other, pipe)]
-    return []
+            return pipe
+    return None
+
+
+def writers_to(pid: int, candidates: Iterable[int]) -> list[int]:
+    """Those that have the pipe which is its standard input open for writing."""
+    pipe = input_pipe(pid)
+    return [other for other in candidates if pipe and other != pid and _writes_to(other, pipe)]
 
 
 def _writes_to(pid: int, pipe: os.stat_result) -> bool:

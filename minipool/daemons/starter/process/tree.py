@@ -10,7 +10,7 @@ import signal
 from collections.abc import Callable, Iterable
 
 from minipool.daemons.starter.loop import Loop, guarded, log
-from minipool.daemons.starter.process import system
+from minipool.daemons.starter.process import dispositions, system
 from minipool.daemons.starter.process.cgroups import Cgroup, CgroupPool
 from minipool.daemons.starter.process.system import Process
 from minipool.protocol.execution import Usage
@@ -18,6 +18,9 @@ from minipool.protocol.isolation import Isolation
 
 SERIAL_BITS = 24
 KILL_RETRY_SECONDS = (0.001, 0.5)  # the first wait for killed processes to go, and the longest
+# Once a program has ended, how long a filter of its output, as in `> >(tee log)`, has to finish.
+FILTER_SECONDS = 10.0
+FILTER_POLL_SECONDS = 0.05
 MAX_STOP_ROUNDS = 10
 SHARES_EVERY = 3  # measurements between two of shared memory, while the total does not grow
 
@@ -187,6 +190,26 @@ class ProcessTree:
             send_signal(running, signal.SIGSTOP)
             stopped |= running
 
+    def wind_up(self, on_gone: Callable[[], None]) -> None:
+        """As `destroy`, but what reads a pipe may first write out the rest of it."""
+        loop = self._tracker.loop
+        deadline = loop.timers.now + FILTER_SECONDS
+
+        def kill_all_but_filters() -> None:
+            members = [process for process in self.members() if not process.zombie]
+            readers = [process for process in members if dispositions.input_pipe(process.pid)]
+            if not readers or loop.timers.now > deadline:
+                self.destroy(on_gone)
+                return
+            others = set(members).difference(ProcessTable(members).with_descendants(readers))
+            send_signal((process.pid for process in others), signal.SIGKILL)
+            loop.after(FILTER_POLL_SECONDS, kill_all_but_filters)
+
+        if self.pids():  # one that was only just forked does not have its pipe yet
+            loop.after(FILTER_POLL_SECONDS, kill_all_but_filters)
+        else:
+            self._release(on_gone, is_empty=True)
+
     def destroy(self, on_gone: Callable[[], None], wait: float = KILL_RETRY_SECONDS[0]) -> None:
         """Kills every member, and calls back once the last has been reaped."""
         pids = self.pids()
@@ -199,9 +222,12 @@ class ProcessTree:
             return
         if pids:  # made by sudo, say; waiting would hold the slot for good
             log(f"These processes of a job belong to another user, and are left running: {pids}")
+        self._release(on_gone, is_empty=not pids)
+
+    def _release(self, on_gone: Callable[[], None], is_empty: bool) -> None:
         del self._tracker.trees[self.tag]
         if self.cgroup is not None:
-            self._tracker.cgroups.give_back(self.cgroup, is_empty=not pids)
+            self._tracker.cgroups.give_back(self.cgroup, is_empty)
             self.cgroup = None
         on_gone()
 
