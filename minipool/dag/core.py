@@ -180,9 +180,7 @@ class DagCore:
     def _end_step(self, index: int, code: int, why: str) -> None:
         node, attempt = self.dag.nodes[index], self.attempts[index]
         has_post = "POST" in node.scripts
-        if (
-            attempt.serial < 0
-        ):  # a job that outlived a stop of all nodes: only a plain success still counts
+        if attempt.serial < 0:  # a job that outlived `_stop_all`: only a plain success counts
             del self.attempts[index]
             if code == 0 and not has_post:
                 self.done.add(index)

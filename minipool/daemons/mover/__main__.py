@@ -45,7 +45,7 @@ LOCK_RETRY_SECONDS = 0.02
 
 
 class _Run:
-    """It exists while it has tasks."""
+    """One run's transfers. It exists while it has tasks."""
 
     def __init__(self, transfer: FileTransfer) -> None:
         self.transfer = transfer

@@ -102,9 +102,6 @@ class ClaimTable:
         for usage in self.on_slot.get(slot.name, {}).values():
             self._weigh(usage, claims=0)
 
-    def slot_removed(self, slot: Slot) -> None:
-        self.free.set(slot, {})
-
     def weight(self, slot: Slot, amounts: Amounts) -> float:
         if self._weights is None or self._weights[0] != self._table.epoch:
             column = self._columns.get(parse("TARGET.SlotWeight"), ClassAd(), _as_weight)

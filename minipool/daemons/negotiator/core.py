@@ -171,7 +171,7 @@ class Negotiator(Core[SaveAccounts, Never, FromCollector | wire.ToNegotiator, Ne
         self._recheck_unmatchable()
         self._send_significant()
         is_due = self.ctx.now >= self._follow_up_from
-        # With no CPU idle nothing can start, and a pass would only renew the reservation.
+        # With no CPU idle nothing can start, and a cycle would only renew the reservation.
         thorough = is_due or bool(self._questions)
         if thorough or state.preempting or state.claims.free.cpus:
             cycle = Cycle(state, thorough).run()
@@ -215,10 +215,9 @@ class Negotiator(Core[SaveAccounts, Never, FromCollector | wire.ToNegotiator, Ne
 
     def _answer(self, question: Question, cycle: Cycle) -> None:
         self.ctx.send(SCHEDD, reply := answer(self.state, cycle, question))
-        is_change = isinstance(question, wire.Priorities) and (
-            question.factor is not None or question.reset_usage
-        )
-        if is_change and not reply.error:
+        if not isinstance(question, wire.Priorities) or reply.error:
+            return
+        if question.factor is not None or question.reset_usage:
             self._save()
             self._alarm("cycle", 0.0)
 

@@ -29,9 +29,7 @@ class Cycle:
         self._served: dict[int, RequestState] = {}
         self._unmatchable: dict[int, RequestState] = {}
         self.reservation: Forecast | None = None
-        self.reserved_limits: dict[
-            str, RequestState
-        ] = {}  # those that an earlier request waits for
+        self.reserved_limits: dict[str, RequestState] = {}  # for an earlier request
 
     def run(self) -> "Cycle":
         state = self._state
@@ -102,9 +100,7 @@ class Cycle:
     def _could_anything_start(self) -> bool:
         """Whether an idle CPU has enough memory beside it, on a slot that suits some request."""
         state = self._state
-        matchable = (
-            request for request in state.waiting.values() if request.id not in state.unmatchable
-        )
+        matchable = (each for each in state.waiting.values() if each.id not in state.unmatchable)
         jobs = [job for request in matchable if request.entry.count for job in request.spec.kinds]
         idle = self._free.roughly(CPUS, 1) & state.table.usable
         idle &= reduce(or_, [job.accepted() for job in jobs])

@@ -78,9 +78,8 @@ class ConcurrencyLimits:
         wanted: LimitAmounts = {}
         everywhere: list[LimitAmounts] = []
         for job, count in spec.kinds.items():
-            for text, mask in (
-                job.limits.descending(table.present, table.whole) if job.limits else ()
-            ):
+            by_text = job.limits.descending(table.present, table.whole) if job.limits else ()
+            for text, mask in by_text:
                 if mask == table.present:
                     everywhere += [parse_limits(text)] * count
                 elif exceeded := self.exceeded(parse_limits(text), reserved):

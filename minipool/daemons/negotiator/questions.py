@@ -87,13 +87,12 @@ def _about_idle_slots(state: State, cycle: Cycle, idle: int) -> Iterator[Reason]
             message += f" It takes those for which START{places([slot], 'Start')} holds: {start}."
         yield Reason("no_jobs", message, machines)
     for request in islice(state.waiting.values(), MAX_REQUESTS_EXPLAINED):
+        spec = request.spec
         if request.suitable() & idle:
-            found = waiting.permanent_reasons(state, request.spec)
-            found = found or waiting.present_reasons(
-                state, cycle, request, request.job, request.spec
-            )
+            found = waiting.permanent_reasons(state, spec)
+            found = found or waiting.present_reasons(state, cycle, request, request.job, spec)
         else:
-            found = rejections(request.spec, idle) or list(waiting.refused(state, request))
+            found = rejections(spec, idle) or list(waiting.refused(state, request))
         for reason in found[:1]:
             yield reason._replace(message=f"Job {request.job}: {reason.message}", machines=machines)
 

@@ -126,9 +126,7 @@ class RequestState:
         key = (columns.table.changes.position, spec.is_timed and columns.ticks, *self.refusing)
         if key != self._suitability_key:
             mask = suitable_for_any(spec, self.allowed())
-            self._suitability = (
-                mask,
-                bool(mask) and (spec.nodes == 1 or fits_empty_pool(spec, mask)),
-            )
+            is_viable = bool(mask) and (spec.nodes == 1 or fits_empty_pool(spec, mask))
+            self._suitability = mask, is_viable
             self._suitability_key = key
         return self._suitability

@@ -31,9 +31,7 @@ class State:
         self.planner = Planner(settings.policy)
         self.requests: dict[int, RequestState] = {}
         self.waiting: dict[int, RequestState] = {}  # those with jobs
-        self.unmatchable: dict[
-            int, RequestState
-        ] = {}  # waiting, but kept from the planner: nothing suits them
+        self.unmatchable: dict[int, RequestState] = {}  # waiting, but kept from the planner
         self.preempting: dict[int, RequestState] = {}  # those with preemptions under way
         self.dynamic_ads: dict[str, Ad] = {}  # by slot name
 
@@ -64,7 +62,7 @@ class State:
         self.dynamic_ads.pop(name, None)
         slot = self.table.by_name.get(name)
         if slot:
-            self.claims.slot_removed(slot)
+            self.claims.free.set(slot, {})
             self.table.remove(slot)
         return bool(slot)
 
@@ -131,14 +129,10 @@ class State:
 
     def validate(self) -> None:
         self.claims.validate()
-        assert self.waiting == {
-            id: request for id, request in self.requests.items() if request.entry.count
-        }
+        assert self.waiting == {id: r for id, r in self.requests.items() if r.entry.count}
         assert self.unmatchable.keys() <= self.waiting.keys() >= self.preempting.keys()
-        preempting = [
-            h for request in self.preempting.values() for p in request.preemptions for h in p.usages
-        ]
-        assert set(preempting) == {h for h in self.claims.usages.values() if h.preempting}
+        preempting = [u for r in self.preempting.values() for p in r.preemptions for u in p.usages]
+        assert set(preempting) == {u for u in self.claims.usages.values() if u.preempting}
         claims = sum(self.account(name).claims for name in self.accounts.names())
         assert claims == len(self.claims.usages) - len(preempting)
 

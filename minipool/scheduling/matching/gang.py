@@ -18,9 +18,7 @@ from minipool.scheduling.matching.spec import Allocation, MatchSpec
 MAX_SEARCH_STEPS = 20_000
 
 Load = dict[CompiledJob, int]  # how many nodes of each kind one slot holds
-Move = tuple[
-    Slot, CompiledJob, CompiledJob | None
-]  # on this slot, one of that kind replaces one of the other
+Move = tuple[Slot, CompiledJob, CompiledJob | None]  # on this slot, the first replaces the second
 
 
 class GangPlacement:

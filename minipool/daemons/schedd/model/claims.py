@@ -39,9 +39,7 @@ class Claims:
         self.by_machine: dict[str, dict[str, ScheddClaim]] = {}
         self.by_run: dict[RunId, ScheddClaim] = {}
         self.freed: list[ScheddClaim] = []  # to be reused or released at the end of the turn
-        self.unreported: dict[
-            str, ScheddClaim
-        ] = {}  # the negotiator does not know what runs on them
+        self.unreported: dict[str, ScheddClaim] = {}  # whose jobs the negotiator does not know
         self.submit_side = 0
 
     def add(self, match: Claim, autocluster: AutoCluster | None) -> ScheddClaim:
