@@ -6,14 +6,13 @@ import pytest
 from minipool.languages.macros import MacroError, MacroTable, Origin
 from minipool.languages.macros.limits import MAX_FILE_BYTES
 from minipool.languages.macros.reader import Reader
-from minipool.languages.macros.sources import command_text
+from minipool.languages.macros.sources import command_text, file_text
 
 
 def read(source, **options):
     table = MacroTable()
-    reader = Reader(table, **options)
-    found = reader.read_text(source, "f") if isinstance(source, str) else reader.read_file(source)
-    for statement in found:
+    text, name = (source, "f") if isinstance(source, str) else (file_text(source), str(source))
+    for statement in Reader(table, **options).read_text(text, name):
         raise statement.not_understood()
     return {macro.name: macro.raw for macro in table}
 
@@ -121,7 +120,8 @@ def test_includes_are_found_beside_their_file_and_keep_their_origin(tmp_path):
     (tmp_path / "main").write_text("n = part\ninclude : $(n) 1\ninclude ifexist : none\n")
     (tmp_path / "part 1").write_text("\na = 1\nwarning : look\n")
     table, warnings = MacroTable(), []
-    list(Reader(table, on_warning=lambda *w: warnings.append(w)).read_file(tmp_path / "main"))
+    reader = Reader(table, on_warning=lambda *w: warnings.append(w))
+    list(reader.read_text(file_text(tmp_path / "main"), str(tmp_path / "main")))
     assert table.get("a").origin == Origin(str(tmp_path / "part 1"), 2)
     assert warnings == [("look", Origin(str(tmp_path / "part 1"), 3))]
 

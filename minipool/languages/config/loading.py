@@ -14,7 +14,7 @@ from minipool.languages.config.values import Config, Note
 from minipool.languages.macros import MacroError, MacroTable, Origin
 from minipool.languages.macros.limits import MAX_INCLUDES
 from minipool.languages.macros.origin import COMMAND_LINE
-from minipool.languages.macros.reader import Reader, Statement, locate
+from minipool.languages.macros.reader import Reader, locate
 from minipool.languages.macros.sources import command_text, file_text
 
 _NOTHING: Mapping[str, str] = MappingProxyType({})
@@ -87,14 +87,21 @@ class _Loader:
 
     def read(self, text: str, name: str) -> None:
         for statement in self._reader.read_text(text, name):
-            self._old_assignment(statement)
+            # HTCondor's early configurations wrote their expressions as `START : True`.
+            if not (match := _COLON_ASSIGNMENT.fullmatch(statement.text)):
+                raise statement.not_understood()
+            self.table.set(match[1], match[2], statement.origin)
 
     def read_local_files(self) -> None:
         """Read what LOCAL_CONFIG_DIR and LOCAL_CONFIG_FILE name, and what that names in turn."""
         while True:
             before = len(self._local_sources)
-            for sources in (self._folder_files, self._named_files):
-                self._read_new(*sources(self._config()))
+            config = self._config()
+            folders = filter(os.path.isdir, _paths(config, "LOCAL_CONFIG_DIR"))
+            files = [path for folder in folders for path in _files_in(folder, config)]
+            self._read_new(files, config.origin("LOCAL_CONFIG_DIR"))
+            config = self._config()
+            self._read_new(_named_files(config), config.origin("LOCAL_CONFIG_FILE"))
             if len(self._local_sources) == before:
                 return
 
@@ -120,13 +127,6 @@ class _Loader:
     def _warn(self, message: str, origin: Origin) -> None:
         self._warnings.append(Note("warning", "", origin, message))
 
-    def _old_assignment(self, statement: Statement) -> None:
-        """Reads `START : True`, as HTCondor's early configurations wrote their expressions."""
-        match = _COLON_ASSIGNMENT.fullmatch(statement.text)
-        if not match:
-            raise statement.not_understood()
-        self.table.set(match[1], match[2], statement.origin)
-
     def _read_new(self, sources: Iterable[str], origin: Origin | None) -> None:
         for source in sources:
             if source in self._local_sources:
@@ -139,22 +139,14 @@ class _Loader:
             else:
                 self.read(file_text(source, origin), source)
 
-    @staticmethod
-    def _folder_files(config: Config) -> tuple[list[str], Origin | None]:
-        folders = filter(os.path.isdir, _paths(config, "LOCAL_CONFIG_DIR"))
-        files = [path for folder in folders for path in _files_in(folder, config)]
-        return files, config.origin("LOCAL_CONFIG_DIR")
 
-    @staticmethod
-    def _named_files(config: Config) -> tuple[list[str], Origin | None]:
-        text = config.text("LOCAL_CONFIG_FILE") or ""
-        if text.endswith("|"):
-            sources = [text]
-        else:
-            required = config.boolean("REQUIRE_LOCAL_CONFIG_FILE")
-            paths = _paths(config, "LOCAL_CONFIG_FILE")
-            sources = [path for path in paths if required or os.path.exists(path)]
-        return sources, config.origin("LOCAL_CONFIG_FILE")
+def _named_files(config: Config) -> list[str]:
+    text = config.text("LOCAL_CONFIG_FILE") or ""
+    if text.endswith("|"):
+        return [text]
+    required = config.boolean("REQUIRE_LOCAL_CONFIG_FILE")
+    paths = _paths(config, "LOCAL_CONFIG_FILE")
+    return [path for path in paths if required or os.path.exists(path)]
 
 
 def _paths(config: Config, name: str) -> Iterator[str]:
@@ -173,8 +165,7 @@ def _files_in(folder: str, config: Config) -> list[str]:
     except re.error as error:
         raise config.mistake(setting, f"not a regular expression: {error}") from None
     except OSError as error:
-        raise config.mistake(
-            "LOCAL_CONFIG_DIR", f"cannot list {folder}: {error.strerror}"
-        ) from None
+        cause = f"cannot list {folder}: {error.strerror}"
+        raise config.mistake("LOCAL_CONFIG_DIR", cause) from None
     paths = (os.path.join(folder, name) for name in names if not excluded.search(name))
     return list(filter(os.path.isfile, paths))

@@ -21,7 +21,7 @@ class Setting(NamedTuple):
 
     name: str
     default: str | None
-    kind: Kind
     meaning: str
+    kind: Kind
     minimum: float | None = None
     choices: tuple[str, ...] = ()

@@ -4,7 +4,7 @@ Reading (`minipool.languages.macros.reader`, the only part that does I/O)::
 
     table = MacroTable(environ=os.environ, cwd=os.getcwd(), on_undefined=warn_of_typo)
     reader = Reader(table, job_attributes=True, on_warning=warn)
-    for statement in reader.read_file(path):      # or read_text(text, "<stdin>")
+    for statement in reader.read_text(file_text(path), path):
         statement.text, statement.origin          # a line that is no assignment: `queue ...`
         for line, origin in statement.following:  # raw lines after it; stop when you have enough
             ...
@@ -35,8 +35,9 @@ for `minipool.languages.macros.matchtime.expand_match_time`. Every mistake raise
 whose message starts with the file and line. The limits are in `minipool.languages.macros.limits`.
 """
 
+from minipool.languages.macros.compiler import Macro
 from minipool.languages.macros.origin import MacroError, Origin
-from minipool.languages.macros.table import Macro, MacroTable
+from minipool.languages.macros.table import MacroTable
 from minipool.languages.macros.template import Template
 
 __all__ = ["Macro", "MacroError", "MacroTable", "Origin", "Template"]

@@ -1,28 +1,14 @@
 """Turns text into a template, following references through the macros in scope."""
 
 from collections import ChainMap
-from collections.abc import Callable, Collection, Iterator, Mapping, MutableMapping
+from collections.abc import Callable, Collection, Iterator, Mapping, MutableMapping, Sequence
 from typing import NamedTuple
 
+from minipool.languages.macros import syntax
 from minipool.languages.macros.functions import Function, find_function
 from minipool.languages.macros.limits import MAX_EXPANSION_DEPTH
 from minipool.languages.macros.origin import MacroError, Origin
-from minipool.languages.macros.syntax import (
-    NAME,
-    Reference,
-    references,
-    split_arguments,
-    split_default,
-)
-from minipool.languages.macros.template import (
-    Column,
-    Columns,
-    Template,
-    Varying,
-    apply,
-    check_size,
-    render_groups,
-)
+from minipool.languages.macros.template import Column, Columns, Template, Varying, apply, check_size
 
 _EMPTY = Template([])
 _DOLLAR = Template(["$"])
@@ -103,7 +89,7 @@ class Compiler:
 
     def _parts(self, text: str, origin: Origin | None) -> Iterator[str | Varying]:
         position = length = cost = 0
-        for reference in references(text):
+        for reference in syntax.references(text):
             self._references += 1
             template = self._reference(reference, origin)
             length, cost = length + template.length, cost + template.cost
@@ -113,7 +99,7 @@ class Compiler:
             position = reference.end
         yield text[position:]
 
-    def _reference(self, reference: Reference, origin: Origin | None) -> Template:
+    def _reference(self, reference: syntax.Reference, origin: Origin | None) -> Template:
         if not reference.function:
             return self._lookup(reference.body, origin)
         function = find_function(reference.function, self._scope.environ, self._scope.cwd)
@@ -123,14 +109,14 @@ class Compiler:
         return Template([f"${reference.function}(", *body.parts, ")"], origin)
 
     def _lookup(self, body: str, origin: Origin | None) -> Template:
-        name_text, default = split_default(body)
+        name_text, default = syntax.split_default(body)
         name = self.text(name_text, origin)
         if name.constant is None:
             return self._computed_name(name, default, origin)
         return self._named(name.constant, default, origin)
 
     def _named(self, name: str, default: str | None, origin: Origin | None) -> Template:
-        if not NAME.fullmatch(name):  # not a macro: perhaps a shell's $(command words)
+        if not syntax.NAME.fullmatch(name):  # not a macro: perhaps a shell's $(command words)
             rest = [] if default is None else [":", *self.text(default, origin).parts]
             return Template(["$(", name, *rest, ")"], origin)
         if name.upper() == "DOLLAR":
@@ -146,8 +132,10 @@ class Compiler:
             return value
         return apply(lambda text, other: text or other, [value, self.text(default, origin)], origin)
 
-    def _call(self, function: Function, reference: Reference, origin: Origin | None) -> Template:
-        texts = split_arguments(reference.body)
+    def _call(
+        self, function: Function, reference: syntax.Reference, origin: Origin | None
+    ) -> Template:
+        texts = syntax.split_arguments(reference.body)
         if len(texts) < function.least:
             raise MacroError(f"too few arguments; write {function.usage}", origin)
         if len(texts) > function.most:
@@ -215,6 +203,20 @@ class Compiler:
             return [job._named(macro, default, origin).render({}) for job in jobs]
 
         def column(columns: Columns, count: int) -> Column:
-            return render_groups(name.render_column(columns, count), columns, render)
+            return _render_groups(name.render_column(columns, count), columns, render)
 
         return Template([Varying(column, self._live, name.cost + 1)], origin)
+
+
+def _render_groups(
+    keys: Sequence[str], columns: Columns, render: Callable[[str, Columns, int], list[str]]
+) -> list[str]:
+    """Call `render` once for each group of jobs with the same key, and keep the jobs' order."""
+    groups: dict[str, list[int]] = {}
+    for row, key in enumerate(keys):
+        groups.setdefault(key, []).append(row)
+    rendered = {}
+    for key, rows in groups.items():
+        part = {name: [str(values[row]) for row in rows] for name, values in columns.items()}
+        rendered[key] = iter(render(key, part, len(rows)))
+    return [next(rendered[key]) for key in keys]

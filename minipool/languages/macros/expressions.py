@@ -57,7 +57,3 @@ def as_text(value: "Value") -> str:
     from minipool.languages.classad import unparse
 
     return value if isinstance(value, str) else unparse(value)
-
-
-def evaluate_to_text(text: str) -> str:
-    return as_text(evaluate(text))

@@ -7,7 +7,7 @@ from collections.abc import Callable, Mapping
 from functools import lru_cache, partial
 from typing import NamedTuple
 
-from minipool.languages.macros.expressions import evaluate, evaluate_to_text, number
+from minipool.languages.macros.expressions import as_text, evaluate, number
 from minipool.languages.macros.origin import MacroError
 from minipool.wording import excerpt
 
@@ -103,20 +103,13 @@ def _substring(text: str, start: str, length: str | None = None) -> str:
     return rest if length is None else rest[: _whole(length)]
 
 
-def _unquoted(path: str) -> str:
-    return path[1:-1] if len(path) > 1 and path[0] == path[-1] and path[0] in "\"'" else path
-
-
-def _dirname(path: str) -> str:
-    return _path_parts("p", "", path)
-
-
 def _basename(path: str, suffix: str = "") -> str:
     return _path_parts("nx", "", path).removesuffix(suffix.strip())
 
 
 def _path_parts(letters: str, cwd: str, path: str) -> str:
-    path = _unquoted(path)
+    if len(path) > 1 and path[0] == path[-1] and path[0] in "\"'":
+        path = path[1:-1]
     if "u" in letters:
         path = path.replace("\\", "/")
     if "f" in letters and path:
@@ -146,13 +139,13 @@ _FUNCTIONS = {
     "INT": Function(_integer, "$INT(value[,format])", most=2),
     "REAL": Function(_real, "$REAL(value[,format])", most=2),
     "STRING": Function(_string, "$STRING(value[,format])", most=2),
-    "EVAL": Function(evaluate_to_text, "$EVAL(expression)"),
+    "EVAL": Function(lambda text: as_text(evaluate(text)), "$EVAL(expression)"),
     "CHOICE": Function(_choice, "$CHOICE(index, list)", least=2, most=2, named=2),
     "RANDOM_CHOICE": Function(_random_choice, "$RANDOM_CHOICE(list)", random=True),
     "RANDOM_INTEGER": Function(
         _random_integer, "$RANDOM_INTEGER(min, max[, step])", least=2, most=3, named=3, random=True
     ),
     "SUBSTR": Function(_substring, "$SUBSTR(name, start[, length])", least=2, most=3, named=3),
-    "DIRNAME": Function(_dirname, "$DIRNAME(name)"),
+    "DIRNAME": Function(partial(_path_parts, "p", ""), "$DIRNAME(name)"),
     "BASENAME": Function(_basename, "$BASENAME(name[, suffix])", most=2),
 }

@@ -28,13 +28,8 @@ class Lines:
         self._returned: str | None = None
 
     def __iter__(self) -> Iterator[tuple[str, Origin]]:
-        return self
-
-    def __next__(self) -> tuple[str, Origin]:
-        line = self._take()
-        if line is None:
-            raise StopIteration
-        return line, self._origin()
+        while (line := self._take()) is not None:
+            yield line, self._origin()
 
     def logical(self) -> tuple[str, Origin] | None:
         """The next line that says something, with the origin of its start."""

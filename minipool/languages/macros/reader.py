@@ -70,10 +70,7 @@ class Reader:
         self._includes = 0
         self.template_lines: set[Origin] = set()
 
-    def read_file(self, path: str | os.PathLike[str]) -> Iterator[Statement]:
-        return self.read_text(file_text(path), os.fspath(path))
-
-    def read_text(self, text: str, name: str = "<text>") -> Iterator[Statement]:
+    def read_text(self, text: str, name: str) -> Iterator[Statement]:
         return self._read(Lines(text, name), depth=0)
 
     def _read(self, lines: Lines, depth: int) -> Iterator[Statement]:
@@ -97,7 +94,7 @@ class Reader:
                     self._count_include(depth, origin)
                     yield from self._read(nested, depth + 1)
             else:
-                yield Statement(text, origin, lines)
+                yield Statement(text, origin, iter(lines))
         branches.finish()
 
     def _assign(self, name: str, value: str, origin: Origin) -> None:

@@ -8,8 +8,6 @@ from minipool.languages.macros.origin import Origin
 from minipool.languages.macros.syntax import closing_parentheses
 from minipool.languages.macros.template import Template, check_size
 
-__all__ = ["Macro", "MacroTable"]
-
 _LEADING_NAME = re.compile(r"\$\$|\$([A-Za-z_]*)\( *([\w./]+)(?= *[:,)])")
 
 

@@ -99,17 +99,3 @@ def apply(
         each.cost + each.length * MAX_REFERENCES // MAX_VALUE_LENGTH for each in arguments
     )
     return Template([Varying(column, variables, cost)], origin)
-
-
-def render_groups(
-    keys: Sequence[str], columns: Columns, render: Callable[[str, Columns, int], list[str]]
-) -> list[str]:
-    """Call `render` once for each group of jobs with the same key, and keep the jobs' order."""
-    groups: dict[str, list[int]] = {}
-    for row, key in enumerate(keys):
-        groups.setdefault(key, []).append(row)
-    rendered = {}
-    for key, rows in groups.items():
-        part = {name: [str(values[row]) for row in rows] for name, values in columns.items()}
-        rendered[key] = iter(render(key, part, len(rows)))
-    return [next(rendered[key]) for key in keys]
