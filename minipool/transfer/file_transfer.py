@@ -24,7 +24,7 @@ from minipool.protocol.transfer import (
 from minipool.system.rights import acting_as
 from minipool.transfer import wire
 from minipool.transfer.area_names import in_users_names
-from minipool.transfer.catalog import FileCatalog, after_refresh, after_restore, catalog_inputs
+from minipool.transfer.catalog import FileCatalog
 from minipool.transfer.files import read_at
 from minipool.transfer.installed import link_programs
 from minipool.transfer.link import Link, retry
@@ -50,7 +50,8 @@ class FileTransfer:
             if order.refresh:
                 doing = "Fetching the other nodes' checkpoint files"
                 return StagedIn(self._run, await retry(lambda: self._refresh(order.refresh)))
-            size, catalog = await retry(self._fetch_inputs)
+            catalog = FileCatalog(self._site)
+            size = await retry(lambda: self._fetch_inputs(catalog))
             has_side = False
             if order.checkpoint is not None:
                 doing = f"Restoring checkpoint {order.checkpoint}"
@@ -59,10 +60,10 @@ class FileTransfer:
                 has_side = any(entry.name == wire.SIDE for entry in restored.entries)
                 rewound = await retry(lambda: self._link.call(wire.Rewind(self._run)))
                 with self._rights():
-                    catalog = after_restore(self._site, catalog, restored.entries)
-                catalog = catalog._replace(earlier=rewound.lengths)
+                    catalog.add_restored(restored.entries)
+                catalog.earlier = rewound.lengths
             if self._site.sandbox and (catalog.inputs or catalog.earlier is not None):
-                catalog.save(self._site)
+                catalog.save()
         except Exception as error:
             if (problem := _problem(error)).number == wire.CORRUPT:
                 return StagedIn(self._run, corrupt_checkpoint=str(problem))
@@ -112,28 +113,29 @@ class FileTransfer:
                     pause = STREAM_RETRY_SECONDS
             await asyncio.sleep(pause)
 
-    async def _fetch_inputs(self) -> tuple[int, FileCatalog]:
+    async def _fetch_inputs(self, catalog: FileCatalog) -> int:
         site = self._site
         if not site.sandbox or site.guest or not (inputs := plan.inputs(site.ad)):
-            return 0, FileCatalog({}, None)
+            return 0
         unpacker = self._unpacker(below(site.directory))
         await self._link.download(wire.Inputs(self._run), unpacker)
         with self._rights():
             link_programs(site, inputs)
-            return unpacker.size, catalog_inputs(site, inputs, unpacker.entries)
+            catalog.add_inputs(inputs, unpacker.entries)
+        return unpacker.size
 
     def _absent(self, attribute: str) -> list[str]:
         catalog = FileCatalog.load(self._site)
         with self._rights():
-            return absent_entries(self._site, catalog, attribute)
+            return absent_entries(catalog, attribute)
 
     async def _refresh(self, sequence: int) -> int:
         catalog = FileCatalog.load(self._site)
         own = json.loads((await self._link.call(wire.ListOwn(self._run, sequence))).data)
         fetched = await self._restore(None, sequence)
         with self._rights():
-            catalog = after_refresh(self._site, catalog, own, fetched.entries)
-        catalog.save(self._site)
+            catalog.refresh(own, fetched.entries)
+        catalog.save()
         return fetched.size
 
     async def _restore(self, side: str | None, sequence: int = 0) -> Unpacker:
@@ -167,14 +169,11 @@ class FileTransfer:
                 await self._append(name)
 
         def pieces() -> Pieces:
-            whole = (
-                plan.Item(self._path(name), name)
-                for name in plan.streams(site.ad)
-                if name not in appended
-            )
-            yield from pieces_of(whole, unless_gone(problems.append))
+            whole = (name for name in plan.streams(site.ad) if name not in appended)
+            items = (plan.Item(self._path(name), name) for name in whole)
+            yield from pieces_of(items, unless_gone(problems.append))
             if files:
-                yield from output_pieces(site, catalog, problems.append)
+                yield from output_pieces(catalog, problems.append)
 
         packer = Packer(pieces(), self._rights)
         with _noting(problems):

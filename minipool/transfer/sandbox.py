@@ -15,7 +15,7 @@ from minipool.checkpoint.manifest import FileOrigin
 from minipool.protocol.codes import Transferred
 from minipool.protocol.job_ad import plan
 from minipool.protocol.job_ad.plan import Item
-from minipool.protocol.transfer import Site, StoreCheckpoint
+from minipool.protocol.transfer import StoreCheckpoint
 from minipool.transfer.catalog import FileCatalog
 from minipool.transfer.folder import CACHE, FolderRules
 from minipool.transfer.names import RESERVED
@@ -23,30 +23,29 @@ from minipool.transfer.packer import Pieces, fail, pieces_of
 from minipool.transfer.wire import FILES, SIDE, TransferError, Version, listing
 
 
-def absent_entries(site: Site, catalog: FileCatalog, attribute: str) -> list[str]:
+def absent_entries(catalog: FileCatalog, attribute: str) -> list[str]:
     """The entries of a list that this node of a gang has not got, though another may."""
 
     def is_absent(entry: str) -> bool:
         try:
-            status = os.stat(_path(site, entry))
+            status = os.stat(catalog.path(entry))
         except (FileNotFoundError, NotADirectoryError):
             return True
         except OSError:  # sending it will say what is wrong
             return False
-        origin = catalog.origin(os.path.relpath(_path(site, entry), site.directory), status)
+        origin = catalog.origin(catalog.name_of(entry), status)
         return origin == FileOrigin.BORROWED and not stat.S_ISDIR(status.st_mode)
 
-    entries = plan.listed(site.ad, attribute) if plan.is_gang(site.ad) else None
+    entries = plan.listed(catalog.ad, attribute) if plan.is_gang(catalog.ad) else None
     return list(filter(is_absent, entries or ()))
 
 
-def _present_entries(site: Site, catalog: FileCatalog, attribute: str) -> list[str] | None:
-    entries, absent = plan.listed(site.ad, attribute), set(absent_entries(site, catalog, attribute))
+def _present_entries(catalog: FileCatalog, attribute: str) -> list[str] | None:
+    entries, absent = plan.listed(catalog.ad, attribute), set(absent_entries(catalog, attribute))
     return entries and [entry for entry in entries if entry not in absent]
 
 
 def _pieces(
-    site: Site,
     catalog: FileCatalog,
     items: Iterable[Item],
     on_problem: Callable[[TransferError], None] = fail,
@@ -54,7 +53,7 @@ def _pieces(
     folder: FolderRules | None = None,
 ) -> Pieces:
     """Walks `items`. In a gang pieces have a `FileOrigin`; other nodes' files are left out."""
-    if not plan.is_gang(site.ad):
+    if not plan.is_gang(catalog.ad):
         yield from pieces_of(items, on_problem, wanted, folder)
         return
     origin: int = FileOrigin.WRITTEN
@@ -62,10 +61,9 @@ def _pieces(
     def note_origin(item: Item, name: str, status: os.stat_result) -> bool:
         nonlocal origin
         path = f"{item.path}/{name.removeprefix(item.name)}"
-        origin = catalog.origin(os.path.relpath(path, site.directory), status)
-        return (origin != FileOrigin.BORROWED or stat.S_ISDIR(status.st_mode)) and wanted(
-            name, status
-        )
+        origin = catalog.origin(catalog.name_of(path), status)
+        is_ours = origin != FileOrigin.BORROWED or stat.S_ISDIR(status.st_mode)
+        return is_ours and wanted(name, status)
 
     for item in items:
         for piece in pieces_of([item], on_problem, functools.partial(note_origin, item), folder):
@@ -75,15 +73,15 @@ def _pieces(
 
 
 def output_pieces(
-    site: Site, catalog: FileCatalog, on_problem: Callable[[TransferError], None]
+    catalog: FileCatalog, on_problem: Callable[[TransferError], None]
 ) -> Pieces:
-    entries = _present_entries(site, catalog, "TransferOutput")
+    entries = _present_entries(catalog, "TransferOutput")
     if entries is None:
-        pieces = _unlisted_outputs(site, catalog, on_problem)
+        pieces = _unlisted_outputs(catalog, on_problem)
     else:
-        items = [Item(_path(site, e), plan.arrival_name(site.ad, e)) for e in entries]
-        pieces = _pieces(site, catalog, items, on_problem)
-    versions = {} if plan.is_spooled(site.ad) else catalog.sent  # then it is for `fetch` to compare
+        items = [Item(catalog.path(e), plan.arrival_name(catalog.ad, e)) for e in entries]
+        pieces = _pieces(catalog, items, on_problem)
+    versions = {} if plan.is_spooled(catalog.ad) else catalog.sent  # then `fetch` compares
     for piece in pieces:
         if piece.last and (sent := versions.get(piece.text_name)):
             piece.sent = Version(*sent)
@@ -91,35 +89,33 @@ def output_pieces(
 
 
 def _unlisted_outputs(
-    site: Site, catalog: FileCatalog, on_problem: Callable[[TransferError], None]
+    catalog: FileCatalog, on_problem: Callable[[TransferError], None]
 ) -> Pieces:
     """The new and changed files. Those that cannot be sent back are reported."""
-    nested = plan.has_nested_output(site.ad)
-    folder = FolderRules(as_it_is=True) if plan.copies_folder(site.ad) else None
+    nested = plan.has_nested_output(catalog.ad)
+    folder = FolderRules(as_it_is=True) if plan.copies_folder(catalog.ad) else None
     left: list[str] = []
 
     def wanted(name: str, status: os.stat_result) -> bool:
-        path, mode = _path(site, name), status.st_mode
+        path, mode = catalog.path(name), status.st_mode
         if stat.S_ISDIR(mode) and not os.path.islink(path):
-            if not nested and _holds_changes(site, catalog, name):
+            if not nested and _holds_changes(catalog, name):
                 left.append(f"{name}/")
             return nested and os.path.basename(name) != CACHE
         if stat.S_ISREG(mode) or (folder and stat.S_ISLNK(mode) and folder.keeps_link(path, name)):
-            return (
-                catalog.differs(name, path, status) if folder else catalog.is_changed(name, status)
-            )
+            return catalog.differs(name, status) if folder else catalog.is_changed(name, status)
         if nested:
             left.append(name)
         return False
 
-    for piece in _pieces(site, catalog, _own_items(site), unless_gone(on_problem), wanted, folder):
+    for piece in _pieces(catalog, _own_items(catalog), unless_gone(on_problem), wanted, folder):
         # A folder that was sent may have been removed on the submit side since.
         if not (stat.S_ISDIR(piece.mode) and _was_folder(catalog, piece.text_name)):
             yield piece
     if left:
         why = "Special files and some links" if nested else "Without transfer_output_files, folders"
         on_problem(TransferError(Transferred.NOTE, f"{why} do not come home: {listing(left)}"))
-    if folder and (gone := [n for n in catalog.sent if not os.path.lexists(_path(site, n))]):
+    if folder and (gone := [n for n in catalog.sent if not os.path.lexists(catalog.path(n))]):
         text = f"The job removed files from its copy of the folder only: {listing(gone)}"
         on_problem(TransferError(Transferred.NOTE, text))
 
@@ -128,12 +124,12 @@ def _was_folder(catalog: FileCatalog, name: str) -> bool:
     return any(map(stat.S_ISDIR, catalog.inputs.get(name, [])[3:4]))
 
 
-def _holds_changes(site: Site, catalog: FileCatalog, name: str) -> bool:
-    for folder, _, files in os.walk(_path(site, name)):
+def _holds_changes(catalog: FileCatalog, name: str) -> bool:
+    for folder, _, files in os.walk(catalog.path(name)):
         for file in files if os.path.basename(folder) != CACHE else ():
             path = f"{folder}/{file}"
             with contextlib.suppress(OSError):
-                if catalog.is_changed(path.removeprefix(_path(site, "")), os.stat(path)):
+                if catalog.is_changed(path.removeprefix(catalog.path("")), os.stat(path)):
                     return True
     return False
 
@@ -141,31 +137,29 @@ def _holds_changes(site: Site, catalog: FileCatalog, name: str) -> bool:
 def checkpoint_pieces(order: StoreCheckpoint, catalog: FileCatalog) -> Pieces:
     """The files of a checkpoint, with the paths that they are to be restored to."""
     if order.files != "none":
-        yield from _checkpoint_files(order.site, catalog)
+        yield from _checkpoint_files(catalog)
     if order.side is not None:
         yield from pieces_of([Item(order.side, SIDE)])
 
 
-def _checkpoint_files(site: Site, catalog: FileCatalog) -> Pieces:
-    entries = _present_entries(site, catalog, "TransferCheckpoint")
-    if entries is None and not site.sandbox:
-        return  # its files are on a shared file system, and stay there
+def _checkpoint_files(catalog: FileCatalog) -> Pieces:
+    entries = _present_entries(catalog, "TransferCheckpoint")
     if entries is not None:
-        yield from _pieces(site, catalog, (_checkpoint_item(site, entry) for entry in entries))
-    else:
-        yield from _changes(site, catalog)
+        yield from _pieces(catalog, (_checkpoint_item(catalog, entry) for entry in entries))
+    elif catalog.site.sandbox:  # else its files are on a shared file system, and stay there
+        yield from _changes(catalog)
 
 
-def _changes(site: Site, catalog: FileCatalog) -> Pieces:
+def _changes(catalog: FileCatalog) -> Pieces:
     """The new and changed files at any depth, under the names that a checkpoint gives them."""
 
     def wanted(name: str, status: os.stat_result) -> bool:
         name = name.removeprefix(f"{FILES}/")
         if stat.S_ISREG(status.st_mode):
             return catalog.is_changed(name, status)
-        return stat.S_ISDIR(status.st_mode) and not os.path.islink(_path(site, name))
+        return stat.S_ISDIR(status.st_mode) and not os.path.islink(catalog.path(name))
 
-    return _pieces(site, catalog, _own_items(site, f"{FILES}/"), unless_gone(fail), wanted)
+    return _pieces(catalog, _own_items(catalog, f"{FILES}/"), unless_gone(fail), wanted)
 
 
 def unless_gone(on_problem: Callable[[TransferError], None]) -> Callable[[TransferError], None]:
@@ -174,21 +168,17 @@ def unless_gone(on_problem: Callable[[TransferError], None]) -> Callable[[Transf
     return lambda problem: None if problem.number in gone else on_problem(problem)
 
 
-def _checkpoint_item(site: Site, entry: str) -> Item:
-    name = os.path.relpath(_path(site, entry), site.directory)
+def _checkpoint_item(catalog: FileCatalog, entry: str) -> Item:
+    name = catalog.name_of(entry)
     if name == ".":
-        return Item(site.directory, FILES)
+        return Item(catalog.directory, FILES)
     if not plan.is_inside(name):
         raise TransferError(errno.EINVAL, f"{entry} is outside the job's working directory")
-    return Item(_path(site, name), f"{FILES}/{name}")
+    return Item(catalog.path(name), f"{FILES}/{name}")
 
 
-def _own_items(site: Site, prefix: str = "") -> list[Item]:
-    programs = {plan.executable_name(site.ad)}
-    programs.update(map(os.path.basename, plan.listed(site.ad, "GuestCmds") or ()))
-    names = (name for name in sorted(os.listdir(site.directory)) if not name.startswith(RESERVED))
-    return [Item(_path(site, name), prefix + name) for name in names if name not in programs]
-
-
-def _path(site: Site, name: str) -> str:
-    return os.path.join(site.directory, name)
+def _own_items(catalog: FileCatalog, prefix: str = "") -> list[Item]:
+    programs = {plan.executable_name(catalog.ad)}
+    programs.update(map(os.path.basename, plan.listed(catalog.ad, "GuestCmds") or ()))
+    names = (name for name in sorted(os.listdir(catalog.directory)) if not name.startswith(RESERVED))
+    return [Item(catalog.path(name), prefix + name) for name in names if name not in programs]
