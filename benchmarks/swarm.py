@@ -52,17 +52,8 @@ class EmulatedNode(Core):
             self.ctx.send(peer, execution.RunStarted(message.run, "/"))
             self.ctx.send(peer, ended)
 
-    def on_disconnect(self, peer: str) -> None:
-        """It holds nothing that a lost link could strand."""
-
     def on_event(self, event: object) -> None:
         """It has no shell to hear from."""
-
-    def settle(self) -> None:
-        """Every answer is immediate."""
-
-    def validate(self) -> None:
-        """It has no state to check."""
 
 
 def emulate(home: Home, template: Ad) -> None:

@@ -17,7 +17,7 @@ class Invalidate(Message):
 
 
 class Subscribe(Message):
-    """Asks for every ad, then `Synced`, then each change as it happens."""
+    """The negotiator, which is told of each change, asks for every ad and then `Synced`."""
 
 
 ToCollector = Advertise | Invalidate | Subscribe

@@ -1,4 +1,4 @@
-"""Keeps each daemon's ads while its link is up, and pushes changes to subscribers."""
+"""Keeps each daemon's ads while its link is up, and passes changes on to the negotiator."""
 
 from typing import Any, NamedTuple, Never
 
@@ -39,16 +39,13 @@ class Collector(Core[Enrolling, Never, ToCollector, CollectorRequest]):
         super().__init__(ctx)
         self._own_ad = daemon_ad("Collector", identity.machine, identity, ctx.wall, config_stamp)
         self._ads: dict[str, dict[AdKey, Ad]] = {}  # by the peer that sent them
-        self._subscribers: list[str] = []
 
     def on_connect(self, peer: str) -> None:
         self._ads[peer] = {}
 
     def on_disconnect(self, peer: str) -> None:
-        if peer in self._subscribers:
-            self._subscribers.remove(peer)
         for key in self._ads.pop(peer):
-            self._publish(Invalidate(*key))
+            self.ctx.send(NEGOTIATOR, Invalidate(*key))
 
     def on_message(self, peer: str, message: ToCollector) -> None:
         match message:
@@ -57,12 +54,11 @@ class Collector(Core[Enrolling, Never, ToCollector, CollectorRequest]):
                     self.ctx.log(f"Ignored an ad from {peer}: {problem}")
                     return
                 self._ads[peer][ad["MyType"], ad["Name"]] = ad
-                self._publish(message)
+                self.ctx.send(NEGOTIATOR, message)
             case Invalidate(my_type, name):
                 if self._ads[peer].pop((my_type, name), None) is not None:
-                    self._publish(message)
-            case Subscribe() if peer == NEGOTIATOR and peer not in self._subscribers:
-                self._subscribers.append(peer)
+                    self.ctx.send(NEGOTIATOR, message)
+            case Subscribe() if peer == NEGOTIATOR:
                 for ad in self._all_ads():
                     self.ctx.send(peer, Advertise(ad))
                 self.ctx.send(peer, Synced())
@@ -96,12 +92,6 @@ class Collector(Core[Enrolling, Never, ToCollector, CollectorRequest]):
         else:
             self.ctx.finished = True
 
-    def settle(self) -> None:
-        """Every change is pushed as it arrives."""
-
-    def validate(self) -> None:
-        assert all(peer in self._ads for peer in self._subscribers)
-
     def _objection(self, peer: str, ad: Ad) -> str | None:
         name, machine = ad.get("Name"), peer_machine(peer)
         if ad.get("MyType") not in AD_TYPES[peer_kind(peer)] or not isinstance(name, str):
@@ -114,7 +104,3 @@ class Collector(Core[Enrolling, Never, ToCollector, CollectorRequest]):
 
     def _all_ads(self) -> list[Ad]:
         return [self._own_ad, *(ad for ads in self._ads.values() for ad in ads.values())]
-
-    def _publish(self, change: Advertise | Invalidate) -> None:
-        for subscriber in self._subscribers:
-            self.ctx.send(subscriber, change)

@@ -5,6 +5,7 @@ import logging
 import os
 import signal
 import socket
+from collections.abc import Iterator
 
 from minipool.daemons.master.core import Action, Exited, Signal, Start
 from minipool.protocol.ids import COLLECTOR, FILE_SERVER, NEGOTIATOR, SCHEDD, STARTD
@@ -61,22 +62,25 @@ class Children:
                 self._signal(daemon, "SIGHUP")
             self._watch_adopted(daemon)
             return
+        with self._starting(daemon):
+            if daemon in SERVICES:
+                self._open_port(daemon)
+            else:
+                kind, _, machine = daemon.partition("-")
+                arguments = [machine, "--joined"] if self._layout.joined_as else [machine]
+                self._spawn(daemon, kind, arguments if machine else [])
+
+    @contextlib.contextmanager
+    def _starting(self, daemon: str) -> Iterator[None]:
+        """Treats a daemon that cannot be started as one that has failed, so it is tried again."""
         try:
-            self._spawn(daemon)
+            yield
         except OSError as error:
-            with self._home.log_file(daemon).open("a") as file:
+            with contextlib.suppress(OSError), self._home.log_file(daemon).open("a") as file:
                 print(f"Cannot start: {error}", file=file)
             self._ended(daemon, 1)
 
-    def _spawn(self, daemon: str) -> None:
-        kind, _, machine = daemon.partition("-")
-        module = f"daemons.{kind}"
-        if daemon not in SERVICES:
-            arguments = [machine, "--joined"] if self._layout.joined_as else [machine]
-            self._pids[daemon] = start_daemon(
-                self._home, daemon, module, arguments if machine else []
-            )
-            return
+    def _open_port(self, daemon: str) -> None:
         contact = self._shell.contact
         listener = ports.bind(contact.bound or contact.host, contact.port + SERVICES.index(daemon))
         if daemon == FILE_SERVER:
@@ -84,14 +88,14 @@ class Children:
             self._shell.watch(listener.fileno(), lambda: self._wake_file_server(listener))
         else:
             with listener:
-                self._pids[daemon] = start_daemon(self._home, daemon, module, (), listener.fileno())
+                self._spawn(daemon, daemon, [], listener.fileno())
 
     def _wake_file_server(self, listener: socket.socket) -> None:
-        with self._take_dormant(listener):
-            pid = start_daemon(
-                self._home, FILE_SERVER, "daemons.file_server", (), listener.fileno()
-            )
-            self._pids[FILE_SERVER] = pid
+        with self._starting(FILE_SERVER), self._take_dormant(listener):
+            self._spawn(FILE_SERVER, "file_server", [], listener.fileno())
+
+    def _spawn(self, daemon: str, kind: str, arguments: list[str], port: int | None = None) -> None:
+        self._pids[daemon] = start_daemon(self._home, daemon, f"daemons.{kind}", arguments, port)
 
     def _take_dormant(self, listener: socket.socket) -> socket.socket:
         self._dormant = None

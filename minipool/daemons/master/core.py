@@ -2,6 +2,8 @@
 
 from typing import NamedTuple, Never
 
+from msgspec import Struct
+
 from minipool.languages.config import Config
 from minipool.protocol.ads import Advertise
 from minipool.protocol.ids import COLLECTOR, FILE_SERVER, SCHEDD, STARTD, holds_jobs
@@ -41,11 +43,10 @@ class Exited(NamedTuple):
 Action = Start | Signal
 
 
-class Child:
-    def __init__(self, started: float) -> None:
-        self.alive = True
-        self.started = started
-        self.backoff = 0.0
+class Child(Struct):
+    started: float
+    alive: bool = True
+    backoff: float = 0.0
 
 
 class Master(Core[Action, Exited, Never, Never]):
@@ -64,9 +65,6 @@ class Master(Core[Action, Exited, Never, Never]):
         identity, stamp = self._identity, self._config.stamp
         ad = daemon_ad("DaemonMaster", identity.machine, identity, self._started, stamp)
         self.ctx.send(COLLECTOR, Advertise(ad))
-
-    def on_disconnect(self, peer: str) -> None:
-        """Does nothing: a dead collector is restarted like any other child."""
 
     def on_event(self, event: Exited | Reconfigured | Shutdown) -> None:
         match event:
@@ -110,9 +108,8 @@ class Master(Core[Action, Exited, Never, Never]):
             self._stopping = self._stopping or SCHEDD not in self._children
         elif not self._stopping:
             # One that somebody killed is not failing, so it need not wait.
-            failing = (
-                event.code not in (None, KILLED) and self.ctx.now - child.started < STEADY_SECONDS
-            )
+            lived = self.ctx.now - child.started
+            failing = event.code not in (None, KILLED) and lived < STEADY_SECONDS
             longer = min(LONGEST_BACKOFF_SECONDS, 2 * child.backoff or FIRST_BACKOFF_SECONDS)
             child.backoff = longer if failing else 0.0
             self.ctx.log(f"The {daemon} ended ({event.code}); restarting in {child.backoff:g} s")

@@ -43,7 +43,6 @@ class Core(ABC, Generic[Action, Event, Incoming, Served]):
     def on_connect(self, peer: str) -> None:
         """A link has come up. Nothing sent on an earlier one can still arrive."""
 
-    @abstractmethod
     def on_disconnect(self, peer: str) -> None:
         """A link has gone down. The last messages sent on it may have been lost."""
 
@@ -62,10 +61,8 @@ class Core(ABC, Generic[Action, Event, Incoming, Served]):
     def on_clock_jump(self, stepped: float, slept: float) -> None:
         """The wall clock has moved by this much more than `now`: it was set, or the host slept."""
 
-    @abstractmethod
     def settle(self) -> None:
         """The end of a turn: the place for work that many events share."""
 
-    @abstractmethod
     def validate(self) -> None:
         """Asserts the core's invariants. Tests and the simulator call it after every turn."""

@@ -12,38 +12,22 @@ from typing import Any, Generic
 import msgspec
 
 from minipool.errors import MinipoolError
+from minipool.protocol import packets
 from minipool.protocol.identity import Principal
 from minipool.protocol.ids import COLLECTOR, peer_kind
-from minipool.protocol.packets import (
-    Call,
-    Data,
-    Offer,
-    Open,
-    Packet,
-    Refuse,
-    Reset,
-    Result,
-    ToDialer,
-    ToListener,
-)
 from minipool.protocol.wire import MAX_MESSAGE_BYTES, PROTOCOL_VERSION
+from minipool.runtime.core import links
 from minipool.runtime.core.base import Core, Event, Reconfigured, Shutdown
 from minipool.runtime.core.context import Action, Caller, Log
-from minipool.runtime.core.links import (
-    HEARTBEAT_SECONDS,
-    REOPEN_SECONDS,
-    SILENCE_SECONDS,
-    Session,
-)
+from minipool.runtime.core.links import Session
 
 LEAST_JUMP_SECONDS = 1.0  # of the wall clock
 
 _encode = msgspec.msgpack.Encoder().encode
-_to_listener = msgspec.msgpack.Decoder(ToListener)
-_to_dialer = msgspec.msgpack.Decoder(ToDialer)
+_to_listener = msgspec.msgpack.Decoder(packets.ToListener)
+_to_dialer = msgspec.msgpack.Decoder(packets.ToDialer)
 MALFORMED = (msgspec.DecodeError, UnicodeDecodeError, RecursionError, OverflowError)
 UNENCODABLE = (TypeError, UnicodeEncodeError, RecursionError, OverflowError)
-
 
 # A frame and where it goes: to a client's route, or to a dialed peer by name.
 Frame = tuple[bytes | str, bytes]
@@ -75,7 +59,7 @@ class Driver(Generic[Action, Event]):
         self._heartbeats = 0
         self._refusals: dict[str, str] = {}
         self._frames: list[Frame] = []
-        self.ctx.after(HEARTBEAT_SECONDS, self._heartbeat)
+        self.ctx.after(links.HEARTBEAT_SECONDS, self._heartbeat)
 
     def advance(self, now: float, wall: float, asleep: float = 0.0) -> None:
         ctx = self.ctx
@@ -90,8 +74,8 @@ class Driver(Generic[Action, Event]):
 
         def try_open() -> None:
             if self._opening.get(peer) == nonce:
-                self._emit(peer, Open(PROTOCOL_VERSION, self.name, nonce))
-                self.ctx.after(REOPEN_SECONDS, try_open)
+                self._emit(peer, packets.Open(PROTOCOL_VERSION, self.name, nonce))
+                self.ctx.after(links.REOPEN_SECONDS, try_open)
 
         try_open()
 
@@ -101,7 +85,7 @@ class Driver(Generic[Action, Event]):
         if session is None:
             return
         self._sessions.pop(session.name, None)
-        self._emit(session.route or peer, Reset(session.name))
+        self._emit(session.route or peer, packets.Reset(session.name))
         self.core.on_disconnect(peer)
         if session.route is None:
             self.dial(peer)
@@ -111,7 +95,7 @@ class Driver(Generic[Action, Event]):
         self._frames.clear()
         self.ctx.replies = [(caller, error, None) for caller, _, _ in self.ctx.replies]
         for session in self._links.values():
-            self._emit(session.route or session.peer, Reset(session.name))
+            self._emit(session.route or session.peer, packets.Reset(session.name))
         return self.take_frames()
 
     def event(self, event: Event | Reconfigured | Shutdown) -> None:
@@ -123,11 +107,11 @@ class Driver(Generic[Action, Event]):
         except MALFORMED as error:
             self.ctx.log(f"Ignored a malformed packet from {principal.name}: {error}")
             return
-        if isinstance(packet, Data):
+        if isinstance(packet, packets.Data):
             self._on_inbound_data(route, principal, packet)
-        elif isinstance(packet, Call):
+        elif isinstance(packet, packets.Call):
             self._on_call(Caller(route, packet.id, principal), packet)
-        elif isinstance(packet, Open):
+        elif isinstance(packet, packets.Open):
             self._on_open(route, principal, packet)
         elif (session := self._sessions.get(packet.session)) and session.principal == principal:
             self.drop(session.peer)
@@ -139,18 +123,18 @@ class Driver(Generic[Action, Event]):
             self.ctx.log(f"Ignored a malformed packet from the {peer}: {error}")
             return
         session = self._links.get(peer)
-        if isinstance(packet, Data | Reset):
+        if isinstance(packet, packets.Data | packets.Reset):
             if session is None or session.name != packet.session:
                 return
-            if isinstance(packet, Reset):
+            if isinstance(packet, packets.Reset):
                 self.drop(peer)
             else:
                 self._deliver(session, packet)
         elif self._opening.get(peer) != packet.nonce:
             return
-        elif isinstance(packet, Offer):
+        elif isinstance(packet, packets.Offer):
             del self._opening[peer]
-            session = Session(packet.session, peer, None, None, self.ctx.now)
+            session = Session(packet.session, peer, self.ctx.now)
             self._emit(peer, session.wrap([], self.ctx.now))
             self._link_up(session)
         elif self._refusals.get(peer) != packet.reason:
@@ -177,15 +161,15 @@ class Driver(Generic[Action, Event]):
         """What is ready to transmit, replies made while performing actions included."""
         replies, self.ctx.replies = self.ctx.replies, []
         for caller, error, value in replies:
-            encoded = list(self._encoded([Result(caller.id, error, value)]))
-            frame = encoded[0] if encoded else _encode(Result(caller.id, self._failure))
+            encoded = list(self._encoded([packets.Result(caller.id, error, value)]))
+            frame = encoded[0] if encoded else _encode(packets.Result(caller.id, self._failure))
             if len(frame) > MAX_MESSAGE_BYTES:
-                frame = _encode(Result(caller.id, "The answer is too large. Ask for less."))
+                frame = _encode(packets.Result(caller.id, "The answer is too large. Ask for less."))
             self._frames.append((caller.route, frame))
         frames, self._frames = self._frames, []
         return frames
 
-    def _emit(self, destination: bytes | str, packet: Packet) -> None:
+    def _emit(self, destination: bytes | str, packet: packets.Packet) -> None:
         self._frames.append((destination, _encode(packet)))
 
     def _encoded(self, messages: Iterable[object]) -> Iterator[bytes]:
@@ -213,7 +197,7 @@ class Driver(Generic[Action, Event]):
         self._links[session.peer] = session
         self.core.on_connect(session.peer)
 
-    def _on_call(self, caller: Caller[object], call: Call) -> None:
+    def _on_call(self, caller: Caller[object], call: packets.Call) -> None:
         if call.version != PROTOCOL_VERSION:
             self.ctx.refuse(caller, version_mismatch(call.version))
         elif not self._guarded(self._serve, caller, call.request):
@@ -230,25 +214,27 @@ class Driver(Generic[Action, Event]):
         except MinipoolError as error:
             self.ctx.refuse(caller, str(error))
 
-    def _on_open(self, route: bytes, principal: Principal, packet: Open) -> None:
+    def _on_open(self, route: bytes, principal: Principal, packet: packets.Open) -> None:
         if packet.version != PROTOCOL_VERSION:
-            self._emit(route, Refuse(packet.nonce, version_mismatch(packet.version)))
+            self._emit(route, packets.Refuse(packet.nonce, version_mismatch(packet.version)))
         elif not principal.may_link_as(packet.peer) or peer_kind(packet.peer) not in self._decoders:
-            self._emit(route, Refuse(packet.nonce, f"Its key may not act as {packet.peer}."))
+            self._emit(
+                route, packets.Refuse(packet.nonce, f"Its key may not act as {packet.peer}.")
+            )
         else:
             nonce, session = self._offers.get(packet.peer, (None, None))
             if session is None or nonce != packet.nonce:
                 if session is not None:
                     del self._sessions[session.name]
-                session = Session(self.ctx.fresh_id(), packet.peer, route, principal, self.ctx.now)
+                session = Session(self.ctx.fresh_id(), packet.peer, self.ctx.now, route, principal)
                 self._offers[packet.peer] = (packet.nonce, session)
                 self._sessions[session.name] = session
-            self._emit(route, Offer(packet.nonce, session.name))
+            self._emit(route, packets.Offer(packet.nonce, session.name))
 
-    def _on_inbound_data(self, route: bytes, principal: Principal, data: Data) -> None:
+    def _on_inbound_data(self, route: bytes, principal: Principal, data: packets.Data) -> None:
         session = self._sessions.get(data.session)
         if session is None or session.principal != principal:
-            self._emit(route, Reset(data.session))
+            self._emit(route, packets.Reset(data.session))
             return
         session.route = route
         if self._links.get(session.peer) is not session:
@@ -257,7 +243,7 @@ class Driver(Generic[Action, Event]):
             self._link_up(session)
         self._deliver(session, data)
 
-    def _deliver(self, session: Session, data: Data) -> None:
+    def _deliver(self, session: Session, data: packets.Data) -> None:
         if session.is_repeat(data):
             return
         peer, now = session.peer, self.ctx.now
@@ -288,10 +274,10 @@ class Driver(Generic[Action, Event]):
     def _heartbeat(self) -> None:
         """Ends silent links, and beats on the rest: at half rate where no lease depends on it."""
         now = self.ctx.now
-        self.ctx.after(HEARTBEAT_SECONDS, self._heartbeat)
+        self.ctx.after(links.HEARTBEAT_SECONDS, self._heartbeat)
         self._heartbeats += 1
         for session in list(self._links.values()):
-            if now - session.heard > SILENCE_SECONDS:
+            if now - session.heard > links.SILENCE_SECONDS:
                 self.ctx.log(f"Nothing heard from {session.peer} for {now - session.heard:.0f} s")
                 self.drop(session.peer)
             elif session.route is None and (session.peer != COLLECTOR or self._heartbeats % 2):

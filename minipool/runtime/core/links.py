@@ -19,22 +19,17 @@ REOPEN_SECONDS = 0.5
 PACKET_BYTES = 4 * 1024 * 1024  # unless one message is larger
 
 
-class Session:
+class Session(msgspec.Struct):
     """One life of a link, as one end sees it."""
 
-    __slots__ = ("heard", "name", "peer", "principal", "received", "route", "sent", "stamp")
-
-    def __init__(
-        self, name: str, peer: str, route: bytes | None, principal: Principal | None, now: float
-    ) -> None:
-        self.name = name
-        self.peer = peer
-        self.route = route  # None at the dialing end
-        self.principal = principal
-        self.heard = now
-        self.sent = 0
-        self.received = 0
-        self.stamp = -math.inf  # the dialer's latest clock reading that has arrived
+    name: str
+    peer: str
+    heard: float
+    route: bytes | None = None  # these two are None at the dialing end
+    principal: Principal | None = None
+    sent: int = 0
+    received: int = 0
+    stamp: float = -math.inf  # the dialer's latest clock reading that has arrived
 
     def wrap(self, messages: list[msgspec.Raw], now: float) -> Data:
         self.sent += 1

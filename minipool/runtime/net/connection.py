@@ -46,7 +46,6 @@ class Connection:
         self._on_retry = on_retry
         self._patience = patience
         self._dealer: Dealer | None = None
-        self._poller = zmq.Poller()
         self._serial = 0
 
     def call(self, request: "Request[Reply]") -> "Reply":
@@ -66,24 +65,21 @@ class Connection:
     def close(self) -> None:
         if self._dealer is not None:
             self._dealer.close()
-            self._dealer, self._poller = None, zmq.Poller()
+            self._dealer = None
 
-    def _open(self) -> Dealer:
-        if self._dealer is None:
-            self._dealer = Dealer(self._contact, self._service, self._key)
-            self._poller.register(self._dealer.socket, zmq.POLLIN)
-            self._poller.register(self._dealer.monitor, zmq.POLLIN)
+    def _send(self, frame: bytes) -> Dealer:
+        self._dealer = self._dealer or Dealer(self._contact, self._service, self._key)
+        self._dealer.socket.send(frame)
         return self._dealer
 
     def _exchange(self, frame: bytes) -> tuple[str | None, Any]:
-        dealer = self._open()
-        dealer.socket.send(frame)
+        dealer = self._send(frame)
         since, where = time.monotonic(), f"{self._service} at {dealer.address}"
         while True:
             limit = SILENT_SECONDS if dealer.connected else self._patience
             if (left := since + limit - time.monotonic()) <= 0:
                 raise UnreachableError(f"The {where} did not answer in {limit:.0f} s.")
-            ready = dict(self._poller.poll(int(left * 1000) + 1))
+            ready, _, _ = zmq.select([dealer.socket, dealer.monitor], [], [], left)
             if dealer.socket in ready:
                 _, serial, error, value = msgpack.unpackb(dealer.socket.recv())
                 if serial == self._serial:
@@ -92,8 +88,7 @@ class Connection:
             match dealer.read_monitor() if ready else None:
                 case "lost":  # a new socket, so that the request is queued once and only once
                     self.close()
-                    dealer, since = self._open(), time.monotonic()
-                    dealer.socket.send(frame)
+                    dealer, since = self._send(frame), time.monotonic()
                 case "retrying":
                     self._on_retry()
                 case "refused":

@@ -119,8 +119,7 @@ class Shell(Poller, Generic[Action, Event]):
         sys.exit(1)
 
     def _connect(self, peer: str) -> None:
-        dealer = Dealer(self.contact, peer, self.key)
-        self._dealers[peer] = dealer
+        dealer = self._dealers[peer] = Dealer(self.contact, peer, self.key)
 
         def receive() -> None:
             for _ in range(DRAIN_FRAMES):
