@@ -11,7 +11,7 @@ from minipool.languages.classad.lexer import ParseError, from_old_syntax
 from minipool.languages.classad.parser import check_length, parse_tree
 from minipool.languages.classad.plain import plain_to_expr, to_plain, tree_to_plain
 from minipool.languages.classad.printer import Printer, quote_name
-from minipool.languages.classad.values import Plain
+from minipool.languages.classad.values import Plain, wrap
 
 
 def parse_ad(text: str) -> ClassAd:
@@ -61,9 +61,16 @@ class _OldSyntax(Printer):
         return '"' + text.replace('"', '\\"').replace("\n", "\\n").replace("\r", "\\r") + '"'
 
 
+_OLD_SYNTAX = _OldSyntax()
+
+
 def format_ad(plain: Mapping[str, Plain]) -> str:
     """The old syntax, one `Name = value` per line, with no final newline."""
-    return "\n".join(
-        f"{quote_name(name)} = {_OldSyntax().text(plain_to_expr(value).tree)}"
-        for name, value in plain.items()
-    )
+    return "\n".join([f"{quote_name(name)} = {_old_text(value)}" for name, value in plain.items()])
+
+
+def _old_text(value: Plain) -> str:
+    # Every job's ad is written out when it starts, and most of its values need no tree.
+    if type(value) is str:
+        return _OLD_SYNTAX.string(value)
+    return str(wrap(value)) if type(value) is int else _OLD_SYNTAX.text(plain_to_expr(value).tree)
