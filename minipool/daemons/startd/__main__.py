@@ -3,6 +3,7 @@
 import logging
 import os
 import sys
+from functools import partial
 from typing import Never
 
 from minipool.checkpoint.probe import probe_platform
@@ -19,7 +20,6 @@ from minipool.protocol.starter import ToStarter
 from minipool.protocol.transfer import ToMover
 from minipool.runtime.core.handlers import Handlers
 from minipool.runtime.net.shell import Shell
-from minipool.system.channel import Channel
 from minipool.system.home import Home, read_document, write_document
 from minipool.system.starter_link import STOP_SECONDS, StarterLink, lease_clock, stop_starter
 
@@ -36,13 +36,8 @@ class StartdShell:
         self._shell = shell = Shell[host.Action, host.Event](
             home, peer_name(STARTD, machine), lease_clock(joined)
         )
-
-        def start_starter() -> Channel:
-            return StarterLink(home, machine, joined)
-
-        def start_mover() -> Channel:
-            return MoverLink(home, machine, joined)
-
+        start_starter = partial(StarterLink, home, machine, joined)
+        start_mover = partial(MoverLink, home, machine, joined)
         self._starter = HelperLink(shell, "starter", start_starter, ToStarter, host.StarterLost())
         self._mover = HelperLink(shell, "mover", start_mover, ToMover, host.MoverLost())
         self._performers = (
@@ -61,7 +56,7 @@ class StartdShell:
             node_directory=str(self._directory),
             path=system.default_path(),
             platform=probe_platform(),
-            activity=system.measure_activity(Settings.read(shell.config).console_devices),
+            activity=system.measure_activity(Settings(shell.config).console_devices),
             login=system.login_for,
             draining=self._saved_drain(),
             attributes=system.describe_system(),
@@ -101,9 +96,8 @@ class StartdShell:
                 self._save_drain(cause)
 
     def _saved_drain(self) -> Cause | None:
-        if not self._drain_file.exists():
-            return None
-        return Cause(*read_document(self._drain_file)["cause"])
+        file = self._drain_file
+        return Cause(*read_document(file)["cause"]) if file.exists() else None
 
     def _save_drain(self, cause: Cause | None) -> None:
         try:

@@ -19,7 +19,7 @@ class Advertiser:
         self._ads = ads
         self._sent: dict[tuple[str, str], Ad] | None = None  # None while the link is down
         self._due = math.inf
-        self._timer: Timer | None = None
+        self._timer = Timer(self.publish)  # not scheduled yet
 
     def connected(self) -> None:
         self._sent = {}
@@ -31,14 +31,12 @@ class Advertiser:
     def changed(self, within: float = PROMPT_SECONDS) -> None:
         """Publishes within that time. What is undone again meanwhile is never sent."""
         if self._ctx.now + within < self._due:
-            if self._timer:
-                self._timer.cancel()
+            self._timer.cancel()
             self._due = self._ctx.now + within
             self._timer = self._ctx.after(within, self.publish)
 
     def publish(self) -> None:
-        if self._timer:
-            self._timer.cancel()
+        self._timer.cancel()
         self._due = math.inf
         if self._sent is None:
             return

@@ -110,6 +110,11 @@ class StartdClaim:
             self.node.tell_schedd(ClaimClosed(self.grant.claim.id, reason))
             self.close(reason)
 
+    def release(self) -> None:
+        self.closing = "the schedd released the claim"
+        if self.run is None:
+            self.close(self.closing)
+
     def poll(self) -> None:
         self.slot.latch()
         if self.run:

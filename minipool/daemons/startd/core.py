@@ -6,7 +6,7 @@ It sends the schedd `Hello` only once the starter has told it which runs exist.
 from collections.abc import Callable, Iterator
 from typing import Never
 
-from minipool.daemons.startd import host
+from minipool.daemons.startd import host, policy
 from minipool.daemons.startd.advertiser import Advertiser
 from minipool.daemons.startd.node import Node
 from minipool.daemons.startd.run import Run
@@ -46,6 +46,7 @@ _RunEvent = (
 # What each message about one run asks of it. Those about unknown runs are ignored.
 _RUN_HANDLERS = (
     Handlers[Never, Run]()
+    .on(execution.StopRun, policy.stop_as_asked)
     .on(execution.SuspendRun, lambda run, m: run.stopper.suspend_for_schedd(m.suspended))
     .on(execution.RequestCheckpoint, lambda run, m: run.checkpointer.ask())
     .on(execution.CheckpointSettled, lambda run, m: run.checkpointer.on_settled(m))
@@ -82,7 +83,9 @@ class Startd(Core[host.Action, host.Event, execution.ToStartd, Never]):
         self._runs_known = False
         self._load_advertised = self._hello_at = ctx.now
         self._timers: dict[str, Timer] = {}
-        self._schedule()
+        self._after("probe", self.node.settings.probe_interval, self._probe)
+        self._after("poll", self._poll_interval(), self._poll)
+        self._await_claim()
 
     def on_connect(self, peer: str) -> None:
         if peer == COLLECTOR:
@@ -114,10 +117,8 @@ class Startd(Core[host.Action, host.Event, execution.ToStartd, Never]):
             case execution.RequestClaim():
                 self._grant(message)
             case execution.ReleaseClaim():
-                self._release(message.claim)
-            case execution.StopRun():
-                if run := self.runs.all.get(message.run):
-                    self.runs.stop(run, message)
+                if claim := self.slots.claims.get(message.claim):
+                    claim.release()
             case _ if isinstance(message, execution.RunQuestion):
                 self.runs.ask(message)
             case execution.DrainMachine():
@@ -176,7 +177,7 @@ class Startd(Core[host.Action, host.Event, execution.ToStartd, Never]):
         yield from self.slots.ads()
         yield dict(self._own_ad)  # last: whoever sees its new stamp has the new slots too
 
-    def _tell_run(self, message: execution.RunOrder | _RunEvent) -> None:
+    def _tell_run(self, message: execution.RunOrder | execution.StopRun | _RunEvent) -> None:
         run = self.runs.all.get(message.run)
         if run is not None and run.record.phase != "ended":
             _RUN_HANDLERS.of(type(message))(run, message)
@@ -206,12 +207,6 @@ class Startd(Core[host.Action, host.Event, execution.ToStartd, Never]):
         else:
             self.node.tell_schedd(execution.ClaimGranted(asked.id, claim.slot.published()))
 
-    def _release(self, claim_id: str) -> None:
-        if claim := self.slots.claims.get(claim_id):
-            claim.closing = "the schedd released the claim"
-            if claim.run is None:
-                claim.close(claim.closing)
-
     def _relay(self, relay: execution.Relay) -> None:
         """Passes on a message within a gang. Between slots of this node it skips the schedd."""
         run = self.runs.all.get(relay.source)
@@ -234,20 +229,15 @@ class Startd(Core[host.Action, host.Event, execution.ToStartd, Never]):
     def _reconfigure(self, config: Config) -> None:
         self.ctx.log("Reconfigured")
         node = self.node
-        node.settings = Settings.read(config)
+        node.settings = Settings(config)
         node.set_platform(node.probed_platform)
         self.slots.reconfigure(config)
         self._own_ad["ConfigStamp"] = config.stamp
         self.ctx.act(starter.ProbeCriu(node.settings.criu))
-        self._schedule()
+        self._await_claim()
         self._probe()
         self._poll()
         self._advertiser.changed()
-
-    def _schedule(self) -> None:
-        self._after("probe", self.node.settings.probe_interval, self._probe)
-        self._after("poll", self._poll_interval(), self._poll)
-        self._await_claim()
 
     def _probe(self) -> None:
         self.ctx.act(host.ProbePlatform())

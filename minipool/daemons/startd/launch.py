@@ -13,6 +13,7 @@ from minipool.daemons.startd.node import Node
 from minipool.daemons.startd.record import Grant, RunState, to_memo
 from minipool.daemons.startd.slot import Slot
 from minipool.languages.classad import ClassAd, format_ad
+from minipool.protocol import starter
 from minipool.protocol.claims import SUBMIT_SIDE_SLOT
 from minipool.protocol.codes import NULL_FILE, Universe
 from minipool.protocol.execution import Activate
@@ -21,25 +22,15 @@ from minipool.protocol.job_ad import elsewhere, plan
 from minipool.protocol.job_ad.arguments import job_arguments
 from minipool.protocol.job_ad.environment import job_environment
 from minipool.protocol.message import Ad
-from minipool.protocol.starter import (
-    THREAD_VARIABLES,
-    Client,
-    Gang,
-    Program,
-    PythonCall,
-    RunPaths,
-    Setup,
-    UnderCriu,
-)
 from minipool.protocol.transfer import Site, bridge_socket
 
 
-def state_directory(paths: RunPaths) -> str:
+def state_directory(paths: starter.RunPaths) -> str:
     """Where `minipool.checkpoint` keeps a run's state."""
     return f"{paths.directory}/state"
 
 
-def image_directory(paths: RunPaths, sequence: int) -> str:
+def image_directory(paths: starter.RunPaths, sequence: int) -> str:
     """Two take turns, so that a replayed report of one dump is never taken for the next."""
     return f"{paths.directory}/image-{sequence % 2}"
 
@@ -48,14 +39,14 @@ def _stream(path: str) -> str | None:
     return None if path in ("", NULL_FILE) else path
 
 
-def client_of(job: ClassAd, host: Host) -> Client | None:
+def client_of(job: ClassAd, host: Host) -> starter.Client | None:
     """The client that waits for a job, from the attributes of `minipool.transfer.streams`."""
     if not (token := job.string("ClientToken")):
         return None
     own = job.string("ClientSocket") if host.submit_side else ""
     names = job.string("ClientStreams").split(",")
-    socket = own or bridge_socket(host.node_directory)
-    return Client(token.encode(), socket, bool(own), "stdin" in names, "stderr" not in names)
+    socket, merged = own or bridge_socket(host.node_directory), "stderr" not in names
+    return starter.Client(token.encode(), socket, bool(own), "stdin" in names, merged)
 
 
 class Launcher:
@@ -78,7 +69,7 @@ class Launcher:
     def job(self, own: Ad) -> ClassAd:
         return ClassAd(own, self._shared_ad)
 
-    def setup(self, record: RunState, job: ClassAd, lease_until: float) -> Setup:
+    def setup(self, record: RunState, job: ClassAd, lease_until: float) -> starter.Setup:
         own = record.order.own
         if (names := tuple(own)) != self._own_names:
             hidden = {name.lower() for name in names}
@@ -87,17 +78,17 @@ class Launcher:
         job_text = f"{self._shared_text}\n{format_ad(own)}\n"
         account, cgroups = self._login.account, self._node.settings.enforce_cgroups
         isolation = Isolation.for_job(job, account, cgroups, self.memory_limit_kb(job))
-        return Setup(to_memo(record), lease_until, job_text, self._slot.text, isolation)
+        return starter.Setup(to_memo(record), lease_until, job_text, self._slot.text, isolation)
 
-    def site(self, order: Activate, job: ClassAd, paths: RunPaths) -> Site:
+    def site(self, order: Activate, job: ClassAd, paths: starter.RunPaths) -> Site:
         ad = {name: job[name] for name in plan.ATTRIBUTES if name in job}
         directory = paths.scratch if order.sandbox else job.string("Iwd")
         notes = f"{self._node.host.node_directory}/{NOTES}/{order.run}"
         return Site(order.run, ad, self._login.name, order.sandbox, directory, notes, order.guest)
 
     def program(
-        self, record: RunState, job: ClassAd, paths: RunPaths, site: Site | None
-    ) -> Program:
+        self, record: RunState, job: ClassAd, paths: starter.RunPaths, site: Site | None
+    ) -> starter.Program:
         """`site` is its sandbox. Raises MinipoolError for malformed arguments or environment."""
         order = record.order
         if site is not None:
@@ -116,7 +107,7 @@ class Launcher:
             )
         # Where folders come home, temporary ones must not be among them.
         temporary = paths.directory if site and plan.has_nested_output(site.ad) else paths.scratch
-        program = Program(
+        program = starter.Program(
             argv[0],
             argv,
             self._variables(order, job, paths, directory, temporary),
@@ -134,12 +125,12 @@ class Launcher:
         if order.gang:
             mpi = job.get("JobUniverse") == Universe.MPI
             flavor = job.string("MpiFlavor", "auto").lower()
-            program.gang = Gang(order.gang, mpi, None if flavor == "auto" else flavor)
+            program.gang = starter.Gang(order.gang, mpi, None if flavor == "auto" else flavor)
         if is_standard(job):
             image = image_directory(paths, 0) if order.checkpoint else None
-            program.kind = UnderCriu(self._node.settings.criu, image)
+            program.kind = starter.UnderCriu(self._node.settings.criu, image)
         elif job.get("IsPythonCall") is True:
-            program.kind = PythonCall()
+            program.kind = starter.PythonCall()
         return program
 
     def memory_limit_kb(self, job: ClassAd) -> int:
@@ -148,7 +139,7 @@ class Launcher:
         return memory_limit_kb(job, self._slot.ad, self._node.settings.memory_limit_factor)
 
     def _variables(
-        self, order: Activate, job: ClassAd, paths: RunPaths, directory: str, temporary: str
+        self, order: Activate, job: ClassAd, paths: starter.RunPaths, directory: str, temporary: str
     ) -> dict[str, str]:
         ranks = order.gang[order.run.node].ranks if order.gang else 1
         threads = max(1, job.integer("RequestCpus", 1, self._slot.ad) // ranks)
@@ -182,7 +173,7 @@ class Launcher:
             **(host.variables or {}),
             "USER": self._login.name,
             "LOGNAME": self._login.name,
-            **dict.fromkeys(THREAD_VARIABLES, str(threads)),
+            **dict.fromkeys(starter.THREAD_VARIABLES, str(threads)),
             **job_environment(job),
             "_CONDOR_SLOT": self._slot.name.partition("@")[0],
             "MINIPOOL_MACHINE": self._node.machine,

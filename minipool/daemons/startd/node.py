@@ -31,7 +31,7 @@ class Node:
         self.ctx = ctx
         self.machine = machine
         self.host = host
-        self.settings = Settings.read(config)
+        self.settings = Settings(config)
         self._described = ClassAd(host.attributes)
         self.ad = ClassAd({"MyType": "Machine", "Machine": machine, "HasFileTransfer": True})
         self.linked = False  # the schedd has had `Hello` on the present link

@@ -8,9 +8,15 @@ from minipool.daemons.startd.slot import Slot
 from minipool.languages.classad import ClassAd, is_true
 from minipool.protocol.claims import Cause
 from minipool.protocol.codes import Evicted, Hold, Universe
-from minipool.protocol.execution import Fault
+from minipool.protocol.execution import Fault, StopRun
 
 SUSPENDED_CODE = "policy_suspend"
+STOPPED = Cause(Evicted.VACATED, "The schedd stopped the job.")
+_DEFAULT_CAUSES = {
+    "hold": Cause(Evicted.HELD, "The job was put on hold."),
+    "remove": Cause(Evicted.REMOVED, "The job was removed."),
+    "finish": Cause(Evicted.VACATED, "The rest of its gang had ended."),
+}
 
 
 def poll(run: Run) -> None:
@@ -32,6 +38,20 @@ def poll(run: Run) -> None:
             run.stopper.suspend_for_policy(cause, slot.explain(rule, job))
     elif not record.retiring and (rule := _true(slot, "Preempt", job)):
         _preempt(run, rule)
+
+
+def stop_as_asked(run: Run, request: StopRun) -> None:
+    """Stops a run for the schedd, with the time that the machine gives that kind of stop."""
+    cause = request.cause or _DEFAULT_CAUSES.get(request.mode, STOPPED)
+    match request.mode:
+        case "preempt":
+            run.claim.retire(cause)
+        case "vacate":
+            run.stopper.stop("vacate", cause, vacate_time(run))
+        case "hold" | "remove" as mode:
+            run.stopper.stop(mode, cause, run.node.settings.remove_grace)
+        case "finish" | "kill" as mode:
+            run.stopper.stop(mode, cause, 0)
 
 
 def retirement_left(run: Run) -> float:

@@ -15,13 +15,6 @@ from minipool.runtime.core.context import Timer
 
 TICK_SECONDS = 0.5
 
-_DEFAULT_CAUSES = {
-    "hold": Cause(Evicted.HELD, "The job was put on hold."),
-    "remove": Cause(Evicted.REMOVED, "The job was removed."),
-    "finish": Cause(Evicted.VACATED, "The rest of its gang had ended."),
-}
-_STOPPED = Cause(Evicted.VACATED, "The schedd stopped the job.")
-
 
 class Runs:
     def __init__(self, node: Node, slots: Slots) -> None:
@@ -39,41 +32,12 @@ class Runs:
         return [run for run in self.all.values() if run.record.phase != "ended"]
 
     def activate(self, order: execution.Activate) -> None:
-        if order.run in self.all:
-            return
-        claim = self._slots.claims.get(order.claim)
-        outcome: Run | str
-        if claim is None or claim.run:
-            outcome = "the claim is in use" if claim else "the claim has ended"
-        else:
-            parent = self._slots.layout.slots.get(claim.grant.claim.slot)
-            outcome = claim.activate(order, parent)
-            if isinstance(outcome, str):
-                claim.close(outcome)
-        if isinstance(outcome, str):
-            self._ctx.log(f"Refused job {order.run}: {outcome}")
-            is_open = order.claim in self._slots.claims
-            usage = execution.Usage()
+        if order.run not in self.all and (refusal := self._start(order)):
+            self._ctx.log(f"Refused job {order.run}: {refusal}")
+            is_open, usage = order.claim in self._slots.claims, execution.Usage()
             self._node.tell_schedd(
-                execution.RunEnded(order.run, None, usage, is_open, refusal=outcome)
+                execution.RunEnded(order.run, None, usage, is_open, refusal=refusal)
             )
-        else:
-            self.all[order.run] = outcome
-            self._keep_ticking()
-
-    def stop(self, run: Run, request: execution.StopRun) -> None:
-        cause = request.cause or _DEFAULT_CAUSES.get(request.mode, _STOPPED)
-        if run.record.phase == "ended":
-            return
-        match request.mode:
-            case "preempt":
-                run.claim.retire(cause)
-            case "vacate":
-                run.stopper.stop("vacate", cause, policy.vacate_time(run))
-            case "hold" | "remove" as mode:
-                run.stopper.stop(mode, cause, self._node.settings.remove_grace)
-            case "finish" | "kill" as mode:
-                run.stopper.stop(mode, cause, 0)
 
     def forget(self, run: Run) -> None:
         if run.record.phase == "ended":
@@ -84,7 +48,7 @@ class Runs:
                 self._ctx.act(RemoveNotes(run.id))
         elif run not in self._unwanted:
             self._unwanted.append(run)
-            run.stopper.stop("kill", _STOPPED, 0)
+            run.stopper.stop("kill", policy.STOPPED, 0)
 
     def ask(self, question: execution.RunQuestion) -> None:
         run = self.all.get(question.run)
@@ -155,6 +119,19 @@ class Runs:
         on_claims = [claim.run for claim in self._slots.claims.values() if claim.run]
         assert all(self.all[run.id] is run and run.record.phase != "ended" for run in on_claims)
         assert all(run in on_claims or run.claim.closing for run in self.live())
+
+    def _start(self, order: execution.Activate) -> str | None:
+        """Starts a run, or says why not. A claim whose slot turns its job down is closed."""
+        claim = self._slots.claims.get(order.claim)
+        if claim is None or claim.run:
+            return "the claim is in use" if claim else "the claim has ended"
+        outcome = claim.activate(order, self._slots.layout.slots.get(claim.grant.claim.slot))
+        if isinstance(outcome, str):
+            claim.close(outcome)
+            return outcome
+        self.all[order.run] = outcome
+        self._keep_ticking()
+        return None
 
     def _keep_ticking(self) -> None:
         if self._tick is None:

@@ -1,7 +1,7 @@
 """All of a node's slots: grants and ends claims, and gives each claim a slot ad of its own."""
 
 from collections.abc import Callable, Iterator
-from itertools import count
+from itertools import chain, count
 
 from minipool.daemons.startd import slot as states
 from minipool.daemons.startd.advertiser import Advertiser
@@ -75,9 +75,8 @@ class Slots:
         parent = self.layout.slots.get(grant.claim.slot)
         state = parent.slot.state if parent else states.UNCLAIMED
         slot = Slot(self._node, f"{SUBMIT_SIDE_SLOT}@{self._node.machine}", self._no_policy, state)
-        claim = self.claims[grant.claim.id] = StartdClaim(
-            grant, slot, self._advertiser, self._remove
-        )
+        claim = StartdClaim(grant, slot, self._advertiser, self._remove)
+        self.claims[grant.claim.id] = claim
         if claim.is_advertised:
             self.layout.account(grant, 1)
             self._place(claim)
@@ -132,9 +131,8 @@ class Slots:
         dynamic = not parent or parent.spec.partitionable or name in self._names
         if dynamic:
             prefix, _, machine = name.partition("@")
-            numbers = (n for n in count(1) if f"{prefix}_{n}@{machine}" not in self._names)
-            if not grant.number or f"{prefix}_{grant.number}@{machine}" in self._names:
-                grant.number = next(numbers)
+            numbers = chain([grant.number or 1], count(1))
+            grant.number = next(n for n in numbers if f"{prefix}_{n}@{machine}" not in self._names)
             name = f"{prefix}_{grant.number}@{machine}"
         policy_from = parent or next(iter(configured.values()), None)
         slot.follow(name, policy_from.rules if policy_from else self._no_policy)

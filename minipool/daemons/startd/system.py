@@ -1,6 +1,7 @@
 """What the startd's shell reads from the operating system. POSIX only."""
 
 import contextlib
+import glob
 import os
 import platform
 import pwd
@@ -78,7 +79,7 @@ def _inode(path: str) -> str:
 def place_sandboxes(node_directory: Path, execute: str | None) -> None:
     """Links the node's `execute` into the EXECUTE folder. It stays put while it holds runs."""
     link = node_directory / "execute"
-    if _names(str(link)):
+    if any(link.glob("*")):
         return
     if link.is_symlink():
         with contextlib.suppress(OSError):
@@ -116,23 +117,12 @@ def measure_activity(console_devices: list[str]) -> HostActivity:
     now = time.time()
     booted = now - time.monotonic()
     console = max([booted, *(_accessed(os.path.join("/dev", name)) for name in console_devices)])
-    keyboard = max([console, *map(_accessed, _terminals())])
+    # Plain /dev/tty is every process's own terminal, and ptmx is where new ones are made.
+    terminals = glob.glob("/dev/tty?*") + glob.glob("/dev/pts/[0-9]*")
+    keyboard = max([console, *map(_accessed, terminals)])
     local = time.localtime(now)
     minute, weekday = local.tm_hour * 60 + local.tm_min, (local.tm_wday + 1) % 7
     return HostActivity(os.getloadavg()[0], keyboard, console, minute, weekday)
-
-
-def _terminals() -> list[str]:
-    # Plain /dev/tty is every process's own terminal, and ptmx is where new ones are made.
-    ttys = [f"/dev/{name}" for name in _names("/dev") if name.startswith("tty") and name != "tty"]
-    return ttys + [f"/dev/pts/{name}" for name in _names("/dev/pts") if name.isdecimal()]
-
-
-def _names(directory: str) -> list[str]:
-    try:
-        return os.listdir(directory)
-    except OSError:
-        return []
 
 
 def _accessed(path: str) -> float:
