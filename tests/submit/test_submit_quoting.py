@@ -53,6 +53,11 @@ def test_bad_quoting_in_one_item_names_its_job(items):
         build(f"queue arguments from (\n{items}\n)")
 
 
+def test_a_lone_quote_is_refused_even_where_the_quotes_of_a_sweep_add_up():
+    with pytest.raises(MinipoolError, match="arguments of job 0"):
+        build('queue arguments from (\n"\n"a"b"\n)')
+
+
 def test_each_job_keeps_its_own_syntax():
     lines = "arguments = \"'a b'\"\nqueue\narguments = c d\nqueue\narguments =\nqueue"
     assert arguments(lines) == [["a b"], ["c", "d"], []]

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import sys
 from collections.abc import Iterable, Iterator, Mapping
 from typing import NamedTuple
@@ -20,7 +21,6 @@ from minipool.languages.classad.values import (
     Plain,
     PlainAd,
     Value,
-    is_finite,
 )
 
 # The name as it was spelled, the plain form, and the expression once it has been needed.
@@ -136,7 +136,7 @@ class ClassAd:
     def real(self, name: str, default: float = 0.0, target: ClassAd | None = None) -> float:
         """The value as a finite number, a boolean included: a Rank can always be sorted."""
         value = self.evaluate(name, target)
-        return float(value) if isinstance(value, int | float) and is_finite(value) else default
+        return float(value) if isinstance(value, int | float) and math.isfinite(value) else default
 
     def boolean(self, name: str, default: bool = False, target: ClassAd | None = None) -> bool:
         value = self.evaluate(name, target)

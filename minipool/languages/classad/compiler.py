@@ -10,19 +10,11 @@ from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
 from minipool.languages import classad  # for the modules that import this one in turn
-from minipool.languages.classad import nodes
+from minipool.languages.classad import nodes, scope
 from minipool.languages.classad.limits import CHARACTERS_PER_STEP
 from minipool.languages.classad.nodes import Node
 from minipool.languages.classad.operators import BINARY, ORDERINGS, UNARY, mismatch
-from minipool.languages.classad.scope import (
-    Code,
-    EvalState,
-    attribute,
-    enclosed,
-    implicit,
-    outermost,
-    resolve,
-)
+from minipool.languages.classad.scope import Code, EvalState
 from minipool.languages.classad.values import ERROR, SCALARS, UNDEFINED, Value, fold, truth
 
 if TYPE_CHECKING:
@@ -67,16 +59,16 @@ def _unscoped(key: str) -> Code:
         entry = my.entries.get(key)
         if entry is not None and type(value := entry[1]) in SCALARS:
             return value  # type: ignore[no-any-return]
-        return resolve(my, key, target, state)
+        return scope.resolve(my, key, target, state)
 
     return code
 
 
 def _in_my(key: str) -> Code:
     def code(my: ClassAd, target: ClassAd | None, state: EvalState) -> Value:
-        value = attribute(my, key, target, state)
+        value = scope.attribute(my, key, target, state)
         if value is None and my.outer is not None:
-            value = enclosed(my, key, target, state)
+            value = scope.enclosed(my, key, target, state)
         return _missing(my, key) if value is None else value
 
     return code
@@ -89,14 +81,14 @@ def _in_target(key: str) -> Code:
         entry = target.entries.get(key)
         if entry is not None and type(literal := entry[1]) in SCALARS:
             return literal  # type: ignore[no-any-return]
-        value = attribute(target, key, my if my.outer is None else outermost(my), state)
+        value = scope.attribute(target, key, my if my.outer is None else scope.outermost(my), state)
         return _missing(target, key) if value is None else value
 
     return code
 
 
 def _missing(ad: ClassAd, key: str) -> Value:
-    return implicit(ad, key, None) if key == "currenttime" else UNDEFINED
+    return scope.implicit(ad, key, None) if key == "currenttime" else UNDEFINED
 
 
 _REFERENCES = {None: _unscoped, "my": _in_my, "target": _in_target}

@@ -33,7 +33,7 @@ class Expr:
 
     def evaluate(self, my: ClassAd | None = None, target: ClassAd | None = None) -> Value:
         try:
-            return self.code(_empty_ad() if my is None else my, target, EvalState())
+            return self.code(classad.ClassAd() if my is None else my, target, EvalState())
         except (LimitError, RecursionError):
             return ERROR
 
@@ -82,11 +82,6 @@ def _is_volatile(node: Node) -> bool:
         name = node.name.lower()
         return name in _VOLATILE_FUNCTIONS or (name in _NOW_BY_DEFAULT and not node.arguments)
     return False
-
-
-@lru_cache(1)
-def _empty_ad() -> ClassAd:
-    return classad.ClassAd()
 
 
 def _parse(text: str) -> Expr:

@@ -5,7 +5,6 @@ from __future__ import annotations
 import re
 import unicodedata
 from collections.abc import Iterator
-from functools import cache
 
 from minipool.errors import MinipoolError
 from minipool.languages.classad.values import from_bytes, to_bytes
@@ -26,15 +25,8 @@ _TOKEN = r"""(?sxa)
       | (?P<stray> . )
     )"""
 _TYPOGRAPHIC_QUOTES = "\u201c\u201d\u201e\u201f\u2018\u2019\u201a\u00ab\u00bb\u2033"
-_ESCAPES = {
-    b"a": b"\a",
-    b"b": b"\b",
-    b"f": b"\f",
-    b"n": b"\n",
-    b"r": b"\r",
-    b"t": b"\t",
-    b"v": b"\v",
-}
+_ESCAPE = rb"(?s)\\(?:([0-3][0-7]{0,2}|[4-7][0-7]?)|(.))"
+_CONTROLS = bytes.maketrans(b"abfnrtv", b"\a\b\f\n\r\t\v")
 _EXCERPT = 40
 
 
@@ -59,13 +51,8 @@ class ParseError(MinipoolError):
         return f"{self.cause}, at {place} of: {excerpt}" if excerpt else self.cause
 
 
-@cache
-def _token_pattern() -> re.Pattern[str]:
-    return re.compile(_TOKEN)
-
-
 def tokenize(text: str) -> Iterator[Token]:
-    for match in _token_pattern().finditer(text):
+    for match in re.finditer(_TOKEN, text):
         kind = match.lastgroup or "end"
         if kind == "stray":
             raise _stray(text, match.start(kind))
@@ -94,14 +81,12 @@ def unescape(body: str) -> str:
     """The text between a pair of quotes, with C's escapes applied."""
     if "\\" not in body:
         return body
-    return from_bytes(
-        re.sub(rb"(?s)\\(?:([0-3][0-7]{0,2}|[4-7][0-7]?)|(.))", _escape, to_bytes(body))
-    )
+    return from_bytes(re.sub(_ESCAPE, _escape, to_bytes(body)))
 
 
 def _escape(match: re.Match[bytes]) -> bytes:
     octal, other = match.groups()
-    return bytes([int(octal, 8)]) if octal else _ESCAPES.get(other, other)
+    return bytes([int(octal, 8)]) if octal else other.translate(_CONTROLS)
 
 
 def from_old_syntax(text: str) -> str:

@@ -13,10 +13,8 @@ from typing import Any
 from minipool.languages.classad.times import instant, span
 from minipool.languages.classad.values import (
     ERROR,
-    INFINITY,
     MAX_INTEGER,
     MIN_INTEGER,
-    NAN,
     NUMBERS,
     SCALARS,
     UNDEFINED,
@@ -83,7 +81,7 @@ def _arithmetic(op: str, on_integers: Callable[[int, int], Any], on_reals: Opera
         if type(left) in NUMBERS and type(right) in NUMBERS:
             if type(left) is float or type(right) is float:
                 real = on_reals(float(left), float(right))
-                return ERROR if real == INFINITY else real  # HTCondor lets minus infinity pass
+                return ERROR if real == math.inf else real  # HTCondor lets minus infinity pass
             result: int = on_integers(left, right)
             if type(result) is not int or MIN_INTEGER <= result <= MAX_INTEGER:
                 return result
@@ -113,7 +111,7 @@ def divide_reals(left: float, right: float) -> float:
     """Division as IEEE 754 has it, where Python would raise."""
     if right:
         return left / right
-    return NAN if left == 0 else left * math.copysign(INFINITY, right)
+    return math.nan if left == 0 else left * math.copysign(math.inf, right)
 
 
 def _bitwise(on_integers: Callable[[int, int], int]) -> Operator:

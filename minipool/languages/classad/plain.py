@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
+import math
+
 from minipool.languages.classad import nodes
 from minipool.languages.classad.expr import Expr, parse, parse_or_error
 from minipool.languages.classad.nodes import Node
 from minipool.languages.classad.printer import CANONICAL, value_tree
-from minipool.languages.classad.values import ERROR, UNDEFINED, Plain, Value, is_finite, wrap
+from minipool.languages.classad.values import ERROR, UNDEFINED, Plain, Value, wrap
 
 
 class _NotLiteralError(Exception):
@@ -18,7 +20,7 @@ def _json_value(node: Node) -> Plain:
         return list(map(_json_value, node.items))
     if not isinstance(node, nodes.Literal) or node.value is ERROR:
         raise _NotLiteralError
-    if isinstance(node.value, float) and not is_finite(node.value):
+    if isinstance(node.value, float) and not math.isfinite(node.value):
         raise _NotLiteralError
     return None if node.value is UNDEFINED else node.value
 

@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Sequence
 
 from minipool.languages.classad import nodes
 from minipool.languages.classad.nodes import PRECEDENCE, Node
 from minipool.languages.classad.parser import RESERVED
 from minipool.languages.classad.times import time_text
-from minipool.languages.classad.values import AbsTime, RelTime, Scalar, Special, Value, is_finite
+from minipool.languages.classad.values import AbsTime, RelTime, Scalar, Special, Value
 
 _ESCAPES = {code: f"\\{code:03o}" for code in (*range(32), 127)} | {
     ord(character): f"\\{letter}"
@@ -34,9 +35,9 @@ def value_tree(value: Value) -> Node:
         return nodes.Literal(value)
     if isinstance(value, list):
         return nodes.ListOf(tuple(map(value_tree, value)))
-    if isinstance(value, AbsTime | RelTime):
-        if isinstance(value, RelTime):
-            return nodes.Call("relTime", (nodes.Literal(value.seconds),))
+    if isinstance(value, RelTime):
+        return nodes.Call("relTime", (nodes.Literal(value.seconds),))
+    if isinstance(value, AbsTime):
         return nodes.Call("absTime", (nodes.Literal(time_text(value)),))
     return value.tree()
 
@@ -66,7 +67,7 @@ class Printer:
             return self.string(value)
         if not isinstance(value, float):
             return repr(value).lower()
-        if is_finite(value):
+        if math.isfinite(value):
             return self.real(value)
         return f'real("{"NaN" if value != value else repr(value).upper()}")'
 

@@ -2,21 +2,13 @@
 
 from __future__ import annotations
 
-from minipool.languages.classad import nodes
+from minipool.languages.classad import nodes, scope
 from minipool.languages.classad.ad import ClassAd, Entry
 from minipool.languages.classad.compiler import compile_node
 from minipool.languages.classad.expr import Expr
 from minipool.languages.classad.operators import mismatch
 from minipool.languages.classad.plain import tree_to_plain
-from minipool.languages.classad.scope import (
-    Code,
-    EvalState,
-    attribute,
-    enclosed,
-    implicit,
-    outermost,
-    target_of,
-)
+from minipool.languages.classad.scope import Code, EvalState
 from minipool.languages.classad.values import ERROR, UNDEFINED, Value
 
 
@@ -27,13 +19,7 @@ def compile_structure(node: nodes.ListOf | nodes.Record | nodes.Select | nodes.S
         case nodes.Record():
             return _record(node)
         case nodes.Select(base, name):
-            key = name.lower()
-            if base is None:
-                return lambda my, target, state: _select(outermost(my), key, my, target, state)
-            code = compile_node(base)
-            return lambda my, target, state: _select(
-                code(my, target, state), key, my, target, state
-            )
+            return _selection(_outermost if base is None else compile_node(base), name.lower())
         case nodes.Subscript(container, position):
             return _subscript(compile_node(container), compile_node(position))
 
@@ -61,10 +47,18 @@ def _record(node: nodes.Record) -> Code:
     return code
 
 
+def _outermost(my: ClassAd, target: ClassAd | None, state: EvalState) -> Value:
+    return scope.outermost(my)
+
+
+def _selection(base: Code, key: str) -> Code:
+    return lambda my, target, state: _select(base(my, target, state), key, my, target, state)
+
+
 def _select(base: Value, key: str, my: ClassAd, target: ClassAd | None, state: EvalState) -> Value:
     if isinstance(base, ClassAd):
-        value = enclosed(base, key, target_of(base, my, target), state)
-        return implicit(base, key, None) if value is None else value
+        value = scope.enclosed(base, key, scope.target_of(base, my, target), state)
+        return scope.implicit(base, key, None) if value is None else value
     if isinstance(base, list):
         values = [_select(item, key, my, target, state) for item in base]
         state.spend_on(values)
@@ -79,7 +73,7 @@ def _subscript(container: Code, position: Code) -> Code:
             return base[index] if 0 <= index < len(base) else ERROR
         if type(base) is ClassAd and type(index) is str:
             state.spend_on(index)
-            value = attribute(base, index.lower(), target_of(base, my, target), state)
+            value = scope.attribute(base, index.lower(), scope.target_of(base, my, target), state)
             return UNDEFINED if value is None else value
         return mismatch(base, index)
 

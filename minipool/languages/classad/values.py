@@ -51,8 +51,6 @@ PlainAd: TypeAlias = dict[str, Any]
 
 MAX_INTEGER: Final = 2**63 - 1
 MIN_INTEGER: Final = -(2**63)
-INFINITY: Final = float("inf")
-NAN: Final = float("nan")
 
 # Types are compared exactly, since Python takes a bool for an int and ClassAds do not.
 NUMBERS: Final = frozenset({bool, int, float})
@@ -81,10 +79,6 @@ def wrap(number: int) -> int:
 def truncate(number: float) -> int:
     """Drop the fraction. What does not fit becomes the lowest integer, as on x86."""
     return int(number) if MIN_INTEGER <= number <= MAX_INTEGER else MIN_INTEGER
-
-
-def is_finite(number: float) -> bool:
-    return -INFINITY < number < INFINITY
 
 
 def to_bytes(text: str) -> bytes:

@@ -40,7 +40,7 @@ Item = str | Mapping[str, object]
 class Description:
     """Jobs as a user described them. `read_file`, `from_text` and `from_mapping` make one."""
 
-    def __init__(self, name: str, read: Callable[[SubmitTable, Warnings], None]) -> None:
+    def __init__(self, name: str, read: Callable[[SubmitTable], None]) -> None:
         self._name = name
         self._read = read
 
@@ -62,7 +62,7 @@ class Description:
             raise SubmitError(f"the folder name {excerpt(cwd)} is not UTF-8; rename the folder")
         notes = Warnings(dry_run)
         table = SubmitTable(cluster_id, self._name, cwd, environ, notes)
-        self._read(table, notes)
+        self._read(table)
         table.warn_of_unused_lines()
         if not table.blocks:
             return Cluster(0, default_ad(cluster_id, cwd), warnings=notes.warnings)
@@ -102,8 +102,8 @@ def from_text(
     if queue is not None:
         statements.append(queue if _QUEUE.fullmatch(queue) else f"queue {queue}")
 
-    def read(table: SubmitTable, notes: Warnings) -> None:
-        reader = Reader(table, job_attributes=True, on_warning=notes.warn)
+    def read(table: SubmitTable) -> None:
+        reader = Reader(table, job_attributes=True, on_warning=table.notes.warn)
         for key, value in (macros or {}).items():
             table.set(key, value)
         for key, value in leading:
@@ -146,7 +146,7 @@ def from_mapping(
     queue = QueueStatement(count) if itemdata is None else _item_queue(count, itemdata)
     origin = Origin("the description")
 
-    def read(table: SubmitTable, _: Warnings) -> None:
+    def read(table: SubmitTable) -> None:
         for name, text in texts.items():
             table.set(name, text, origin)
         table.add_jobs(queue, origin)

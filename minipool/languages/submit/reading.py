@@ -48,8 +48,8 @@ class SubmitTable(MacroTable):
         super().__init__(environ=environ, cwd=cwd, on_undefined=self._warn_undefined)
         self.blocks: list[Block] = []
         self.statements = 0
+        self.notes = notes
         self._cwd = cwd
-        self._notes = notes
         self._commands: dict[str, None] = {}
         self._since_queue: dict[str, Origin] = {}
         self._variables: Collection[str] = ()
@@ -76,7 +76,7 @@ class SubmitTable(MacroTable):
             raise SubmitError(located(f"queue: {error}", origin)) from None
         self.add_jobs(queue, origin)
         for warning in queue.warnings():
-            self._notes.warn(f"queue: {warning}", origin)
+            self.notes.warn(f"queue: {warning}", origin)
 
     def add_jobs(self, queue: QueueStatement, origin: Origin | None) -> None:
         self.statements += 1
@@ -93,23 +93,23 @@ class SubmitTable(MacroTable):
         if queue.jobs:
             self.blocks.append(block)
         else:
-            self._notes.warn("this queues no jobs: it has no items, or a count of 0", origin)
+            self.notes.warn("this queues no jobs: it has no items, or a count of 0", origin)
 
     def warn_of_unused_lines(self) -> None:
         for name, origin in self._since_queue.items():
-            self._notes.warn(f"{name} comes after the last `queue`, so no job gets it", origin)
+            self.notes.warn(f"{name} comes after the last `queue`, so no job gets it", origin)
         for macro in self:
             name = macro.name.lower()
-            if macro.used or not macro.origin or command_named(name) or self._notes.full:
+            if macro.used or not macro.origin or command_named(name) or self.notes.full:
                 continue
             if name.startswith(_UNIVERSE_FAMILIES):
-                self._notes.warn(f"{name} is for a universe that minipool lacks", macro.origin)
+                self.notes.warn(f"{name} is for a universe that minipool lacks", macro.origin)
             elif command := _nearest_command(name):
                 message = f"{macro.name} is not a command; did you mean {command}?"
-                self._notes.warn(message, macro.origin)
+                self.notes.warn(message, macro.origin)
             elif macro.origin != COMMAND_LINE:  # a workflow passes every file the same variables
                 message = f"{macro.name} is not a command, and nothing uses $({macro.name})"
-                self._notes.warn(message, macro.origin)
+                self.notes.warn(message, macro.origin)
 
     def _settings(self, variables: dict[str, str], origin: Origin | None) -> dict[str, Setting]:
         live = {PROC, STEP, ROW, *variables}
@@ -143,7 +143,7 @@ class SubmitTable(MacroTable):
                 self.set("Node", NODE_PLACEHOLDER)
 
     def _warn_undefined(self, name: str, origin: Origin | None) -> None:
-        if self._notes.full or (name, origin) in self._undefined:
+        if self.notes.full or (name, origin) in self._undefined:
             return
         self._undefined.add((name, origin))
         message = f"$({name}) is not defined, so it expands to nothing"
@@ -153,7 +153,7 @@ class SubmitTable(MacroTable):
             name, [*self._variables, *(m.name for m in islice(self, _CANDIDATES))]
         ):
             message += f"; did you mean $({meant})?"
-        self._notes.warn(message, origin)
+        self.notes.warn(message, origin)
 
     def _warn_if_given(self, name: str, text: str, origin: Origin) -> None:
         given = self.get(name)
@@ -161,16 +161,16 @@ class SubmitTable(MacroTable):
             return
         if given.raw != text and f"({name.lower()}" not in text.lower():
             fix = f"to make it a default, write {name} = $({name}:VALUE)"
-            self._notes.warn(f"this overrides the {name} that the submit was given; {fix}", origin)
+            self.notes.warn(f"this overrides the {name} that the submit was given; {fix}", origin)
 
     def _warn_of_typos(self, name: str, text: str, origin: Origin | None) -> None:
         bare = _QUOTED.sub('""', text)
         if _COMMENT.search(bare):
             typo = "`#` starts a comment only at the start of a line, so it is part of this value"
-            self._notes.warn(f"{name}: {typo}", origin)
+            self.notes.warn(f"{name}: {typo}", origin)
         if "\u201c" in bare or "\u201d" in bare:
             typo = 'typographic quotes (\u201c \u201d) are ordinary characters; to quote, type "'
-            self._notes.warn(f"{name}: {typo}", origin)
+            self.notes.warn(f"{name}: {typo}", origin)
 
 
 @lru_cache(maxsize=1024)

@@ -69,9 +69,8 @@ def format_time(state: EvalState, value: Value | None = None, layout: Value = "%
         return ERROR
     widths = re.findall(r"%[-_^#0]*+(\d{0,9})", layout)
     state.spend(sum(2 + int(width or 0) // CHARACTERS_PER_STEP for width in widths))
-    zoned = isinstance(value, AbsTime)
     try:
-        return times.formatted(layout, moment, zoned)
+        return times.formatted(layout, moment, in_own_zone=isinstance(value, AbsTime))
     except ValueError:
         return ERROR
 

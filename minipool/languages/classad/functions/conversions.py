@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+import math
 import re
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 from minipool.languages.classad.ad import ClassAd
 from minipool.languages.classad.functions.calls import builtin
@@ -13,7 +14,6 @@ from minipool.languages.classad.printer import Printer, quote, value_tree
 from minipool.languages.classad.times import time_text
 from minipool.languages.classad.values import (
     ERROR,
-    INFINITY,
     UNDEFINED,
     AbsTime,
     RelTime,
@@ -28,16 +28,6 @@ _C_REAL = r"""(?xia) \s*+ ( [-+]?
     (?: (0x (?: [\da-f]++ \.? [\da-f]*+ | \.[\da-f]++ ) (?: p[-+]?\d++ )? )
       | (?: \d++ \.? \d*+ | \.\d++ ) (?: e[-+]?\d++ )? | inf | nan ) )"""
 _HIGH_BYTES = {byte: f"\\{byte:o}" for byte in range(128, 256)}
-_TYPE_TESTS = {
-    "isBoolean": bool,
-    "isInteger": int,
-    "isReal": float,
-    "isString": str,
-    "isList": list,
-    "isClassAd": ClassAd,
-    "isAbsTime": AbsTime,
-    "isRelTime": RelTime,
-}
 
 
 class _HTCondorStyle(Printer):
@@ -64,13 +54,18 @@ class _HTCondorStyle(Printer):
 HTCONDOR_STYLE = _HTCondorStyle()
 
 
-def _add_type_test(name: str, kind: type) -> None:
-    builtin(name)(lambda value: type(value) is kind)
+def _is(kind: type) -> Callable[[Value], Value]:
+    return lambda value: type(value) is kind
 
 
-for _name, _kind in _TYPE_TESTS.items():
-    _add_type_test(_name, _kind)
-
+builtin("isBoolean")(_is(bool))
+builtin("isInteger")(_is(int))
+builtin("isReal")(_is(float))
+builtin("isString")(_is(str))
+builtin("isList")(_is(list))
+builtin("isClassAd")(_is(ClassAd))
+builtin("isAbsTime")(_is(AbsTime))
+builtin("isRelTime")(_is(RelTime))
 builtin("isUndefined")(lambda value: value is UNDEFINED)
 builtin("isError")(lambda value: value is ERROR)
 
@@ -83,7 +78,7 @@ def leading_real(text: str) -> float | Special:
     try:
         return float.fromhex(match[1]) if match[2] else float(match[1])
     except OverflowError:
-        return -INFINITY if match[1].startswith("-") else INFINITY
+        return -math.inf if match[1].startswith("-") else math.inf
 
 
 @builtin("real")

@@ -9,7 +9,7 @@ from minipool.languages.classad import ambient
 from minipool.languages.classad.functions.calls import builtin
 from minipool.languages.classad.functions.conversions import as_real
 from minipool.languages.classad.scope import EvalState
-from minipool.languages.classad.values import ERROR, INFINITY, NAN, Value, is_finite, truncate, wrap
+from minipool.languages.classad.values import ERROR, Value, truncate, wrap
 
 _NEGLIGIBLE_STEP = 1e-8
 
@@ -21,7 +21,7 @@ def _rounding(to_whole: Callable[[float], int]) -> Callable[[Value], Value]:
         real = as_real(value)
         if not isinstance(real, float):
             return ERROR
-        return truncate(to_whole(real) if is_finite(real) else real)
+        return truncate(to_whole(real) if math.isfinite(real) else real)
 
     return function
 
@@ -37,8 +37,8 @@ def _real_power(base: float, exponent: float) -> float:
         return math.pow(base, exponent)
     except (OverflowError, ValueError):
         if base < 0 and not exponent.is_integer():
-            return NAN
-        return math.copysign(INFINITY, base) if exponent % 2 == 1 else INFINITY
+            return math.nan
+        return math.copysign(math.inf, base) if exponent % 2 == 1 else math.inf
 
 
 @builtin("pow")
@@ -75,7 +75,7 @@ def quantize(value: Value, step: Value) -> Value:
     if type(value) is int and type(step) is int:
         return wrap(-(-value // step) * step)
     count = amount / size
-    return (math.copysign(math.ceil(count), count) if is_finite(count) else count) * size
+    return (math.copysign(math.ceil(count), count) if math.isfinite(count) else count) * size
 
 
 @builtin("random")
@@ -83,7 +83,7 @@ def random(state: EvalState, limit: Value = 1.0) -> Value:
     state.unrepeatable += 1
     if type(limit) is int and limit > 0:
         return ambient.generator().randrange(limit)
-    if type(limit) is float and 0 < limit < INFINITY:
+    if type(limit) is float and 0 < limit < math.inf:
         return ambient.generator().random() * limit
     return ERROR
 

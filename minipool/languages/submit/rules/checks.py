@@ -22,14 +22,8 @@ from minipool.languages.submit.rules.draft import Draft
 from minipool.languages.submit.rules.files import STREAMS, full_path
 from minipool.languages.submit.unsupported import NO_URLS
 from minipool.languages.submit.vocabulary import attribute_of
-from minipool.protocol import attributes
-from minipool.protocol.codes import (
-    GANG_UNIVERSES,
-    NODE_PLACEHOLDER,
-    NULL_FILE,
-    SUBMIT_SIDE_UNIVERSES,
-    Universe,
-)
+from minipool.protocol import attributes, codes
+from minipool.protocol.codes import NODE_PLACEHOLDER, NULL_FILE, Universe
 from minipool.protocol.job_ad import plan
 
 JOBS_COMPARED = 1000  # for warnings of files that are written twice
@@ -101,7 +95,7 @@ def _sandboxed(draft: Draft) -> Values:
     """Whether each job runs in a sandbox on any node."""
 
     def sandboxed(universe: int, mode: str, *asked: bool) -> bool:
-        if universe in SUBMIT_SIDE_UNIVERSES or mode == "NO":
+        if universe in codes.SUBMIT_SIDE_UNIVERSES or mode == "NO":
             return False
         return mode == "YES" or any(asked)
 
@@ -110,10 +104,8 @@ def _sandboxed(draft: Draft) -> Values:
 
 
 def _no_folder(folder: str) -> SubmitError:
-    fix = next(
-        (_NAME_HINTS[mark] for mark in _SHELL_MARKS if f"/{mark}" in folder), "create it first"
-    )
-    return SubmitError(f"there is no folder {folder}; {fix}")
+    hints = (_NAME_HINTS[mark] for mark in _SHELL_MARKS if f"/{mark}" in folder)
+    return SubmitError(f"there is no folder {folder}; {next(hints, 'create it first')}")
 
 
 def _check_folder(path: str) -> None:
@@ -167,21 +159,17 @@ def _check_input(iwd: str, name: str | None) -> None:
         raise SubmitError("; ".join([f"{problem} {path}", *hints]))
 
 
-def _stream_file(iwd: str, name: str | None) -> str | None:
-    """The path that a stream is written to. None for a device, which writers may share."""
-    path = _checkable(iwd, name)
-    return None if path is None or path.startswith(DEVICES) else path
-
-
 def _warn_if_shared(draft: Draft, command: str, names: Values) -> None:
-    count = draft.commands.count
+    count = draft.count
     if count == 1 or (type(names) is Column and len(set(names)) == count):
         return
     writers: dict[str, int] = {}
     jobs = islice(rows(draft["Iwd"], names, draft["JobUniverse"]), min(count, JOBS_COMPARED))
     for proc, (iwd, name, universe) in enumerate(jobs):
-        path = None if universe in GANG_UNIVERSES else _stream_file(iwd, name)
-        if path and (first := writers.setdefault(path, proc)) != proc:
+        path = None if universe in codes.GANG_UNIVERSES else _checkable(iwd, name)
+        if not path or path.startswith(DEVICES):  # writers may share a device
+            continue
+        if (first := writers.setdefault(path, proc)) != proc:
             cause = f"jobs {first} and {proc} both write {path}, and will overwrite each other"
             draft.commands.warn(command, f"{cause}; put $(Process) in the name")
             return

@@ -29,10 +29,10 @@ def check_collisions(draft: Draft) -> None:
     def job(proc: int) -> PlainAd:
         return values | {name: column[proc] for name, column in columns.items()}
 
-    first = range(min(draft.commands.count, FIRST_JOBS) if columns else 1)
+    first = range(min(draft.count, FIRST_JOBS) if columns else 1)
     submit_file = draft.file if os.path.isfile(draft.file) else ""
     procs = set(first)
-    if columns and draft.commands.count > FIRST_JOBS:
+    if columns and draft.count > FIRST_JOBS:
         procs |= _jobs_with_like_names(values, [job(proc) for proc in first], submit_file)
     for proc in sorted(procs):
         if found := collisions.find_collision(job(proc), submit_file):
@@ -87,7 +87,7 @@ def _join_streams(draft: Draft, proc: int | None) -> None:
     if proc is None:
         draft.replace("Err", out)
         return
-    column = err if type(err) is Column else Column([err] * draft.commands.count)
+    column = err if type(err) is Column else Column([err] * draft.count)
     column[proc] = out[proc] if type(out) is Column else out
     draft.replace("Err", column)
 

@@ -45,8 +45,7 @@ def set_transfer(draft: Draft) -> None:
         for command in ("transfer_input_files", "transfer_output_files"):
             files = draft[attribute_of(command)]
             commands.each(command, _check_allowed, draft["ShouldTransferFiles"], files)
-    if "checkpoint_exit_code" in commands:
-        draft.set("WantFTOnCheckpoint", commands.convert("checkpoint_exit_code", bool))
+    draft.set("WantFTOnCheckpoint", commands.convert("checkpoint_exit_code", bool))
     if "transfer_output_remaps" in commands:
         commands.each("transfer_output_remaps", _check_remaps, draft["TransferOutputRemaps"])
 

@@ -64,11 +64,8 @@ def _operand(value: Plain) -> str:
 
 def _set_account(draft: Draft) -> None:
     commands = draft.commands
-    for command, attribute in (
-        ("accounting_group", "AcctGroup"),
-        ("accounting_group_user", "AcctGroupUser"),
-    ):
-        commands.each(command, _check_account_name, draft[attribute])
+    commands.each("accounting_group", _check_account_name, draft["AcctGroup"])
+    commands.each("accounting_group_user", _check_account_name, draft["AcctGroupUser"])
     nice, submitter = draft["NiceUser"], draft.environ.get("USER") or login_name()
     group = commands.each("nice_user", _group, draft["AcctGroup"], nice)
     user = commands.each(

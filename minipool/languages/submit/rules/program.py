@@ -10,12 +10,8 @@ from minipool.languages.submit.columns import Column, Values, entries, transform
 from minipool.languages.submit.rules.draft import Draft
 from minipool.languages.submit.rules.files import full_path, or_none
 from minipool.protocol.codes import Universe
+from minipool.protocol.job_ad import environment
 from minipool.protocol.job_ad.arguments import quote_word, split_words, strip_double_quotes
-from minipool.protocol.job_ad.environment import (
-    join_environment,
-    parse_environment,
-    sendable_variables,
-)
 
 _SHELL = "/bin/sh"
 _BARE_DOUBLE_QUOTE = re.compile(r'(?<!\\)"')
@@ -94,6 +90,7 @@ def _only_wrapped(texts: Column) -> bool:
     return (
         "'" not in joined
         and joined[0] == joined[-1] == '"'
+        and '"' not in (texts[0], texts[-1])  # or one quote would count as two
         and joined.count('"') == 2 * len(texts) == 2 * (joined.count('"\0"') + 1)
     )
 
@@ -119,7 +116,7 @@ def _new_arguments(text: str) -> str | None:
 
 
 def _environment_words(text: str) -> str:
-    variables = parse_environment(text)
+    variables = environment.parse_environment(text)
     if text.startswith('"'):
         return strip_double_quotes(text)
     return " ".join(quote_word(f"{name}={value}") for name, value in variables.items())
@@ -131,10 +128,10 @@ def _inherited(draft: Draft, getenv: str, own: Values) -> str:
     if isinstance(own, str):
         for entry in split_words(own):
             selected.pop(entry.partition("=")[0], None)
-    variables, warnings = sendable_variables(selected)
+    variables, warnings = environment.sendable_variables(selected)
     for warning in warnings:
         draft.commands.warn("getenv", warning)
-    return join_environment(variables)
+    return environment.join_environment(variables)
 
 
 def _selected(getenv: str, environ: Mapping[str, str]) -> dict[str, str]:
