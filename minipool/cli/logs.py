@@ -44,7 +44,7 @@ def logs(job: str, follow: bool, only: Stream | None, as_json: bool) -> None:
     changed: Changed = {}
     for member in jobs:
         sinks = zip(streams, (sys.stdout.buffer, sys.stderr.buffer), strict=False)
-        taps = [(pool.output_reader(member, stream, printed), sink) for stream, sink in sinks]
+        taps = [(OutputReader(pool, member, stream, printed), sink) for stream, sink in sinks]
         if follow:
             _follow(pool, member, taps, changed)
         else:

@@ -5,6 +5,7 @@ import re
 from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING
 
+from minipool.client.jobs import JobRefs, id_text
 from minipool.errors import MinipoolError
 from minipool.languages.classad import Plain
 from minipool.languages.submit import collisions
@@ -12,7 +13,6 @@ from minipool.languages.submit.editing import attributes_for
 from minipool.protocol.attributes import spelling
 
 if TYPE_CHECKING:
-    from minipool.client.jobs import JobRefs
     from minipool.client.pool import Pool
 
 _ASSIGNMENT = re.compile(r"\s*(\+?[\w.]+)\s*=(?!=)(.*)", re.DOTALL)
@@ -42,7 +42,7 @@ def _pairs(words: list[str]) -> list[tuple[str, str]]:
 
 
 def check_file_names(
-    pool: "Pool", jobs: "JobRefs | None", attributes: Mapping[str, object], constraint: str | None
+    pool: "Pool", jobs: JobRefs | None, attributes: Mapping[str, object], constraint: str | None
 ) -> None:
     edits = {spelling(name): value for name, value in attributes.items()}
     if edits.keys().isdisjoint(collisions.ATTRIBUTES):
@@ -51,7 +51,7 @@ def check_file_names(
     for ad in pool.iterate(jobs, constraint, wanted):
         if not isinstance((job := ad | edits).get("Iwd"), str):
             continue  # the schedd has the words for that
-        lead = f"Job {ad['ClusterId']}.{ad['ProcId']} cannot be edited, so none was"
+        lead = f"Job {id_text(ad)} cannot be edited, so none was"
         if found := collisions.find_collision(job):
             raise MinipoolError(f"{lead}: {found.command}: {found.cause}.")
         if collisions.streams_are_aliases(job):

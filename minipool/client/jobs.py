@@ -101,6 +101,11 @@ def job_id(job: JobRef) -> JobId:
     return JobId(job.cluster) if isinstance(job, Jobs) else JobId.parse(str(job))
 
 
+def id_text(ad: Ad) -> str:
+    """The id of the job with this ad, as in "12.3"."""
+    return f"{ad['ClusterId']}.{ad['ProcId']}"
+
+
 def job_ids(jobs: JobRefs | None) -> list[JobId]:
     if jobs is None:
         return []

@@ -7,17 +7,7 @@ import time
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import TYPE_CHECKING, Self
 
-from minipool.client.jobs import (
-    Ad,
-    Event,
-    JobRef,
-    JobRefs,
-    Jobs,
-    Outcome,
-    Progress,
-    job_id,
-    job_ids,
-)
+from minipool.client.jobs import Event, Jobs, Outcome, Progress, job_id, job_ids
 from minipool.client.output import OutputReader, Stream, Tail, read_tail
 from minipool.client.session import Session
 from minipool.client.submitting import Item, Submittable, Submitter
@@ -28,6 +18,7 @@ from minipool.system.home import Home
 
 if TYPE_CHECKING:
     from minipool.client.executor import PoolExecutor
+    from minipool.client.jobs import Ad, JobRef, JobRefs
     from minipool.client.throwaway import Settings
     from minipool.languages.submit.cluster import Cluster
     from minipool.protocol import replies
@@ -274,17 +265,11 @@ class Pool:
 
     def output(self, job: JobRef, stream: Stream = "stdout") -> bytes:
         """What a job has written so far; for a gang, each node's file in turn."""
-        return b"".join(self.output_reader(job, stream).read())
+        return b"".join(OutputReader(self, job_id(job), stream, set()).read())
 
     def tail(self, job: JobRef, stream: Stream, size: int, node: int = 0) -> Tail:
         """The last `size` bytes of one of a job's files, without reading the rest."""
         return read_tail(self, job_id(job), stream, size, node)
-
-    def output_reader(
-        self, job: JobRef, stream: Stream = "stdout", claimed: set[str] | None = None
-    ) -> OutputReader:
-        """A reader that follows a job's output as it grows."""
-        return OutputReader(self, job_id(job), stream, set() if claimed is None else claimed)
 
     def why(self, job: JobRef) -> replies.JobExplanation:
         """Why a job is idle, held or suspended, and why each attempt was evicted."""

@@ -9,10 +9,11 @@ import fcntl
 import json
 import logging
 import os
+from collections.abc import Callable
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from minipool.client.jobs import Ad
+from minipool.client.jobs import Ad, id_text
 from minipool.client.session import Session
 from minipool.errors import MinipoolError
 from minipool.languages.submit.cluster import Cluster
@@ -49,44 +50,29 @@ def fetch(pool: "Pool", ids: list[JobId], only_due: bool) -> list[str]:
             clusters.setdefault(_record(pool.session, ad), []).append(ad)
         elif not only_due:
             raise MinipoolError(
-                f"Job {ad['ClusterId']}.{ad['ProcId']} has nothing to fetch: it was submitted on "
+                f"Job {id_text(ad)} has nothing to fetch: it was submitted on "
                 "the head, where its files are, or is another user's."
             )
-    fetcher = _Fetcher(pool.session)
-    for record, ads in clusters.items():
-        jobs = ads[:1] if plan.is_gang(ads[0]) else ads
-        try:
-            descriptor = os.open(record, os.O_RDWR | os.O_APPEND)
-        except FileNotFoundError:
-            for ad in [] if only_due else jobs:
-                fetcher.fetch(ad, {})
-        else:
-            _fetch_once(fetcher, record, descriptor, jobs, only_due)
-    if fetcher.conflicts:
-        raise MinipoolError(f"Not all files are in place: {listing(fetcher.conflicts, '; ')}")
-    return fetcher.paths
+    session, paths = pool.session, []
+    conflicts: list[TransferError] = []  # one job's does not keep the others' files from coming
 
-
-class _Fetcher:
-    """Fetches jobs' files. A conflict in one job's does not keep the others' from coming home."""
-
-    def __init__(self, session: Session) -> None:
-        self._session = session
-        self.paths: list[str] = []
-        self.conflicts: list[TransferError] = []
-
-    def fetch(self, ad: Ad, sent: remote.Sent) -> None:
-        session = self._session
-        with session.watch_transfer("fetched") as on_progress:
-            self.paths += remote.fetch_outputs(
-                session.contact, session.key, ad, on_progress, sent, self._on_report
-            )
-
-    def _on_report(self, report: TransferError) -> None:
+    def on_report(report: TransferError) -> None:
         if report.number == Transferred.CONFLICT:
-            self.conflicts.append(report)
+            conflicts.append(report)
         else:
             log.warning("note: %s", report)
+
+    def fetch_job(ad: Ad, sent: remote.Sent) -> None:
+        with session.watch_transfer("fetched") as watch:
+            paths.extend(
+                remote.fetch_outputs(session.contact, session.key, ad, watch, sent, on_report)
+            )
+
+    for record, ads in clusters.items():
+        _fetch_cluster(fetch_job, record, ads[:1] if plan.is_gang(ads[0]) else ads, only_due)
+    if conflicts:
+        raise MinipoolError(f"Not all files are in place: {listing(conflicts, '; ')}")
+    return paths
 
 
 def fetched_files(ads: list[Ad], stream: str) -> list[Path]:
@@ -108,9 +94,15 @@ def is_as_fetched(job: Ad, path: Path) -> bool:
     return was_written_between(path.stat(), job.get("JobStartDate", 0), job["Story"][-1]["time"])
 
 
-def _fetch_once(
-    fetcher: _Fetcher, record: Path, descriptor: int, jobs: list[Ad], only_ended: bool
+def _fetch_cluster(
+    fetch_job: Callable[[Ad, remote.Sent], None], record: Path, jobs: list[Ad], only_due: bool
 ) -> None:
+    try:
+        descriptor = os.open(record, os.O_RDWR | os.O_APPEND)
+    except FileNotFoundError:  # all have been fetched, or were submitted from elsewhere
+        for ad in [] if only_due else jobs:
+            fetch_job(ad, {})
+        return
     with open(descriptor, "r+") as file:
         fcntl.flock(file, fcntl.LOCK_EX)
         done = set(map(int, file.read().split()))
@@ -118,8 +110,8 @@ def _fetch_once(
         for ad in jobs:
             ended = ad["JobStatus"] in (Status.COMPLETED, Status.REMOVED)
             number = 0 if plan.is_gang(ad) else ad["ProcId"]
-            if number not in done and (ended or not only_ended):
-                fetcher.fetch(ad, sent)
+            if number not in done and (ended or not only_due):
+                fetch_job(ad, sent)
                 if ended:
                     print(number, file=file, flush=True)
                     done.add(number)

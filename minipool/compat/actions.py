@@ -5,19 +5,11 @@ from collections.abc import Iterator
 from typing import TYPE_CHECKING
 
 from minipool.client.editing import edited_attributes
+from minipool.client.jobs import id_text
 from minipool.client.pool import Pool
+from minipool.compat import selection
 from minipool.compat.flags import Arguments, Table
-from minipool.compat.selection import (
-    NAME_FLAG,
-    Selection,
-    all_of,
-    connect,
-    constraints,
-    is_id,
-    owned_by,
-    parse_id,
-    select,
-)
+from minipool.compat.selection import NAME_FLAG, Selection, all_of, connect, constraints, is_id
 from minipool.errors import MinipoolError
 from minipool.protocol.codes import Status
 
@@ -47,9 +39,8 @@ def release(words: list[str]) -> int:
 
 
 def vacate_job(words: list[str]) -> int:
-    return _act(
-        "vacate_job", "vacate", "vacated", words, {"f|ast": "Kill at once, with no checkpoint"}
-    )
+    extra = {"f|ast": "Kill at once, with no checkpoint"}
+    return _act("vacate_job", "vacate", "vacated", words, extra)
 
 
 def _act(command: str, verb: "Verb", done: str, words: list[str], extra: Table) -> int:
@@ -91,11 +82,8 @@ def _targets(arguments: Arguments) -> Iterator[tuple[str, Selection]]:
         raise MinipoolError("-all cannot go with ids or owners.")
     for word in arguments.positional:
         if not is_id(word):
-            yield (
-                f'All jobs of user "{word}"',
-                Selection(None, all_of([owned_by(word), *conditions])),
-            )
-        elif (job := parse_id(word)).proc is None:
+            yield f'All jobs of user "{word}"', selection.select([word], conditions)
+        elif (job := selection.parse_id(word)).proc is None:
             yield f"All jobs in cluster {job}", Selection([job], constraint)
         else:
             yield f"Job {job}", Selection([job], constraint)
@@ -122,7 +110,7 @@ def vacate(words: list[str]) -> None:
     ads = pool.query(None, running, ["ClusterId", "ProcId", "RemoteHost", "RemoteHosts"])
     for name, is_within in reached.items():
         jobs = [
-            f"{ad['ClusterId']}.{ad['ProcId']}"
+            id_text(ad)
             for ad in ads
             if is_within.intersection((ad.get("RemoteHosts") or ad["RemoteHost"]).split(","))
         ]
@@ -151,7 +139,7 @@ def qedit(words: list[str]) -> None:
         named.append(changes.pop(0))
     if not changes:
         raise MinipoolError(f"Name the jobs, and then an attribute and its value: {usage}")
-    attributes, (ids, constraint) = edited_attributes(changes), select(named, conditions)
+    attributes, (ids, constraint) = edited_attributes(changes), selection.select(named, conditions)
     outcome = connect(arguments).edit(ids, attributes, constraint)
     if not outcome.changed:
         raise MinipoolError(f"{outcome.why_not or 'No job matches'}, so nothing was set.")

@@ -4,7 +4,7 @@ from collections.abc import Iterable, Iterator
 from itertools import islice
 
 from minipool.client.explanation import explanation
-from minipool.client.jobs import Ad
+from minipool.client.jobs import Ad, id_text
 from minipool.client.listing import printable
 from minipool.client.pool import Pool
 from minipool.languages.classad import ClassAd, Expr, format_ad, is_true, nodes, parse
@@ -15,32 +15,30 @@ MAX_JOBS_ANALYZED = 100
 
 def analyze(pool: Pool, ads: Iterable[Ad], detailed: bool) -> None:
     slots = [ClassAd(ad) for ad in pool.status()]
-    ads = iter(ads)
-    for ad in islice(ads, MAX_JOBS_ANALYZED):
+    for ad in _first(ads):
         job, lines = ClassAd(ad), []
         if ad["JobStatus"] == Status.IDLE and ad["JobUniverse"] not in SUBMIT_SIDE_UNIVERSES:
             lines = [*(_conditions(job, slots) if detailed else ()), *_summary(job, slots)]
-        why = explanation(pool.why(f"{ad['ClusterId']}.{ad['ProcId']}"))
+        why = explanation(pool.why(id_text(ad)))
         print(printable("\n".join([*lines, "", why])))
-    _say_if_more(ads)
 
 
 def summarize(pool: Pool, ads: Iterable[Ad]) -> None:
     """A line for each job: the slots that it accepts, those that refuse it, and the rest."""
     slots = [ClassAd(ad) for ad in pool.status()]
-    ads = iter(ads)
     print(f"Analyzing matches for {len(slots)} slots")
     print("JobId        Status     Matches  Rejects  Willing")
-    for ad in islice(ads, MAX_JOBS_ANALYZED):
-        line = f"{ad['ClusterId']}.{ad['ProcId']}".ljust(12) + f" {STATUS_NAMES[ad['JobStatus']]:9}"
+    for ad in _first(ads):
+        line = f"{id_text(ad):12} {STATUS_NAMES[ad['JobStatus']]:9}"
         if ad["JobUniverse"] not in SUBMIT_SIDE_UNIVERSES:
             wanted, willing = _matches(ClassAd(ad), slots)
             line += f" {len(wanted):8} {len(wanted) - len(willing):8} {len(willing):8}"
         print(line.rstrip())
-    _say_if_more(ads)
 
 
-def _say_if_more(ads: Iterator[Ad]) -> None:
+def _first(ads: Iterable[Ad]) -> Iterator[Ad]:
+    """As many as are analyzed. After the last, it says if there are more."""
+    yield from islice(ads := iter(ads), MAX_JOBS_ANALYZED)
     if next(ads, None):
         print(f"\nOnly the first {MAX_JOBS_ANALYZED} jobs were analyzed. Name others by their ids.")
 

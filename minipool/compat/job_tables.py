@@ -5,7 +5,7 @@ from collections import Counter
 from collections.abc import Iterable, Iterator
 from functools import lru_cache
 
-from minipool.client.jobs import Ad
+from minipool.client.jobs import Ad, id_text
 from minipool.client.listing import cell, clock
 from minipool.protocol.codes import STATUS_NAMES, Status
 
@@ -65,7 +65,7 @@ def past(ads: Iterable[Ad]) -> Iterator[str]:
     yield " ID          OWNER            SUBMITTED   RUN_TIME   ST   COMPLETED CMD"
     for ad in ads:
         ended = short_date(ad.get("CompletionDate") or ad["EnteredCurrentStatus"])
-        start = f"{_id(ad):<12} {cell(ad['Owner']):<14} {short_date(ad['QDate'])}"
+        start = f"{id_text(ad):<12} {cell(ad['Owner']):<14} {short_date(ad['QDate'])}"
         yield f"{start} {_run_time(ad)} {_LETTERS[ad['JobStatus']]}  {ended} {_command(ad)}"
 
 
@@ -112,12 +112,8 @@ def _batch_counts(members: list[Ad], listed: list[Ad], whole_clusters: bool) -> 
 def _id_range(ads: list[Ad]) -> str:
     first, last = ads[0], ads[-1]
     if first["ClusterId"] != last["ClusterId"]:
-        return f"{_id(first)} ... {_id(last)}"
-    return _id(first) if first is last else f"{_id(first)}-{last['ProcId']}"
-
-
-def _id(ad: Ad) -> str:
-    return f"{ad['ClusterId']}.{ad['ProcId']}"
+        return f"{id_text(first)} ... {id_text(last)}"
+    return id_text(first) if first is last else f"{id_text(first)}-{last['ProcId']}"
 
 
 def _start(ad: Ad, date: str, owner: str | None = None) -> str:

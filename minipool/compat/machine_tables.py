@@ -31,8 +31,7 @@ def _name_width(ads: list[Ad], least: int) -> int:
 def slots(ads: list[Ad]) -> Iterator[str]:
     width, now = _name_width(ads, 34), time.time()
     yield f"{'Name':{width}} OpSys      Arch     State     Activity LoadAv Mem     ActvtyTime\n"
-    for plain in ads:
-        ad = ClassAd(plain)
+    for ad in map(ClassAd, ads):
         name, system, arch, state, activity = (
             cell(ad.string(key)) for key in ("Name", "OpSys", "Arch", "State", "Activity")
         )

@@ -10,20 +10,10 @@ from operator import itemgetter
 from minipool.client.jobs import Ad
 from minipool.client.pool import Pool
 from minipool.compat import job_tables as tables
-from minipool.compat import listing
+from minipool.compat import listing, selection
 from minipool.compat.analysis import analyze, summarize
 from minipool.compat.flags import Arguments
-from minipool.compat.selection import (
-    CONSTRAINT_FLAG,
-    NAME_FLAG,
-    Selection,
-    connect,
-    constraints,
-    expression,
-    is_id,
-    owned_by,
-    select,
-)
+from minipool.compat.selection import CONSTRAINT_FLAG, NAME_FLAG, Selection, expression, select
 from minipool.errors import MinipoolError
 from minipool.protocol.codes import STATUS_NAMES, Status
 from minipool.protocol.plain import requests
@@ -64,14 +54,14 @@ _STATUS_OF = {"hold": Status.HELD, "run": Status.RUNNING, "idle": Status.IDLE}
 
 def q(words: list[str]) -> None:
     arguments = Arguments(words, "condor_q [ID | OWNER]... [flags]", _Q_FLAGS)
-    pool, limit = connect(arguments), arguments.integer("limit", 1)
+    pool, limit = selection.connect(arguments), arguments.integer("limit", 1)
     named = [*arguments.positional, *arguments.all("submitter")]
-    conditions = constraints(arguments)
+    conditions = selection.constraints(arguments)
     if only := arguments.one_of(*_STATUS_OF):
         conditions.append(f"JobStatus == {_STATUS_OF[only]}")
     is_filtered = bool(conditions or limit or any("." in word for word in named))
     if not named and not any(flag in arguments for flag in ("allusers", "global", "constraint")):
-        conditions.append(owned_by(pool.session.call(requests.Ping())["user"]))
+        conditions.append(selection.owned_by(pool.session.call(requests.Ping())["user"]))
 
     def fetch(attributes: Sequence[str] | None) -> Iterable[Ad]:
         return pool.iterate(*select(named, conditions, "dag" in arguments), attributes, limit=limit)
@@ -125,8 +115,8 @@ def _print_queue(pool: Pool, arguments: Arguments, fetch: listing.Fetch, is_filt
 
 def history(words: list[str]) -> None:
     arguments = Arguments(words, "condor_history [ID | OWNER]... [flags]", _HISTORY_FLAGS)
-    pool, limit = connect(arguments), arguments.integer("limit", -1)
-    chosen = select(arguments.positional, constraints(arguments))
+    pool, limit = selection.connect(arguments), arguments.integer("limit", -1)
+    chosen = select(arguments.positional, selection.constraints(arguments))
     limit, stop = None if limit == -1 else limit, _stop(arguments)
 
     def fetch(attributes: Sequence[str] | None) -> Iterable[Ad]:
@@ -149,7 +139,7 @@ def _stop(arguments: Arguments) -> Selection | None:
     text = arguments.all(flag)[-1]
     if flag == "completedsince":  # a removed job has no CompletionDate
         return Selection(None, f"EnteredCurrentStatus <= ({expression(flag, text)})")
-    return select([text], []) if is_id(text) else Selection(None, expression(flag, text))
+    return select([text], []) if selection.is_id(text) else Selection(None, expression(flag, text))
 
 
 def _newer_than(

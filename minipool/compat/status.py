@@ -62,10 +62,8 @@ def status(words: list[str]) -> None:
     elif view == "state":
         parts = [tables.states(ads), tables.slot_totals(ads)]
     elif kind == "startd":
-        parts = [
-            tables.claims(ads) if "claimed" in arguments else tables.slots(ads),
-            tables.slot_totals(ads),
-        ]
+        table = tables.claims if "claimed" in arguments else tables.slots
+        parts = [table(ads), tables.slot_totals(ads)]
     elif kind in ("schedd", "submitters"):
         parts = [tables.schedds(ads), tables.schedd_totals(ads)]
     else:

@@ -1,6 +1,7 @@
 """The dashboard's routes. All of them only read."""
 
 from collections.abc import Callable
+from functools import partial
 
 from starlette.applications import Starlette
 from starlette.requests import Request
@@ -37,12 +38,6 @@ def build(home: Home, token: str, cookie: str) -> ASGIApp:
         except MinipoolError as error:
             return HTMLResponse(render("problem", {"message": error}), 404)
 
-    def page(path: str, view: View) -> Route:
-        async def endpoint(request: Request) -> Response:
-            return await show(view, request)
-
-        return Route(path, endpoint)
-
     async def job_or_cluster(request: Request) -> Response:
         wanted = request.path_params.setdefault("id", request.query_params.get("id", ""))
         return await show(pages.job if "." in wanted else pages.cluster, request)
@@ -55,11 +50,11 @@ def build(home: Home, token: str, cookie: str) -> ASGIApp:
         return Response(text, media_type=metrics.CONTENT_TYPE)
 
     routes = [
-        page("/", pages.overview),
-        page("/queue", pages.queue),
-        page("/history", pages.history),
-        page("/machines", pages.machines),
-        page("/users", pages.users),
+        Route("/", partial(show, pages.overview)),
+        Route("/queue", partial(show, pages.queue)),
+        Route("/history", partial(show, pages.history)),
+        Route("/machines", partial(show, pages.machines)),
+        Route("/users", partial(show, pages.users)),
         Route("/jobs", job_or_cluster),
         Route("/jobs/{id}", job_or_cluster),
         Route("/metrics", scrape),

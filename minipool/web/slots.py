@@ -56,13 +56,10 @@ def summarize(pool: Pool) -> SlotSummary:
     ads = pool.status(attributes=_WANTED.split())
     for slot in sorted(ads, key=lambda ad: natural_order(f"{ad['Machine']} {ad['Name']}")):
         whole.add(slot)
-        for groups, name in (machines, slot["Machine"]), (platforms, platform_of(slot)):
+        platform = str(slot.get("CheckpointPlatform", ""))
+        for groups, name in (machines, slot["Machine"]), (platforms, platform):
             groups.setdefault(name, SlotGroup(name)).add(slot)
     return SlotSummary(whole, list(machines.values()), list(platforms.values()))
-
-
-def platform_of(slot: Ad) -> str:
-    return str(slot.get("CheckpointPlatform", ""))
 
 
 def _amount(value: Any) -> int:

@@ -4,9 +4,9 @@ import heapq
 import time
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
-from minipool.client.jobs import Ad
+from minipool.client.jobs import Ad, id_text
 from minipool.protocol.codes import Status
 from minipool.wording import natural_order
 
@@ -58,15 +58,13 @@ class Timeline(NamedTuple):
 
 def runs_of(ad: Ad, now: float) -> Iterator[AttemptSpan]:
     run: AttemptSpan | None = None
-    story: list[dict[str, Any]] = ad["Story"]
-    for event in story:
+    for event in ad["Story"]:
         kind, when = event["kind"], event["time"]
         if kind == "started":
             if run is not None:
                 run.outcome = "requeued"
                 yield run
-            job = f"{ad['ClusterId']}.{ad['ProcId']}"
-            run = AttemptSpan(job, ad, event["attempt"], event["machines"], when, when)
+            run = AttemptSpan(id_text(ad), ad, event["attempt"], event["machines"], when, when)
         elif run is not None:
             run.ended = when
             if kind == "checkpointed":

@@ -75,9 +75,9 @@ class Stdio:
 
     def _accept(self, address: Address) -> StreamChannel | None:
         run = address.run
-        if run.attempt > self._attempt and not self._begin_attempt(run):
-            return None
-        if run.attempt < self._attempt:
+        if run.attempt > self._attempt:
+            self._begin_attempt(run)
+        if run.attempt != self._attempt:  # an earlier one, or one that cannot be given its input
             return None
         channel = StreamChannel(address, self._window)
         channel.on_stream = self._on_stream
@@ -88,7 +88,7 @@ class Stdio:
     def _on_stream(self, stream: Stream) -> None:
         (self._stderr if stream.name.startswith("stderr") else self._stdout).add(stream)
 
-    def _begin_attempt(self, run: RunId) -> bool:
+    def _begin_attempt(self, run: RunId) -> None:
         job = JobId(run.cluster, run.proc)
         if self._input and not self._input.can_repeat:
             self._failure = (
@@ -96,14 +96,13 @@ class Stdio:
                 f"{MAX_REPLAY_BYTES >> 20} MB of piped input that are kept. "
                 "Put the input in a file, and use < FILE."
             )
-            return False
+            return
         if self._attempt:
             self._client.drop_channels()
             self._stdout.end_lines()
             self._stderr.end_lines()
             self._stderr.say(lambda: self._restart_notice(job))
         self._attempt = run.attempt
-        return True
 
     def _restart_notice(self, job: JobId) -> str:
         notice = f"minipool: job {job} was evicted. It starts again, and so does its output."
