@@ -7,9 +7,9 @@ import math
 import os
 import stat
 
-from minipool.protocol.message import Ad
 from minipool.checkpoint.manifest import Entry, FileOrigin
 from minipool.protocol.job_ad import plan
+from minipool.protocol.message import Ad
 from minipool.protocol.transfer import Site
 from minipool.system.files import write_all
 from minipool.transfer.files import digest_of

@@ -72,9 +72,7 @@ def _pieces(
                 yield piece
 
 
-def output_pieces(
-    catalog: FileCatalog, on_problem: Callable[[TransferError], None]
-) -> Pieces:
+def output_pieces(catalog: FileCatalog, on_problem: Callable[[TransferError], None]) -> Pieces:
     entries = _present_entries(catalog, "TransferOutput")
     if entries is None:
         pieces = _unlisted_outputs(catalog, on_problem)
@@ -88,9 +86,7 @@ def output_pieces(
         yield piece
 
 
-def _unlisted_outputs(
-    catalog: FileCatalog, on_problem: Callable[[TransferError], None]
-) -> Pieces:
+def _unlisted_outputs(catalog: FileCatalog, on_problem: Callable[[TransferError], None]) -> Pieces:
     """The new and changed files. Those that cannot be sent back are reported."""
     nested = plan.has_nested_output(catalog.ad)
     folder = FolderRules(as_it_is=True) if plan.copies_folder(catalog.ad) else None
@@ -180,5 +176,7 @@ def _checkpoint_item(catalog: FileCatalog, entry: str) -> Item:
 def _own_items(catalog: FileCatalog, prefix: str = "") -> list[Item]:
     programs = {plan.executable_name(catalog.ad)}
     programs.update(map(os.path.basename, plan.listed(catalog.ad, "GuestCmds") or ()))
-    names = (name for name in sorted(os.listdir(catalog.directory)) if not name.startswith(RESERVED))
+    names = (
+        name for name in sorted(os.listdir(catalog.directory)) if not name.startswith(RESERVED)
+    )
     return [Item(catalog.path(name), prefix + name) for name in names if name not in programs]
