@@ -11,15 +11,7 @@ from typing import Any
 import click
 
 from minipool.errors import MinipoolError
-from minipool.languages.classad import (
-    ClassAd,
-    ParseError,
-    Value,
-    parse,
-    parse_ad,
-    unparse,
-    value_to_plain,
-)
+from minipool.languages import classad
 from minipool.languages.classad.limits import MAX_TEXT
 from minipool.languages.classad.values import AbsTime, RelTime, Special
 
@@ -29,7 +21,7 @@ _TYPE_NAMES = {
     float: "real",
     str: "string",
     list: "list",
-    ClassAd: "classad",
+    classad.ClassAd: "classad",
 }
 _AD_FILE = click.Path(exists=True, dir_okay=False, path_type=Path)
 
@@ -67,22 +59,22 @@ def evaluate(
         return
     failed = False
     for result in results:
-        if isinstance(result, ParseError):
+        if isinstance(result, classad.ParseError):
             failed = True
             click.echo(f"Syntax error: {result}", err=True)
         else:
-            click.echo(unparse(result))
+            click.echo(classad.unparse(result))
     if failed:
         raise SystemExit(1)
 
 
-def _read_ad(path: Path) -> ClassAd:
+def _read_ad(path: Path) -> classad.ClassAd:
     try:
         with path.open(encoding="utf-8-sig", errors="replace") as file:
-            return parse_ad(file.read(MAX_TEXT + 1))
+            return classad.parse_ad(file.read(MAX_TEXT + 1))
     except OSError as error:
         raise MinipoolError(f"{path}: {error.strerror}") from None
-    except ParseError as error:
+    except classad.ParseError as error:
         raise MinipoolError(f"{path}:{error.line}: {error.cause} (column {error.column})") from None
 
 
@@ -91,15 +83,17 @@ def _input_lines() -> Iterator[str]:
     return filter(None, lines)
 
 
-def _result(text: str, my: ClassAd | None, target: ClassAd | None) -> Value | ParseError:
+def _result(
+    text: str, my: classad.ClassAd | None, target: classad.ClassAd | None
+) -> classad.Value | classad.ParseError:
     try:
-        return parse(text).evaluate(my, target)
-    except ParseError as error:
+        return classad.parse(text).evaluate(my, target)
+    except classad.ParseError as error:
         return error
 
 
-def _describe(result: Value | ParseError) -> dict[str, Any]:
-    if isinstance(result, ParseError):
+def _describe(result: classad.Value | classad.ParseError) -> dict[str, Any]:
+    if isinstance(result, classad.ParseError):
         return {"type": "syntax", "value": str(result)}
     if isinstance(result, Special):
         return {"type": result.name, "value": None}
@@ -108,7 +102,7 @@ def _describe(result: Value | ParseError) -> dict[str, Any]:
     return {"type": _TYPE_NAMES[type(result)], "value": _json_value(result)}
 
 
-def _json_value(value: Value) -> Any:
+def _json_value(value: classad.Value) -> Any:
     if isinstance(value, list):
         return list(map(_json_value, value))
-    return value.to_plain() if isinstance(value, ClassAd) else value_to_plain(value)
+    return value.to_plain() if isinstance(value, classad.ClassAd) else classad.value_to_plain(value)

@@ -6,14 +6,7 @@ from collections.abc import Callable
 
 import click
 
-from minipool.cli.display import (
-    constraint_option,
-    cut,
-    json_option,
-    print_json_list,
-    table,
-    terminal_size,
-)
+from minipool.cli import display
 from minipool.client.jobs import Ad
 from minipool.client.listing import SHOWN, clock, command_line, date, note
 from minipool.client.pool import Pool
@@ -30,10 +23,10 @@ limit_option = click.option("--limit", type=click.IntRange(1), metavar="N", help
 
 @click.command()
 @ids_argument
-@constraint_option
+@display.constraint_option
 @limit_option
 @click.option("--watch", is_flag=True, help="Keep the list up to date until Ctrl-C.")
-@json_option
+@display.json_option
 def q(
     ids: tuple[str, ...], constraint: str | None, limit: int | None, watch: bool, as_json: bool
 ) -> None:
@@ -42,7 +35,7 @@ def q(
     if watch and as_json:
         raise click.UsageError("--json prints one document, so it cannot go with --watch.")
     if as_json:
-        print_json_list(pool.iterate(ids or None, constraint, limit=limit))
+        display.print_json_list(pool.iterate(ids or None, constraint, limit=limit))
     elif watch:
         _watch(lambda most: pool.query(ids or None, constraint, SHOWN, limit=most), limit, pool)
     else:
@@ -53,21 +46,21 @@ def q(
 
 @click.command()
 @ids_argument
-@constraint_option
+@display.constraint_option
 @limit_option
-@json_option
+@display.json_option
 def history(ids: tuple[str, ...], constraint: str | None, limit: int | None, as_json: bool) -> None:
     """List the jobs that have left the queue, newest first."""
     attributes = None if as_json else SHOWN
     ads = Pool.connect().iterate(ids or None, constraint, attributes, limit=limit, history=True)
     if as_json:
-        print_json_list(ads)
+        display.print_json_list(ads)
     else:
         click.echo(_table(list(ads)))
 
 
 def _table(ads: list[Ad], wrap: bool = True) -> str:
-    screen = terminal_size()
+    screen = display.terminal_size()
     longest = min(LONGEST_COMMAND, screen.columns // 4) if screen else LONGEST_COMMAND
     rows = (
         (
@@ -76,13 +69,13 @@ def _table(ads: list[Ad], wrap: bool = True) -> str:
             date(ad["QDate"]),
             clock(ad["RemoteWallClockTime"]),
             STATUS_NAMES[ad["JobStatus"]],
-            cut(command_line(ad), longest),
+            display.cut(command_line(ad), longest),
             note(ad),
         )
         for ad in ads
     )
     header = ("ID", "OWNER", "SUBMITTED", "RUN TIME", "STATUS", "COMMAND", "NOTE")
-    return table(header, rows, ("SUBMITTED", "OWNER", "RUN TIME", "COMMAND"), wrap)
+    return display.table(header, rows, ("SUBMITTED", "OWNER", "RUN TIME", "COMMAND"), wrap)
 
 
 def _summary(counts: Counter[str]) -> str:
@@ -96,7 +89,7 @@ def _watch(fetch: Callable[[int | None], list[Ad]], limit: int | None, pool: Poo
     click.clear()
     try:
         while True:
-            screen = terminal_size()
+            screen = display.terminal_size()
             fitting = max(1, screen.lines - WATCH_MARGIN_LINES) if screen else None
             ads = fetch(min(filter(None, (limit, fitting)), default=None))
             summary = _summary(Counter(pool.census()["jobs"]))
@@ -113,5 +106,5 @@ def _redrawn(text: str, width: int) -> str:
     """Text that overwrites the last screenful, since clearing flickers. No line may wrap."""
     home, erase_line, erase_below = "\x1b[H", "\x1b[2K", "\x1b[J"
     wrap_off, wrap_on = "\x1b[?7l", "\x1b[?7h"
-    lines = "".join(f"{erase_line}{cut(line, width)}\n" for line in text.splitlines())
+    lines = "".join(f"{erase_line}{display.cut(line, width)}\n" for line in text.splitlines())
     return f"{home}{wrap_off}{lines}{wrap_on}{erase_below}"

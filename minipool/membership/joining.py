@@ -18,12 +18,7 @@ from minipool.membership.stopping import stop_pool
 from minipool.membership.token import Token
 from minipool.protocol.ids import COLLECTOR, SCHEDD
 from minipool.protocol.plain import requests
-from minipool.runtime.net.connection import (
-    Connection,
-    KeyRefusedError,
-    UnreachableError,
-    WrongServerKeyError,
-)
+from minipool.runtime.net import connection
 from minipool.runtime.net.keys import KeyPair
 from minipool.system.home import SERVICES, Contact, Home, login_name
 from minipool.system.layout import PoolLayout
@@ -125,12 +120,12 @@ def _find_head(token: Token) -> Contact:
         contact = Contact(host, token.port, token.server_key)
         try:
             contact = contact._replace(ipv6=_check_ports(contact) and ":" not in host)
-            with closing(Connection(contact, SCHEDD, token.key())) as schedd:
+            with closing(connection.Connection(contact, SCHEDD, token.key())) as schedd:
                 schedd.call(requests.Ping())
-        except (WrongServerKeyError, UnreachableError) as error:
+        except (connection.WrongServerKeyError, connection.UnreachableError) as error:
             problems.append(str(error))
             continue
-        except KeyRefusedError:
+        except connection.KeyRefusedError:
             pass  # only the head can get that far, and a member needs no valid token
         return contact
     if all(map(addresses.is_loopback, token.hosts)):
@@ -138,7 +133,7 @@ def _find_head(token: Token) -> Contact:
     else:
         last = token.port + len(SERVICES) - 1
         fix = f"Check that the pool is up, and that firewalls pass TCP ports {token.port}-{last}."
-    raise UnreachableError(
+    raise connection.UnreachableError(
         "\n".join(["Cannot reach the head that the token names.", *problems, fix])
     )
 
@@ -157,15 +152,15 @@ def _check_ports(contact: Contact) -> bool:
                 address = probe.getpeername()[0]
         except (OSError, UnicodeError) as error:
             cause = getattr(error, "strerror", None) or error
-            raise UnreachableError(f"{contact.host}, port {port}: {cause}.") from None
+            raise connection.UnreachableError(f"{contact.host}, port {port}: {cause}.") from None
     return ":" in address
 
 
 def _is_admitted(contact: Contact, key_file: Path, name: str) -> bool:
     try:
-        with closing(Connection(contact, SCHEDD, KeyPair.load(key_file))) as schedd:
+        with closing(connection.Connection(contact, SCHEDD, KeyPair.load(key_file))) as schedd:
             return schedd.call(requests.Ping())["user"] == name
-    except (FileNotFoundError, KeyRefusedError):
+    except (FileNotFoundError, connection.KeyRefusedError):
         return False
 
 
@@ -177,10 +172,10 @@ def _enrol(
     if not key_file.exists():
         KeyPair.generate().save(key_file)
     try:
-        with closing(Connection(contact, COLLECTOR, token.key())) as collector:
+        with closing(connection.Connection(contact, COLLECTOR, token.key())) as collector:
             request = requests.Enrol(public=KeyPair.load(key_file).public, name=name, exact=exact)
             return collector.call(request), key_file
-    except KeyRefusedError:
+    except connection.KeyRefusedError:
         when = time.strftime("%Y-%m-%d %H:%M:%S %Z", time.localtime(token.expires))
         cause = (
             f"The token expired at {when}."

@@ -8,19 +8,11 @@ import json
 import os
 from collections.abc import Iterator
 
+from minipool.protocol import transfer
 from minipool.protocol.codes import NULL_FILE, Hold, Transferred
 from minipool.protocol.execution import Fault, PeekOutput, RunQuestion
 from minipool.protocol.job_ad import plan
 from minipool.protocol.message import Answer
-from minipool.protocol.transfer import (
-    PartStored,
-    Site,
-    StagedIn,
-    StagedOut,
-    StageIn,
-    StageOut,
-    StoreCheckpoint,
-)
 from minipool.system.rights import acting_as
 from minipool.transfer import wire
 from minipool.transfer.area_names import in_users_names
@@ -39,17 +31,19 @@ MAX_PEEK_BYTES = 1024 * 1024
 
 
 class FileTransfer:
-    def __init__(self, link: Link, site: Site) -> None:
+    def __init__(self, link: Link, site: transfer.Site) -> None:
         self._link, self._site, self._run = link, site, site.run
         self._rights = functools.partial(acting_as, site.user)
         self._appended: dict[str, int] = {}  # by stream, as far as this mover has been told
 
-    async def stage_in(self, order: StageIn) -> StagedIn:
+    async def stage_in(self, order: transfer.StageIn) -> transfer.StagedIn:
         doing = "Transfer of input files"
         try:
             if order.refresh:
                 doing = "Fetching the other nodes' checkpoint files"
-                return StagedIn(self._run, await retry(lambda: self._refresh(order.refresh)))
+                return transfer.StagedIn(
+                    self._run, await retry(lambda: self._refresh(order.refresh))
+                )
             catalog = FileCatalog(self._site)
             size = await retry(lambda: self._fetch_inputs(catalog))
             has_side = False
@@ -66,11 +60,11 @@ class FileTransfer:
                 catalog.save()
         except Exception as error:
             if (problem := _problem(error)).number == wire.CORRUPT:
-                return StagedIn(self._run, corrupt_checkpoint=str(problem))
-            return StagedIn(self._run, fault=_fault(Hold.INPUT_TRANSFER, doing, problem))
-        return StagedIn(self._run, size, has_side=has_side)
+                return transfer.StagedIn(self._run, corrupt_checkpoint=str(problem))
+            return transfer.StagedIn(self._run, fault=_fault(Hold.INPUT_TRANSFER, doing, problem))
+        return transfer.StagedIn(self._run, size, has_side=has_side)
 
-    async def stage_out(self, order: StageOut) -> StagedOut:
+    async def stage_out(self, order: transfer.StageOut) -> transfer.StagedOut:
         absent = None
         try:
             if order.files and plan.is_gang(self._site.ad):
@@ -79,20 +73,20 @@ class FileTransfer:
         except Exception as error:
             size, problems = 0, [_problem(error)]
         if not problems:
-            return StagedOut(self._run, size, absent=absent)
+            return transfer.StagedOut(self._run, size, absent=absent)
         problem = wire.summary(problems)
         text = str(problem).replace(f"{self._site.directory}/", "")
         if plan.is_spooled(self._site.ad):
             text = in_users_names(self._site.ad, text)
         plain = TransferError(problem.number, text)
         fault = _fault(Hold.OUTPUT_TRANSFER, "Transfer of output files", plain)
-        return StagedOut(self._run, size, fault, absent)
+        return transfer.StagedOut(self._run, size, fault, absent)
 
-    async def store(self, order: StoreCheckpoint) -> PartStored:
+    async def store(self, order: transfer.StoreCheckpoint) -> transfer.PartStored:
         try:
             return await retry(lambda: self._store(order))
         except Exception as error:
-            return PartStored(self._run, order.sequence, error=str(_problem(error)))
+            return transfer.PartStored(self._run, order.sequence, error=str(_problem(error)))
 
     async def answer(self, question: RunQuestion) -> Answer:
         try:
@@ -180,12 +174,12 @@ class FileTransfer:
             await self._link.upload(wire.Outputs(self._run), packer)
         return packer.size + sum(self._appended.values()), problems
 
-    async def _store(self, order: StoreCheckpoint) -> PartStored:
+    async def _store(self, order: transfer.StoreCheckpoint) -> transfer.PartStored:
         for name in plan.streams(self._site.ad) if self._site.sandbox else ():
             await self._append(name)
         packer = Packer(checkpoint_pieces(order, FileCatalog.load(self._site)), self._rights)
         await self._link.upload(wire.NewPart(self._run, order.sequence, order.platform), packer)
-        part = PartStored(self._run, order.sequence, packer.size)
+        part = transfer.PartStored(self._run, order.sequence, packer.size)
         if plan.is_gang(self._site.ad):
             part.absent = self._absent("TransferCheckpoint") if order.files != "none" else []
             compared = await self._link.call(wire.Compare(self._run, order.sequence))

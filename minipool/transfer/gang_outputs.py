@@ -13,14 +13,7 @@ from typing import NamedTuple
 from minipool.protocol.ids import RunId
 from minipool.system.files import sync
 from minipool.system.home import Home
-from minipool.transfer import spool
-from minipool.transfer.conflicts import (
-    Arrival,
-    Placer,
-    Replacing,
-    label_of,
-    link_first_free,
-)
+from minipool.transfer import conflicts, spool
 from minipool.transfer.names import beside
 from minipool.transfer.wire import TransferError, Version
 
@@ -38,17 +31,17 @@ class _Output(NamedTuple):
         return self.digest != other.digest and self.unchanged == other.unchanged
 
 
-class GangPlacer(Placer):
+class GangPlacer(conflicts.Placer):
     def __init__(self, home: Home, run: RunId, nodes: int) -> None:
         """Opens the attempt's ledger, which needs the daemon's own rights."""
-        super().__init__(label_of(run, nodes))
+        super().__init__(conflicts.label_of(run, nodes))
         self._run, self._nodes = run, nodes
         directory = spool.make_ledger_directory(home, run.cluster, run.proc)
         self._ledger = open(f"{directory}/{run.attempt}-outputs", "a+b")  # noqa: SIM115
         self._ledger.seek(0)
         self._outputs: dict[str, _Output] = {}
 
-    def put(self, new: Arrival) -> None:
+    def put(self, new: conflicts.Arrival) -> None:
         fcntl.flock(self._ledger, fcntl.LOCK_EX)  # each local node's mover is a process of its own
         try:
             for line in self._ledger:
@@ -68,7 +61,7 @@ class GangPlacer(Placer):
         with contextlib.suppress(OSError):  # a write to a full spool has failed already
             self._ledger.close()
 
-    def _settle(self, new: Arrival, ours: _Output) -> None:
+    def _settle(self, new: conflicts.Arrival, ours: _Output) -> None:
         folder, name = os.path.split(new.path)
         key = os.path.join(os.path.realpath(folder), name)
         theirs = self._outputs.get(key)
@@ -95,18 +88,18 @@ class GangPlacer(Placer):
         self._ledger.flush()
         self._outputs[path] = output
 
-    def _keep(self, source: str, new: Arrival, output: _Output) -> str:
+    def _keep(self, source: str, new: conflicts.Arrival, output: _Output) -> str:
         """Gives `source`, the file of that output, a name beside the path of `new`."""
-        label = label_of(self._run._replace(node=output.node), self._nodes)
-        kept = link_first_free(source, output.digest, beside(new.path, label))
+        label = conflicts.label_of(self._run._replace(node=output.node), self._nodes)
+        kept = conflicts.link_first_free(source, output.digest, beside(new.path, label))
         text = (
             f"{new.path} differs between nodes, so node {output.node}'s is {os.path.basename(kept)}"
         )
         self._tell(new, text)
         return text
 
-    def _tell(self, new: Arrival, text: str) -> None:
-        if text and new.replacing is Replacing.NOTHING:
+    def _tell(self, new: conflicts.Arrival, text: str) -> None:
+        if text and new.replacing is conflicts.Replacing.NOTHING:
             self._conflicts[text] = None
         elif text:
             self._notes.append(text)

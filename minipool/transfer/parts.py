@@ -28,28 +28,18 @@ from minipool.protocol.ids import RunId
 from minipool.protocol.job_ad import plan
 from minipool.system.home import Home
 from minipool.system.rights import acting_as
-from minipool.transfer import merging, spool
+from minipool.transfer import merging, spool, wire
 from minipool.transfer.drafts import Drafts
 from minipool.transfer.files import regular_file
 from minipool.transfer.folder_writer import FolderWriter
 from minipool.transfer.packer import Packer, Pieces, file_pieces
-from minipool.transfer.wire import (
-    CORRUPT,
-    FILES,
-    SIDE,
-    Batch,
-    NewPart,
-    Piece,
-    StoredPart,
-    TransferError,
-)
 
 MANIFEST = "manifest"
 _SIGNS_OF_DAMAGE = (errno.ENOENT, errno.ENOTDIR, errno.EISDIR, errno.EINVAL, errno.EIO)
 
 
 class PartWriter(FolderWriter):
-    def __init__(self, home: Home, drafts: Drafts, grant: FileGrant, part: NewPart) -> None:
+    def __init__(self, home: Home, drafts: Drafts, grant: FileGrant, part: wire.NewPart) -> None:
         run, name = part.run, checkpoint_name(part.run.attempt, part.sequence)
         directory = spool.checkpoint_directory(home, run.cluster, run.proc, name)
         lengths, folder = _unseen_lengths(grant), grant.folders[run.node]
@@ -57,20 +47,22 @@ class PartWriter(FolderWriter):
         spool.make_job_directory(home, run.cluster, run.proc)
         super().__init__(drafts, directory / str(run.node), home.spool, nullcontext, 0o600)
 
-    def add(self, batch: Batch) -> None:
+    def add(self, batch: wire.Batch) -> None:
         for piece in batch.pieces:
-            if piece.text_name.partition("/")[0] not in (FILES, SIDE):
-                raise TransferError(errno.EACCES, f"{piece.text_name} is no part of a checkpoint")
+            if piece.text_name.partition("/")[0] not in (wire.FILES, wire.SIDE):
+                raise wire.TransferError(
+                    errno.EACCES, f"{piece.text_name} is no part of a checkpoint"
+                )
         super().add(batch)
 
     async def commit(self, authorise: Callable[[], object]) -> None:
         text = self._manifest._replace(entries=self.files.entries).encode()
-        piece = Piece(MANIFEST.encode(), 0, 0, 0, memoryview(text), xxh3_64_intdigest(text))
-        self.files.add(Batch([piece], last=True))
+        piece = wire.Piece(MANIFEST.encode(), 0, 0, 0, memoryview(text), xxh3_64_intdigest(text))
+        self.files.add(wire.Batch([piece], last=True))
         await super().commit(authorise)
 
 
-def part_reader(home: Home, grant: FileGrant, part: StoredPart) -> Packer:
+def part_reader(home: Home, grant: FileGrant, part: wire.StoredPart) -> Packer:
     return Packer(_stored_pieces(home, grant, part.run, part.sequence), nullcontext)
 
 
@@ -86,20 +78,20 @@ def _stored_pieces(home: Home, grant: FileGrant, run: RunId, sequence: int) -> P
             if not (sequence and node == run.node):
                 yield from _verified(f"{checkpoint}/{node}/{name}", entry)
     except DamagedManifestError as error:
-        raise TransferError(CORRUPT, str(error)) from None
+        raise wire.TransferError(wire.CORRUPT, str(error)) from None
     except NewerManifestError as error:
-        raise TransferError(errno.ENOTSUP, str(error)) from None
+        raise wire.TransferError(errno.ENOTSUP, str(error)) from None
     except OSError as error:
-        problem = TransferError.of(error, f"read its {name}")
+        problem = wire.TransferError.of(error, f"read its {name}")
         if error.errno in _SIGNS_OF_DAMAGE:
-            problem.number = CORRUPT
+            problem.number = wire.CORRUPT
         raise problem from None
 
 
 def _stored_entries(checkpoint: Path, grant: FileGrant, node: int) -> list[merging.StoredFile]:
     """The node's own side folder, and unless it is a guest, the files for its folder."""
     entries = _manifest(checkpoint, node, grant.nodes).entries
-    found = [(node, entry) for entry in entries if entry.name.partition("/")[0] == SIDE]
+    found = [(node, entry) for entry in entries if entry.name.partition("/")[0] == wire.SIDE]
     if sharers := {other for other, folder in enumerate(grant.folders) if folder == node}:
         parts = [_manifest(checkpoint, other, grant.nodes) for other in range(grant.nodes)]
         # A user's real folder gets back only what was taken from it.
@@ -110,10 +102,10 @@ def _stored_entries(checkpoint: Path, grant: FileGrant, node: int) -> list[mergi
 def _manifest(checkpoint: Path, node: int, nodes: int) -> Manifest:
     manifest = Manifest.decode((checkpoint / f"{node}/{MANIFEST}").read_bytes())
     if (manifest.name, manifest.node) != (checkpoint.name, node):
-        raise TransferError(CORRUPT, "its manifest belongs to another checkpoint or node")
+        raise wire.TransferError(wire.CORRUPT, "its manifest belongs to another checkpoint or node")
     if manifest.nodes != nodes:
         message = f"it was made by {manifest.nodes} nodes, and the job now has {nodes}"
-        raise TransferError(errno.EINVAL, message)
+        raise wire.TransferError(errno.EINVAL, message)
     return manifest
 
 
@@ -138,14 +130,16 @@ def _new_checkpoint(home: Home, run: RunId, sequence: int) -> Path:
 
 def _verified(path: str, entry: Entry) -> Pieces:
     if stat.S_ISDIR(entry.mode):
-        yield Piece(os.fsencode(entry.name), entry.mode, entry.modified, origin=entry.origin)
+        yield wire.Piece(os.fsencode(entry.name), entry.mode, entry.modified, origin=entry.origin)
         return
     status = os.stat(path)
     if status.st_size != entry.size:
-        raise TransferError(CORRUPT, f"{entry.name} has {status.st_size} bytes, not {entry.size}")
+        raise wire.TransferError(
+            wire.CORRUPT, f"{entry.name} has {status.st_size} bytes, not {entry.size}"
+        )
     for piece in file_pieces(plan.Item(path, entry.name), status):
         if piece.last and piece.digest != entry.digest:
-            raise TransferError(CORRUPT, f"{entry.name} does not match its checksum")
+            raise wire.TransferError(wire.CORRUPT, f"{entry.name} does not match its checksum")
         piece.mode, piece.modified, piece.origin = entry.mode, entry.modified, entry.origin
         yield piece
 
@@ -171,7 +165,7 @@ def rewind(home: Home, grant: FileGrant, run: RunId) -> dict[str, int]:
 
 def _restored_checkpoint(home: Home, grant: FileGrant, run: RunId) -> Path:
     if grant.checkpoint is None:
-        raise TransferError(errno.EACCES, "this attempt has no checkpoint to restore")
+        raise wire.TransferError(errno.EACCES, "this attempt has no checkpoint to restore")
     return spool.checkpoint_directory(home, run.cluster, run.proc, grant.checkpoint)
 
 

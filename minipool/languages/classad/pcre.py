@@ -9,13 +9,7 @@ import re
 from functools import lru_cache
 from typing import TYPE_CHECKING
 
-from minipool.languages.classad import ambient
-from minipool.languages.classad.limits import (
-    MAX_PATTERN,
-    MAX_REGEX_SECONDS,
-    SUSPECT_REGEX_SECONDS,
-    LimitError,
-)
+from minipool.languages.classad import ambient, limits
 from minipool.languages.classad.scope import EvalState
 from minipool.languages.classad.values import to_bytes
 
@@ -73,28 +67,28 @@ def _unrolled_size(source: bytes) -> int:
                 opened.append(size)
             size += 1
             last = last + 1 if piece[0].isspace() else 1
-        if size > MAX_PATTERN:
-            raise LimitError
+        if size > limits.MAX_PATTERN:
+            raise limits.LimitError
     return size
 
 
 class Pattern:
     def __init__(self, compiled: regex.Pattern[bytes]) -> None:
         self._compiled = compiled
-        self._allowance = MAX_REGEX_SECONDS
+        self._allowance = limits.MAX_REGEX_SECONDS
 
     def search(self, state: EvalState, subject: bytes, start: int = 0) -> regex.Match[bytes] | None:
-        allowance = min(self._allowance, MAX_REGEX_SECONDS - state.regex_seconds)
+        allowance = min(self._allowance, limits.MAX_REGEX_SECONDS - state.regex_seconds)
         if allowance <= 0:
-            raise LimitError
+            raise limits.LimitError
         began = ambient.processor_seconds()
         try:
             return self._compiled.search(subject, start, timeout=allowance)
         except (TimeoutError, MemoryError):
             # The matchmaker will try it on every slot, and must not pay in full each time.
-            if allowance > MAX_REGEX_SECONDS / 2:
-                self._allowance = SUSPECT_REGEX_SECONDS
-            raise LimitError from None
+            if allowance > limits.MAX_REGEX_SECONDS / 2:
+                self._allowance = limits.SUSPECT_REGEX_SECONDS
+            raise limits.LimitError from None
         finally:
             state.regex_seconds += ambient.processor_seconds() - began
 
@@ -123,8 +117,8 @@ def _translate(text: str, options: str) -> tuple[bytes, int, bool]:
 
 def compile_pattern(state: EvalState, text: str, options: str) -> Pattern | None:
     """Compiles a PCRE pattern. None if it is not valid."""
-    if len(text) + len(options) > MAX_PATTERN:
-        raise LimitError
+    if len(text) + len(options) > limits.MAX_PATTERN:
+        raise limits.LimitError
     state.spend(len(text) * _STEPS_PER_CHARACTER)
     source, flags, small = _translate(text, options)
     return (_build_small if small else _build_large)(source, flags)

@@ -10,14 +10,7 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import TYPE_CHECKING, TypeAlias
 
-from minipool.languages.classad import ambient
-from minipool.languages.classad.limits import (
-    CHARACTERS_PER_STEP,
-    MAX_DEPTH,
-    MAX_REFERENCE_DEPTH,
-    MAX_STEPS,
-    LimitError,
-)
+from minipool.languages.classad import ambient, limits
 from minipool.languages.classad.values import SCALARS, UNDEFINED, Special, Value
 
 if TYPE_CHECKING:
@@ -40,16 +33,16 @@ class EvalState(dict[tuple["ClassAd", str], "Value | None"]):
 
     def spend(self, steps: int) -> None:
         self.steps += steps
-        if self.steps > MAX_STEPS:
-            raise LimitError
+        if self.steps > limits.MAX_STEPS:
+            raise limits.LimitError
 
     def spend_on(self, value: Value, depth: int = 0) -> None:
         """Pay for a value as if it were written out, since lists can share their parts."""
         if type(value) is str:
-            self.spend(1 + len(value) // CHARACTERS_PER_STEP)
+            self.spend(1 + len(value) // limits.CHARACTERS_PER_STEP)
         elif type(value) is list:
-            if depth >= MAX_DEPTH:
-                raise LimitError
+            if depth >= limits.MAX_DEPTH:
+                raise limits.LimitError
             self.spend(1 + len(value))
             for item in value:
                 if type(item) is not int:
@@ -68,8 +61,8 @@ class EvalState(dict[tuple["ClassAd", str], "Value | None"]):
             return UNDEFINED
         self.steps += expr.steps
         self.depth += 1
-        if self.steps > MAX_STEPS or self.depth > MAX_REFERENCE_DEPTH:
-            raise LimitError
+        if self.steps > limits.MAX_STEPS or self.depth > limits.MAX_REFERENCE_DEPTH:
+            raise limits.LimitError
         unrepeatable = self.unrepeatable
         self[place] = None
         value = expr.code(ad, target, self)

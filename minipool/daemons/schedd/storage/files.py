@@ -5,17 +5,7 @@ import itertools
 import logging
 import os
 
-from minipool.daemons.schedd.model.actions import (
-    Action,
-    AppendLog,
-    ClearSpool,
-    EmptyFiles,
-    FileAction,
-    FinishCluster,
-    PruneCheckpoints,
-    ReadFile,
-    SetAside,
-)
+from minipool.daemons.schedd.model import actions
 from minipool.daemons.schedd.storage.output_files import make_log, read_output
 from minipool.runtime.core.context import Context
 from minipool.system.files import NEVER_BLOCK
@@ -27,34 +17,34 @@ from minipool.transfer.names import beside
 log = logging.getLogger(__name__)
 
 
-def perform_on_files(home: Home, ctx: Context[Action], action: FileAction) -> None:
+def perform_on_files(home: Home, ctx: Context[actions.Action], action: actions.FileAction) -> None:
     try:
         match action:
-            case ReadFile():
+            case actions.ReadFile():
                 _read(home, ctx, action)
-            case AppendLog():
+            case actions.AppendLog():
                 make_log(action)
-            case EmptyFiles(owner, paths):
+            case actions.EmptyFiles(owner, paths):
                 for path in paths:
                     # A node that cannot write the file reports that, with the right hold code.
                     with contextlib.suppress(OSError, ValueError), acting_as(owner):
                         os.close(os.open(path, os.O_WRONLY | os.O_TRUNC | NEVER_BLOCK))
-            case SetAside(owner, paths):
+            case actions.SetAside(owner, paths):
                 with acting_as(owner):
                     for path in filter(os.path.lexists, paths):
                         names = beside(path, "discarded")
                         os.rename(path, next(itertools.filterfalse(os.path.lexists, names)))
-            case PruneCheckpoints(cluster, proc, keep):
+            case actions.PruneCheckpoints(cluster, proc, keep):
                 spool.prune_checkpoints(home, cluster, proc, keep)
-            case ClearSpool(cluster, proc):
+            case actions.ClearSpool(cluster, proc):
                 spool.remove_job(home, cluster, proc)
-            case FinishCluster(cluster):
+            case actions.FinishCluster(cluster):
                 spool.remove_cluster(home, cluster)
     except (OSError, ValueError) as error:
         log.info("%s failed: %s", type(action).__name__, error)
 
 
-def _read(home: Home, ctx: Context[Action], action: ReadFile) -> None:
+def _read(home: Home, ctx: Context[actions.Action], action: actions.ReadFile) -> None:
     if action.path.startswith((f"{home.root}/output/", f"{home.spool}/")):
         action = action._replace(written=None)  # no other job has that name, so trust no clock
     data: bytes | None = b""

@@ -7,13 +7,7 @@ from typing import Any
 
 import msgspec
 
-from minipool.daemons.schedd.model.actions import (
-    FinishCluster,
-    PruneHistory,
-    SaveCluster,
-    SaveJobs,
-    StoreAction,
-)
+from minipool.daemons.schedd.model import actions
 from minipool.daemons.schedd.model.records import JobRecord
 from minipool.daemons.schedd.storage.database import (
     PROC_BITS,
@@ -38,19 +32,19 @@ class Store(QueueReader):
         self._begin()
         return self.connection.execute(sql, parameters)
 
-    def apply(self, action: StoreAction) -> None:
+    def apply(self, action: actions.StoreAction) -> None:
         """Writes an action, to be durable at `commit`."""
         match action:
-            case SaveJobs(rows):
+            case actions.SaveJobs(rows):
                 self._save_jobs(rows)
-            case SaveCluster(record):
+            case actions.SaveCluster(record):
                 self.write(
                     "INSERT INTO clusters VALUES (?, ?, ?, ?, NULL, ?)",
                     (record.id, record.owner, record.token, record.count, _encode(record)),
                 )
-            case FinishCluster(cluster, time):
+            case actions.FinishCluster(cluster, time):
                 self.write("UPDATE clusters SET finished = ? WHERE id = ?", (time, cluster))
-            case PruneHistory():
+            case actions.PruneHistory():
                 self._prune(action)
 
     def commit(self) -> None:
@@ -76,7 +70,7 @@ class Store(QueueReader):
         self._begin()
         self.connection.executemany("INSERT OR REPLACE INTO jobs VALUES (?, ?, ?, ?)", values)
 
-    def _prune(self, limits: PruneHistory) -> None:
+    def _prune(self, limits: actions.PruneHistory) -> None:
         """Deletes the oldest finished clusters, whole: a job without a row would count as idle."""
         finished = "FROM clusters WHERE finished IS NOT NULL"
         kept = self.connection.execute(f"SELECT total(count) {finished}").fetchone()[0]
