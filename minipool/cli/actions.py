@@ -1,11 +1,10 @@
 """The commands that do one thing to jobs: `rm`, `hold`, `release` and their kin."""
 
-from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
 import click
 
-from minipool.cli.display import constraint_option, json_option, print_json, say
+from minipool.cli.display import Option, constraint_option, json_option, print_json, say
 from minipool.client.jobs import Outcome
 from minipool.client.pool import Pool
 from minipool.errors import MinipoolError
@@ -27,9 +26,7 @@ def report(outcome: Outcome, done: str, as_json: bool) -> None:
         say(f"Left {plural(outcome.unchanged, 'job')} alone. {outcome.why_not}.")
 
 
-def _action(
-    name: str, verb: "Verb", done: str, text: str, *extra: Callable[[Any], Any]
-) -> click.Command:
+def _action(name: str, verb: "Verb", done: str, text: str, *extra: Option) -> click.Command:
     def act(
         ids: tuple[str, ...],
         everything: bool,

@@ -5,6 +5,7 @@ from pathlib import Path
 
 import click
 
+from minipool.cli.display import warn
 from minipool.errors import MinipoolError
 from minipool.languages.config import Config
 from minipool.languages.config.checking import check_config
@@ -35,8 +36,7 @@ def config() -> None:
 def get(names: tuple[str, ...], files: tuple[Path, ...], as_json: bool, verbose: bool) -> None:
     """Print the expanded value of each NAME."""
     settings = _load(files)
-    for warning in settings.warnings:
-        click.echo(f"warning: {warning}", err=True)
+    warn(*settings.warnings)
     values = {name: settings.expanded(name) for name in names}
     if as_json:
         detailed = {name: _details(settings, name) for name in names} if verbose else values
@@ -54,16 +54,13 @@ def get(names: tuple[str, ...], files: tuple[Path, ...], as_json: bool, verbose:
 def check(files: tuple[Path, ...]) -> None:
     """Report wrong values, and lines that have no effect."""
     settings = _load(files)
-    for note in unused_lines(settings):
-        click.echo(f"warning: {note}", err=True)
+    warn(*unused_lines(settings))
     check_config(settings)
     click.echo("The configuration is valid.")
 
 
 def _load(files: tuple[Path, ...]) -> Config:
-    if files:
-        return load_config(files)
-    return config_in_force(Home.locate())
+    return load_config(files) if files else config_in_force(Home.locate())
 
 
 def _details(settings: Config, name: str) -> dict[str, str | None]:

@@ -3,12 +3,11 @@
 import os
 import sys
 import time
-from collections.abc import Callable
-from typing import Any, TypeVar
+from typing import Any
 
 import click
 
-from minipool.cli.display import json_option, print_json, say, warn
+from minipool.cli.display import Option, json_option, print_json, say, warn
 from minipool.cli.progress import progress_bar
 from minipool.cli.wait import TIMED_OUT
 from minipool.client.jobs import Ad
@@ -18,14 +17,12 @@ from minipool.dag.model import Options
 from minipool.protocol.codes import Status
 from minipool.wording import plural
 
-Function = TypeVar("Function", bound=Callable[..., Any])
-
 POLL_SECONDS = 0.25
 HOLD_CHECK_SECONDS = 2.0
 _COUNTS = {"DAG_NodesQueued": "in the queue", "DAG_NodesFailed": "failed"}
 
 
-def _throttle(flag: str, name: str, text: str) -> Callable[[Function], Function]:
+def _throttle(flag: str, name: str, text: str) -> Option:
     return click.option(flag, name, type=click.IntRange(0), metavar="N", help=text)
 
 
@@ -62,8 +59,7 @@ def dag(
     """
     pool = None if dry_run else Pool.connect()
     launch = CheckedDag(pool, file, os.getcwd(), Options(**choices))
-    for warning in launch.warnings:
-        warn(warning)
+    warn(*launch.warnings)
     if launch.resumed_from:
         say(launch.resumption())
     cluster, nodes = launch.submit(pool) if pool else None, len(launch.dag.nodes)

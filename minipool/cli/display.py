@@ -3,12 +3,15 @@
 import json
 import os
 import sys
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from functools import lru_cache
+from typing import Any
 
 import click
 
 from minipool.client.listing import cell, printable
+
+Option = Callable[[Any], Any]  # what `click.option` makes
 
 json_option = click.option("--json", "as_json", is_flag=True, help="Print one JSON document.")
 constraint_option = click.option(
@@ -85,5 +88,6 @@ def say(text: str) -> None:
     click.echo(printable(text), err=True)
 
 
-def warn(text: str) -> None:
-    say(f"warning: {text}")
+def warn(*texts: object) -> None:
+    for text in texts:
+        say(f"warning: {text}")

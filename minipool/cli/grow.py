@@ -11,16 +11,9 @@ from minipool.cli.tokens import Duration, address_option, expires_option, note_i
 from minipool.errors import MinipoolError
 from minipool.languages.config.checking import check_config
 from minipool.languages.config.loading import load_config
+from minipool.membership import slurm
 from minipool.membership.addresses import offered
-from minipool.membership.invitations import MAX_KEYS, Invitations, require_administrator
-from minipool.membership.slurm import (
-    GlideinRequest,
-    batch_script,
-    default_grace,
-    parse_time,
-    submit,
-)
-from minipool.system.home import Home
+from minipool.membership.invitations import MAX_KEYS, Invitations, administered_home
 from minipool.wording import duration, plural
 
 # A node's key outlasts its allocation by this much, for Slurm's own delay in ending one.
@@ -32,12 +25,12 @@ def grow() -> None:
     """Borrow execute nodes from a Slurm cluster."""
 
 
-@grow.command()
+@grow.command("slurm")
 @click.option("--nodes", type=click.IntRange(1, MAX_KEYS), default=1, metavar="N", help="How many.")
 @click.option(
     "--time",
     "seconds",
-    type=Duration(parse_time),
+    type=Duration(slurm.parse_time),
     required=True,
     help="For how long: minutes, H:M:S or D-H as in Slurm, or 2h30m.",
 )
@@ -54,7 +47,7 @@ def grow() -> None:
 @click.option("--script", is_flag=True, help="Print the batch script instead of submitting it.")
 @json_option
 @click.argument("sbatch_options", nargs=-1, metavar="[-- SBATCH_OPTION...]")
-def slurm(
+def from_slurm(
     grace: int | None, expires: int, address: str | None, script: bool, as_json: bool, **wishes: Any
 ) -> None:
     """Start execute nodes inside Slurm allocations.
@@ -62,9 +55,8 @@ def slurm(
     Each joins when Slurm starts it, checkpoints its jobs and leaves before its time ends, and
     leaves earlier if it is idle.
     """
-    home = Home.locate()
-    require_administrator(home, "add nodes")
-    growth = GlideinRequest(grace=grace or default_grace(wishes["seconds"]), **wishes)
+    home = administered_home("add nodes")
+    growth = slurm.GlideinRequest(grace=grace or slurm.default_grace(wishes["seconds"]), **wishes)
     if growth.grace >= growth.seconds:
         raise click.UsageError("--grace must be shorter than --time.")
     if growth.configs and not script:
@@ -74,8 +66,8 @@ def slurm(
         expires, offered(home.contact(), address), uses=growth.nodes, key_seconds=key_seconds
     )
     try:
-        text = batch_script(growth, token)
-        job = None if script else submit(text)
+        text = slurm.batch_script(growth, token)
+        job = None if script else slurm.submit(text)
     except MinipoolError:
         invitations.withdraw(lambda invitation: invitation.public == token.key().public)
         raise

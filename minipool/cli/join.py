@@ -11,7 +11,7 @@ from minipool.cli.tokens import address_option, expires_option, print_token, tok
 from minipool.client.session import Session
 from minipool.membership import members
 from minipool.membership.addresses import offered
-from minipool.membership.invitations import Invitations, require_administrator
+from minipool.membership.invitations import Invitations, administered_home
 from minipool.membership.joining import enrol_node, share_user_key
 from minipool.membership.ownership import home_for_node
 from minipool.membership.token import Token
@@ -35,8 +35,7 @@ def invite(
     It admits any number of nodes until it expires; --uses 1 makes it good for one. Keep it as you
     would a password: a node sees the files of the jobs that it runs.
     """
-    home = Home.locate()
-    require_administrator(home, "invite nodes")
+    home = administered_home("invite nodes")
     if withdraw:
         count = Invitations(home).withdraw(lambda invitation: invitation.user is None)
         print_result({"withdrawn": count}, f"Withdrew {plural(count, 'token')}.", as_json)
@@ -76,8 +75,7 @@ def node() -> None:
 @json_option
 def list_nodes(as_json: bool) -> None:
     """Show the nodes that have a key, and which of them are connected."""
-    home = Home.locate()
-    require_administrator(home, "list nodes' keys")
+    home = administered_home("list nodes' keys")
     linked = Session(home).call(requests.Ping())["machines"] if home.pid_of(MASTER) else []
     keys = sorted(members.node_keys(home).items())
     if as_json:
@@ -95,8 +93,7 @@ def revoke(name: str, as_json: bool) -> None:
 
     Jobs still on it run elsewhere only when their leases end, so `drain` it first.
     """
-    home = Home.locate()
-    require_administrator(home, "revoke a node's key")
+    home = administered_home("revoke a node's key")
     withdrawn = members.revoke_node(home, name)
     text = f"Revoked the key of {name}{', and the token that it joined with' * withdrawn}."
     print_result({"name": name, "token_withdrawn": withdrawn}, text, as_json)

@@ -89,15 +89,11 @@ def minipool() -> None:
     """
 
 
-def run_command(command: click.Command, name: str) -> None:
+def main() -> None:
     """Runs a command so that a user's mistake is a short message, never a traceback."""
     try:
-        command.main(prog_name=name)
+        minipool.main(prog_name="minipool")
     except MinipoolError as error:
-        sys.exit(f"{name}: {error}")
+        sys.exit(f"minipool: {error}")
     except OSError as error:
-        sys.exit(f"{name}: {os_message(error)}")
-
-
-def main() -> None:
-    run_command(minipool, "minipool")
+        sys.exit(f"minipool: {os_message(error)}")

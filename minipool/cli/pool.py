@@ -90,8 +90,7 @@ def bring_up(
 ) -> None:
     stop_pipe = os.pipe()[0] if foreground else None
     started = start_pool(home, layout, stop_pipe, may_be_up)
-    for note in started.notes:
-        warn(note)
+    warn(*started.notes)
     machines = [] if layout.nodes == 0 else layout.machines()
     if machines and (command := missing_mpi_fix()):
         say(f"note: this Python has no MPI, which only mpi4py jobs need. For one: {command}")
@@ -151,6 +150,5 @@ def reconfig(as_json: bool) -> None:
     If a file is wrong, the old configuration stays in force.
     """
     notes = reconfigure(Home.locate())
-    for note in notes:
-        warn(note)
+    warn(*notes)
     print_result({"warnings": notes}, "The new configuration is in force.", as_json)

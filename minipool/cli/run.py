@@ -12,7 +12,7 @@ from typing import BinaryIO
 import click
 
 from minipool.cli.display import say, warn
-from minipool.cli.run_folder import folder_copy, folder_options, report_on_copy
+from minipool.cli.run_folder import folder_copy, report_on_copy
 from minipool.client import file_systems
 from minipool.client.jobs import Jobs, Progress
 from minipool.client.pool import Pool
@@ -36,7 +36,13 @@ _STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
 @click.option(
     "--input", "stdin", type=click.File("rb"), help="Its standard input; - also for a terminal."
 )
-@folder_options
+@click.option(
+    "--send",
+    multiple=True,
+    metavar="PATH",
+    help="Copy only these parts of the folder to another host, whatever their size.",
+)
+@click.option("--exclude", multiple=True, metavar="PATTERN", help="Leave these out of that copy.")
 @click.argument("command", nargs=-1, required=True, metavar="-- COMMAND...")
 def run(
     ranks: int | None,
@@ -119,8 +125,7 @@ def _removing_on_failure(pool: Pool, jobs: Jobs) -> Iterator[None]:
 
 
 def _follow_job(pool: Pool, jobs: Jobs, stdio: Stdio) -> int:
-    for warning in jobs.warnings:
-        warn(warning)
+    warn(*jobs.warnings)
     progress = _wait(pool, jobs, stdio)
     if not pool.session.on_head:
         pool.fetch(jobs, only_due=True)

@@ -1,10 +1,8 @@
 """How `run` gives a job its folder on a node that does not share this host's files."""
 
 import math
-from collections.abc import Callable, Sequence
-from typing import TYPE_CHECKING, Any, TypeVar
-
-import click
+from collections.abc import Sequence
+from typing import TYPE_CHECKING
 
 from minipool.cli.display import say
 from minipool.client import file_systems
@@ -13,21 +11,6 @@ from minipool.client.pool import Pool
 
 if TYPE_CHECKING:
     from minipool.client.portable import FolderCopy
-
-Command = TypeVar("Command", bound=Callable[..., Any])
-
-
-def folder_options(command: Command) -> Command:
-    send = click.option(
-        "--send",
-        multiple=True,
-        metavar="PATH",
-        help="Copy only these parts of the folder to another host, whatever their size.",
-    )
-    exclude = click.option(
-        "--exclude", multiple=True, metavar="PATTERN", help="Leave these out of that copy."
-    )
-    return send(exclude(command))
 
 
 def folder_copy(

@@ -5,7 +5,7 @@ from pathlib import Path
 
 import click
 
-from minipool.cli.display import json_option, print_json
+from minipool.cli.display import json_option, print_result
 from minipool.compat.shims import write_shims
 
 
@@ -18,8 +18,6 @@ def condor_shims(folder: Path, as_json: bool) -> None:
     They act on the pool in $MINIPOOL_HOME. A file that is not one of them is never replaced.
     """
     paths = write_shims(folder.absolute())
-    if as_json:
-        print_json(list(map(str, paths)))
-    else:
-        click.echo(f"Wrote {len(paths)} commands. To use them:")
-        click.echo(f'  export PATH={shlex.quote(str(folder.absolute()))}:"$PATH"')
+    export = f'export PATH={shlex.quote(str(folder.absolute()))}:"$PATH"'
+    text = f"Wrote {len(paths)} commands. To use them:\n  {export}"
+    print_result(list(map(str, paths)), text, as_json)

@@ -1,7 +1,7 @@
 """`status`: slots, daemons and checkpoint platforms."""
 
 import time
-from collections import Counter
+from collections import Counter, defaultdict
 
 import click
 
@@ -66,13 +66,12 @@ def _daemons(ads: list[Ad]) -> str:
 
 def _by_platform(ads: list[Ad]) -> list[Ad]:
     slots = [ad for ad in sorted(ads, key=slot_order) if not ad.get("DynamicSlot")]
-    counts = Counter(ad.get("CheckpointPlatform") for ad in slots)
-    machines: dict[object, dict[str, None]] = {}
+    counts: dict[object, Counter[str]] = defaultdict(Counter)  # of slots, by machine
     for ad in slots:
-        machines.setdefault(ad.get("CheckpointPlatform"), {})[ad["Machine"]] = None
+        counts[ad.get("CheckpointPlatform")][ad["Machine"]] += 1
     return [
-        {"CheckpointPlatform": platform, "Slots": count, "Machines": list(machines[platform])}
-        for platform, count in counts.items()
+        {"CheckpointPlatform": platform, "Slots": machines.total(), "Machines": list(machines)}
+        for platform, machines in counts.items()
     ]
 
 

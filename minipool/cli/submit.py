@@ -36,8 +36,7 @@ def submit(
         return
     pool = connect_with_progress()
     jobs = pool.submit(description, check_fit=True)
-    for warning in jobs.warnings:
-        warn(warning)
+    warn(*jobs.warnings)
     if as_json:
         print_json({"cluster": jobs.cluster, "count": jobs.count, "warnings": jobs.warnings})
     elif terse:
@@ -52,8 +51,7 @@ def _preview(description: Description, as_json: bool) -> None:
     from minipool.languages.classad import format_ad
 
     cluster = description.build(1, cwd=os.getcwd(), environ=os.environ, dry_run=True)
-    for warning in cluster.warnings:
-        warn(warning)
+    warn(*cluster.warnings)
     if as_json:
         print_json_list(preview(cluster))
     else:

@@ -2,19 +2,16 @@
 
 import sys
 from collections.abc import Callable
-from typing import Any, TypeVar
 
 import click
 
-from minipool.cli.display import print_json, say
+from minipool.cli.display import Option, print_json, say
 from minipool.errors import MinipoolError
 from minipool.languages.submit.values import duration as parse_duration
 from minipool.membership import addresses
 from minipool.membership.token import MAX_TOKEN_CHARACTERS, Token
 
 LONGEST_SECONDS = 10 * 366 * 86400
-
-Command = TypeVar("Command", bound=Callable[..., Any])
 
 
 class Duration(click.ParamType[int]):
@@ -47,7 +44,7 @@ address_option = click.option(
 )
 
 
-def expires_option(default: str) -> Callable[[Command], Command]:
+def expires_option(default: str) -> Option:
     text = "How long the token is good for."
     return click.option("--expires", type=Duration(), default=default, show_default=True, help=text)
 

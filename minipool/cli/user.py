@@ -6,7 +6,7 @@ from minipool.cli.display import json_option, print_json_list, print_result, say
 from minipool.cli.tokens import address_option, expires_option, print_token, token_argument
 from minipool.membership import members
 from minipool.membership.addresses import offered
-from minipool.membership.invitations import Invitations, require_administrator
+from minipool.membership.invitations import Invitations, administered_home
 from minipool.membership.joining import log_in
 from minipool.membership.provision import closed_to_others
 from minipool.membership.token import Token
@@ -31,13 +31,11 @@ def add(name: str, remote: bool, expires: int, address: str | None, as_json: boo
     An account on this host gets a key file that only it can read. With --token, or if there is no
     such account, the user gets a token for `minipool login` instead.
     """
-    home = Home.locate()
-    require_administrator(home, "add users")
+    home = administered_home("add users")
     members.check_new_user(name)
     account = members.local_account(name)
     if account is not None and not (remote or address):
-        for obstacle in members.add_local_user(home, account):
-            warn(obstacle)
+        warn(*members.add_local_user(home, account))
         document: dict[str, object] = {"name": name, "key_file": str(home.user_key_file(name))}
         print_result(document, f"{name} can now submit, with MINIPOOL_HOME={home.root}", as_json)
         return
@@ -57,8 +55,7 @@ def add(name: str, remote: bool, expires: int, address: str | None, as_json: boo
 @json_option
 def list_users(as_json: bool) -> None:
     """Show who has a key."""
-    home = Home.locate()
-    require_administrator(home, "list users")
+    home = administered_home("list users")
     users = members.users(home)
     if as_json:
         print_json_list(users)
@@ -72,8 +69,7 @@ def list_users(as_json: bool) -> None:
 @json_option
 def remove(name: str, as_json: bool) -> None:
     """Revoke the keys and tokens of the user NAME. Their jobs stay."""
-    home = Home.locate()
-    require_administrator(home, "remove users")
+    home = administered_home("remove users")
     members.remove_user(home, name)
     command = f"minipool rm --constraint 'Owner == \"{name}\"'"
     text = f"Revoked the keys of {name}. To remove their jobs too: {command}"

@@ -8,7 +8,7 @@ import click
 
 from minipool.cli.display import json_option, print_json, say
 from minipool.cli.progress import connect_with_progress, job_progress
-from minipool.client.jobs import JobRef, Progress
+from minipool.client.jobs import JobRef, Progress, id_text
 from minipool.client.listing import cell
 from minipool.client.pool import Pool
 from minipool.protocol.codes import Status
@@ -60,13 +60,13 @@ def _why_idle(pool: Pool, jobs: Sequence[JobRef]) -> str:
     ads, _ = pool.page(jobs, None, ["ClusterId", "ProcId", "WaitReason"], size=1, stage="idle")
     if not ads or "WaitReason" not in ads[0]:
         return ""
-    return f"Job {ads[0]['ClusterId']}.{ads[0]['ProcId']} waits: {cell(ads[0]['WaitReason'])}"
+    return f"Job {id_text(ads[0])} waits: {cell(ads[0]['WaitReason'])}"
 
 
 def _tell_of_files(pool: Pool, jobs: Sequence[JobRef]) -> None:
     wanted = ("TransferNote =!= undefined", ["ClusterId", "ProcId", "TransferNote"])
     for ad in pool.history(jobs, *wanted, limit=MOST_FAILURES_SHOWN):
-        say(f"note: job {ad['ClusterId']}.{ad['ProcId']}: {ad['TransferNote']}")
+        say(f"note: job {id_text(ad)}: {ad['TransferNote']}")
 
 
 def _explain_failures(pool: Pool, jobs: Sequence[JobRef], count: int) -> None:
@@ -74,7 +74,7 @@ def _explain_failures(pool: Pool, jobs: Sequence[JobRef], count: int) -> None:
     wanted = (jobs, _UNSUCCESSFUL, ["ClusterId", "ProcId", "JobSuccessExitCode"])
     ads = pool.query(*wanted, limit=shown)
     ads += pool.history(*wanted, limit=shown - len(ads))
-    answers = (pool.why(f"{ad['ClusterId']}.{ad['ProcId']}") for ad in ads)
+    answers = (pool.why(id_text(ad)) for ad in ads)
     for answer in {answer["job"]: answer for answer in answers}.values():
         for reason in answer["reasons"][:1]:
             say(f"Job {answer['job']} {reason['code']}: {reason['message']}")

@@ -2,7 +2,7 @@
 
 import click
 
-from minipool.cli.display import json_option, print_json
+from minipool.cli.display import json_option, print_result
 from minipool.client.explanation import explanation
 from minipool.client.pool import Pool
 
@@ -15,7 +15,4 @@ def why(subject: str, as_json: bool) -> None:
     pool = Pool.connect()
     is_job = subject.replace(".", "", 1).isdecimal()
     answer = pool.why(subject) if is_job else pool.why_machine(subject)
-    if as_json:
-        print_json(answer)
-    else:
-        click.echo(explanation(answer))
+    print_result(answer, explanation(answer), as_json)

@@ -18,6 +18,7 @@ from minipool.membership.starting import start_pool
 from minipool.membership.stopping import has_exited, stop_pool
 from minipool.membership.token import Token
 from minipool.system.home import Home
+from minipool.system.host import wait_until
 
 POLL_SECONDS = 0.2
 # The rest of the grace is for killing what has not saved, and for reporting it.
@@ -40,11 +41,8 @@ def main(seconds: str, grace: str, idle: str, *configs: str) -> None:
             # If this process is killed, the pipe closes and the master stops.
             master = start_pool(home, layout, stop_pipe=os.pipe()[0]).master_pid
             print(f"{layout.joined_as} is up, in the pool at {home.contact().host}.", flush=True)
-            while time.monotonic() < leave_at and not has_exited(master):
-                time.sleep(POLL_SECONDS)
-            print(
-                "Leaving: time is nearly up." if time.monotonic() >= leave_at else "Leaving: idle."
-            )
+            gone = wait_until(lambda: has_exited(master), leave_at - time.monotonic(), POLL_SECONDS)
+            print("Leaving: idle." if gone else "Leaving: time is nearly up.")
         finally:
             signal.signal(signal.SIGTERM, signal.SIG_IGN)
             stop_pool(home)

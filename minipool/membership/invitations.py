@@ -5,11 +5,10 @@ name of its record, until it expires.
 """
 
 import contextlib
-import fcntl
 import os
 import re
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from pathlib import Path
 
 import msgspec
@@ -21,6 +20,7 @@ from minipool.protocol.ids import MASTER
 from minipool.protocol.replies import Enrolment
 from minipool.protocol.requests import Enrol
 from minipool.runtime.net.keys import KeyPair, Keyring
+from minipool.system.files import locked
 from minipool.system.home import Home, login_name, read_document, write_document
 from minipool.system.layout import PoolLayout
 
@@ -39,12 +39,15 @@ class Invitation(msgspec.Struct):
     enrolled: dict[str, str] = {}  # names by public key
 
 
-def require_administrator(home: Home, to: str) -> None:
+def administered_home(to: str) -> Home:
+    """This host's home. Raises unless it is the head's, and the caller runs the pool."""
+    home = Home.locate()
     contact = home.contact()
     if not contact.bound:
         raise MinipoolError(f"Only the head can {to}. Run this on {contact.host}.")
     if home.keys.stat().st_uid != os.geteuid():
         raise MinipoolError(f"Only the account that runs the pool in {home.root} can {to}.")
+    return home
 
 
 def check_node_name(name: str) -> None:
@@ -148,13 +151,10 @@ class Invitations:
     def _save(self, name: str, invitation: Invitation) -> None:
         write_document(self._directory / f"{name}.json", msgspec.structs.asdict(invitation))
 
-    @contextlib.contextmanager
-    def _turn(self) -> Iterator[None]:
+    def _turn(self) -> contextlib.AbstractContextManager[None]:
         """Locks the records, which both the collector and the administrator's commands change."""
         self._directory.mkdir(0o700, exist_ok=True)
-        with open(self._directory / "lock", "w") as lock:
-            fcntl.flock(lock, fcntl.LOCK_EX)
-            yield
+        return locked(self._directory / "lock")
 
 
 def _load(path: Path) -> Invitation:

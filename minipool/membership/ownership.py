@@ -4,19 +4,16 @@ A stopped home passes to the host that starts it next. A host that joins from an
 NFS, gets a home of its own inside it.
 """
 
-import contextlib
-import fcntl
 import itertools
 import os
-import time
-from collections.abc import Iterator
 from pathlib import Path
 
 from minipool.errors import MinipoolError
 from minipool.membership.provision import make_folders
 from minipool.protocol.ids import COLLECTOR, MASTER, NEGOTIATOR, SCHEDD, STARTD
-from minipool.system.files import LOCAL_FILE_SYSTEMS
+from minipool.system.files import LOCAL_FILE_SYSTEMS, locked
 from minipool.system.home import Home, Owner, write_document
+from minipool.system.host import wait_until
 from minipool.system.host_id import this_host
 from minipool.system.layout import PoolLayout
 
@@ -25,14 +22,6 @@ POLL_SECONDS = 0.2
 _WITH_HEARTBEAT = (MASTER, SCHEDD, COLLECTOR, NEGOTIATOR, STARTD)
 # What in a node's folder leads to processes and folders outside the home.
 _OUTWARD = ("starter.sock", "starter.tag", "jobs.sock", "shortcut", "execute")
-
-
-@contextlib.contextmanager
-def ownership_lock(home: Home, step: str) -> Iterator[None]:
-    """Locks the home for one `step`, so that commands take turns at it."""
-    with open(home.root / "run" / step, "w") as turn:
-        fcntl.flock(turn, fcntl.LOCK_EX)
-        yield
 
 
 def live_daemons(home: Home) -> dict[str, int]:
@@ -113,7 +102,7 @@ def require_own_node(home: Home, node: str) -> None:
 def home_for_node(shared: Home, name: str | None) -> Home:
     """The home in which this host joins: the one that it has had, or else a new one."""
     make_folders(shared)
-    with ownership_lock(shared, "joining"):
+    with locked(shared.root / "run" / "joining"):
         home = shared.likeliest(shared.host_homes())
         if (owner := home.owner()) is None:
             # Even without locks, of hosts that join at one moment only one makes the folder.
@@ -213,12 +202,8 @@ def _has_heartbeat(home: Home) -> bool:
     if not (last := max(map(_modified, files), default=0)):
         return False
     (probe := home.root / "run" / "clock").touch()
-    deadline = time.monotonic() + DEAD_HEARTBEAT_SECONDS - max(0, _modified(probe) - last)
-    while time.monotonic() < deadline:
-        time.sleep(POLL_SECONDS)
-        if max(map(_modified, files)) > last:
-            return True
-    return False
+    left = DEAD_HEARTBEAT_SECONDS - max(0, _modified(probe) - last)
+    return wait_until(lambda: max(map(_modified, files)) > last, left, POLL_SECONDS)
 
 
 def _modified(path: Path) -> float:

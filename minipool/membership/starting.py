@@ -5,7 +5,7 @@ import signal
 import time
 from collections.abc import Callable
 from contextlib import closing
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from minipool.errors import MinipoolError
 from minipool.languages.config import Config
@@ -15,13 +15,10 @@ from minipool.membership.stopping import has_exited, stop_pool
 from minipool.protocol.ids import COLLECTOR, MASTER, SCHEDD, STARTD, STARTER
 from minipool.protocol.plain import requests
 from minipool.runtime.core.links import HEARTBEAT_SECONDS, SILENCE_SECONDS
-from minipool.runtime.net.connection import (
-    Connection,
-    KeyRefusedError,
-    UnreachableError,
-    WrongServerKeyError,
-)
+from minipool.runtime.net import connection
+from minipool.runtime.net.connection import Connection, KeyRefusedError, UnreachableError
 from minipool.runtime.net.keys import KeyPair
+from minipool.system.files import locked
 from minipool.system.home import Home, login_name
 from minipool.system.layout import PoolLayout
 from minipool.system.processes import start_daemon
@@ -54,7 +51,7 @@ def start_pool(
     layout = layout._replace(host_name=layout.host_name or PoolLayout.load(home).host())
     configs = provision.read_configs(home, layout)
     provision.make_folders(home)
-    with ownership.ownership_lock(home, "starting"):
+    with locked(home.root / "run" / "starting"):
         ownership.require_local(home)
         earlier = PoolLayout.load(home)
         if pid := home.pid_of(MASTER):
@@ -124,7 +121,7 @@ def _check_head(home: Home, node: str) -> str | None:
     try:
         with closing(Connection(home.contact(), SCHEDD, key, patience=HEAD_SECONDS)) as schedd:
             _require_only_node(home, node, schedd)
-    except (UnreachableError, WrongServerKeyError) as error:
+    except (UnreachableError, connection.WrongServerKeyError) as error:
         return str(error)
     except KeyRefusedError:
         raise MinipoolError(
@@ -163,9 +160,8 @@ def _notes(home: Home, layout: PoolLayout, configs: dict[str | None, Config]) ->
     if not (layout.configs or layout.node_configs):
         return notes
     distinct = {id(config): config for machine, config in configs.items() if machine}
-    return notes + list(
-        {str(note): None for config in distinct.values() for note in unused_lines(config)}
-    )
+    unused = (str(note) for config in distinct.values() for note in unused_lines(config))
+    return notes + list(dict.fromkeys(unused))
 
 
 def _await_ready(home: Home, layout: PoolLayout, master: int, stamps: set[str] | None) -> None:
@@ -194,12 +190,9 @@ def _await_ads(home: Home, layout: PoolLayout, stamps: set[str], check: Callable
     my_types = ["DaemonMaster", "StartD", *([] if layout.joined_as else HEAD_AD_TYPES)]
     expected = len(my_types) - 1 + len(layout.machines())
 
-    def current(ads: list[dict[str, Any]]) -> int:
-        return sum(ad.get("ConfigStamp") in stamps for ad in ads)
-
     with closing(_connect(home, COLLECTOR, check)) as collector:
         query = requests.QueryAds(my_types=my_types, attributes=["ConfigStamp"])
-        while current(collector.call(query)) < expected:
+        while sum(ad.get("ConfigStamp") in stamps for ad in collector.call(query)) < expected:
             check()
             time.sleep(POLL_SECONDS)
 

@@ -3,7 +3,6 @@
 import contextlib
 import os
 import signal
-import time
 from collections.abc import Callable
 
 from minipool.errors import MinipoolError
@@ -11,9 +10,9 @@ from minipool.languages.config.snapshot import config_in_force
 from minipool.membership.ownership import has_local_past, live_daemons, require_local
 from minipool.protocol.ids import MASTER, STARTER, holds_jobs
 from minipool.system.home import Home
+from minipool.system.host import wait_until
 from minipool.system.starter_link import stop_starter
 
-POLL_SECONDS = 0.005
 # Past the daemons' own bound on a graceful stop.
 MARGIN_SECONDS = 20.0
 REAP_SECONDS = 0.5
@@ -35,7 +34,7 @@ def stop_pool(home: Home, new_master: int | None = None) -> bool:
     False if nothing was running. `new_master` is a child that may not have its lock yet.
     """
     if new_master is not None:
-        _await(lambda: bool(home.pid_of(MASTER)) or has_exited(new_master), MARGIN_SECONDS)
+        wait_until(lambda: home.pid_of(MASTER) or has_exited(new_master), MARGIN_SECONDS)
     require_local(home)
     if not ((found := live_daemons(home)) or has_local_past(home)):
         return False
@@ -50,36 +49,27 @@ def stop_pool(home: Home, new_master: int | None = None) -> bool:
     for socket in (home.root / "nodes").glob("*/starter.sock"):
         if not stop_starter(home, socket.parent.name):
             raise MinipoolError(f"The starter of {socket.parent.name} does not stop. See its log.")
-    _await(lambda: not live_daemons(home), REAP_SECONDS)
-    _await(lambda: all(map(has_exited, found.values())), REAP_SECONDS)
+    wait_until(lambda: not live_daemons(home), REAP_SECONDS)
+    wait_until(lambda: all(map(has_exited, found.values())), REAP_SECONDS)
     return bool(found)
 
 
 def _terminate(home: Home, daemons: dict[str, int]) -> None:
-    def gone() -> bool:
-        return not any(home.pid_of(name) == pid for name, pid in daemons.items())
+    def running() -> list[int]:
+        return [pid for name, pid in daemons.items() if home.pid_of(name) == pid]
 
-    def send(*signals: signal.Signals) -> None:
-        for name, pid in daemons.items():
-            for number in signals:
-                try:
-                    if home.pid_of(name) == pid:
-                        os.kill(pid, number)
-                except ProcessLookupError:
-                    pass
+    def gone(seconds: float) -> bool:
+        return wait_until(lambda: not running(), seconds)
 
-    send(signal.SIGTERM, signal.SIGCONT)
-    if _await(gone, 1.0):
+    def send(number: signal.Signals) -> None:
+        for pid in running():
+            with contextlib.suppress(ProcessLookupError):
+                os.kill(pid, number)
+
+    send(signal.SIGTERM)
+    send(signal.SIGCONT)
+    if gone(1.0):
         return
-    if not _await(gone, config_in_force(home).real("SHUTDOWN_GRACEFUL_TIMEOUT") + MARGIN_SECONDS):
+    if not gone(config_in_force(home).real("SHUTDOWN_GRACEFUL_TIMEOUT") + MARGIN_SECONDS):
         send(signal.SIGKILL)
-        _await(gone, MARGIN_SECONDS)
-
-
-def _await(condition: Callable[[], bool], seconds: float) -> bool:
-    deadline = time.monotonic() + seconds
-    while not condition():
-        if time.monotonic() > deadline:
-            return False
-        time.sleep(POLL_SECONDS)
-    return True
+        gone(MARGIN_SECONDS)

@@ -37,6 +37,14 @@ def replacing(path: str | os.PathLike[str], mode: int = 0o666) -> Iterator[Binar
     sync_folder(folder or ".")
 
 
+@contextlib.contextmanager
+def locked(path: str | os.PathLike[str]) -> Iterator[None]:
+    """Has processes take turns at a block, by a lock file that is made if need be."""
+    with open(path, "w") as file:
+        fcntl.flock(file, fcntl.LOCK_EX)
+        yield
+
+
 def write_all(descriptor: int, data: bytes | memoryview) -> None:
     while data:
         data = data[os.write(descriptor, data) :]

@@ -81,7 +81,32 @@ def read_document(path: str | Path) -> dict[str, Any]:
     return document
 
 
+class _Place:
+    """A file or folder that has the same name in every home."""
+
+    def __init__(self, name: str) -> None:
+        self._name = name
+
+    def __get__(self, home: Home, _: object) -> Path:
+        return home.root / self._name
+
+
 class Home:
+    hosts = _Place(_HOSTS)  # the homes of further hosts that share this folder
+    owner_file = _Place(_OWNER)
+    contact_file = _Place(_CONTACT)
+    keys = _Place("keys")
+    invitations = _Place(_INVITATIONS)  # the head's record of the tokens that it has issued
+    # On the head, the pool's own key; on a joined host, its node's.
+    daemon_key_file = _Place("keys/daemon.key")
+    spool = _Place("spool")
+    queue_file = _Place("state/queue.db")
+    accounts_file = _Place("state/accounts.json")
+    # Where the home was before, until the schedd has adapted the queue.
+    move_file = _Place("state/move.json")
+    # A line for each time that a daemon has failed, by which `up` knows not to wait for it.
+    failures_file = _Place("run/failures")
+
     def __init__(self, root: str | os.PathLike[str]) -> None:
         self.path = os.path.abspath(os.path.expanduser(root))
 
@@ -104,11 +129,6 @@ class Home:
             return shared
         return shared.likeliest(home for home in others if os.path.exists(home.contact_file))
 
-    @property
-    def hosts(self) -> Path:
-        """The homes of further hosts that share this folder."""
-        return self.root / _HOSTS
-
     def host_homes(self) -> list[Home]:
         hosts = f"{self.path}/{_HOSTS}"
         try:
@@ -126,10 +146,6 @@ class Home:
         if here.shares_pids(host_of(self)):  # spares the head a look at every node's home
             return self
         return max([self, *others], key=lambda home: here.likeness(host_of(home)))
-
-    @property
-    def owner_file(self) -> Path:
-        return self.root / _OWNER
 
     def owner(self) -> Owner | None:
         """The host and folder of the last start. None if no daemon has run here."""
@@ -151,54 +167,14 @@ class Home:
         except (OSError, KeyError, MinipoolError):
             return None
 
-    @property
-    def contact_file(self) -> Path:
-        return self.root / _CONTACT
-
-    @property
-    def keys(self) -> Path:
-        return self.root / "keys"
-
-    @property
-    def invitations(self) -> Path:
-        """The head's record of the tokens that it has issued."""
-        return self.root / _INVITATIONS
-
     def has_invited(self) -> bool:
         return os.path.exists(f"{self.path}/{_INVITATIONS}")
-
-    @property
-    def daemon_key_file(self) -> Path:
-        """On the head, the pool's own key; on a joined host, its node's."""
-        return self.keys / "daemon.key"
 
     def user_key_file(self, login: str) -> Path:
         return self.root / _USER_KEY.format(login)
 
     def read_user_key(self, login: str) -> dict[str, str]:
         return read_document(f"{self.path}/{_USER_KEY.format(login)}")
-
-    @property
-    def spool(self) -> Path:
-        return self.root / "spool"
-
-    @property
-    def queue_file(self) -> Path:
-        return self.root / "state" / "queue.db"
-
-    @property
-    def accounts_file(self) -> Path:
-        return self.root / "state" / "accounts.json"
-
-    @property
-    def move_file(self) -> Path:
-        """Where the home was before, until the schedd has adapted the queue."""
-        return self.root / "state" / "move.json"
-
-    @property
-    def failures_file(self) -> Path:
-        """A line for each time that a daemon has failed, by which `up` knows not to wait for it."""
-        return self.root / "run" / "failures"
 
     def make_output_folder(self) -> str:
         """Makes a private folder for the streams of a job that is waited for, to name in its ad."""

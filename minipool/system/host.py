@@ -3,6 +3,7 @@
 import os
 import sys
 import time
+from collections.abc import Callable
 
 # Where there is no CLOCK_BOOTTIME (macOS), CLOCK_MONOTONIC is the one that counts sleep.
 _BOOT_CLOCK = getattr(time, "CLOCK_BOOTTIME", time.CLOCK_MONOTONIC)
@@ -22,6 +23,16 @@ def opsys_name(system: str) -> str:
 def boot_time() -> float:
     """A monotonic clock that, unlike `time.monotonic`, counts time asleep."""
     return time.clock_gettime(_BOOT_CLOCK)
+
+
+def wait_until(condition: Callable[[], object], seconds: float, pause: float = 0.005) -> bool:
+    """Polls until the condition holds. False if it still does not after `seconds`."""
+    deadline = time.monotonic() + seconds
+    while not condition():
+        if time.monotonic() > deadline:
+            return False
+        time.sleep(pause)
+    return True
 
 
 def usable_cpus() -> int:

@@ -3,10 +3,10 @@
 import errno
 import os
 import socket
-import time
 
 from minipool.errors import MinipoolError
 from minipool.system.home import SERVICES
+from minipool.system.host import wait_until
 
 LOOPBACK = "127.0.0.1"
 DEFAULT_PORT = 9618
@@ -74,9 +74,7 @@ def choose(address: str, required: int | None, preferred: int | None) -> int:
 
 
 def await_release(address: str, first: int) -> None:
-    deadline = time.monotonic() + RELEASE_SECONDS
-    while _first_busy(address, first) is not None and time.monotonic() < deadline:
-        time.sleep(0.05)
+    wait_until(lambda: _first_busy(address, first) is None, RELEASE_SECONDS, 0.05)
 
 
 def _first_busy(address: str, first: int) -> int | None:

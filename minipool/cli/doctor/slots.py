@@ -55,7 +55,7 @@ def _may_pass(clause: Clause, slot: Slot) -> bool:
 def scheduler_names(facts: PoolFacts) -> Iterator[Finding]:
     schedds = (ad for ad in facts.daemons if ad["MyType"] == "Scheduler")
     own = next((str(ad["DedicatedScheduler"]) for ad in schedds), None)
-    for slot in facts.table.by_index.values() if own else ():
+    for slot in facts.table.by_index.values():
         for setting, named in _named_schedulers(slot.ad):
             if own and named.lower() != quote(own).lower():
                 where = origin(slot.ad, setting)
@@ -76,14 +76,8 @@ def _named_schedulers(ad: ClassAd) -> Iterator[tuple[str, str]]:
     declared = unparse(ad.evaluate("DedicatedScheduler"))
     if "DedicatedScheduler" in ad:
         yield "DedicatedScheduler", declared
-    start = ad.expr("Start")
-    literals = (
-        [n.value for n in nodes.walk(start.tree) if isinstance(n, nodes.Literal)] if start else []
-    )
-    names = [
-        quote(text)
-        for text in literals
-        if isinstance(text, str) and text.lower().startswith(_PREFIX)
-    ]
+    parts = nodes.walk(start.tree) if (start := ad.expr("Start")) else ()
+    texts = (n.value for n in parts if isinstance(n, nodes.Literal) and isinstance(n.value, str))
+    names = [quote(text) for text in texts if text.lower().startswith(_PREFIX)]
     if len(set(names)) == 1 and names[0] != declared:
         yield "START", names[0]
