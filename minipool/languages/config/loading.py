@@ -162,7 +162,7 @@ def _files_in(folder: str, config: Config) -> list[str]:
     try:
         excluded = re.compile(config.text(setting) or "^$")
         names = sorted(os.listdir(folder))
-    except re.error as error:
+    except (re.error, OverflowError, RecursionError, ValueError) as error:
         raise config.mistake(setting, f"not a regular expression: {error}") from None
     except OSError as error:
         cause = f"cannot list {folder}: {error.strerror}"

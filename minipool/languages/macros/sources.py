@@ -11,17 +11,12 @@ from minipool.wording import excerpt
 
 def file_text(path: str | os.PathLike[str], origin: Origin | None = None) -> str:
     """A file's text. Bytes that are not UTF-8 survive as surrogates, harmless in a comment."""
-    try:
-        with open(path, "rb") as file:
-            return _decode(file.read(MAX_FILE_BYTES + 1), os.fspath(path), origin)
-    except OSError as error:
-        raise MacroError(f"cannot read {os.fspath(path)}: {os_cause(error)}", origin) from None
+    return _read(os.fspath(path), os.fspath(path), origin)
 
 
 def input_text() -> str:
     """Standard input, read as a file is."""
-    with open(0, "rb", closefd=False) as file:
-        return _decode(file.read(MAX_FILE_BYTES + 1), "standard input", None)
+    return _read(0, "standard input", None)
 
 
 def command_text(command: str, origin: Origin | None = None, *, cwd: str | None = None) -> str:
@@ -45,10 +40,16 @@ def command_text(command: str, origin: Origin | None = None, *, cwd: str | None 
         except (OSError, ValueError, subprocess.SubprocessError) as error:
             raise MacroError(f"the command {excerpt(command)} failed: {error}", origin) from None
         output.seek(0)
-        return _decode(output.read(MAX_FILE_BYTES + 1), f"the output of {command}", origin)
+        return _read(output.fileno(), f"the output of {command}", origin)
 
 
-def _decode(data: bytes, name: str, origin: Origin | None) -> str:
+def _read(source: str | int, name: str, origin: Origin | None) -> str:
+    """The text at a path, or in a descriptor, which stays open."""
+    try:
+        with open(source, "rb", closefd=not isinstance(source, int)) as file:
+            data = file.read(MAX_FILE_BYTES + 1)
+    except OSError as error:
+        raise MacroError(f"cannot read {name}: {os_cause(error)}", origin) from None
     if len(data) > MAX_FILE_BYTES:
         raise MacroError(f"{name} is larger than the limit of {MAX_FILE_BYTES >> 20} MB", origin)
     return data.decode("utf-8-sig", "surrogateescape")

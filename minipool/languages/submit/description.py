@@ -21,9 +21,10 @@ from minipool.languages.submit.defaults import default_ad
 from minipool.languages.submit.limits import MAX_JOBS, check_job_count
 from minipool.languages.submit.notes import Warnings
 from minipool.languages.submit.queueing import QueueStatement
-from minipool.languages.submit.reading import SubmitTable, macro_name
+from minipool.languages.submit.reading import SubmitTable
 from minipool.languages.submit.rules import build_cluster
 from minipool.languages.submit.rules.draft import Draft
+from minipool.languages.submit.vocabulary import macro_name
 from minipool.protocol.job_ad.arguments import join_arguments
 from minipool.protocol.job_ad.environment import is_sendable, join_environment
 from minipool.wording import excerpt

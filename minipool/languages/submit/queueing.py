@@ -13,6 +13,7 @@ from minipool.languages.macros.expressions import number
 from minipool.languages.macros.sources import command_text, file_text, input_text
 from minipool.languages.submit.limits import MAX_JOBS, check_field_count, check_job_count
 from minipool.languages.submit.tables import TITLE_ADVICE, read_table
+from minipool.languages.submit.vocabulary import macro_name
 from minipool.protocol.job_ad.environment import is_sendable
 from minipool.wording import excerpt
 
@@ -153,9 +154,9 @@ def _checked_names(names: list[str]) -> list[str]:
                 f"{excerpt(name)} cannot be the name of a variable, which has only ASCII letters, "
                 "digits and underscores, and starts with no digit"
             )
-        if name.lower() in seen:
+        if (key := macro_name(name).lower()) in seen:
             raise SubmitError(f"the variable {name} is named twice")
-        seen.add(name.lower())
+        seen.add(key)
     return names
 
 
@@ -206,10 +207,11 @@ def _matches(patterns: list[str], kind: str, cwd: str) -> list[str]:
     """Each pattern's matches in name order. A folder's name ends in a slash, as in HTCondor."""
     found: dict[str, None] = {}
     for pattern in patterns:
-        names = [
-            os.path.join(name, "") if os.path.isdir(os.path.join(cwd, name)) else name
-            for name in glob(pattern, root_dir=cwd)
-        ]
+        try:
+            paths = glob(pattern, root_dir=cwd)
+        except RecursionError:
+            raise SubmitError(f"the pattern {excerpt(pattern)} has too many levels") from None
+        names = [os.path.join(p, "") if os.path.isdir(os.path.join(cwd, p)) else p for p in paths]
         for name in sorted(names):
             if not is_sendable(name):
                 raise SubmitError(f"the file name {excerpt(name)} is not UTF-8; rename the file")

@@ -18,7 +18,7 @@ from minipool.languages.submit.defaults import ARCH, OPSYS
 from minipool.languages.submit.notes import Warnings
 from minipool.languages.submit.queueing import Following, QueueStatement, parse_queue
 from minipool.languages.submit.size import SubmitSize
-from minipool.languages.submit.vocabulary import NAMES, command_named
+from minipool.languages.submit.vocabulary import NAMES, command_named, macro_name
 from minipool.protocol.codes import NODE_PLACEHOLDER
 
 # These are ordinary macros over the live numbers, so that a file may redefine them.
@@ -177,10 +177,6 @@ class SubmitTable(MacroTable):
 def _nearest_command(name: str) -> str | None:
     """The command that `name` may misspell. Cached, since a DAG asks for thousands of nodes."""
     return nearest(name, NAMES)
-
-
-def macro_name(name: str) -> str:
-    return "MY." + name[1:] if name.startswith("+") else name
 
 
 def _built_in_macros(cluster_id: int, file: str) -> dict[str, str]:

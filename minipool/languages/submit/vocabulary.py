@@ -107,6 +107,10 @@ def attribute_of(command: str) -> str:
     return SET_BY[command][0].name
 
 
+def macro_name(name: str) -> str:
+    return "MY." + name[1:] if name.startswith("+") else name
+
+
 def command_named(name: str) -> str | None:
     """The command that a lower-case macro name sets, if any."""
     open_ended = name.startswith(("my.", "request_")) and name not in ("my.", "request_")
