@@ -183,21 +183,21 @@ NumHolds              | integer | pool |  |       | How often the job has been h
 NumVacates            | integer | pool |  |       | How often the job has been evicted.
 
 Attempts
-JobStartDate                 | time    | both |  | transfer | When the first attempt began.
-JobCurrentStartDate          | time    | both |  | public   | When the latest attempt began.
-JobCurrentStartExecutingDate | time    | both |  |          | When its program started.
-NumShadowStarts              | integer | pool |  | counter  | How many attempts have begun.
-JobRunCount                  | integer | pool |  | counter  | The same as NumShadowStarts.
-NumJobStarts                 | integer | pool |  | counter  | How many attempts got as far as the program.
-NumJobCompletions            | integer | pool |  | counter  | How often the program has ended by itself.
-RemoteHost                   | text    | pool |  | public   | The slot that runs the job, or a gang's node 0.
-RemoteHosts                  | text    | pool |  | public   | The slots of a running gang.
-AllRemoteHosts               | text    | pool |  |          | The slots of a gang's latest attempt.
-LastRemoteHost               | text    | both |  |          | RemoteHost of the last attempt that ended.
-CurrentHosts                 | integer | pool |  | counter  | How many nodes of a gang are running.
-TotalSuspensions             | integer | pool |  | counter  | How often the job has been suspended.
-LastSuspensionTime           | time    | both |  |          | When the present suspension began.
-CumulativeSuspensionTime     | integer | pool |  | counter  | Seconds spent suspended.
+JobStartDate                 | time    | both |  | fixed transfer | When the first attempt began.
+JobCurrentStartDate          | time    | both |  | public         | When the latest attempt began.
+JobCurrentStartExecutingDate | time    | both |  |                | When its program started.
+NumShadowStarts              | integer | pool |  | counter        | How many attempts have begun.
+JobRunCount                  | integer | pool |  | counter        | The same as NumShadowStarts.
+NumJobStarts                 | integer | pool |  | counter        | How many attempts got as far as the program.
+NumJobCompletions            | integer | pool |  | counter        | How often the program has ended by itself.
+RemoteHost                   | text    | pool |  | public         | The slot that runs the job, or a gang's node 0.
+RemoteHosts                  | text    | pool |  | public         | The slots of a running gang.
+AllRemoteHosts               | text    | pool |  |                | The slots of a gang's latest attempt.
+LastRemoteHost               | text    | both |  |                | RemoteHost of the last attempt that ended.
+CurrentHosts                 | integer | pool |  | counter        | How many nodes of a gang are running.
+TotalSuspensions             | integer | pool |  | counter        | How often the job has been suspended.
+LastSuspensionTime           | time    | both |  |                | When the present suspension began.
+CumulativeSuspensionTime     | integer | pool |  | counter        | Seconds spent suspended.
 
 The result
 CompletionDate    | time    | pool |  | public  | When the job completed.

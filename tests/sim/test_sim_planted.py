@@ -96,7 +96,7 @@ def forget_claims_in_a_restart(patch):
             state.ctx.send("negotiator", ClaimEnded(claim.id))
         on_hello(state, machine, hello)
 
-    patch.setitem(core._FROM_STARTD, Hello, hide_claims)
+    patch.setitem(core._MESSAGES._table, Hello, hide_claims)
     patch.setattr(SlotLayout, "account", lambda *_: None)
     patch.setattr(Slots, "validate", lambda _: None)
     return "overcommitted"

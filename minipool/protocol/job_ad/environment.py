@@ -7,22 +7,17 @@ kept once, in `InheritedEnvironment`, and `Environment` overrides that.
 from collections.abc import Iterable, Mapping
 
 from minipool.errors import SubmitError
-from minipool.protocol.job_ad.arguments import (
-    Attributes,
-    join_arguments,
-    split_words,
-    strip_double_quotes,
-)
+from minipool.protocol.job_ad import arguments
 from minipool.wording import excerpt
 
 
-def job_environment(ad: Attributes) -> dict[str, str]:
+def job_environment(ad: arguments.Attributes) -> dict[str, str]:
     """The variables that the job's description asks for."""
     variables = {}
     for attribute in ("InheritedEnvironment", "Environment"):
         text = ad.get(attribute)
         if text and isinstance(text, str):
-            for entry in split_words(text):
+            for entry in arguments.split_words(text):
                 name, _, value = entry.partition("=")
                 variables[name] = value
     return variables
@@ -33,14 +28,14 @@ def join_environment(variables: Mapping[str, str]) -> str:
     for name in variables:
         if not name or "=" in name:
             raise SubmitError(f"{excerpt(name)} cannot be the name of an environment variable")
-    return join_arguments([f"{name}={value}" for name, value in variables.items()])
+    return arguments.join_arguments([f"{name}={value}" for name, value in variables.items()])
 
 
 def parse_environment(value: str) -> dict[str, str]:
     """The variables of an `environment` command, in either syntax."""
     entries: Iterable[str]
     if value.startswith('"'):
-        entries = split_words(strip_double_quotes(value))
+        entries = arguments.split_words(arguments.strip_double_quotes(value))
     else:
         separator = "|" if value.startswith("|") else ";"
         entries = filter(None, map(str.lstrip, value.split(separator)))

@@ -145,7 +145,7 @@ def _describe_latest(job: Job) -> None:
 
 def _note_conflicts(state: State, job: Job, attempt: Attempt, names: str) -> None:
     text = f"Its nodes checkpointed different files as {names}. Each gets its own back"
-    if "nodes checkpointed" not in (told := job.get("TransferNote", "")):
+    if "nodes checkpointed" not in (told := job.ad().string("TransferNote")):
         job.set(TransferNote=f"{told}; {text}" if told else text)
         state.journal.log(job, userlog.remark, attempt.runs[0].slot, text)
 

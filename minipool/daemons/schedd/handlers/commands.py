@@ -122,9 +122,8 @@ def _resize_problem(job: Job, edits: Ad) -> str | None:
         return None
     if job.record.checkpoints or job.attempt:
         return "has a checkpoint or is running, so its number of nodes is fixed"
-    procs = range(job.cluster.record.count)
     try:
-        vetting.check_gang_size(job.ad(p, edits) for p in procs)
+        vetting.check_gang_size(job.ad(proc, edits) for proc in range(job.cluster.record.count))
     except MinipoolError as error:
         return f"cannot be resized: {error}"
     return None

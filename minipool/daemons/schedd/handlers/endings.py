@@ -59,8 +59,8 @@ def note_transfer(state: State, job: Job, slot: str, fault: Fault) -> bool:
 
 def _decide_outcome(state: State, job: Job, attempt: Attempt) -> Fault | None:
     """Completes the job, or records why not. Returns the reason to hold it, if there is one."""
-    fault, node = attempt.outcome.fault, attempt.outcome.deciding_node
-    if (damage := attempt.outcome.corrupt_checkpoint) is not None:
+    fault, node = attempt.fault, attempt.deciding_node
+    if (damage := attempt.corrupt_checkpoint) is not None:
         return checkpoints.fall_back(state, job, attempt, damage)
     if fault is not None and fault.code != Hold.OUTPUT_TRANSFER:
         return None if _retry_with_more_memory(state, job, attempt, fault) else fault

@@ -10,6 +10,7 @@ from minipool.daemons.schedd.model.state import State
 from minipool.protocol import negotiation
 from minipool.protocol.ids import NEGOTIATOR
 from minipool.protocol.message import Synced
+from minipool.protocol.negotiation import ClaimBusy, RequestCount
 
 LAZY_SECONDS = 0.25
 
@@ -78,9 +79,7 @@ def _report_autocluster(state: State, autocluster: AutoCluster) -> None:
     if autocluster.reported is None:
         state.ctx.send(NEGOTIATOR, request)
     autocluster.reported = wanted = state.matches_wanted(autocluster)
-    count_report = negotiation.RequestCount(
-        request.id, wanted, autocluster.matches_seen, "", 0.0, None, None
-    )
+    count_report = RequestCount(request.id, wanted, autocluster.matches_seen, "", 0.0, None, None)
     if autocluster.count:
         cluster, proc = autocluster.head()
         job = cluster.view(proc)
@@ -94,14 +93,10 @@ def _report_autocluster(state: State, autocluster: AutoCluster) -> None:
 def _report_claim(state: State, claim: ScheddClaim) -> None:
     if not claim.negotiated or claim.gang:
         return
-    job = state.runs.get(claim.machine, {}).get(claim.run) if claim.run else None
-    if job is None or (attempt := job.attempt) is None:
-        if claim.run is None:
-            state.ctx.send(
-                NEGOTIATOR, negotiation.ClaimBusy(claim.id, "", False, state.ctx.wall, 0, 0)
-            )
-        return
-    predicted = state.predictor.predict(*job.prediction_key(len(attempt.runs)))
-    gang, stated = job.cluster.is_gang, job.traits.stated
-    busy = negotiation.ClaimBusy(claim.id, str(job), gang, attempt.began, predicted, stated)
-    state.ctx.send(NEGOTIATOR, busy)
+    if claim.run is None:
+        state.ctx.send(NEGOTIATOR, ClaimBusy(claim.id, "", False, state.ctx.wall, 0, 0))
+    elif (job := state.runs.get(claim.machine, {}).get(claim.run)) and (attempt := job.attempt):
+        predicted = state.predictor.predict(*job.prediction_key(len(attempt.runs)))
+        gang, stated = job.cluster.is_gang, job.traits.stated
+        busy = ClaimBusy(claim.id, str(job), gang, attempt.began, predicted, stated)
+        state.ctx.send(NEGOTIATOR, busy)

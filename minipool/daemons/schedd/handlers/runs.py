@@ -86,7 +86,7 @@ def end_run(state: State, job: Job, attempt: Attempt, ended: RunEnded) -> None:
     attempt.end_run(ended)
     if ended.usage != NO_USAGE:
         _record_usage(state, attempt, node, ended.usage)
-    fault, earlier = ended.fault, attempt.outcome.fault
+    fault, earlier = ended.fault, attempt.fault
     if fault and endings.note_transfer(state, job, run.slot, fault):
         fault = None
     if fault and (earlier is None or earlier.code == Hold.OUTPUT_TRANSFER):
@@ -152,7 +152,7 @@ def _on_evicted(state: State, job: Job, attempt: Attempt, node: int, cause: Caus
 
 def _attribute_to_eviction(attempt: Attempt, node: int, cause: Cause) -> None:
     """Puts a rank's failure down to an eviction of which the news came later."""
-    if attempt.exit and attempt.exit.failure and node != attempt.outcome.deciding_node:
+    if attempt.exit and attempt.exit.failure and node != attempt.deciding_node:
         attempt.interrupt_run(node, attempt.stop_cause or cause)
 
 
@@ -163,9 +163,7 @@ def _on_exited(state: State, job: Job, attempt: Attempt, node: int, exit: Exit) 
     attempt.exit_run(node, exit)
     if not job.cluster.is_gang:
         attempt.decide(0)
-    elif attempt.outcome.deciding_node is None and (
-        end := dedicated.ending(job, attempt, node, exit)
-    ):
+    elif attempt.deciding_node is None and (end := dedicated.ending(job, attempt, node, exit)):
         attempt.decide(end.node)
         if end.grace:
             state.ctx.after(end.grace, lambda: finish_gang(state, job, attempt))

@@ -117,7 +117,7 @@ def restore(state: State, stored: StoredCluster) -> None:
             claim, run_id = attempt.runs[node].claim, job.run_id(node)
             state.runs.setdefault(claim.machine, {})[run_id] = job
             state.claims.occupy(state.claims.add(claim, None), run_id)
-        if attempt.outcome.deciding_node is not None:
+        if attempt.deciding_node is not None:
             runs.finish_gang(state, job, attempt)
 
 

@@ -7,7 +7,7 @@ It changes only through its methods, which mark its job for saving.
 from collections.abc import Callable
 from typing import Self, get_args
 
-from msgspec import Struct, field
+from msgspec import Struct
 from msgspec.structs import astuple
 
 from minipool.daemons.schedd.model.records import AttemptRecord, RunRecord
@@ -33,14 +33,6 @@ class Stopping(Struct):
     cause: Cause | None
 
 
-class AttemptOutcome(Struct):
-    """What its nodes have reported so far of how it ends."""
-
-    fault: Fault | None = None
-    corrupt_checkpoint: str | None = None
-    deciding_node: int | None = None  # whose exit is the job's
-
-
 class Attempt(Struct, eq=False):
     _mark: Callable[[], None]
     number: int
@@ -52,7 +44,9 @@ class Attempt(Struct, eq=False):
     executing: Executing | None = None
     suspended: Suspended | None = None
     stopping: Stopping | None = None
-    outcome: AttemptOutcome = field(default_factory=AttemptOutcome)
+    fault: Fault | None = None
+    corrupt_checkpoint: str | None = None
+    deciding_node: int | None = None  # whose exit is the job's
     settled: int = 0  # the last checkpoint sequence that was committed or given up
     committed: int = 0
     transferred: tuple[int, int] = (0, 0)  # bytes sent and received
@@ -66,10 +60,10 @@ class Attempt(Struct, eq=False):
         if r.suspended_since is not None:
             self.suspended = Suspended(r.suspended_since, r.user_suspended)
         self.stopping = Stopping(r.stop, r.cause) if r.stop else None
-        self.outcome = AttemptOutcome(r.fault, r.corrupt_checkpoint, r.deciding_node)
+        self.fault, self.corrupt_checkpoint = r.fault, r.corrupt_checkpoint
         self.settled, self.committed = r.settled, r.committed
         self.transferred = (r.bytes_sent, r.bytes_received)
-        self.logged_memory_kb = r.logged_memory_kb
+        self.deciding_node, self.logged_memory_kb = r.deciding_node, r.logged_memory_kb
         return self
 
     def to_record(self) -> AttemptRecord:
@@ -80,7 +74,8 @@ class Attempt(Struct, eq=False):
             record.suspended_since, record.user_suspended = astuple(self.suspended)
         if self.stopping:
             record.stop, record.cause = astuple(self.stopping)
-        record.fault, record.corrupt_checkpoint, record.deciding_node = astuple(self.outcome)
+        record.fault, record.corrupt_checkpoint = self.fault, self.corrupt_checkpoint
+        record.deciding_node = self.deciding_node
         record.settled, record.committed = self.settled, self.committed
         record.bytes_sent, record.bytes_received = self.transferred
         record.logged_memory_kb, record.private = self.logged_memory_kb, self.private
@@ -101,8 +96,7 @@ class Attempt(Struct, eq=False):
     @property
     def exit(self) -> Exit | None:
         """The exit of the node that decides the job's, once there is one."""
-        node = self.outcome.deciding_node
-        return None if node is None else self.runs[node].exit
+        return None if self.deciding_node is None else self.runs[self.deciding_node].exit
 
     def live_nodes(self) -> list[int]:
         return [node for node, run in enumerate(self.runs) if not run.over]
@@ -135,16 +129,15 @@ class Attempt(Struct, eq=False):
         run = self.runs[ended.run.node]
         run.over, run.stopped, run.absent = True, ended.stopped, ended.absent
         self.transferred = (self.transferred[0] + ended.bytes_sent, self.transferred[1])
-        if not self.outcome.corrupt_checkpoint:
-            self.outcome.corrupt_checkpoint = ended.corrupt_checkpoint
+        self.corrupt_checkpoint = self.corrupt_checkpoint or ended.corrupt_checkpoint
         self._mark()
 
     def decide(self, node: int) -> None:
-        self.outcome.deciding_node = node
+        self.deciding_node = node
         self._mark()
 
     def fail(self, fault: Fault) -> None:
-        self.outcome.fault = fault
+        self.fault = fault
         self._mark()
 
     def set_suspended(self, suspended: Suspended | None) -> None:

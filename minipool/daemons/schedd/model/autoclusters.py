@@ -61,11 +61,6 @@ class AutoCluster:
             if self._ranges[0] is first:
                 return cluster, proc
 
-    def remove_one(self) -> None:
-        self.count -= 1
-        if not self.count:
-            self.empty()
-
     def empty(self) -> None:
         self.count = 0
         self._ranges.clear()
@@ -98,7 +93,9 @@ class AutoClusters:
     def dequeue(self, job: Job) -> None:
         if (autocluster := job.autocluster) is not None:
             job.autocluster = None
-            autocluster.remove_one()
+            autocluster.count -= 1
+            if not autocluster.count:
+                autocluster.empty()
             self.changed[autocluster] = None
 
     def take(self, autocluster: AutoCluster) -> Job:
@@ -179,10 +176,8 @@ class AutoClusters:
     def _autocluster_for(self, cluster: Cluster, ad: ClassAd) -> tuple[AutoCluster, frozenset[str]]:
         """The autocluster of a job with this ad, and the attributes that decide it."""
         key, reads = self._reads(cluster, ad)
-        autocluster = self._by_key.get(key) or self._make(
-            key, ad, [Part(ad.to_plain())], gang=False
-        )
-        return autocluster, reads
+        known = self._by_key.get(key)
+        return known or self._make(key, ad, [Part(ad.to_plain())], gang=False), reads
 
     def _reads(self, cluster: Cluster, ad: ClassAd) -> tuple[str, frozenset[str]]:
         requests = [key for key in (*cluster.ad.entries, *ad.entries) if key.startswith("request")]

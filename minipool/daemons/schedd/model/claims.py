@@ -33,13 +33,13 @@ class ScheddClaim:
 class Claims:
     def __init__(self, ctx: Context[Action], autoclusters: AutoClusters) -> None:
         self._ctx = ctx
-        self._groups = autoclusters
+        self._autoclusters = autoclusters
         self.machines: dict[str, Hello] = {}  # those that are linked
         self.by_id: dict[str, ScheddClaim] = {}
         self.by_machine: dict[str, dict[str, ScheddClaim]] = {}
         self.by_run: dict[RunId, ScheddClaim] = {}
         self.freed: list[ScheddClaim] = []  # to be reused or released at the end of the turn
-        self.unreported: dict[str, ScheddClaim] = {}  # whose jobs the negotiator does not know
+        self.unreported: dict[str, ScheddClaim] = {}  # the negotiator lacks what runs on them
         self.submit_side = 0
 
     def add(self, match: Claim, autocluster: AutoCluster | None) -> ScheddClaim:
@@ -78,7 +78,7 @@ class Claims:
         if (autocluster := claim.autocluster) is not None:
             claim.autocluster = None
             autocluster.claims -= 1
-            self._groups.changed[autocluster] = None
+            self._autoclusters.changed[autocluster] = None
 
     def release(self, claim: ScheddClaim, refusal: str | None = None) -> None:
         """Gives a claim back: to the startd first, so that it has room for the next match."""

@@ -85,7 +85,7 @@ class Journal:
     def _add(self, cluster: Cluster, proc: int, path: str, text: str) -> None:
         record = cluster.record
         if (key := (record.owner, path)) not in self._texts:
-            iwd = record.ad.get("Iwd") or record.columns["Iwd"][proc]
+            iwd = record.ad["Iwd"] if "Iwd" in record.ad else record.columns["Iwd"][proc]
             self._texts[key] = ([], record.ad.get("JobUmask"), str(iwd))
         self._texts[key][0].append(text)
 

@@ -131,10 +131,8 @@ def unsuspended() -> Event:
 
 
 def held(fault: Fault) -> Event:
-    return (
-        12,
-        f"Job was held.\n\t{_line(fault.message)}\n\tCode {fault.code} Subcode {fault.subcode}",
-    )
+    codes = f"Code {fault.code} Subcode {fault.subcode}"
+    return 12, f"Job was held.\n\t{_line(fault.message)}\n\t{codes}"
 
 
 def released(reason: str) -> Event:

@@ -151,29 +151,22 @@ class QueueReader:
         select = "SELECT departure, key, record FROM jobs WHERE departure < ?"
         newest = " ORDER BY departure DESC LIMIT ?"
         before = 2**62 if before is None else before
-        rows = (
-            {}
-            if ids
-            else {r[0]: r for r in self.connection.execute(select + newest, (before, limit))}
-        )
+        query = self.connection.execute
+        rows = set() if ids else set(query(select + newest, (before, limit)))
         for job in ids:
             if job.proc is None or 0 <= job.proc <= PROC_MASK:
-                sql = self._history_of(select, newest, job)
-                found = self.connection.execute(sql, (before, *key_range(job), limit))
-                rows.update((row[0], row) for row in found)
+                # "+key" makes SQLite go by departure, which is quicker in a large cluster.
+                large = job.proc is None and self.cached_cluster(job.cluster).count > 20_000
+                sql = f"{select} AND {'+key' if large else 'key'} BETWEEN ? AND ?{newest}"
+                rows.update(query(sql, (before, *key_range(job), limit)))
         return [
             PastJob(order, self.cached_cluster(key >> PROC_BITS), key & PROC_MASK, decode_job(blob))
-            for order, key, blob in sorted(rows.values(), reverse=True)[:limit]
+            for order, key, blob in sorted(rows, reverse=True)[:limit]
         ]
 
     def stage_counts(self, job: JobId) -> dict[int, int]:
         sql = "SELECT stage, count(*) FROM jobs WHERE key BETWEEN ? AND ? GROUP BY stage"
         return dict(self.connection.execute(sql, key_range(job)))
-
-    def _history_of(self, select: str, newest: str, job: JobId) -> str:
-        """The query for a cluster's history: by departure if it is large, and by key if small."""
-        large = job.proc is None and self.cached_cluster(job.cluster).count > 20_000
-        return f"{select} AND {'+' if large else ''}key BETWEEN ? AND ?{newest}"
 
     def _load_cluster(self, cluster: int) -> ClusterRecord:
         sql = "SELECT record FROM clusters WHERE id = ?"

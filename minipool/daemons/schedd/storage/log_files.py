@@ -14,6 +14,8 @@ MAX_OPEN_LOGS = 64
 
 
 class LogFiles:
+    """`read` and `append` raise OSError, or ValueError for a bad path."""
+
     def __init__(self) -> None:
         self._open: dict[tuple[str, str], int] = {}
         self._overflowed = False
@@ -47,9 +49,8 @@ class LogFiles:
             self._keep_for_flush((owner, path), descriptor)
 
     def start_flush(self) -> None:
-        self._flusher = threading.Thread(
-            target=_flush, args=([*self._open.values()], self._overflowed)
-        )
+        """Begins to flush every log appended to since the last flush began, even with no text."""
+        self._flusher = threading.Thread(target=_flush, args=(self._open, self._overflowed))
         self._open, self._overflowed = {}, False
         self._flusher.start()
 
@@ -67,8 +68,8 @@ class LogFiles:
             os.close(descriptor)
 
 
-def _flush(descriptors: list[int], everything: bool) -> None:
-    for descriptor in descriptors:
+def _flush(logs: dict[tuple[str, str], int], everything: bool) -> None:
+    for descriptor in logs.values():
         with contextlib.suppress(OSError):
             sync(descriptor)
         os.close(descriptor)

@@ -7,9 +7,10 @@ what is still remembered is looked for from that length on, and appended only if
 
 import errno
 import logging
-from typing import NamedTuple, Protocol
+from typing import NamedTuple
 
 from minipool.daemons.schedd.model.actions import AppendLog
+from minipool.daemons.schedd.storage.log_files import LogFiles
 from minipool.daemons.schedd.storage.store import Store
 
 # Other writers may share a log, so an event need not be exactly where the log ended.
@@ -18,22 +19,6 @@ TRANSIENT_ERRORS = (errno.ENOSPC, errno.EDQUOT, errno.EIO, errno.EMFILE, errno.E
 EVENT_END = b"\n...\n"
 
 log = logging.getLogger(__name__)
-
-
-class Logs(Protocol):
-    """The files themselves. `read` and `append` raise OSError, or ValueError for a bad path."""
-
-    @property
-    def flushing(self) -> bool: ...
-
-    def size(self, owner: str, path: str) -> int: ...
-
-    def read(self, owner: str, path: str, start: int, length: int) -> bytes: ...
-
-    def append(self, owner: str, path: str, text: bytes) -> None: ...
-
-    def start_flush(self) -> None:
-        """Begins to flush every log appended to since the last flush began, even with no text."""
 
 
 class LogEntry(NamedTuple):
@@ -45,7 +30,7 @@ class LogEntry(NamedTuple):
 
 
 class LogWriter:
-    def __init__(self, store: Store, logs: Logs) -> None:
+    def __init__(self, store: Store, logs: LogFiles) -> None:
         self._store, self._logs = store, logs
         self._written: list[int] = []
         self._flushing: list[int] = []
@@ -88,8 +73,7 @@ class LogWriter:
 
     def _retry(self) -> None:
         for path, entries in list(self._unverified.items()):
-            done = 0
-            position = 0
+            done = position = 0
             for entry in entries:
                 entry = entry._replace(start=max(entry.start, position))
                 if not self._append(entry, verify=True):

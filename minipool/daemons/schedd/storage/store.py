@@ -9,12 +9,7 @@ import msgspec
 
 from minipool.daemons.schedd.model import actions
 from minipool.daemons.schedd.model.records import JobRecord
-from minipool.daemons.schedd.storage.database import (
-    PROC_BITS,
-    QueueReader,
-    decode_cluster,
-    key_range,
-)
+from minipool.daemons.schedd.storage import database
 from minipool.protocol.ids import JobId
 
 PRUNED_CLUSTERS_AT_ONCE = 20_000
@@ -22,13 +17,13 @@ PRUNED_CLUSTERS_AT_ONCE = 20_000
 _encode = msgspec.msgpack.Encoder().encode
 
 
-class Store(QueueReader):
+class Store(database.QueueReader):
     def __init__(self, connection: sqlite3.Connection) -> None:
         super().__init__(connection)
         sql = "SELECT max(departure) FROM jobs WHERE departure IS NOT NULL"
         self._departures: int = connection.execute(sql).fetchone()[0] or 0
 
-    def write(self, sql: str, parameters: tuple[object, ...] = ()) -> sqlite3.Cursor:
+    def write(self, sql: str, parameters: tuple[object, ...]) -> sqlite3.Cursor:
         self._begin()
         return self.connection.execute(sql, parameters)
 
@@ -66,7 +61,7 @@ class Store(QueueReader):
         for cluster, proc, stage, left, record in rows:
             self._departures += left
             departure = self._departures if left else None
-            values.append((cluster << PROC_BITS | proc, stage, departure, _encode(record)))
+            values.append((cluster << database.PROC_BITS | proc, stage, departure, _encode(record)))
         self._begin()
         self.connection.executemany("INSERT OR REPLACE INTO jobs VALUES (?, ?, ?, ?)", values)
 
@@ -75,13 +70,14 @@ class Store(QueueReader):
         finished = "FROM clusters WHERE finished IS NOT NULL"
         kept = self.connection.execute(f"SELECT total(count) {finished}").fetchone()[0]
         oldest = f"SELECT id, count, finished {finished} ORDER BY finished LIMIT ?"
-        for cluster, count, time in self.connection.execute(
-            oldest, (PRUNED_CLUSTERS_AT_ONCE,)
-        ).fetchall():
+        rows = self.connection.execute(oldest, (PRUNED_CLUSTERS_AT_ONCE,)).fetchall()
+        for cluster, count, time in rows:
             if kept - count < limits.keep_jobs and time >= limits.keep_since:
                 break
             kept -= count
-            self.write("DELETE FROM jobs WHERE key BETWEEN ? AND ?", key_range(JobId(cluster)))
+            self.write(
+                "DELETE FROM jobs WHERE key BETWEEN ? AND ?", database.key_range(JobId(cluster))
+            )
             self.write("DELETE FROM clusters WHERE id = ?", (cluster,))
             self.cached_cluster.cache_clear()
 
@@ -94,7 +90,7 @@ class Store(QueueReader):
 
         sql = "SELECT record FROM clusters WHERE instr(record, ?)"
         for (blob,) in self.connection.execute(sql, (former.encode(),)).fetchall():
-            record = decode_cluster(blob)
+            record = database.decode_cluster(blob)
             record.ad = {name: repointed(value) for name, value in record.ad.items()}
             record.columns = {name: [*map(repointed, old)] for name, old in record.columns.items()}
             row = (_encode(record), record.id)
