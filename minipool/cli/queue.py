@@ -7,7 +7,7 @@ from collections.abc import Callable
 import click
 
 from minipool.cli import display
-from minipool.client.jobs import Ad
+from minipool.client.jobs import Ad, id_text
 from minipool.client.listing import SHOWN, clock, command_line, date, note
 from minipool.client.pool import Pool
 from minipool.protocol.codes import STATUS_NAMES
@@ -64,7 +64,7 @@ def _table(ads: list[Ad], wrap: bool = True) -> str:
     longest = min(LONGEST_COMMAND, screen.columns // 4) if screen else LONGEST_COMMAND
     rows = (
         (
-            f"{ad['ClusterId']}.{ad['ProcId']}",
+            id_text(ad),
             ad["Owner"],
             date(ad["QDate"]),
             clock(ad["RemoteWallClockTime"]),

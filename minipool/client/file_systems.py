@@ -30,13 +30,9 @@ def sharing_slots(session: Session) -> list[Ad]:
 
 def fits_in_place(session: Session, job: Ad) -> bool:
     """Whether the slots that share the caller's files are large enough for the job."""
-    room = (
-        min(
-            ad["TotalSlotCpus"] // job["RequestCpus"], ad["TotalSlotMemory"] // job["RequestMemory"]
-        )
-        for ad in sharing_slots(session)
-        if not ad.get("Draining")
-    )
+    cpus, memory = job["RequestCpus"], job["RequestMemory"]
+    slots = (ad for ad in sharing_slots(session) if not ad.get("Draining"))
+    room = (min(ad["TotalSlotCpus"] // cpus, ad["TotalSlotMemory"] // memory) for ad in slots)
     return bool(sum(room) >= job["MinHosts"])
 
 

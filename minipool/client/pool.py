@@ -257,7 +257,9 @@ class Pool:
 
     def progress(self, jobs: JobRefs, patience: float = 0.0) -> Progress:
         """Where the jobs stand now, or as soon as they are done within `patience` seconds."""
-        return Progress(**self.session.call(requests.Wait(ids=job_ids(jobs), timeout=patience)))
+        if not (ids := job_ids(jobs)):
+            return Progress(True, 0, 0, 0, 0, 0, 0, 0, 0)
+        return Progress(**self.session.call(requests.Wait(ids=ids, timeout=patience)))
 
     def events(self, timeout: float | None = None) -> Iterator[Event]:
         """What happens to any job from this call on. It ends after `timeout` seconds of quiet."""
@@ -322,23 +324,21 @@ class Pool:
         self, constraint: str | None = None, attributes: Sequence[str] | None = None
     ) -> list[Ad]:
         """The slots' ads."""
-        return self.session.call(
-            requests.QueryAds(my_types=["Machine"], constraint=constraint, attributes=attributes),
-            COLLECTOR,
+        query = requests.QueryAds(
+            my_types=["Machine"], constraint=constraint, attributes=attributes
         )
+        return self.session.call(query, COLLECTOR)
 
     def daemons(self, constraint: str | None = None) -> list[Ad]:
-        return self.session.call(
-            requests.QueryAds(my_types=DAEMON_TYPES, constraint=constraint), COLLECTOR
-        )
+        query = requests.QueryAds(my_types=DAEMON_TYPES, constraint=constraint)
+        return self.session.call(query, COLLECTOR)
 
     def priorities(
         self, submitter: str | None = None, factor: float | None = None, reset_usage: bool = False
     ) -> list[Ad]:
         """The fair-share accounts, after any change to `submitter`'s."""
-        return self.session.call(
-            requests.UserPrio(submitter=submitter, factor=factor, reset_usage=reset_usage)
-        )
+        request = requests.UserPrio(submitter=submitter, factor=factor, reset_usage=reset_usage)
+        return self.session.call(request)
 
     def drain(self, machine: str) -> None:
         self.session.call(requests.Drain(machine=machine))

@@ -87,10 +87,9 @@ class Submitter:
         """A warning for each kind of job in the cluster that no machine in the pool could run."""
         warnings = []
         for proc in _one_of_each_kind(cluster):
+            request = requests.Why(job=JobId(number, proc), only_permanent=True)
             try:
-                answer = self._session.call(
-                    requests.Why(job=JobId(number, proc), only_permanent=True)
-                )
+                answer = self._session.call(request)
             except MinipoolError:
                 break  # the jobs are queued; advice is not worth failing for
             if reasons := answer["reasons"]:

@@ -98,8 +98,9 @@ def _batch_counts(members: list[Ad], listed: list[Ad], whole_clusters: bool) -> 
     sizes = {ad["ClusterId"]: ad["TotalSubmitProcs"] for ad in listed}
     total = sum(sizes.values()) if whole_clusters else len(listed)
     done = total - len(listed) + statuses[Status.COMPLETED]
-    if "DAG_NodesTotal" in members[0]:
-        total, done = members[0]["DAG_NodesTotal"], members[0].get("DAG_NodesDone", 0)
+    match members[0].get("DAG_NodesTotal"), members[0].get("DAG_NodesDone", 0):
+        case int(nodes), int(nodes_done):  # a submit file may set them to anything
+            total, done = nodes, nodes_done
     return {
         "DONE": done,
         "RUN": statuses[Status.RUNNING] + statuses[Status.SUSPENDED],

@@ -8,7 +8,7 @@ import socket
 import time
 from contextlib import closing
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from minipool.errors import MinipoolError
 from minipool.membership import addresses, provision
@@ -18,13 +18,11 @@ from minipool.membership.stopping import stop_pool
 from minipool.membership.token import Token
 from minipool.protocol.ids import COLLECTOR, SCHEDD
 from minipool.protocol.plain import requests
+from minipool.protocol.replies import Enrolment
 from minipool.runtime.net import connection
 from minipool.runtime.net.keys import KeyPair
 from minipool.system.home import SERVICES, Contact, Home, login_name
 from minipool.system.layout import PoolLayout
-
-if TYPE_CHECKING:
-    from minipool.protocol.replies import Enrolment
 
 CONNECT_SECONDS = 4.0
 
@@ -166,7 +164,7 @@ def _is_admitted(contact: Contact, key_file: Path, name: str) -> bool:
 
 def _enrol(
     home: Home, token: Token, contact: Contact, name: str = "", exact: bool = False
-) -> tuple["Enrolment", Path]:
+) -> tuple[Enrolment, Path]:
     """The head's answer, and the file of the key that it has admitted."""
     key_file = home.keys / f"enrolling-{token.user or '-node'}.key"
     if not key_file.exists():

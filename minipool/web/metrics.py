@@ -5,7 +5,6 @@ from collections.abc import Iterable, Iterator, Mapping
 
 from prometheus_client import generate_latest
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
-from prometheus_client.registry import CollectorRegistry
 
 from minipool.client.pool import Pool
 from minipool.web import slots
@@ -20,19 +19,16 @@ _OF_USERS = (
 )
 
 
-class _Snapshot:
-    def __init__(self, metrics: list[Metric]) -> None:
-        self._metrics = metrics
+class _Snapshot(list[Metric]):
+    """Figures that have been taken, in the form that `generate_latest` asks for."""
 
     def collect(self) -> Iterable[Metric]:
-        return self._metrics
+        return self
 
 
 def exposition(pool: Pool | None) -> bytes:
     up = GaugeMetricFamily("minipool_up", "Whether the pool answers.", int(pool is not None))
-    registry = CollectorRegistry()
-    registry.register(_Snapshot([up, *(_measure(pool) if pool else ())]))
-    return generate_latest(registry)
+    return generate_latest(_Snapshot([up, *(_measure(pool) if pool else ())]))
 
 
 def _measure(pool: Pool) -> Iterator[Metric]:
