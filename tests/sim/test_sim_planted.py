@@ -44,7 +44,7 @@ def accept_a_stale_attempt(patch):
                     return on_report(state, where, msgspec.structs.replace(report, run=run))
         return on_report(state, machine, report)
 
-    patch.setattr(runs, "on_report", ignore_the_attempt_number)
+    patch.setitem(core._MESSAGES._table, RunEnded, ignore_the_attempt_number)
     return " lives"
 
 
