@@ -8,7 +8,7 @@ missing submit file, sub-DAG or script is a mistake unless it is among the `Ment
 import os
 import re
 from collections.abc import Iterator
-from functools import cached_property
+from functools import cached_property, lru_cache
 from subprocess import SubprocessError
 
 from minipool.dag import rescue
@@ -22,6 +22,7 @@ from minipool.dag.syntax import shown_path
 from minipool.errors import MinipoolError
 from minipool.languages.config import Config
 from minipool.languages.macros.origin import Origin
+from minipool.languages.macros.sources import file_text
 from minipool.languages.submit.cluster import Cluster
 from minipool.languages.submit.limits import MAX_WARNINGS
 from minipool.languages.submit.programs import check_program
@@ -115,7 +116,7 @@ class _DagCheck:
     ) -> None:
         self._findings, self._dag, self._paths, self._outer = findings, dag, paths, outer
         environ = {**os.environ, **dag.environment}
-        self._descriptions = NodeDescriptions(dag, environ, findings.config)
+        self._descriptions = NodeDescriptions(dag, environ, findings.config, lru_cache(file_text))
         self._files = MentionedFiles(dag, self._descriptions, outer)
 
     def run(self) -> None:
