@@ -7,6 +7,7 @@ other step that was under way is handed out once more.
 
 import heapq
 from collections import Counter
+from dataclasses import dataclass
 from enum import IntEnum
 from itertools import count
 from typing import Literal
@@ -28,18 +29,18 @@ class DagStatus(IntEnum):
     REMOVED = 4
 
 
+@dataclass(slots=True)
 class NodeAttempt:
     """One try of a node, from its first step to its last."""
 
-    __slots__ = ("active", "cluster", "count", "job_code", "pre_code", "retry", "serial", "step")
-
-    def __init__(self, retry: int) -> None:
-        self.retry = retry
-        self.step: Step = "PRE"
-        self.serial = -1  # the serial number of its entry in `_ready`; any other of its is stale
-        self.active = False
-        self.cluster, self.count = -1, 0
-        self.pre_code, self.job_code = -1, int(Code.NOT_RUN)
+    retry: int
+    step: Step = "PRE"
+    serial: int = -1  # the serial number of its entry in `_ready`; any other of its is stale
+    active: bool = False
+    cluster: int = -1
+    count: int = 0
+    pre_code: int = -1
+    job_code: int = Code.NOT_RUN
 
     @property
     def in_queue(self) -> bool:
@@ -180,6 +181,7 @@ class DagCore:
     def _end_step(self, index: int, code: int, why: str) -> None:
         node, attempt = self.dag.nodes[index], self.attempts[index]
         has_post = "POST" in node.scripts
+        post_always_runs = has_post and self.dag.settings.always_run_post
         if attempt.serial < 0:  # a job that outlived `_stop_all`: only a plain success counts
             del self.attempts[index]
             if code == 0 and not has_post:
@@ -191,9 +193,7 @@ class DagCore:
             self._end_attempt(index, code, why)
         elif code == node.pre_skip:
             self._end_attempt(index, 0, "", may_abort=False)
-        elif code == node.abort_on or (
-            code and not (has_post and self.dag.settings.always_run_post)
-        ):
+        elif code == node.abort_on or (code and not post_always_runs):
             self._end_attempt(index, code, why, ran=False)
         else:
             attempt.pre_code = code
@@ -213,9 +213,8 @@ class DagCore:
             self.failures[index] = why
             self.status = max(self.status, DagStatus.NODE_FAILED)
         if aborts:
-            self._abort_code = node.abort_return if node.abort_return is not None else code
-            if self._abort_code < 0:
-                self._abort_code = 1
+            own_code = code if code >= 0 else 1
+            self._abort_code = own_code if node.abort_return is None else node.abort_return
             self._stop_all(DagStatus.ABORTED)
 
     def _stop_all(self, status: DagStatus) -> None:

@@ -3,6 +3,7 @@
 import os
 import re
 from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
 
 from minipool.dag.model import Dag, Node
 from minipool.dag.syntax import shown_path
@@ -32,22 +33,19 @@ def node_path(node: Node) -> str:
     return os.path.join(node.folder, node.file)
 
 
+@dataclass
 class NodeDescriptions:
-    def __init__(
-        self,
-        dag: Dag,
-        environ: Mapping[str, str],
-        config: Config | None,
-        read: Callable[[str], str] = file_text,
-    ) -> None:
-        """By default a file is read each time, as an earlier step may have written it."""
-        self._read = read
-        self._dag, self._environ, self._config = dag, environ, config
+    """By default a file is `read` each time, as an earlier step may have written it."""
+
+    dag: Dag
+    environ: Mapping[str, str]
+    config: Config | None
+    read: Callable[[str], str] = file_text
 
     def text(self, node: Node) -> str:
         if node.inline is None:
-            return self._read(shown_path(node_path(node)))
-        text = self._dag.inlines[node.inline].text
+            return self.read(shown_path(node_path(node)))
+        text = self.dag.inlines[node.inline].text
         return text if _QUEUE.search(text) else f"{text}\nqueue"
 
     def build(
@@ -57,7 +55,7 @@ class NodeDescriptions:
         given = {"JOB": literal(node.name), "NODE_NAME": literal(node.name), **macros}
         leading = [f"{name}={text}" for name, text in node.prepended.items()]
         trailing = [*(f"{name}={text}" for name, text in node.appended.items()), *last]
-        inline = None if node.inline is None else self._dag.inlines[node.inline]
+        inline = None if node.inline is None else self.dag.inlines[node.inline]
         name = inline.origin.file if inline else shown_path(node_path(node))
 
         def relocated(message: str) -> str:
@@ -72,7 +70,7 @@ class NodeDescriptions:
                 self.text(node), leading, append=trailing, name=name, macros=given
             )
             cluster = description.build(
-                number, cwd=node.folder, environ=self._environ, config=self._config
+                number, cwd=node.folder, environ=self.environ, config=self.config
             )
         except MinipoolError as error:
             raise SubmitError(relocated(str(error))) from error

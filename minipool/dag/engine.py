@@ -57,7 +57,7 @@ class Engine:
         self._path, self._plan = journal.dag_path, journal.plan
         self._core = core = journal.replay()
         self._job: int = own["ClusterId"]
-        self._tracker = NodeTracker.of(pool, core)
+        self._tracker = NodeTracker(pool, core)
         self._submitter = NodeSubmitter(pool, core, own, self._plan.run, options)
         self._scripts = Scripts(log, inbox.put)
         self._stops_served = 0

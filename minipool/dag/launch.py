@@ -125,7 +125,7 @@ def _rescue_abandoned_run(pool: Pool, path: str) -> None:
         core.apply(Removed())
         past = pool.history(plan.run.partition("#")[0], attributes=["ClusterId", "QDate"])
         if past and run_name(pool, past[0]) == plan.run:
-            for ending in NodeTracker.of(pool, core).endings():
+            for ending in NodeTracker(pool, core).endings():
                 core.apply(ending)
         rescue.write_rescue(path, plan.rescue_number, core)
         journal.append(Closed(), sync=True)

@@ -20,23 +20,14 @@ from minipool.languages.macros.sources import file_text
 from minipool.languages.spelling import nearest
 from minipool.wording import excerpt
 
-_ABOUT_NODES = (
-    "VARS",
-    "SCRIPT",
-    "RETRY",
-    "PRE-SKIP",
-    "ABORT-DAG-ON",
-    "PRIORITY",
-    "CATEGORY",
-    "DONE",
-)
+_ON_NODES = ("VARS", "SCRIPT", "RETRY", "PRE-SKIP", "ABORT-DAG-ON", "PRIORITY", "CATEGORY", "DONE")
 _RESERVED = ("PARENT", "CHILD", "ALL_NODES")
 _NAMES_TO_COMPARE = 1000
 
 
 def read_dag(file: str, cwd: str, options: Options) -> Dag:
     path = os.path.join(cwd, file)
-    builder = _DagBuilder(Dag())
+    builder = _DagBuilder()
     _Scope(builder, "", os.path.dirname(path) if options.use_dag_dir else cwd).read(path, None)
     dag = builder.dag
     if not dag.nodes:
@@ -53,8 +44,8 @@ def read_dag(file: str, cwd: str, options: Options) -> Dag:
 class _DagBuilder:
     """What every file of one DAG shares, the limits included."""
 
-    def __init__(self, dag: Dag) -> None:
-        self.dag = dag
+    def __init__(self) -> None:
+        self.dag = Dag()
         self._open: list[str] = []
         self._files = self._items = 0
 
@@ -198,7 +189,7 @@ class _Scope:
     def _apply(self, line: Statement) -> None:
         if line.keyword == "PARENT":
             self._depend(line)
-        elif line.keyword in _ABOUT_NODES:
+        elif line.keyword in _ON_NODES:
             name, change = read_change(line, self._prefix)
             for index in self._subjects(name, line):
                 change(self._dag.nodes[index])

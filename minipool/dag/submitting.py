@@ -45,7 +45,7 @@ class NodeSubmitter:
         try:
             if not self._numbers:
                 self._numbers += self._batcher.reserve(min(BATCH_SIZE, self._core.jobs_ready + 1))
-            cluster = self._cluster(index, self._core.attempts[index].retry, self._numbers[0])
+            cluster = self._cluster(index, self._numbers[0])
         except (MinipoolError, OSError):
             return False
         if cluster.count:
@@ -72,7 +72,7 @@ class NodeSubmitter:
 
         def build(number: int) -> Cluster:
             numbers.append(number)
-            return self._cluster(index, retry, number)
+            return self._cluster(index, number)
 
         try:
             jobs = self._pool.submit_cluster(build, token=self._token(index))
@@ -80,9 +80,8 @@ class NodeSubmitter:
             raise
         except (MinipoolError, OSError):
             # Submitted just before a kill, the job may since have used up a file that it needed.
-            if self._own["NumShadowStarts"] > 1 and (
-                earlier := self._earlier.get((node.name, retry))
-            ):
+            is_restart = self._own["NumShadowStarts"] > 1
+            if is_restart and (earlier := self._earlier.get((node.name, retry))):
                 return Submitted(index, *earlier), False
             raise
         return Submitted(index, jobs.cluster, jobs.count), numbers == [jobs.cluster]
@@ -98,18 +97,19 @@ class NodeSubmitter:
 
     @cached_property
     def _earlier(self) -> dict[tuple[str, int], tuple[int, int]]:
+        """The cluster and size of each attempt that the pool knows, by node and retry."""
         names = ["DAGNodeName", "DAGManNodeRetry", "ClusterId", "TotalSubmitProcs"]
         asked = (None, f"DAGManJobId =?= {self._own['ClusterId']}", names)
-        rows = (
-            map(ad.get, names) for ad in (*self._pool.query(*asked), *self._pool.history(*asked))
-        )
+        ads = (*self._pool.query(*asked), *self._pool.history(*asked))
+        rows = (map(ad.get, names) for ad in ads)
         return {(name, retry): (cluster, count) for name, retry, cluster, count in rows}  # type: ignore[misc]
 
     def _token(self, index: int) -> str:
         return f"dag#{self._run}#{index}#{self._core.attempts[index].retry}"
 
-    def _cluster(self, index: int, retry: int, number: int) -> Cluster:
+    def _cluster(self, index: int, number: int) -> Cluster:
         core, own, node = self._core, self._own, self._core.dag.nodes[index]
+        retry = core.attempts[index].retry
         parents, priority = self._parent_names(index), node.priority + self._options.priority
         if node.is_subdag:
             options = replace(
@@ -138,9 +138,8 @@ class NodeSubmitter:
             "JobBatchId": own["JobBatchId"],
             **({"JobPrio": priority} if priority else {}),
         }
-        if node.is_subdag or not (
-            "JobBatchName" in cluster.ad or "JobBatchName" in cluster.columns
-        ):
+        has_own_batch = "JobBatchName" in cluster.ad or "JobBatchName" in cluster.columns
+        if node.is_subdag or not has_own_batch:
             attributes["JobBatchName"] = own["JobBatchName"]
         for name in attributes:
             cluster.columns.pop(name, None)

@@ -7,7 +7,6 @@ in the events, the schedd is asked where the cluster stands.
 from collections import deque
 from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import Self
 
 from minipool.client.jobs import Event
 from minipool.client.pool import Pool
@@ -35,21 +34,16 @@ def _removal(cluster: int) -> tuple[int, str]:
 
 
 class NodeTracker:
-    def __init__(self, pool: Pool) -> None:
+    def __init__(self, pool: Pool, core: DagCore) -> None:
+        """It starts with the jobs that a recovered run had in the queue."""
         self._pool = pool
         self._clusters: dict[int, _Followed] = {}
         self._ended: deque[tuple[int, bool]] = deque()  # and whether with success
         self._to_query: dict[int, None] = {}
         self.idle_jobs = 0  # held ones too
-
-    @classmethod
-    def of(cls, pool: Pool, core: DagCore) -> Self:
-        """A tracker of the jobs that a recovered run had in the queue."""
-        tracker = cls(pool)
         for node, attempt in core.attempts.items():
             if attempt.in_queue:
-                tracker.follow(node, attempt.cluster, attempt.count, is_new=False)
-        return tracker
+                self.follow(node, attempt.cluster, attempt.count, is_new=False)
 
     def follow(self, node: int, cluster: int, count: int, *, is_new: bool) -> None:
         self._clusters[cluster] = _Followed(node, count == 1)

@@ -72,9 +72,8 @@ class Accounts:
         """The account, brought up to this time."""
         account = self._accounts.get(submitter)
         if account is None:
-            account = self._accounts[submitter] = ShareAccount(
-                self._settings.factor(submitter), wall
-            )
+            factor = self._settings.factor(submitter)
+            account = self._accounts[submitter] = ShareAccount(factor, wall)
         elif account.as_of != wall:
             elapsed = max(wall - account.as_of, 0.0)  # the clock may be set back
             decay = 0.5 ** (elapsed / self._settings.halflife)

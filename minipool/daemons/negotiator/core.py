@@ -121,9 +121,8 @@ class Negotiator(Core[SaveAccounts, Never, FromCollector | wire.ToNegotiator, Ne
             case wire.ResourceRequest():
                 if known := state.requests.get(message.id):
                     state.withdraw(known)
-                state.requests[message.id] = RequestState(
-                    message, state.columns, state.settings.site
-                )
+                site = state.settings.site
+                state.requests[message.id] = RequestState(message, state.columns, site)
             case wire.RequestCount() if request := state.requests.get(message.request_id):
                 request.update(message)
                 state.enqueue(request)

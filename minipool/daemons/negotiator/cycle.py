@@ -48,7 +48,7 @@ class Cycle:
         return self.reservation.future.cpus if self.reservation else self._free.cpus
 
     def start(self, entry: Entry, spare_only: bool) -> bool:
-        request = self._want(entry)
+        request = self._request(entry)
         allowed = request.allowed() & ~self._closed_by_limits(request)
         if spare_only and self.reservation:
             allocations = self.reservation.place_beside(request.spec, allowed)
@@ -64,7 +64,7 @@ class Cycle:
         return True
 
     def reserve(self, entry: Entry, cutoff: float) -> float | None:
-        request = self._want(entry)
+        request = self._request(entry)
         if not (request.unserved and request.is_viable()):
             return None
         if not request.suitable() & ~self._closed_by_limits(request):
@@ -74,7 +74,7 @@ class Cycle:
         self.reservation = forecast(self._state, request, cutoff)
         return self.reservation.start if self.reservation else None
 
-    def _want(self, entry: Entry) -> RequestState:
+    def _request(self, entry: Entry) -> RequestState:
         return self._state.requests[cast(int, entry.id)]
 
     def _closed_by_limits(self, request: RequestState) -> int:
@@ -100,8 +100,7 @@ class Cycle:
     def _could_anything_start(self) -> bool:
         """Whether an idle CPU has enough memory beside it, on a slot that suits some request."""
         state = self._state
-        matchable = (each for each in state.waiting.values() if each.id not in state.unmatchable)
-        jobs = [job for request in matchable if request.entry.count for job in request.spec.kinds]
+        jobs = [job for each in state.matchable() if each.entry.count for job in each.spec.kinds]
         idle = self._free.roughly(CPUS, 1) & state.table.usable
         idle &= reduce(or_, [job.accepted() for job in jobs])
         smallest = min([job.least.get(MEMORY, 0) for job in jobs])
@@ -110,7 +109,7 @@ class Cycle:
     def _grant(self, request: RequestState, allocations: list[Allocation]) -> bool:
         state = self._state
         usages = state.new_claims(request, allocations)
-        if request.spec.has_limits and state.limits.exceeded(total(h.claim.limits for h in usages)):
+        if request.spec.has_limits and state.limits.exceeded(total(u.claim.limits for u in usages)):
             return False
         state.grant(request, usages)
         self._served[request.id] = request

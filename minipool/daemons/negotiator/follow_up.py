@@ -32,12 +32,10 @@ def _next_cycle(state: State, cycle: Cycle, preemptor: Preemptor) -> float | Non
     interval, reservation = state.settings.interval, cycle.reservation
     if preemptor.was_cut_short:
         return 0.0
-    matchable = [
-        request for request in state.waiting.values() if request.id not in state.unmatchable
-    ]
+    matchable = state.matchable()
     if reservation and (reservation.request.gang or len(matchable) > 1):
         return min(interval, RESERVATION_CYCLE_SECONDS)  # expected ends move
     users = {request.submitter for request in matchable}
     users.update(usage.claim.submitter for usage in state.claims.usages.values())
     priorities_matter = matchable and (len(users) > 1 or preemptor.is_possible)
-    return interval if priorities_matter or any(w.spec.is_timed for w in matchable) else None
+    return interval if priorities_matter or any(r.spec.is_timed for r in matchable) else None

@@ -4,6 +4,8 @@ import math
 from collections import defaultdict
 from collections.abc import Hashable
 
+from msgspec import Struct
+
 from minipool.daemons.negotiator.claims import ClaimUsage
 from minipool.daemons.negotiator.request_state import RequestState
 from minipool.daemons.negotiator.state import State
@@ -12,31 +14,22 @@ from minipool.scheduling.matching.resources import FreeResources
 from minipool.scheduling.matching.spec import Allocation, MatchSpec
 
 
-class Forecast:
+class Forecast(Struct):
     """A request's expected start. `future` is what is free then, less its `allocations`."""
 
-    def __init__(
-        self,
-        state: State,
-        request: RequestState,
-        start: float,
-        allocations: list[Allocation],
-        future: FreeResources,
-    ) -> None:
-        self.request = request
-        self.start = start
-        self.allocations = allocations
-        self.future = future
-        self.awaited: list[ClaimUsage] = []  # the claims on those slots that must end first
-        self._free = state.claims.free
-        self._spare: FreeResources | None = None
-        self._delaying: set[Hashable] = set()
-        allocate(future, allocations)
+    request: RequestState
+    start: float
+    allocations: list[Allocation]
+    awaited: list[ClaimUsage]  # the claims on those slots that must end first
+    free: FreeResources
+    future: FreeResources
+    _spare: FreeResources | None = None
+    _delaying: set[Hashable] = set()
 
     def place_beside(self, spec: MatchSpec, allowed: int) -> list[Allocation] | None:
         """Places work that may outlast `start`, if the request still fits then."""
         if self._spare is None:
-            self._spare = self._free.copy()
+            self._spare = self.free.copy()
             self._trim(self.allocations)
         return place(spec, self._spare, allowed) or self._move_reservation(spec, allowed)
 
@@ -50,13 +43,13 @@ class Forecast:
         if self._spare is None:
             return
         for slot, _ in allocations:
-            now, then = self._free.amounts[slot.index], self.future.amounts[slot.index]
+            now, then = self.free.amounts[slot.index], self.future.amounts[slot.index]
             self._spare.set(slot, {name: min(now[name], then[name]) for name in now})
 
     def _move_reservation(self, spec: MatchSpec, allowed: int) -> list[Allocation] | None:
         """Takes some of the reserved slots, if the request can have others at the same time."""
         key = tuple((job.key, count) for job, count in spec.kinds.items())
-        allocations = None if key in self._delaying else place(spec, self._free, allowed)
+        allocations = None if key in self._delaying else place(spec, self.free, allowed)
         if allocations is None:
             return None
         release(self.future, self.allocations)
@@ -88,13 +81,9 @@ def forecast(state: State, request: RequestState, cutoff: float = math.inf) -> F
     found = place_after(request.spec, future, suitable, releases)
     if found is None:
         return None
-    made = Forecast(state, request, *found, future)
-    taken = {slot.name for slot, _ in made.allocations}
-    made.awaited = [
-        usage
-        for end, usages in ending.items()
-        if end <= made.start
-        for usage in usages
-        if usage.claim.slot in taken
-    ]
-    return made
+    start, allocations = found
+    allocate(future, allocations)
+    taken = {slot.name for slot, _ in allocations}
+    ended = (usage for end, usages in ending.items() if end <= start for usage in usages)
+    awaited = [usage for usage in ended if usage.claim.slot in taken]
+    return Forecast(request, start, allocations, awaited, claims.free, future)

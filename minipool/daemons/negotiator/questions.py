@@ -68,7 +68,7 @@ def _about_machine(state: State, cycle: Cycle, machine: str) -> Iterator[Reason]
         fix = f"Change START{where}, then run `minipool reconfig`."
         yield Reason(codes.MACHINE_START, f"It refuses every job. {message}", machines, fix)
     names = [slot.name for slot in table.slots(mask)]
-    if usages := [h for name in names for h in state.claims.on_slot.get(name, {}).values()]:
+    if usages := [u for name in names for u in state.claims.on_slot.get(name, {}).values()]:
         yield Reason("busy", f"It is claimed for {listing(waiting.jobs_on(usages))}.", machines)
     if idle := mask & ~closed & state.claims.free.roughly(CPUS, 1):
         yield from _about_idle_slots(state, cycle, idle)
@@ -105,7 +105,9 @@ def _priorities(state: State, question: Priorities) -> list[Ad]:
         state.account(request.submitter)
     names = accounts.names()
     if question.submitter is not None:
-        name = _full_name(state, question.submitter)
+        name = question.submitter
+        if "@" not in name:
+            name += f"@{state.settings.config.text('UID_DOMAIN')}"
         if question.factor is not None or (question.reset_usage and name in names):
             accounts.adjust(name, question.factor, question.reset_usage, wall)
             names = accounts.names()
@@ -121,9 +123,3 @@ def _priorities(state: State, question: Priorities) -> list[Ad]:
             accounts.adjust(name, None, True, wall)
     ads = [accounts.ad(name, wall) | {"Waiting": queued[name]} for name in names]
     return sorted(ads, key=lambda ad: (ad["Priority"], ad["Name"]))
-
-
-def _full_name(state: State, submitter: str) -> str:
-    if "@" in submitter:
-        return submitter
-    return f"{submitter}@{state.settings.config.text('UID_DOMAIN')}"

@@ -48,6 +48,9 @@ class State:
     def account(self, submitter: str) -> ShareAccount:
         return self.accounts.at(submitter, self.ctx.wall)
 
+    def matchable(self) -> list[RequestState]:
+        return [request for request in self.waiting.values() if request.id not in self.unmatchable]
+
     def put_slot(self, ad: Ad) -> bool:
         """Adds or updates a slot. False if nothing has changed that matters to a match."""
         if not is_matchable(ad):

@@ -9,6 +9,8 @@ from collections.abc import Callable, Hashable, Iterator
 from typing import Any, Generic, TypeVar
 from weakref import WeakValueDictionary
 
+from msgspec import Struct
+
 from minipool.languages.classad import ERROR, ClassAd, Expr, Value
 from minipool.languages.classad.limits import MAX_REGEX_SECONDS, MAX_STEPS, LimitError
 from minipool.languages.classad.scope import EvalState
@@ -35,17 +37,15 @@ class Runaways:
     count = 0
 
 
-class SlotsByValue(Generic[V]):
+class SlotsByValue(Struct, Generic[V]):
     """The slots that have each value, as of certain positions in the change logs."""
 
-    __slots__ = ("free_position", "masks", "table_position", "tick", "unknown", "values")
-
-    def __init__(self) -> None:
-        self.masks: dict[V, int] = {}
-        self.values: list[V] = []  # rising
-        self.table_position = self.free_position = 0
-        self.tick = -1
-        self.unknown = 0  # the slots that have not been looked at
+    masks: dict[V, int] = {}
+    values: list[V] = []  # rising
+    table_position: int = 0
+    free_position: int = 0
+    tick: int = -1
+    unknown: int = 0  # the slots that have not been looked at
 
     def add(self, value: V, mask: int) -> None:
         if value not in self.masks:

@@ -150,12 +150,8 @@ class GangPlacement:
                 load = self._loads.get(slot, {})
                 if self._holds(slot, _changed(load, job, None)):
                     return self._apply([*paths[job], (slot, job, None)])
-                for other, count in load.items():
-                    if (
-                        count
-                        and other not in paths
-                        and self._holds(slot, _changed(load, job, other))
-                    ):
+                for other in (kind for kind, count in load.items() if count and kind not in paths):
+                    if self._holds(slot, _changed(load, job, other)):
                         paths[other] = [*paths[job], (slot, job, other)]
                         pending.append(other)
         return False

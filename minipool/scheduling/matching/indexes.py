@@ -1,6 +1,7 @@
 """Slots grouped by one attribute: those of one kind cannot be told apart by reading it."""
 
 from collections.abc import Hashable
+from dataclasses import dataclass
 
 from minipool.languages.classad.values import SCALARS
 from minipool.scheduling.matching.dependencies import AttributesRead, Stability, read
@@ -10,15 +11,13 @@ _MAX_NAME_LISTS = 8
 _NO_CAPACITY: frozenset[str] = frozenset()
 
 
+@dataclass(slots=True, eq=False)
 class SlotKind:
     """Slots alike in one attribute. `capacity` names the resources that it also depends on."""
 
-    __slots__ = ("capacity", "mask", "signature")
-
-    def __init__(self, signature: Hashable, capacity: frozenset[str]) -> None:
-        self.signature = signature
-        self.capacity = capacity
-        self.mask = 0
+    signature: Hashable
+    capacity: frozenset[str]
+    mask: int = 0
 
 
 class AttributeIndex:

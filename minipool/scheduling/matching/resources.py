@@ -4,6 +4,8 @@ from bisect import bisect_left, insort
 from collections.abc import Iterator
 from typing import Any
 
+from msgspec import Struct
+
 from minipool.scheduling.matching.change_log import ChangeLog
 from minipool.scheduling.matching.slots import CPUS, MEMORY, Amounts, Slot, lowest
 
@@ -16,15 +18,12 @@ def _level(amount: int) -> int:
     return amount >> shift << shift if shift > 0 else amount
 
 
-class _SlotsByAmount:
+class _SlotsByAmount(Struct):
     """Slots by their amount of one resource. Levels keep the list short however amounts vary."""
 
-    __slots__ = ("by_amount", "by_level", "levels")
-
-    def __init__(self) -> None:
-        self.by_amount: dict[int, int] = {}
-        self.by_level: dict[int, int] = {}
-        self.levels: list[int] = []
+    by_amount: dict[int, int] = {}
+    by_level: dict[int, int] = {}
+    levels: list[int] = []
 
     def toggle(self, bit: int, amount: int) -> None:
         if amount <= 0:
@@ -44,10 +43,7 @@ class _SlotsByAmount:
         return self.levels[bisect_left(self.levels, _level(amount)) :]
 
     def copy(self) -> "_SlotsByAmount":
-        copy = _SlotsByAmount()
-        copy.by_amount, copy.by_level = self.by_amount.copy(), self.by_level.copy()
-        copy.levels = self.levels.copy()
-        return copy
+        return _SlotsByAmount(self.by_amount.copy(), self.by_level.copy(), self.levels.copy())
 
 
 class FreeResources:

@@ -12,7 +12,6 @@ MAX_PENALTY_SECONDS = 48 * 3600.0  # entries that have waited this long go first
 
 @dataclass(frozen=True, slots=True)
 class Policy:
-    name: str
     backfills: bool
     favours_short: bool
 
@@ -69,10 +68,7 @@ class Policy:
 
 
 POLICIES = {
-    policy.name: policy
-    for policy in (
-        Policy("default", backfills=True, favours_short=True),
-        Policy("fifo", backfills=False, favours_short=False),
-        Policy("easy", backfills=True, favours_short=False),
-    )
+    "default": Policy(backfills=True, favours_short=True),
+    "fifo": Policy(backfills=False, favours_short=False),
+    "easy": Policy(backfills=True, favours_short=False),
 }

@@ -5,6 +5,8 @@ from bisect import bisect_left, bisect_right, insort
 from enum import IntEnum
 from typing import NamedTuple
 
+from msgspec import Struct
+
 from minipool.scheduling.planning.model import Entry
 
 
@@ -42,14 +44,11 @@ class Queued(NamedTuple):
 Place = tuple[Key, Queued]
 
 
-class _SameWidth:
+class _SameWidth(Struct):
     """The backfill candidates of one width."""
 
-    __slots__ = ("lengths", "queued")
-
-    def __init__(self) -> None:
-        self.queued: list[Queued] = []
-        self.lengths: list[float] = []
+    queued: list[Queued] = []
+    lengths: list[float] = []
 
 
 class EntryQueue:

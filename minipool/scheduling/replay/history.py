@@ -1,14 +1,12 @@
 """Turns a pool's job history and slot ads, as plain dictionaries, into a workload."""
 
 import math
-from collections.abc import Iterable, Mapping, Sequence
-from typing import Any
+from collections.abc import Iterable, Sequence
 
 from minipool.errors import MinipoolError
 from minipool.protocol.codes import Status
+from minipool.protocol.message import Ad
 from minipool.scheduling.replay.workload import TraceJob, Workload
-
-Ad = Mapping[str, Any]
 
 
 def pool_cpus(slots: Iterable[Ad]) -> int:

@@ -8,11 +8,12 @@ from typing import NamedTuple
 from minipool.languages.classad import ClassAd, Expr, Plain, Value, nodes, unparse, value_to_plain
 from minipool.protocol import attributes
 from minipool.scheduling.matching.dependencies import Clause, clauses, read, sides
-from minipool.scheduling.matching.explain.reason import Change, clipped, would_match
+from minipool.scheduling.matching.explain.reason import Change, clipped
 from minipool.scheduling.matching.job import CompiledJob
 from minipool.scheduling.matching.origins import cited
 from minipool.scheduling.matching.placement import suitable
 from minipool.scheduling.matching.slots import CPUS, Slot
+from minipool.wording import plural
 
 _MIRRORED = {"<": ">", "<=": ">=", ">": "<", ">=": "<=", "==": "==", "=?=": "=?="}
 _NOT_THE_USERS_TO_SET = attributes.keys("pool", "both", "fixed") | {"filesystemdomain"}
@@ -29,6 +30,12 @@ class _Comparison(NamedTuple):
     offered: nodes.Node
     op: str
     asked: nodes.Node
+
+
+def would_match(action: str, machines: int) -> str:
+    if machines:
+        return f"{action} would match {plural(machines, 'machine')}."
+    return f"{action} would remove this obstacle, but others remain."
 
 
 def tried(job: CompiledJob, attribute: str, value: Plain, action: str, among: int) -> Fix:

@@ -7,7 +7,6 @@ from minipool import wording
 from minipool.languages.classad import Plain
 from minipool.protocol import replies
 from minipool.scheduling.matching.table import SlotTable
-from minipool.wording import plural
 
 MAX_NAMED = 4
 MAX_QUOTED_CHARACTERS = 400
@@ -57,9 +56,3 @@ def naming(table: SlotTable, mask: int) -> str:
 
 def clipped(text: str) -> str:
     return wording.clipped(text, MAX_QUOTED_CHARACTERS)
-
-
-def would_match(action: str, machines: int) -> str:
-    if machines:
-        return f"{action} would match {plural(machines, 'machine')}."
-    return f"{action} would remove this obstacle, but others remain."

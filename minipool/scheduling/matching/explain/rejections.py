@@ -60,9 +60,8 @@ def out_of_service(table: SlotTable, mask: int) -> Iterator[Reason]:
         why = first.ad.string("DrainReason").rstrip(".")
         message = f"No new job starts on {naming(table, draining)} during a drain"
         fix = f"Run `minipool undrain {first.machine}`."
-        yield Reason(
-            "draining", f"{message}{': ' * bool(why)}{why}.", table.machines(draining), fix
-        )
+        message += f": {why}." if why else "."
+        yield Reason("draining", message, table.machines(draining), fix)
     if cut_off := mask & ~table.reachable:
         message = f"The schedd has no link to {naming(table, cut_off)}."
         fix = "See that startd's log, and `minipool status --daemons`."
@@ -165,9 +164,7 @@ def _conflict(
     only_sizes = all(constraint.code == codes.RESOURCES for constraint in conflicting)
     best = next((r for r in singly if r.change and r.change.matches), None)
     if best is None:  # no one change is enough, so offer one that at least ends this conflict
-        own = next(
-            constraint for constraint in conflicting if constraint.code != codes.MACHINE_START
-        )
+        own = next(each for each in conflicting if each.code != codes.MACHINE_START)
         nearest = passing_all(conflicting, usable, but=own)
         best = _for_constraint(job, count, own, conflicting, nearest, usable)[0]
     return Reason(

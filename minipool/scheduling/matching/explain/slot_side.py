@@ -9,15 +9,8 @@ from minipool.protocol.codes import Universe
 from minipool.scheduling.matching import codes
 from minipool.scheduling.matching.column import Column
 from minipool.scheduling.matching.dependencies import Clause, clauses
-from minipool.scheduling.matching.explain.changes import Fix, acceptable_attribute, reads_other
-from minipool.scheduling.matching.explain.reason import (
-    Change,
-    Reason,
-    clipped,
-    listing,
-    naming,
-    would_match,
-)
+from minipool.scheduling.matching.explain import changes
+from minipool.scheduling.matching.explain.reason import Change, Reason, clipped, listing, naming
 from minipool.scheduling.matching.explain.values import time_left, values_in
 from minipool.scheduling.matching.job import CompiledJob
 from minipool.scheduling.matching.origins import origin
@@ -57,7 +50,7 @@ def refusals_of_all(table: SlotTable, mask: int) -> dict[Clause, int]:
     masks: dict[Clause, int] = defaultdict(int)
     for slot in table.slots(mask):
         for clause in failing_clauses(slot, ClassAd()):
-            if not reads_other(clause.expr, slot.ad):
+            if not changes.reads_other(clause.expr, slot.ad):
                 masks[clause] |= slot.bit
     return masks
 
@@ -115,16 +108,13 @@ def _start_reason(job: CompiledJob, clause: Clause, mask: int, sole: int, among:
     table = job.table
     message, wait = start_sentences(table, clause, mask, job.ad)
     slots = list(table.slots(mask & sole or mask))
-    fix = acceptable_attribute(job, clause, slots, among)
+    fix = changes.acceptable_attribute(job, clause, slots, among)
     if not (fix and fix.change and fix.change.matches):
         gained = len(table.machines(mask & sole))
-        action = (
-            f"Removing {clipped(clause.text)} from START{places(slots, *reversed(clause.path))}"
-        )
-        fix = Fix(
-            would_match(f"{action}, then `minipool reconfig`,", gained),
-            Change("machine", "Start", clause.text, gained),
-        )
+        where = places(slots, *reversed(clause.path))
+        action = f"Removing {clipped(clause.text)} from START{where}, then `minipool reconfig`,"
+        change = Change("machine", "Start", clause.text, gained)
+        fix = changes.Fix(changes.would_match(action, gained), change)
     if not job.gang and any(name == "scheduler" for _, name in clause.expr.references):
         message += " Only MPI and parallel jobs have a Scheduler."
     text = f"Wait. {fix.text}" if wait else fix.text
@@ -156,12 +146,11 @@ def _platform_reasons(job: CompiledJob, wrong_platform: int, among: int) -> Iter
             f"{rule or f'checkpoint_platform = {mode}'} refuses that"
             f"{': ' * bool(found)}{'; '.join(found)}."
         )
-        yield Reason(
-            CHECKPOINT_PLATFORM, message, table.machines(mask), *_platform_fixes(job, rule, among)
-        )
+        fix = _platform_fixes(job, rule, among)
+        yield Reason(CHECKPOINT_PLATFORM, message, table.machines(mask), *fix)
 
 
-def _platform_fixes(job: CompiledJob, rule: str, among: int) -> Fix:
+def _platform_fixes(job: CompiledJob, rule: str, among: int) -> changes.Fix:
     table, ad = job.table, job.ad
     job_id = f"{ad.integer('ClusterId')}.{0 if job.gang else ad.integer('ProcId')}"
     ways = [
@@ -177,20 +166,19 @@ def _platform_fixes(job: CompiledJob, rule: str, among: int) -> Fix:
         if after & ~before:
             change = Change("job", "CheckpointPlatformMode", mode, len(table.machines(after)))
             action = f"`minipool edit {job_id} checkpoint_platform={mode}`"
-            ways.append(f"If the checkpoint is portable, {would_match(action, change.matches)}")
+            effect = changes.would_match(action, change.matches)
+            ways.append(f"If the checkpoint is portable, {effect}")
             break
     ways.append(f"Or start from the beginning: `minipool checkpoint --discard {job_id}`.")
-    return Fix(" ".join(ways), change)
+    return changes.Fix(" ".join(ways), change)
 
 
 def other_scheduler(job: CompiledJob, failing: int) -> Iterator[Reason]:
     table, own = job.table, unparse(job.ad.evaluate("Scheduler"))
     for mask in _by_value(table, failing, "DedicatedScheduler"):
         slots = list(table.slots(mask))
-        named, where = (
-            unparse(slots[0].ad.evaluate("DedicatedScheduler")),
-            places(slots, "DedicatedScheduler"),
-        )
+        named = unparse(slots[0].ad.evaluate("DedicatedScheduler"))
+        where = places(slots, "DedicatedScheduler")
         yield Reason(
             codes.SCHEDULER_NAME,
             f"DedicatedScheduler on {naming(table, mask)} is {clipped(named)}{where}, but this "

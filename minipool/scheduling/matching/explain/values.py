@@ -4,16 +4,7 @@ from bisect import bisect_left
 from collections import Counter
 from collections.abc import Iterator, Sequence
 
-from minipool.languages.classad import (
-    UNDEFINED,
-    ClassAd,
-    Expr,
-    Value,
-    ambient,
-    is_true,
-    nodes,
-    unparse,
-)
+from minipool.languages.classad import ClassAd, Expr, Value, ambient, is_true, nodes, unparse
 from minipool.languages.spelling import nearest
 from minipool.scheduling.matching.dependencies import Stability, read, sides, stability
 from minipool.scheduling.matching.explain.reason import clipped, listing
@@ -50,10 +41,8 @@ def summary(values: list[Value]) -> str:
     numbers = [value for value in values if isinstance(value, int | float)]
     if len(numbers) == len(values) and len(set(numbers)) > 2:
         return f"= {unparse(min(numbers))} to {unparse(max(numbers))}"
-    if all(value is UNDEFINED for value in values):
-        return "is undefined"
     texts = [clipped(text) for text, _ in Counter(map(unparse, values)).most_common()]
-    return "= " + listing(texts, "or")
+    return "is undefined" if texts == ["undefined"] else "= " + listing(texts, "or")
 
 
 def misspelling(name: str, known: Sequence[str]) -> str:
