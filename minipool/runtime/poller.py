@@ -8,7 +8,7 @@ import signal
 from collections.abc import Callable, Mapping
 from typing import Any
 
-Callback = Callable[[], None]
+Callback = Callable[[], object]
 
 
 class Poller:
@@ -62,7 +62,7 @@ class Poller:
         return ready
 
     def dispatch(
-        self, ready: list[tuple[Any, int]], call: Callable[[Callback], None] = operator.call
+        self, ready: list[tuple[Any, int]], call: Callable[[Callback], object] = operator.call
     ) -> None:
         """Passes the callbacks that are due to `call`.
 

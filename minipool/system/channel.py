@@ -1,6 +1,8 @@
-"""Batches of msgpack messages over a Unix socket, without ever blocking."""
+"""Batches of msgpack messages over a Unix socket. Sending and receiving never block."""
 
+import select
 import socket
+import time
 from collections.abc import Sequence
 from typing import Any
 
@@ -56,3 +58,15 @@ class Channel(FramedSocket):
             except (ValueError, RecursionError, msgspec.DecodeError) as error:
                 raise ChannelClosed(f"a malformed batch: {error}") from None
         return messages
+
+    def await_close(self, seconds: float) -> bool:
+        """Blocks until the other end has closed, ignoring what it says. False if it has not."""
+        deadline = time.monotonic() + seconds
+        try:
+            while (left := deadline - time.monotonic()) > 0:
+                select.select([self], [self] if self.backlog else [], [], left)
+                self.flush()
+                self.receive()
+        except ChannelClosed:
+            return True
+        return False

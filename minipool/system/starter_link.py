@@ -2,14 +2,13 @@
 
 import contextlib
 import os
-import select
 import socket
 import time
 from collections.abc import Callable
 
 from minipool.protocol.ids import STARTER
 from minipool.protocol.starter import FromStarter, Quit
-from minipool.system.channel import Channel, ChannelClosed, connect, listen
+from minipool.system.channel import Channel, connect, listen
 from minipool.system.home import Home
 from minipool.system.host import boot_time
 from minipool.system.processes import start_daemon
@@ -69,14 +68,6 @@ def stop_starter(home: Home, machine: str) -> bool:
     """
     if not (home.node_directory(machine) / "starter.sock").exists():
         return True
-    deadline = time.monotonic() + STOP_SECONDS
-    link = StarterLink(home, machine)
-    link.send([Quit()])
-    try:
-        while select.select([link], [], [], max(0.0, deadline - time.monotonic()))[0]:
-            link.receive()
-    except ChannelClosed:
-        return True
-    finally:
-        link.close()
-    return False
+    with contextlib.closing(StarterLink(home, machine)) as link:
+        link.send([Quit()])
+        return link.await_close(STOP_SECONDS)

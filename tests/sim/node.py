@@ -10,7 +10,7 @@ import msgspec
 
 from minipool.daemons.startd import host as startd_host
 from minipool.daemons.startd.core import Startd
-from minipool.daemons.starter.core import Report, StarterCore
+from minipool.daemons.starter.core import ProgramOrder, Report, StarterCore
 from minipool.languages.config import Config
 from minipool.protocol import starter as wire
 from minipool.protocol.claims import Cause
@@ -106,19 +106,22 @@ class StarterShell(Process):
         crew = Crew(self.world, promise.work_of(run.cluster), lambda: promise.on_finish(run))
         rank.start(self._pool.crews.setdefault((run[:3], serial), crew))
 
-    def signal(self, run: RunId, number: int, tree: bool, seconds: float) -> None:
-        self._node.ranks[run].signal(number)
-
-    def suspend(self, run: RunId, suspended: bool) -> None:
-        self._node.ranks[run].suspend(suspended)
+    def command(self, order: ProgramOrder) -> None:
+        rank = self._node.ranks[order.run]
+        match order:
+            case wire.Signal():
+                rank.signal(order.number)
+            case wire.Suspend():
+                rank.suspend(order.suspended)
+            case wire.ToJob():
+                rank.hear(order.topic, order.payload)
+            case wire.Dump():
+                self._dump(order.run, order.directory, order.stop)
 
     def kill(self, run: RunId) -> None:
         self._node.ranks[run].kill()
 
-    def tell_job(self, run: RunId, topic: str, payload: bytes) -> None:
-        self._node.ranks[run].hear(topic, payload)
-
-    def dump(self, run: RunId, directory: str, stop: bool) -> None:
+    def _dump(self, run: RunId, directory: str, stop: bool) -> None:
         rank = self._node.ranks[run]
 
         def finish() -> None:

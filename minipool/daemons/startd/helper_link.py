@@ -1,9 +1,6 @@
 """The shell's end of a link to a helper process, which is replaced when it dies."""
 
-import contextlib
 import logging
-import select
-import time
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Generic, TypeVar, get_args
 
@@ -65,12 +62,8 @@ class HelperLink(Generic[Order]):
 
     def await_exit(self, seconds: float) -> None:
         """Waits for the helper to end, after it was told to quit and the event loop has ended."""
-        deadline = time.monotonic() + seconds
-        with contextlib.suppress(ChannelClosed):
-            while (link := self._link) and (left := deadline - time.monotonic()) > 0:
-                select.select([link], [link] if link.backlog else [], [], left)
-                link.flush()
-                link.receive()
+        if self._link:
+            self._link.await_close(seconds)
         self.close()
 
     def _receive(self) -> None:

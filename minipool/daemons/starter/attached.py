@@ -113,7 +113,7 @@ class AttachedExecution(Execution):
         self._or_fail(self._call_client)
 
     def _call_client(self) -> None:
-        client, loop = self.program.client, self.services.tracker.loop
+        client, loop = self.program.client, self.loop
         assert client is not None
         self._channel = channel = StreamChannel(Address(client.token, self.run, self.serial))
         self._link = link = ClientLink(
@@ -138,7 +138,7 @@ class AttachedExecution(Execution):
         super().suspend(suspended)
 
     def kill(self) -> None:
-        self.services.tracker.loop.after(LAST_OUTPUT_SECONDS, self._on_gone)
+        self.loop.after(LAST_OUTPUT_SECONDS, self._on_gone)
         if self._has_begun:
             super().kill()
         else:

@@ -7,7 +7,7 @@ then `take_messages`, and wakes again by `deadline`. Processes and files are beh
 import math
 from typing import Protocol
 
-from msgspec.structs import replace
+from msgspec import Struct
 
 from minipool.protocol import starter as wire
 from minipool.protocol.execution import Fault, Relay, Usage
@@ -19,29 +19,23 @@ IDLE_EXIT_SECONDS = 30.0
 UNCLAIMED_RESULT_SECONDS = 24 * 3600.0
 
 Report = wire.Spawned | wire.Measured | wire.Ended | wire.FromJob | wire.Dumped
-RunOrder = wire.SetMemo | wire.Kill | wire.Dump | wire.Signal | wire.Suspend | wire.ToJob
+ProgramOrder = wire.Dump | wire.Signal | wire.Suspend | wire.ToJob
 
 
 class ProcessHost(Protocol):
     """Runs the processes. It answers through `StarterCore.on_report`, during a call or later.
 
-    `signal`, `suspend`, `kill`, `tell_job` and `dump` come only between `spawn` and its `Ended`.
+    `command` and `kill` come only between `spawn` and its `Ended`.
     """
 
     def prepare(self, run: RunId, setup: wire.Setup) -> Fault | None: ...
 
     def spawn(self, run: RunId, serial: int, program: wire.Program) -> None: ...
 
-    def signal(self, run: RunId, number: int, tree: bool, seconds: float) -> None: ...
-
-    def suspend(self, run: RunId, suspended: bool) -> None: ...
+    def command(self, order: ProgramOrder) -> None: ...
 
     def kill(self, run: RunId) -> None:
         """Kills it. Its `Ended` has `stopped` "kill", unless it had already ended."""
-
-    def tell_job(self, run: RunId, topic: str, payload: bytes) -> None: ...
-
-    def dump(self, run: RunId, directory: str, stop: bool) -> None: ...
 
     def discard(self, run: RunId) -> None:
         """Removes what a successful `prepare` made."""
@@ -51,18 +45,15 @@ class ProcessHost(Protocol):
     def probe_criu(self, command: str) -> None: ...
 
 
-class StarterRun:
-    __slots__ = ("alive", "expired", "fault", "forgotten", "lease", "memo", "reports", "serial")
-
-    def __init__(self, setup: wire.Setup) -> None:
-        self.memo = setup.memo
-        self.lease = setup.lease_until
-        self.expired = False
-        self.fault: Fault | None = None  # why it has no directory
-        self.serial = 0
-        self.alive = False  # between a spawn and its end
-        self.forgotten = False  # kept only until its processes are gone
-        self.reports: dict[type | str, Message] = {}  # by kind or job topic, oldest first
+class StarterRun(Struct):
+    memo: bytes
+    lease: float
+    expired: bool
+    fault: Fault | None = None  # why it has no directory
+    serial: int = 0
+    alive: bool = False  # between a spawn and its end
+    forgotten: bool = False  # kept only until its processes are gone
+    reports: dict[type | str, Message] = {}  # by kind or job topic, oldest first
 
     def usage(self) -> Usage:
         for report in reversed(self.reports.values()):
@@ -163,7 +154,7 @@ class StarterCore:
             if run.forgotten:
                 self._forget(report.run, run)
             elif run.expired and report.stopped == "kill":
-                report = replace(report, stopped="lease")
+                report.stopped = "lease"
         if not run.forgotten:
             self._keep(run, report)
 
@@ -180,10 +171,9 @@ class StarterCore:
         self._outbox.append(report)
 
     def _create(self, name: RunId, setup: wire.Setup) -> StarterRun:
-        run = self.runs[name] = StarterRun(setup)
-        run.expired = run.lease <= self._now
-        if run.lease < self._next_expiry:
-            self._next_expiry = run.lease
+        lease = setup.lease_until
+        run = self.runs[name] = StarterRun(setup.memo, lease, expired=lease <= self._now)
+        self._next_expiry = min(self._next_expiry, lease)
         run.fault = self._host.prepare(name, setup)
         return run
 
@@ -213,24 +203,15 @@ class StarterCore:
         run.alive = True
         self._host.spawn(name, run.serial, message.program)
 
-    def _command(self, run: StarterRun, message: RunOrder) -> None:
-        match message:
-            case wire.SetMemo(_, memo):
-                run.memo = memo
-            case wire.Kill(name):
-                self._kill(name, run)
-            case wire.Dump(name, directory) if not run.alive:
-                self._keep(run, wire.Dumped(name, directory, "the program is not running"))
-            case wire.Dump(name, directory, stop):
-                self._host.dump(name, directory, stop)
-            case wire.Signal(name, number, tree, seconds) if run.alive:
-                self._host.signal(name, number, tree, seconds)
-            case wire.Suspend(name, suspended) if run.alive:
-                self._host.suspend(name, suspended)
-            case wire.ToJob(name, topic, payload) if run.alive:
-                self._host.tell_job(name, topic, payload)
-            case wire.Signal() | wire.Suspend() | wire.ToJob():
-                pass  # its program is not running
+    def _command(self, run: StarterRun, order: wire.SetMemo | wire.Kill | ProgramOrder) -> None:
+        if isinstance(order, wire.SetMemo):
+            run.memo = order.memo
+        elif isinstance(order, wire.Kill):
+            self._kill(order.run, run)
+        elif run.alive:
+            self._host.command(order)
+        elif isinstance(order, wire.Dump):
+            self._keep(run, wire.Dumped(order.run, order.directory, "the program is not running"))
 
     def _kill(self, name: RunId, run: StarterRun) -> None:
         if run.alive:

@@ -12,6 +12,7 @@ import signal
 from collections.abc import Callable, Iterable
 from typing import TYPE_CHECKING, Literal, NamedTuple, Protocol
 
+from msgspec import Struct
 from msgspec.structs import replace
 
 from minipool.daemons.starter.core import Report
@@ -39,16 +40,14 @@ DRAIN_SECONDS = 0.002
 DRAIN_ROUNDS = 5
 
 
-class PreparedRun:
+class PreparedRun(Struct):
     """What a run keeps from one spawn to the next."""
 
-    __slots__ = ("isolation", "paths", "spawned", "usage")
-
-    def __init__(self, paths: wire.RunPaths, isolation: Isolation) -> None:
-        self.paths = paths
-        self.isolation = isolation
-        self.usage = Usage()  # of the spawns that have ended, and the disk's peak so far
-        self.spawned = False
+    paths: wire.RunPaths
+    isolation: Isolation
+    usage: Usage  # of the spawns that have ended, and the disk's peak so far
+    spawned: bool = False
+    in_gang: bool = False  # other nodes' ranks may outlive it in its sandbox
 
 
 class Services(Protocol):
@@ -93,6 +92,7 @@ class Execution:
         self.serial = serial
         self.program = program
         self.prepared = prepared
+        self.loop = services.tracker.loop
         self.tree = services.tracker.track(prepared.isolation)
         self.connections: list[JobConnection] = []
         self.outcome: ProcessResult | None = None  # set once its processes are being killed
@@ -131,8 +131,7 @@ class Execution:
 
     def open_output(self) -> RankOutput:
         """Where its processes' stdout and stderr go. Raises CannotStart."""
-        loop, gang = self.services.tracker.loop, self.program.gang
-        self._files = FileOutput(loop, self.launch, gang, self.fail)
+        self._files = FileOutput(self.loop, self.launch, self.program.gang, self.fail)
         return self._files
 
     def started(self, pid: int) -> None:
@@ -151,12 +150,10 @@ class Execution:
 
     def signal_each(self, pids: Iterable[int], number: int) -> None:
         """Signals processes that it spawned, and after each has ended those that it leaves."""
+        tracker, code = self.services.tracker, self.program.checkpoint_exit_code
         for pid in list(pids):
             if pid not in self._signalled:
-                code, alone = self.program.checkpoint_exit_code, self._member is None
-                self._signalled[pid] = SoftSignal(
-                    self.services.tracker, self.tree, pid, code, alone
-                )
+                self._signalled[pid] = SoftSignal(tracker, self.tree, pid, code, not self._member)
             self._signalled[pid].send(number, self._signal_seconds)
 
     def suspend(self, suspended: bool) -> None:
@@ -287,9 +284,7 @@ class Execution:
 
     def _drain_job_channel(self, rounds: int = DRAIN_ROUNDS) -> None:
         if rounds and self.services.job_server.may_have_unread(self):
-            self.services.tracker.loop.after(
-                DRAIN_SECONDS, lambda: self._drain_job_channel(rounds - 1)
-            )
+            self.loop.after(DRAIN_SECONDS, lambda: self._drain_job_channel(rounds - 1))
         else:
             self._report_end()
 

@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterator
 from typing import Any
 
 from minipool.daemons.starter.attached import AttachedExecution
+from minipool.daemons.starter.core import ProgramOrder
 from minipool.daemons.starter.criu.dumpable import DumpableExecution, Probe
 from minipool.daemons.starter.execution import Execution, PreparedRun
 from minipool.daemons.starter.gang.member import GangMember
@@ -20,7 +21,7 @@ from minipool.daemons.starter.process.warm import WarmParents
 from minipool.mpi.gang_links import GangLinks
 from minipool.protocol import starter as wire
 from minipool.protocol.codes import Hold
-from minipool.protocol.execution import Fault, Relay
+from minipool.protocol.execution import Fault, Relay, Usage
 from minipool.protocol.ids import RunId
 
 MEASURE_SECONDS = 1.0
@@ -41,59 +42,56 @@ class RealHost:
         self._loop = loop
         self._prepared: dict[RunId, PreparedRun] = {}
         self._executions: dict[RunId, Execution] = {}
-        self._in_gangs: set[RunId] = set()  # other nodes' ranks may outlive them in their sandbox
         self._measuring = False
         self._spawn_watch = SpawnWatch()
         self._disk_watched: set[Execution] = set()
 
     def prepare(self, run: RunId, setup: wire.Setup) -> Fault | None:
-        setup.isolation = changes_of(setup.isolation)
+        isolation = setup.isolation = changes_of(setup.isolation)
         try:
-            self._prepared[run] = PreparedRun(self.directories.make(run, setup), setup.isolation)
+            self._prepared[run] = PreparedRun(self.directories.make(run, setup), isolation, Usage())
         except OSError as error:
             reason = f"Cannot make the job's scratch directory on this machine: {error}"
             return Fault(Hold.CANNOT_START, error.errno or 0, reason)
         return None
 
     def spawn(self, run: RunId, serial: int, program: wire.Program) -> None:
-        paths, variables = self._prepared[run].paths, program.environment
-        for own in (paths.scratch, paths.directory):
+        prepared, variables = self._prepared[run], program.environment
+        for own in (prepared.paths.scratch, prepared.paths.directory):
             if names := [n for n in ("TMPDIR", "TMP", "TEMP") if variables.get(n) == own]:
                 variables.update(dict.fromkeys(names, self.directories.shortcut.to(own)))
         if program.transferred and os.path.islink(program.executable):
             program.executable = program.argv[0] = os.readlink(program.executable)
-        if program.gang:
-            self._in_gangs.add(run)
+        prepared.in_gang = program.gang is not None
         kind = Execution
         if type(program.kind) is wire.UnderCriu:
             kind = DumpableExecution
         elif program.client is not None:
             kind = AttachedExecution
-        execution = self._executions[run] = kind(self, run, serial, program, self._prepared[run])
+        execution = self._executions[run] = kind(self, run, serial, program, prepared)
         if not self._measuring:
             self._measuring = True
             self._loop.after(MEASURE_SECONDS / 2, self._measure)
         execution.start()
 
-    def signal(self, run: RunId, number: int, tree: bool, seconds: float) -> None:
-        self._executions[run].signal(number, tree, seconds)
-
-    def suspend(self, run: RunId, suspended: bool) -> None:
-        self._executions[run].suspend(suspended)
+    def command(self, order: ProgramOrder) -> None:
+        execution = self._executions[order.run]
+        match order:
+            case wire.Signal():
+                execution.signal(order.number, order.tree, order.seconds)
+            case wire.Suspend():
+                execution.suspend(order.suspended)
+            case wire.ToJob():
+                execution.tell_job(order.topic, order.payload)
+            case wire.Dump():
+                execution.dump(order.directory, order.stop)
 
     def kill(self, run: RunId) -> None:
         self._executions[run].kill()
 
-    def tell_job(self, run: RunId, topic: str, payload: bytes) -> None:
-        self._executions[run].tell_job(topic, payload)
-
-    def dump(self, run: RunId, directory: str, stop: bool) -> None:
-        self._executions[run].dump(directory, stop)
-
     def discard(self, run: RunId) -> None:
         prepared = self._prepared.pop(run)
-        reusable = prepared.isolation.account is None and run not in self._in_gangs
-        self._in_gangs.discard(run)
+        reusable = prepared.isolation.account is None and not prepared.in_gang
         self.directories.discard(prepared.paths, reusable)
 
     def relay(self, message: Relay) -> None:
@@ -120,10 +118,8 @@ class RealHost:
         if not self._measuring:
             return
         self._loop.after(MEASURE_SECONDS, self._measure)
-        created_by = self._loop.timers.now - MIN_MEASURED_AGE_SECONDS
-        due = [
-            e for e in self._executions.values() if e.tree.created <= created_by and not e.outcome
-        ]
+        born_by = self._loop.timers.now - MIN_MEASURED_AGE_SECONDS
+        due = [e for e in self._executions.values() if e.tree.created <= born_by and not e.outcome]
         if not due:
             return
         members = self.tracker.scan(execution.tree for execution in due)

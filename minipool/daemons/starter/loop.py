@@ -37,7 +37,7 @@ class StarterLog:
 log = StarterLog()
 
 
-def guarded(callback: Callable[..., None], *arguments: object) -> None:
+def guarded(callback: Callable[..., object], *arguments: object) -> None:
     """Calls back, and logs any error: a fault in serving one job must not cost the others."""
     try:
         callback(*arguments)

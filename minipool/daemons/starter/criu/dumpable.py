@@ -94,7 +94,7 @@ class DumpableExecution(Execution):
             raise CannotStart(Fault(Hold.CANNOT_START, 2, f"Cannot find {kind.command}"))
         directory = self.prepared.paths.directory
         task = keeper.Task(self.launch, command, directory, kind.restore_from)
-        self._keeper = KeeperLink(self.services.tracker.loop, self.tree, task, self._on_message)
+        self._keeper = KeeperLink(self.loop, self.tree, task, self._on_message)
         self.pid = self._keeper.pid
 
     def _limit_memory(self, kilobytes: int) -> None:
@@ -155,11 +155,10 @@ class Probe:
                     end(lambda: self._start(self._image))
                 case keeper.ImageTaken(_, error):
                     end(lambda: self._conclude(f"a trial dump did not work: {error}"))
-                case keeper.Finished(_, fault, bad_image):
-                    reason = (
-                        fault.message if fault else f"a trial restore did not work: {bad_image}"
-                    )
+                case keeper.Finished(_, Fault(message=reason)):
                     end(lambda: self._conclude(reason))
+                case keeper.Finished(_, _, bad_image):
+                    end(lambda: self._conclude(f"a trial restore did not work: {bad_image}"))
 
         timeout = loop.after(
             PROBE_SECONDS, lambda: tree.destroy(lambda: self._conclude("a trial did not finish"))

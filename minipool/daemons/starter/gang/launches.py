@@ -171,22 +171,19 @@ class Launches:
 
     def _describe(self, request: messages.Mpiexec) -> messages.Command:
         """The command for other nodes, with only those variables that the script changed."""
-        execution = self._member.execution
-        before, now = execution.launch.environment, request.environment
+        before, now = self._member.execution.launch.environment, request.environment
         changes = {
             name: now.get(name)
             for name in sorted({*before, *now} - {KEY_VARIABLE})
             if before.get(name) != now.get(name)
         }
-        home = execution.prepared.paths.directory
-        return messages.Command(request.argv, request.directory, changes, home)
+        return messages.Command(request.argv, request.directory, changes, self._member.directory)
 
     def _localise(self, command: messages.Command, stdin: int | None) -> Launch:
-        execution = self._member.execution
-        base = execution.launch
+        base = self._member.execution.launch
 
         def here(text: str) -> str:
-            return text.replace(f"{command.home}/", f"{execution.prepared.paths.directory}/")
+            return text.replace(f"{command.home}/", f"{self._member.directory}/")
 
         merged = base.environment | {n: v and here(v) for n, v in command.changes.items()}
         return replace(

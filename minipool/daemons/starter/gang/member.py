@@ -34,9 +34,10 @@ class GangMember:
 
     def __init__(self, execution: Execution) -> None:
         self.execution = execution
-        self.loop = execution.services.tracker.loop
+        self.loop = execution.loop
         self.tree = execution.tree
         self.node = execution.run.node
+        self.directory = execution.prepared.paths.directory
         self.gang = execution.program.gang
         self.nodes = self.gang.nodes if self.gang else [GangNode("", "127.0.0.1", 1, 1)]
         self.temporary_prefix = name_prefix(execution.services.tracker.starter_id)
@@ -97,11 +98,9 @@ class GangMember:
         raise CannotStart(Fault(Hold.CANNOT_START, 2, f"Cannot launch {launch.argv[0]}: {reason}"))
 
     def make_world(self, plan: Plan, mpirun: str | None) -> World:
-        if mpirun is None:
-            self.worlds[plan.number] = PmiWorld(self, plan)
-        else:
-            self.worlds[plan.number] = OpenMpiWorld(self, plan, mpirun)
-        return self.worlds[plan.number]
+        world = PmiWorld(self, plan) if mpirun is None else OpenMpiWorld(self, plan, mpirun)
+        self.worlds[plan.number] = world
+        return world
 
     def lead(self, world: int, layout: RankLayout, on_result: Callable[[Exit], None]) -> Leader:
         leader = self.leaders[world] = Leader(layout, self.send, on_result)

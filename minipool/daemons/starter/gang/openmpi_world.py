@@ -35,9 +35,8 @@ class OpenMpiWorld(World):
         super().__init__(member, plan)
         self.used_mpi = True
         self._mpirun = mpirun
-        self._interface = environment.interface_of(
-            environment.own_address(plan.layout, member.node)
-        )
+        address = environment.own_address(plan.layout, member.node)
+        self._interface = environment.interface_of(address)
         self._temporary = ""
         self._waiting: list[messages.BetweenNodes] | None = []  # until `start`
         self._daemon_node = plan.layout.first_on_host(member.node)
@@ -121,10 +120,8 @@ class OpenMpiWorld(World):
 
     def conclude(self, exit: Exit, on_concluded: Callable[[Exit], None]) -> None:
         """Waits for `mpirun`, which alone knows whether each rank called MPI_Finalize."""
-        if exit.failure and not exit.failure.stderr:
-            exit.failure.stderr = verdict.last_lines(
-                self._stderr_tail()
-            )  # 4 sends its errors there
+        if exit.failure and not exit.failure.stderr:  # Open MPI 4 sends a rank's errors to mpirun
+            exit.failure.stderr = verdict.last_lines(self._stderr_tail())
         if exit.code != 0:
             on_concluded(exit)
             return

@@ -7,14 +7,9 @@ from collections.abc import Callable
 from functools import partial
 
 from minipool.daemons.starter.loop import Loop
+from minipool.daemons.starter.process import spawn
 from minipool.daemons.starter.process.pipes import PipeReader
-from minipool.daemons.starter.process.spawn import (
-    CannotStart,
-    Launch,
-    Stream,
-    acting_for,
-    open_stream,
-)
+from minipool.daemons.starter.process.spawn import Launch, Stream
 from minipool.protocol.codes import Hold
 from minipool.protocol.execution import Fault
 from minipool.protocol.ids import Account
@@ -70,11 +65,11 @@ class FileOutput(RankOutput):
         self._launch, self._gang, self._on_fault = launch, gang, on_fault
         self._files: dict[int, int] = {}  # by the number of the job's descriptor
         try:
-            with acting_for(launch):
+            with spawn.acting_for(launch):
                 for number, path in enumerate(launch.streams):
                     if number and isinstance(path, str) and not _is_special(path):
-                        self._files[number] = open_stream(number, path, launch.append)
-        except CannotStart:
+                        self._files[number] = spawn.open_stream(number, path, launch.append)
+        except spawn.CannotStart:
             self.close()
             raise
         # One pipe keeps the order of the two. An MPI rank's stderr is needed apart, for its tail.
@@ -145,8 +140,7 @@ class ForwardedOutput(RankOutput):
 
         def tail() -> bytes:
             stdout.drain()
-            stderr.drain()
-            return stderr.tail
+            return stderr.drained_tail()
 
         return child_ends[-2], child_ends[-1], tail
 

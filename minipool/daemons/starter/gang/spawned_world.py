@@ -70,9 +70,7 @@ class _Spawned(World):
         text, first = os.fsdecode(word), self.plan.layout.first_on_host
         if first(self.request.node) == first(self.member.node):
             return text
-        return text.replace(
-            f"{self.request.home}/", f"{self.member.execution.prepared.paths.directory}/"
-        )
+        return text.replace(f"{self.request.home}/", f"{self.member.directory}/")
 
 
 class _PmiChildren(_Spawned, PmiWorld):
@@ -104,7 +102,7 @@ class _OpenMpiChild(_Spawned):
     @property
     def _init_marker(self) -> str:
         """A file that rank 0's MPI_Init writes. Open MPI would wait for ever if none did."""
-        return f"{self.member.execution.prepared.paths.directory}/spawned{self.plan.number}"
+        return f"{self.member.directory}/spawned{self.plan.number}"
 
     def _stage(self, rank: int) -> Stage | None:
         return "new" if self.request.rank == 0 and not os.path.exists(self._init_marker) else None

@@ -40,7 +40,7 @@ class SpawnWatch:
     def look(self, execution: Execution, members: Iterable[system.Process]) -> None:
         if execution.serial_output is None:
             return
-        usage, time = execution.tree.usage, execution.services.tracker.loop.timers.now
+        usage, time = execution.tree.usage, execution.loop.timers.now
         cpu_seconds = usage.user_seconds + usage.system_seconds
         now = _Sample(execution.serial_output.latest(), cpu_seconds, time)
         then = self._samples.setdefault(execution, now)

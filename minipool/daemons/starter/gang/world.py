@@ -6,6 +6,7 @@ import socket
 import sys
 from abc import ABC, abstractmethod
 from collections.abc import Callable
+from functools import partial
 from typing import TYPE_CHECKING, NamedTuple
 
 from msgspec.structs import replace
@@ -62,6 +63,7 @@ class World(ABC):
         self.done = False  # its end has been reported, or is no longer wanted
         self._loop = member.loop
         self._root = plan.root or self
+        self._universe_size = self._root.plan.layout.universe_size
         self._exit: Exit | None = None  # of the ranks here, while their children still run
         self._tails: dict[int, Callable[[], bytes]] = {}
         self._sockets: dict[int, PipeReader] = {}  # for PMI
@@ -71,7 +73,7 @@ class World(ABC):
         self._environment = environment.common_environment(
             plan.launch.environment, member.checkpoint_code
         )
-        self._environment["MINIPOOL_UNIVERSE_SIZE"] = str(self._root.plan.layout.universe_size)
+        self._environment["MINIPOOL_UNIVERSE_SIZE"] = str(self._universe_size)
 
     @abstractmethod
     def start(self) -> None:
@@ -115,9 +117,7 @@ class World(ABC):
     def spawn_rank(self, rank: int, variables: dict[str, str]) -> None:
         launch, variables = self._launch_of(rank), variables | self._singletons.variables
         ours, theirs = socket.socketpair()
-        self._sockets[rank] = PipeReader(
-            self._loop, ours.detach(), lambda got: self._on_pmi(rank, got)
-        )
+        self._sockets[rank] = PipeReader(self._loop, ours.detach(), partial(self._on_pmi, rank))
         child_ends = [theirs.detach()]
         try:
             stdout, stderr, self._tails[rank] = self.plan.output.streams(child_ends)
@@ -177,7 +177,7 @@ class World(ABC):
         stand_in: messages.StandIn | None = None,
     ) -> None:
         member, root, world = self.member, self._root.plan.number, self.plan.number
-        folders = member.execution.prepared.paths.directory, os.path.dirname(sys.executable)
+        folders = member.directory, os.path.dirname(sys.executable)
         member.send(
             0, messages.Spawn(root, member.node, world, rank, programs, values, *folders, stand_in)
         )
@@ -238,9 +238,7 @@ class PmiWorld(World):
     def __init__(self, member: "GangMember", plan: Plan) -> None:
         super().__init__(member, plan)
         self._hosts = plan.layout.hosts()
-        self._server = PmiServer(
-            self, self.local, self._hosts, self._root.plan.layout.universe_size
-        )
+        self._server = PmiServer(self, self.local, self._hosts, self._universe_size)
 
     def start(self) -> None:
         shared = environment.pmi_defaults(self.plan.layout, self.member.node) | self._environment

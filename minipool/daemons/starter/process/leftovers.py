@@ -8,17 +8,11 @@ import time
 from pathlib import Path
 
 from minipool.daemons.starter.loop import log
-from minipool.daemons.starter.process import system
+from minipool.daemons.starter.process import system, tree
 from minipool.daemons.starter.process.cgroups import Cgroup, find_cgroups
-from minipool.daemons.starter.process.tree import (
-    SERIAL_BITS,
-    ProcessTable,
-    name_prefix,
-    send_signal,
-)
 from minipool.mpi import mpich
 
-ID_BITS = 62 - SERIAL_BITS
+ID_BITS = 62 - tree.SERIAL_BITS
 KILL_WAIT_SECONDS = 5.0
 
 
@@ -35,31 +29,31 @@ def new_starter_id(record: Path) -> int:
 
 def kill_leftovers(starter_id: int) -> None:
     """Kills every process of a starter's jobs, and waits until they are gone or stuck for good."""
-    cgroups = find_cgroups(name_prefix(starter_id))
+    cgroups = find_cgroups(tree.name_prefix(starter_id))
     deadline = time.monotonic() + KILL_WAIT_SECONDS
     while pids := _survivors(starter_id, cgroups):
         for pid in pids:
             mpich.remove_segments(mpich.mapped_segments(pid))
         for cgroup in cgroups:
             cgroup.kill()
-        send_signal(pids, signal.SIGKILL)
+        tree.send_signal(pids, signal.SIGKILL)
         if time.monotonic() > deadline:
             log(f"These processes of old jobs were killed, but have not gone: {pids}")
             break
         time.sleep(0.005)
     for cgroup in cgroups:
         cgroup.remove()
-    for directory in glob.glob(f"{system.shared_memory_folder()}/{name_prefix(starter_id)}*"):
+    for directory in glob.glob(f"{system.shared_memory_folder()}/{tree.name_prefix(starter_id)}*"):
         shutil.rmtree(directory, ignore_errors=True)
 
 
 def _survivors(starter_id: int, cgroups: list[Cgroup]) -> list[int]:
     def is_tagged(pid: int) -> bool:
         tags = (system.limit_tag(pid), system.environment_tag(pid))
-        return any(tag is not None and tag >> SERIAL_BITS == starter_id for tag in tags)
+        return any(tag is not None and tag >> tree.SERIAL_BITS == starter_id for tag in tags)
 
     own = os.getpid()
     table = [process for process in system.process_table() if process.pid != own]
     confined = {pid for cgroup in cgroups for pid in cgroup.pids()}
     roots = [p for p in table if p.parent == own or p.pid in confined or is_tagged(p.pid)]
-    return [p.pid for p in ProcessTable(table).with_descendants(roots) if not p.zombie]
+    return [p.pid for p in tree.ProcessTable(table).with_descendants(roots) if not p.zombie]

@@ -46,7 +46,7 @@ class PipeReader:
         if paused:
             self._loop.unwatch(self._descriptor)
         else:
-            self._loop.watch(self._descriptor, self._on_readable)
+            self._loop.watch(self._descriptor, self._read)
 
     def write(self, data: bytes) -> None:
         """Answers on a socket. Its peer waits for each answer, so there is always room."""
@@ -68,9 +68,6 @@ class PipeReader:
             self._loop.unwatch(self._descriptor)
             os.close(self._descriptor)
             self._descriptor = None
-
-    def _on_readable(self) -> None:
-        self._read()
 
     def _read(self) -> bool:
         if self._descriptor is None:

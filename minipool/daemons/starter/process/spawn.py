@@ -15,13 +15,8 @@ from typing import NoReturn
 
 import msgspec
 
-from minipool.daemons.starter.process import isolation, system
+from minipool.daemons.starter.process import diagnosis, isolation, system
 from minipool.daemons.starter.process.cgroups import Cgroup
-from minipool.daemons.starter.process.diagnosis import (
-    directory_fault,
-    execution_fault,
-    stream_fault,
-)
 from minipool.daemons.starter.process.tree import OnExit, ProcessTree
 from minipool.protocol.execution import Fault
 from minipool.protocol.ids import Account
@@ -101,7 +96,7 @@ def change_directory(directory: str) -> None:
     try:
         os.chdir(directory)
     except OSError as error:
-        raise CannotStart(directory_fault(directory, error)) from None
+        raise CannotStart(diagnosis.directory_fault(directory, error)) from None
 
 
 @contextlib.contextmanager
@@ -135,7 +130,7 @@ def open_stream(number: int, path: str, append: bool, may_wait: bool = False) ->
             raise OSError(errno.EISDIR, os.strerror(errno.EISDIR))
         descriptor = open_making_folders(path, flags)
     except OSError as error:
-        raise CannotStart(stream_fault(number, path, error)) from None
+        raise CannotStart(diagnosis.stream_fault(number, path, error)) from None
     os.set_blocking(descriptor, True)
     return descriptor
 
@@ -163,7 +158,7 @@ def _spawn_directly(launch: Launch, cgroup: Cgroup | None) -> int:
         change_directory(launch.directory)
         return isolation.pass_on(launch.isolation, cgroup, start)
     except (OSError, ValueError) as error:
-        raise CannotStart(execution_fault(launch.executable, error)) from None
+        raise CannotStart(diagnosis.execution_fault(launch.executable, error)) from None
     finally:
         for descriptor in opened:
             os.close(descriptor)
@@ -200,7 +195,7 @@ def fork_program(launch: Launch, cgroup: Cgroup | None) -> tuple[int, int]:
             pipe += os.pipe()
             pid = fork_detached([pipe[1], *streams, *launch.passed.values()])
         except OSError as error:
-            raise CannotStart(execution_fault(launch.executable, error)) from None
+            raise CannotStart(diagnosis.execution_fault(launch.executable, error)) from None
         if pid:
             return pid, pipe.pop(0)
         try:
@@ -229,7 +224,7 @@ def _execute(launch: Launch, cgroup: Cgroup | None) -> NoReturn:
             os.set_inheritable(descriptor, True)
         os.execve(launch.executable, list(launch.argv), launch.variables())
     except (OSError, ValueError) as error:
-        raise CannotStart(execution_fault(launch.executable, error)) from None
+        raise CannotStart(diagnosis.execution_fault(launch.executable, error)) from None
 
 
 def _spawn_by_fork(

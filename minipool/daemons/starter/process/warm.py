@@ -14,16 +14,8 @@ from collections.abc import Hashable
 
 from msgspec.structs import replace
 
-from minipool.daemons.starter.process import system
-from minipool.daemons.starter.process.spawn import (
-    CannotStart,
-    Launch,
-    acting_for,
-    closing_descriptors,
-    open_streams,
-    spawn,
-    uses_fifo,
-)
+from minipool.daemons.starter.process import spawn, system
+from minipool.daemons.starter.process.spawn import CannotStart, Launch
 from minipool.daemons.starter.process.tree import OnExit, ProcessTracker, ProcessTree
 
 MAX_PARENTS = 8
@@ -60,7 +52,7 @@ class WarmParent:
         # One that cannot start closes its socket, and all its calls then start cold.
         with theirs, contextlib.suppress(CannotStart):
             launch = replace(launch, streams=(None,) * 3, passed={CONTROL: theirs.fileno()})
-            spawn(launch, self._tree, lambda _: None, lambda _: None)
+            spawn.spawn(launch, self._tree, lambda _: None, lambda _: None)
 
     def start(self, launch: Launch, tree: ProcessTree, on_exit: OnExit) -> int | None:
         """Gives the call to a spare and returns its pid, or None if none is ready."""
@@ -101,12 +93,8 @@ class WarmParent:
             return
         except OSError:
             data, extras = b"", []
-        if (
-            data
-            and not self._spares[connection]
-            and extras
-            and extras[0][1] == socket.SCM_CREDENTIALS
-        ):
+        is_first_word = data and not self._spares[connection]
+        if is_first_word and extras and extras[0][1] == socket.SCM_CREDENTIALS:
             pid, uid, _ = _CREDENTIALS.unpack(extras[0][2])
             if uid == self._uid:
                 self._spares[connection] = pid
@@ -136,9 +124,9 @@ class WarmParent:
         if len(data) > MAX_ORDER_BYTES or not self._is_free(pid):
             return False
         # If this fails, spawning will say what is wrong.
-        with contextlib.suppress(CannotStart, OSError), closing_descriptors() as opened:
-            with acting_for(launch):
-                descriptors = [*open_streams(launch, opened), *launch.passed.values()]
+        with contextlib.suppress(CannotStart, OSError), spawn.closing_descriptors() as opened:
+            with spawn.acting_for(launch):
+                descriptors = [*spawn.open_streams(launch, opened), *launch.passed.values()]
             if tree.cgroup is not None:
                 tree.cgroup.add([pid])
             return socket.send_fds(connection, [data], descriptors) > 0
@@ -162,7 +150,7 @@ class WarmParents:
 
         Its command is `python -P -m minipool.executor.call MARKER [mpi]`.
         """
-        if not system.CAN_TAG or uses_fifo(launch):
+        if not system.CAN_TAG or spawn.uses_fifo(launch):
             return None
         lasting = {n: v for n, v in launch.environment.items() if not n.startswith(PER_JOB)}
         argv = (*launch.argv[:3], "minipool.executor.warm_parent", *launch.argv[5:])
