@@ -137,3 +137,14 @@ def test_the_portable_process_table_agrees_with_the_one_from_proc(monkeypatch):
     ours, portable = (next(p for p in table if p.pid == os.getpid()) for table in tables)
     assert (ours.parent, ours.session) == (portable.parent, portable.session)
     assert ours.resident_kb == pytest.approx(portable.resident_kb, rel=0.2)
+
+
+def test_a_wrapper_that_an_earlier_signal_killed_still_gives_its_programs_code(driver):
+    loop = "for i in $(seq 600); do sleep 0.05; done"
+    program = f"trap 'echo 1' USR1; trap 'exit 7' TERM; echo 0; {loop}"
+    run = driver.spawn(["/bin/sh", "-c", 'sh -c "$0"; echo never', program])
+    driver.lines(1)
+    driver.send(wire.Signal(run, signal.SIGUSR1))
+    driver.lines(2)
+    driver.send(wire.Signal(run, signal.SIGTERM))
+    assert driver.expect(wire.Ended, run).exit.code == 7

@@ -52,6 +52,7 @@ class SoftSignal:
         tracker.children[pid] = (tree, self._exited)
         self.code: int | None = None  # of `pid` itself
         self._number = 0
+        self._deaths: set[int] = set()  # the codes of a process that any of its signals killed
         self._sent, self._seconds = 0.0, 0.0
         self._members: dict[int, Process] = {}
         self._has_unreaped = False
@@ -70,6 +71,7 @@ class SoftSignal:
         if number != self._number or self.code is None:
             self._signalled.clear()
         self._number, self._sent, self._seconds = number, self._now, seconds
+        self._deaths |= {-number, 128 + number}
         self._steps = self._follow()
         self._step()
 
@@ -263,7 +265,7 @@ class SoftSignal:
         return self.code
 
     def _has_died_of_it(self, code: int | None) -> bool:
-        return code in (-self._number, 128 + self._number) and code != self._checkpoint_code
+        return code in self._deaths and code != self._checkpoint_code
 
     def _disposition(self, pid: int) -> Disposition:
         return dispositions.of(pid, self._number)
