@@ -31,3 +31,8 @@ def test_filters_finish_and_other_leftovers_are_killed(pool, commands):
 
 def test_run_passes_on_all_that_a_filter_writes(pool):
     assert pool.cli("run", "--", pool.write("job.sh", SCRIPT, True)).stdout == LINES
+
+
+def test_a_leftover_that_has_the_jobs_own_input_is_no_filter(pool):
+    script = "exec 3<&0; (sleep 5; echo late) <&3 & echo done"
+    assert pool.cli("run", "--", "sh", "-c", script, input="").stdout == "done\n"

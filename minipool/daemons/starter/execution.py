@@ -196,8 +196,10 @@ class Execution:
         self.outcome = outcome
         for soft in self._signalled.values():
             soft.cancel()
-        by_itself = outcome.exit and not (outcome.stopped or outcome.exit.failure)
-        (self.tree.wind_up if by_itself else self.tree.destroy)(self._drain_job_channel)
+        if outcome.exit and not (outcome.stopped or outcome.exit.failure):
+            self.tree.wind_up(self._drain_job_channel, self.launch.streams[0])
+        else:
+            self.tree.destroy(self._drain_job_channel)
 
     def usage(self) -> Usage:
         before, now = self.prepared.usage, self.tree.usage

@@ -190,14 +190,20 @@ class ProcessTree:
             send_signal(running, signal.SIGSTOP)
             stopped |= running
 
-    def wind_up(self, on_gone: Callable[[], None]) -> None:
-        """As `destroy`, but what reads a pipe may first write out the rest of it."""
+    def wind_up(self, on_gone: Callable[[], None], stdin: int | str | None) -> None:
+        """As `destroy`, but what reads a pipe other than `stdin` may first write out the rest."""
         loop = self._tracker.loop
         deadline = loop.timers.now + FILTER_SECONDS
 
+        def is_filter(process: Process) -> bool:
+            pipe = dispositions.input_pipe(process.pid)
+            if pipe and isinstance(stdin, int):
+                return not os.path.samestat(pipe, os.fstat(stdin))
+            return pipe is not None
+
         def kill_all_but_filters() -> None:
             members = [process for process in self.members() if not process.zombie]
-            readers = [process for process in members if dispositions.input_pipe(process.pid)]
+            readers = list(filter(is_filter, members))
             if not readers or loop.timers.now > deadline:
                 self.destroy(on_gone)
                 return
