@@ -2,6 +2,7 @@
 
 An ad is known by its MyType and Name, and lives as long as its daemon's link. A daemon sends all
 of its ads whenever that link comes up, and afterwards only changes. Slots have MyType "Machine".
+The collector does the same for the negotiator, with `Synced` between the ads and the changes.
 """
 
 from minipool.protocol.message import Ad, Message, Synced
@@ -16,9 +17,5 @@ class Invalidate(Message):
     name: str
 
 
-class Subscribe(Message):
-    """The negotiator, which is told of each change, asks for every ad and then `Synced`."""
-
-
-ToCollector = Advertise | Invalidate | Subscribe
+ToCollector = Advertise | Invalidate
 FromCollector = Advertise | Invalidate | Synced

@@ -187,11 +187,11 @@ class ForgetRun(Message):
 
 
 class PeekOutput(Question[bytes | None]):
-    """Reads a sandbox's output. Offsets count what earlier attempts brought home too."""
+    """Reads a sandbox's output, by way of the mover. The answer is None if the run is not live."""
 
     run: RunId
     stream: Literal["stdout", "stderr"]
-    offset: int
+    offset: int  # it counts what earlier attempts brought home too
     limit: int
 
 
@@ -292,8 +292,6 @@ def checkpoint_name(attempt: int, sequence: int) -> str:
     return f"{attempt}-{sequence}"
 
 
-# The startd passes these on to its mover. The answer is None if the run is not live.
-RunQuestion = PeekOutput
 RunOrder = (
     SuspendRun | RequestCheckpoint | CheckpointSettled | CheckpointsOver | FolderReady | FolderQuiet
 )
@@ -304,7 +302,7 @@ ToStartd = (
     | Activate
     | StopRun
     | ForgetRun
-    | RunQuestion
+    | PeekOutput
     | DrainMachine
     | Relay
 )

@@ -9,7 +9,7 @@ nothing.
 
 from typing import Literal
 
-from minipool.protocol.execution import Fault, RunQuestion
+from minipool.protocol.execution import Fault, PeekOutput
 from minipool.protocol.ids import RunId
 from minipool.protocol.message import Ad, Answer, Message, Record
 
@@ -79,7 +79,7 @@ class Ask(Message):
     """Give the `Answer` to a question about a run."""
 
     site: Site
-    question: RunQuestion
+    question: PeekOutput
 
 
 class Cancel(Message):

@@ -10,7 +10,7 @@ from collections.abc import Iterator
 
 from minipool.protocol import transfer
 from minipool.protocol.codes import NULL_FILE, Hold, Transferred
-from minipool.protocol.execution import Fault, PeekOutput, RunQuestion
+from minipool.protocol.execution import Fault, PeekOutput
 from minipool.protocol.job_ad import plan
 from minipool.protocol.message import Answer
 from minipool.system.rights import acting_as
@@ -88,7 +88,7 @@ class FileTransfer:
         except Exception as error:
             return transfer.PartStored(self._run, order.sequence, error=str(_problem(error)))
 
-    async def answer(self, question: RunQuestion) -> Answer:
+    async def answer(self, question: PeekOutput) -> Answer:
         try:
             return question.answer(await self._peek(question))
         except Exception as error:

@@ -4,7 +4,7 @@ from typing import Any, NamedTuple, Never
 
 from minipool.errors import MinipoolError
 from minipool.languages.classad.selection import project, selector
-from minipool.protocol.ads import Advertise, Invalidate, Subscribe, ToCollector
+from minipool.protocol.ads import Advertise, Invalidate, ToCollector
 from minipool.protocol.ids import MASTER, NEGOTIATOR, SCHEDD, STARTD, peer_kind, peer_machine
 from minipool.protocol.message import Ad, Synced
 from minipool.protocol.requests import CollectorRequest, Enrol, QueryAds
@@ -42,6 +42,10 @@ class Collector(Core[Enrolling, Never, ToCollector, CollectorRequest]):
 
     def on_connect(self, peer: str) -> None:
         self._ads[peer] = {}
+        if peer == NEGOTIATOR:
+            for ad in self._all_ads():
+                self.ctx.send(peer, Advertise(ad))
+            self.ctx.send(peer, Synced())
 
     def on_disconnect(self, peer: str) -> None:
         for key in self._ads.pop(peer):
@@ -58,12 +62,6 @@ class Collector(Core[Enrolling, Never, ToCollector, CollectorRequest]):
             case Invalidate(my_type, name):
                 if self._ads[peer].pop((my_type, name), None) is not None:
                     self.ctx.send(NEGOTIATOR, message)
-            case Subscribe() if peer == NEGOTIATOR:
-                for ad in self._all_ads():
-                    self.ctx.send(peer, Advertise(ad))
-                self.ctx.send(peer, Synced())
-            case Subscribe():
-                pass
 
     def on_request(self, caller: Caller[Any], request: CollectorRequest) -> None:
         if isinstance(request, Enrol):

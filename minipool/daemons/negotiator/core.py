@@ -17,7 +17,7 @@ from minipool.daemons.negotiator.settings import Settings
 from minipool.daemons.negotiator.state import State
 from minipool.languages.config import Config
 from minipool.protocol import negotiation as wire
-from minipool.protocol.ads import Advertise, FromCollector, Invalidate, Subscribe
+from minipool.protocol.ads import Advertise, FromCollector, Invalidate
 from minipool.protocol.ids import COLLECTOR, SCHEDD
 from minipool.protocol.message import Synced
 from minipool.runtime.core.advert import Identity, daemon_ad
@@ -60,7 +60,6 @@ class Negotiator(Core[SaveAccounts, Never, FromCollector | wire.ToNegotiator, Ne
         if peer == COLLECTOR:
             self._unconfirmed = {*self.state.table.by_name, *self.state.dynamic_ads}
             self.ctx.send(COLLECTOR, Advertise(self._ad))
-            self.ctx.send(COLLECTOR, Subscribe())
         else:
             self._significant = self._significant_as_of = None
 

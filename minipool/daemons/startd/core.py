@@ -119,7 +119,7 @@ class Startd(Core[host.Action, host.Event, execution.ToStartd, Never]):
             case execution.ReleaseClaim():
                 if claim := self.slots.claims.get(message.claim):
                     claim.release()
-            case _ if isinstance(message, execution.RunQuestion):
+            case execution.PeekOutput():
                 self.runs.ask(message)
             case execution.DrainMachine():
                 self._drain(message.cause if message.draining else None)

@@ -50,7 +50,7 @@ class Runs:
             self._unwanted.append(run)
             run.stopper.stop("kill", policy.STOPPED, 0)
 
-    def ask(self, question: execution.RunQuestion) -> None:
+    def ask(self, question: execution.PeekOutput) -> None:
         run = self.all.get(question.run)
         if run is None or run.record.phase == "ended" or not run.record.has_begun:
             self._node.tell_schedd(question.answer(None))

@@ -218,9 +218,8 @@ class Driver(Generic[Action, Event]):
         if packet.version != PROTOCOL_VERSION:
             self._emit(route, packets.Refuse(packet.nonce, version_mismatch(packet.version)))
         elif not principal.may_link_as(packet.peer) or peer_kind(packet.peer) not in self._decoders:
-            self._emit(
-                route, packets.Refuse(packet.nonce, f"Its key may not act as {packet.peer}.")
-            )
+            reason = f"Its key may not act as {packet.peer}."
+            self._emit(route, packets.Refuse(packet.nonce, reason))
         else:
             nonce, session = self._offers.get(packet.peer, (None, None))
             if session is None or nonce != packet.nonce:

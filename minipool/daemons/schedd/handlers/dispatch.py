@@ -34,10 +34,9 @@ def claim_submit_side(state: State) -> None:
     if not (autoclusters and state.starts_jobs) or (machine := min(hosts, default=None)) is None:
         return
     for autocluster in autoclusters:
+        submitter = autocluster.request.submitter
         while autocluster.wanted and state.claims.submit_side < MAX_SUBMIT_SIDE_JOBS:
-            claim = Claim(
-                state.ctx.fresh_id(), machine, SUBMIT_SIDE_SLOT, autocluster.request.submitter, {}
-            )
+            claim = Claim(state.ctx.fresh_id(), machine, SUBMIT_SIDE_SLOT, submitter, {})
             _request(state, autocluster, [claim])
 
 

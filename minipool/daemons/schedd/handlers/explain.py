@@ -106,9 +106,8 @@ def _own_reasons(state: State, job: Job) -> list[Reason]:
     elif status == Status.REMOVED:
         reasons.insert(0, _entry("removed", str(job.get("RemoveReason")), last))
     elif status == Status.COMPLETED and job.get("ExitCode") != job.traits.success_code:
-        how = (
-            job.get("ExitReason") or f"It {exit_phrase(job.get('ExitCode'), job.get('ExitSignal'))}"
-        )
+        ending = exit_phrase(job.get("ExitCode"), job.get("ExitSignal"))
+        how = job.get("ExitReason") or f"It {ending}"
         details = (job.get("FailedRankStderr"), job.get("TransferFailure"))
         reasons.append(_entry("failed", "\n".join(filter(None, map(_text, (how, *details)))), last))
     elif status == Status.IDLE and attempt is None:

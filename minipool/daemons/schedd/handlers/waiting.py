@@ -23,9 +23,8 @@ class Waiters:
         if caller in self._polls.wanted:
             return
         state = self._state
-        named = {
-            access.canonical(access.known_record(state, job), job): None for job in request.ids
-        }
+        known = (access.canonical(access.known_record(state, job), job) for job in request.ids)
+        named = dict.fromkeys(known)
         ids = [job for job in named if job.proc is None or JobId(job.cluster) not in named]
         self._polls.add(caller, (ids, ids.copy()), request.timeout)
         self._advance(caller)
@@ -56,11 +55,12 @@ class Waiters:
 
     def _counts(self, job: JobId) -> list[int]:
         cluster = self._state.queue.clusters.get(job.cluster)
-        if cluster is not None and job.proc is None:
+        if cluster is None:
+            counts = self._state.archive.stage_counts(job)
+        elif job.proc is None:
             return cluster.counts
-        counts = (
-            {cluster.stages[job.proc or 0]: 1} if cluster else self._state.archive.stage_counts(job)
-        )
+        else:
+            counts = {cluster.stages[job.proc]: 1}
         return [counts.get(stage, 0) for stage in range(len(STAGE_NAMES))]
 
 
