@@ -110,10 +110,17 @@ def _unlisted_outputs(catalog: FileCatalog, on_problem: Callable[[TransferError]
             yield piece
     if left:
         why = "Special files and some links" if nested else "Without transfer_output_files, folders"
-        on_problem(TransferError(Transferred.NOTE, f"{why} do not come home: {listing(left)}"))
-    if folder and (gone := [n for n in catalog.sent if not os.path.lexists(catalog.path(n))]):
-        text = f"The job removed files from its copy of the folder only: {listing(gone)}"
-        on_problem(TransferError(Transferred.NOTE, text))
+        kind = Transferred.CONFLICT if folder else Transferred.NOTE
+        on_problem(TransferError(kind, f"{why} do not come home: {listing(left)}"))
+    if folder and (gone := _removed(catalog)):
+        text = f"The job removed or renamed these in its copy of the folder only: {listing(gone)}"
+        on_problem(TransferError(Transferred.CONFLICT, text))
+
+
+def _removed(catalog: FileCatalog) -> list[str]:
+    """The inputs that are gone. A folder stands for all that was in it."""
+    gone = {name for name in catalog.inputs if not os.path.lexists(catalog.path(name))}
+    return sorted(name for name in gone if os.path.dirname(name) not in gone)
 
 
 def _was_folder(catalog: FileCatalog, name: str) -> bool:

@@ -124,7 +124,10 @@ def test_no_version_is_lost_that_the_job_did_not_itself_replace(joined_rig, tmp_
         assert set(written.values()) <= set(after.values()), seed
         assert conflict or written.items() <= after.items(), seed
         (folders, files), (new_folders, new_files) = map(folders_and_files, (sent, made))
-        assert not conflict or before != sent or folders & new_files or files & new_folders, seed
+        removed = (folders | files) - (new_folders | new_files)
+        reshaped = removed or folders & new_files or files & new_folders
+        assert not conflict or before != sent or reshaped, seed
+        assert conflict or before != sent or after == made, seed
 
         assert (Transferred.CONFLICT in run.end(), versions(home)) == (conflict, after), seed
         assert not drafts_in(home), seed
@@ -165,8 +168,7 @@ def test_modes_empty_folders_and_links_come_home_and_removals_are_told(
     write_tree(run.sandbox, {"private": "1", "empty/": "", "link": "through"})
     (tmp_path / "private").chmod(0o600)
     (tmp_path / "dropped").rmdir()
-    [note] = run.end().values()
-    assert note.endswith("only: old")
+    assert run.end()[Transferred.CONFLICT].endswith("only: old")
     assert versions(tmp_path) == {
         "tool": "",
         "private": "1",
