@@ -1,6 +1,7 @@
 """Constants of the wire format. Kept free of imports, since every command loads it."""
 
-PROTOCOL_VERSION = 1
+PROTOCOL_VERSION = 1  # of clients' requests, which a queued DAG may make with an older release
+LINK_VERSION = 2  # of the messages between daemons
 MAX_MESSAGE_BYTES = 256 * 1024 * 1024
 MAX_PAGE_JOBS = 20_000
 MAX_READ_BYTES = 1024 * 1024

@@ -1,6 +1,6 @@
 """A home that release 0.1.0 wrote opens whole, and its work finishes.
 
-The release's own code, taken from git, writes the home. It is then deleted, as by an upgrade.
+The release's own code, taken from git, writes the home. The present code then takes over.
 """
 
 import shutil
@@ -107,15 +107,19 @@ def cut_power(site):
     until(lambda: not site.processes())
 
 
-@pytest.mark.parametrize("ending", ["down", "power cut"])
-def test_it_opens_whole_and_finishes(site, release, ending):
+@pytest.mark.parametrize(
+    ("ending", "in_place"), [("down", True), ("power cut", True), ("down", False)]
+)
+def test_it_opens_whole_and_finishes(site, release, ending, in_place):
     site.cli("up", "--nodes", 3, "--cpus", 2)
     assert "minipool.schedd" in psutil.Process(site.pid("schedd")).cmdline()  # the release's name
     held, running = fill_home(site)
     site.cli("userprio", "--set-factor", "somebody", 7)
     history, [waiting] = ads(site, "history"), site.json("q", held)
     site.cli("down") if ending == "down" else cut_power(site)
-    shutil.rmtree(release)
+    del site.env["PYTHONPATH"]
+    if in_place:  # otherwise the queued DAG and gang go on using the release's client and library
+        shutil.rmtree(release)
 
     site.cli("up")
     assert len(site.json("status")) >= 3

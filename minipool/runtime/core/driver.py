@@ -15,7 +15,7 @@ from minipool.errors import MinipoolError
 from minipool.protocol import packets
 from minipool.protocol.identity import Principal
 from minipool.protocol.ids import COLLECTOR, peer_kind
-from minipool.protocol.wire import MAX_MESSAGE_BYTES, PROTOCOL_VERSION
+from minipool.protocol.wire import LINK_VERSION, MAX_MESSAGE_BYTES, PROTOCOL_VERSION
 from minipool.runtime.core import links
 from minipool.runtime.core.base import Core, Event, Reconfigured, Shutdown
 from minipool.runtime.core.context import Action, Caller, Log
@@ -33,9 +33,9 @@ UNENCODABLE = (TypeError, UnicodeEncodeError, RecursionError, OverflowError)
 Frame = tuple[bytes | str, bytes]
 
 
-def version_mismatch(theirs: int) -> str:
+def version_mismatch(ours: int, theirs: int) -> str:
     return (
-        f"Version mismatch: the pool speaks protocol {PROTOCOL_VERSION} and this host speaks "
+        f"Version mismatch: the pool speaks protocol {ours} and this host speaks "
         f"{theirs}. Install the same release of minipool on both."
     )
 
@@ -74,7 +74,7 @@ class Driver(Generic[Action, Event]):
 
         def try_open() -> None:
             if self._opening.get(peer) == nonce:
-                self._emit(peer, packets.Open(PROTOCOL_VERSION, self.name, nonce))
+                self._emit(peer, packets.Open(LINK_VERSION, self.name, nonce))
                 self.ctx.after(links.REOPEN_SECONDS, try_open)
 
         try_open()
@@ -199,7 +199,7 @@ class Driver(Generic[Action, Event]):
 
     def _on_call(self, caller: Caller[object], call: packets.Call) -> None:
         if call.version != PROTOCOL_VERSION:
-            self.ctx.refuse(caller, version_mismatch(call.version))
+            self.ctx.refuse(caller, version_mismatch(PROTOCOL_VERSION, call.version))
         elif not self._guarded(self._serve, caller, call.request):
             self.ctx.refuse(caller, self._failure)
 
@@ -215,8 +215,10 @@ class Driver(Generic[Action, Event]):
             self.ctx.refuse(caller, str(error))
 
     def _on_open(self, route: bytes, principal: Principal, packet: packets.Open) -> None:
-        if packet.version != PROTOCOL_VERSION:
-            self._emit(route, packets.Refuse(packet.nonce, version_mismatch(packet.version)))
+        if packet.version != LINK_VERSION:
+            self._emit(
+                route, packets.Refuse(packet.nonce, version_mismatch(LINK_VERSION, packet.version))
+            )
         elif not principal.may_link_as(packet.peer) or peer_kind(packet.peer) not in self._decoders:
             reason = f"Its key may not act as {packet.peer}."
             self._emit(route, packets.Refuse(packet.nonce, reason))
