@@ -3,8 +3,9 @@
 import asyncio
 import contextlib
 import ctypes
-import functools
+import errno
 import os
+import stat
 import sys
 from collections.abc import Iterable
 from concurrent.futures import ThreadPoolExecutor
@@ -16,6 +17,7 @@ SINGLE_FLUSHES = 32
 _SYNC_FILE_RANGE_WRITE = 2
 # Flushes that wait at the same time share one commit of the file system's journal.
 _flushers = ThreadPoolExecutor(16, "flush")
+_libc = ctypes.CDLL(None, use_errno=True)
 
 
 class Unflushed:
@@ -53,7 +55,7 @@ def start_writing(descriptor: int, offset: int, length: int) -> None:
     """Has the disk work while more bytes arrive, so that little is left for the flush."""
     if sys.platform == "linux":
         span = ctypes.c_int64(offset), ctypes.c_int64(length)
-        _libc().sync_file_range(descriptor, *span, _SYNC_FILE_RANGE_WRITE)
+        _libc.sync_file_range(descriptor, *span, _SYNC_FILE_RANGE_WRITE)
 
 
 def _flush(descriptors: list[int], whole: bool) -> None:
@@ -63,19 +65,22 @@ def _flush(descriptors: list[int], whole: bool) -> None:
                 _flush_file_system(descriptor)
         else:
             for descriptor in descriptors:
-                sync(descriptor)
+                _flush_one(descriptor)
     finally:
         for descriptor in descriptors:
             os.close(descriptor)
 
 
+def _flush_one(descriptor: int) -> None:
+    try:
+        sync(descriptor)
+    except OSError as error:  # some file systems cannot sync a folder
+        if error.errno != errno.EINVAL or not stat.S_ISDIR(os.fstat(descriptor).st_mode):
+            raise
+
+
 def _flush_file_system(descriptor: int) -> None:
     if sys.platform != "linux":
         os.sync()
-    elif _libc().syncfs(descriptor) != 0:
+    elif _libc.syncfs(descriptor) != 0:
         raise OSError(ctypes.get_errno(), os.strerror(ctypes.get_errno()))
-
-
-@functools.cache
-def _libc() -> ctypes.CDLL:
-    return ctypes.CDLL(None, use_errno=True)
