@@ -5,6 +5,7 @@ as it opens and then every few seconds. A closed link lingers, and answers that 
 Runs on one starter never leave it, and packets for a run that is not yet open wait for it.
 """
 
+import functools
 from collections.abc import Callable
 from typing import Never
 
@@ -187,13 +188,9 @@ class GangLinks:
     ) -> GangLink:
         address = (run, serial)
         link = self._open[address] = GangLink(self, address, nodes, on_message, on_closed)
-        early = self._take_early(address)
-
-        def deliver_early() -> None:
-            for relay in early:
-                self.receive(relay)
-
-        self.ctx.after(0, deliver_early)
+        for relay in self._early.get(address, ()):
+            self.ctx.after(0, functools.partial(self.receive, relay))
+        self._drop_early(address)
         return link
 
     def receive(self, relay: Relay) -> None:
@@ -225,10 +222,5 @@ class GangLinks:
         self._lingering.pop(address).cancel()
         del self._open[address]
 
-    def _take_early(self, address: Address) -> list[Relay]:
-        early = self._early.pop(address, [])
-        self._early_bytes -= sum(len(relay.payload) for relay in early)
-        return early
-
     def _drop_early(self, address: Address) -> None:
-        self._take_early(address)
+        self._early_bytes -= sum(len(relay.payload) for relay in self._early.pop(address, ()))

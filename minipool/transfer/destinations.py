@@ -37,17 +37,14 @@ class Destinations:
             raise OSError(errno.EACCES, "it is not among the job's outputs")
         for ancestor in with_parents:
             if ancestor in self._remaps:
-                return self._remapped(ancestor, name.removeprefix(ancestor))
+                path = plan.in_iwd(self._ad, plan.remapped(ancestor, self._remaps[ancestor]))
+                return remapped_target(path, name.removeprefix(ancestor))
         return Target(plan.in_iwd(self._ad, name), len(with_parents) > 1, replacing=self._replacing)
 
     def _allows(self, with_parents: list[str]) -> bool:
         if self._listed is None:
             return len(with_parents) == 1 or plan.has_nested_output(self._ad)
         return "" in self._listed or not self._listed.isdisjoint(with_parents)
-
-    def _remapped(self, name: str, rest: str) -> Target | None:
-        path = plan.remapped(name, self._remaps[name])
-        return remapped_target(plan.in_iwd(self._ad, path), rest)
 
 
 def replacing(ad: Ad) -> Replacing:
@@ -88,6 +85,4 @@ def named_target(path: str) -> Target:
         return Target(path, make_parents=False, mode=mode)
     if stat.S_ISDIR(mode):
         return Target(path)
-    refusal = not_regular()
-    refusal.filename = path
-    raise refusal
+    raise not_regular(path)

@@ -30,10 +30,12 @@ class DraftNames:
         return f"{directory}/{DRAFT_PREFIX}{self.token}-{next(self._serials)}"
 
 
-class Drafts:
+class Drafts(DraftNames):
+    """Such names, with the journal. `new` alone is for a directory that is itself a draft."""
+
     def __init__(self, home: Home) -> None:
+        super().__init__()
         self._directory = _journals(home)
-        self._names = DraftNames()
         self._listed: set[tuple[str, str]] = set()
         self._journal: int | None = None
 
@@ -44,7 +46,7 @@ class Drafts:
         with contextlib.suppress(OSError):
             self._directory.mkdir(mode=0o700, parents=True, exist_ok=True)
             flags = os.O_WRONLY | os.O_CREAT | os.O_APPEND
-            self._journal = os.open(self._directory / self._names.token, flags, 0o600)
+            self._journal = os.open(self._directory / self.token, flags, 0o600)
             fcntl.flock(self._journal, fcntl.LOCK_EX)
 
     def name(self, login: str, directory: str) -> str:
@@ -53,11 +55,7 @@ class Drafts:
             with contextlib.suppress(OSError):
                 os.write(self._journal, b"\n" + json.dumps([login, directory]).encode())
                 self._listed.add((login, directory))
-        return self.unlisted_name(directory)
-
-    def unlisted_name(self, directory: str) -> str:
-        """A new path that is not journaled, for a directory that is itself a draft."""
-        return self._names.new(directory)
+        return self.new(directory)
 
     def all_settled(self) -> None:
         if self._journal is not None and len(self._listed) > JOURNAL_DIRECTORIES:

@@ -28,8 +28,8 @@ def owners_rights(grant: FileGrant) -> Iterator[None]:
         yield
 
 
-def not_regular() -> OSError:
-    return OSError(errno.EINVAL, "it is not a regular file")
+def not_regular(path: str) -> OSError:
+    return OSError(errno.EINVAL, "it is not a regular file", path)
 
 
 @contextlib.contextmanager
@@ -37,7 +37,7 @@ def regular_file(path: str, flags: int, mode: int = 0o666) -> Iterator[int]:
     descriptor = os.open(path, flags | NEVER_BLOCK, mode)
     try:
         if not stat.S_ISREG(os.fstat(descriptor).st_mode):
-            raise not_regular()
+            raise not_regular(path)
         yield descriptor
     finally:
         os.close(descriptor)

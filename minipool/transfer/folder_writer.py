@@ -10,10 +10,9 @@ from minipool.transfer.drafts import Drafts
 from minipool.transfer.durability import Unflushed
 from minipool.transfer.files import Rights
 from minipool.transfer.unpacker import Target, Unpacker
-from minipool.transfer.wire import Batch
 
 
-class FolderWriter:
+class FolderWriter(Unpacker):
     """Fills a draft folder, and renames it to `final` once everything in it is durable."""
 
     def __init__(
@@ -26,19 +25,16 @@ class FolderWriter:
         _make_searchable(final.parent.parent)
         self.draft = draft = drafts.name(login_name(), str(final.parent.parent))
         os.mkdir(draft, 0o700)
-        self.files = Unpacker(
+        super().__init__(
             lambda name: Target(f"{draft}/{name}", "/" in name, file_mode),
             rights,
-            lambda directory: drafts.unlisted_name(draft),
+            lambda directory: drafts.new(draft),
             durable=True,
             links=file_mode is None,
         )
 
-    def add(self, batch: Batch) -> None:
-        self.files.add(batch)
-
-    async def commit(self, authorise: Callable[[], object]) -> None:
-        await self.files.commit()
+    async def commit(self, authorise: Callable[[], object] = lambda: None) -> None:
+        await super().commit()
         authorise()
         _make_searchable(self._final.parent)
         if not self._final.exists():  # else this is a repeat, and the first may already count
@@ -48,7 +44,7 @@ class FolderWriter:
         await unflushed.flush()
 
     def close(self) -> None:
-        self.files.close()
+        super().close()
         shutil.rmtree(self.draft, ignore_errors=True)
 
 

@@ -27,14 +27,15 @@ class Link(ABC):
         """Sends a request, once there is room. A lost connection gives an INTERRUPTED reply."""
 
     @abstractmethod
-    def post(self, request: wire.FileRequest) -> None:
-        """Sends it if that is easy, and ignores the reply."""
+    def drop(self, request: wire.Drop) -> None:
+        """Gives a transfer up, without waiting. The head may not hear of it."""
 
     @abstractmethod
     def close(self) -> None: ...
 
     async def call(self, request: wire.FileRequest) -> Reply:
-        return await _outcome(await self.send(request))
+        reply = await self.send(request)
+        return (await reply).checked()
 
     async def download(
         self, subject: wire.Readable, unpacker: Unpacker, progress: Progress | None = None
@@ -47,7 +48,7 @@ class Link(ABC):
                 while len(waiting) < (self.window if index else 1):  # most fit in one batch
                     waiting.append(await self.send(wire.Pull(subject, transfer, index)))
                     index += 1
-                batch = (await _outcome(waiting.popleft())).batch
+                batch = (await waiting.popleft()).checked().batch
                 assert batch is not None
                 unpacker.add(batch)
                 if progress:
@@ -55,7 +56,7 @@ class Link(ABC):
                 if batch.last:
                     return await unpacker.commit()
         except BaseException:
-            self.post(wire.Drop(subject, transfer))
+            self.drop(wire.Drop(subject, transfer))
             raise
         finally:
             unpacker.close()
@@ -74,11 +75,11 @@ class Link(ABC):
                 waiting.append(await self.send(wire.Push(subject, transfer, index, batch)))
                 index, last = index + 1, batch.last
                 while len(waiting) >= (1 if last else self.window):
-                    await _outcome(waiting.popleft())
+                    (await waiting.popleft()).checked()
                 if progress:
                     progress(packer.size)
         except BaseException:
-            self.post(wire.Drop(subject, transfer))
+            self.drop(wire.Drop(subject, transfer))
             raise
         finally:
             packer.close()
@@ -96,10 +97,6 @@ async def retry(attempt: Callable[[], Awaitable[Result]], tries: float = float("
                 raise
         await asyncio.sleep(pause)
         pause = min(2 * pause, LAST_RETRY_SECONDS)
-
-
-async def _outcome(reply: asyncio.Future[Reply]) -> Reply:
-    return (await reply).checked()
 
 
 def _transfer_id() -> int:

@@ -14,7 +14,7 @@ from minipool.runtime.net.keys import KeyPair
 from minipool.system.home import Contact
 from minipool.transfer.link import Link
 from minipool.transfer.polling import SocketWatch
-from minipool.transfer.wire import INTERRUPTED, FileRequest, Ping, Reply
+from minipool.transfer.wire import INTERRUPTED, Drop, FileRequest, Ping, Reply
 
 # For all transfers together. It bounds memory, and keeps the server's outbox from overflowing.
 MAX_CALLS = 64
@@ -54,7 +54,7 @@ class NetworkLink(Link):
         self._transmit(serial, request)
         return reply
 
-    def post(self, request: FileRequest) -> None:
+    def drop(self, request: Drop) -> None:
         self._transmit(0, request)
 
     def close(self) -> None:
@@ -99,7 +99,7 @@ class NetworkLink(Link):
         if time.monotonic() - self._heard > limit:
             self._hang_up(errno.ETIMEDOUT, f"did not answer in {limit:.0f} s")
         else:
-            self.post(Ping())
+            self._transmit(0, Ping())
             self._timer = asyncio.get_running_loop().call_later(PING_SECONDS, self._check_alive)
 
     def _hang_up(self, number: int, what: str, linger_ms: int = 0) -> None:

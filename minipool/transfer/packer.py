@@ -15,14 +15,9 @@ from minipool.protocol.job_ad.plan import Item
 from minipool.system.files import NEVER_BLOCK
 from minipool.transfer.files import Rights, add_to_digest, link_digest, not_regular, read_sparsely
 from minipool.transfer.folder import MAX_FOLDER_DEPTH, FolderRules
-from minipool.transfer.wire import (
-    BATCH_BYTES,
-    BATCH_PIECES,
-    MAX_HOLE_BYTES,
-    Batch,
-    Piece,
-    TransferError,
-)
+from minipool.transfer.wire import BATCH_BYTES, MAX_HOLE_BYTES, Batch, Piece, TransferError
+
+BATCH_PIECES = 256
 
 Pieces = Generator[Piece, None, None]
 
@@ -95,7 +90,7 @@ def pieces_of(
 def file_pieces(item: Item, status: os.stat_result) -> Pieces:
     """Reads a file up to the size in `status`, so that one that keeps growing still ends."""
     if not stat.S_ISREG(status.st_mode):
-        raise not_regular()
+        raise not_regular(item.path)
     name, mode = os.fsencode(item.name), status.st_mode | (0o755 if item.executable else 0)
     descriptor = os.open(item.path, os.O_RDONLY | NEVER_BLOCK)
     try:

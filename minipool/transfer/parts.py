@@ -14,13 +14,8 @@ from pathlib import Path
 
 from xxhash import xxh3_64_intdigest
 
-from minipool.checkpoint.manifest import (
-    DamagedManifestError,
-    Entry,
-    FileOrigin,
-    Manifest,
-    NewerManifestError,
-)
+from minipool.checkpoint import manifest
+from minipool.checkpoint.manifest import Entry, FileOrigin, Manifest
 from minipool.errors import MinipoolError
 from minipool.protocol.execution import checkpoint_name
 from minipool.protocol.grant import FileGrant
@@ -32,7 +27,8 @@ from minipool.transfer import merging, spool, wire
 from minipool.transfer.drafts import Drafts
 from minipool.transfer.files import regular_file
 from minipool.transfer.folder_writer import FolderWriter
-from minipool.transfer.packer import Packer, Pieces, file_pieces
+from minipool.transfer.packer import Pieces, file_pieces
+from minipool.transfer.wire import TransferError
 
 MANIFEST = "manifest"
 _SIGNS_OF_DAMAGE = (errno.ENOENT, errno.ENOTDIR, errno.EISDIR, errno.EINVAL, errno.EIO)
@@ -40,34 +36,28 @@ _SIGNS_OF_DAMAGE = (errno.ENOENT, errno.ENOTDIR, errno.EISDIR, errno.EINVAL, err
 
 class PartWriter(FolderWriter):
     def __init__(self, home: Home, drafts: Drafts, grant: FileGrant, part: wire.NewPart) -> None:
-        run, name = part.run, checkpoint_name(part.run.attempt, part.sequence)
-        directory = spool.checkpoint_directory(home, run.cluster, run.proc, name)
-        lengths, folder = _unseen_lengths(grant), grant.folders[run.node]
+        run, directory = part.run, _new_checkpoint(home, part.run, part.sequence)
+        name, lengths, folder = directory.name, _unseen_lengths(grant), grant.folders[run.node]
         self._manifest = Manifest(name, run.node, grant.nodes, part.platform, lengths, [], folder)
         spool.make_job_directory(home, run.cluster, run.proc)
         super().__init__(drafts, directory / str(run.node), home.spool, nullcontext, 0o600)
 
     def add(self, batch: wire.Batch) -> None:
         for piece in batch.pieces:
-            if piece.text_name.partition("/")[0] not in (wire.FILES, wire.SIDE):
-                raise wire.TransferError(
-                    errno.EACCES, f"{piece.text_name} is no part of a checkpoint"
-                )
+            if (name := piece.text_name).partition("/")[0] not in (wire.FILES, wire.SIDE):
+                raise TransferError(errno.EACCES, f"{name} is no part of a checkpoint")
         super().add(batch)
 
-    async def commit(self, authorise: Callable[[], object]) -> None:
-        text = self._manifest._replace(entries=self.files.entries).encode()
+    async def commit(self, authorise: Callable[[], object] = lambda: None) -> None:
+        text = self._manifest._replace(entries=self.entries).encode()
         piece = wire.Piece(MANIFEST.encode(), 0, 0, 0, memoryview(text), xxh3_64_intdigest(text))
-        self.files.add(wire.Batch([piece], last=True))
+        super().add(wire.Batch([piece], last=True))
         await super().commit(authorise)
 
 
-def part_reader(home: Home, grant: FileGrant, part: wire.StoredPart) -> Packer:
-    return Packer(_stored_pieces(home, grant, part.run, part.sequence), nullcontext)
-
-
-def _stored_pieces(home: Home, grant: FileGrant, run: RunId, sequence: int) -> Pieces:
+def stored_pieces(home: Home, grant: FileGrant, part: wire.StoredPart) -> Pieces:
     """Reads a checkpoint. Raises CORRUPT before the last piece of a damaged file."""
+    run, sequence = part.run, part.sequence
     checkpoint = (
         _new_checkpoint(home, run, sequence) if sequence else _restored_checkpoint(home, grant, run)
     )
@@ -77,12 +67,12 @@ def _stored_pieces(home: Home, grant: FileGrant, run: RunId, sequence: int) -> P
             name = entry.name
             if not (sequence and node == run.node):
                 yield from _verified(f"{checkpoint}/{node}/{name}", entry)
-    except DamagedManifestError as error:
-        raise wire.TransferError(wire.CORRUPT, str(error)) from None
-    except NewerManifestError as error:
-        raise wire.TransferError(errno.ENOTSUP, str(error)) from None
+    except manifest.DamagedManifestError as error:
+        raise TransferError(wire.CORRUPT, str(error)) from None
+    except manifest.NewerManifestError as error:
+        raise TransferError(errno.ENOTSUP, str(error)) from None
     except OSError as error:
-        problem = wire.TransferError.of(error, f"read its {name}")
+        problem = TransferError.of(error, f"read its {name}")
         if error.errno in _SIGNS_OF_DAMAGE:
             problem.number = wire.CORRUPT
         raise problem from None
@@ -100,13 +90,13 @@ def _stored_entries(checkpoint: Path, grant: FileGrant, node: int) -> list[mergi
 
 
 def _manifest(checkpoint: Path, node: int, nodes: int) -> Manifest:
-    manifest = Manifest.decode((checkpoint / f"{node}/{MANIFEST}").read_bytes())
-    if (manifest.name, manifest.node) != (checkpoint.name, node):
-        raise wire.TransferError(wire.CORRUPT, "its manifest belongs to another checkpoint or node")
-    if manifest.nodes != nodes:
-        message = f"it was made by {manifest.nodes} nodes, and the job now has {nodes}"
-        raise wire.TransferError(errno.EINVAL, message)
-    return manifest
+    part = Manifest.decode((checkpoint / f"{node}/{MANIFEST}").read_bytes())
+    if (part.name, part.node) != (checkpoint.name, node):
+        raise TransferError(wire.CORRUPT, "its manifest belongs to another checkpoint or node")
+    if part.nodes != nodes:
+        message = f"it was made by {part.nodes} nodes, and the job now has {nodes}"
+        raise TransferError(errno.EINVAL, message)
+    return part
 
 
 def conflicts(home: Home, grant: FileGrant, run: RunId, sequence: int) -> list[str]:
@@ -134,12 +124,12 @@ def _verified(path: str, entry: Entry) -> Pieces:
         return
     status = os.stat(path)
     if status.st_size != entry.size:
-        raise wire.TransferError(
+        raise TransferError(
             wire.CORRUPT, f"{entry.name} has {status.st_size} bytes, not {entry.size}"
         )
     for piece in file_pieces(plan.Item(path, entry.name), status):
         if piece.last and piece.digest != entry.digest:
-            raise wire.TransferError(wire.CORRUPT, f"{entry.name} does not match its checksum")
+            raise TransferError(wire.CORRUPT, f"{entry.name} does not match its checksum")
         piece.mode, piece.modified, piece.origin = entry.mode, entry.modified, entry.origin
         yield piece
 
@@ -152,9 +142,8 @@ def rewind(home: Home, grant: FileGrant, run: RunId) -> dict[str, int]:
     with regular_file(f"{directory}/{run.attempt}-rewound", os.O_RDWR | os.O_CREAT) as marker:
         fcntl.flock(marker, fcntl.LOCK_EX)
         if not os.fstat(marker).st_size:
-            for path, length in _stored_lengths(
-                _restored_checkpoint(home, grant, run), grant.nodes
-            ).items():
+            checkpoint = _restored_checkpoint(home, grant, run)
+            for path, length in _stored_lengths(checkpoint, grant.nodes).items():
                 with acting_as(grant.owner), suppress(FileNotFoundError):
                     if os.stat(path).st_size > length:
                         os.truncate(path, length)
@@ -165,7 +154,7 @@ def rewind(home: Home, grant: FileGrant, run: RunId) -> dict[str, int]:
 
 def _restored_checkpoint(home: Home, grant: FileGrant, run: RunId) -> Path:
     if grant.checkpoint is None:
-        raise wire.TransferError(errno.EACCES, "this attempt has no checkpoint to restore")
+        raise TransferError(errno.EACCES, "this attempt has no checkpoint to restore")
     return spool.checkpoint_directory(home, run.cluster, run.proc, grant.checkpoint)
 
 
@@ -174,8 +163,7 @@ def _stored_lengths(checkpoint: Path, nodes: int) -> dict[str, int]:
     lengths: dict[str, int] = {}
     for node in range(nodes):
         with suppress(OSError, MinipoolError):  # that node reports it
-            manifest = _manifest(checkpoint, node, nodes)
-            for path, length in manifest.output_lengths.items():
+            for path, length in _manifest(checkpoint, node, nodes).output_lengths.items():
                 lengths[path] = max(length, lengths.get(path, 0))
     return lengths
 

@@ -100,7 +100,6 @@ def fetch_outputs(
             arrivals.umask,
             arrivals.drafts.new,
             durable=True,
-            partial=True,
             placer=placer,
             links=plan.copies_folder(job_ad),
         )

@@ -12,6 +12,7 @@ import os
 import sqlite3
 import time
 from collections.abc import Callable
+from contextlib import nullcontext
 from dataclasses import dataclass
 
 from minipool.errors import MinipoolError
@@ -27,7 +28,6 @@ from minipool.transfer.destinations import Destinations, written_meanwhile
 from minipool.transfer.drafts import Drafts, remove_orphans
 from minipool.transfer.files import owners_rights, read_at
 from minipool.transfer.folder import FolderRules
-from minipool.transfer.folder_writer import FolderWriter
 from minipool.transfer.gang_outputs import GangPlacer
 from minipool.transfer.packer import Packer, pieces_of
 from minipool.transfer.unpacker import Unpacker
@@ -37,14 +37,13 @@ MAX_OPEN_TRANSFERS = 256  # for each key; more wait their turn
 ABANDONED_SECONDS = 120.0
 REVIEW_SECONDS = 1.0
 
-Writer = Unpacker | FolderWriter
 Subject = wire.Readable | wire.Writable
 
 
 @dataclass(slots=True)
 class _Transfer:
     id: int
-    end: Packer | Writer
+    end: Packer | Unpacker
     next_index: int = 0
     heard: float = 0.0
 
@@ -67,12 +66,17 @@ class Service:
         except Exception as error:
             problem = TransferError.caught(error, "the file server", self._home.spool)
         if isinstance(request, wire.Pull | wire.Push):
-            self._drop(who, request.subject, request.transfer)
+            self.drop(who, request.subject, request.transfer)
         return Reply(failure=(problem.number, str(problem)))
+
+    def drop(self, who: Principal, subject: Subject, transfer: int) -> None:
+        transfers = self._transfers.get(who, {})
+        if subject in transfers and transfers[subject].id == transfer:
+            transfers.pop(subject).end.close()
 
     def close(self) -> None:
         for who, subject, transfer in self._all():
-            self._drop(who, subject, transfer.id)
+            self.drop(who, subject, transfer.id)
 
     async def _serve(self, who: Principal, request: wire.FileRequest) -> Reply:
         match request:
@@ -81,7 +85,7 @@ class Service:
             case wire.Push():
                 await self._push(who, request)
             case wire.Drop():
-                self._drop(who, request.subject, request.transfer)
+                self.drop(who, request.subject, request.transfer)
             case wire.Append():
                 grant = self._grant(who, request.run)
                 return Reply(count=await appends.append(self._home, grant, request))
@@ -109,12 +113,12 @@ class Service:
         assert isinstance(reader, Packer)
         batch = reader.next_batch()
         if batch.last:
-            self._drop(who, request.subject, request.transfer)
+            self.drop(who, request.subject, request.transfer)
         return Reply(batch=batch)
 
     async def _push(self, who: Principal, request: wire.Push) -> None:
         writer = self._continue(who, request)
-        assert not isinstance(writer, Packer)
+        assert isinstance(writer, Unpacker)
         writer.add(request.batch)
         if request.batch.last:
             del self._transfers[who][request.subject]
@@ -125,7 +129,7 @@ class Service:
                 self._committing -= 1
                 writer.close()
 
-    def _continue(self, who: Principal, request: wire.Pull | wire.Push) -> Packer | Writer:
+    def _continue(self, who: Principal, request: wire.Pull | wire.Push) -> Packer | Unpacker:
         subject, grant = request.subject, self._authorise(who, request.subject)
         transfers = self._transfers.setdefault(who, {})
         if request.index == 0:
@@ -142,7 +146,7 @@ class Service:
         transfer.heard = time.monotonic()
         return transfer.end
 
-    def _open(self, who: Principal, subject: Subject, grant: FileGrant | None) -> Packer | Writer:
+    def _open(self, who: Principal, subject: Subject, grant: FileGrant | None) -> Packer | Unpacker:
         home, drafts = self._home, self._drafts
         drafts.open()
         if isinstance(subject, wire.Area):
@@ -153,24 +157,22 @@ class Service:
         if isinstance(subject, wire.NewPart):
             return parts.PartWriter(home, drafts, grant, subject)
         if isinstance(subject, wire.StoredPart):
-            return parts.part_reader(home, grant, subject)
-        rights = functools.partial(owners_rights, grant)
+            return Packer(parts.stored_pieces(home, grant, subject), nullcontext)
         whole = plan.copies_folder(grant.ad)
         if isinstance(subject, wire.Inputs):
             folder = FolderRules(plan.excluded(grant.ad)) if whole else None
-            return Packer(pieces_of(plan.inputs(grant.ad), folder=folder), rights)
+            pieces = pieces_of(plan.inputs(grant.ad), folder=folder)
+            return Packer(pieces, functools.partial(acting_as, grant.owner))
         draft_in = functools.partial(drafts.name, grant.owner)
         if len(set(grant.folders)) > 1:
             placer: Placer = GangPlacer(home, subject.run, grant.nodes)
         else:
             placer = Placer(label_of(subject.run, grant.nodes))
-        with rights():
+        with acting_as(grant.owner):
             for path in written_meanwhile(grant):
                 placer.protect(path)
-        place = Destinations(grant.ad)
-        return Unpacker(
-            place, rights, draft_in, durable=True, partial=True, placer=placer, links=whole
-        )
+        place, rights = Destinations(grant.ad), functools.partial(owners_rights, grant)
+        return Unpacker(place, rights, draft_in, durable=True, placer=placer, links=whole)
 
     def _authorise(self, who: Principal, subject: Subject) -> FileGrant | None:
         if isinstance(subject, wire.Area | wire.AreaJob):
@@ -190,11 +192,6 @@ class Service:
             raise TransferError(wire.NOT_LIVE, f"run {run} is not live on this machine")
         return grant
 
-    def _drop(self, who: Principal, subject: Subject, transfer: int) -> None:
-        transfers = self._transfers.get(who, {})
-        if subject in transfers and transfers[subject].id == transfer:
-            transfers.pop(subject).end.close()
-
     def _all(self) -> list[tuple[Principal, Subject, _Transfer]]:
         return [(who, *pair) for who, own in self._transfers.items() for pair in own.items()]
 
@@ -213,7 +210,7 @@ class Service:
             except (MinipoolError, sqlite3.Error):
                 wanted = False
             if not wanted:
-                self._drop(who, subject, transfer.id)
+                self.drop(who, subject, transfer.id)
         if self._committing or self._all():
             self._plan_review()
         else:

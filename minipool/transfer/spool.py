@@ -9,13 +9,12 @@ Beside the spool, which only the daemons may enter, is areas/CLUSTER/, for remot
 Deleting a large file takes a while, so a folder is only renamed here, and a thread deletes it.
 """
 
-import concurrent.futures
 import contextlib
-import functools
 import os
 import shutil
 import time
 from collections.abc import Callable, Collection
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 from minipool.system.home import Home
@@ -25,6 +24,7 @@ from minipool.transfer.names import DRAFT_PREFIX
 # How long the files of a remote submit wait to be fetched, once its last job has left the queue.
 AREA_RETENTION_DAYS = 30
 _REMOVED = "removed-"
+_deleter = ThreadPoolExecutor(1, "delete")
 
 
 def job_directory(home: Home, cluster: int, proc: int) -> Path:
@@ -53,10 +53,9 @@ def make_ledger_directory(home: Home, cluster: int, proc: int) -> Path:
 
 def prune_checkpoints(home: Home, cluster: int, proc: int, keep: Collection[str]) -> None:
     """Removes every other checkpoint of the job, one that lacks some nodes' parts included."""
-    directory = checkpoint_directory(home, cluster, proc)
-    for name in _names_in(directory):
-        if name not in keep and not name.startswith(DRAFT_PREFIX):
-            _remove(directory / name, home.spool)
+    for path in checkpoint_directory(home, cluster, proc).glob("*"):
+        if path.name not in keep and not path.name.startswith(DRAFT_PREFIX):
+            _remove(path, home.spool)
 
 
 def remove_job(home: Home, cluster: int, proc: int) -> None:
@@ -98,15 +97,8 @@ def _renew_area(home: Home, cluster: int) -> None:
         os.utime(areas_directory(home) / str(cluster))
 
 
-def _names_in(directory: Path) -> list[str]:
-    try:
-        return os.listdir(directory)
-    except (FileNotFoundError, NotADirectoryError):
-        return []
-
-
 def _numbers_in(directory: Path) -> list[int]:
-    return [int(name) for name in _names_in(directory) if name.isdecimal()]
+    return [int(path.name) for path in directory.glob("*") if path.name.isdecimal()]
 
 
 def _remove(directory: Path, top: Path) -> None:
@@ -119,9 +111,4 @@ def _remove(directory: Path, top: Path) -> None:
 
 
 def _delete_later(directory: Path) -> None:
-    _deleter().submit(shutil.rmtree, directory, ignore_errors=True)
-
-
-@functools.cache
-def _deleter() -> concurrent.futures.Executor:
-    return concurrent.futures.ThreadPoolExecutor(1, "delete")
+    _deleter.submit(shutil.rmtree, directory, ignore_errors=True)

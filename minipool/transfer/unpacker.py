@@ -50,10 +50,10 @@ class Unpacker:
     """`add` each batch, `commit`, and always `close`, which removes whatever was not committed.
 
     `draft_in(directory)` gives a path for a new file there. Files that are not `durable` are for
-    a sandbox: they are not flushed, and keep their times. With `partial`, the other files still
-    arrive after one has failed, and the commit raises afterwards. It also raises what a `placer`
-    reports; without one, a file replaces whatever has its name. Only with `links` may links arrive,
-    and then only those that stay inside.
+    a sandbox: they are not flushed, and keep their times. With a `placer`, the other files still
+    arrive after one has failed, and the commit then raises that and what the placer reports.
+    Without one, a file replaces whatever has its name. Only with `links` may links arrive, and
+    then only those that stay inside.
     """
 
     def __init__(
@@ -63,13 +63,11 @@ class Unpacker:
         draft_in: Callable[[str], str],
         *,
         durable: bool,
-        partial: bool = False,
         placer: Placer | None = None,
         links: bool = False,
     ) -> None:
         self._place, self._rights, self._draft_in = place, rights, draft_in
-        self._durable, self._partial, self._placer = durable, partial, placer
-        self._links = links
+        self._durable, self._placer, self._links = durable, placer, links
         self._arriving: _Arriving | None = None
         self._whole: list[Arrival] = []
         self._made: list[str] = []
@@ -99,9 +97,10 @@ class Unpacker:
             authorise()
             with self._rights():
                 self._discard_arriving()
-                changed = self._rename_all()
+                changed = self._made + self._rename_all()
+                self._whole, self._made = [], []
                 if self._durable:
-                    self._unflushed.add_directories(changed)
+                    self._unflushed.add_directories(set(map(os.path.dirname, changed)))
             await self._unflushed.flush()
         except OSError as error:
             raise TransferError.of(error, "flush the files to disk") from None
@@ -123,7 +122,7 @@ class Unpacker:
                     os.rmdir(self._made.pop())
 
     def _note(self, problem: TransferError) -> None:
-        if not self._partial:
+        if not self._placer:
             raise problem
         self._problems.append(problem)
 
@@ -219,21 +218,20 @@ class Unpacker:
         if mode is not None:
             os.chmod(path, mode & 0o777 | 0o700)
 
-    def _rename_all(self) -> set[str]:
-        """Gives the drafts their names, and returns the directories that changed."""
-        changed = {os.path.dirname(path) for path in self._made}
+    def _rename_all(self) -> list[str]:
+        """Gives the drafts their names, and returns the paths of those that have one."""
+        placed = []
         for new in self._whole:
             try:
                 if self._placer:
                     self._placer.put(new)
                 else:
                     os.rename(new.draft, new.path)
-                changed.add(os.path.dirname(new.path))
+                placed.append(new.path)
             except OSError as error:
                 _remove(new.draft)
                 self._note(TransferError.of(error, f"write {new.path}"))
-        self._whole, self._made = [], []
-        return changed
+        return placed
 
     def _discard_arriving(self) -> None:
         if (file := self._arriving) is not None:

@@ -20,7 +20,6 @@ from minipool.protocol.ids import RunId
 from minipool.protocol.message import Message, Record
 
 BATCH_BYTES = 256 * 1024
-BATCH_PIECES = 256
 MAX_HOLE_BYTES = 64 * 1024 * 1024  # for a piece and a batch, since its zeros are checksummed
 
 # Three failures have a meaning of their own, whatever the file system may say.

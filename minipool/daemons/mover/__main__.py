@@ -11,25 +11,13 @@ import signal
 import socket
 import sys
 import time
-from collections.abc import Awaitable, Callable, Coroutine
-from typing import Any
+from collections.abc import Callable
 
 import zmq
 
 from minipool.daemons.mover.local_link import LocalLink
+from minipool.protocol import transfer
 from minipool.protocol.ids import RunId
-from minipool.protocol.transfer import (
-    Ask,
-    Bridge,
-    Cancel,
-    Cancelled,
-    FromMover,
-    StageIn,
-    StageOut,
-    StoreCheckpoint,
-    Stream,
-    ToMover,
-)
 from minipool.runtime.net.keys import KeyPair
 from minipool.system.channel import Channel, ChannelClosed, flush_later
 from minipool.system.home import Home
@@ -39,7 +27,7 @@ from minipool.transfer.file_transfer import FileTransfer
 from minipool.transfer.files import OPEN_FILES
 from minipool.transfer.link import Link
 from minipool.transfer.network_link import NetworkLink
-from minipool.transfer.streams import bridge
+from minipool.transfer.streams.bridge import Bridge
 
 LOCK_RETRY_SECONDS = 0.02
 
@@ -47,8 +35,8 @@ LOCK_RETRY_SECONDS = 0.02
 class _Run:
     """One run's transfers. It exists while it has tasks."""
 
-    def __init__(self, transfer: FileTransfer) -> None:
-        self.transfer = transfer
+    def __init__(self, files: FileTransfer) -> None:
+        self.files = files
         self.turn = asyncio.Lock()
         self.tasks: set[asyncio.Task[None]] = set()
         self.streaming: asyncio.Task[None] | None = None
@@ -59,7 +47,7 @@ class Mover:
         self._channel, self._link, self._open_bridge = channel, link, open_bridge
         self._loop = asyncio.get_running_loop()
         self._runs: dict[RunId, _Run] = {}
-        self._results: list[FromMover] = []
+        self._results: list[transfer.FromMover] = []
         self.orphaned = asyncio.Event()
         self._loop.add_reader(channel.fileno(), self._receive)
 
@@ -79,50 +67,45 @@ class Mover:
             self._loop.remove_reader(self._channel.fileno())
             self.orphaned.set()
 
-    def _begin(self, order: ToMover) -> None:
-        if isinstance(order, Cancel):
+    def _begin(self, order: transfer.ToMover) -> None:
+        if isinstance(order, transfer.Cancel):
             self._cancel(order.run)
             return
-        if isinstance(order, Bridge):
+        if isinstance(order, transfer.Bridge):
             self._open_bridge()
             return
         name = order.site.run
-        run = self._runs.get(name) or self._runs.setdefault(
-            name, _Run(FileTransfer(self._link, order.site))
-        )
-        transfer = run.transfer
-        match order:
-            case Stream():
-                run.streaming = run.streaming or self._start(name, transfer.stream())
-            case Ask(question=question):
-                self._start(
-                    name, self._report_on(lambda: transfer.answer(question), asyncio.Lock())
-                )
-            case StageIn():
-                self._start(name, self._report_on(lambda: transfer.stage_in(order), run.turn))
-            case StoreCheckpoint():
-                self._start(name, self._report_on(lambda: transfer.store(order), run.turn))
-            case StageOut():
-                if run.streaming:
-                    run.streaming.cancel()
-                self._start(name, self._report_on(lambda: transfer.stage_out(order), run.turn))
-
-    def _start(self, name: RunId, work: Coroutine[Any, Any, None]) -> asyncio.Task[None]:
-        run = self._runs[name]
+        if (run := self._runs.get(name)) is None:
+            run = self._runs[name] = _Run(FileTransfer(self._link, order.site))
+        if run.streaming and isinstance(order, transfer.StageOut):
+            run.streaming.cancel()
 
         def finished(task: asyncio.Task[None]) -> None:
             run.tasks.discard(task)
             if not run.tasks and self._runs.get(name) is run:
                 del self._runs[name]
 
-        task = self._loop.create_task(work)
+        task = self._loop.create_task(self._do(run, order))
         run.tasks.add(task)
         task.add_done_callback(finished)
-        return task
+        if isinstance(order, transfer.Stream):
+            run.streaming = run.streaming or task
 
-    async def _report_on(self, do: Callable[[], Awaitable[FromMover]], turn: asyncio.Lock) -> None:
-        async with turn:
-            self._report(await do())
+    async def _do(self, run: _Run, order: transfer.ToMover) -> None:
+        match order:
+            case transfer.StageIn():
+                async with run.turn:
+                    self._report(await run.files.stage_in(order))
+            case transfer.StageOut():
+                async with run.turn:
+                    self._report(await run.files.stage_out(order))
+            case transfer.StoreCheckpoint():
+                async with run.turn:
+                    self._report(await run.files.store(order))
+            case transfer.Ask():
+                self._report(await run.files.answer(order.question))
+            case transfer.Stream() if run.streaming is asyncio.current_task():  # not a repeat
+                await run.files.stream()
 
     def _cancel(self, name: RunId) -> None:
         run = self._runs.pop(name, None)
@@ -130,9 +113,9 @@ class Mover:
         for task in tasks:
             task.cancel()
         ended = asyncio.gather(*tasks, return_exceptions=True)
-        ended.add_done_callback(lambda _: self._report(Cancelled(name)))
+        ended.add_done_callback(lambda _: self._report(transfer.Cancelled(name)))
 
-    def _report(self, result: FromMover) -> None:
+    def _report(self, result: transfer.FromMover) -> None:
         if not self._results:
             self._loop.call_soon(self._send_results)
         self._results.append(result)
@@ -150,9 +133,9 @@ def _link_to_head(home: Home, machine: str, joined: bool) -> Link:
 
 
 async def _serve(home: Home, machine: str, joined: bool, descriptor: int) -> None:
-    channel = Channel(socket.socket(fileno=descriptor), ToMover)
+    channel = Channel(socket.socket(fileno=descriptor), transfer.ToMover)
     with contextlib.ExitStack() as bridges:
-        open_bridge = functools.cache(lambda: bridges.callback(bridge.Bridge(home, machine).close))
+        open_bridge = functools.cache(lambda: bridges.callback(Bridge(home, machine).close))
         mover = Mover(channel, _link_to_head(home, machine, joined), open_bridge)
         freeze_gc()
         await mover.orphaned.wait()

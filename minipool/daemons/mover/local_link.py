@@ -7,7 +7,7 @@ from minipool.protocol.identity import Principal
 from minipool.system.home import Home
 from minipool.transfer.link import Link
 from minipool.transfer.service import Service
-from minipool.transfer.wire import FileRequest, Reply
+from minipool.transfer.wire import Drop, FileRequest, Pull, Push, Reply
 
 
 class LocalLink(Link):
@@ -16,18 +16,16 @@ class LocalLink(Link):
     def __init__(self, home: Home, machine: str) -> None:
         self._service = Service(home, GrantReader(home.queue_file).grant)
         self._who = Principal("node", machine)
-        self._posted: set[asyncio.Future[Reply]] = set()
 
     async def send(self, request: FileRequest) -> asyncio.Future[Reply]:
-        return self._start(request)
+        if isinstance(request, Pull | Push) and request.index:
+            await asyncio.sleep(0)  # a long transfer takes turns with the other runs
+        reply = asyncio.get_running_loop().create_future()
+        reply.set_result(await self._service.answer(self._who, request))
+        return reply
 
-    def post(self, request: FileRequest) -> None:
-        task = self._start(request)
-        self._posted.add(task)
-        task.add_done_callback(self._posted.discard)
+    def drop(self, request: Drop) -> None:
+        self._service.drop(self._who, request.subject, request.transfer)
 
     def close(self) -> None:
         self._service.close()
-
-    def _start(self, request: FileRequest) -> asyncio.Future[Reply]:
-        return asyncio.create_task(self._service.answer(self._who, request))

@@ -212,7 +212,7 @@ def with_parents(name: str) -> list[str]:
 
 def is_inside(name: str) -> bool:
     """Whether `name`, joined to a directory, is something below it."""
-    return "\0" not in name and all(part not in ("", ".", "..") for part in name.split("/"))
+    return "\0" not in name and {"", ".", ".."}.isdisjoint(name.split("/"))
 
 
 def _standard_file(ad: Ad, attribute: str) -> str:
