@@ -10,6 +10,7 @@ import os
 import shutil
 import stat
 import subprocess
+from collections.abc import Collection
 
 from minipool.daemons.starter.process.system import Process, process_table
 
@@ -25,7 +26,7 @@ class CriuError(Exception):
     """Its text says what went wrong, in CRIU's words where it has any."""
 
 
-def _run(argv: list[str], log: str | None = None) -> None:
+def _run(argv: list[str], log: str | None = None, passed: Collection[int] = ()) -> None:
     try:
         done = subprocess.run(
             argv,
@@ -34,6 +35,7 @@ def _run(argv: list[str], log: str | None = None) -> None:
             stdout=subprocess.DEVNULL,
             stderr=subprocess.PIPE,
             cwd="/",
+            pass_fds=passed,
         )
     except OSError as error:
         raise CriuError(f"cannot run {argv[0]}: {error.strerror}") from None
@@ -49,12 +51,14 @@ def _run(argv: list[str], log: str | None = None) -> None:
     raise CriuError(f"{os.path.basename(argv[0])} failed: {reason}")
 
 
-def _criu(command: str, action: str, image: str, *options: str) -> None:
+def _criu(
+    command: str, action: str, image: str, *options: str, passed: Collection[int] = ()
+) -> None:
     common = ["--no-default-config", "-D", image, "-o", LOG, "--file-locks"]
     common.append("--manage-cgroups=ignore")  # a restored program stays in its new keeper's
     if os.getuid() != 0:
         common.append("--unprivileged")
-    _run([command, action, *common, *options], f"{image}/{LOG}")
+    _run([command, action, *common, *options], f"{image}/{LOG}", passed)
     os.unlink(f"{image}/{LOG}")
 
 
@@ -79,10 +83,13 @@ def _written_files() -> dict[str, int]:
     return sizes
 
 
-def dump(command: str, pid: int, image: str, scratch: str, streams: list[str]) -> None:
+def dump(
+    command: str, pid: int, image: str, scratch: str, streams: list[str], pipes: dict[int, int]
+) -> None:
     """Writes an image. It leaves the tree stopped, so that the files match, even if it raises.
 
     `streams` are not archived: each attempt's output is appended to what has already gone home.
+    `pipes` are the keeper's descriptors for the program's stdout and stderr, by their numbers.
     """
     skipped = [f"--exclude=.{s[len(scratch) :]}" for s in streams if s.startswith(f"{scratch}/")]
     if any(process.parent == 1 and process.pid != pid for process in _job_processes()):
@@ -95,14 +102,21 @@ def dump(command: str, pid: int, image: str, scratch: str, streams: list[str]) -
         )
         packing = ["-cf", f"{image}/{ARCHIVE}", "-C", scratch, "."]
         _run(["tar", "--sparse", "--no-wildcards", *skipped, *packing])
+        names = {os.readlink(f"/proc/self/fd/{own}"): number for number, own in pipes.items()}
+        record = {"format": IMAGE_FORMAT, "pid": pid, "sizes": _written_files(), "pipes": names}
         with open(f"{image}/{RECORD}", "w") as file:
-            json.dump({"format": IMAGE_FORMAT, "pid": pid, "sizes": _written_files()}, file)
+            json.dump(record, file)
     except OSError as error:
         raise CriuError(f"cannot write the image: {error}") from None
 
 
-def restore(command: str, image: str, scratch: str, streams: list[str]) -> int:
-    """Restores an image. Returns its main process, a child of the keeper that may be stopped."""
+def restore(
+    command: str, image: str, scratch: str, streams: list[str], descriptors: list[int]
+) -> int:
+    """Restores an image. Returns its main process, a child of the keeper that may be stopped.
+
+    `descriptors` are this attempt's standard streams, which take the place of the image's pipes.
+    """
     try:
         with open(f"{image}/{RECORD}") as file:
             record = json.load(file)
@@ -116,7 +130,10 @@ def restore(command: str, image: str, scratch: str, streams: list[str]) -> int:
             if os.path.getsize(path) > size:
                 os.truncate(path, size)
         pid = int(record["pid"])
-    except (OSError, ValueError, KeyError, TypeError) as error:
+        pipes = {name: descriptors[number] for name, number in record.get("pipes", {}).items()}
+    except (OSError, ValueError, LookupError, TypeError) as error:
         raise CriuError(f"the image cannot be used: {error}") from None
-    _criu(command, "restore", image, "--restore-detached", "--skip-file-rwx-check")
+    options = ["--restore-detached", "--skip-file-rwx-check"]
+    options += (f"--inherit-fd=fd[{descriptor}]:{name}" for name, descriptor in pipes.items())
+    _criu(command, "restore", image, *options, passed=pipes.values())
     return pid

@@ -9,9 +9,15 @@ from collections.abc import Callable
 
 from minipool.daemons.starter.criu import keeper
 from minipool.daemons.starter.execution import Execution, ProcessResult
+from minipool.daemons.starter.gang.rank_output import RankOutput
 from minipool.daemons.starter.loop import Loop
 from minipool.daemons.starter.process import system
-from minipool.daemons.starter.process.spawn import CannotStart, Launch, fork_detached
+from minipool.daemons.starter.process.spawn import (
+    CannotStart,
+    Launch,
+    closing_descriptors,
+    fork_detached,
+)
 from minipool.daemons.starter.process.tree import ProcessTracker, ProcessTree, name_prefix
 from minipool.protocol import starter as wire
 from minipool.protocol.codes import Hold
@@ -37,7 +43,7 @@ class KeeperLink:
         self._finished = keeper.Finished(-signal.SIGKILL)
         ours, theirs = socket.socketpair()
         with theirs:
-            self.pid = fork_detached([theirs.fileno()])
+            self.pid = fork_detached([theirs.fileno(), *task.pipes.values()])
             if self.pid == 0:
                 system.tag_children(tree.tag)
                 keeper.keep(task, tree.cgroup, theirs)
@@ -71,6 +77,7 @@ class DumpableExecution(Execution):
     """A spawn whose program runs under a keeper, and so can be dumped."""
 
     _keeper: KeeperLink
+    _output: RankOutput
 
     def suspend(self, suspended: bool) -> None:
         """Stops or continues the program, but not its keeper, which can then still dump."""
@@ -93,8 +100,13 @@ class DumpableExecution(Execution):
         if (command := shutil.which(kind.command)) is None:
             raise CannotStart(Fault(Hold.CANNOT_START, 2, f"Cannot find {kind.command}"))
         directory = self.prepared.paths.directory
-        task = keeper.Task(self.launch, command, directory, kind.restore_from)
-        self._keeper = KeeperLink(self.loop, self.tree, task, self._on_message)
+        self.launch.append |= kind.restore_from is not None
+        with closing_descriptors() as child_ends:
+            self._output = self.open_output()
+            outputs = enumerate(self._output.streams(child_ends)[:2], 1)
+            pipes = {number: stream for number, stream in outputs if isinstance(stream, int)}
+            task = keeper.Task(self.launch, command, directory, kind.restore_from, pipes)
+            self._keeper = KeeperLink(self.loop, self.tree, task, self._on_message)
         self.pid = self._keeper.pid
 
     def _limit_memory(self, kilobytes: int) -> None:
@@ -106,6 +118,7 @@ class DumpableExecution(Execution):
             case keeper.Running():
                 self.started(self.pid)
             case keeper.ImageTaken(order, error):
+                self._output.drain()  # an image does not hold what is still in the pipes
                 self._limit_memory(self.launch.isolation.memory_limit_kb)
                 self.services.report(wire.Dumped(self.run, order.directory, error))
                 if order.stop and error is None:
@@ -137,7 +150,7 @@ class Probe:
         sleep = shutil.which("sleep", path=os.defpath) or "sleep"
         argv = [sleep, str(2 * PROBE_SECONDS)]
         launch = Launch(sleep, argv, {}, "/", [None] * 3, True, Isolation())
-        task = keeper.Task(launch, self._command, self._directory, image)
+        task = keeper.Task(launch, self._command, self._directory, image, {})
         tree = self._tracker.track()
 
         def end(then: Callable[[], None]) -> None:

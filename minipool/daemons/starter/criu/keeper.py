@@ -58,6 +58,7 @@ class Task(NamedTuple):
     command: str  # CRIU's path
     run_directory: str
     restore_from: str | None
+    pipes: dict[int, int]  # to the starter, in place of the streams of those numbers
 
 
 def keep(task: Task, cgroup: Cgroup | None, connection: socket.socket) -> NoReturn:
@@ -135,6 +136,7 @@ class _Keeper:
             isolation=replace(task.launch.isolation, account=None),
         )
         self._outputs = [os.path.join(launch.directory, str(s)) for s in launch.streams[1:]]
+        launch.streams = [task.pipes.get(number, s) for number, s in enumerate(launch.streams)]
         if task.restore_from is None:
             namespaces.reserve_low_pids()
             self._pid, pipe = spawn.fork_program(launch, cgroup=None)
@@ -143,11 +145,10 @@ class _Keeper:
             namespaces.pass_on_capabilities()
             return
         with spawn.acting_for(launch), spawn.closing_descriptors() as opened:
-            spawn.open_streams(replace(launch, append=True), opened)  # they must exist
-        namespaces.pass_on_capabilities()
-        self._pid = criu.restore(
-            task.command, inside(task.restore_from), self._scratch, self._outputs
-        )
+            streams = spawn.open_streams(replace(launch, append=True), opened)
+            namespaces.pass_on_capabilities()
+            image = inside(task.restore_from)
+            self._pid = criu.restore(task.command, image, self._scratch, self._outputs, streams)
         self._signal(-1, signal.SIGCONT)
 
     def _reap(self) -> int | None:
@@ -170,8 +171,8 @@ class _Keeper:
             return
         problem = None
         try:
-            image = self._inside(order.directory)
-            criu.dump(self._task.command, self._pid, image, self._scratch, self._outputs)
+            task, image = self._task, self._inside(order.directory)
+            criu.dump(task.command, self._pid, image, self._scratch, self._outputs, task.pipes)
         except criu.CriuError as error:
             problem = str(error)
         if not self._suspended and (problem or not order.stop):

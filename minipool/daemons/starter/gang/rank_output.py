@@ -39,9 +39,13 @@ class RankOutput(ABC):
     def taken(self, size: int) -> None:  # noqa: B027 (only forwarded output has a reader)
         """This much of what was forwarded has reached its reader."""
 
-    def close(self) -> None:
+    def drain(self) -> None:
         for reader in self._readers:
             reader.drain()
+
+    def close(self) -> None:
+        self.drain()
+        for reader in self._readers:
             reader.close()
 
     def _pipe(self, on_data: Callable[[bytes], None], child_ends: list[int]) -> PipeReader:
