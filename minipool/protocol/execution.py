@@ -124,6 +124,7 @@ class Activate(Message):
     guest: bool = False  # it works in another node's folder, from `FolderReady` on
     awaits_quiet: bool = False  # it takes files from its folder only after `FolderQuiet`
     refreshes: bool = False  # before its program starts again, it fetches the other folders' files
+    awaits_outcome: bool = False  # it sends its output files only after a `GangOutcome` of success
 
 
 class StopRun(Message):
@@ -178,6 +179,13 @@ class FolderQuiet(Message):
 
     run: RunId
     sequence: int
+
+
+class GangOutcome(Message):
+    """Whether this attempt of the gang, taken as a whole, has succeeded."""
+
+    run: RunId
+    succeeded: bool
 
 
 class ForgetRun(Message):
@@ -292,9 +300,8 @@ def checkpoint_name(attempt: int, sequence: int) -> str:
     return f"{attempt}-{sequence}"
 
 
-RunOrder = (
-    SuspendRun | RequestCheckpoint | CheckpointSettled | CheckpointsOver | FolderReady | FolderQuiet
-)
+GangOrder = CheckpointsOver | FolderReady | FolderQuiet | GangOutcome
+RunOrder = SuspendRun | RequestCheckpoint | CheckpointSettled | GangOrder
 ToStartd = (
     RunOrder
     | RequestClaim

@@ -53,6 +53,7 @@ _RUN_HANDLERS = (
     .on(execution.CheckpointsOver, lambda run, m: run.stopper.on_checkpoints_over(m.kill))
     .on(execution.FolderReady, Run.on_folder_ready)
     .on(execution.FolderQuiet, Run.on_folder_quiet)
+    .on(execution.GangOutcome, Run.on_gang_outcome)
     .on(starter.Prepared, lambda run, m: run.on_prepared())
     .on(starter.Spawned, Run.on_spawned)
     .on(starter.Measured, lambda run, m: run.on_measured(m.usage))

@@ -58,6 +58,7 @@ class Run:
         self._is_prepared = False
         self._starts_allowed = 0 if record.order.guest else execution.ALL_CHECKPOINTS
         self._quiet_for = 0 if record.order.awaits_quiet else execution.ALL_CHECKPOINTS
+        self._gang_succeeded = None if record.order.awaits_outcome else True
 
     @cached_property
     def site(self) -> transfer.Site:
@@ -145,6 +146,10 @@ class Run:
     def on_folder_quiet(self, quiet: execution.FolderQuiet) -> None:
         self._quiet_for = max(self._quiet_for, quiet.sequence)
         self.checkpointer.on_quiet()
+        self.proceed()
+
+    def on_gang_outcome(self, outcome: execution.GangOutcome) -> None:
+        self._gang_succeeded = outcome.succeeded
         self.proceed()
 
     def is_quiet_for(self, sequence: int) -> bool:
@@ -303,9 +308,13 @@ class Run:
             files = False
         else:
             files = plan.wants_outputs(self.job, record.exit)
+        if files and self._gang_succeeded is None:
+            record.phase = "exited"  # also after a restart, when the schedd tells it again
+            return
         record.phase = "staging_out"
         self.mark_changed()
-        self.staging.order(transfer.StageOut(self.site, files and not record.order.guest))
+        files = bool(files and self._gang_succeeded) and not record.order.guest
+        self.staging.order(transfer.StageOut(self.site, files))
 
     def _end(self) -> None:
         self.record.phase = "ended"

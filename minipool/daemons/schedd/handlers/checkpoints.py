@@ -47,9 +47,11 @@ def settle_if_ready(state: State, job: Job, attempt: Attempt) -> None:
     runs = attempt.runs
     parts = [run.stored for run in runs if run.stored is not None]
     missing = [node for node, run in enumerate(runs) if run.stored is None]
-    if attempt.stop_mode == "vacate" and any(runs[node].over for node in missing):
+    waiting = folders.awaiting_outcome(job, attempt)  # these are over only after the others
+    ended = [runs[n].over or (n in waiting and runs[n].exit is not None) for n in missing]
+    if attempt.stop_mode == "vacate" and any(ended):
         _end_checkpointing(state, job, attempt)
-    if not parts or any(not runs[node].over for node in missing):
+    if not parts or not all(ended):
         return
     sequence = max(part.sequence for part in parts)
     problem = next((part.error for part in parts if part.error), None)

@@ -52,6 +52,7 @@ def _activate(
     cluster, restored = job.cluster, attempt.restored
     awaiting = folders.awaited(attempt) if gang else ()
     refreshing = folders.refreshing(attempt) if gang else ()
+    undecided = folders.awaiting_outcome(job, attempt) if gang else ()
     for node, run in enumerate(attempt.runs):
         run_id, claim = job.run_id(node), claims[node]
         own = cluster.record.own_ad(run.proc, job.changes)
@@ -64,6 +65,7 @@ def _activate(
         if gang:
             order.guest = run.guest_of is not None
             order.awaits_quiet, order.refreshes = node in awaiting, node in refreshing
+            order.awaits_outcome = node in undecided
         state.ctx.send(claim.peer, order)
 
 

@@ -44,6 +44,7 @@ def on_hello(state: State, machine: str, hello: Hello) -> None:
         shared_folders.tell_guests(state, job, attempt, [run_id.node])
         if attempt.runs[run_id.node].guest_of is None:
             shared_folders.tell_quiet(state, job, attempt)
+            shared_folders.tell_outcome(state, job, attempt)
     ctx.send(NEGOTIATOR, NodeUp(machine))
     state.questions.repeat(peer)
 

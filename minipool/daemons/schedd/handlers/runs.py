@@ -48,6 +48,7 @@ def on_report(state: State, machine: str, report: execution.RunReport) -> None:
             lifecycle.stop(state, job, "vacate", report.cause)
         case execution.RunExited():
             _on_exited(state, job, attempt, run_id.node, report.exit)
+            checkpoints.settle_if_ready(state, job, attempt)
         case CheckpointStored():
             checkpoints.on_stored(state, job, attempt, report)
         case execution.RunStarted() | execution.RunSuspended() | execution.RunEvicting():

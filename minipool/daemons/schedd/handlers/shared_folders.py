@@ -8,6 +8,7 @@ from minipool.daemons.schedd.model.job import Job
 from minipool.daemons.schedd.model.records import RunRecord
 from minipool.daemons.schedd.model.state import State
 from minipool.protocol import execution
+from minipool.protocol.job_ad import plan
 
 
 def on_report(state: State, job: Job, attempt: Attempt, report: execution.RunReport) -> None:
@@ -20,6 +21,7 @@ def on_report(state: State, job: Job, attempt: Attempt, report: execution.RunRep
         tell_guests(state, job, attempt, guests)
     if isinstance(report, execution.RunEnded | execution.RunExited | execution.CheckpointStored):
         tell_quiet(state, job, attempt)
+        tell_outcome(state, job, attempt)
 
 
 def tell_guests(state: State, job: Job, attempt: Attempt, nodes: Sequence[int]) -> None:
@@ -38,6 +40,20 @@ def tell_quiet(state: State, job: Job, attempt: Attempt) -> None:
         quiet = min(map(_quiet_for, others))
         if quiet and not attempt.runs[node].over:
             state.ctx.send(attempt.peer(node), execution.FolderQuiet(job.run_id(node), quiet))
+
+
+def tell_outcome(state: State, job: Job, attempt: Attempt) -> None:
+    """Tells the nodes that await the gang's outcome, once it is known. It is safe to repeat."""
+    if not (nodes := folders.awaiting_outcome(job, attempt)):
+        return
+    if any(run.interrupted for run in attempt.runs):
+        succeeded = False
+    elif attempt.exit is not None:
+        succeeded = plan.wants_outputs(job.ad(), attempt.exit)
+    else:
+        return
+    for node in sorted(nodes.intersection(attempt.live_nodes())):
+        state.ctx.send(attempt.peer(node), execution.GangOutcome(job.run_id(node), succeeded))
 
 
 def _quiet_for(run: RunRecord) -> int:

@@ -85,6 +85,13 @@ def awaited(attempt: Attempt) -> dict[int, list[RunRecord]]:
     return {node: runs for node, runs in others.items() if runs}
 
 
+def awaiting_outcome(job: Job, attempt: Attempt) -> set[int]:
+    """The nodes of a gang whose outputs come home only if the whole of it succeeds."""
+    if not job.cluster.is_gang or str(job.get("WhenToTransferOutput")).upper() != "ON_SUCCESS":
+        return set()
+    return {n for n, run in enumerate(attempt.runs) if run.sandbox and run.guest_of is None}
+
+
 def refreshing(attempt: Attempt) -> list[int]:
     """The nodes that need each other's files whenever the gang starts again from a checkpoint."""
     nodes = [n for n, run in enumerate(attempt.runs) if run.sandbox and run.guest_of is None]
