@@ -1,8 +1,8 @@
 """The one way in which minipool starts a process that it will reap itself.
 
-It goes through `subprocess`, which uses vfork where it can. `os.posix_spawn` is no faster, and what
-it offers depends on the C library that Python was built against: conda's and uv's builds cannot
-give the child a session of its own.
+It goes through `subprocess`, which uses vfork where it can. `os.posix_spawn` is a little faster,
+but what it offers depends on the C library that Python was built against: conda's and uv's builds
+cannot give the child a session of its own.
 """
 
 import fcntl
