@@ -40,11 +40,13 @@ def main(marker: str, mpi: str = "") -> int:
         outcome = (rank, cloudpickle.dumps(function(*arguments, **keywords)), None)
     except BaseException as error:
         outcome = (rank, _pickled(error), traceback.format_exc())
-    sys.stdout.flush()
+    for stream in (sys.__stdout__, sys.stdout, sys.stderr):
+        if stream:
+            with contextlib.suppress(ValueError):  # the function has closed it
+                stream.flush()
     with open(1, "wb", closefd=False) as stdout:
         stdout.write(frame_result(marker.encode(), pickle.dumps(outcome)))
     if mpi and outcome[2] is not None:
-        sys.stderr.flush()
         os._exit(1)  # MPI_Finalize would wait for peers that wait for this rank
     return 0 if outcome[2] is None else 1
 
