@@ -100,9 +100,8 @@ def unwrap(program: ResolvedProgram, directory: str) -> ResolvedProgram:
         else:
             break
         if words:
-            program = ResolvedProgram(
-                find_program(words[0], directory, environment), words[1:], environment
-            )
+            path = find_program(words[0], directory, environment)
+            program = ResolvedProgram(path, words[1:], environment)
     return program._replace(path=os.path.join(directory, program.path))
 
 
@@ -110,9 +109,8 @@ def detect(
     executable: str, arguments: Sequence[str], directory: str, environment: Mapping[str, str]
 ) -> DetectedMpi | None:
     """The MPI that a command uses. None if it shows no sign of one, as a shell script does."""
-    return of_program(
-        unwrap(ResolvedProgram(executable, arguments, environment), directory), directory
-    )
+    program = ResolvedProgram(executable, arguments, environment)
+    return of_program(unwrap(program, directory), directory)
 
 
 def of_program(program: ResolvedProgram, directory: str) -> DetectedMpi | None:

@@ -21,9 +21,7 @@ def remove_shared_memory(name: bytes) -> None:
 
 def mapped_segments(pid: int) -> set[str]:
     """The shared memory that a rank has mapped, for when its world's name has been lost."""
-    return set(
-        re.findall(r" (/dev/shm/mpich_\w+)$", read_if_any(f"/proc/{pid}/maps"), re.MULTILINE)
-    )
+    return set(re.findall(r"(?m) (/dev/shm/mpich_\w+)$", read_if_any(f"/proc/{pid}/maps")))
 
 
 def remove_segments(paths: Iterable[str]) -> None:

@@ -82,9 +82,6 @@ class Python:
         found = filter(os.path.isfile, paths)
         return next((path for path in found if os.path.getsize(path) > _LEAST_LIBRARY_BYTES), None)
 
-    def has_mpi(self) -> bool:
-        return bool(self.linked_mpi4py() or self.mpi_library())
-
     def install_command(self) -> str:
         """The shell command that gives it an MPI."""
         unset = "unset MPI4PY_LIBMPI; " if "MPI4PY_LIBMPI" in self._environment else ""
@@ -121,4 +118,4 @@ class Python:
 def missing_mpi_fix() -> str | None:
     """The command that gives this very Python an MPI. None if it has one."""
     python = Python(sys.executable, os.environ)
-    return None if python.has_mpi() else python.install_command()
+    return None if python.linked_mpi4py() or python.mpi_library() else python.install_command()

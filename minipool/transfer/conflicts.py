@@ -15,7 +15,7 @@ from typing import NamedTuple
 from minipool.protocol.codes import Transferred
 from minipool.protocol.ids import RunId
 from minipool.protocol.job_ad.plan import with_parents
-from minipool.transfer.files import Rights, digest_in_turns, digest_of, regular_file
+from minipool.transfer.files import Rights, digest_in_turns, digest_of, discard, regular_file
 from minipool.transfer.folder import stays_inside
 from minipool.transfer.names import beside
 from minipool.transfer.wire import BATCH_BYTES, TransferError, Version, listing
@@ -102,8 +102,7 @@ class Placer:
         path = link_first_free(
             new.draft, new.digest, itertools.chain([new.path], beside(new.path, self._label))
         )
-        with contextlib.suppress(FileNotFoundError):
-            os.unlink(new.draft)
+        discard(new.draft)
         if path != new.path:
             self._report(new.path, why, path)
         return path
@@ -143,9 +142,7 @@ class Placer:
             return path
         if sent and found == sent.digest:
             if stat.S_ISREG(sent.mode) and os.lstat(new.draft).st_mode == sent.mode:
-                os.chmod(
-                    new.draft, there.st_mode & 0o777
-                )  # which may have changed on the submit side
+                os.chmod(new.draft, there.st_mode & 0o777)  # the user may have changed it since
         elif _is_strict(new):
             return self.keep_beside(new, _why_not_the_one_sent(sent, there))
         elif there.st_size:

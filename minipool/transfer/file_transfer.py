@@ -22,7 +22,7 @@ from minipool.transfer.installed import link_programs
 from minipool.transfer.link import Link, retry
 from minipool.transfer.packer import Packer, Pieces, pieces_of
 from minipool.transfer.sandbox import absent_entries, checkpoint_pieces, output_pieces, unless_gone
-from minipool.transfer.unpacker import Place, Target, Unpacker, below
+from minipool.transfer.unpacker import Place, Target, Unpacker
 from minipool.transfer.wire import TransferError
 
 STREAM_SECONDS = 0.2
@@ -41,9 +41,8 @@ class FileTransfer:
         try:
             if order.refresh:
                 doing = "Fetching the other nodes' checkpoint files"
-                return transfer.StagedIn(
-                    self._run, await retry(lambda: self._refresh(order.refresh))
-                )
+                size = await retry(lambda: self._refresh(order.refresh))
+                return transfer.StagedIn(self._run, size)
             catalog = FileCatalog(self._site)
             size = await retry(lambda: self._fetch_inputs(catalog))
             has_side = False
@@ -111,7 +110,7 @@ class FileTransfer:
         site = self._site
         if not site.sandbox or site.guest or not (inputs := plan.inputs(site.ad)):
             return 0
-        unpacker = self._unpacker(below(site.directory))
+        unpacker = self._unpacker(lambda name: Target(f"{site.directory}/{name}", "/" in name))
         await self._link.download(wire.Inputs(self._run), unpacker)
         with self._rights():
             link_programs(site, inputs)

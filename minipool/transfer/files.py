@@ -43,6 +43,11 @@ def regular_file(path: str, flags: int, mode: int = 0o666) -> Iterator[int]:
         os.close(descriptor)
 
 
+def discard(draft: str) -> None:
+    with contextlib.suppress(OSError):
+        os.unlink(draft)
+
+
 def read_at(path: str, offset: int, limit: int) -> bytes:
     """Reads part of a regular file. One that is not there reads as empty."""
     try:

@@ -14,6 +14,7 @@ from minipool.protocol.ids import RunId
 from minipool.system.files import sync
 from minipool.system.home import Home
 from minipool.transfer import conflicts, spool
+from minipool.transfer.files import discard
 from minipool.transfer.names import beside
 from minipool.transfer.wire import TransferError, Version
 
@@ -80,8 +81,7 @@ class GangPlacer(conflicts.Placer):
         else:
             if ours.conflicts_with(theirs):
                 self._keep(new.draft, new, ours)
-            with contextlib.suppress(FileNotFoundError):
-                os.unlink(new.draft)
+            discard(new.draft)
 
     def _record(self, path: str, output: _Output) -> None:
         self._ledger.write(b"\n" + json.dumps([path, *output]).encode())
@@ -92,9 +92,8 @@ class GangPlacer(conflicts.Placer):
         """Gives `source`, the file of that output, a name beside the path of `new`."""
         label = conflicts.label_of(self._run._replace(node=output.node), self._nodes)
         kept = conflicts.link_first_free(source, output.digest, beside(new.path, label))
-        text = (
-            f"{new.path} differs between nodes, so node {output.node}'s is {os.path.basename(kept)}"
-        )
+        name = os.path.basename(kept)
+        text = f"{new.path} differs between nodes, so node {output.node}'s is {name}"
         self._tell(new, text)
         return text
 

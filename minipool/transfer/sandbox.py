@@ -139,18 +139,13 @@ def _holds_changes(catalog: FileCatalog, name: str) -> bool:
 
 def checkpoint_pieces(order: StoreCheckpoint, catalog: FileCatalog) -> Pieces:
     """The files of a checkpoint, with the paths that they are to be restored to."""
-    if order.files != "none":
-        yield from _checkpoint_files(catalog)
-    if order.side is not None:
-        yield from pieces_of([Item(order.side, SIDE)])
-
-
-def _checkpoint_files(catalog: FileCatalog) -> Pieces:
-    entries = _present_entries(catalog, "TransferCheckpoint")
+    entries = [] if order.files == "none" else _present_entries(catalog, "TransferCheckpoint")
     if entries is not None:
         yield from _pieces(catalog, (_checkpoint_item(catalog, entry) for entry in entries))
     elif catalog.site.sandbox:  # else its files are on a shared file system, and stay there
         yield from _changes(catalog)
+    if order.side is not None:
+        yield from pieces_of([Item(order.side, SIDE)])
 
 
 def _changes(catalog: FileCatalog) -> Pieces:
@@ -183,7 +178,5 @@ def _checkpoint_item(catalog: FileCatalog, entry: str) -> Item:
 def _own_items(catalog: FileCatalog, prefix: str = "") -> list[Item]:
     programs = {plan.executable_name(catalog.ad)}
     programs.update(map(os.path.basename, plan.listed(catalog.ad, "GuestCmds") or ()))
-    names = (
-        name for name in sorted(os.listdir(catalog.directory)) if not name.startswith(RESERVED)
-    )
+    names = sorted(n for n in os.listdir(catalog.directory) if not n.startswith(RESERVED))
     return [Item(catalog.path(name), prefix + name) for name in names if name not in programs]

@@ -14,7 +14,7 @@ from minipool.protocol.job_ad.plan import is_inside
 from minipool.system.files import write_all
 from minipool.transfer.conflicts import Arrival, Placer, Replacing
 from minipool.transfer.durability import Unflushed, start_writing
-from minipool.transfer.files import Rights, add_to_digest, link_digest
+from minipool.transfer.files import Rights, add_to_digest, discard, link_digest
 from minipool.transfer.folder import stays_inside
 from minipool.transfer.wire import Batch, Piece, TransferError, Version, summary
 
@@ -32,10 +32,6 @@ class Target(NamedTuple):
 
 # Where a name goes, or None to discard it. Raises OSError for one that is not allowed.
 Place = Callable[[str], Target | None]
-
-
-def below(directory: str) -> Place:
-    return lambda name: Target(f"{directory}/{name}", make_parents="/" in name)
 
 
 class _Arriving:
@@ -116,7 +112,7 @@ class Unpacker:
         with self._rights():
             self._discard_arriving()
             while self._whole:
-                _remove(self._whole.pop().draft)
+                discard(self._whole.pop().draft)
             while self._made:
                 with contextlib.suppress(OSError):
                     os.rmdir(self._made.pop())
@@ -177,7 +173,7 @@ class Unpacker:
             raise OSError(errno.EACCES, "it is a link that may lead out of its folder")
         if b"\0" in text or piece.digest != link_digest(text):
             raise OSError(errno.EBADMSG, "it was damaged on the way")
-        _remove(draft)  # left by a mover that died doing the same order
+        discard(draft)  # left by a mover that died doing the same order
         os.symlink(text, draft)
         self._add_whole(draft, target, piece, len(text))
 
@@ -229,7 +225,7 @@ class Unpacker:
                     os.rename(new.draft, new.path)
                 placed.append(new.path)
             except OSError as error:
-                _remove(new.draft)
+                discard(new.draft)
                 self._note(TransferError.of(error, f"write {new.path}"))
         return placed
 
@@ -237,7 +233,7 @@ class Unpacker:
         if (file := self._arriving) is not None:
             self._arriving = None
             os.close(file.descriptor)
-            _remove(file.draft)
+            discard(file.draft)
 
 
 def _create(draft: str) -> int:
@@ -247,8 +243,3 @@ def _create(draft: str) -> int:
     except FileExistsError:  # left by a mover that died doing the same order
         os.unlink(draft)
         return os.open(draft, flags, 0o600)
-
-
-def _remove(draft: str) -> None:
-    with contextlib.suppress(OSError):
-        os.unlink(draft)
