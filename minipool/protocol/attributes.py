@@ -117,6 +117,7 @@ WhenToTransferOutput  | ON_EXIT/ON_EXIT_OR_EVICT/ON_SUCCESS | user | when_to_tra
 TransferInput         | files   | user | transfer_input_files    | literal transfer sandbox | What is copied into the sandbox.
 TransferOutput        | files   | user | transfer_output_files   | literal transfer sandbox | What is sent back; by default, new and changed files.
 TransferOutputRemaps  | text    | user | transfer_output_remaps  | literal transfer sandbox | Other destinations for outputs.
+WantSandbox           | boolean | submit |                         | sandbox                  | True for a sweep whose checkpoints would share a folder.
 PreserveRelativePaths | boolean | user | preserve_relative_paths | transfer                 | Whether listed files keep their folders.
 TransferExecutable    | boolean | user | transfer_executable     | transfer                 | Whether Cmd is copied.
 TransferIn            | boolean | user | transfer_input          | transfer                 | Whether In is copied.

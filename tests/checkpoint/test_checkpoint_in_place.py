@@ -73,12 +73,27 @@ def test_a_checkpoint_that_is_in_the_folder_waits_for_a_node_that_has_the_folder
     assert job.wait(60).ok and site.read("state") == f"in {site.folder}\n" * 2
 
 
-def test_jobs_that_name_the_same_checkpoint_file_get_a_folder_each(pool):
+@pytest.mark.parametrize("way", ["listed", "exit code"])
+def test_jobs_that_have_the_same_checkpoint_file_get_a_folder_each(pool, way):
     script = "[ -e state ] && exec cat state; echo $MINIPOOL_JOB > state; exit 85"
-    jobs = pool.shell(script, 3, output="out.$(Process)", **WAYS["listed"])
+    jobs = pool.shell(script, 3, output="out.$(Process)", **WAYS[way])
     assert jobs.wait(60).ok
     for proc in range(3):
         assert pool.read(f"out.{proc}") == f"{jobs.cluster}.{proc}\n"
+
+
+@pytest.mark.parametrize(
+    "commands",
+    [
+        {"shell": "sh ./job.sh $(Process)"},
+        {"executable": "job.sh", "should_transfer_files": "NO"},
+        {"executable": "job.sh", "transfer_checkpoint_files": "state.$(Process)"},
+    ],
+)
+def test_a_sweep_that_needs_its_folder_or_names_its_state_stays_in_place(pool, commands):
+    pool.write("job.sh", "#!/bin/sh\npwd\n", executable=True)
+    jobs = pool.submit(count=2, output="out.$(Process)", **WAYS["exit code"], **commands)
+    assert jobs.wait(60).ok and pool.read("out.0") == pool.read("out.1") == f"{pool.folder}\n"
 
 
 @needs_cc

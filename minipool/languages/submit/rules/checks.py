@@ -20,6 +20,7 @@ from minipool.languages.submit.programs import check_program, find_on_path
 from minipool.languages.submit.rules.collisions import check_collisions
 from minipool.languages.submit.rules.draft import Draft
 from minipool.languages.submit.rules.files import STREAMS, full_path
+from minipool.languages.submit.rules.sweeps import separate_folders
 from minipool.languages.submit.unsupported import NO_URLS
 from minipool.languages.submit.vocabulary import attribute_of
 from minipool.protocol import attributes, codes
@@ -51,6 +52,7 @@ def check_files(draft: Draft) -> None:
             commands.refuse(command, f"not supported: {NO_URLS}")
             if command == "transfer_input_files":  # only a dry run gets here
                 draft.set("WantTransferPluginMethods", commands.convert(command, _url_schemes))
+    separate_folders(draft)
     check_collisions(draft)
     if commands.convert("skip_filechecks", values.boolean) is True:
         return
