@@ -162,7 +162,9 @@ class Promise:
         if work.sandbox:
             nodes = 1 if work.universe == Universe.PARALLEL else work.nodes
             writers = {self._disk.outputs.get((job, node)) for node in range(nodes)}
-            require(writers == {record.attempts}, f"{job} has the output of attempts {writers}")
+            dropped = work.exit_code and work.ad().get("WhenToTransferOutput") == "ON_SUCCESS"
+            wanted = {None if dropped else record.attempts}
+            require(writers == wanted, f"{job} has the output of attempts {writers}")
 
     def _check_events(self, job: JobId, events: list[int]) -> None:
         last = ABORTED if self._ended[job] == Status.REMOVED else TERMINATED

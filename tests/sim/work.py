@@ -63,6 +63,8 @@ class Work(NamedTuple):
             ad["WhenToTransferOutput"] = "ON_EXIT_OR_EVICT"
         elif self.saves != "never":
             ad["CheckpointInterval"] = 1.5 * self.step_seconds
+        if self.nodes == 3:  # whose nodes then wait for one another's exits
+            ad.setdefault("WhenToTransferOutput", "ON_SUCCESS")
         if self.max_idle:
             ad["JobMaterializeMaxIdle"] = self.max_idle
         return ad
