@@ -76,6 +76,7 @@ def test_a_checkpoint_that_is_in_the_folder_waits_for_a_node_that_has_the_folder
 @pytest.mark.parametrize("way", ["listed", "exit code"])
 def test_jobs_that_have_the_same_checkpoint_file_get_a_folder_each(pool, way):
     script = "[ -e state ] && exec cat state; echo $MINIPOOL_JOB > state; exit 85"
+    pool.write("state", "an earlier sweep's")
     jobs = pool.shell(script, 3, output="out.$(Process)", **WAYS[way])
     assert jobs.wait(60).ok
     for proc in range(3):

@@ -9,11 +9,12 @@ from minipool.protocol import attributes
 from minipool.protocol.codes import Universe
 
 _WORD = re.compile(r"[^\s'\"=<>|;&(),]+")
+_SCRIPTS = (".py", ".sh", ".bash", ".r", ".jl", ".pl", ".m", ".rb", ".js", ".jar", ".lua")
 
 
 def separate_folders(draft: Draft) -> None:
     """Gives each job a sandbox, unless the command shows that it needs the real folder."""
-    if draft.count == 1 or not _share_unnamed_state(draft) or _names_a_file_here(draft):
+    if draft.count == 1 or not _share_unnamed_state(draft) or _runs_a_script_here(draft):
         return
     draft.set("WantSandbox", True)
     cause = "each job gets a sandbox, so that none resumes from another's files"
@@ -35,11 +36,14 @@ def _share_unnamed_state(draft: Draft) -> bool:
     )
 
 
-def _names_a_file_here(draft: Draft) -> bool:
-    """Whether the first job's arguments name, by a relative path, what a sandbox would lack."""
+def _runs_a_script_here(draft: Draft) -> bool:
+    """Whether the first job's arguments name a program by a relative path, which a sandbox lacks.
+
+    Other files prove nothing: an earlier sweep may have left them.
+    """
     words = _WORD.findall(str(_first(draft["Arguments"]) or _first(draft["Args"]) or ""))
-    tops = {word.removeprefix("./").partition("/")[0] for word in words} - {"", "."}
-    return any(os.path.exists(f"{draft['Iwd']}/{top}") for top in tops)
+    paths = filter(os.path.isfile, (f"{draft['Iwd']}/{word}" for word in words if word[0] != "/"))
+    return any(path.lower().endswith(_SCRIPTS) or os.access(path, os.X_OK) for path in paths)
 
 
 def _first(values: Values) -> object:
