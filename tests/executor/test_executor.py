@@ -18,6 +18,7 @@ cloudpickle.register_pickle_by_value(sys.modules[__name__])
 
 
 def test_results_arguments_and_printing(pool, capsys):
+    earlier = set((pool.home / "output").iterdir())  # of other tests' killed clients
     with pool.client.executor() as executor:
         assert executor.submit(pow, 2, exp=10).result() == 1024
         assert list(executor.map(lambda n: n * n, range(20))) == [n * n for n in range(20)]
@@ -25,7 +26,7 @@ def test_results_arguments_and_printing(pool, capsys):
             executor.submit(lambda: print("hello") or b"x" * 5_000_000).result() == b"x" * 5_000_000
         )
     assert capsys.readouterr().out == "hello\n"
-    assert list((pool.home / "output").iterdir()) == []
+    assert set((pool.home / "output").iterdir()) <= earlier
     with pytest.raises(RuntimeError, match="after shutdown"):
         executor.submit(int)
 

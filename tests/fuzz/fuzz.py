@@ -121,7 +121,8 @@ def frames_of_a_pool():
 
     def quiet(kind):
         """A core that decodes what `kind` does, and then does nothing."""
-        methods = dict.fromkeys([*Core.__abstractmethods__, "on_request"], lambda *_: None)
+        names = [*Core.__abstractmethods__, "on_message", "on_request"]
+        methods = dict.fromkeys(names, lambda *_: None)
         tables = {"accepts": kind.accepts, "requests": kind.requests}
         return Driver(type("Quiet", (Core,), methods | tables)(Context("i")), "daemon")
 

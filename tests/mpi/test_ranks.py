@@ -201,14 +201,14 @@ def test_a_crash_after_a_soft_signal_is_still_a_failure(driver):
 
 def test_a_python_rank_that_exits_on_a_soft_signal_lets_its_peers_save(driver, programs):
     script = """
-import signal, sys, time
+import os, signal, sys, time
 from mpi4py import MPI
 def leave(*_):
     time.sleep(MPI.COMM_WORLD.rank)
     print("saved", flush=True)
     sys.exit(143)
 signal.signal(signal.SIGTERM, leave)
-print(flush=True)
+os.write(1, b"\\n")  # the handler could not print in the middle of a print
 time.sleep(60)
 """
     (run,) = driver.spawn_gang([programs.python()[0], "-c", script], [2])
