@@ -13,8 +13,10 @@ from minipool.system.files import HEAD_BYTES, peek, read_shebang
 Flavor = Literal["mpich", "openmpi"]
 
 MAX_WRAPPERS = 3  # as in `env`, then a script, then the `env` in its #! line
+MAX_WRAPPER_WORDS = 16  # of a wrapper's arguments, each of which is looked up as a program
 
 _LIBRARY = re.compile(r"libmpi(\w*)(?:\.so)?\.(\d+)")  # libmpi.so.40, or libmpi.40.dylib
+_SHELLS = ("sh", "bash", "dash", "ksh", "zsh", "csh", "tcsh")
 
 
 class DetectedMpi(NamedTuple):
@@ -111,6 +113,35 @@ def detect(
     """The MPI that a command uses. None if it shows no sign of one, as a shell script does."""
     program = ResolvedProgram(executable, arguments, environment)
     return of_program(unwrap(program, directory), directory)
+
+
+def of_words(
+    words: Sequence[str], directory: str, environment: Mapping[str, str]
+) -> DetectedMpi | None:
+    """The MPI of the first word that names a program with one, since wrappers' options differ."""
+    for at, word in enumerate(words):
+        path = find_program(word, directory, environment)
+        runs = os.path.isfile(path) and os.access(path, os.X_OK)
+        if runs and (found := detect(path, words[at + 1 :], directory, environment)):
+            return found
+    return None
+
+
+def behind_wrapper(
+    executable: str, arguments: Sequence[str], directory: str, environment: Mapping[str, str]
+) -> DetectedMpi | None:
+    """The likely MPI of ranks whose command shows none, such as `timeout` or a shell script.
+
+    That is the MPI of a program among its arguments, or for a shell, that of the active Python
+    environment. The system's own is no sign, since it is there whatever the user has chosen.
+    """
+    if found := of_words(arguments[:MAX_WRAPPER_WORDS], directory, environment):
+        return found
+    program = unwrap(ResolvedProgram(executable, arguments, environment), directory)
+    if os.path.basename(program.path) not in _SHELLS:
+        return None
+    found = of_words(["python3"], directory, environment)
+    return found if found and not found.prefixes[0].startswith(("/usr", "/lib")) else None
 
 
 def of_program(program: ResolvedProgram, directory: str) -> DetectedMpi | None:

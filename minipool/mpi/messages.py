@@ -33,6 +33,7 @@ class Named(Message):
 
     world: int
     name: str
+    open_mpi: bool | None = None  # node 0's choice, where each node makes its own
 
 
 class Initialised(Message):

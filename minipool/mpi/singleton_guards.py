@@ -17,8 +17,10 @@ NO_LAUNCHER = {
 # For what is itself a rank under PMI.
 NO_PMIX = dict.fromkeys(("OMPI_MCA_pml", "PMIX_MCA_gds"), "minipool_launched_this_for_mpich")
 # For a script that is a rank, since each of its copies would launch a world of its own.
+# Open MPI 5 may only complain of a missing `plm`, and run on. It cannot do without an `odls`.
 NO_MPIRUN = dict.fromkeys(
-    ("HYDRA_LAUNCHER", "OMPI_MCA_plm", "PRTE_MCA_plm"), "minipool_has_already_started_the_ranks"
+    ("HYDRA_LAUNCHER", "OMPI_MCA_plm", "PRTE_MCA_plm", "PRTE_MCA_odls"),
+    "minipool_has_already_started_the_ranks",
 )
 
 _ALONE = "so each rank would have run alone"

@@ -21,6 +21,10 @@ WRONG_FOR_MPICH = (
     "uses MPICH but was launched for Open MPI, so each rank would have run alone. "
     "Put `mpi_flavor = mpich` in the submit file"
 )
+MIXED_MPIS = (
+    "does not have the same MPI on its machine as rank 0: only one of them has Open MPI. "
+    "Install the same MPI on every node, or keep the job to those that have it"
+)
 FINALIZE_FAULT = (
     "failed inside MPI_Finalize, after its work, from a fault of MPICH 4.0 over TCP. "
     "Build it with a newer MPICH, such as that of minipool's extra [mpich]"

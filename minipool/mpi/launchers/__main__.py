@@ -9,17 +9,13 @@ from minipool.mpi import flavor, openmpi
 
 
 def _own_launcher(words: list[str], path: str) -> str | None:
-    """The launcher for the first word that has an MPI, since launchers' options differ."""
-    for at, word in enumerate(words):
-        program = flavor.find_program(word, ".", os.environ)
-        if not (os.path.isfile(program) and os.access(program, os.X_OK)):
-            continue
-        if found := flavor.detect(program, words[at + 1 :], ".", os.environ):
-            if found.flavor == "openmpi":
-                return openmpi.find_mpirun(found, {"PATH": path})
-            folders = [path, *(f"{prefix}/bin" for prefix in found.prefixes)]
-            return shutil.which("mpiexec.hydra", path=":".join(folders))
-    return None
+    """The launcher of the MPI that the program among `words` uses, if that shows."""
+    if (found := flavor.of_words(words, ".", os.environ)) is None:
+        return None
+    if found.flavor == "openmpi":
+        return openmpi.find_mpirun(found, {"PATH": path})
+    folders = [path, *(f"{prefix}/bin" for prefix in found.prefixes)]
+    return shutil.which("mpiexec.hydra", path=":".join(folders))
 
 
 def main(script: str, *words: str) -> None:

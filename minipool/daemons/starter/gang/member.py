@@ -83,9 +83,12 @@ class GangMember:
         """Open MPI's mpirun, or None for PMI. Unless `all_mpi`, it may be a set-up script."""
         stated = self.gang.flavor if self.gang else None
         with rights_of(launch.account):
-            found = flavor.detect(
-                launch.executable, launch.argv[1:], launch.directory, launch.environment
-            )
+            command = launch.executable, launch.argv[1:], launch.directory, launch.environment
+            found = flavor.detect(*command)
+            if found is None and all_mpi:
+                found = flavor.behind_wrapper(*command)
+                if found and not found.certain and RankLayout(self.nodes, []).spans_hosts():
+                    found = None  # the other hosts may lack that MPI, and the job may need none
             uses = found.flavor if found and (all_mpi or found.certain) else None
             if stated in ("mpich", "openmpi") and (all_mpi or uses):
                 uses = "openmpi" if stated == "openmpi" else "mpich"
@@ -104,7 +107,8 @@ class GangMember:
 
     def lead(self, world: int, layout: RankLayout, on_result: Callable[[Exit], None]) -> Leader:
         leader = self.leaders[world] = Leader(layout, self.send, on_result)
-        named = messages.Named(world, f"minipool_{os.urandom(8).hex()}")
+        open_mpi = self.worlds[world].has_daemons if world == MAIN_WORLD else None
+        named = messages.Named(world, f"minipool_{os.urandom(8).hex()}", open_mpi)
         for node in layout.busy_nodes():
             self.send(node, named)
         return leader

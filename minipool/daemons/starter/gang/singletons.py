@@ -67,10 +67,11 @@ class SingletonCheck:
             return None
         if b"RuntimeError: cannot load MPI library" in stderr and (code or plan.strict):
             return f"found no MPI on its machine. Install one there: {self._install_command()}"
-        joined = stage is None and self._seen.get(rank, "") is None
-        if plan.layout.size == 1 or (joined and not code):
-            return None
         cause = guards.read_cause(stderr) or self._seen.get(rank)
+        # The watch sees only that a process has Open MPI's variables, as one of MPICH does too.
+        joined = stage is None and self._seen.get(rank, "") is None
+        if plan.layout.size == 1 or (joined and not code and cause != verdict.WRONG_FOR_MPICH):
+            return None
         if self._under_pmi and plan.strict:
             return verdict.WRONG_FOR_OPEN_MPI if cause == guards.WITHOUT_MPIRUN else cause
         return None if cause == verdict.WRONG_FOR_OPEN_MPI else cause  # that guard was not set

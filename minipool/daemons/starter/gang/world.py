@@ -89,6 +89,9 @@ class World(ABC):
             self.member.execution.signal_each(self.all_pids(), message.number)
         elif isinstance(message, messages.OutputTaken):
             self.plan.output.taken(message.size)
+        elif isinstance(message, messages.Named) and message.open_mpi == (not self.has_daemons):
+            # Neither kind of world would ever hear from the other.
+            self.report(verdict.failed(self.local.start, 1, verdict.MIXED_MPIS))
 
     def on_node_gone(self, node: int) -> None:  # noqa: B027 (its leader hears of it too)
         """That node's run has ended."""
