@@ -11,6 +11,7 @@ import tempfile
 import time
 from collections import deque
 from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import ProcessPoolExecutor
 from typing import Any
 
 from hyperqueue import Client, Job
@@ -30,8 +31,9 @@ class StillRunning(Exception):
 
 def hyperqueue(measurement: Callable[..., Any], *arguments: object) -> Any:
     """One of the functions below, in a process of its own."""
-    with multiprocessing.get_context("spawn").Pool(1) as process:
-        return process.apply(measurement, arguments)
+    # Not multiprocessing's Pool, which ends its worker by a SIGTERM that HyperQueue may swallow.
+    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as process:
+        return process.submit(measurement, *arguments).result()
 
 
 def batch(argv: Sequence[str], count: int, output: bool = False, cpus: int = 1) -> Timed:
