@@ -56,7 +56,9 @@ class SingletonCheck:
         binary = uses_mpi and not program.is_python  # Python's `sitecustomize` checks for itself
         if binary and launch.environment.keys().isdisjoint(program.environment):
             raise self._refusal(guards.CUT_OFF)
-        self._watch_later(0.0)
+        # The guards reach an MPI program that is started as it is, and the watch would slow it.
+        if not (self._under_pmi and uses_mpi and program.environment == launch.environment):
+            self._watch_later(0.0)
         variables = guards.NO_LAUNCHER | (guards.NO_MPIRUN if strict and not uses_mpi else {})
         return variables | (guards.NO_PMIX if self._under_pmi and (strict or binary) else {})
 
