@@ -3,6 +3,7 @@
 import shlex
 import signal
 import subprocess
+import sys
 
 import psutil
 import pytest
@@ -143,12 +144,12 @@ def futures(pool):
 
 
 def test_an_executor_gets_a_worker_for_each_free_cpu(futures):
-    done = futures("-n", 1, "--cpus", 2, "--", "python", "futures.py")
+    done = futures("-n", 1, "--cpus", 2, "--", sys.executable, "futures.py")
     assert done.stdout == "1 [(4, '1'), (9, '1')]\n", done.stderr
 
 
 def test_an_executor_with_no_free_cpu_fails_and_says_so(futures):
-    done = futures("-n", 1, "--", "python", "futures.py")
+    done = futures("-n", 1, "--", sys.executable, "futures.py")
     assert done.returncode == 1 and "run --cpus 2" in done.stderr
 
 
