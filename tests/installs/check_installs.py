@@ -80,7 +80,7 @@ def source(request, user):
     subprocess.run(
         ["git", "clone", "--quiet", "--bare", "--no-local", REPOSITORY, clone], check=True
     )
-    return f"git+{clone.as_uri()}"
+    return f"git+file://localhost{clone}"  # pip 23.0 takes no URL without a host
 
 
 def make_venv(user):

@@ -196,6 +196,8 @@ class ProcessTree:
         deadline = loop.timers.now + FILTER_SECONDS
 
         def is_filter(process: Process) -> bool:
+            if b"\0minipool.mpi.helpers\0" in system.read_proc(process.pid, "cmdline"):
+                return False  # Open MPI's stand-in for rank 0 has a pipe, and waits to be ended
             pipe = dispositions.input_pipe(process.pid)
             if pipe and isinstance(stdin, int):
                 return not os.path.samestat(pipe, os.fstat(stdin))
