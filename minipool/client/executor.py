@@ -126,7 +126,7 @@ class PoolExecutor(Executor):
         folder = Path(self._pool.home.make_output_folder())
         node = "0" if self._ranks is None else NODE_PLACEHOLDER
         files = {"In": "task", "Out": f"out.{node}", "Err": f"err.{node}"}
-        own = {"IsPythonCall": True} | {key: str(folder / file) for key, file in files.items()}
+        own = {key: str(folder / file) for key, file in files.items()}
         extra = {"JobBatchName": name, **self._attributes, **own}
         mode = [] if self._ranks is None else ["mpi"]
         argv = [sys.executable, "-P", "-m", "minipool.executor.call", self._marker, *mode]

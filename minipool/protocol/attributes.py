@@ -247,7 +247,6 @@ DAG_Summary        | text    | client |               |     | How the DAG ended,
 ClientToken                | text    | client |  |          | The secret by which the job finds its waiting `run`.
 ClientSocket               | text    | client |  |          | Where that `run` listens, if it is on the head.
 ClientStreams              | text    | client |  |          | The standard streams that it carries.
-IsPythonCall               | boolean | client |  |          | Whether the job is a call of the executor, which starts warm.
 SandboxCommand             | words   | client |  | transfer | The command line to use in a copy of Iwd.
 TransferExclude            | list    | client |  | transfer | Patterns of names that the copy leaves out.
 TransferNestedOutput       | boolean | client |  | transfer | Whether changed files in subfolders are sent back too.

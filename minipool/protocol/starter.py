@@ -91,10 +91,6 @@ class Command(Record, frozen=True, tag=True):  # type: ignore[misc]  # msgspec a
     """A launch of any program."""
 
 
-class PythonCall(Record, tag=True):
-    """A launch of `minipool.executor.call`, which a warm parent may have ready."""
-
-
 class UnderCriu(Record, tag=True):
     """A launch that can be dumped, for universe = standard."""
 
@@ -118,7 +114,7 @@ class Program(Record):
     stderr: str | None = None
     append: bool = False  # else truncate. Gangs, and spawns after the first, always append
     gang: Gang | None = None
-    kind: Command | PythonCall | UnderCriu = Command()
+    kind: Command | UnderCriu = Command()
     checkpoint_exit_code: int | None = None  # a rank that exits with it has not failed
     client: Client | None = None  # in place of `stdin`, `stdout` and `stderr`
     transferred: bool = False  # the mover may have left a link to the node's own `executable`

@@ -105,7 +105,7 @@ def test_ranks_function_calls_and_dags_have_the_umask(pool):
     assert set(made.values()) == {0o640, 0o750}
     assert pool.read("0/out") == pool.read("1/out") == "0027\n"
     with pool.client.executor() as executor:
-        for umask in (0o027, 0o027, 0o027, 0o007, 0o007):  # the later ones start warm
+        for umask in (0o027, 0o007):
             with using_umask(umask):
                 assert executor.submit(os.umask, 0).result() == umask
 

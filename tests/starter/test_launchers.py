@@ -1,10 +1,8 @@
 """Every launcher's contract: a job is isolated from its first instruction, and leaves nothing."""
 
 import os
-import pickle
 import subprocess
 import sys
-import sysconfig
 from pathlib import Path
 
 import pytest
@@ -25,8 +23,6 @@ LIMIT_KB = 64 << 10
 # One process that looks at itself and exits, too soon for anything done to it from outside.
 LOOK = ["/bin/cat", "/proc/self/stat", "/proc/self/status", "/proc/self/cgroup"]
 HOG = ["/bin/dd", "if=/dev/zero", "of=/dev/null", "bs=300M", "count=1"]
-CALL = ["-P", "-m", "minipool.executor.call", "marker"]
-IMPORTS = f"{Path(__file__).parents[2]}:{sysconfig.get_path('purelib')}"
 
 
 def can_cap_memory():
@@ -55,27 +51,6 @@ def forked(driver, argv, isolation):
     return ended
 
 
-def warm(driver, argv, isolation):
-    """The call turns into the command. It is made again until a warm parent has served it."""
-    python = "/usr/bin/python3" if isolation.get("account") else sys.executable
-    if not os.path.exists(python) or subprocess.run([python, "-P", "-c", ""]).returncode:
-        pytest.skip("needs a system Python of 3.11 or later, which any account can run")
-    code = (
-        f"import os, sys; os.execv({argv[0]!r}, {argv}) if 'warm' in sys.argv[0] else os._exit(9)"
-    )
-    task = pickle.dumps(([], {}, pickle.dumps((exec, (code,), {}))))
-    (driver.work / "task").write_bytes(task)
-    fields = {"stdin": "task", "environment": {"PYTHONPATH": IMPORTS}, "kind": wire.PythonCall()}
-
-    def attempt():
-        ended = driver.run([python, *CALL], setup(**isolation), **fields)
-        if "No module named" in driver.text("err"):
-            pytest.skip("another account cannot import minipool from here")
-        return ended.exit.code != 9 and ended
-
-    return until(attempt)
-
-
 def under_criu(driver, argv, isolation):
     return driver.run(argv, setup(**isolation), kind=wire.UnderCriu(CRIU))
 
@@ -85,7 +60,7 @@ def as_rank(driver, argv, isolation):
     return driver.run(argv, setup(**isolation), gang=gang)
 
 
-@pytest.fixture(params=[direct, forked, warm, pytest.param(under_criu, marks=needs_criu), as_rank])
+@pytest.fixture(params=[direct, forked, pytest.param(under_criu, marks=needs_criu), as_rank])
 def launch(request):
     return request.param
 
@@ -171,13 +146,6 @@ def test_a_job_with_no_limit_is_gathered_later_unless_cgroups_are_off(driver, cg
     for _ in range(2):
         driver.expect(wire.Measured, run)
     assert ("/minipool-" in Path(f"/proc/{pid}/cgroup").read_text()) == cgroups
-
-
-def test_a_call_that_was_queued_as_a_plain_command_still_runs(driver):
-    task = pickle.dumps(([], {}, pickle.dumps((print, ("called",), {}))))
-    (driver.work / "task").write_bytes(task)
-    assert driver.run([sys.executable, *CALL], stdin="task").exit.code == 0
-    assert (driver.work / "out").read_bytes().startswith(b"called\n")
 
 
 def test_isolation_is_read_from_the_job():

@@ -1,22 +1,18 @@
 """What a job's process starts with, and what is said when it cannot start."""
 
 import os
-import pickle
-import subprocess
 import sys
-import sysconfig
 from pathlib import Path
 
 import pytest
 
 from minipool.protocol import starter as wire
 from minipool.protocol.codes import Hold
-from tests.harness import REPOSITORY, needs_root, until
+from tests.harness import needs_root, until
 from tests.starter.driver import setup
 from tests.starter.fixtures import NOBODY
 
 linux_only = pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
-WHO = "import os, sys; print('warm' in sys.argv[0], os.getuid(), file=sys.stderr)"
 STATE = "grep -E '^Sig(Blk|Ign)' /proc/self/status; ls /proc/self/fd; cut -d' ' -f6 /proc/$$/stat"
 
 
@@ -156,26 +152,3 @@ def test_a_job_under_another_account_has_only_that_accounts_rights(open_driver):
         assert "Permission denied" in fault.message
     (end,) = driver.run_gang("true", [1], account=NOBODY, stdout=None, stderr="secret")
     assert "Permission denied" in end.fault.message
-
-
-@needs_root
-def test_a_warm_parent_serves_only_its_own_account(open_driver):
-    call = ["/usr/bin/python3", "-P", "-m", "minipool.executor.call", "marker"]
-    if not os.path.exists(call[0]) or subprocess.run([*call[:2], "-c", ""]).returncode:
-        pytest.skip("needs a system Python of 3.11 or later, which any account can run")
-    (open_driver.work / "task").write_bytes(
-        pickle.dumps(([], {}, pickle.dumps((exec, (WHO,), {}))))
-    )
-    path = {"PYTHONPATH": f"{REPOSITORY}:{sysconfig.get_path('purelib')}"}
-
-    def warm_uid(account):
-        files = {"stdin": "task", "stdout": None, "stderr": f"who{bool(account)}"}
-        open_driver.run(
-            call, setup(account=account), environment=path, kind=wire.PythonCall(), **files
-        )
-        if "No module named" in (said := open_driver.text(files["stderr"])):
-            pytest.skip("another account cannot import minipool from here")
-        return said.split()[1:] if said.startswith("True") else None
-
-    assert until(lambda: warm_uid(None)) == ["0"]
-    assert until(lambda: warm_uid(NOBODY)) == [str(NOBODY.uid)]

@@ -129,8 +129,6 @@ class Launcher:
         if is_standard(job):
             image = image_directory(paths, 0) if order.checkpoint else None
             program.kind = starter.UnderCriu(self._node.settings.criu, image)
-        elif job.get("IsPythonCall") is True:
-            program.kind = starter.PythonCall()
         return program
 
     def memory_limit_kb(self, job: ClassAd) -> int:

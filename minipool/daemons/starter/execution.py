@@ -1,6 +1,6 @@
 """One spawn of one run, from its first process to the report that all of them are gone.
 
-Every launch takes the same four steps, whether it is direct, forked, warm or under CRIU:
+Every launch takes the same four steps, whether it is direct, forked or under CRIU:
 1. Prepare: `Execution` gets a process tree, with a cgroup if the job has a limit.
 2. Enter: the run's `Isolation` is put in force (process/isolation.py).
 3. Execute: the process becomes the job's program.
@@ -23,7 +23,6 @@ from minipool.daemons.starter.process.directories import disk_usage
 from minipool.daemons.starter.process.soft_signal import SoftSignal
 from minipool.daemons.starter.process.spawn import CannotStart, Launch, closing_descriptors, spawn
 from minipool.daemons.starter.process.tree import OnExit, ProcessTracker
-from minipool.daemons.starter.process.warm import WarmParents
 from minipool.mpi.gang_links import GangLinks
 from minipool.protocol import starter as wire
 from minipool.protocol.codes import Hold
@@ -57,7 +56,6 @@ class Services(Protocol):
     job_server: JobServer
     report: Callable[[Report], None]
     gang_links: GangLinks
-    warm: WarmParents
 
     def join_gang(self, execution: "Execution") -> "GangMember": ...
 
@@ -124,9 +122,6 @@ class Execution:
 
     def spawn(self, launch: Launch, on_exit: OnExit, on_fault: Callable[[Fault], None]) -> int:
         """Starts the program, a rank of it, or a command that it has asked for."""
-        is_call = type(self.program.kind) is wire.PythonCall and launch.argv == self.program.argv
-        if is_call and (pid := self.services.warm.start(launch, self.tree, on_exit)):
-            return pid
         return spawn(launch, self.tree, on_exit, on_fault)
 
     def open_output(self) -> RankOutput:

@@ -17,7 +17,6 @@ from minipool.daemons.starter.process import system
 from minipool.daemons.starter.process.directories import Directories, disk_usage
 from minipool.daemons.starter.process.isolation import changes_of
 from minipool.daemons.starter.process.tree import ProcessTracker
-from minipool.daemons.starter.process.warm import WarmParents
 from minipool.mpi.gang_links import GangLinks
 from minipool.protocol import starter as wire
 from minipool.protocol.codes import Hold
@@ -38,7 +37,6 @@ class RealHost:
         self.directories = Directories(node_directory, self.tracker)
         self.job_server = JobServer(loop, f"{node_directory}/jobs.sock")
         self.gang_links = GangLinks(loop.timers, lambda message: self.report(message))
-        self.warm = WarmParents(self.tracker)
         self._loop = loop
         self._prepared: dict[RunId, PreparedRun] = {}
         self._executions: dict[RunId, Execution] = {}
