@@ -32,12 +32,12 @@ needs_criu = pytest.mark.skipif(
 )
 
 
-def until(condition, timeout=30, what=None):
+def until(condition, timeout=30, what=None, pause=0.02):
     """Polls until `condition()` gives something true, and returns that."""
     deadline = time.monotonic() + timeout
     while not (value := condition()):
         assert time.monotonic() < deadline, f"timed out waiting for {what or condition}"
-        time.sleep(0.02)
+        time.sleep(pause)
     return value
 
 

@@ -1,9 +1,9 @@
 #!/bin/sh
 # Installs what tests/cluster needs from Debian (needs root or sudo), and leaves no service running.
-# Tests whose tool is missing skip.
+# Tests whose tool is missing skip. Arguments name further packages.
 set -eu
 
-packages="iproute2 munge python3-venv shellcheck slurm-client slurmctld slurmd systemd util-linux vagrant"
+packages="iproute2 munge python3-venv shellcheck slurm-client slurmctld slurmd systemd util-linux vagrant $*"
 
 missing=""
 for package in $packages; do
@@ -11,7 +11,7 @@ for package in $packages; do
         missing="$missing $package"
 done
 [ -n "$missing" ] || exit 0
-[ "$(id -u)" = 0 ] || exec sudo sh "$0"
+[ "$(id -u)" = 0 ] || exec sudo sh "$0" "$@"
 
 # Debian starts a service when it installs one, unless this file forbids it.
 policy=/usr/sbin/policy-rc.d

@@ -42,7 +42,51 @@ exec env --ignore-signal=CHLD cat
 """
 
 
-class Host:
+class Machine:
+    """What tests do on another machine. A subclass has a `name`, and says how a `command` runs."""
+
+    patience = 100
+
+    def run(self, *argv, check=True, input=None, **how):
+        pipes = {"input": input or "", "capture_output": True, "text": True}
+        done = subprocess.run(self.command(argv, **how), timeout=self.patience, **pipes)
+        assert 'minipool/cli/main.py", line' not in done.stderr, done.stderr
+        assert not check or done.returncode == 0, f"{self.name}: {argv}: {done.stdout}{done.stderr}"
+        return done
+
+    def sh(self, script, **how):
+        return self.run("sh", "-ec", script, **how).stdout
+
+    def cli(self, *arguments, **how):
+        return self.run("minipool", *arguments, **how)
+
+    def refusal(self, *arguments, **how):
+        """What a command that must fail says."""
+        done = self.cli(*arguments, check=False, **how)
+        assert done.returncode, f"{arguments} succeeded: {done.stdout}"
+        return done.stderr
+
+    def json(self, *arguments, **how):
+        return json.loads(self.cli(*arguments, "--json", **how).stdout)
+
+    def write(self, name, text, **how):
+        script = (
+            'mkdir -p "$(dirname "$1")"; cat >"$1"; if grep -q "^#!" "$1"; then chmod +x "$1"; fi'
+        )
+        self.run("sh", "-ec", script, "sh", name, input=textwrap.dedent(text).lstrip("\n"), **how)
+
+    def submit(self, text, **how):
+        """Returns the cluster's number."""
+        return self.json("submit", "-", input=textwrap.dedent(text) + "\n", **how)["cluster"]
+
+    def ad(self, job, **how):
+        return (self.json("q", job, **how) or self.json("history", job, **how))[0]
+
+    def machines(self):
+        return {ad["Machine"] for ad in self.json("status")}
+
+
+class Host(Machine):
     def __init__(self, name):
         self.name = name
         kinds = ["--net", "--uts", "--ipc", "--mount", "--pid", "--kill-child", "--mount-proc"]
@@ -63,50 +107,12 @@ class Host:
         enter = ["nsenter", "--all", f"--target={self.pid}", *become]
         return [*enter, "env", "-i", "-C", cwd or own, *variables, *map(str, argv)]
 
-    def run(self, *argv, check=True, input=None, **how):
-        pipes = {"input": input or "", "capture_output": True, "text": True}
-        done = subprocess.run(self.command(argv, **how), timeout=100, **pipes)
-        assert 'minipool/cli/main.py", line' not in done.stderr, done.stderr
-        assert not check or done.returncode == 0, f"{self.name}: {argv}: {done.stdout}{done.stderr}"
-        return done
-
-    def sh(self, script, **how):
-        return self.run("sh", "-ec", script, **how).stdout
-
-    def cli(self, *arguments, **how):
-        return self.run("minipool", *arguments, **how)
-
-    def refusal(self, *arguments, **how):
-        """What a command that must fail says."""
-        done = self.cli(*arguments, check=False, **how)
-        assert done.returncode, f"{arguments} succeeded: {done.stdout}"
-        return done.stderr
-
-    def json(self, *arguments, **how):
-        return json.loads(self.cli(*arguments, "--json", **how).stdout)
-
     def path(self, name):
         """A file of the host, as the tests reach it."""
         return Path(f"/proc/{self.pid}/root{os.path.join('/srv/work', name)}")
 
     def read(self, name):
         return self.path(name).read_text() if self.path(name).exists() else ""
-
-    def write(self, name, text, **how):
-        script = (
-            'mkdir -p "$(dirname "$1")"; cat >"$1"; if grep -q "^#!" "$1"; then chmod +x "$1"; fi'
-        )
-        self.run("sh", "-ec", script, "sh", name, input=textwrap.dedent(text).lstrip("\n"), **how)
-
-    def submit(self, text, **how):
-        """Returns the cluster's number."""
-        return self.json("submit", "-", input=textwrap.dedent(text) + "\n", **how)["cluster"]
-
-    def ad(self, job, **how):
-        return (self.json("q", job, **how) or self.json("history", job, **how))[0]
-
-    def machines(self):
-        return {ad["Machine"] for ad in self.json("status")}
 
     def add_account(self, name):
         self.sh(f"useradd --user-group --home-dir /srv/home/{name} {name}")
