@@ -43,10 +43,7 @@ def add(name: str, remote: bool, expires: int, address: str | None, as_json: boo
     if name != login_name() and (closed := closed_to_others(home)):
         warn(f"{name} will not be able to send files, as {closed}.")
     if account is None:
-        say(
-            f"note: there is no account {name} here. Its jobs will act as `nobody`, which is not "
-            "kept apart from other such users."
-        )
+        say(f"note: there is no account {name} here, so its jobs get a uid that owns no files.")
     advice = f"This token lets {name} in once, within {duration(expires)}: minipool login TOKEN"
     print_token(token, advice, as_json)
 

@@ -1,11 +1,13 @@
 """Prepares a home for its daemons: folders, keys, ports and checked settings."""
 
 import os
+from collections.abc import Hashable
 from pathlib import Path
 
 from minipool.errors import MinipoolError
 from minipool.languages.config import Config
 from minipool.languages.config.checking import check_config
+from minipool.languages.config.facts import detect_facts
 from minipool.languages.config.loading import load_config
 from minipool.languages.config.slots import slot_layout
 from minipool.languages.config.snapshot import save_snapshot
@@ -13,9 +15,11 @@ from minipool.protocol.identity import Principal, Role
 from minipool.runtime.net.keys import KeyPair, Keyring
 from minipool.system import ports
 from minipool.system.home import Contact, Home, login_name
+from minipool.system.host import part
 from minipool.system.layout import MAX_LOCAL_NODES, PoolLayout
 
 WILDCARDS = {"0.0.0.0": ports.LOOPBACK, "::": "::1"}
+LEAST_NODE_MEMORY_MB = 128  # what a job asks for by default
 
 # In a pool that root runs, other users pass through some folders; everything else is private.
 _SHARED_MODES = {
@@ -137,13 +141,25 @@ def read_configs(home: Home, layout: PoolLayout) -> dict[str | None, Config]:
     pool = load_config(layout.configs, facts=facts, overrides=overrides)
     check_config(pool)
     configs: dict[str | None, Config] = {None: pool}
-    by_files: dict[tuple[str, ...], Config] = {}
+    known: dict[Hashable, Config] = {}
+    detected = detect_facts(str(home.root))
     for number, machine in enumerate(machines, 1):
         files = (*layout.configs, *(path for n, path in layout.node_configs if n == number))
-        if files not in by_files:
-            by_files[files] = _node_config(files, facts, overrides, layout)
-        configs[machine] = by_files[files]
+        own = _node_facts(detected, number - 1, len(machines))
+        if (key := (files, *own.values())) not in known:
+            known[key] = _node_config(files, facts | own, overrides, layout)
+        configs[machine] = known[key]
     return configs
+
+
+def _node_facts(host: dict[str, str], number: int, count: int) -> dict[str, str]:
+    """What one of `count` local nodes detects: its part of the host, and enough for a job."""
+    cpus = len(part(range(int(host["DETECTED_CPUS"])), number, count))
+    memory = int(host["DETECTED_MEMORY"]) // count
+    return {
+        "DETECTED_CPUS": str(max(cpus, 1)),
+        "DETECTED_MEMORY": str(max(memory, LEAST_NODE_MEMORY_MB)),
+    }
 
 
 def _node_config(

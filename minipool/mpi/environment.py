@@ -49,8 +49,11 @@ def interface_of(address: str | None) -> str | None:
 
 
 def is_crowded(layout: RankLayout, node: int) -> bool:
-    """True if this host may get more of the ranks and their children than it has processors."""
-    return layout.host_capacity(node) > usable_cpus()
+    """True if ranks and their children may outnumber the host's CPUs, or those of their slot."""
+    overfull = any(
+        ranks > each.cpus for each, ranks in zip(layout.nodes, layout.ranks, strict=True)
+    )
+    return overfull or layout.host_capacity(node) > usable_cpus()
 
 
 def is_shared_memory_full() -> bool:

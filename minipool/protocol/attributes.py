@@ -74,6 +74,7 @@ JobUmask             | integer | user |             |                           
 
 Resources and matching
 RequestCpus            | count      | user | request_cpus            | public bounded cited | Cores, for each node.
+CpuBind                | none/cores | user | cpu_bind                |                      | Whether the job runs on cores of its own.
 RequestMemory          | megabytes  | user | request_memory          | public cited         | Memory, for each node.
 RequestMemoryDefaulted | boolean    | both |                         |                      | True while RequestMemory is only the default.
 RetryRequestMemory     | list       | user | retry_request_memory    |                      | The megabytes to ask for after running out of memory.

@@ -26,10 +26,19 @@ class Isolation(Record, frozen=True):  # type: ignore[misc]  # msgspec allows it
     memory_limit_kb: int = 0  # a hard cap, where a cgroup can be had
     umask: int | None = None
     niceness: int = 0
+    cores: int = 0  # how many CPUs of its own it is to have
+    cpus: tuple[int, ...] = ()  # those CPUs, which the starter chooses
+    passwd_entry: str = ""  # for an account that the host does not know
 
     @classmethod
     def for_job(
-        cls, job: JobAd, account: Account | None, cgroups: bool, memory_limit_kb: int
+        cls,
+        job: JobAd,
+        account: Account | None,
+        cgroups: bool,
+        memory_limit_kb: int,
+        cores: int = 0,
+        passwd_entry: str = "",
     ) -> "Isolation":
         """The node decides the arguments, and the job the rest."""
         umask = job.evaluate("JobUmask")
@@ -39,4 +48,6 @@ class Isolation(Record, frozen=True):  # type: ignore[misc]  # msgspec allows it
             memory_limit_kb if cgroups else 0,
             umask=umask & 0o777 if type(umask) is int else None,
             niceness=NICE_USER_NICENESS if job.boolean("NiceUser") else 0,
+            cores=cores,
+            passwd_entry=passwd_entry,
         )

@@ -3,7 +3,10 @@
 import os
 import sys
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
+from typing import TypeVar
+
+_Item = TypeVar("_Item")
 
 # Where there is no CLOCK_BOOTTIME (macOS), CLOCK_MONOTONIC is the one that counts sleep.
 _BOOT_CLOCK = getattr(time, "CLOCK_BOOTTIME", time.CLOCK_MONOTONIC)
@@ -38,6 +41,13 @@ def wait_until(condition: Callable[[], object], seconds: float, pause: float = 0
 def usable_cpus() -> int:
     """The processors on which this process may run."""
     return len(os.sched_getaffinity(0)) if sys.platform == "linux" else os.cpu_count() or 1
+
+
+def part(items: Sequence[_Item], number: int, count: int) -> Sequence[_Item]:
+    """Part `number`, from 0, of `count` even parts. The first ones get what is left over."""
+    size, rest = divmod(len(items), count)
+    first = number * size + min(number, rest)
+    return items[first : first + size + (number < rest)]
 
 
 def has_small_shared_memory() -> bool:

@@ -10,10 +10,11 @@ import time
 from collections.abc import Callable, Iterator, Sequence
 
 from minipool.protocol.ids import Account
+from minipool.system.home import Home
+from minipool.system.lent_uids import lend_uid, usable_uids
 
 # A change to an account or its groups is noticed after at most this long.
 ACCOUNT_SECONDS = 5
-NOBODY = 65534
 
 # setgroups, setresuid and setresgid. The C library's wrappers stop every thread of the process,
 # which takes as long as the slowest fsync; the system calls change only the calling thread.
@@ -22,7 +23,7 @@ _UNCHANGED = contextlib.nullcontext()
 
 
 def account_of(login: str) -> Account:
-    """The account that acts for `login` on this host: its own, or else nobody's."""
+    """The account that acts for `login` on this host: its own, or else one that it is lent."""
     return _lookup(login, time.monotonic() // ACCOUNT_SECONDS)
 
 
@@ -40,11 +41,17 @@ def rights_of(account: Account | None) -> contextlib.AbstractContextManager[None
 
 @functools.lru_cache(maxsize=256)
 def _lookup(login: str, _period: float) -> Account:
-    for name in (login, "nobody"):
-        with contextlib.suppress(KeyError, ValueError):
-            entry = pwd.getpwnam(name)
-            return Account(entry.pw_uid, entry.pw_gid, tuple(os.getgrouplist(name, entry.pw_gid)))
-    return Account(NOBODY, NOBODY, (NOBODY,))
+    try:
+        entry = pwd.getpwnam(login)
+    except (KeyError, ValueError):
+        return _lent(login)
+    return Account(entry.pw_uid, entry.pw_gid, tuple(os.getgrouplist(login, entry.pw_gid)))
+
+
+@functools.cache
+def _lent(login: str) -> Account:
+    uid = lend_uid(login, Home.locate(), usable_uids())
+    return Account(uid, uid, (uid,))
 
 
 @contextlib.contextmanager

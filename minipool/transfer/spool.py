@@ -18,11 +18,13 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 from minipool.system.home import Home
+from minipool.system.rights import account_of
 from minipool.transfer.drafts import remove_orphans
 from minipool.transfer.names import DRAFT_PREFIX
 
 # How long the files of a remote submit wait to be fetched, once its last job has left the queue.
 AREA_RETENTION_DAYS = 30
+_NOBODY = 65534
 _REMOVED = "removed-"
 _deleter = ThreadPoolExecutor(1, "delete")
 
@@ -90,6 +92,21 @@ def sweep(home: Home, live: Callable[[int, int | None], bool]) -> None:
         with contextlib.suppress(FileNotFoundError):
             if directory.stat().st_mtime < expiry:
                 _remove(directory, directory.parent)
+
+
+def reown_areas(home: Home) -> None:
+    """Gives each user the areas that were stored when all who had no account acted as nobody."""
+    for area in areas_directory(home).glob("[0-9]*/*.*") if os.getuid() == 0 else ():
+        with contextlib.suppress(OSError):
+            if area.lstat().st_uid != _NOBODY:
+                continue
+            uid, gid, _ = account_of(area.name.rpartition(".")[0])
+            # The top goes last, so that the next start finishes what a crash cut short.
+            for _, folders, files, folder in os.fwalk(area, topdown=False):
+                for name in (*folders, *files):
+                    if os.lstat(name, dir_fd=folder).st_uid == _NOBODY:
+                        os.chown(name, uid, gid, dir_fd=folder, follow_symlinks=False)
+            os.lchown(area, uid, gid)
 
 
 def _renew_area(home: Home, cluster: int) -> None:

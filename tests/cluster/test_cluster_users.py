@@ -79,8 +79,9 @@ def test_a_job_runs_as_its_submitter_and_reads_no_keys(head, machine):
     assert head.sh("stat -c %U out", **BOB) == "bob\n"
 
 
-def test_without_an_account_on_the_node_a_job_runs_as_nobody(head):
-    assert output_of(head, "id -un", "worker", user="carol") == "nobody\n"
+def test_without_an_account_on_the_node_a_job_is_lent_a_uid(head):
+    assert output_of(head, "id -un", "worker", user="carol") == "carol\n"
+    assert int(output_of(head, "id -u", "worker", user="carol")) >= 2_100_000_000
     assert head.cli("run", "--", "id", "-un", user="carol").stdout == "carol\n"
 
 
@@ -205,3 +206,19 @@ def test_a_personal_pool_admits_only_its_owner(hosts):
     assert "no key" in worker.refusal("q", **home)
     assert "Only the account" in worker.refusal("user", "add", "bob", **home)
     worker.cli("down", **ALICE, **home)
+
+
+def test_users_with_no_account_are_kept_apart(head):
+    head.add_account("erin")
+    head.cli("user", "add", "erin")
+    script = "umask 77; echo private | tee data > /dev/shm/carols; echo $PWD $(id -u) $$; sleep 600"
+    head.write("wait.sh", f"#!/bin/sh\n{script}\n", user="carol")
+    text = 'executable = wait.sh\noutput = seen\nrequirements = Machine == "worker"\nqueue'
+    job = head.submit(text, user="carol")
+    sandbox, uid, pid = until(lambda: head.cli("logs", job, user="carol").stdout.split())
+    script = f"""
+        cat {sandbox}/data /dev/shm/carols 2>/dev/null
+        kill -0 {pid} 2>&1 | grep -o -m1 'not permitted'
+        python -c 'import os, pwd; print(pwd.getpwuid(os.getuid()).pw_name)'; id -Gn"""
+    assert output_of(head, script, "worker", user="erin") == "not permitted\nerin\nerin\n"
+    assert output_of(head, "rm /dev/shm/carols; id -u", "worker", user="carol") == f"{uid}\n"

@@ -145,7 +145,7 @@ def test_acting_as_nests_and_leaves_other_threads_alone():
     with acting_as("daemon"):
         inside.set()
         other.join()
-        with acting_as("no such account"):
+        with acting_as("nobody"):
             assert (os.geteuid(), os.getgroups()) == (nobody.pw_uid, [nobody.pw_gid])
         assert (os.geteuid(), os.getegid()) == (daemon.pw_uid, daemon.pw_gid)
     assert (os.geteuid(), os.getgroups(), seen) == (0, before, [0])

@@ -54,6 +54,7 @@ def main(descriptor: str) -> None:
         spool.sweep(home, store.is_queued)
         sweep_output(home, store)
 
+    spool.reown_areas(home)
     sweep()
     shell.listen(int(descriptor))
     shell.dial(COLLECTOR)

@@ -22,6 +22,7 @@ class Login(NamedTuple):
     name: str
     home: str | None
     account: Account | None
+    passwd_entry: str = ""  # if the uid is only lent
 
 
 class HostActivity(NamedTuple):

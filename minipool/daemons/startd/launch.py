@@ -3,6 +3,7 @@
 A `Launcher` serves the jobs of one shared ad on one claim, and keeps what they have in common.
 """
 
+import math
 import posixpath
 from typing import Any
 
@@ -61,13 +62,22 @@ class Launcher:
         self._is_foreign = domain.lower() != node.settings.filesystem_domain.lower()
         self._commands = node.host.path.partition(":")[0]
         self.client = client_of(self._shared_ad, node.host)
+        self._requests = [(f"Request{name}", amount) for name, amount in grant.resources.items()]
         self._own_names: tuple[str, ...] | None = None
         self._shared_text = ""
         self._environment_key: tuple[Any, ...] = ()
         self._environment: dict[str, str] = {}
 
     def job(self, own: Ad) -> ClassAd:
-        return ClassAd(own, self._shared_ad)
+        """A job's ad, in which each request is the amount that it was matched with."""
+        job = ClassAd(own, self._shared_ad)
+        for request, granted in self._requests:
+            asked = job.get(request)
+            if type(asked) is dict:  # it may read what changes, such as MemoryUsage
+                whole = self._slot.ad.get("SlotType") == "Static"
+                asked = job.real(request, granted, self._slot.ad) if whole else granted
+                job[request] = math.ceil(asked) if 0 <= asked < granted else granted
+        return job
 
     def setup(self, record: RunState, job: ClassAd, lease_until: float) -> starter.Setup:
         own = record.order.own
@@ -77,7 +87,14 @@ class Launcher:
             self._own_names, self._shared_text = names, format_ad(visible)
         job_text = f"{self._shared_text}\n{format_ad(own)}\n"
         account, cgroups = self._login.account, self._node.settings.enforce_cgroups
-        isolation = Isolation.for_job(job, account, cgroups, self.memory_limit_kb(job))
+        isolation = Isolation.for_job(
+            job,
+            account,
+            cgroups,
+            self.memory_limit_kb(job),
+            self._cores(job),
+            self._login.passwd_entry,
+        )
         return starter.Setup(to_memo(record), lease_until, job_text, self._slot.text, isolation)
 
     def site(self, order: Activate, job: ClassAd, paths: starter.RunPaths) -> Site:
@@ -135,6 +152,10 @@ class Launcher:
         if self._grant.claim.slot == SUBMIT_SIDE_SLOT:
             return 0
         return memory_limit_kb(job, self._slot.ad, self._node.settings.memory_limit_factor)
+
+    def _cores(self, job: ClassAd) -> int:
+        bind = job.string("CpuBind") or self._node.settings.cpu_bind
+        return self._grant.resources.get("Cpus", 0) if bind.lower() == "cores" else 0
 
     def _variables(
         self, order: Activate, job: ClassAd, paths: starter.RunPaths, directory: str, temporary: str

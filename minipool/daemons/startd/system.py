@@ -108,7 +108,8 @@ def login_for(owner: str) -> Login:
     try:
         entry = pwd.getpwuid(account.uid)
     except KeyError:
-        return Login("nobody", None, account)
+        line = f"{owner}:x:{account.uid}:{account.gid}::/nonexistent:/bin/sh"
+        return Login(owner, None, account, line)
     return Login(entry.pw_name, _existing(entry.pw_dir), account)
 
 

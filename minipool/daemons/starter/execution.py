@@ -7,6 +7,7 @@ Every launch takes the same four steps, whether it is direct, forked or under CR
 4. Clean up: `finish` kills what is left, gives the cgroup back, and reports the end.
 """
 
+import logging
 import os
 import signal
 from collections.abc import Callable, Iterable
@@ -29,10 +30,13 @@ from minipool.protocol.codes import Hold
 from minipool.protocol.execution import Exit, Fault, Usage
 from minipool.protocol.ids import RunId
 from minipool.protocol.isolation import Isolation
+from minipool.system.cores import Binding
 from minipool.system.job_client import KEY_VARIABLE, LAUNCH_TOPIC, SOCKET_VARIABLE, within_limits
 
 if TYPE_CHECKING:
     from minipool.daemons.starter.gang.member import GangMember
+
+log = logging.getLogger(__name__)
 
 # How long an ended spawn waits for the last messages on its job channel.
 DRAIN_SECONDS = 0.002
@@ -106,6 +110,12 @@ class Execution:
         services.job_server.listeners[self._key] = self
         program.environment[SOCKET_VARIABLE] = services.job_server.path
         program.environment[KEY_VARIABLE] = self._key
+        isolation = prepared.isolation
+        self._binding = Binding(isolation.cores) if isolation.cores else None
+        if self._binding and self._binding.cpus:
+            isolation = replace(isolation, cpus=self._binding.cpus)
+        elif self._binding:
+            log.info("Job %s is not bound: fewer than its %d CPUs are free", run, isolation.cores)
         self.launch = Launch(
             program.executable,
             program.argv,
@@ -113,7 +123,7 @@ class Execution:
             program.directory,
             (program.stdin, program.stdout, program.stderr),
             program.append or prepared.spawned or program.gang is not None,
-            prepared.isolation,
+            isolation,
         )
         prepared.spawned = True
 
@@ -288,6 +298,8 @@ class Execution:
     def _report_end(self) -> None:
         assert self.outcome is not None
         del self.services.job_server.listeners[self._key]
+        if self._binding is not None:
+            self._binding.release()
         if self._member is not None:
             self._member.close()
         if self._files is not None:

@@ -92,6 +92,11 @@ GROUPS: dict[str, list[Setting]] = {
             "true",
             "Whether to confine jobs in cgroups, where the host allows it.",
         ),
+        _boolean(
+            "ASSIGN_CPU_AFFINITY",
+            "false",
+            "Whether a job with no cpu_bind runs on cores of its own.",
+        ),
         _number(
             "STARTD_NOCLAIM_SHUTDOWN",
             "0",

@@ -12,6 +12,9 @@ def job_defaults(path: str) -> dict[str, str]:
     # MPICH's launcher adds that file's options, which must be one line. They make an Open MPI
     # program fail, and quote them, where each of its ranks would otherwise run alone.
     defaults = {"HYDRA_CONFIG_FILE": f"{FOLDER}/hydra.conf"}
+    # Open MPI 4 and 5 would bind the first rank of every job to the host's first core.
+    defaults["OMPI_MCA_hwloc_base_binding_policy"] = "none"
+    defaults["PRTE_MCA_hwloc_default_binding_policy"] = "none"
     if shutil.which("mpiexec", path=path):
         defaults |= {"PATH": f"{FOLDER}:{path}", "MINIPOOL_PYTHON": sys.executable}
     return defaults

@@ -64,14 +64,17 @@ class Task(NamedTuple):
 def keep(task: Task, cgroup: Cgroup | None, connection: socket.socket) -> NoReturn:
     """Becomes the keeper. Call it in the child of `spawn.fork_detached`.
 
-    It takes the job's account and cgroup, which a restored program inherits from it. The rest of
-    the isolation is entered by the program, and saved in its image: a dump must not run at its
-    niceness.
+    It takes the job's account, cgroup and CPUs, which a restored program inherits from it. The
+    rest of the isolation is entered by the program, and saved in its image: a dump must not run at
+    its niceness.
     """
     try:
         channel = Channel(connection, ToKeeper)
         try:
-            isolation.enter(Isolation(task.launch.account), cgroup)
+            own = task.launch.isolation
+            isolation.enter(
+                Isolation(own.account, cpus=own.cpus, passwd_entry=own.passwd_entry), cgroup
+            )
             namespaces.unshare()
             if first := os.fork():
                 os.waitpid(first, 0)
@@ -133,7 +136,7 @@ class _Keeper:
             directory=inside(task.launch.directory),
             # By name even for /dev/null: CRIU takes no descriptor opened outside the namespace.
             streams=[inside(s) if isinstance(s, str) else os.devnull for s in task.launch.streams],
-            isolation=replace(task.launch.isolation, account=None),
+            isolation=replace(task.launch.isolation, account=None, passwd_entry=""),
         )
         self._outputs = [os.path.join(launch.directory, str(s)) for s in launch.streams[1:]]
         launch.streams = [task.pipes.get(number, s) for number, s in enumerate(launch.streams)]

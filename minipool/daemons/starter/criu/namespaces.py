@@ -9,49 +9,50 @@ import ctypes
 import os
 from pathlib import Path
 
-HOLDER = "/dev/shm"  # there on every Linux, and safe to cover with a private tmpfs
+from minipool.system.namespaces import (
+    CLONE_NEWNS,
+    CLONE_NEWPID,
+    CLONE_NEWUSER,
+    HOLDER,
+    MS_BIND,
+    MS_NODEV,
+    MS_NOEXEC,
+    MS_NOSUID,
+    MS_REC,
+    MS_SLAVE,
+    call,
+    libc,
+    mount,
+)
+
 RUN_DIRECTORY = f"{HOLDER}/minipool"
 FIRST_PID = 1000  # those below are left for CRIU and its helpers at a restore
 
-CLONE_NEWNS, CLONE_NEWUSER, CLONE_NEWPID = 0x20000, 0x10000000, 0x20000000
-MS_NOSUID, MS_NODEV, MS_NOEXEC, MS_BIND, MS_REC, MS_SLAVE = 2, 4, 8, 0x1000, 0x4000, 0x80000
 PR_SET_DUMPABLE, PR_CAP_AMBIENT, AMBIENT_RAISE = 4, 47, 2
 CAP_SETGID, CAP_SETUID = 6, 7
 CAPABILITY_VERSION_3 = 0x20080522
-
-_libc = ctypes.CDLL(None, use_errno=True)
-
-
-def _call(name: str, *arguments: object) -> None:
-    if getattr(_libc, name)(*arguments) != 0:
-        number = ctypes.get_errno()
-        raise OSError(number, f"{name}: {os.strerror(number)}")
-
-
-def _mount(source: str, target: str, kind: str, flags: int) -> None:
-    _call("mount", os.fsencode(source), os.fsencode(target), kind.encode(), flags, None)
 
 
 def unshare() -> None:
     """Makes the namespaces. The next child of this process is the first in them."""
     uid, gid = os.getuid(), os.getgid()
-    _call("unshare", CLONE_NEWNS | CLONE_NEWPID | (CLONE_NEWUSER if uid else 0))
+    call("unshare", CLONE_NEWNS | CLONE_NEWPID | (CLONE_NEWUSER if uid else 0))
     if uid:
-        _call("prctl", PR_SET_DUMPABLE, 1, 0, 0, 0)  # after setuid, /proc/self is root's
+        call("prctl", PR_SET_DUMPABLE, 1, 0, 0, 0)  # after setuid, /proc/self is root's
         Path("/proc/self/setgroups").write_text("deny")
         Path("/proc/self/uid_map").write_text(f"{uid} {uid} 1")
         Path("/proc/self/gid_map").write_text(f"{gid} {gid} 1")
-        _call("prctl", PR_SET_DUMPABLE, 0, 0, 0, 0)
+        call("prctl", PR_SET_DUMPABLE, 0, 0, 0, 0)
 
 
 def mount_private_folders(run_directory: str) -> None:
     """Mounts a /proc and the run's directory. Call it in that first child."""
-    _mount("none", "/", "", MS_REC | MS_SLAVE)
-    _mount("proc", "/proc", "proc", MS_NOSUID | MS_NODEV | MS_NOEXEC)
+    mount("none", "/", "", MS_REC | MS_SLAVE)
+    mount("proc", "/proc", "proc", MS_NOSUID | MS_NODEV | MS_NOEXEC)
     source = os.open(run_directory, os.O_RDONLY)
-    _mount("tmpfs", HOLDER, "tmpfs", MS_NOSUID | MS_NODEV)
+    mount("tmpfs", HOLDER, "tmpfs", MS_NOSUID | MS_NODEV)
     os.mkdir(RUN_DIRECTORY)
-    _mount(f"/proc/self/fd/{source}", RUN_DIRECTORY, "", MS_BIND)
+    mount(f"/proc/self/fd/{source}", RUN_DIRECTORY, "", MS_BIND)
     os.close(source)
 
 
@@ -65,9 +66,9 @@ def pass_on_capabilities() -> None:
         return
     header = (ctypes.c_uint32 * 2)(CAPABILITY_VERSION_3, 0)
     sets = (ctypes.c_uint32 * 6)()  # effective, permitted and inheritable, in two halves
-    _call("capget", header, sets)
+    call("capget", header, sets)
     sets[2], sets[5] = sets[1], sets[4]
-    _call("capset", header, sets)
+    call("capset", header, sets)
     # Given the right to change ids, CRIU tries to become a root that this namespace lacks.
     for capability in set(range(64)) - {CAP_SETGID, CAP_SETUID}:  # those unknown here just fail
-        _libc.prctl(PR_CAP_AMBIENT, AMBIENT_RAISE, capability, 0, 0)
+        libc.prctl(PR_CAP_AMBIENT, AMBIENT_RAISE, capability, 0, 0)

@@ -23,6 +23,7 @@ from minipool.mpi.layout import RankLayout
 from minipool.mpi.pmi import PmiError, PmiServer, Stage
 from minipool.mpi.spawn_request import SpawnRequest
 from minipool.protocol.execution import Exit, Fault
+from minipool.system.host import part
 
 if TYPE_CHECKING:
     from minipool.daemons.starter.gang.member import GangMember
@@ -119,6 +120,10 @@ class World(ABC):
 
     def spawn_rank(self, rank: int, variables: dict[str, str]) -> None:
         launch, variables = self._launch_of(rank), variables | self._singletons.variables
+        # Spawned ranks, and more ranks than CPUs, share all of the job's.
+        if self.plan.root is None and len(cpus := launch.isolation.cpus) >= len(self.local):
+            own = tuple(part(cpus, rank - self.local.start, len(self.local)))
+            launch = replace(launch, isolation=replace(launch.isolation, cpus=own))
         ours, theirs = socket.socketpair()
         self._sockets[rank] = PipeReader(self._loop, ours.detach(), partial(self._on_pmi, rank))
         child_ends = [theirs.detach()]

@@ -8,6 +8,7 @@ than a child can safely inherit from the starter, `pass_on` lets it start by vfo
 import contextlib
 import errno
 import os
+import sys
 import threading
 from collections.abc import Callable
 
@@ -16,6 +17,7 @@ from msgspec.structs import replace
 from minipool.daemons.starter.process.cgroups import Cgroup
 from minipool.protocol.isolation import Isolation
 from minipool.system.files import current_umask, using_umask
+from minipool.system.namespaces import show_account
 
 _OWN_UMASK = current_umask()
 _NOTHING = Isolation()
@@ -37,6 +39,10 @@ def enter(isolation: Isolation, cgroup: Cgroup | None) -> None:
     if isolation.niceness:
         with contextlib.suppress(PermissionError):  # the starter is nicer still
             os.setpriority(os.PRIO_PROCESS, 0, isolation.niceness)
+    if isolation.cpus and sys.platform == "linux":
+        os.sched_setaffinity(0, isolation.cpus)
+    if isolation.passwd_entry:
+        show_account(isolation.passwd_entry)
     if (account := isolation.account) is not None:  # last, as it gives up the right to the rest
         os.setgroups(account.groups)
         os.setgid(account.gid)
@@ -45,7 +51,7 @@ def enter(isolation: Isolation, cgroup: Cgroup | None) -> None:
 
 def can_pass_on(isolation: Isolation, cgroup: Cgroup | None) -> bool:
     """Whether `pass_on` will do. For a setting that is not named here, it will not."""
-    rest = replace(isolation, cgroups=True, memory_limit_kb=0, umask=None)
+    rest = replace(isolation, cgroups=True, memory_limit_kb=0, umask=None, cores=0)
     return rest == _NOTHING and (cgroup is None or cgroup.takes_threads)
 
 
