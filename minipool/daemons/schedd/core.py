@@ -1,5 +1,7 @@
 """The schedd's core: routes each message and request to its handler, and ends each turn."""
 
+from collections.abc import Callable, Iterator
+from functools import partial
 from typing import Any, Never
 
 from minipool.daemons.schedd.handlers import (
@@ -23,6 +25,7 @@ from minipool.daemons.schedd.model import invariants
 from minipool.daemons.schedd.model.actions import Action, Archive, DiskState
 from minipool.daemons.schedd.model.settings import Settings
 from minipool.daemons.schedd.model.state import DISK_FULL, State
+from minipool.daemons.schedd.model.tasks import Task
 from minipool.languages.config import Config
 from minipool.protocol import execution, negotiation, requests
 from minipool.protocol.ads import Advertise
@@ -86,9 +89,13 @@ class Schedd(Core[Action, DiskState, Incoming, ScheddRequest]):
             return
         caller.principal.require("admin", "user", to="submit, read or change jobs")
         if isinstance(request, requests.Wait):
-            self._waiters.on_wait(caller, request)
+            self.state.tasks.serve(caller, self._waiters.on_wait(caller, request))
         else:
-            _REQUESTS.of(type(request))(self.state, caller, request)
+            handle = partial(_REQUESTS.of(type(request)), self.state, caller, request)
+            self.state.tasks.serve(caller, _as_task(handle))
+
+    def on_client_gone(self, route: bytes) -> None:
+        self.state.tasks.drop(route)
 
     def on_event(self, event: Reconfigured | DiskState | Shutdown) -> None:
         state = self.state
@@ -116,7 +123,7 @@ class Schedd(Core[Action, DiskState, Incoming, ScheddRequest]):
         state = self.state
         try:
             if state.tasks:
-                self._run_tasks()
+                state.tasks.run()
             if state.claims.freed:
                 dispatch.reuse_freed(state)
             if state.queue.dirty_clusters:
@@ -137,15 +144,6 @@ class Schedd(Core[Action, DiskState, Incoming, ScheddRequest]):
     def validate(self) -> None:
         invariants.check(self.state)
 
-    def _run_tasks(self) -> None:
-        tasks = self.state.tasks
-        for _ in range(len(tasks)):
-            task = tasks.popleft()
-            if next(task, StopIteration) is not StopIteration:
-                tasks.append(task)
-        if tasks:
-            self.ctx.after(0, lambda: None)
-
     def _shut_down(self) -> None:
         state = self.state
         state.stopping = True
@@ -164,6 +162,12 @@ class Schedd(Core[Action, DiskState, Incoming, ScheddRequest]):
         ad["DedicatedScheduler"] = settings.dedicated_name
         ad["FileSystemDomain"] = settings.filesystem_domain
         self.ctx.send(COLLECTOR, Advertise(ad))
+
+
+def _as_task(handle: Callable[[], object]) -> Task:
+    """A request's handler either answers at once, or is a task."""
+    if isinstance(rest := handle(), Iterator):
+        yield from rest
 
 
 # The text is the machine of the startd that sent the message.

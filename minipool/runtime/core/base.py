@@ -58,6 +58,9 @@ class Core(ABC, Generic[Action, Event, Incoming, Served]):
         """Serves a client, in cores that set `requests`. Raising MinipoolError refuses it."""
         raise NotImplementedError
 
+    def on_client_gone(self, route: bytes) -> None:
+        """Something could not be sent to this client, since its connection has closed."""
+
     def on_clock_jump(self, stepped: float, slept: float) -> None:
         """The wall clock has moved by this much more than `now`: it was set, or the host slept."""
 

@@ -79,6 +79,10 @@ class Context(Generic[Action]):
     def refuse(self, caller: Caller[object], error: str) -> None:
         self.replies.append((caller, error, None))
 
+    def reassure(self, caller: Caller[object]) -> None:
+        """Tells a client that its request is being worked on, by a reply to no request."""
+        self.replies.append((caller._replace(id=0), None, None))
+
     def act(self, action: Action) -> None:
         self.actions.append(action)
 

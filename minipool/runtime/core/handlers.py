@@ -25,7 +25,7 @@ class Handlers(Generic[Covered, *Leading]):
 
     def __init__(self, table: _Table | None = None) -> None:
         self._table = table or {}
-        self.of: Callable[[type[Covered]], Callable[[*Leading, Covered], None]]
+        self.of: Callable[[type[Covered]], Callable[[*Leading, Covered], object]]
         self.of = self._table.__getitem__
 
     def on(
@@ -39,6 +39,6 @@ class RequestHandlers(Handlers[Covered, State, Caller[Any]]):
     """Handlers of clients' requests. Each `Caller` must name its request, and so its reply."""
 
     def serve(
-        self, kind: type[Added], handler: Callable[[State, Caller[Added], Added], None]
+        self, kind: type[Added], handler: Callable[[State, Caller[Added], Added], object]
     ) -> "RequestHandlers[Covered | Added, State]":
         return RequestHandlers(self._table | {kind: handler})

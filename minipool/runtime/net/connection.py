@@ -84,6 +84,7 @@ class Connection:
                 _, serial, error, value = msgpack.unpackb(dealer.socket.recv())
                 if serial == self._serial:
                     return error, value
+                since = time.monotonic()  # the daemon says that it is still at work
                 continue
             match dealer.read_monitor() if ready else None:
                 case "lost":  # a new socket, so that the request is queued once and only once

@@ -6,9 +6,10 @@ from minipool.daemons.schedd.handlers import checkpoints, lifecycle, submission,
 from minipool.daemons.schedd.model import access, policy, usage, vetting
 from minipool.daemons.schedd.model.job import Job
 from minipool.daemons.schedd.model.queue import Cluster
-from minipool.daemons.schedd.model.state import JOBS_PER_SLICE, LONG_TURN_SECONDS, State, Task
+from minipool.daemons.schedd.model.state import State
+from minipool.daemons.schedd.model.tasks import Task
 from minipool.errors import MinipoolError
-from minipool.languages.classad import Expr, is_true, parse
+from minipool.languages.classad import is_true, parse
 from minipool.protocol import attributes
 from minipool.protocol.claims import Cause
 from minipool.protocol.codes import STATUS_NAMES, Evicted, Hold, Status
@@ -27,7 +28,7 @@ _UNEDITABLE = attributes.keys("pool", "fixed")
 _LITERAL = attributes.keys("literal")
 
 
-def on_act(state: State, caller: Caller[Act], request: Act) -> None:
+def on_act(state: State, caller: Caller[Act], request: Act) -> Task:
     user, verb = caller.principal.name, request.verb
     command = "rm" if verb == "remove" else verb
     reason = f"{request.reason or f'via minipool {command}'} (by user {user})"
@@ -37,7 +38,7 @@ def on_act(state: State, caller: Caller[Act], request: Act) -> None:
             return f"is {STATUS_NAMES[job.status]}"
         return _apply(state, job, verb, reason, user)
 
-    _start(state, caller, request.ids, request.constraint, change)
+    return _change_each(state, caller, request.ids, request.constraint, change)
 
 
 def _apply(state: State, job: Job, verb: str, reason: str, user: str) -> str | None:
@@ -68,30 +69,31 @@ def _apply(state: State, job: Job, verb: str, reason: str, user: str) -> str | N
     return None
 
 
-def _validated(principal: Principal, wanted: Ad) -> Ad:
-    """The edits as they will be stored. Refuses any that no job may have."""
-    vetting.check_count(wanted)
+def _validated(principal: Principal, name: str, value: object) -> Ad:
+    """An edit as it will be stored. Refuses one that no job may have."""
+    lower = name.lower()
+    if lower in _UNEDITABLE:
+        raise MinipoolError(f"{name} is kept by the pool and cannot be edited.")
+    if lower in _LITERAL and not isinstance(value, str | None):
+        raise MinipoolError(f"{name} must be a string, in double quotes: {name}='\"text\"'")
+    spelled = attributes.spelling(name)
+    vetting.check_values(spelled, [value])
+    is_account = lower == "accountinggroup"
+    return {spelled: submission.own_account(principal, value) if is_account else value}
+
+
+def on_edit(state: State, caller: Caller[Edit], request: Edit) -> Task:
+    vetting.check_count(request.attributes)
     edits: Ad = {}
-    for name, value in wanted.items():
-        lower = name.lower()
-        if lower in _UNEDITABLE:
-            raise MinipoolError(f"{name} is kept by the pool and cannot be edited.")
-        if lower in _LITERAL and not isinstance(value, str | None):
-            raise MinipoolError(f"{name} must be a string, in double quotes: {name}='\"text\"'")
-        spelled = attributes.spelling(name)
-        vetting.check_values(spelled, [value])
-        is_account = lower == "accountinggroup"
-        edits[spelled] = submission.own_account(principal, value) if is_account else value
-    return edits
-
-
-def on_edit(state: State, caller: Caller[Edit], request: Edit) -> None:
-    edits = _validated(caller.principal, request.attributes)
+    for name, value in request.attributes.items():
+        edits |= _validated(caller.principal, name, value)
+        yield None
     lowered = {name.lower() for name in edits}
     for job_id in request.ids:
         record = access.known_record(state, job_id)
         if record.is_gang and record.count > 1 and job_id.proc is not None:
             raise MinipoolError(f"A gang is edited as a whole: name it as {job_id.cluster}.")
+        yield None
 
     def change(job: Job) -> str | None:
         if job.status in (Status.REMOVED, Status.COMPLETED) and "leavejobinqueue" not in lowered:
@@ -114,7 +116,7 @@ def on_edit(state: State, caller: Caller[Edit], request: Edit) -> None:
         lifecycle.enqueue_when_ready(state, job)
         return None
 
-    _start(state, caller, request.ids, request.constraint, change)
+    yield from _change_each(state, caller, request.ids, request.constraint, change)
 
 
 def _resize_problem(job: Job, edits: Ad) -> str | None:
@@ -129,36 +131,26 @@ def _resize_problem(job: Job, edits: Ad) -> str | None:
     return None
 
 
-def _start(
-    state: State,
-    caller: Caller[Act | Edit],
-    ids: list[JobId],
-    constraint: str | None,
-    change: Change,
-) -> None:
-    """Begins to change the jobs, after checks, so that a refused request changes nothing."""
-    condition = None if constraint is None else parse(constraint)
-    targets = []
-    for job_id in ids:
-        record = access.known_record(state, job_id)
-        access.require_owner(caller.principal, record)
-        targets.append(access.canonical(record, job_id))
-    state.tasks.append(_change_each(state, caller, list(dict.fromkeys(targets)), condition, change))
-
-
 def _change_each(
     state: State,
     caller: Caller[Act | Edit],
-    ids: list[JobId],
-    condition: Expr | None,
+    named: list[JobId],
+    constraint: str | None,
     change: Change,
 ) -> Task:
-    changed = unchanged = 0
-    gone = (job for job in ids if not _in_queue(state, job))
-    why_not = next((f"Job {job} has already left the queue" for job in gone), None)
-    for seen, (cluster, proc) in enumerate(_targets(state, caller.principal, ids), 1):
-        if seen % JOBS_PER_SLICE == 0 or state.ctx.elapsed() > LONG_TURN_SECONDS:
-            yield
+    """Changes the jobs, after checks, so that a refused request changes nothing."""
+    condition = None if constraint is None else parse(constraint)
+    ids: dict[JobId, None] = {}
+    changed, unchanged, why_not = 0, 0, None
+    for job_id in named:
+        record = access.known_record(state, job_id)
+        access.require_owner(caller.principal, record)
+        ids[job_id := access.canonical(record, job_id)] = None
+        if not (why_not or _in_queue(state, job_id)):
+            why_not = f"Job {job_id} has already left the queue"
+        yield None
+    for cluster, proc in _targets(state, caller.principal, list(ids)):
+        yield None
         if not cluster.contains(proc):
             continue
         job = cluster.view(proc)

@@ -1,5 +1,6 @@
 """Pages of the queue and of history. Each cluster's shared ad is sent once a page."""
 
+import heapq
 from collections.abc import Iterator
 
 import msgspec
@@ -8,7 +9,8 @@ from minipool.daemons.schedd.handlers import explain
 from minipool.daemons.schedd.model import access, usage
 from minipool.daemons.schedd.model.queue import Cluster
 from minipool.daemons.schedd.model.records import STAGE_NAMES, ClusterRecord, JobRecord
-from minipool.daemons.schedd.model.state import LONG_TURN_SECONDS, State
+from minipool.daemons.schedd.model.state import State
+from minipool.daemons.schedd.model.tasks import Task
 from minipool.languages.classad import ClassAd, is_true, parse
 from minipool.languages.classad.selection import project
 from minipool.protocol.identity import Principal
@@ -20,13 +22,16 @@ from minipool.runtime.core.context import Caller
 
 HISTORY_PAGE_JOBS = 5000
 MAX_PAGE_CLUSTERS = 2000
+MAX_PAGE_SECONDS = 1.0
 
 
 class Page:
     def __init__(self, state: State, principal: Principal, query: Query) -> None:
         self.shared: list[Ad] = []
         self.jobs: list[tuple[int, Ad]] = []
+        self.next: list[int] | None = None
         self._state, self._principal, self._query = state, principal, query
+        self._until = state.ctx.now + MAX_PAGE_SECONDS
         self._condition = None if query.constraint is None else parse(query.constraint)
         names = query.attributes
         self._wanted = None if names is None else frozenset(name.lower() for name in names)
@@ -38,20 +43,22 @@ class Page:
     @property
     def full(self) -> bool:
         """Whether the page must end. A slow constraint ends it early, once it has made progress."""
-        if self._parents and self._state.ctx.elapsed() > LONG_TURN_SECONDS:
+        if self._parents and self._state.ctx.now > self._until:
             return True
         return len(self.jobs) >= self._query.limit or len(self.shared) >= MAX_PAGE_CLUSTERS
 
     def add(
         self, record: ClusterRecord, proc: int, changes: Ad | None, job: JobRecord | None
-    ) -> None:
+    ) -> Task:
         """Adds a job if it is wanted. A gang is listed as each of its procs."""
         if not record.is_gang:
             self._add(record, proc, changes, job)
+            yield None
             return
         for kind in range(record.count):
             if not self._query.ids or record.id in self._whole or (record.id, kind) in self._procs:
                 self._add(record, kind, changes, job)
+                yield None
 
     def _add(
         self, record: ClusterRecord, proc: int, changes: Ad | None, job: JobRecord | None
@@ -82,35 +89,40 @@ class Page:
         return record.ad if owned else project(record.ad, access.PUBLIC)
 
 
-def on_query(state: State, caller: Caller[Query], query: Query) -> None:
+def on_query(state: State, caller: Caller[Query], query: Query) -> Task:
     page = Page(state, caller.principal, query)
-    following = (_fill_from_history if query.history else _fill_from_queue)(state, page, query)
-    state.ctx.reply(caller, JobPage(shared=page.shared, jobs=page.jobs, next=following))
+    yield from (_fill_from_history if query.history else _fill_from_queue)(state, page, query)
+    state.ctx.reply(caller, JobPage(shared=page.shared, jobs=page.jobs, next=page.next))
 
 
-def _fill_from_queue(state: State, page: Page, query: Query) -> list[int] | None:
+def _fill_from_queue(state: State, page: Page, query: Query) -> Task:
     start = (*(query.after or ()), 0, 0)[:2]
-    for seen, (cluster, proc) in enumerate(_queued(state, query, *start)):
+    stage, seen = query.stage and STAGE_NAMES.index(query.stage), 0
+    for cluster, proc in _candidates(state, query, stage, *start):
+        if not cluster.contains(proc) or stage not in (None, cluster.stages[proc]):
+            yield None
+            continue
         if page.full or seen >= MAX_PAGE_JOBS:
-            return [cluster.id, proc]
+            page.next = [cluster.id, proc]
+            return
+        seen += 1
         job = cluster.jobs.get(proc)
         changes = usage.live_changes(job, state.ctx.wall) if job else None
         if notes := explain.waiting_notes(state, cluster, proc):
             changes = changes | notes if changes else notes
-        page.add(cluster.record, proc, changes, job.record if job else None)
-    return None
+        yield from page.add(cluster.record, proc, changes, job.record if job else None)
 
 
-def _queued(state: State, query: Query, first: int, after: int) -> Iterator[tuple[Cluster, int]]:
-    """The listed jobs in id order, from proc `after` of cluster `first`."""
-    ids, stage = query.ids, query.stage and STAGE_NAMES.index(query.stage)
+def _candidates(
+    state: State, query: Query, stage: int | None, first: int, after: int
+) -> Iterator[tuple[Cluster, int]]:
+    """The jobs that may be listed, in id order, from proc `after` of cluster `first`."""
     chosen: dict[int, set[int | None]] = {}
-    for job in sorted(ids, key=lambda job: job.cluster):
-        if job.cluster >= first and job.cluster in state.queue.clusters:
+    for job in query.ids:
+        if job.cluster >= first:
             chosen.setdefault(job.cluster, set()).add(job.proc)
-    for cluster in (
-        map(state.queue.clusters.__getitem__, chosen) if ids else state.queue.in_order(first)
-    ):
+    wanted = filter(None, map(state.queue.clusters.get, sorted(chosen)))
+    for cluster in wanted if query.ids else state.queue.in_order(first):
         start = after if cluster.id == first else 0
         named = chosen.get(cluster.id, {None})
         if None in named or cluster.is_gang:
@@ -118,8 +130,7 @@ def _queued(state: State, query: Query, first: int, after: int) -> Iterator[tupl
         else:
             procs = (p for p in sorted(p for p in named if p is not None) if p >= start)
         for proc in procs:
-            if cluster.contains(proc) and (stage is None or cluster.stages[proc] == stage):
-                yield cluster, proc
+            yield cluster, proc
 
 
 def _in_stage(cluster: Cluster, stage: int, proc: int) -> Iterator[int]:
@@ -128,18 +139,20 @@ def _in_stage(cluster: Cluster, stage: int, proc: int) -> Iterator[int]:
         proc += 1
 
 
-def _fill_from_history(state: State, page: Page, query: Query) -> list[int] | None:
-    ids = [
-        access.canonical(record, job)
-        for job in query.ids
-        if (record := state.archive.cluster(job.cluster)) is not None
-    ]
-    if query.ids and not ids:
-        return None
+def _fill_from_history(state: State, page: Page, query: Query) -> Task:
     limit = HISTORY_PAGE_JOBS if query.constraint else min(query.limit, HISTORY_PAGE_JOBS)
-    rows = state.archive.history(ids, query.after[0] if query.after else None, limit)
-    for past in rows:
-        page.add(past.cluster, past.proc, past.record.changes, past.record)
-        if page.full:
-            return [past.order]
-    return [rows[-1].order] if len(rows) == limit else None
+    archive, before = state.archive, query.after[0] if query.after else None
+    found = set() if query.ids else set(archive.departures(None, before, limit))
+    for job in query.ids:
+        if (record := archive.cluster(job.cluster)) is not None:
+            found.update(archive.departures(access.canonical(record, job), before, limit))
+        if len(found) > 2 * limit:
+            found = set(heapq.nlargest(limit, found))
+        yield None
+    newest = heapq.nlargest(limit, found)
+    for order in newest:
+        if past := archive.past_job(order):
+            yield from page.add(past.cluster, past.proc, past.record.changes, past.record)
+        if page.full or (order == newest[-1] and len(newest) == limit):
+            page.next = [order]
+            return

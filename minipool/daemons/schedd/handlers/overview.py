@@ -8,6 +8,7 @@ from minipool.daemons.schedd.model import access
 from minipool.daemons.schedd.model.queue import Cluster
 from minipool.daemons.schedd.model.records import STAGE_NAMES, Stage, named_counts
 from minipool.daemons.schedd.model.state import State
+from minipool.daemons.schedd.model.tasks import Task
 from minipool.protocol.codes import STATUS_NAMES
 from minipool.protocol.identity import Principal
 from minipool.protocol.replies import ClusterPage, ClusterRow, ExplainedRow, QueueSummary
@@ -17,19 +18,23 @@ from minipool.runtime.core.context import Caller
 MAX_RUNNING_NAMED = 500
 
 
-def on_totals(state: State, caller: Caller[Totals], request: Totals) -> None:
-    state.ctx.reply(caller, [_row(cluster, caller.principal) for cluster in state.queue.in_order()])
+def on_totals(state: State, caller: Caller[Totals], request: Totals) -> Task:
+    rows = []
+    for cluster in state.queue.in_order():
+        rows.append(_row(cluster, caller.principal))
+        yield None
+    state.ctx.reply(caller, rows)
 
 
-def on_clusters(state: State, caller: Caller[Clusters], request: Clusters) -> None:
-    found, principal = state.queue.in_order(request.first), caller.principal
+def on_clusters(state: State, caller: Caller[Clusters], request: Clusters) -> Task:
+    found, principal, rows = state.queue.in_order(request.first), caller.principal, []
     if request.stage is not None:
         stage = STAGE_NAMES.index(request.stage)
         found = (c for c in (found if state.queue.counts[stage] else ()) if c.counts[stage])
-    rows = [
-        ExplainedRow(**_row(cluster, principal), reason=_reason(state, principal, cluster))
-        for cluster in islice(found, request.limit)
-    ]
+    for cluster in islice(found, request.limit):
+        reason = _reason(state, principal, cluster)
+        rows.append(ExplainedRow(**_row(cluster, principal), reason=reason))
+        yield None
     state.ctx.reply(caller, ClusterPage(clusters=rows, next=next((c.id for c in found), None)))
 
 
@@ -44,17 +49,19 @@ def on_census(state: State, caller: Caller[Census], request: Census) -> None:
     state.ctx.reply(caller, summary)
 
 
-def on_count_statuses(state: State, caller: Caller[CountStatuses], request: CountStatuses) -> None:
+def on_count_statuses(state: State, caller: Caller[CountStatuses], request: CountStatuses) -> Task:
     counts: Counter[str] = Counter()
-    for cluster in state.queue.clusters.values():
+    for cluster in state.queue.in_order():
         ads = cluster.record.count if cluster.is_gang else 1  # a gang is listed as its procs
         untouched = cluster.stages[: cluster.admitted]
-        for proc, job in cluster.jobs.items():
+        for job in list(cluster.jobs.values()):
             counts[STATUS_NAMES[job.status]] += ads
-            if proc < cluster.admitted:
-                untouched[proc] = Stage.RUNNING
+            if job.proc < len(untouched):
+                untouched[job.proc] = Stage.RUNNING
+            yield None
         for stage in (Stage.IDLE, Stage.HELD):
             counts[STAGE_NAMES[stage]] += ads * untouched.count(stage)
+        yield None
     state.ctx.reply(caller, dict(counts))
 
 

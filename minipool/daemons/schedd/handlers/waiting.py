@@ -1,67 +1,103 @@
 """Clients that wait: for jobs to end, or for a negotiator and the machines that they name."""
 
+from operator import add
+from typing import NamedTuple
+
 from minipool.daemons.schedd.model import access
 from minipool.daemons.schedd.model.long_polls import LongPolls
+from minipool.daemons.schedd.model.queue import MANY_JOBS
 from minipool.daemons.schedd.model.records import STAGE_NAMES, Stage, named_counts
 from minipool.daemons.schedd.model.state import State
+from minipool.daemons.schedd.model.tasks import Task
 from minipool.protocol.ids import JobId
 from minipool.protocol.message import Request
 from minipool.protocol.replies import PoolState, Progress
 from minipool.protocol.requests import Ping, Wait
-from minipool.runtime.core.context import Caller
+from minipool.runtime.core.context import Caller, Timer
 
 Waiter = Caller[Request[Progress]]
 
 
+class _Wanted(NamedTuple):
+    ids: list[JobId]
+    unfinished: list[JobId]  # the last of them is watched
+    timer: Timer
+
+
 class Waiters:
+    """Each waiter watches one unfinished job at a time, so a long list costs nothing per turn."""
+
     def __init__(self, state: State) -> None:
         self._state = state
-        self._polls = LongPolls(state.ctx, self._reply_to)
+        self._waiting: dict[Waiter, _Wanted] = {}
         self._by_cluster: dict[int, dict[Waiter, None]] = {}  # of the job that each watches
 
-    def on_wait(self, caller: Caller[Wait], request: Wait) -> None:
-        if caller in self._polls.wanted:
-            return
-        state = self._state
-        known = (access.canonical(access.known_record(state, job), job) for job in request.ids)
-        named = dict.fromkeys(known)
+    def on_wait(self, caller: Caller[Wait], request: Wait) -> Task:
+        state, named = self._state, {}
+        for job in request.ids:
+            named[access.canonical(access.known_record(state, job), job)] = True
+            yield None
+        if caller in self._waiting:
+            return  # a request that is repeated keeps its first deadline
         ids = [job for job in named if job.proc is None or JobId(job.cluster) not in named]
-        self._polls.add(caller, (ids, ids.copy()), request.timeout)
-        self._advance(caller)
+        timer = state.ctx.after(request.timeout, lambda: self._resume(caller))
+        if not request.timeout:
+            timer.cancel()
+        self._waiting[caller] = _Wanted(ids, [], timer)
+        state.tasks.begin(caller.principal.name, self._advance(caller))
 
     def wake(self) -> None:
-        for cluster in self._state.queue.dirty_clusters:
-            for caller in self._by_cluster.pop(cluster, ()):
-                self._advance(caller)
+        for cluster in list(self._state.queue.dirty_clusters):
+            for caller in list(self._by_cluster.get(cluster, ())):
+                last = self._waiting[caller].unfinished[-1]
+                if not any(self._counts(last)[: Stage.HELD]):
+                    self._resume(caller)
 
-    def _advance(self, caller: Waiter) -> None:
-        """Watches one unfinished job at a time, so that a long list costs nothing per turn."""
-        ids, unfinished = self._polls.wanted[caller]
-        while unfinished and not any(self._counts(unfinished[-1])[: Stage.HELD]):
-            unfinished.pop()
-        if not unfinished:  # one passed over as held may have been released since
-            unfinished += [job for job in ids if any(self._counts(job)[: Stage.HELD])]
-        if unfinished:
-            self._by_cluster.setdefault(unfinished[-1].cluster, {})[caller] = None
-        else:
-            self._polls.answer(caller)
+    def _resume(self, caller: Waiter) -> None:
+        unfinished = self._waiting[caller].unfinished
+        if unfinished and caller in self._by_cluster.get(cluster := unfinished[-1].cluster, ()):
+            del self._by_cluster[cluster][caller]
+            if not self._by_cluster[cluster]:
+                del self._by_cluster[cluster]
+            self._state.tasks.begin(caller.principal.name, self._advance(caller))
 
-    def _reply_to(self, caller: Waiter, wanted: tuple[list[JobId], list[JobId]]) -> Progress:
-        ids, unfinished = wanted
-        if unfinished and (others := self._by_cluster.get(unfinished[-1].cluster)):
-            others.pop(caller, None)
-        sums = [sum(column) for column in zip(*map(self._counts, ids), strict=True)]
-        return {"done": not any(sums[: Stage.HELD]), **named_counts(sums)}
+    def _advance(self, caller: Waiter) -> Task:
+        """Finds the next job to watch, or answers if there is none or the time is up."""
+        ids, unfinished, timer = self._waiting[caller]
+        while True:
+            while unfinished and timer.pending:
+                if any(self._counts(unfinished[-1])[: Stage.HELD]):
+                    self._by_cluster.setdefault(unfinished[-1].cluster, {})[caller] = None
+                    return
+                unfinished.pop()
+                yield None
+            sums = [0] * len(STAGE_NAMES)
+            for job in ids:  # all again: one passed over as held may have been released since
+                sums = list(map(add, sums, counts := self._counts(job)))
+                if any(counts[: Stage.HELD]):
+                    unfinished.append(job)
+                yield None
+            if not (unfinished and timer.pending):
+                break
+        timer.cancel()
+        del self._waiting[caller]
+        progress: Progress = {"done": not any(sums[: Stage.HELD]), **named_counts(sums)}
+        self._state.ctx.reply(caller, progress)
 
     def _counts(self, job: JobId) -> list[int]:
-        cluster = self._state.queue.clusters.get(job.cluster)
-        if cluster is None:
-            counts = self._state.archive.stage_counts(job)
-        elif job.proc is None:
-            return cluster.counts
-        else:
+        queue = self._state.queue
+        if cluster := queue.clusters.get(job.cluster):
+            if job.proc is None:
+                return cluster.counts
             counts = {cluster.stages[job.proc]: 1}
-        return [counts.get(stage, 0) for stage in range(len(STAGE_NAMES))]
+        elif job.proc is None and job.cluster in queue.final_counts:
+            return queue.final_counts[job.cluster]
+        else:
+            counts = self._state.archive.stage_counts(job)
+        found = [counts.get(stage, 0) for stage in range(len(STAGE_NAMES))]
+        if sum(found) > MANY_JOBS:
+            queue.final_counts[job.cluster] = found
+        return found
 
 
 class Pings:

@@ -48,5 +48,6 @@ def find_job(state: State, principal: Principal, job: JobId) -> Job:
         return cluster.view(proc)
     if left := state.queue.just_left(job.cluster, proc):
         return left
-    [past] = state.archive.history([job], None, 1)
-    return Job(cluster or Cluster(record, state.queue), proc, past.record)
+    for past in state.archive.history([job], None, 1):
+        return Job(cluster or Cluster(record, state.queue), proc, past.record)
+    raise MinipoolError(f"Job {job} is no longer in the history.")

@@ -129,6 +129,12 @@ class Archive(Protocol):
 
     def cluster(self, cluster: int) -> ClusterRecord | None: ...
 
+    def departures(self, job: JobId | None, before: int | None, limit: int) -> list[int]:
+        """The `order` of this job, cluster or any job in history, newest first."""
+
+    def past_job(self, order: int) -> PastJob | None:
+        """None if it has been pruned."""
+
     def history(self, ids: list[JobId], before: int | None, limit: int) -> list[PastJob]:
         """Jobs that have left the queue, newest first. No ids means all."""
 

@@ -7,6 +7,7 @@ that changes it.
 
 import bisect
 import heapq
+import itertools
 from collections.abc import Iterator
 from functools import cached_property
 from operator import add, sub
@@ -25,6 +26,8 @@ from minipool.runtime.core.context import Context, Timer
 
 if TYPE_CHECKING:
     from minipool.daemons.schedd.model.autoclusters import AutoCluster
+
+MANY_JOBS = 20_000
 
 
 class Cluster:
@@ -77,6 +80,9 @@ class Cluster:
         else:
             first = self.admitted
         untouched = range(max(first, start), self.admitted)
+        if len(self.jobs) > MANY_JOBS:  # too many to sort for each page
+            rest = filter(self.jobs.__contains__, range(max(start, self.admitted), self.size))
+            return itertools.chain(range(start, self.admitted), rest)
         touched = sorted(proc for proc in self.jobs if proc >= start and proc not in untouched)
         return heapq.merge(touched, untouched) if touched else iter(untouched)
 
@@ -116,6 +122,7 @@ class Queue:
         self._order: list[int] = []
         self.dirty_jobs: dict[Job, None] = {}
         self._emptied: list[int] = []
+        self.final_counts: dict[int, list[int]] = {}  # of large clusters, which are slow to count
 
     def add(self, cluster: Cluster) -> None:
         self.clusters[cluster.id] = cluster
@@ -159,6 +166,9 @@ class Queue:
             self.dirty_jobs.clear()
         for cluster in self._emptied:
             self._ctx.act(FinishCluster(cluster, self._ctx.wall))
-            self.counts = list(map(sub, self.counts, self.clusters.pop(cluster).counts))
+            counts = self.clusters.pop(cluster).counts
+            self.counts = list(map(sub, self.counts, counts))
+            if sum(counts) > MANY_JOBS:
+                self.final_counts[cluster] = counts
             del self._order[bisect.bisect_left(self._order, cluster)]
         self._emptied.clear()

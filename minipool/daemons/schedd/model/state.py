@@ -1,7 +1,6 @@
 """Everything that the schedd knows. The other modules of the core are handlers over this."""
 
-from collections import deque
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 
 from minipool.daemons.schedd.model.actions import Action, Archive
 from minipool.daemons.schedd.model.autoclusters import AutoCluster, AutoClusters
@@ -12,15 +11,10 @@ from minipool.daemons.schedd.model.questions import Questions
 from minipool.daemons.schedd.model.queue import Queue
 from minipool.daemons.schedd.model.records import Span
 from minipool.daemons.schedd.model.settings import Settings
+from minipool.daemons.schedd.model.tasks import Tasks
 from minipool.protocol.ids import RunId
 from minipool.runtime.core.context import Context, Timer
 from minipool.scheduling.planning import Predictor
-
-# Long work is a generator that yields after about this many jobs, so that others get a turn.
-JOBS_PER_SLICE = 2000
-# Or once the turn has taken this long, since a single expression may take a tenth of a second.
-LONG_TURN_SECONDS = 0.25
-Task = Iterator[None]
 
 DISK_FULL = "The disk that holds the pool's home is full, so no job is taken or started."
 DISK_FULL_FIX = "Free some space there, and the pool goes on by itself."
@@ -43,7 +37,7 @@ class State:
         self.questions = Questions(ctx)
         self.predictor = Predictor()
         self.runs: dict[str, dict[RunId, Job]] = {}  # those not yet over, by machine
-        self.tasks: deque[Task] = deque()
+        self.tasks = Tasks(ctx)
         self.tokens: dict[tuple[str, str], tuple[int, int]] = {}  # submits of this turn
         self.watched: dict[int, None] = {}  # clusters with a policy to evaluate periodically
         self.lease_timers: dict[str, Timer] = {}  # by unreachable machine

@@ -147,22 +147,29 @@ class QueueReader:
         sql = "SELECT record FROM clusters WHERE finished IS NULL OR finished >= ?"
         return (row[0] for row in self.connection.execute(sql, (time,)))
 
+    def departures(self, job: JobId | None, before: int | None, limit: int) -> list[int]:
+        sql = "SELECT departure FROM jobs WHERE departure < ?"
+        values = [2**62 if before is None else before]
+        if job is not None:
+            if not 0 <= (job.proc or 0) <= PROC_MASK:
+                return []
+            # "+key" makes SQLite go by departure, which is quicker in a large cluster.
+            large = job.proc is None and self.cached_cluster(job.cluster).count > 20_000
+            sql += f" AND {'+key' if large else 'key'} BETWEEN ? AND ?"
+            values += key_range(job)
+        rows = self.connection.execute(f"{sql} ORDER BY departure DESC LIMIT ?", (*values, limit))
+        return [order for (order,) in rows]
+
+    def past_job(self, order: int) -> PastJob | None:
+        sql = "SELECT key, record FROM jobs WHERE departure = ?"
+        for key, blob in self.connection.execute(sql, (order,)).fetchall():
+            cluster = self.cached_cluster(key >> PROC_BITS)
+            return PastJob(order, cluster, key & PROC_MASK, decode_job(blob))
+        return None
+
     def history(self, ids: list[JobId], before: int | None, limit: int) -> list[PastJob]:
-        select = "SELECT departure, key, record FROM jobs WHERE departure < ?"
-        newest = " ORDER BY departure DESC LIMIT ?"
-        before = 2**62 if before is None else before
-        query = self.connection.execute
-        rows = set() if ids else set(query(select + newest, (before, limit)))
-        for job in ids:
-            if job.proc is None or 0 <= job.proc <= PROC_MASK:
-                # "+key" makes SQLite go by departure, which is quicker in a large cluster.
-                large = job.proc is None and self.cached_cluster(job.cluster).count > 20_000
-                sql = f"{select} AND {'+key' if large else 'key'} BETWEEN ? AND ?{newest}"
-                rows.update(query(sql, (before, *key_range(job), limit)))
-        return [
-            PastJob(order, self.cached_cluster(key >> PROC_BITS), key & PROC_MASK, decode_job(blob))
-            for order, key, blob in sorted(rows, reverse=True)[:limit]
-        ]
+        found = {order for job in ids or (None,) for order in self.departures(job, before, limit)}
+        return list(filter(None, map(self.past_job, sorted(found, reverse=True)[:limit])))
 
     def stage_counts(self, job: JobId) -> dict[int, int]:
         sql = "SELECT stage, count(*) FROM jobs WHERE key BETWEEN ? AND ? GROUP BY stage"

@@ -15,6 +15,7 @@ from minipool.daemons.schedd.storage.store import Store
 from minipool.runtime.core.context import Context, Timer
 
 FLUSH_SECONDS = 1.0
+PRUNE_PAUSE_SECONDS = 0.1
 
 
 class Effects:
@@ -55,6 +56,9 @@ class Effects:
         for action in later:
             self._perform_on_files(action)
         self._flush_later()
+        if rest := self._store.unpruned:
+            self._store.unpruned = None
+            self._ctx.after(PRUNE_PAUSE_SECONDS, lambda: self._ctx.act(rest))
 
     def _commit(
         self, turn: list[actions.Action], flushed: list[int]

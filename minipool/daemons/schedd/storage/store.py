@@ -12,7 +12,8 @@ from minipool.daemons.schedd.model.records import JobRecord
 from minipool.daemons.schedd.storage import database
 from minipool.protocol.ids import JobId
 
-PRUNED_CLUSTERS_AT_ONCE = 20_000
+PRUNED_CLUSTERS_AT_ONCE = 200
+PRUNED_JOBS_AT_ONCE = 5000
 
 _encode = msgspec.msgpack.Encoder().encode
 
@@ -21,6 +22,7 @@ class Store(database.QueueReader):
     def __init__(self, connection: sqlite3.Connection) -> None:
         super().__init__(connection)
         sql = "SELECT max(departure) FROM jobs WHERE departure IS NOT NULL"
+        self.unpruned: actions.PruneHistory | None = None  # to be applied again, to go on
         self._departures: int = connection.execute(sql).fetchone()[0] or 0
 
     def write(self, sql: str, parameters: tuple[object, ...]) -> sqlite3.Cursor:
@@ -66,18 +68,22 @@ class Store(database.QueueReader):
         self.connection.executemany("INSERT OR REPLACE INTO jobs VALUES (?, ?, ?, ?)", values)
 
     def _prune(self, limits: actions.PruneHistory) -> None:
-        """Deletes the oldest finished clusters, whole: a job without a row would count as idle."""
+        """Deletes some of the oldest finished clusters. In others, a job needs its row."""
         finished = "FROM clusters WHERE finished IS NOT NULL"
         kept = self.connection.execute(f"SELECT total(count) {finished}").fetchone()[0]
         oldest = f"SELECT id, count, finished {finished} ORDER BY finished LIMIT ?"
         rows = self.connection.execute(oldest, (PRUNED_CLUSTERS_AT_ONCE,)).fetchall()
+        self.unpruned, room = limits if rows else None, PRUNED_JOBS_AT_ONCE
         for cluster, count, time in rows:
             if kept - count < limits.keep_jobs and time >= limits.keep_since:
-                break
+                self.unpruned = None
+                return
             kept -= count
-            self.write(
-                "DELETE FROM jobs WHERE key BETWEEN ? AND ?", database.key_range(JobId(cluster))
-            )
+            some = "SELECT key FROM jobs WHERE key BETWEEN ? AND ? LIMIT ?"
+            keys = database.key_range(JobId(cluster))
+            room -= self.write(f"DELETE FROM jobs WHERE key IN ({some})", (*keys, room)).rowcount
+            if not room:
+                return
             self.write("DELETE FROM clusters WHERE id = ?", (cluster,))
             self.cached_cluster.cache_clear()
 
