@@ -79,7 +79,8 @@ def test_bound_jobs_and_ranks_have_cores_of_their_own_on_the_host(start_pool):
 
 @needs_two_cpus
 @pytest.mark.skipif(not shutil.which("mpirun.openmpi"), reason="needs Debian's Open MPI")
-def test_a_jobs_own_mpirun_does_not_bind_to_the_first_core(pool):
-    job = pool.shell(f"mpirun.openmpi --allow-run-as-root -n 1 {SHOW}", output="out")
+@pytest.mark.parametrize("options", ["", "--bind-to core"])
+def test_a_jobs_own_mpirun_does_not_bind_to_the_first_core(pool, options):
+    job = pool.shell(f"mpirun.openmpi --allow-run-as-root {options} -n 1 {SHOW}", output="out")
     assert job.wait(60).ok
     assert pool.read("out") == f"{sorted(os.sched_getaffinity(0))}\n"

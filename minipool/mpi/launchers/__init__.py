@@ -12,9 +12,10 @@ def job_defaults(path: str) -> dict[str, str]:
     # MPICH's launcher adds that file's options, which must be one line. They make an Open MPI
     # program fail, and quote them, where each of its ranks would otherwise run alone.
     defaults = {"HYDRA_CONFIG_FILE": f"{FOLDER}/hydra.conf"}
-    # Open MPI 4 and 5 would bind the first rank of every job to the host's first core.
-    defaults["OMPI_MCA_hwloc_base_binding_policy"] = "none"
-    defaults["PRTE_MCA_hwloc_default_binding_policy"] = "none"
+    # Open MPI 4 and 5 would bind the first rank of every job to the host's first core, whatever
+    # CPUs the job has. This leaves out the part that binds. A default of `--bind-to none` would
+    # make version 5 refuse `--map-by slot:PE=N`.
+    defaults["OMPI_MCA_rtc"] = defaults["PRTE_MCA_rtc"] = "^hwloc"
     if shutil.which("mpiexec", path=path):
         defaults |= {"PATH": f"{FOLDER}:{path}", "MINIPOOL_PYTHON": sys.executable}
     return defaults
