@@ -4,6 +4,7 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
+from minipool.cli.completion import complete_jobs
 from minipool.cli.display import Option, constraint_option, json_option, print_json, say
 from minipool.client.jobs import Outcome
 from minipool.client.pool import Pool
@@ -51,7 +52,7 @@ def _action(name: str, verb: "Verb", done: str, text: str, *extra: Option) -> cl
         *extra,
         constraint_option,
         click.option("--all", "everything", is_flag=True, help="Every job that you may change."),
-        click.argument("ids", nargs=-1, metavar="[ID]..."),
+        click.argument("ids", nargs=-1, metavar="[ID]...", shell_complete=complete_jobs),
     ):
         command = decorate(command)
     described = click.command(name, help=f"{text}\n\nAn ID is 12.3, or 12 for the whole cluster.")

@@ -2,12 +2,13 @@
 
 import click
 
+from minipool.cli.completion import complete_nodes
 from minipool.cli.display import json_option, print_json_list, print_result, table
 from minipool.client.pool import Pool
 
 
 @click.command()
-@click.argument("node")
+@click.argument("node", shell_complete=complete_nodes)
 @json_option
 def drain(node: str, as_json: bool) -> None:
     """Empty NODE and start nothing more on it.
@@ -19,7 +20,7 @@ def drain(node: str, as_json: bool) -> None:
 
 
 @click.command()
-@click.argument("node")
+@click.argument("node", shell_complete=complete_nodes)
 @json_option
 def undrain(node: str, as_json: bool) -> None:
     """Let a drained NODE take jobs again."""

@@ -7,6 +7,7 @@ from typing import Any
 
 import click
 
+from minipool.cli.completion import complete_files
 from minipool.cli.display import Option, json_option, print_json, say, warn
 from minipool.cli.progress import progress_bar
 from minipool.cli.wait import TIMED_OUT
@@ -27,7 +28,7 @@ def _throttle(flag: str, name: str, text: str) -> Option:
 
 
 @click.command()
-@click.argument("file")
+@click.argument("file", shell_complete=complete_files)
 @click.option("--wait", is_flag=True, help="Show progress, and exit 0 only if the DAG succeeds.")
 @click.option("--timeout", type=click.FloatRange(0), metavar="S", help="Wait at most S seconds.")
 @click.option("--dry-run", is_flag=True, help="Only check the DAG. Needs no pool.")

@@ -3,13 +3,14 @@
 import click
 
 from minipool.cli.actions import report
+from minipool.cli.completion import complete_jobs
 from minipool.cli.display import constraint_option, json_option
 from minipool.client.editing import edited_attributes
 from minipool.client.pool import Pool
 
 
 @click.command(context_settings={"ignore_unknown_options": True})
-@click.argument("job", metavar="ID")
+@click.argument("job", metavar="ID", shell_complete=complete_jobs)
 @click.argument("changes", nargs=-1, required=True, metavar="NAME=VALUE...")
 @constraint_option
 @json_option

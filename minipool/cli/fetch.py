@@ -2,13 +2,14 @@
 
 import click
 
+from minipool.cli.completion import complete_jobs
 from minipool.cli.display import json_option, print_json, say
 from minipool.cli.progress import connect_with_progress
 from minipool.client.listing import printable
 
 
 @click.command()
-@click.argument("ids", nargs=-1, required=True, metavar="ID...")
+@click.argument("ids", nargs=-1, required=True, metavar="ID...", shell_complete=complete_jobs)
 @json_option
 def fetch(ids: tuple[str, ...], as_json: bool) -> None:
     """Bring home the output of jobs submitted from outside the head.

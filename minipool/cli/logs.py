@@ -1,10 +1,12 @@
 """`logs`: a job's output, error or user log."""
 
 import sys
+from collections.abc import Iterable
 from typing import BinaryIO
 
 import click
 
+from minipool.cli.completion import complete_jobs
 from minipool.cli.display import json_option, print_json
 from minipool.client.jobs import JobRef, job_id
 from minipool.client.output import OutputChangedError, OutputReader, Stream
@@ -15,12 +17,13 @@ from minipool.protocol.ids import JobId
 FIRST_POLL_SECONDS = 0.02
 LONGEST_POLL_SECONDS = 0.2
 
+Sinks = dict[Stream, BinaryIO]
 Taps = list[tuple[OutputReader, BinaryIO]]
 Changed = dict[str, OutputChangedError]  # by path
 
 
 @click.command()
-@click.argument("job", metavar="ID")
+@click.argument("job", metavar="ID", shell_complete=complete_jobs)
 @click.option("--follow", "-f", is_flag=True, help="Keep printing until the job ends.")
 @click.option("--stdout", "only", flag_value="stdout", help="Only its standard output.")
 @click.option("--stderr", "only", flag_value="stderr", help="Only its standard error.")
@@ -34,25 +37,14 @@ def logs(job: str, follow: bool, only: Stream | None, as_json: bool) -> None:
     pool = Pool.connect()
     if follow and as_json:
         raise click.UsageError("--json prints one document, so it cannot go with --follow.")
-    streams: list[Stream] = [only] if only else ["stdout", "stderr"]
+    sinks: Sinks = {only or "stdout": sys.stdout.buffer}
+    sinks |= {} if only else {"stderr": sys.stderr.buffer}
     jobs = _members(pool, job_id(job))
     if as_json:
-        texts = {s: b"".join(pool.output(member, s) for member in jobs) for s in streams}
+        texts = {s: b"".join(pool.output(member, s) for member in jobs) for s in sinks}
         print_json({"job": job} | {s: text.decode(errors="replace") for s, text in texts.items()})
         return
-    printed: set[str] = set()
-    changed: Changed = {}
-    for member in jobs:
-        sinks = zip(streams, (sys.stdout.buffer, sys.stderr.buffer), strict=False)
-        taps = [(OutputReader(pool, member, stream, printed), sink) for stream, sink in sinks]
-        if follow:
-            _follow(pool, member, taps, changed)
-        else:
-            _copy(taps, changed)
-    # Of a cluster's jobs that wrote one file, the last has been printed.
-    if problems := [str(error) for path, error in changed.items() if path not in printed]:
-        raise MinipoolError("\n".join(problems))
-    if not printed:
+    if not print_output(pool, jobs, sinks, follow):
         if only != "log" and "ClientToken" in pool.ads(jobs[0])[0]:
             raise MinipoolError(
                 f"The output of job {job} went to the `minipool run` that started it, "
@@ -62,6 +54,22 @@ def logs(job: str, follow: bool, only: Stream | None, as_json: bool) -> None:
         raise MinipoolError(
             f"Job {job} keeps no such file. Give its submit file a line for {command}."
         )
+
+
+def print_output(pool: Pool, jobs: Iterable[JobId], sinks: Sinks, follow: bool) -> bool:
+    """Prints each job's streams in turn. Returns whether any has a file."""
+    printed: set[str] = set()
+    changed: Changed = {}
+    for job in jobs:
+        taps = [(OutputReader(pool, job, stream, printed), sink) for stream, sink in sinks.items()]
+        if follow:
+            _follow(pool, job, taps, changed)
+        else:
+            _copy(taps, changed)
+    # Of a cluster's jobs that wrote one file, the last has been printed.
+    if problems := [str(error) for path, error in changed.items() if path not in printed]:
+        raise MinipoolError("\n".join(problems))
+    return bool(printed)
 
 
 def _follow(pool: Pool, job: JobRef, taps: Taps, changed: Changed) -> None:

@@ -34,6 +34,7 @@ SECTIONS = {
     "Jobs": {
         "submit": "submit:submit",
         "run": "run:run",
+        "rerun": "rerun:rerun",
         "dag": "dag:dag",
         "q": "queue:q",
         "history": "queue:history",

@@ -7,17 +7,17 @@ from collections.abc import Callable
 import click
 
 from minipool.cli import display
-from minipool.client.jobs import Ad, id_text
-from minipool.client.listing import SHOWN, clock, command_line, date, note
+from minipool.cli.completion import complete_jobs
+from minipool.client.jobs import Ad, id_text, only_failed
+from minipool.client.listing import SHOWN, clock, command_line, date, note, status_name
 from minipool.client.pool import Pool
-from minipool.protocol.codes import STATUS_NAMES
 from minipool.wording import plural
 
 WATCH_SECONDS = 1.0
 WATCH_MARGIN_LINES = 4  # the header, a gap, the summary and the cursor
 LONGEST_COMMAND = 48
 
-ids_argument = click.argument("ids", nargs=-1, metavar="[ID]...")
+ids_argument = click.argument("ids", nargs=-1, metavar="[ID]...", shell_complete=complete_jobs)
 limit_option = click.option("--limit", type=click.IntRange(1), metavar="N", help="At most N jobs.")
 
 
@@ -40,7 +40,7 @@ def q(
         _watch(lambda most: pool.query(ids or None, constraint, SHOWN, limit=most), limit, pool)
     else:
         ads = pool.query(ids or None, constraint, SHOWN, limit=limit)
-        counts = Counter(STATUS_NAMES[ad["JobStatus"]] for ad in ads)
+        counts = Counter(map(status_name, ads))
         click.echo(f"{_table(ads)}\n\n{_summary(counts)}")
 
 
@@ -48,9 +48,13 @@ def q(
 @ids_argument
 @display.constraint_option
 @limit_option
+@click.option("--failed", is_flag=True, help="Only those that exited with an error or a signal.")
 @display.json_option
-def history(ids: tuple[str, ...], constraint: str | None, limit: int | None, as_json: bool) -> None:
+def history(
+    ids: tuple[str, ...], constraint: str | None, limit: int | None, failed: bool, as_json: bool
+) -> None:
     """List the jobs that have left the queue, newest first."""
+    constraint = only_failed(constraint) if failed else constraint
     attributes = None if as_json else SHOWN
     ads = Pool.connect().iterate(ids or None, constraint, attributes, limit=limit, history=True)
     if as_json:
@@ -68,7 +72,7 @@ def _table(ads: list[Ad], wrap: bool = True) -> str:
             ad["Owner"],
             date(ad["QDate"]),
             clock(ad["RemoteWallClockTime"]),
-            STATUS_NAMES[ad["JobStatus"]],
+            status_name(ad),
             display.cut(command_line(ad), longest),
             note(ad),
         )

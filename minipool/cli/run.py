@@ -1,38 +1,40 @@
 """`run`: a command in the pool, as if it ran here."""
 
 import os
-import signal
-import sys
-import time
-from collections.abc import Iterator
-from contextlib import contextmanager, suppress
-from functools import partial
+import re
 from typing import BinaryIO
 
 import click
 
-from minipool.cli.display import say, warn
-from minipool.cli.run_folder import folder_copy, report_on_copy
-from minipool.client import file_systems
-from minipool.client.jobs import Jobs, Progress
+from minipool.cli import run_attached
+from minipool.cli.completion import complete_files, complete_jobs
+from minipool.cli.display import json_option, warn
+from minipool.client.commands import CommandJobs
 from minipool.client.pool import Pool
-from minipool.client.streams.stdio import Stdio
-from minipool.errors import MinipoolError
-from minipool.languages.submit.command import command_cluster
-from minipool.runtime.net.connection import UnreachableError
-from minipool.system.home import NoPoolError
 
-# A job that has waited this long says why.
-QUIET_SECONDS = 1.0
-CHECK_SECONDS = 0.5
-STOP_SECONDS = 15.0
-_STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
+SCRIPT_HEAD_BYTES = 8192
+_COUNT = click.IntRange(1)
+_FILE = click.Path(dir_okay=False, allow_dash=True)
 
 
 @click.command(context_settings={"allow_interspersed_args": False})
-@click.option("-n", "ranks", type=click.IntRange(1), metavar="RANKS", help="Run it as an MPI job.")
-@click.option("--cpus", type=click.IntRange(1), metavar="C", help="CPUs, for each rank.")
-@click.option("--memory", type=click.IntRange(1), metavar="MB", help="Memory, for each rank.")
+@click.option("-n", "ranks", type=_COUNT, metavar="RANKS", help="Run it as an MPI job.")
+@click.option("--cpus", type=_COUNT, metavar="C", help="CPUs, for each rank.")
+@click.option("--memory", metavar="SIZE", help="Memory for each rank, such as 2G; by default MB.")
+@click.option("--gpus", type=click.IntRange(0), metavar="N", help="GPUs, for each rank.")
+@click.option("--time", metavar="TIME", help="Stop it after so long, such as 90s or 2h.")
+@click.option("--name", metavar="TEXT", help="A name for listings.")
+@click.option(
+    "--after",
+    multiple=True,
+    metavar="ID",
+    shell_complete=complete_jobs,
+    help="Start once these jobs have succeeded.",
+)
+@click.option("--set", "settings", multiple=True, metavar="COMMAND=VALUE", help="A submit command.")
+@click.option("--detach", is_flag=True, help="Queue it, print its id, and return.")
+@click.option("--each", type=_FILE, metavar="FILE", help="A job for each line, in place of {}.")
+@click.option("--array", metavar="1-100", help="A job for each number, in place of {}.")
 @click.option(
     "--input", "stdin", type=click.File("rb"), help="Its standard input; - also for a terminal."
 )
@@ -40,17 +42,30 @@ _STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
     "--send",
     multiple=True,
     metavar="PATH",
+    shell_complete=complete_files,
     help="Copy only these parts of the folder to another host, whatever their size.",
 )
 @click.option("--exclude", multiple=True, metavar="PATTERN", help="Leave these out of that copy.")
-@click.argument("command", nargs=-1, required=True, metavar="-- COMMAND...")
+@json_option
+@click.argument(
+    "command", nargs=-1, required=True, metavar="-- COMMAND...", shell_complete=complete_files
+)
 def run(
     ranks: int | None,
     cpus: int | None,
-    memory: int | None,
+    memory: str | None,
+    gpus: int | None,
+    time: str | None,
+    name: str | None,
+    after: tuple[str, ...],
+    settings: tuple[str, ...],
+    detach: bool,
+    each: str | None,
+    array: str | None,
     stdin: BinaryIO | None,
     send: tuple[str, ...],
     exclude: tuple[str, ...],
+    as_json: bool,
     command: tuple[str, ...],
 ) -> None:
     """Run COMMAND in the pool, in this folder and environment.
@@ -58,35 +73,69 @@ def run(
     It gets piped or redirected input, its output is streamed, and its exit code becomes this
     command's. Ctrl-C removes the job.
     A node without this host's files gets a copy of the folder, and sends its changes back.
+
+    \b
+      minipool run -n 4 -- python cpi.py
+      minipool run --detach --array 1-100 --memory 2G -- python simulate.py {}
     """
     _fill_closed_streams()
+    if as_json and not detach:
+        raise click.UsageError("--json goes with --detach, since otherwise the job has stdout.")
+    flags: dict[str, object] = {
+        "machine_count": ranks,
+        "request_cpus": cpus,
+        "request_memory": int(memory) if memory and re.fullmatch("[0-9]{1,9}", memory) else memory,
+        "request_gpus": gpus,
+        "allowed_execute_duration": time,
+        "batch_name": name and f'"{name.replace("$", "$(DOLLAR)")}"',
+        "after": " ".join(after) if after else None,
+    }
+    commands = _with_settings(flags, settings)
+    if not commands and not array:
+        _warn_of_sbatch(command)
     pool = Pool.connect()
-    for number in _STOP_SIGNALS:
-        if number != signal.SIGHUP or signal.getsignal(number) != signal.SIG_IGN:  # under nohup
-            signal.signal(number, lambda received, _: sys.exit(128 + received))
-    build = partial(
-        command_cluster,
-        command,
-        cwd=os.getcwd(),
-        environ=os.environ,
-        ranks=ranks,
-        cpus=cpus,
-        memory=memory,
-    )
-    alone = file_systems.is_one_host(pool.session)
-    copy = None if alone else folder_copy(pool, build(1).ad, command, send, exclude)
-    extra = copy.attributes() if copy else {"ShouldTransferFiles": "NO"}
-    # A signal between the commit and its answer would leave the job in the queue. The threads of
-    # `Stdio` keep this mask, so that signals come to the main one.
-    signal.pthread_sigmask(signal.SIG_BLOCK, _STOP_SIGNALS)
-    with Stdio(pool, stdin.fileno() if stdin else _own_input(), ranks) as stdio:
-        jobs = pool.submit_cluster(partial(build, extra=extra | stdio.attributes))
-        with _removing_on_failure(pool, jobs):
-            signal.pthread_sigmask(signal.SIG_UNBLOCK, _STOP_SIGNALS)
-            code = _follow_job(pool, jobs, stdio)
-            if copy:
-                report_on_copy(pool, jobs, copy, failed=bool(code) and not stdio.is_cut_short)
-    os._exit(code)  # all is written, and taking Python down in good order would add 3 ms
+    if not (detach or each is not None or array is not None):
+        jobs = CommandJobs(pool, command, commands, None, send, exclude)
+        if jobs.commands.keys().isdisjoint(("output", "error")):
+            run_attached.run(pool, jobs, stdin)
+    from minipool.cli import run_queued
+
+    items = run_queued.read_items(each, array, command, settings)
+    commands |= run_queued.input_command(stdin, reads_items=each == "-")
+    batches = run_queued.batches(pool, command, commands, items, send, exclude)
+    run_queued.run(pool, batches, detach, as_json)
+
+
+def _with_settings(flags: dict[str, object], settings: tuple[str, ...]) -> dict[str, object]:
+    """The submit commands that the flags and `--set` stand for."""
+    commands = {name: value for name, value in flags.items() if value is not None}
+    for name, value in commands.items():
+        # Such as --after "$id" when the command that was to set it has failed.
+        if name != "batch_name" and not str(value).strip():
+            from minipool.protocol.job_ad.advice import FLAGS
+
+            raise click.UsageError(f"{FLAGS.get(name, f'--{name}')} has an empty value.")
+    for setting in settings:
+        name, equals, text = map(str.strip, setting.partition("="))
+        if not equals:
+            raise click.UsageError(f"--set takes COMMAND=VALUE, not {setting!r}.")
+        if flags.get(name.lower()) is not None:
+            raise click.UsageError(f"--set {name} repeats a flag. Give one of the two.")
+        commands[name] = text
+    return commands
+
+
+def _warn_of_sbatch(command: tuple[str, ...]) -> None:
+    """Warns of a script's #SBATCH lines, for a command line that asks for nothing itself."""
+    path = command[-1] if os.path.basename(command[0]) in ("sh", "bash") else command[0]
+    if os.path.isfile(path) and os.access(path, os.R_OK):
+        with open(path, "rb") as file:
+            head = file.read(SCRIPT_HEAD_BYTES)
+        if b"#SBATCH" in head:
+            from minipool.languages.submit.sbatch import run_line_advice
+
+            if advice := run_line_advice(head.decode(errors="replace"), path):
+                warn(advice)
 
 
 def _fill_closed_streams() -> None:
@@ -94,59 +143,3 @@ def _fill_closed_streams() -> None:
     while (descriptor := os.open(os.devnull, os.O_RDWR)) <= 2:
         pass
     os.close(descriptor)
-
-
-def _own_input() -> int | None:
-    """The stdin to pass to the job, if any.
-
-    Reading a terminal would stop `run &`, and nohup leaves a /dev/null that cannot be read.
-    """
-    is_null = os.path.samestat(os.fstat(0), os.stat(os.devnull))
-    return None if is_null or os.isatty(0) else 0
-
-
-@contextmanager
-def _removing_on_failure(pool: Pool, jobs: Jobs) -> Iterator[None]:
-    """Removes the job if this command fails.
-
-    A job that cannot be removed now is, once its node finds that nobody waits for it.
-    """
-    try:
-        yield
-    except NoPoolError:
-        raise MinipoolError(f"Job {jobs.cluster}.0 did not finish: the pool was stopped.") from None
-    except UnreachableError:
-        raise
-    except BaseException:
-        with suppress(MinipoolError, TimeoutError):
-            pool.remove(jobs, "minipool run was stopped")
-            jobs.wait(STOP_SECONDS)
-        raise
-
-
-def _follow_job(pool: Pool, jobs: Jobs, stdio: Stdio) -> int:
-    warn(*jobs.warnings)
-    progress = _wait(pool, jobs, stdio)
-    if not pool.session.on_head:
-        pool.fetch(jobs, only_due=True)
-    stdio.finish()
-    if progress.ok:
-        return 128 + signal.SIGPIPE if stdio.is_cut_short else 0
-    [ad] = jobs.ads()
-    if reason := ad.get("HoldReason") or ad.get("RemoveReason"):
-        raise MinipoolError(f"Job {jobs.cluster}.0 did not finish: {reason}")
-    code = int(128 + ad["ExitSignal"] if ad["ExitBySignal"] else ad["ExitCode"])
-    if ad.get("ExitReason") and not (stdio.is_cut_short and code == 128 + signal.SIGPIPE):
-        say(f"minipool: {ad['ExitReason']}")
-    return code
-
-
-def _wait(pool: Pool, jobs: Jobs, stdio: Stdio) -> Progress:
-    explain_at = time.monotonic() + QUIET_SECONDS
-    while not (progress := pool.progress(jobs, CHECK_SECONDS)).done:
-        stdio.check()
-        if progress.idle and time.monotonic() > explain_at:
-            explain_at = float("inf")
-            for reason in pool.why(jobs)["reasons"]:
-                say(f"Job {jobs.cluster}.0 waits: {reason['message']} {reason.get('fix') or ''}")
-    return progress

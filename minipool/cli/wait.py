@@ -3,25 +3,28 @@
 import signal
 import sys
 from collections.abc import Sequence
+from itertools import islice
 
 import click
 
+from minipool.cli.completion import complete_jobs
 from minipool.cli.display import json_option, print_json, say
 from minipool.cli.progress import connect_with_progress, job_progress
-from minipool.client.jobs import JobRef, Progress, id_text
+from minipool.client.jobs import JobRef, Progress, id_text, job_id
 from minipool.client.listing import cell
 from minipool.client.pool import Pool
-from minipool.protocol.codes import Status
+from minipool.errors import MinipoolError
 from minipool.wording import plural
 
 TIMED_OUT = 124
 MOST_FAILURES_SHOWN = 5
+MOST_COMMANDS_SHOWN = 10  # of those that failed alike
+LONGEST_LINE = 300
 MOST_JOBS_SEARCHED = 1000  # for notes on their files, which the user log has in any case
-_UNSUCCESSFUL = f"JobStatus != {Status.COMPLETED} || ExitCode =!= (JobSuccessExitCode ?: 0)"
 
 
 @click.command()
-@click.argument("ids", nargs=-1, required=True, metavar="ID...")
+@click.argument("ids", nargs=-1, required=True, metavar="ID...", shell_complete=complete_jobs)
 @click.option("--timeout", type=click.FloatRange(0), metavar="S", help="Give up after S seconds.")
 @json_option
 def wait(ids: tuple[str, ...], timeout: float | None, as_json: bool) -> None:
@@ -52,7 +55,7 @@ def await_jobs(pool: Pool, jobs: Sequence[JobRef], timeout: float | None) -> tup
     if progress.ok and sys.stderr.isatty():
         say(f"{plural(progress.total, 'job')} succeeded.")
     if not progress.ok:
-        _explain_failures(pool, jobs, progress.total - progress.succeeded)
+        _explain_failures(pool, jobs, progress)
     return 0 if progress.ok else 1, progress
 
 
@@ -69,14 +72,31 @@ def _tell_of_files(pool: Pool, jobs: Sequence[JobRef]) -> None:
         say(f"note: job {id_text(ad)}: {ad['TransferNote']}")
 
 
-def _explain_failures(pool: Pool, jobs: Sequence[JobRef], count: int) -> None:
-    shown = min(count, MOST_FAILURES_SHOWN)
-    wanted = (jobs, _UNSUCCESSFUL, ["ClusterId", "ProcId", "JobSuccessExitCode"])
-    ads = pool.query(*wanted, limit=shown)
-    ads += pool.history(*wanted, limit=shown - len(ads))
-    answers = (pool.why(id_text(ad)) for ad in ads)
-    for answer in {answer["job"]: answer for answer in answers}.values():
-        for reason in answer["reasons"][:1]:
-            say(f"Job {answer['job']} {reason['code']}: {reason['message']}")
-    if count > shown:
-        say(f"... and {plural(count - shown, 'other job')}. See `minipool history`.")
+def _explain_failures(pool: Pool, jobs: Sequence[JobRef], progress: Progress) -> None:
+    untold = progress.total - progress.succeeded
+    for failure in pool.failures(jobs)[:MOST_FAILURES_SHOWN]:
+        first, count = next(iter(failure.commands)), len(failure.commands)
+        untold -= count
+        who = f"Job {first}" + (f" and {plural(count - 1, 'other')}" if count > 1 else "")
+        try:
+            why = pool.why(first)["reasons"][0]["message"]
+        except (MinipoolError, IndexError):  # it is another user's, or has just been released
+            why = f"see `minipool why {first}`"
+        say(f"{who} {failure.status}: {why}")
+        for job, command in islice(failure.commands.items(), MOST_COMMANDS_SHOWN):
+            say(f"  {job}  {_shortened(cell(command))}")
+        if count > MOST_COMMANDS_SHOWN:
+            say(f"  ... and {count - MOST_COMMANDS_SHOWN} more")
+        if failure.stderr and failure.stderr[-1].strip() not in why:
+            say(f"  The end of {first}'s stderr:")
+            say("\n".join(f"    {_shortened(line)}" for line in failure.stderr))
+    if untold > 0:
+        say(f"... and {plural(untold, 'other job')}. See `minipool history`.")
+    if progress.failed and len(jobs) == 1 and progress.total > 1:
+        say(f"To run the failed jobs again: minipool rerun {job_id(jobs[0])} --failed")
+
+
+def _shortened(line: str) -> str:
+    """It keeps both ends, since a sweep's commands mostly differ in their last word."""
+    half = LONGEST_LINE // 2
+    return line if len(line) <= LONGEST_LINE else f"{line[:half]} ... {line[-half:]}"

@@ -23,7 +23,9 @@ def explanation(answer: "JobExplanation | MachineExplanation") -> str:
         reasons += entry_lines(reason["message"], reason["machines"], reason.get("fix"))
     if "machine" in answer:
         return printable("\n".join([f"{answer['machine']}:", *reasons]))
-    lines = [f"Job {answer['job']} is {answer['status']}.", *reasons]
+    has_failed = any(reason["code"] == "failed" for reason in answer["reasons"])
+    state = "has failed" if has_failed else f"is {answer['status']}"
+    lines = [f"Job {answer['job']} {state}.", *reasons]
     lines += _past_lines("Evictions", answer["evictions"])
     interruptions = _interruptions(answer)
     shown = interruptions[-SETBACKS_SHOWN:]

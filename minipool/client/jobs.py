@@ -3,12 +3,19 @@
 from collections.abc import Callable, Iterable
 from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias
 
+from minipool.protocol.codes import Status
 from minipool.protocol.ids import JobId
 
 if TYPE_CHECKING:
     from minipool.client.pool import Pool
 
 Ad: TypeAlias = dict[str, Any]
+
+# A constraint. A job that a signal ended has no ExitCode, and another user's shows neither.
+FAILED = (
+    f"(JobStatus == {Status.COMPLETED} && "
+    "(ExitSignal =!= undefined || ExitCode != (JobSuccessExitCode ?: 0)))"
+)
 
 
 class Progress(NamedTuple):
@@ -112,3 +119,8 @@ def job_ids(jobs: JobRefs | None) -> list[JobId]:
     if isinstance(jobs, str | int | float | JobId | Jobs):
         return [job_id(jobs)]
     return [job_id(job) for job in jobs]
+
+
+def only_failed(constraint: str | None) -> str:
+    """The constraint, narrowed to jobs that failed."""
+    return FAILED if constraint is None else f"{FAILED} && ({constraint}\n)"

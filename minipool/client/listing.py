@@ -6,13 +6,14 @@ from functools import lru_cache
 from typing import Any
 
 from minipool.client.jobs import Ad
-from minipool.protocol.codes import NODE_PLACEHOLDER, Status
+from minipool.protocol.codes import NODE_PLACEHOLDER, STATUS_NAMES, Status
 from minipool.wording import exit_phrase, natural_order
 
 SHOWN = [
     *("ClusterId", "ProcId", "Owner", "QDate", "RemoteWallClockTime", "JobStatus", "JobBatchName"),
     *("Cmd", "Args", "Arguments", "WaitReason", "ExpectedStartDate", "HoldReason", "RemoveReason"),
     *("RemoteHost", "RemoteHosts", "ExitCode", "ExitSignal", "ExitReason"),
+    "JobSuccessExitCode",
 ]
 _CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]")
 
@@ -22,6 +23,14 @@ def command_line(ad: Ad) -> str:
     words = f"{program} {ad.get('Arguments') or ad.get('Args') or ''}".strip()
     words = words.replace(NODE_PLACEHOLDER, "$(Node)")
     return f"[{ad['JobBatchName']}] {words}" if ad.get("JobBatchName") else words
+
+
+def status_name(ad: Ad) -> str:
+    """As in "idle". A completed job that did not succeed is "failed"."""
+    success = ad.get("JobSuccessExitCode") or 0
+    has_failed = ad.get("ExitSignal") is not None or ad.get("ExitCode") not in (None, success)
+    is_over = ad["JobStatus"] == Status.COMPLETED
+    return "failed" if is_over and has_failed else STATUS_NAMES[ad["JobStatus"]]
 
 
 def note(ad: Ad) -> Any:
@@ -50,6 +59,11 @@ def date(seconds: int | None) -> str:
 def printable(text: object) -> str:
     """Replaces control characters, so that a job's text cannot drive its reader's terminal."""
     return _CONTROL.sub("?", str(text))
+
+
+def without_colour(text: str) -> str:
+    """Drops the escape sequences that a program wrote for a terminal."""
+    return re.sub(r"\x1b\[[0-?]*[ -/]*[@-~]", "", text)
 
 
 def cell(value: object) -> str:

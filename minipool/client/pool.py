@@ -7,10 +7,11 @@ import time
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import TYPE_CHECKING, Self
 
-from minipool.client.jobs import Event, Jobs, Outcome, Progress, job_id, job_ids
+from minipool.client.jobs import Event, Jobs, Outcome, Progress, job_id, job_ids, only_failed
 from minipool.client.output import OutputReader, Stream, Tail, read_tail
 from minipool.client.session import Session
 from minipool.client.submitting import Item, Submittable, Submitter
+from minipool.errors import MinipoolError
 from minipool.protocol.ids import COLLECTOR, JobId
 from minipool.protocol.plain import requests
 from minipool.protocol.wire import MAX_PAGE_JOBS, MAX_POLL_SECONDS
@@ -18,6 +19,7 @@ from minipool.system.home import Home
 
 if TYPE_CHECKING:
     from minipool.client.executor import PoolExecutor
+    from minipool.client.failures import Failure
     from minipool.client.jobs import Ad, JobRef, JobRefs
     from minipool.client.throwaway import Settings
     from minipool.languages.submit.cluster import Cluster
@@ -34,7 +36,7 @@ class Pool:
     def __init__(self, home: Home, on_close: Callable[[], None] | None = None) -> None:
         self.home = home
         self.session = Session(home)
-        self._submitter = Submitter(self.session)
+        self.submitter = Submitter(self.session)
         self._on_close = on_close
 
     @classmethod
@@ -86,15 +88,51 @@ class Pool:
         A submit with a `token` that was used before returns the earlier jobs and queues nothing.
         With `check_fit`, `Jobs.warnings` also says if no machine could ever run them.
         """
-        build = self._submitter.builder(description, count, itemdata, cwd)
+        build = self.submitter.builder(description, count, itemdata, cwd)
         return self.submit_cluster(build, token=token, check_fit=check_fit)
+
+    def submit_command(
+        self,
+        command: Sequence[str],
+        commands: Mapping[str, object] | None = None,
+        *,
+        each: Iterable[object] | None = None,
+    ) -> Jobs:
+        """Queues a command line to run in this folder and environment, as `run --detach` does.
+
+        `commands` are submit commands. With `each`, every item has a job, and replaces its `{}`.
+        """
+        from minipool.client.commands import CommandJobs
+
+        if isinstance(command, str) or isinstance(each, str):
+            raise MinipoolError("Give the command and the items as lists, not as one string.")
+        items = None if each is None else list(map(str, each))
+        jobs = CommandJobs(self, list(map(str, command)), commands or {}, items)
+        return self.submit_cluster(jobs.build_detached)
+
+    def rerun(
+        self, job: JobRef, *, failed: bool = False, attributes: Mapping[str, object] | None = None
+    ) -> Jobs:
+        """Queues ended jobs again as a new cluster: all of them, or those that `failed`.
+
+        `attributes` change them as in `edit`.
+        """
+        from minipool.client.rerunning import rerun
+
+        return rerun(self, job_id(job), failed, attributes or {})
+
+    def failures(self, jobs: JobRefs) -> list[Failure]:
+        """Those of these jobs that failed, are held or were removed, with alike ones together."""
+        from minipool.client.failures import failures
+
+        return failures(self, jobs)
 
     def submit_cluster(
         self, build: Callable[[int], Cluster], *, token: str | None = None, check_fit: bool = False
     ) -> Jobs:
         """Queues ready-made ads. `build` is given the cluster's number."""
-        number, cluster = self._submitter.submit(build, token)
-        advice = self._submitter.never_fits(number, cluster) if check_fit else []
+        number, cluster = self.submitter.submit(build, token)
+        advice = self.submitter.never_fits(number, cluster) if check_fit else []
         return Jobs(self, number, cluster.count, [*cluster.warnings, *advice])
 
     def executor(
@@ -134,8 +172,10 @@ class Pool:
         *,
         limit: int | None = None,
         story: bool = False,
+        failed: bool = False,
     ) -> list[Ad]:
-        """The ads of jobs that have left the queue, newest first."""
+        """The ads of jobs that have left the queue, newest first; or of those that `failed`."""
+        constraint = only_failed(constraint) if failed else constraint
         return list(
             self.iterate(jobs, constraint, attributes, limit=limit, story=story, history=True)
         )

@@ -8,10 +8,12 @@ import os
 import re
 import stat
 from collections.abc import Sequence
+from functools import partial
 
 from minipool.errors import SubmitError
 from minipool.languages.submit.cluster import PlainAd
-from minipool.protocol.job_ad.arguments import join_arguments
+from minipool.languages.submit.columns import Values, each
+from minipool.languages.submit.command import joined_words
 from minipool.protocol.job_ad.elsewhere import SANDBOX_COMMAND
 from minipool.protocol.job_ad.environment import is_sendable
 from minipool.transfer.folder import MAX_FOLDER_DEPTH, FolderRules
@@ -37,13 +39,16 @@ class UncopyableError(SubmitError):
 
 
 class FolderCopy:
-    """The folder `cwd`, or the parts of it in `send`, less what `exclude` has a pattern for."""
+    """The folder `cwd`, or the parts of it in `send`, less what `exclude` has a pattern for.
+
+    In a sweep, the program and the words of `argv` may be columns.
+    """
 
     def __init__(
         self,
         cwd: str,
-        program: str,
-        argv: Sequence[str],
+        program: Values,
+        argv: Sequence[Values],
         send: Sequence[str] = (),
         exclude: Sequence[str] = (),
     ) -> None:
@@ -54,17 +59,15 @@ class FolderCopy:
         self.is_chosen = bool(send)
         self.outside: list[str] = []  # the user's other files that the command names
         self._scripts: list[str] = []
-        words = [self._program(program, argv[0])]
+        words = [each(self._program, program, argv[0])]
         for position, word in enumerate(argv[1:MAX_WORDS_EXAMINED], 1):
-            option, equals, value = word.partition("=") if word.startswith("-") else ("", "", word)
-            is_script = position == 1 and word.endswith(_SCRIPTS)
-            words.append(option + equals + self._operand(value, is_script))
+            words.append(each(partial(self._argument, is_first=position == 1), word))
         self._words = [*words, *argv[MAX_WORDS_EXAMINED:]]
 
     def attributes(self) -> PlainAd:
         names = ["./"] if self._is_whole else list(self._parts)
         return {
-            SANDBOX_COMMAND: join_arguments(self._words),
+            SANDBOX_COMMAND: joined_words(self._words),
             "TransferInput": ",".join(names + self._scripts),
             "TransferExclude": self._exclude,
             "PreserveRelativePaths": True,
@@ -97,7 +100,7 @@ class FolderCopy:
                 return [], 0
             if stat.S_ISDIR(status.st_mode):
                 _check_for_circles(path, name)
-                return [os.path.join(name, each) for each in os.listdir(path)], 0
+                return [os.path.join(name, entry) for entry in os.listdir(path)], 0
         except FileNotFoundError:  # it has just been removed
             return [], 0
         except OSError as error:
@@ -135,9 +138,13 @@ class FolderCopy:
             return path
         return self._operand(path, is_script=True)
 
+    def _argument(self, word: str, is_first: bool) -> str:
+        option, equals, value = word.partition("=") if word.startswith("-") else ("", "", word)
+        return option + equals + self._operand(value, is_first and word.endswith(_SCRIPTS))
+
     def _operand(self, word: str, is_script: bool) -> str:
         """Adds the file that `word` names, if it names one. Returns the word for the sandbox."""
-        if not word:
+        if not word or (self._is_whole and word[0] != "/" and ".." not in word):
             return word
         path = os.path.normpath(os.path.join(self._cwd, word))
         if (name := self._inside(path)) is not None:

@@ -44,7 +44,7 @@ class Submitter:
             description = what
         else:
             description = descriptions.read_file(what)
-        folder, config = cwd or os.getcwd(), self._pool_config()
+        folder, config = cwd or os.getcwd(), self.pool_config()
         return lambda number: description.build(
             number, cwd=folder, environ=os.environ, config=config
         )
@@ -107,7 +107,7 @@ class Submitter:
 
         return send_inputs(self._session, cluster)
 
-    def _pool_config(self) -> "Config | None":
+    def pool_config(self) -> "Config | None":
         from minipool.languages.config.snapshot import config_in_force
 
         home = self._session.home

@@ -245,10 +245,12 @@ DAG_Failures       | text    | client |               |     | Why the first few 
 DAG_Summary        | text    | client |               |     | How the DAG ended, in a sentence.
 
 `run`, the executor, and jobs that cross hosts
+IsCommand                  | boolean | client |  |          | Whether the job was given as a command line, with no submit file.
+OutputFolder               | text    | client |  |          | The folder that minipool chose for such a job's Out and Err.
 ClientToken                | text    | client |  |          | The secret by which the job finds its waiting `run`.
 ClientSocket               | text    | client |  |          | Where that `run` listens, if it is on the head.
 ClientStreams              | text    | client |  |          | The standard streams that it carries.
-SandboxCommand             | words   | client |  | transfer | The command line to use in a copy of Iwd.
+SandboxCommand             | words   | client |  | transfer varies | The command line to use in a copy of Iwd.
 TransferExclude            | list    | client |  | transfer | Patterns of names that the copy leaves out.
 TransferNestedOutput       | boolean | client |  | transfer | Whether changed files in subfolders are sent back too.
 GuestCmds                  | files   | both   |  | transfer | The programs of other nodes that share this node's sandbox.

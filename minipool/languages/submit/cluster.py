@@ -6,6 +6,8 @@ jobs and clusters, so replace them rather than change them.
 
 from typing import Any, TypeAlias
 
+from minipool.languages.submit.columns import Column, Values, collapsed
+
 Plain: TypeAlias = Any
 PlainAd: TypeAlias = dict[str, Plain]
 
@@ -26,6 +28,16 @@ class Cluster:
         self.ad = ad
         self.columns = columns or {}  # each `count` long, None where a job lacks the attribute
         self.warnings = warnings or []
+
+    def set(self, name: str, values: Values) -> None:
+        """Replaces an attribute by one value or a `Column`. None removes it."""
+        self.ad.pop(name, None)
+        self.columns.pop(name, None)
+        values = collapsed(values) if type(values) is Column else values
+        if type(values) is Column:
+            self.columns[name] = list(values)
+        elif values is not None:
+            self.ad[name] = values
 
     def job(self, proc: int) -> PlainAd:
         """The whole ad of one job."""

@@ -9,6 +9,7 @@ from collections.abc import Mapping, Sequence
 from minipool.errors import SubmitError
 from minipool.languages.submit.builder import AdBuilder
 from minipool.languages.submit.cluster import Cluster, PlainAd
+from minipool.languages.submit.columns import Column, Values, rows
 from minipool.languages.submit.programs import check_program, find_on_path
 from minipool.protocol import attributes
 from minipool.protocol.codes import Status, Universe
@@ -38,12 +39,10 @@ def command_cluster(
     for what, amount in (("ranks", ranks), ("cpus", cpus), ("memory", memory)):
         if amount is not None and amount < 1:
             raise SubmitError(f"{what} must be at least 1, not {amount}")
-    for word in (cwd, *argv):
-        if not is_sendable(word):
-            raise SubmitError(f"{excerpt(word)} is not UTF-8 text, so a job cannot be given it")
+    check_words([cwd, *argv])
     variables, warnings = sendable_variables(environ)
     ad = AdBuilder(cluster_id, cwd)
-    ad.set("Cmd", _program(argv, cwd, environ))
+    ad.set("Cmd", find_command(argv[0] if argv else "", cwd, environ))
     ad.set("TransferExecutable", False)
     ad.set("Arguments", join_arguments(argv[1:]))
     ad.set("Environment", join_environment(variables))
@@ -66,10 +65,23 @@ def _is_honoured(name: str, value: object) -> bool:
     return name.lower() in _SET_BY_SUBMIT
 
 
-def _program(argv: Sequence[str], cwd: str, environ: Mapping[str, str]) -> str:
-    if not argv or not argv[0]:
+def joined_words(words: Sequence[Values]) -> Values:
+    """Each job's words, as the text of `Arguments`."""
+    if Column not in map(type, words):
+        return join_arguments(words)
+    return Column(map(join_arguments, rows(*words)))
+
+
+def check_words(words: Sequence[str]) -> None:
+    if not is_sendable("".join(words)):
+        word = next(word for word in words if not is_sendable(word))
+        raise SubmitError(f"{excerpt(word)} is not UTF-8 text, so a job cannot be given it")
+
+
+def find_command(name: str, cwd: str, environ: Mapping[str, str]) -> str:
+    """The program that a shell would run, if it could."""
+    if not name:
         raise SubmitError("there is no command to run")
-    name = argv[0]
     if "/" in name:
         path: str | None = os.path.join(cwd, name.removeprefix("./"))
     else:

@@ -10,6 +10,7 @@ from minipool.daemons.schedd.model.records import JobEvent, Stage, machines_of
 from minipool.daemons.schedd.model.state import DISK_FULL, DISK_FULL_FIX, State
 from minipool.protocol.codes import STATUS_NAMES, Hold, Status
 from minipool.protocol.ids import NEGOTIATOR, JobId
+from minipool.protocol.job_ad.advice import in_flags
 from minipool.protocol.message import Ad
 from minipool.protocol.negotiation import Explain
 from minipool.protocol.replies import JobExplanation, PastEvent, Reason
@@ -47,11 +48,21 @@ def on_why(state: State, caller: Caller[Why], request: Why) -> None:
             caller,
             NEGOTIATOR,
             lambda number: Explain(number, autocluster.request, str(job), request.only_permanent),
-            lambda value: answer | {"reasons": value["reasons"]},
+            lambda value: answer | {"reasons": _worded_for(job, value["reasons"])},
         )
     else:
         reasons = [] if request.only_permanent else _own_reasons(state, job)
-        state.ctx.reply(caller, answer | {"reasons": reasons})
+        state.ctx.reply(caller, answer | {"reasons": _worded_for(job, reasons)})
+
+
+def _worded_for(job: Job, reasons: list[Reason]) -> list[Reason]:
+    """A job that has no submit file is advised in terms of `run`'s flags."""
+    for reason in reasons if job.get("IsCommand") else ():
+        if reason["code"] != "failed":  # which quotes the job's own output
+            reason["message"] = in_flags(reason["message"])
+        if "fix" in reason:
+            reason["fix"] = in_flags(reason["fix"])
+    return reasons
 
 
 def waiting_notes(state: State, cluster: Cluster, proc: int) -> Ad | None:
