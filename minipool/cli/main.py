@@ -14,6 +14,7 @@ SECTIONS = {
     "The pool": {
         "up": "pool:up",
         "down": "pool:down",
+        "restart": "pool:restart",
         "status": "status:status",
         "reconfig": "pool:reconfig",
         "drain": "admin:drain",

@@ -1,23 +1,32 @@
-"""`up`, `down` and `reconfig`."""
+"""`up`, `down`, `restart` and `reconfig`."""
 
 import os
 import signal
-import socket
 import sys
-from contextlib import suppress
+import time
+from contextlib import nullcontext, suppress
 from typing import Any
 
 import click
 
 from minipool.cli.display import json_option, print_json, print_result, say, warn
 from minipool.errors import MinipoolError
+from minipool.membership import systemd
 from minipool.membership.ownership import require_own_node
-from minipool.membership.starting import reconfigure, start_pool
+from minipool.membership.restarting import CannotRestartError, check_restart, restart_pool
+from minipool.membership.starting import Started, reconfigure, start_pool
 from minipool.membership.stopping import stop_pool
 from minipool.mpi.pythons import missing_mpi_fix
+from minipool.protocol.ids import MASTER
 from minipool.system.home import Home
 from minipool.system.layout import PoolLayout
+from minipool.system.master_record import MasterRecord
+from minipool.system.processes import start_daemon
+from minipool.version import __version__
 from minipool.wording import plural
+
+CANNOT_RESTART_EXIT_CODE = 3
+RESPAWN_SECONDS = 0.5
 
 
 def _numbered_files(
@@ -40,6 +49,9 @@ config_option = click.option(
     callback=lambda ctx, _, paths: tuple(map(os.path.abspath, paths)),
     help="An HTCondor configuration file. May be repeated.",
 )
+listen_option = click.option(
+    "--listen", metavar="ADDR[:PORT]", help="Let other hosts join at this address."
+)
 foreground_option = click.option(
     "--foreground", is_flag=True, help="Stay until Ctrl-C or SIGTERM, then stop the daemons."
 )
@@ -58,7 +70,7 @@ foreground_option = click.option(
     callback=_numbered_files,
     help="A configuration file for node I alone.",
 )
-@click.option("--listen", metavar="ADDR[:PORT]", help="Let other hosts join at this address.")
+@listen_option
 @click.option("--reset", is_flag=True, help="Forget the options of earlier runs. The queue stays.")
 @foreground_option
 @json_option
@@ -88,8 +100,19 @@ def up(reset: bool, foreground: bool, as_json: bool, **options: Any) -> None:
 def bring_up(
     home: Home, layout: PoolLayout, foreground: bool, as_json: bool, may_be_up: bool = False
 ) -> None:
-    stop_pipe = os.pipe()[0] if foreground else None
-    started = start_pool(home, layout, stop_pipe, may_be_up)
+    is_unit = foreground and systemd.is_main_process()
+    stop_pipe = os.pipe()[0] if foreground and not is_unit else None
+    with systemd.copying_logs(home) if is_unit else nullcontext():
+        started = start_pool(home, layout, stop_pipe, may_be_up)
+        _report_start(home, layout, started, foreground, as_json)
+        if foreground:
+            sys.stdout.flush()
+            sys.exit(_wait_for_master(home, started.master_pid, is_unit))
+
+
+def _report_start(
+    home: Home, layout: PoolLayout, started: Started, foreground: bool, as_json: bool
+) -> None:
     warn(*started.notes)
     machines = [] if layout.nodes == 0 else layout.machines()
     if machines and (command := missing_mpi_fix()):
@@ -105,31 +128,39 @@ def bring_up(
         click.echo(f"{layout.joined_as} is up, in the pool at {home.contact().host}.")
     else:
         click.echo(f"The pool is up in {home.root}, with {plural(len(machines), 'node')}.")
-    if foreground:
-        sys.stdout.flush()
-        sys.exit(_wait_for_master(started.master_pid))
 
 
-def _tell_systemd() -> None:
-    """Reports readiness, so that `systemctl start`, like `up`, returns once a job can run."""
-    if address := os.environ.get("NOTIFY_SOCKET"):
-        with socket.socket(socket.AF_UNIX, socket.SOCK_DGRAM) as sender, suppress(OSError):
-            sender.sendto(b"READY=1", "\0" + address[1:] if address[0] == "@" else address)
+def _wait_for_master(home: Home, master: int, is_unit: bool) -> int:
+    """A unit's master is replaced if it is killed, or systemd would kill the jobs as well."""
+    received: set[int] = set()
 
+    def pass_on(number: int, _: object) -> None:
+        received.add(number)
+        with suppress(ProcessLookupError):
+            os.kill(master, number)
 
-def _wait_for_master(master: int) -> int:
     for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
-        signal.signal(number, lambda received, _: os.kill(master, received))
-    _tell_systemd()
-    return 1 if os.waitpid(master, 0)[1] else 0
+        signal.signal(number, pass_on)
+    if is_unit:
+        systemd.notify_ready()
+    while (status := os.waitpid(master, 0)[1]) and is_unit:
+        time.sleep(RESPAWN_SECONDS)
+        if received - {signal.SIGHUP}:
+            stop_pool(home)
+            break
+        record = MasterRecord.load(home)  # a restart may have changed the Python
+        python = record.python if record and os.path.exists(record.python) else sys.executable
+        master = start_daemon(home, MASTER, "daemons.master", python=python)
+    return 1 if status else 0
 
 
 @click.command()
 @json_option
 def down(as_json: bool) -> None:
-    """Stop every process of the pool.
+    """Stop every process of the pool on this host.
 
-    Running jobs are checkpointed where they can be, and run again after the next `up`.
+    This host's jobs are checkpointed where they can be, and run again. Those on other hosts run on
+    for as long as their leases last.
     """
     home = Home.locate()
     stopped = stop_pool(home)
@@ -139,7 +170,36 @@ def down(as_json: bool) -> None:
         text = f"{node} is down. The rest of the pool is not affected."
     else:
         text = "The pool is down."
+    if stopped and (unit := home.unit()):
+        text += f" To start it again: systemctl start {unit}"
     print_result({"home": str(home.root), "stopped": stopped}, text, as_json)
+
+
+@click.command()
+@config_option
+@listen_option
+@click.option("--check", is_flag=True, help="Only check the release, the settings and the address.")
+@json_option
+def restart(check: bool, as_json: bool, **options: Any) -> None:
+    """Restart this host's daemons on the installed release.
+
+    No job is disturbed, here or elsewhere. The code, the settings and the address are checked
+    first, and if one is wrong, nothing is stopped.
+    """
+    home = Home.locate()
+    document: dict[str, object] = {"home": str(home.root), "release": __version__}
+    try:
+        if check:
+            check_restart(home, **options)
+            print_result(document, f"minipool {__version__} can run this pool.", as_json)
+            return
+        started = restart_pool(home, **options)
+    except CannotRestartError as error:
+        say(f"minipool: {error}")
+        sys.exit(CANNOT_RESTART_EXIT_CODE)
+    warn(*started.notes, *filter(None, [started.unreachable]))
+    document["master_pid"] = started.master_pid
+    print_result(document, f"Restarted the daemons in {home.root}, on {__version__}.", as_json)
 
 
 @click.command()

@@ -4,13 +4,14 @@ import contextlib
 import os
 import threading
 from collections.abc import Callable
+from functools import partial
 from typing import TYPE_CHECKING
 
 from minipool.errors import MinipoolError
 from minipool.protocol.ids import MASTER, SCHEDD
 from minipool.runtime.net.connection import Connection
 from minipool.runtime.net.keys import KeyPair
-from minipool.system.home import Home, Owner, login_name
+from minipool.system.home import Contact, Home, Owner, login_name
 from minipool.system.host_id import this_host
 
 if TYPE_CHECKING:
@@ -20,6 +21,10 @@ if TYPE_CHECKING:
 TransferWatcher = Callable[[str], contextlib.AbstractContextManager[Callable[[int], None] | None]]
 
 
+class _MovedError(Exception):
+    """A restart has given the head another address."""
+
+
 class Session:
     def __init__(self, home: Home) -> None:
         self.home = home
@@ -27,10 +32,18 @@ class Session:
         self.key = self._load_key()
         self.watch_transfer: TransferWatcher = lambda _: contextlib.nullcontext()
         self._local = threading.local()
+        self._was_served = False
 
     def call(self, request: "Request[Reply]", daemon: str = SCHEDD) -> "Reply":
         """The reply to one of `protocol.plain.requests`."""
-        return self._connection(daemon).call(request)
+        try:
+            reply = self._connection(daemon).call(request)
+        except _MovedError:
+            self.close()
+            vars(self._local).clear()
+            reply = self._connection(daemon).call(request)
+        self._was_served = True
+        return reply
 
     def close(self) -> None:
         """Closes this thread's connections. Another thread's close when it ends."""
@@ -47,7 +60,8 @@ class Session:
         if key not in connections:
             if self.on_head:
                 self._require_own_daemons()
-            connections[key] = Connection(self.contact, service, self.key, self._check_alive)
+            check = partial(self._check_alive, self.contact)
+            connections[key] = Connection(self.contact, service, self.key, check)
         return connections[key]
 
     def _require_own_daemons(self) -> None:
@@ -59,13 +73,17 @@ class Session:
                 raise home.no_pool()
         self.contact = home.contact()
 
-    def _check_alive(self) -> None:
+    def _check_alive(self, dialed: Contact) -> None:
         """Raises unless a master is there to restart the daemon, which makes it worth waiting."""
         if not self.on_head:
             return
         is_out_of_reach = self.contact.host in ("127.0.0.1", "::1") and self._other_host()
         if is_out_of_reach or self.home.pid_of(MASTER) is None:
+            if self._was_served and self.home.unit():
+                return  # systemd may be restarting it
             raise self.home.no_pool()
+        if self.home.contact() != dialed:
+            raise _MovedError
 
     def _other_host(self) -> Owner | None:
         owner = self.home.owner()

@@ -10,7 +10,7 @@ from typing import NamedTuple
 from minipool.errors import MinipoolError
 from minipool.languages.config import Config
 from minipool.languages.config.unused import unused_lines
-from minipool.membership import ownership, provision
+from minipool.membership import ownership, provision, systemd
 from minipool.membership.stopping import has_exited, stop_pool
 from minipool.protocol.ids import COLLECTOR, MASTER, SCHEDD, STARTD, STARTER
 from minipool.protocol.plain import requests
@@ -46,7 +46,8 @@ def start_pool(
     Daemons that a killed master left are adopted, with their jobs, if the layout is the same.
 
     With `stop_pipe`, the read end of a pipe, the pool stops when that pipe is closed. With
-    `may_be_up`, daemons that already run with this layout read their settings again.
+    `may_be_up`, daemons that already run with this layout read their settings again. In the
+    home of a systemd unit, it is the unit that starts them.
     """
     layout = layout._replace(host_name=layout.host_name or PoolLayout.load(home).host())
     configs = provision.read_configs(home, layout)
@@ -57,15 +58,17 @@ def start_pool(
         if pid := home.pid_of(MASTER):
             if may_be_up and layout == earlier:
                 notes = reconfigure(home)
-                _await_ready(home, layout, pid, None)
+                await_ready(home, layout, pid, None)
                 return Started(pid, notes)
             raise MinipoolError(
                 f"A pool is already running in {home.root} (master {pid}). Use it, stop it with "
                 "`minipool down`, or set MINIPOOL_HOME to start a second one."
             )
+        if (unit := systemd.unit_to_start(home)) and stop_pipe is not None:
+            raise MinipoolError(f"{home.root} belongs to a unit. Use: systemctl start {unit}")
         if layout.joined_as is None:
             provision.check_may_be_head(home, layout)
-        unreachable = _check_head(home, layout.joined_as) if layout.joined_as else None
+        unreachable = check_head(home, layout.joined_as) if layout.joined_as else None
         original = ownership.take_over(home)
         if layout != earlier:
             stop_pool(home)
@@ -76,17 +79,28 @@ def start_pool(
         stamps = provision.save_configs(home, configs)
         layout.save(home)
         home.failures_file.unlink(missing_ok=True)
-        master = start_daemon(home, MASTER, "daemons.master", (), stop_pipe)
-        try:
-            if unreachable is None:
-                _await_ready(home, layout, master, stamps)
-            while not (home.pid_of(MASTER) or has_exited(master)):  # until `down` can find it
-                time.sleep(POLL_SECONDS)
-        except BaseException:
-            stop_pool(home, master)
-            raise
+        if unit is None:
+            master = _start_master(home, layout, stop_pipe, None if unreachable else stamps)
+    if unit is not None:  # whose own `up` needs the lock
+        master = systemd.start_unit(home, unit)
     notes = [COPY_NOTE.format(original)] if original else []
-    return Started(master, notes + _notes(home, layout, configs), unreachable)
+    return Started(master, notes + notes_on(home, layout, configs), unreachable)
+
+
+def _start_master(
+    home: Home, layout: PoolLayout, stop_pipe: int | None, stamps: set[str] | None
+) -> int:
+    """Without `stamps`, it does not wait for the other daemons."""
+    master = start_daemon(home, MASTER, "daemons.master", (), stop_pipe)
+    try:
+        if stamps is not None:
+            await_ready(home, layout, master, stamps)
+        while not (home.pid_of(MASTER) or has_exited(master)):  # until `down` can find it
+            time.sleep(POLL_SECONDS)
+    except BaseException:
+        stop_pool(home, master)
+        raise
+    return master
 
 
 def reconfigure(home: Home) -> list[str]:
@@ -110,10 +124,10 @@ def reconfigure(home: Home) -> list[str]:
             raise MinipoolError(f"Not every daemon took the new settings. See {home.root / 'log'}.")
 
     _await_ads(home, layout, stamps, check)
-    return _notes(home, layout, configs)
+    return notes_on(home, layout, configs)
 
 
-def _check_head(home: Home, node: str) -> str | None:
+def check_head(home: Home, node: str) -> str | None:
     """Raises if the head will not have this node. One that is away may only be booting."""
     if original := ownership.running_original(home):
         raise _duplicate_node_error(home, node, f"in {original}")
@@ -153,7 +167,7 @@ def _duplicate_node_error(home: Home, node: str, where: str) -> MinipoolError:
     )
 
 
-def _notes(home: Home, layout: PoolLayout, configs: dict[str | None, Config]) -> list[str]:
+def notes_on(home: Home, layout: PoolLayout, configs: dict[str | None, Config]) -> list[str]:
     cause = provision.why_exclusive(home, layout)
     owners = " and ".join(dict.fromkeys((login_name(), "root")))
     notes = [f"{layout.joined_as} takes only the jobs of {owners}, as {cause}."] if cause else []
@@ -164,7 +178,7 @@ def _notes(home: Home, layout: PoolLayout, configs: dict[str | None, Config]) ->
     return notes + list(dict.fromkeys(unused))
 
 
-def _await_ready(home: Home, layout: PoolLayout, master: int, stamps: set[str] | None) -> None:
+def await_ready(home: Home, layout: PoolLayout, master: int, stamps: set[str] | None) -> None:
     deadline = time.monotonic() + START_SECONDS
 
     def check() -> None:

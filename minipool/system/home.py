@@ -14,7 +14,7 @@ from functools import cached_property
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from minipool.errors import MinipoolError
-from minipool.system.files import replacing
+from minipool.system.files import read_if_any, replacing
 from minipool.system.host_id import HostId, this_host
 
 if TYPE_CHECKING:
@@ -95,6 +95,7 @@ class Home:
     hosts = _Place(_HOSTS)  # the homes of further hosts that share this folder
     owner_file = _Place(_OWNER)
     contact_file = _Place(_CONTACT)
+    unit_file = _Place("unit")  # the name of the systemd unit that runs the pool, if one does
     keys = _Place("keys")
     invitations = _Place(_INVITATIONS)  # the head's record of the tokens that it has issued
     # On the head, the pool's own key; on a joined host, its node's.
@@ -167,6 +168,9 @@ class Home:
         except (OSError, KeyError, MinipoolError):
             return None
 
+    def unit(self) -> str | None:
+        return read_if_any(f"{self.path}/unit").strip() or None
+
     def has_invited(self) -> bool:
         return os.path.exists(f"{self.path}/{_INVITATIONS}")
 
@@ -213,6 +217,10 @@ class Home:
             return NoPoolError(
                 f"No pool is running in {self.root} on this host. It was last started on "
                 f"{owner.host.name}. Use it there, or if it is down, start it with: minipool up"
+            )
+        if unit := self.unit():
+            return NoPoolError(
+                f"No pool is running in {self.root}. Start it with: sudo systemctl start {unit}"
             )
         return NoPoolError(f"No pool is running in {self.root}. Start one with: minipool up")
 

@@ -14,9 +14,10 @@ import sys
 from collections.abc import Collection, Mapping, Sequence
 
 from minipool.system.home import Home
+from minipool.system.master_record import RESTART_SIGNAL
 
 # Blocked until a daemon has its handlers, so that an early one cannot kill it.
-CONTROL_SIGNALS = (signal.SIGTERM, signal.SIGINT, signal.SIGHUP)
+CONTROL_SIGNALS = (signal.SIGTERM, signal.SIGINT, signal.SIGHUP, RESTART_SIGNAL)
 
 
 def start_process(
@@ -47,7 +48,12 @@ def start_process(
 
 
 def start_daemon(
-    home: Home, name: str, module: str, arguments: Sequence[str] = (), descriptor: int | None = None
+    home: Home,
+    name: str,
+    module: str,
+    arguments: Sequence[str] = (),
+    descriptor: int | None = None,
+    python: str = sys.executable,
 ) -> int:
     """Runs `minipool.MODULE`, with its output going to the log of that `name`.
 
@@ -55,13 +61,13 @@ def start_daemon(
     """
     # Above the standard streams, where it would be if the caller had closed one of them.
     passed = [] if descriptor is None else [fcntl.fcntl(descriptor, fcntl.F_DUPFD_CLOEXEC, 3)]
-    argv = [sys.executable, "-P", "-m", f"minipool.{module}", *arguments, *map(str, passed)]
+    argv = [python, "-P", "-m", f"minipool.{module}", *arguments, *map(str, passed)]
     environment = {**os.environ, "MINIPOOL_HOME": str(home.root)}
     mask = signal.pthread_sigmask(signal.SIG_BLOCK, CONTROL_SIGNALS)
     try:
         with open(home.log_file(name), "ab", opener=_open_privately) as log:
             streams = (subprocess.DEVNULL, log.fileno(), log.fileno())
-            return start_process(sys.executable, argv, environment, streams, passed)
+            return start_process(python, argv, environment, streams, passed)
     finally:
         signal.pthread_sigmask(signal.SIG_SETMASK, mask)
         for copy in passed:

@@ -7,7 +7,7 @@ import signal
 import socket
 from collections.abc import Iterator
 
-from minipool.daemons.master.core import Action, Exited, Signal, Start
+from minipool.daemons.master.core import Action, Exited, Restart, Signal, Start
 from minipool.protocol.ids import COLLECTOR, FILE_SERVER, NEGOTIATOR, SCHEDD, STARTD
 from minipool.runtime.net.shell import Shell
 from minipool.system import ports
@@ -26,7 +26,7 @@ def daemons_of(layout: PoolLayout) -> list[str]:
 
 
 class Children:
-    def __init__(self, shell: Shell[Action, Exited], layout: PoolLayout) -> None:
+    def __init__(self, shell: Shell[Action, Exited | Restart], layout: PoolLayout) -> None:
         self._shell, self._home, self._layout = shell, shell.home, layout
         self._pids: dict[str, int] = {}
         self._dormant: socket.socket | None = None  # the file server's port, until someone calls

@@ -40,6 +40,10 @@ class Exited(NamedTuple):
     code: int | None
 
 
+class Restart(NamedTuple):
+    """An event: stop the daemons but not their jobs, so that a new master can start new ones."""
+
+
 Action = Start | Signal
 
 
@@ -49,14 +53,14 @@ class Child(Struct):
     backoff: float = 0.0
 
 
-class Master(Core[Action, Exited, Never, Never]):
+class Master(Core[Action, Exited | Restart, Never, Never]):
     def __init__(
         self, ctx: Context[Action], config: Config, identity: Identity, daemons: list[str]
     ) -> None:
         super().__init__(ctx)
         self._config, self._identity, self._started = config, identity, ctx.wall
         self._children = {daemon: Child(ctx.now) for daemon in daemons}
-        self._stopping = False
+        self._stopping = self.is_restarting = False
         self._told_to_stop: set[str] = set()
         for daemon in daemons:
             ctx.act(Start(daemon))
@@ -66,7 +70,7 @@ class Master(Core[Action, Exited, Never, Never]):
         ad = daemon_ad("DaemonMaster", identity.machine, identity, self._started, stamp)
         self.ctx.send(COLLECTOR, Advertise(ad))
 
-    def on_event(self, event: Exited | Reconfigured | Shutdown) -> None:
+    def on_event(self, event: Exited | Restart | Reconfigured | Shutdown) -> None:
         match event:
             case Exited():
                 self._on_exit(event)
@@ -78,13 +82,18 @@ class Master(Core[Action, Exited, Never, Never]):
                         self.ctx.act(Signal(daemon, "SIGHUP"))
             case Shutdown():
                 self._stopping = True
+            case Restart():
+                if not self._stopping:
+                    self._stopping = self.is_restarting = True
 
     def settle(self) -> None:
         if not self._stopping:
             return
         living = self._living()
         self.ctx.finished = not living
-        for daemon in [daemon for daemon in living if holds_jobs(daemon)] or living:
+        # In a restart the schedd goes first, so that its last orders still reach the startds.
+        first = [SCHEDD] if self.is_restarting and SCHEDD in living else []
+        for daemon in first or [daemon for daemon in living if holds_jobs(daemon)] or living:
             if daemon not in self._told_to_stop:
                 self._stop(daemon)
 
@@ -96,8 +105,12 @@ class Master(Core[Action, Exited, Never, Never]):
 
     def _stop(self, daemon: str) -> None:
         self._told_to_stop.add(daemon)
-        self.ctx.act(Signal(daemon, "SIGTERM"))
-        grace = self._config.real("SHUTDOWN_GRACEFUL_TIMEOUT") if holds_jobs(daemon) else 0
+        name, grace = "SIGTERM", 0.0
+        if holds_jobs(daemon) and self.is_restarting:
+            name = "SIGUSR1"
+        elif holds_jobs(daemon):
+            grace = self._config.real("SHUTDOWN_GRACEFUL_TIMEOUT")
+        self.ctx.act(Signal(daemon, name))
         self.ctx.after(grace + STOP_MARGIN_SECONDS, lambda: self.ctx.act(Signal(daemon, "SIGKILL")))
 
     def _on_exit(self, event: Exited) -> None:

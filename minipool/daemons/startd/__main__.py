@@ -16,11 +16,12 @@ from minipool.errors import MinipoolError
 from minipool.mpi import launchers
 from minipool.protocol.claims import Cause
 from minipool.protocol.ids import COLLECTOR, SCHEDD, STARTD, peer_name
-from minipool.protocol.starter import ToStarter
+from minipool.protocol.starter import Quit, ToStarter
 from minipool.protocol.transfer import ToMover
 from minipool.runtime.core.handlers import Handlers
 from minipool.runtime.net.shell import Shell
 from minipool.system.home import Home, read_document, write_document
+from minipool.system.master_record import OLD_STARTER
 from minipool.system.starter_link import STOP_SECONDS, StarterLink, lease_clock, stop_starter
 
 log = logging.getLogger(__name__)
@@ -33,6 +34,7 @@ class StartdShell:
         self._directory = home.node_directory(machine)
         self._drain_file = self._directory / "drain.json"
         self._notes = self._directory / host.NOTES
+        self._has_old_starter = (self._directory / OLD_STARTER).exists()
         self._shell = shell = Shell[host.Action, host.Event](
             home, peer_name(STARTD, machine), lease_clock(joined)
         )
@@ -71,8 +73,9 @@ class StartdShell:
         shell.dial(SCHEDD)
         shell.run(self._perform)
         self._mover.close()
-        self._starter.await_exit(STOP_SECONDS)
-        stop_starter(self._home, self._machine)
+        if not shell.is_restarting:
+            self._starter.await_exit(STOP_SECONDS)
+            stop_starter(self._home, self._machine)
         return self._core.exit_code
 
     def _perform(self, actions: list[host.Action]) -> None:
@@ -80,6 +83,20 @@ class StartdShell:
             self._performers.of(type(action))(action)
         self._starter.send()
         self._mover.send()
+        if self._has_old_starter and self._core.node.linked and not self._core.runs.live():
+            self._replace_starter()
+
+    def _replace_starter(self) -> None:
+        """Puts a starter of this release in place of one from before a restart."""
+        if self._shell.ctx.finished or not self._starter.is_open:
+            return
+        log.info("Replacing the starter, which is from before the restart and has no job")
+        self._starter.outbox.append(Quit())
+        self._starter.send()
+        self._starter.await_exit(STOP_SECONDS)
+        self._starter.open()
+        self._has_old_starter = False
+        (self._directory / OLD_STARTER).unlink(missing_ok=True)
 
     def _serve(self, action: host.HostAction) -> None:
         match action:

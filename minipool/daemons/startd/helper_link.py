@@ -40,6 +40,10 @@ class HelperLink(Generic[Order]):
         self._is_restarting = False
         self._started_at = 0.0
 
+    @property
+    def is_open(self) -> bool:
+        return self._link is not None
+
     def send(self) -> None:
         """Sends the outbox as one batch, unless a restart is awaited."""
         if self.outbox and not self._is_restarting:
@@ -61,7 +65,7 @@ class HelperLink(Generic[Order]):
             self._link = None
 
     def await_exit(self, seconds: float) -> None:
-        """Waits for the helper to end, after it was told to quit and the event loop has ended."""
+        """Waits for the helper to end, after it was told to quit."""
         if self._link:
             self._link.await_close(seconds)
         self.close()

@@ -25,6 +25,7 @@ from minipool.runtime.poller import Poller
 from minipool.system.home import Home
 from minipool.system.home_watch import HomeWatch
 from minipool.system.host import boot_time
+from minipool.system.master_record import RESTART_SIGNAL
 from minipool.system.memory import freeze_gc
 
 FAREWELL_MS = 200
@@ -40,15 +41,26 @@ def _seconds_asleep() -> float:
 class Shell(Poller, Generic[Action, Event]):
     """Make one, build the core on its `ctx`, `attach` it, `listen` and `dial`, then `run`."""
 
-    def __init__(self, home: Home, peer: str, clock: Callable[[], float] = time.monotonic) -> None:
-        """`peer` is the daemon's link name: "schedd", or "startd:MACHINE" and the like."""
+    def __init__(
+        self,
+        home: Home,
+        peer: str,
+        clock: Callable[[], float] = time.monotonic,
+        lock: int | None = None,
+    ) -> None:
+        """`peer` is the daemon's link name: "schedd", or "startd:MACHINE" and the like.
+
+        `lock` is what `Home.lock` gave, if the process holds that already.
+        """
         super().__init__(zmq.Poller(), int(zmq.POLLOUT))
         self.home = home
         self.peer = peer
         self._clock = clock
         name = "master" if peer_kind(peer) == "master" else peer.replace(":", "-")
-        if (lock := home.lock(name)) is None:
+        if lock is None and (lock := home.lock(name)) is None:
             sys.exit(f"The {name} of {home.root} is already running.")
+        self.lock: int = lock
+        self.is_restarting = False  # it ends without a word to its core, for a successor to go on
         self._home_watch = HomeWatch(home, name, lock)
         self._machine = peer_machine(peer) if peer_kind(peer) == "startd" else None
         self.config = config_in_force(home, self._machine, peer_kind(peer).upper())
@@ -64,6 +76,7 @@ class Shell(Poller, Generic[Action, Event]):
             signal.SIGTERM: lambda: self.driver.event(Shutdown()),
             signal.SIGINT: lambda: self.driver.event(Shutdown()),
             signal.SIGHUP: self._reconfigure,
+            RESTART_SIGNAL: self._restart,
         }
 
     def identity(self, service: str | None = None) -> Identity:
@@ -151,6 +164,9 @@ class Shell(Poller, Generic[Action, Event]):
                 self._dealers[destination].post(frame)
             elif self._listener is not None:
                 self._listener.send(destination, frame)
+
+    def _restart(self) -> None:
+        self.is_restarting = self.ctx.finished = True
 
     def _reconfigure(self) -> None:
         try:
