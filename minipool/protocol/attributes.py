@@ -98,6 +98,8 @@ AcctGroupUser         | text     | user | accounting_group_user |               
 AccountingGroup       | text     | user |                       | match bounded        | The fair-share account that the job is charged to.
 EstimatedRuntime      | duration | user | estimated_runtime     | match bounded        | The expected run time, for backfill.
 DeferralTime          | number   | user | deferral_time         | bounded cited        | The earliest start, in seconds since 1970.
+AfterJobs             | jobs     | user | after                 | literal              | The jobs or clusters that must succeed before it starts.
+AfterAnyJobs          | jobs     | user | after_any             | literal              | Those that must end, in any way.
 JobMaterializeMaxIdle | 1..      | user | max_idle              | bounded              | The most idle jobs that the cluster shows at once.
 JobMaterializeLimit   | 1..      | user | max_materialize       | bounded              | The most jobs that the cluster shows at once.
 

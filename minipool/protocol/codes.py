@@ -60,6 +60,7 @@ class Hold:
     JOB_DURATION: Final = 46
     EXECUTE_DURATION: Final = 47
     CLIENT_GONE: Final = 1000  # minipool's own. Nobody would release the job, so it is removed
+    DEPENDENCY: Final = 1001  # minipool's own: a job in its `after` did not succeed
 
 
 class Transferred:

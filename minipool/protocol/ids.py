@@ -32,6 +32,11 @@ class JobId(NamedTuple):
         return cls(*map(int, parts))
 
 
+def listed_ids(text: str) -> list[JobId]:
+    """The ids between spaces or commas."""
+    return list(map(JobId.parse, text.replace(",", " ").split()))
+
+
 class RunId(NamedTuple):
     """One slot's share of one attempt. `node` is 0 except in a gang, whose `proc` is always 0."""
 

@@ -129,6 +129,7 @@ class Schedd(Core[Action, DiskState, Incoming, ScheddRequest]):
             if state.queue.dirty_clusters:
                 for cluster in list(state.queue.dirty_clusters.values()):
                     lifecycle.admit_jobs(state, cluster)
+            lifecycle.wake_dependents(state)
             if state.autoclusters.submit_side:
                 dispatch.claim_submit_side(state)
             reporting.report(state)

@@ -9,10 +9,11 @@ import signal
 from collections.abc import Callable, Mapping
 from typing import Any
 
-from minipool.errors import SubmitError
+from minipool.errors import MinipoolError, SubmitError
 from minipool.languages.macros import MacroError
 from minipool.languages.macros.expressions import DECIMAL, TRUTH_WORDS, evaluate, size_in_bytes
 from minipool.languages.submit.cluster import Plain
+from minipool.protocol.ids import listed_ids
 from minipool.wording import excerpt
 
 _INTEGER = re.compile(r"[-+]?(?:0|[1-9][0-9]{0,17})")
@@ -170,6 +171,13 @@ def unquoted(text: str) -> str:
 def file_list(text: str) -> str:
     """Names between commas, without the spaces around them."""
     return ",".join(filter(None, map(str.strip, unquoted(text).split(","))))
+
+
+def job_ids(text: str) -> str:
+    try:
+        return " ".join(map(str, listed_ids(unquoted(text))))
+    except MinipoolError as error:
+        raise SubmitError(str(error)) from None
 
 
 def _size(text: str, unit: int) -> Plain:

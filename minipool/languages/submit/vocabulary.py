@@ -21,6 +21,7 @@ _BY_TYPE: dict[str, Converter] = {
     "expression": values.expression,
     "files": values.file_list,
     "integer": values.integer,
+    "jobs": values.job_ids,
     "kilobytes": values.kilobytes,
     "megabytes": values.megabytes,
     "number": values.amount,

@@ -95,6 +95,8 @@ def on_edit(state: State, caller: Caller[Edit], request: Edit) -> Task:
             raise MinipoolError(f"A gang is edited as a whole: name it as {job_id.cluster}.")
         yield None
 
+    vetted: set[Cluster] = set()
+
     def change(job: Job) -> str | None:
         if job.status in (Status.REMOVED, Status.COMPLETED) and "leavejobinqueue" not in lowered:
             return f"is {STATUS_NAMES[job.status]}"
@@ -105,6 +107,9 @@ def on_edit(state: State, caller: Caller[Edit], request: Edit) -> Task:
         try:
             vetting.check_size(job.cluster, job.changes | spelled, job.proc)
             vetting.check_cost(job.ad(job.proc, spelled))
+            if job.cluster not in vetted:
+                state.queue.dependencies.vet(job.cluster.id, spelled, {})
+                vetted.add(job.cluster)
         except MinipoolError as error:
             return f"cannot be edited: {error}"
         if "requestmemory" in lowered:

@@ -22,6 +22,7 @@ _HOLD_FIXES = {
     Hold.OUT_OF_RESOURCES: "Ask for more with `minipool edit {job} request_memory=MB`, then",
     Hold.EXECUTE_DURATION: "Raise it with `minipool edit {job} AllowedExecuteDuration=S`, then",
     Hold.JOB_DURATION: "Raise it with `minipool edit {job} AllowedJobDuration=S`, then",
+    Hold.DEPENDENCY: "Name other jobs with `minipool edit {job.cluster.id} after=ID`, then",
     Hold.USER_REQUEST: "When it should run,",
     Hold.SUBMITTED_ON_HOLD: "When it should run,",
 }

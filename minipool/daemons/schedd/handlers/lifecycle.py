@@ -8,9 +8,10 @@ from minipool.daemons.schedd.model.job import Job
 from minipool.daemons.schedd.model.queue import Cluster
 from minipool.daemons.schedd.model.records import Stage
 from minipool.daemons.schedd.model.state import State
+from minipool.daemons.schedd.model.tasks import Task
 from minipool.protocol import attributes
 from minipool.protocol.claims import Cause
-from minipool.protocol.codes import Evicted, Status
+from minipool.protocol.codes import Evicted, Hold, Status
 from minipool.protocol.execution import Fault, StopMode, StopRun
 
 HOLD_ATTRIBUTES = attributes.names("hold")
@@ -21,28 +22,60 @@ def enqueue_when_ready(state: State, job: Job) -> None:
     """Puts an idle job in line for a match, now or later, unless its last attempt lives."""
     if not job.in_queue or job.status != Status.IDLE or job.attempt or job.autocluster:
         return
-    if wait := readiness.why_not_ready(job, state.ctx.wall):
-        state.ctx.after(min(wait.seconds, RECHECK_SECONDS), lambda: enqueue_when_ready(state, job))
-    else:
+    if not (wait := readiness.why_not_ready(job, state.ctx.wall)):
         state.autoclusters.enqueue(job)
+    elif wait.dependency is None:
+        state.ctx.after(min(wait.seconds, RECHECK_SECONDS), lambda: enqueue_when_ready(state, job))
+    elif wait.dependency.failure:
+        hold(state, job, Fault(Hold.DEPENDENCY, 0, wait.message))
+    else:
+        wait.dependency.waiting[job] = None
 
 
 def _enqueue_untouched_when_ready(state: State, cluster: Cluster) -> None:
     """Puts a cluster's admitted, untouched jobs in line, without materializing them if it can."""
     procs = range(cluster.enqueued, cluster.admitted)
     first = next(filter(cluster.is_untouched, procs), None)
-    if first is None or (cluster.recheck and cluster.recheck.pending):
+    if first is None or cluster.is_enqueueing or (cluster.recheck and cluster.recheck.pending):
         return
-    if cluster.is_gang or not readiness.is_same_for_all(cluster):
-        for proc in filter(cluster.is_untouched, procs):
-            enqueue_when_ready(state, cluster.materialize(proc))
-    elif wait := readiness.why_not_ready(cluster.view(first), state.ctx.wall):
+    wait = readiness.why_not_ready(cluster.view(first), state.ctx.wall)
+    has_failed = wait and wait.dependency and wait.dependency.failure
+    if has_failed or cluster.is_gang or not readiness.is_same_for_all(cluster):
+        state.tasks.begin(cluster.record.owner, _enqueue_one_by_one(state, cluster))
+    elif wait and wait.dependency:
+        wait.dependency.waiting[cluster] = None
+    elif wait:
         again = partial(_enqueue_untouched_when_ready, state, cluster)
         cluster.recheck = state.ctx.after(min(wait.seconds, RECHECK_SECONDS), again)
-        return
     else:
         state.autoclusters.enqueue_untouched(cluster, first, procs.stop)
-    cluster.enqueued = procs.stop
+        cluster.enqueued = procs.stop
+
+
+def _enqueue_one_by_one(state: State, cluster: Cluster) -> Task:
+    cluster.is_enqueueing = True
+    while (proc := cluster.enqueued) < cluster.admitted:
+        if cluster.is_untouched(proc):
+            enqueue_when_ready(state, cluster.materialize(proc))
+        cluster.enqueued += 1
+        yield None
+    cluster.is_enqueueing = False
+
+
+def wake_dependents(state: State) -> None:
+    """Goes on with the jobs whose `after` has been met, or has failed, in this turn."""
+
+    def wake(woken: list[Job | Cluster]) -> Task:
+        for waiter in woken:
+            if isinstance(waiter, Job):
+                enqueue_when_ready(state, waiter)
+            else:
+                _enqueue_untouched_when_ready(state, waiter)
+            yield None
+
+    if woken := state.queue.dependencies.settle():
+        # In the next turn, so that jobs which wait for these see their changes too.
+        state.ctx.after(0, lambda: state.tasks.begin("", wake(woken)))
 
 
 def admit_jobs(state: State, cluster: Cluster) -> None:

@@ -78,6 +78,7 @@ def _submit(state: State, principal: Principal, request: Submit) -> Submitted | 
         return None
     cluster = Cluster(_record(state, principal, request), queue)
     vetting.check_size(cluster)
+    queue.dependencies.vet(number, cluster.record.ad, cluster.record.columns)
     for proc in {0, cluster.size - 1}:
         vetting.check_cost(cluster.job_ad(proc))
     vetting.check_variety(cluster, lambda: state.autoclusters.kinds(cluster))

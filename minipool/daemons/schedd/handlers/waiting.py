@@ -5,7 +5,6 @@ from typing import NamedTuple
 
 from minipool.daemons.schedd.model import access
 from minipool.daemons.schedd.model.long_polls import LongPolls
-from minipool.daemons.schedd.model.queue import MANY_JOBS
 from minipool.daemons.schedd.model.records import STAGE_NAMES, Stage, named_counts
 from minipool.daemons.schedd.model.state import State
 from minipool.daemons.schedd.model.tasks import Task
@@ -50,7 +49,7 @@ class Waiters:
         for cluster in list(self._state.queue.dirty_clusters):
             for caller in list(self._by_cluster.get(cluster, ())):
                 last = self._waiting[caller].unfinished[-1]
-                if not any(self._counts(last)[: Stage.HELD]):
+                if not any(self._state.queue.stage_counts(last)[: Stage.HELD]):
                     self._resume(caller)
 
     def _resume(self, caller: Waiter) -> None:
@@ -66,14 +65,14 @@ class Waiters:
         ids, unfinished, timer = self._waiting[caller]
         while True:
             while unfinished and timer.pending:
-                if any(self._counts(unfinished[-1])[: Stage.HELD]):
+                if any(self._state.queue.stage_counts(unfinished[-1])[: Stage.HELD]):
                     self._by_cluster.setdefault(unfinished[-1].cluster, {})[caller] = None
                     return
                 unfinished.pop()
                 yield None
             sums = [0] * len(STAGE_NAMES)
             for job in ids:  # all again: one passed over as held may have been released since
-                sums = list(map(add, sums, counts := self._counts(job)))
+                sums = list(map(add, sums, counts := self._state.queue.stage_counts(job)))
                 if any(counts[: Stage.HELD]):
                     unfinished.append(job)
                 yield None
@@ -83,21 +82,6 @@ class Waiters:
         del self._waiting[caller]
         progress: Progress = {"done": not any(sums[: Stage.HELD]), **named_counts(sums)}
         self._state.ctx.reply(caller, progress)
-
-    def _counts(self, job: JobId) -> list[int]:
-        queue = self._state.queue
-        if cluster := queue.clusters.get(job.cluster):
-            if job.proc is None:
-                return cluster.counts
-            counts = {cluster.stages[job.proc]: 1}
-        elif job.proc is None and job.cluster in queue.final_counts:
-            return queue.final_counts[job.cluster]
-        else:
-            counts = self._state.archive.stage_counts(job)
-        found = [counts.get(stage, 0) for stage in range(len(STAGE_NAMES))]
-        if sum(found) > MANY_JOBS:
-            queue.final_counts[job.cluster] = found
-        return found
 
 
 class Pings:

@@ -3,6 +3,7 @@
 from collections import Counter
 from itertools import islice
 
+from minipool.daemons.schedd.model import dependencies
 from minipool.daemons.schedd.model.autoclusters import AutoCluster
 from minipool.daemons.schedd.model.readiness import why_not_ready
 from minipool.daemons.schedd.model.records import STAGE_NAMES
@@ -24,7 +25,8 @@ def check(state: State) -> None:
                 assert attempt is not None, f"{job} has no attempt"
             if job.status == Status.IDLE and not (attempt or job.autocluster):
                 # Asked as of the epoch, since the clock may have jumped ahead of the job's timer.
-                assert why_not_ready(job, 0.0), f"{job} is ready but not in line"
+                is_due = cluster.is_enqueueing or any(map(job.get, dependencies.ATTRIBUTES))
+                assert is_due or why_not_ready(job, 0.0), f"{job} is ready but not in line"
             if attempt is not None:
                 assert job.autocluster is None and attempt.number == job.record.attempts
                 nodes = attempt.live_nodes()

@@ -15,12 +15,14 @@ from typing import TYPE_CHECKING
 
 import msgspec
 
-from minipool.daemons.schedd.model.actions import Action, FinishCluster, SaveJobs
+from minipool.daemons.schedd.model.actions import Action, Archive, FinishCluster, SaveJobs
+from minipool.daemons.schedd.model.dependencies import Dependencies
 from minipool.daemons.schedd.model.job import Job
 from minipool.daemons.schedd.model.records import STAGE_NAMES, ClusterRecord, JobRecord, Stage
 from minipool.daemons.schedd.model.traits import PLAIN_COLUMNS, Traits, late_bound
 from minipool.languages.classad import ClassAd
 from minipool.protocol.codes import Status
+from minipool.protocol.ids import JobId
 from minipool.protocol.message import Ad
 from minipool.runtime.core.context import Context, Timer
 
@@ -52,6 +54,7 @@ class Cluster:
         self.admitted = 0  # untouched jobs from here on are not listed yet; see max_idle
         self.enqueued = 0  # and from here on, they are in no autocluster yet
         self.recheck: Timer | None = None  # for those in between
+        self.is_enqueueing = False  # a task is going through them
         # The autocluster of each untouched idle job that has one: one for all, or one each.
         self.autoclusters: AutoCluster | dict[int, AutoCluster] = {}
 
@@ -113,16 +116,17 @@ class Cluster:
 
 
 class Queue:
-    def __init__(self, ctx: Context[Action], last_cluster: int) -> None:
-        self._ctx = ctx
+    def __init__(self, ctx: Context[Action], archive: Archive) -> None:
+        self._ctx, self._archive = ctx, archive
         self.clusters: dict[int, Cluster] = {}
-        self.last_cluster = last_cluster  # the highest number handed out
+        self.last_cluster = archive.last_cluster()  # the highest number handed out
         self.dirty_clusters: dict[int, Cluster] = {}  # where a job changed stage in this turn
         self.counts = [0] * len(STAGE_NAMES)  # the sum of its clusters' counts
         self._order: list[int] = []
         self.dirty_jobs: dict[Job, None] = {}
         self._emptied: list[int] = []
         self.final_counts: dict[int, list[int]] = {}  # of large clusters, which are slow to count
+        self.dependencies = Dependencies(self)
 
     def add(self, cluster: Cluster) -> None:
         self.clusters[cluster.id] = cluster
@@ -135,6 +139,26 @@ class Queue:
         while (index := bisect.bisect_left(self._order, first)) < len(self._order):
             first = self._order[index] + 1
             yield self.clusters[first - 1]
+
+    def record_of(self, number: int) -> ClusterRecord | None:
+        """Of a cluster that is, or was, in the queue."""
+        cluster = self.clusters.get(number)
+        return cluster.record if cluster else self._archive.cluster(number)
+
+    def stage_counts(self, job: JobId) -> list[int]:
+        """How many of these jobs stand at each `Stage`, in the queue or in history."""
+        if cluster := self.clusters.get(job.cluster):
+            if job.proc is None:
+                return cluster.counts
+            counts = {cluster.stages[job.proc]: 1}
+        elif job.proc is None and job.cluster in self.final_counts:
+            return self.final_counts[job.cluster]
+        else:
+            counts = self._archive.stage_counts(job)
+        found = [counts.get(stage, 0) for stage in range(len(STAGE_NAMES))]
+        if sum(found) > MANY_JOBS:
+            self.final_counts[job.cluster] = found
+        return found
 
     def set_stage(self, job: Job, stage: int) -> None:
         self.counts[job.cluster.stages[job.proc]] -= 1

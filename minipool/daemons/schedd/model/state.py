@@ -30,7 +30,7 @@ class State:
         self.address = address
         # Gives an owner's file as it is now. Only a real shell has files, and replaces it.
         self.measure: Callable[[str, str], Span] = lambda owner, path: Span(0, 0, 0)
-        self.queue = Queue(ctx, archive.last_cluster())
+        self.queue = Queue(ctx, archive)
         self.autoclusters = AutoClusters()
         self.claims = Claims(ctx, self.autoclusters)
         self.journal = Journal(ctx)
