@@ -1,7 +1,7 @@
 """Prepares a home for its daemons: folders, keys, ports and checked settings."""
 
 import os
-from collections.abc import Hashable
+from collections.abc import Collection, Hashable
 from pathlib import Path
 
 from minipool.errors import MinipoolError
@@ -15,7 +15,7 @@ from minipool.protocol.identity import Principal, Role
 from minipool.runtime.net.keys import KeyPair, Keyring
 from minipool.system import ports
 from minipool.system.home import Contact, Home, login_name
-from minipool.system.host import part
+from minipool.system.host import part, usable_cpus
 from minipool.system.layout import MAX_LOCAL_NODES, PoolLayout
 
 WILDCARDS = {"0.0.0.0": ports.LOOPBACK, "::": "::1"}
@@ -173,6 +173,19 @@ def _node_config(
         check_config(config)
         slot_layout(config)
     return config
+
+
+def too_many_to_bind(nodes: Collection[Config]) -> list[str]:
+    """A note, if this host's nodes bind jobs to cores but offer more CPUs than it has."""
+    if not any(config.boolean("ASSIGN_CPU_AFFINITY") for config in nodes):
+        return []
+    serving = (config for config in nodes if config.integer("NUM_CPUS"))
+    offered = sum(slot.resources["Cpus"] for config in serving for slot in slot_layout(config))
+    note = (
+        f"This host offers {offered} CPUs and has {usable_cpus()}, so ASSIGN_CPU_AFFINITY cannot "
+        "give every job cores of its own. A job that finds too few free runs unbound."
+    )
+    return [note] if offered > usable_cpus() else []
 
 
 def save_configs(home: Home, configs: dict[str | None, Config]) -> set[str]:

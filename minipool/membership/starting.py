@@ -171,6 +171,7 @@ def notes_on(home: Home, layout: PoolLayout, configs: dict[str | None, Config]) 
     cause = provision.why_exclusive(home, layout)
     owners = " and ".join(dict.fromkeys((login_name(), "root")))
     notes = [f"{layout.joined_as} takes only the jobs of {owners}, as {cause}."] if cause else []
+    notes += provision.too_many_to_bind([config for machine, config in configs.items() if machine])
     if not (layout.configs or layout.node_configs):
         return notes
     distinct = {id(config): config for machine, config in configs.items() if machine}

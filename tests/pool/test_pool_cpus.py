@@ -42,6 +42,7 @@ def test_local_nodes_divide_the_host(layout, sizes, tmp_path, monkeypatch):
 def test_bound_jobs_and_ranks_have_cores_of_their_own_on_the_host(start_pool):
     cpus = usable_cpus()
     site = start_pool("--nodes", 2, "--cpus", cpus, config="ASSIGN_CPU_AFFINITY = true")
+    assert f"offers {2 * cpus} CPUs and has {cpus}" in site.cli("reconfig").stderr
     everywhere = f"{sorted(os.sched_getaffinity(0))}\n"
 
     def start(node, **commands):
