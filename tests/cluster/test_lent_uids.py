@@ -5,10 +5,12 @@ import pwd
 
 import pytest
 
+from minipool.protocol.execution import RunEnded
 from minipool.system.home import Home
 from minipool.system.lent_uids import UIDS, lend_uid
 from minipool.system.rights import account_of
 from minipool.transfer import spool
+from tests.startd.bench import Bench
 
 
 @pytest.fixture
@@ -24,6 +26,16 @@ def test_each_user_keeps_a_uid_until_there_are_no_more(home):
     assert [lend_uid(name, home, UIDS[:4]) for name in reversed(names)] == uids[::-1]
     with pytest.raises(OSError, match="no uid is left for ed"):
         lend_uid("ed", home, UIDS[:4])
+
+
+def test_a_node_with_no_uid_left_turns_the_job_down(home):
+    node = Bench()
+    node.core.node.host = node.core.node.host._replace(
+        login=lambda owner: lend_uid(owner, home, range(0))
+    )
+    node.claim()
+    node.activate()
+    assert "no uid is left for" in node.one(RunEnded).refusal
 
 
 def test_the_uid_of_an_account_is_never_lent(home):

@@ -55,7 +55,10 @@ class StartdClaim:
     def activate(self, order: Activate, parent: ConfiguredSlot | None) -> Run | str:
         """Starts a run. Returns it, or why the slot turns it down."""
         if order.shared is not None:
-            self._launcher = Launcher(self.node, self.slot, self.grant, order.shared)
+            try:
+                self._launcher = Launcher(self.node, self.slot, self.grant, order.shared)
+            except OSError as error:  # no uid is left for its owner
+                return str(error.strerror)
         if self._launcher is None:
             return "the claim has not been sent the job's ad"
         order.shared = self._launcher.shared
