@@ -197,6 +197,7 @@ class ProbeCriu(Message):
     """Dump and restore a small process with this command, found on PATH if it has no slash."""
 
     command: str
+    limits: bool = False  # also try cgroups, and from now on send `LimitsProbed`
 
 
 class Dump(Message):
@@ -266,6 +267,11 @@ class CriuProbed(Message):
     problem: str | None  # in plain words, for CRIUProblem
 
 
+class LimitsProbed(Message):
+    enforced: list[str]  # of "memory", "processes" and "cpu"
+    problem: str | None  # why the others are not
+
+
 class Dumped(Message):
     run: RunId
     directory: str
@@ -296,6 +302,7 @@ FromStarter = (
     | Ended
     | FromJob
     | CriuProbed
+    | LimitsProbed
     | Dumped
     | Relay
 )

@@ -25,7 +25,7 @@ HARMLESS = (
         "owner_unplugs",
     ),
 )
-COSTLY = ("kill_starter", "power_cut", "restart_pool", "corrupt_checkpoint")
+COSTLY = ("kill_starter", "stop_starter", "power_cut", "restart_pool", "corrupt_checkpoint")
 
 
 class Faults:
@@ -58,20 +58,20 @@ class Faults:
         self._kill(host.processes.get(f"mover-{host.name}"))
 
     def kill_starter(self, host: Host) -> None:
+        self._kill(host.processes.get(f"starter-{host.name}"))
+
+    def stop_starter(self, host: Host) -> None:
         if starter := host.processes.get(f"starter-{host.name}"):
-            starter.on_exit.append(lambda code: self._review_guard(host))
-            self._kill(starter)
+            starter.stall(self._outage())
 
     def kill_master(self, host: Host) -> None:
         if master := host.processes.get(MASTER):
             master.end()
-            self._review_guard(host)
             self._up_later(host)
 
     def stall(self, host: Host) -> None:
         if daemon := self._some_daemon(host):
             daemon.stall(self._outage())
-            self._review_guard(host)
 
     def storm(self, host: Host) -> None:
         network, uniform = self._pool.network, self._random.uniform
@@ -126,13 +126,6 @@ class Faults:
             job, parts = self._random.choice(stored)
             parts[self._random.choice(list(parts))] = CORRUPT
             self._pool.promise.corrupted.add(job)
-
-    def _review_guard(self, host: Host) -> None:
-        """A dead starter's jobs run on until it is replaced, which takes a working startd."""
-        startd = host.processes.get(self._pool.startd(host))
-        delayed = MASTER not in host.processes or (startd is not None and startd.is_stalled)
-        if delayed and f"starter-{host.name}" not in host.processes:
-            self._pool.promise.unguarded.add(host.name)
 
     def _outage(self) -> float:
         seconds: float = MAX_OUTAGE_SECONDS * self._random.random() ** 1.5

@@ -11,6 +11,8 @@ import msgspec
 from minipool.daemons.startd import host as startd_host
 from minipool.daemons.startd.core import Startd
 from minipool.daemons.starter.core import ProgramOrder, Report, StarterCore
+from minipool.daemons.starter.process.shepherd import MAX_WAIT_SECONDS
+from minipool.daemons.starter.process.shepherd_link import LEASE_GRACE_SECONDS
 from minipool.languages.config import Config
 from minipool.protocol import starter as wire
 from minipool.protocol.claims import Cause
@@ -49,9 +51,12 @@ class Node:
         typed = self.host.wall() - min(EPOCH, self.host.world.now - self.typed_at)
         return startd_host.HostActivity(0.0, typed, typed)
 
-    def clear(self) -> None:
+    def kill_ranks(self) -> None:
         for rank in self.ranks.values():
             rank.vanish()
+
+    def clear(self) -> None:
+        self.kill_ranks()
         self.ranks.clear()
         self.sandboxes.clear()
 
@@ -65,7 +70,8 @@ class StarterShell(Process):
         self._core = StarterCore(self, self.pid, node.host.clock())
         self._startd: StartdShell | None = None
         self.post(node.clear)  # what the last starter left
-        self.post(lambda: pool.promise.unguarded.discard(node.machine))
+        self._leases: dict[RunId, float] = {}
+        self.on_exit.append(lambda code: node.kill_ranks())  # as their shepherds do
 
     def accept(self, startd: StartdShell) -> None:
         def attach() -> None:
@@ -94,7 +100,11 @@ class StarterShell(Process):
 
     def prepare(self, run: RunId, setup: wire.Setup) -> Fault | None:
         self._node.sandboxes[run] = Sandbox()
+        self._leases[run] = setup.lease_until
         return None
+
+    def renew(self, run: RunId, until: float) -> None:
+        self._leases[run] = until
 
     def spawn(self, run: RunId, serial: int, program: wire.Program) -> None:
         node, promise = self._node, self._pool.promise
@@ -105,6 +115,18 @@ class StarterShell(Process):
         node.ranks[run] = rank
         crew = Crew(self.world, promise.work_of(run.cluster), lambda: promise.on_finish(run))
         rank.start(self._pool.crews.setdefault((run[:3], serial), crew))
+        self._shepherd(rank)
+
+    def _shepherd(self, rank: Rank) -> None:
+        """Kills it when its lease has passed, though the core may be stalled."""
+        if rank.alive:
+            left = self._leases[rank.run] + LEASE_GRACE_SECONDS - self.host.clock()
+            if left > 0:
+                self.host.after(
+                    min(max(left, 0.01), MAX_WAIT_SECONDS), lambda: self._shepherd(rank)
+                )
+            else:
+                rank.kill()
 
     def command(self, order: ProgramOrder) -> None:
         rank = self._node.ranks[order.run]
@@ -142,6 +164,9 @@ class StarterShell(Process):
 
     def probe_criu(self, command: str) -> None:
         self._core.on_report(wire.CriuProbed(None))
+
+    def probe_limits(self) -> None:
+        self._core.on_report(wire.LimitsProbed([], None))
 
     def _report(self, report: Report) -> None:
         self.post(lambda: self._core.on_report(report))

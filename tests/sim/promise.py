@@ -34,7 +34,6 @@ class Promise:
         self.acknowledged: dict[int, Work] = {}
         self.removals: set[JobId] = set()  # what users have asked to remove
         self.corrupted: set[JobId] = set()
-        self.unguarded: set[str] = set()  # machines whose leases nothing is left to enforce
         self.live: list[Rank] = []
         self.spawns: set[tuple[RunId, int]] = set()
         self._attempts: dict[JobId, dict[int, set[int]]] = {}  # and which of their nodes ran
@@ -125,9 +124,8 @@ class Promise:
                 require(launches <= 1 or not undisturbed, f"{job} was run again for no reason")
 
     def _is_excused(self, rank: Rank) -> bool:
-        """The two stated limits of "one live attempt"."""
-        asleep = self._world.now < rank.host.wakes_at + WAKING_SECONDS and rank.host.joined
-        return asleep or rank.machine in self.unguarded
+        """The stated limit of "one live attempt"."""
+        return self._world.now < rank.host.wakes_at + WAKING_SECONDS and rank.host.joined
 
     def _check_room(self, rank: Rank, work: Work) -> None:
         here = [

@@ -136,10 +136,6 @@ class Process(ABC):
     def __str__(self) -> str:
         return self.name
 
-    @property
-    def is_stalled(self) -> bool:
-        return self.world.now < self._stalled_until
-
     @abstractmethod
     def turn(self, inbox: list[Callback]) -> float:
         """Returns when it next wants a turn, on its host's clock."""

@@ -1,14 +1,13 @@
 """Every launcher's contract: a job is isolated from its first instruction, and leaves nothing."""
 
 import os
-import subprocess
+import re
 import sys
 from pathlib import Path
 
 import pytest
 
-from minipool.daemons.starter.process.cgroups import writable_parents
-from minipool.daemons.starter.process.system import own_children
+from minipool.daemons.starter.process.cgroup_parents import find_parent
 from minipool.languages.classad import ClassAd
 from minipool.protocol import starter as wire
 from minipool.protocol.execution import GangNode
@@ -16,6 +15,7 @@ from minipool.protocol.isolation import Isolation
 from tests.harness import CRIU, needs_criu, needs_root, until
 from tests.starter.driver import setup
 from tests.starter.fixtures import NOBODY
+from tests.starter.limits import can_cap_memory, needs_memory_cgroup
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
 
@@ -25,18 +25,7 @@ LOOK = ["/bin/cat", "/proc/self/stat", "/proc/self/status", "/proc/self/cgroup"]
 HOG = ["/bin/dd", "if=/dev/zero", "of=/dev/null", "bs=300M", "count=1"]
 
 
-def can_cap_memory():
-    for parent in writable_parents()[:1]:
-        controllers = Path(parent, "cgroup.subtree_control")
-        return not controllers.exists() or "memory" in controllers.read_text()
-    return False
-
-
-needs_memory_cgroup = pytest.mark.skipif(not can_cap_memory(), reason="needs a memory cgroup")
-
-
 def direct(driver, argv, isolation):
-    """Or forked, where the isolation needs it."""
     return driver.run(argv, setup(**isolation))
 
 
@@ -106,9 +95,12 @@ def test_a_job_that_allocates_at_once_is_stopped_at_its_limit(driver, launch):
 
 @needs_memory_cgroup
 def test_its_cgroup_is_removed_and_never_holds_the_starter(driver, launch):
-    (name,) = look(driver, launch, memory_limit_kb=LIMIT_KB)["cgroups"]
+    """One that the job has left a process in is not kept for the next."""
+    script = ["/bin/sh", "-c", "sleep 60 & cat /proc/self/cgroup"]
+    assert launch(driver, script, {"memory_limit_kb": LIMIT_KB}).exit.code == 0
+    (name,) = set(re.findall(r"/(minipool-[0-9a-f]+-\d+)\n", driver.text()))
     assert name not in Path(f"/proc/{driver.pids['node0']}/cgroup").read_text()
-    until(lambda: not os.path.exists(f"{writable_parents()[0]}/{name}"))
+    until(lambda: not os.path.exists(find_parent("memory").child(name).path))
 
 
 def test_nothing_outlives_the_job(driver, launch):
@@ -138,28 +130,11 @@ def test_the_next_job_reuses_a_cgroup_unless_memory_is_still_charged_to_it(drive
 
 @needs_memory_cgroup
 @pytest.mark.parametrize("cgroups", [True, False])
-def test_a_job_with_no_limit_is_gathered_later_unless_cgroups_are_off(driver, cgroups):
-    run = driver.spawn("sleep 60 & echo; wait", setup(cgroups=cgroups))
-    pid = driver.expect(wire.Spawned, run).pid
-    driver.lines(1)
-    driver.inbox.clear()
-    for _ in range(2):
-        driver.expect(wire.Measured, run)
-    assert ("/minipool-" in Path(f"/proc/{pid}/cgroup").read_text()) == cgroups
+def test_a_job_with_no_limit_starts_in_a_cgroup_unless_they_are_off(driver, cgroups):
+    assert bool(look(driver, direct, cgroups=cgroups)["cgroups"]) == cgroups
 
 
 def test_isolation_is_read_from_the_job():
     job = ClassAd({"JobUmask": 0o1027, "NiceUser": True})
     assert Isolation.for_job(job, NOBODY, True, 5) == Isolation(NOBODY, True, 5, 0o027, 19)
     assert Isolation.for_job(ClassAd({"JobUmask": "x"}), None, False, 5) == Isolation(cgroups=False)
-
-
-@pytest.mark.skipif(own_children() is None, reason="this kernel lists no children")
-def test_a_long_list_of_children_is_read_whole():
-    script = """
-import os
-from minipool.daemons.starter.process.system import own_children
-children = [os.posix_spawn("/bin/true", ["true"], {}) for _ in range(900)]
-assert own_children() == children
-"""
-    subprocess.run([sys.executable, "-c", script], check=True)

@@ -137,7 +137,7 @@ class Startd(Core[host.Action, host.Event, execution.ToStartd, Never]):
                 self._relay(event)
             case starter.Attached():
                 self.runs.on_attached(event)
-                self.ctx.act(starter.ProbeCriu(self.node.settings.criu))
+                self._probe_starter()
             case Synced():
                 self._runs_known = True
                 self.slots.rename_claimed()
@@ -145,6 +145,10 @@ class Startd(Core[host.Action, host.Event, execution.ToStartd, Never]):
             case starter.CriuProbed():
                 self.node.set_criu(event.problem)
                 self._advertiser.changed()
+            case starter.LimitsProbed():
+                if self.node.settings.enforce_cgroups:
+                    self.node.set_limits(event.enforced, event.problem)
+                    self._advertiser.publish()
             case Answer():
                 self.runs.on_answer(event)
             case host.HostActivity():
@@ -234,11 +238,18 @@ class Startd(Core[host.Action, host.Event, execution.ToStartd, Never]):
         node.set_platform(node.probed_platform)
         self.slots.reconfigure(config)
         self._own_ad["ConfigStamp"] = config.stamp
-        self.ctx.act(starter.ProbeCriu(node.settings.criu))
+        self._probe_starter()
         self._await_claim()
         self._probe()
         self._poll()
         self._advertiser.changed()
+
+    def _probe_starter(self) -> None:
+        settings = self.node.settings
+        self.ctx.act(starter.ProbeCriu(settings.criu, settings.enforce_cgroups))
+        if not settings.enforce_cgroups:
+            self.node.set_limits([], "ENFORCE_CGROUPS is false")
+            self._advertiser.changed()
 
     def _probe(self) -> None:
         self.ctx.act(host.ProbePlatform())

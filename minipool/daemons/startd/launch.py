@@ -63,6 +63,7 @@ class Launcher:
         self._commands = node.host.path.partition(":")[0]
         self.client = client_of(self._shared_ad, node.host)
         self._requests = [(f"Request{name}", amount) for name, amount in grant.resources.items()]
+        self._cpus = max(1, grant.resources.get("Cpus", 1))
         self._own_names: tuple[str, ...] | None = None
         self._shared_text = ""
         self._environment_key: tuple[Any, ...] = ()
@@ -94,6 +95,8 @@ class Launcher:
             self.memory_limit_kb(job),
             self._cores(job),
             self._login.passwd_entry,
+            self._cpus,
+            self._node.settings.max_processes_per_cpu * self._cpus,
         )
         return starter.Setup(to_memo(record), lease_until, job_text, self._slot.text, isolation)
 

@@ -74,6 +74,10 @@ class Node:
         self.ad["HasCRIU"] = problem is None
         self._set_optional("CRIUProblem", problem)
 
+    def set_limits(self, enforced: list[str], problem: str | None) -> None:
+        self.ad["EnforcedLimits"] = ",".join(enforced)
+        self._set_optional("LimitsProblem", problem)
+
     def measured(self, activity: HostActivity) -> None:
         elapsed = self.ctx.now - self._measured_at
         if elapsed > 0:

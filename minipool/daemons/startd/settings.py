@@ -13,6 +13,7 @@ class Settings:
         self.memory_limit_factor = config.real("MEMORY_LIMIT_FACTOR")
         self.enforce_cgroups = config.boolean("ENFORCE_CGROUPS")
         self.cpu_bind = "cores" if config.boolean("ASSIGN_CPU_AFFINITY") else "none"
+        self.max_processes_per_cpu = config.integer("MAX_PROCESSES_PER_CPU")
         self.remove_grace = config.real("REMOVE_GRACE_TIME")
         self.shutdown_grace = config.real("SHUTDOWN_GRACEFUL_TIMEOUT")
         self.checkpoint_interval = config.real("CHECKPOINT_INTERVAL")

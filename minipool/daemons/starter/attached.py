@@ -152,7 +152,7 @@ class AttachedExecution(Execution):
 
     def _begin(self) -> None:
         self._has_begun = True
-        self._or_fail(self._start_processes)
+        self._or_fail(self._begin_processes)
         if self._suspended:
             self.suspend(True)
 

@@ -19,6 +19,7 @@ IDLE_EXIT_SECONDS = 30.0
 UNCLAIMED_RESULT_SECONDS = 24 * 3600.0
 
 Report = wire.Spawned | wire.Measured | wire.Ended | wire.FromJob | wire.Dumped
+Probed = wire.CriuProbed | wire.LimitsProbed
 ProgramOrder = wire.Dump | wire.Signal | wire.Suspend | wire.ToJob
 
 
@@ -34,6 +35,9 @@ class ProcessHost(Protocol):
 
     def command(self, order: ProgramOrder) -> None: ...
 
+    def renew(self, run: RunId, until: float) -> None:
+        """Extends the lease of `prepare`, which the host enforces if the core gets no turn."""
+
     def kill(self, run: RunId) -> None:
         """Kills it. Its `Ended` has `stopped` "kill", unless it had already ended."""
 
@@ -43,6 +47,8 @@ class ProcessHost(Protocol):
     def relay(self, message: Relay) -> None: ...
 
     def probe_criu(self, command: str) -> None: ...
+
+    def probe_limits(self) -> None: ...
 
 
 class StarterRun(Struct):
@@ -132,11 +138,15 @@ class StarterCore:
                     self._prepare(name, setup)
             case wire.Renew(leases):
                 for name, until in leases:
-                    if (run := self.runs.get(name)) and not run.expired:
-                        run.lease = max(run.lease, until)
+                    if (run := self.runs.get(name)) and not run.expired and until > run.lease:
+                        run.lease = until
+                        if run.fault is None:
+                            self._host.renew(name, until)
             case Relay():
                 self._host.relay(message)
-            case wire.ProbeCriu(command):
+            case wire.ProbeCriu(command, limits):
+                if limits:
+                    self._host.probe_limits()
                 self._host.probe_criu(command)
             case wire.Quit():
                 self.quit()
@@ -144,8 +154,8 @@ class StarterCore:
                 if run := self.runs.get(message.run):
                     self._command(run, message)
 
-    def on_report(self, report: Report | Relay | wire.CriuProbed) -> None:
-        if isinstance(report, Relay | wire.CriuProbed):
+    def on_report(self, report: Report | Relay | Probed) -> None:
+        if isinstance(report, Relay | Probed):
             self._outbox.append(report)
             return
         run = self.runs[report.run]

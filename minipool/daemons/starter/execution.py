@@ -1,10 +1,10 @@
 """One spawn of one run, from its first process to the report that all of them are gone.
 
-Every launch takes the same four steps, whether it is direct, forked or under CRIU:
-1. Prepare: `Execution` gets a process tree, with a cgroup if the job has a limit.
+Every launch takes the same four steps, whether it is plain or under CRIU:
+1. Prepare: `Execution` gets a process tree, with a cgroup and a shepherd.
 2. Enter: the run's `Isolation` is put in force (process/isolation.py).
 3. Execute: the process becomes the job's program.
-4. Clean up: `finish` kills what is left, gives the cgroup back, and reports the end.
+4. Clean up: `finish` kills what is left, gives the shepherd back, and reports the end.
 """
 
 import logging
@@ -22,8 +22,8 @@ from minipool.daemons.starter.job_server import JobConnection, JobServer
 from minipool.daemons.starter.process import system
 from minipool.daemons.starter.process.directories import disk_usage
 from minipool.daemons.starter.process.soft_signal import SoftSignal
-from minipool.daemons.starter.process.spawn import CannotStart, Launch, closing_descriptors, spawn
-from minipool.daemons.starter.process.tree import OnExit, ProcessTracker
+from minipool.daemons.starter.process.spawn import CannotStart, Launch, closing_descriptors
+from minipool.daemons.starter.process.tree import FILTER_SECONDS, ProcessTracker
 from minipool.mpi.gang_links import GangLinks
 from minipool.protocol import starter as wire
 from minipool.protocol.codes import Hold
@@ -41,6 +41,7 @@ log = logging.getLogger(__name__)
 # How long an ended spawn waits for the last messages on its job channel.
 DRAIN_SECONDS = 0.002
 DRAIN_ROUNDS = 5
+KILL_PATIENCE_SECONDS = 1.0  # for a start that is under way
 
 
 class PreparedRun(Struct):
@@ -49,6 +50,7 @@ class PreparedRun(Struct):
     paths: wire.RunPaths
     isolation: Isolation
     usage: Usage  # of the spawns that have ended, and the disk's peak so far
+    lease_until: float
     spawned: bool = False
     in_gang: bool = False  # other nodes' ranks may outlive it in its sandbox
 
@@ -69,8 +71,12 @@ class Services(Protocol):
 class ProcessResult(NamedTuple):
     exit: Exit | None = None
     fault: Fault | None = None
-    stopped: Literal["kill", "memory"] | None = None
+    stopped: Literal["kill", "lease", "memory"] | None = None
     bad_image: str | None = None
+
+
+KILLED = ProcessResult(Exit(None, int(signal.SIGKILL)), stopped="kill")
+OUT_OF_MEMORY = KILLED._replace(stopped="memory")
 
 
 def exit_of(code: int) -> Exit:
@@ -96,6 +102,7 @@ class Execution:
         self.prepared = prepared
         self.loop = services.tracker.loop
         self.tree = services.tracker.track(prepared.isolation)
+        self.tree.on_lost = self._on_lost
         self.connections: list[JobConnection] = []
         self.outcome: ProcessResult | None = None  # set once its processes are being killed
         self.pid = 0
@@ -128,11 +135,7 @@ class Execution:
         prepared.spawned = True
 
     def start(self) -> None:
-        self._or_fail(self._start_processes)
-
-    def spawn(self, launch: Launch, on_exit: OnExit, on_fault: Callable[[Fault], None]) -> int:
-        """Starts the program, a rank of it, or a command that it has asked for."""
-        return spawn(launch, self.tree, on_exit, on_fault)
+        self._or_fail(self._begin_processes)
 
     def open_output(self) -> RankOutput:
         """Where its processes' stdout and stderr go. Raises CannotStart."""
@@ -144,6 +147,9 @@ class Execution:
         self.services.report(wire.Spawned(self.run, self.serial, pid))
 
     def signal(self, number: int, tree: bool, seconds: float) -> None:
+        self.tree.catch_up()
+        if self.outcome is not None and seconds < FILTER_SECONDS:
+            self.tree.stop_waiting()
         if self.outcome is not None or self._ended_by_itself():
             return
         if number not in self._signals:
@@ -162,6 +168,7 @@ class Execution:
             self._signalled[pid].send(number, self._signal_seconds)
 
     def suspend(self, suspended: bool) -> None:
+        self.tree.catch_up()
         if self.outcome is None:
             if suspended:
                 for soft in self._signalled.values():
@@ -171,14 +178,15 @@ class Execution:
                 self.tree.signal(signal.SIGCONT)
 
     def kill(self) -> None:
+        self.tree.catch_up(KILL_PATIENCE_SECONDS)
         if self.outcome is not None:
-            return
-        if self._member is not None and self._member.result is not None:
+            self.tree.stop_waiting()
+        elif self._member is not None and self._member.result is not None:
             self.finish(ProcessResult(self._member.result))
         elif self.program.gang is None and self._has_exited_for_checkpoint():
             self.finish(ProcessResult(Exit(self.program.checkpoint_exit_code)))
         elif self._member is not None or not self._ended_by_itself():
-            self.finish(ProcessResult(Exit(None, int(signal.SIGKILL)), stopped="kill"))
+            self.finish(KILLED)
 
     def dump(self, directory: str, stop: bool) -> None:
         self.services.report(wire.Dumped(self.run, directory, "it was not started under CRIU"))
@@ -189,18 +197,23 @@ class Execution:
     def fail(self, fault: Fault) -> None:
         self.finish(ProcessResult(fault=fault))
 
+    def check_memory(self) -> None:
+        """Ends it if the kernel has killed any of its processes, though the others go on."""
+        if self.tree.cgroup is not None and self.tree.cgroup.ran_out_of_memory():
+            self.finish(OUT_OF_MEMORY)
+
     def finish(self, outcome: ProcessResult) -> None:
         """Ends the spawn: kills what is left, then reports. The first outcome stands."""
         if self.outcome is not None:
             return
-        cgroup, limit_kb = self.tree.cgroup, self.launch.isolation.memory_limit_kb
-        badly = outcome.exit is not None and outcome.exit.code != 0 and not outcome.stopped
-        if badly and cgroup and limit_kb and cgroup.ran_out_of_memory():
-            outcome = outcome._replace(stopped="memory")
-            self.tree.usage.memory_kb = max(self.tree.usage.memory_kb, limit_kb)
+        if self.tree.cgroup is not None and self.tree.cgroup.ran_out_of_memory():
+            outcome, usage = outcome if outcome.stopped else OUT_OF_MEMORY, self.tree.usage
+            usage.memory_kb = max(usage.memory_kb, self.launch.isolation.memory_limit_kb)
         self.outcome = outcome
         for soft in self._signalled.values():
             soft.cancel()
+        if self._member is not None:
+            self._member.close_helpers()
         if outcome.exit and not (outcome.stopped or outcome.exit.failure):
             self.tree.wind_up(self._drain_job_channel, self.launch.streams[0])
         else:
@@ -228,6 +241,8 @@ class Execution:
         if topic == LAUNCH_TOPIC:
             if self.outcome is None:
                 self._gang_member().on_request(connection, payload)
+            else:
+                connection.close()
         elif within_limits(topic, payload) and (
             topic in self._topics or len(self._topics) < wire.MAX_JOB_TOPICS
         ):
@@ -246,6 +261,13 @@ class Execution:
             self.fail(Fault(Hold.CANNOT_START, 0, f"Cannot start the job: {error}"))
             raise
 
+    def _on_lost(self, fault: Fault | None) -> None:
+        self.finish(ProcessResult(fault=fault) if fault else KILLED._replace(stopped="lease"))
+
+    def _begin_processes(self) -> None:
+        self.tree.prepare(self.prepared.isolation, self.prepared.lease_until)
+        self._start_processes()
+
     def _start_processes(self) -> None:
         program = self.program
         if program.gang is not None:
@@ -253,14 +275,14 @@ class Execution:
         elif program.stdout or program.stderr or program.client:
             self._start_with_output()
         else:
-            self.started(self.spawn(self.launch, self.exited, self.fail))
+            self.tree.spawn_soon(self.launch, self.started, self.exited, self.fail)
 
     def _start_with_output(self) -> None:
         with closing_descriptors() as child_ends:
             self.serial_output = self.open_output()
             stdout, stderr, _ = self.serial_output.streams(child_ends)
             launch = replace(self.launch, streams=(self.launch.streams[0], stdout, stderr))
-            self.started(self.spawn(launch, self.exited, self.fail))
+            self.tree.spawn_soon(launch, self.started, self.exited, self.fail)
 
     def _deliver(self, number: int, tree: bool) -> None:
         if tree:
@@ -276,7 +298,7 @@ class Execution:
     def _main_pids(self) -> list[int]:
         if self._member is not None and self.program.gang is not None:
             return self._member.main_pids()
-        return [self.pid]
+        return [self.pid] if self.pid else []
 
     def _ended_by_itself(self) -> bool:
         if self._member is not None and self._member.result is not None:
@@ -302,6 +324,8 @@ class Execution:
             self._binding.release()
         if self._member is not None:
             self._member.close()
+        if self.tree.has_cut_filters:
+            self.outcome = KILLED
         if self._files is not None:
             self._files.close()
             if self._files.fault and not self.outcome.stopped:

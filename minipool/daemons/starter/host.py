@@ -47,7 +47,8 @@ class RealHost:
     def prepare(self, run: RunId, setup: wire.Setup) -> Fault | None:
         isolation = setup.isolation = changes_of(setup.isolation)
         try:
-            self._prepared[run] = PreparedRun(self.directories.make(run, setup), isolation, Usage())
+            paths = self.directories.make(run, setup)
+            self._prepared[run] = PreparedRun(paths, isolation, Usage(), setup.lease_until)
         except OSError as error:
             reason = f"Cannot make the job's scratch directory on this machine: {error}"
             return Fault(Hold.CANNOT_START, error.errno or 0, reason)
@@ -84,6 +85,11 @@ class RealHost:
             case wire.Dump():
                 execution.dump(order.directory, order.stop)
 
+    def renew(self, run: RunId, until: float) -> None:
+        self._prepared[run].lease_until = until
+        if execution := self._executions.get(run):
+            execution.tree.renew(until)
+
     def kill(self, run: RunId) -> None:
         self._executions[run].kill()
 
@@ -103,6 +109,10 @@ class RealHost:
             self.report(wire.CriuProbed(f"there is no program {command} on this machine. {advice}"))
         else:
             Probe(self.tracker, path, self.report)
+
+    def probe_limits(self) -> None:
+        self.tracker.cgroups.on_probed = self.report
+        self.tracker.cgroups.probe()
 
     def join_gang(self, execution: Execution) -> GangMember:
         return GangMember(execution)
@@ -124,13 +134,12 @@ class RealHost:
         for execution in due:
             tree = execution.tree
             tree.measure(members[tree])
-            if execution.launch.isolation.cgroups:
-                tree.gather(members[tree])
             if execution not in self._disk_watched:
                 self._disk_watched.add(execution)
                 self._watch_disk(execution, disk_usage(execution.prepared.paths.scratch), 0)
             self.report(wire.Measured(execution.run, execution.usage()))
             self._spawn_watch.look(execution, members[tree])
+            execution.check_memory()
 
     def _watch_disk(self, execution: Execution, walk: Iterator[int], steps: int) -> None:
         kilobytes = None if execution.outcome else next(walk, None)

@@ -49,14 +49,14 @@ def guarded(callback: Callable[..., object], *arguments: object) -> None:
 class Loop(Poller):
     def __init__(self, clock: Callable[[], float]) -> None:
         super().__init__(select.poll(), select.POLLOUT)
-        self._clock = clock
+        self.clock = clock
         self.timers = Context[Never]("starter", clock())
         self.after = self.timers.after
 
     def wait(self, deadline: float) -> list[tuple[int, int]]:
-        wait = min(deadline, self.timers.next_timer()) - self._clock()
+        wait = min(deadline, self.timers.next_timer()) - self.clock()
         ready = self.poll(min(wait, MAX_WAIT_SECONDS))
-        self.timers.now = self._clock()
+        self.timers.now = self.clock()
         return ready
 
     def serve(self, ready: list[tuple[int, int]]) -> None:

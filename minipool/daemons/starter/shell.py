@@ -13,15 +13,13 @@ from minipool.daemons.starter.host import RealHost
 from minipool.daemons.starter.loop import Loop, guarded, log
 from minipool.daemons.starter.process import system
 from minipool.daemons.starter.process.leftovers import kill_leftovers, new_starter_id
-from minipool.protocol.starter import Spawn, ToStarter
+from minipool.protocol.starter import ToStarter
 from minipool.system.channel import Channel, ChannelClosed, flush_later
 from minipool.system.home_watch import HomeWatch
 from minipool.system.memory import freeze_gc
 
 MAX_BACKLOG_BYTES = 256 * 1024 * 1024  # a startd this far behind gets a replay instead
 HOME_CHECK_SECONDS = 2.0
-# Ends are reported in the middle of a batch, so that the next jobs arrive before it is done.
-SPAWNS_BETWEEN_REPORTS = 5
 
 
 class StarterShell:
@@ -98,12 +96,8 @@ class StarterShell:
         except ChannelClosed as error:
             self._detach(str(error))
             return
-        spawns = 0
         for message in messages:
             guarded(self._core.on_message, message)
-            if type(message) is Spawn and (spawns := spawns + 1) % SPAWNS_BETWEEN_REPORTS == 0:
-                guarded(self._host.tracker.reap)
-                self._transmit()
 
     def _detach(self, reason: str) -> None:
         assert self._link is not None

@@ -1,8 +1,8 @@
 """The limits that control groups put on this process: its own group's, and every one above."""
 
-import os
 from collections.abc import Iterator
 
+from minipool.system.cgroup_mounts import own_groups
 from minipool.system.files import read_if_any
 
 ROOT = ""  # of the file system, which tests replace
@@ -26,18 +26,7 @@ def cpu_limits() -> list[int]:
 
 def _groups(controller: str) -> Iterator[str]:
     """The folders of this process's groups and their ancestors, as far up as they are mounted."""
-    paths = {}
-    for line in read_if_any(f"{ROOT}/proc/self/cgroup").splitlines():
-        _, controllers, path = line.split(":", 2)
-        if not controllers or controller in controllers.split(","):
-            paths["cgroup" if controllers else "cgroup2"] = path
-    for line in read_if_any(f"{ROOT}/proc/self/mountinfo").splitlines():
-        fields, (kind, *_, options) = line.split(), line.partition(" - ")[2].split()
-        if kind in paths and (kind == "cgroup2" or controller in options.split(",")):
-            # A container may have only its own group mounted, under its path on the host.
-            below = os.path.relpath(paths[kind], fields[3]).split("/")
-            for depth in range(1 if ".." in below else len(below) + 1):
-                yield os.path.join(ROOT + fields[4], *below[:depth])
+    return (folder for group in own_groups(controller, ROOT) for folder in group.folders)
 
 
 def _numbers(group: str, *names: str) -> list[int]:

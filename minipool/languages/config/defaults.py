@@ -92,6 +92,11 @@ GROUPS: dict[str, list[Setting]] = {
             "true",
             "Whether to confine jobs in cgroups, where the host allows it.",
         ),
+        _number(
+            "MAX_PROCESSES_PER_CPU",
+            "2048",
+            "The processes and threads that a job may have for each CPU. 0 means no limit.",
+        ),
         _boolean(
             "ASSIGN_CPU_AFFINITY",
             "false",

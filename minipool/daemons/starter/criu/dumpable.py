@@ -1,5 +1,6 @@
 """`universe = standard`: a program run under a keeper, and the probe that CRIU really works."""
 
+import errno
 import os
 import shutil
 import signal
@@ -8,10 +9,10 @@ import tempfile
 from collections.abc import Callable
 
 from minipool.daemons.starter.criu import keeper
-from minipool.daemons.starter.execution import Execution, ProcessResult
+from minipool.daemons.starter.execution import OUT_OF_MEMORY, Execution, ProcessResult
 from minipool.daemons.starter.gang.rank_output import RankOutput
 from minipool.daemons.starter.loop import Loop
-from minipool.daemons.starter.process import system
+from minipool.daemons.starter.process import diagnosis, system
 from minipool.daemons.starter.process.spawn import (
     CannotStart,
     Launch,
@@ -48,7 +49,7 @@ class KeeperLink:
                 system.tag_children(tree.tag)
                 keeper.keep(task, tree.cgroup, theirs)
         self._channel = Channel(ours, keeper.FromKeeper)
-        tree.add(self.pid, self._on_exit)
+        tree.add_fork(self.pid, self._on_exit)
         loop.watch(ours.fileno(), self._receive)
 
     def send(self, order: keeper.ToKeeper) -> None:
@@ -110,8 +111,14 @@ class DumpableExecution(Execution):
         self.pid = self._keeper.pid
 
     def _limit_memory(self, kilobytes: int) -> None:
-        if self.tree.cgroup is not None:
-            self.tree.cgroup.limit_memory(kilobytes)
+        try:
+            if self.tree.cgroup is not None:
+                self.tree.cgroup.limit_memory(kilobytes)
+        except OSError as error:
+            if error.errno == errno.EBUSY:  # it has grown past its cap while that was lifted
+                self.finish(OUT_OF_MEMORY)
+            else:
+                self.fail(diagnosis.isolation_fault(error))
 
     def _on_message(self, message: keeper.FromKeeper) -> None:
         match message:
@@ -119,10 +126,11 @@ class DumpableExecution(Execution):
                 self.started(self.pid)
             case keeper.ImageTaken(order, error):
                 self._output.drain()  # an image does not hold what is still in the pipes
-                self._limit_memory(self.launch.isolation.memory_limit_kb)
                 self.services.report(wire.Dumped(self.run, order.directory, error))
                 if order.stop and error is None:
                     self.kill()
+                else:
+                    self._limit_memory(self.launch.isolation.memory_limit_kb)
             case keeper.Finished(code) if code is not None:
                 self.exited(code)
             case keeper.Finished(_, fault, bad_image):

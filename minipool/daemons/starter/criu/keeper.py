@@ -142,7 +142,7 @@ class _Keeper:
         launch.streams = [task.pipes.get(number, s) for number, s in enumerate(launch.streams)]
         if task.restore_from is None:
             namespaces.reserve_low_pids()
-            self._pid, pipe = spawn.fork_program(launch, cgroup=None)
+            self._pid, pipe = spawn.fork_program(launch)
             if fault := spawn.read_fault(pipe):
                 raise spawn.CannotStart(fault)
             namespaces.pass_on_capabilities()

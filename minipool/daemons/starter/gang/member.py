@@ -161,6 +161,10 @@ class GangMember:
         elif self.node:
             self._end_after_silence()
 
+    def close_helpers(self) -> None:
+        for world in self.worlds.values():
+            world.close_helpers()
+
     def close(self) -> None:
         for world in list(self.worlds.values()):
             if world.plan.root is None:

@@ -13,9 +13,9 @@ from msgspec.structs import replace
 from minipool.daemons.starter.gang.world import CAUSE_WAIT_SECONDS, Plan, World
 from minipool.daemons.starter.job_server import JobConnection
 from minipool.daemons.starter.process.pipes import PipeReader
-from minipool.daemons.starter.process.spawn import CannotStart, spawn
-from minipool.daemons.starter.process.system import shared_memory_folder
-from minipool.daemons.starter.process.tree import OnExit, send_signal
+from minipool.daemons.starter.process.spawn import CannotStart
+from minipool.daemons.starter.process.system import send_signal, shared_memory_folder
+from minipool.daemons.starter.process.tree import OnExit
 from minipool.mpi import environment, messages, openmpi, verdict
 from minipool.protocol.execution import Exit
 from minipool.system.job_client import LAUNCH_TOPIC
@@ -134,14 +134,17 @@ class OpenMpiWorld(World):
         timeout = self._loop.after(MPIRUN_EXIT_SECONDS if self._launcher_pid else 0, conclude)
         self._on_mpirun_exit = conclude
 
-    def close(self) -> None:
-        super().close()
+    def close_helpers(self) -> None:
         if self._launcher_pid:
             send_signal([-self._launcher_pid], signal.SIGKILL)
-        if self._stderr is not None:
-            self._stderr.close()
         for connection in self._stand_ins.values():
             connection.close()
+
+    def close(self) -> None:
+        super().close()
+        self.close_helpers()
+        if self._stderr is not None:
+            self._stderr.close()
         if self._temporary:
             shutil.rmtree(self._temporary, ignore_errors=True)
 
@@ -179,7 +182,7 @@ class OpenMpiWorld(World):
             launch, executable=argv[0], argv=argv, environment=variables, streams=(None, end, end)
         )
         try:
-            self._launcher_pid = spawn(launcher, self.member.tree, on_exit, self.cannot_start)
+            self._launcher_pid = self.member.tree.spawn(launcher, on_exit, self.cannot_start)
         finally:
             os.close(end)
 

@@ -17,7 +17,7 @@ from minipool.daemons.starter.gang.singletons import SingletonCheck
 from minipool.daemons.starter.job_server import JobConnection
 from minipool.daemons.starter.process.pipes import PipeReader
 from minipool.daemons.starter.process.spawn import CannotStart, Launch
-from minipool.daemons.starter.process.tree import send_signal
+from minipool.daemons.starter.process.system import send_signal
 from minipool.mpi import environment, messages, mpich, verdict
 from minipool.mpi.layout import RankLayout
 from minipool.mpi.pmi import PmiError, PmiServer, Stage
@@ -104,6 +104,9 @@ class World(ABC):
         """Serves a request from a stand-in, which only Open MPI has."""
         connection.close()
 
+    def close_helpers(self) -> None:  # noqa: B027 (only Open MPI has any)
+        """Ends the processes that serve its ranks."""
+
     def close(self) -> None:
         self.done = True
         send_signal([-pid for pid in self.pids.values()], signal.SIGKILL)
@@ -131,7 +134,7 @@ class World(ABC):
             stdout, stderr, self._tails[rank] = self.plan.output.streams(child_ends)
             stdin = launch.streams[0] if rank == self.local.start else None
             streams, passed = (stdin, stdout, stderr), {"PMI_FD": child_ends[0]}
-            self.pids[rank] = self.member.execution.spawn(
+            self.pids[rank] = self.member.tree.spawn(
                 replace(launch, environment=variables, streams=streams, passed=passed),
                 lambda code: self._on_exit(rank, code),
                 lambda fault: self.cannot_start(fault, rank),

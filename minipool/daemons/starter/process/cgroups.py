@@ -1,142 +1,190 @@
-"""Control groups for jobs: a cap on memory, and a list of processes that none can leave.
+"""Jobs' control groups: caps on memory and processes, a share of the CPUs, and a list of members.
 
-They are made below the starter's own, or beside it in a group that systemd has delegated.
-Everything here is best effort: without cgroups, tags and measurements do the job.
+What cannot be had on a host is found by a trial, and advertised. After that, a write that fails
+raises OSError.
 """
 
 import contextlib
-import functools
 import glob
 import itertools
 import os
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 
-from minipool.daemons.starter.loop import Loop
-from minipool.system.files import read_if_any
+from minipool.daemons.starter.loop import Loop, log
+from minipool.daemons.starter.process.cgroup_parents import Folder, find_parent, prepare_parent
+from minipool.protocol.isolation import Isolation
+from minipool.protocol.starter import LimitsProbed
 
-MOUNT = "/sys/fs/cgroup"
-SPARE_SECONDS = 1.0  # how long an empty group waits for the next job
-MAX_SPARE_BYTES = 8 * 1024 * 1024  # files that a job left in memory would count against the next
-REMOVAL_TRIES = 10
-
-
-def _write(path: str, value: int) -> None:
-    with contextlib.suppress(OSError), open(path, "r+b", buffering=0) as file:
-        file.write(b"%d" % value)
-
-
-def _unified_parent(own: str) -> str:
-    """Where version 2's groups go. Only one with no processes may hand controllers down."""
-    above = os.path.dirname(own)
-    with contextlib.suppress(OSError):
-        if os.getxattr(above, "user.delegate") == b"1" and not read_if_any(f"{above}/cgroup.procs"):
-            with contextlib.suppress(OSError), open(f"{above}/cgroup.subtree_control", "w") as file:
-                file.write("+memory")
-            return above
-    return own
-
-
-def writable_parents() -> list[str]:
-    """Where groups can be made, the best first: version 1's memory hierarchy, then version 2's."""
-    lines = read_if_any("/proc/self/cgroup").splitlines()
-    paths = dict(line.split(":", 2)[1:] for line in lines)
-    parents = []
-    for controller, folder in (("memory", "/memory"), ("", ""), ("", "/unified")):
-        own = os.path.normpath(MOUNT + folder + paths.get(controller, ""))
-        if controller in paths and os.access(f"{own}/cgroup.procs", os.W_OK):
-            parents.append(own if controller else _unified_parent(own))
-    return parents
+LIMITS = {"memory": "memory", "pids": "processes", "cpu": "cpu"}  # by controller
+MAX_SPARE_BYTES = 16 * 1024 * 1024  # files that a job left in memory would count against the next
+MAX_PIDS = 4 * 1024 * 1024
+REMOVAL_TRIES = 20
+_TRIAL = Isolation(memory_limit_kb=1 << 20, cpu_weight=100, max_processes=100)
 
 
 class Cgroup:
-    def __init__(self, path: str) -> None:
-        self.path = path
-        self.takes_threads = os.path.exists(f"{path}/tasks")  # only version 1 splits a process
+    """One group, which under version 1 has a folder for each controller."""
+
+    def __init__(self, folders: dict[str, Folder]) -> None:
+        self._by_controller = folders
+        self._folders = list(dict.fromkeys(folders.values()))
+        self._memory_limit = 0
+        self._readers: dict[str, int] = {}  # kept open, since each job's end reads them
+
+    def make(self, isolation: Isolation) -> None:
+        for folder in self._folders:
+            os.mkdir(folder.path)
+        self.limit_memory(isolation.memory_limit_kb)
+        if isolation.max_processes and (pids := self._by_controller.get("pids")):
+            pids.write("pids.max", min(isolation.max_processes, MAX_PIDS))
+        if (weight := isolation.cpu_weight) and (cpu := self._by_controller.get("cpu")):
+            if cpu.version == 1:
+                cpu.write("cpu.shares", min(weight * 1024 // 100, 262_144))
+            else:
+                cpu.write("cpu.weight", min(weight, 10_000))
 
     def limit_memory(self, kilobytes: int) -> None:
-        """0 lifts the limit."""
-        name = "memory.limit_in_bytes" if self.takes_threads else "memory.max"
-        _write(f"{self.path}/{name}", kilobytes * 1024 or 2**62)
+        """Caps memory and swap together. 0 lifts the cap."""
+        memory = self._by_controller.get("memory")
+        if memory is None or kilobytes * 1024 == self._memory_limit:
+            return
+        if memory.version == 2:
+            memory.write("memory.max", kilobytes * 1024 or "max")
+            if memory.has("memory.swap.max"):
+                memory.write("memory.swap.max", 0 if kilobytes else "max")
+        elif memory.has("memory.memsw.limit_in_bytes"):
+            names = ["memory.limit_in_bytes", "memory.memsw.limit_in_bytes"]
+            for name in names if kilobytes else reversed(names):  # the first may not be the higher
+                memory.write(name, kilobytes * 1024 or -1)
+        else:
+            memory.write("memory.limit_in_bytes", kilobytes * 1024 or -1)
+            memory.write("memory.swappiness", 0)
+        self._memory_limit = kilobytes * 1024
+
+    def enter(self) -> None:
+        """Moves the calling process in. It must have one thread."""
+        for folder in self._folders:
+            # Moving a thread, unlike a process, does not wait milliseconds for the kernel.
+            folder.write("tasks" if folder.version == 1 else "cgroup.procs", 0)
 
     def pids(self) -> set[int]:
-        """Its processes. The starter is none, though a thread of it may be just leaving."""
-        return set(map(int, read_if_any(f"{self.path}/cgroup.procs").split())) - {os.getpid()}
+        return set(map(int, self._folders[0].words("cgroup.procs"))) - {0}
 
-    def add(self, pids: Iterable[int]) -> None:
-        """0 is the calling process. A move may wait milliseconds for the kernel."""
-        for pid in pids:
-            _write(f"{self.path}/cgroup.procs", pid)
-
-    def add_calling_thread(self) -> None:
-        _write(f"{self.path}/tasks", 0)
-
-    def kill(self) -> None:
-        _write(f"{self.path}/cgroup.kill", 1)
+    def stop_forks(self) -> None:
+        """Lets no member fork again, so that killing them comes to an end."""
+        if (pids := self._by_controller.get("pids")) and pids.has("pids.max"):
+            pids.write("pids.max", 0)
 
     def ran_out_of_memory(self) -> bool:
-        name = "memory.oom_control" if self.takes_threads else "memory.events"
-        lines = read_if_any(f"{self.path}/{name}").splitlines()
-        return any(line.startswith("oom_kill ") and line != "oom_kill 0" for line in lines)
+        """Whether the kernel has killed a member at this group's cap, and not at the host's."""
+        if not self._memory_limit:
+            return False
+        memory = self._by_controller["memory"]
+        words = self._read("memory.oom_control" if memory.version == 1 else "memory.events").split()
+        counts = dict(zip(words[::2], words[1::2], strict=True))
+        if counts.get(b"oom_kill", b"0") == b"0":
+            return False
+        if memory.version == 2:
+            return counts[b"oom"] != b"0"
+        names = ("memory.max_usage_in_bytes", "memory.memsw.max_usage_in_bytes")
+        return any(int(n) > 0.9 * self._memory_limit for name in names for n in memory.words(name))
 
     def is_reusable(self) -> bool:
         """Whether its last job has left nothing that the next could be blamed for."""
-        name = "memory.usage_in_bytes" if self.takes_threads else "memory.current"
-        used = int(read_if_any(f"{self.path}/{name}") or 0)
-        return used <= MAX_SPARE_BYTES and not self.ran_out_of_memory()
+        if not self._memory_limit:
+            return True
+        version = self._by_controller["memory"].version
+        used = self._read("memory.usage_in_bytes" if version == 1 else "memory.current")
+        return bool(used) and int(used) <= MAX_SPARE_BYTES and not self.ran_out_of_memory()
 
     def remove(self) -> bool:
         """False while the kernel still holds it."""
-        for group, _, _ in os.walk(self.path, topdown=False):  # a job may have made its own
-            with contextlib.suppress(OSError):
-                os.rmdir(group)
-        return not os.path.exists(self.path)
+        while self._readers:
+            os.close(self._readers.popitem()[1])
+        for folder in self._folders:
+            for group, _, _ in os.walk(folder.path, topdown=False):  # a job may have made its own
+                with contextlib.suppress(OSError):
+                    os.rmdir(group)
+        return not any(os.path.exists(folder.path) for folder in self._folders)
+
+    def _read(self, name: str) -> bytes:
+        try:
+            if name not in self._readers:
+                path = f"{self._by_controller['memory'].path}/{name}"
+                self._readers[name] = os.open(path, os.O_RDONLY)
+            return os.pread(self._readers[name], 512, 0)
+        except OSError as error:  # someone has taken the controller away
+            log(f"Cannot read a job's {name}: {error}")
+            return b""
 
 
 def find_cgroups(prefix: str) -> list[Cgroup]:
-    patterns = (f"{glob.escape(parent)}/{prefix}*" for parent in writable_parents())
-    return [Cgroup(path) for pattern in patterns for path in glob.glob(pattern)]
+    found: dict[str, dict[str, Folder]] = {}
+    for controller in LIMITS:
+        with contextlib.suppress(OSError):
+            parent = find_parent(controller)
+            for name in glob.glob(f"{prefix}*", root_dir=parent.path):
+                found.setdefault(name, {})[controller] = parent.child(name)
+    return list(map(Cgroup, found.values()))
 
 
-class CgroupPool:
-    """Lends groups to jobs. One that is given back serves the claim's next job."""
+class Cgroups:
+    """Makes and removes a starter's groups, with the controllers that work on this host."""
+
+    on_probed: Callable[[LimitsProbed], None] | None = None
 
     def __init__(self, loop: Loop, prefix: str) -> None:
         self._loop = loop
         self._names = (f"{prefix}{number}" for number in itertools.count(1))
-        self._spares: list[Cgroup] = []
-        self._removal_due = False
+        self._parents: dict[str, Folder] = {}
+        self._probed: LimitsProbed | None = None
 
-    @functools.cached_property
-    def _parents(self) -> list[str]:
-        return writable_parents()
+    def probe(self) -> None:
+        """Tries each controller afresh."""
+        self._parents, problems = {}, dict[str, None]()
+        for controller in LIMITS:
+            try:
+                parent = prepare_parent(controller)
+                self._make([(controller, parent)], _TRIAL).remove()
+                self._parents[controller] = parent
+            except OSError as error:
+                problems[_describe(error)] = None
+        problem = "; ".join(problems)
+        probed = LimitsProbed([LIMITS[name] for name in self._parents], problem or None)
+        if problem and probed != self._probed:
+            log(f"Not every limit is enforced: {problem}")
+        self._probed = probed
+        if self.on_probed is not None:
+            self.on_probed(probed)
 
-    def take(self, memory_limit_kb: int) -> Cgroup | None:
-        cgroup = self._spares.pop() if self._spares else self._make()
-        if cgroup is not None:
-            cgroup.limit_memory(memory_limit_kb)
+    def make(self, isolation: Isolation) -> Cgroup | None:
+        """A group with these limits, or None where there are no cgroups. Raises OSError."""
+        if not isolation.cgroups:
+            return None
+        if self._probed is None:
+            self.probe()
+        try:
+            return self._make(self._parents.items(), isolation) if self._parents else None
+        except OSError:
+            self.probe()  # which enables again a controller that systemd has disabled
+            return self._make(self._parents.items(), isolation) if self._parents else None
+
+    def remove(self, cgroup: Cgroup, tries: int = REMOVAL_TRIES) -> None:
+        if not cgroup.remove() and tries:
+            self._loop.after(0.1, lambda: self.remove(cgroup, tries - 1))
+
+    def _make(self, parents: Iterable[tuple[str, Folder]], isolation: Isolation) -> Cgroup:
+        name = next(self._names)
+        cgroup = Cgroup({controller: parent.child(name) for controller, parent in parents})
+        try:
+            cgroup.make(isolation)
+        except OSError:
+            cgroup.remove()
+            raise
         return cgroup
 
-    def give_back(self, cgroup: Cgroup, is_empty: bool) -> None:
-        if not (is_empty and cgroup.is_reusable()):
-            self._remove(cgroup)
-            return
-        self._spares.append(cgroup)
-        if not self._removal_due:
-            self._removal_due = True
-            self._loop.after(SPARE_SECONDS, self._remove_spares)
 
-    def _make(self) -> Cgroup | None:
-        for parent in self._parents:
-            with contextlib.suppress(OSError):
-                os.mkdir(path := f"{parent}/{next(self._names)}")
-                return Cgroup(path)
-        return None
-
-    def _remove_spares(self) -> None:
-        self._removal_due = False
-        while self._spares:
-            self._remove(self._spares.pop())
-
-    def _remove(self, cgroup: Cgroup, tries: int = REMOVAL_TRIES) -> None:
-        if not cgroup.remove() and tries:
-            self._loop.after(0.1, lambda: self._remove(cgroup, tries - 1))
+def _describe(error: OSError) -> str:
+    if isinstance(error, PermissionError):
+        return "the pool's account may not make cgroups"
+    return f"{error.filename}: {error.strerror}" if error.filename else str(error.strerror)

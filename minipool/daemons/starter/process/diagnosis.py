@@ -32,6 +32,16 @@ def execution_fault(executable: str, error: OSError | ValueError) -> Fault:
     return Fault(Hold.CANNOT_START, number, f"Cannot execute {executable}: {reason}")
 
 
+def isolation_fault(error: OSError) -> Fault:
+    message = f"Cannot put the job under its limits and account on this machine: {error}"
+    return Fault(Hold.CANNOT_START, error.errno or 0, message)
+
+
+def shepherd_fault(code: int = 0) -> Fault:
+    how = f"was killed by signal {-code}, perhaps the job's own" if code < 0 else "has ended"
+    return Fault(Hold.CANNOT_START, 0, f"The job was stopped, as its parent process {how}.")
+
+
 def _reason(path: str, error: OSError) -> str:
     plain = error.strerror or str(error)
     if error.errno == errno.E2BIG:

@@ -35,8 +35,8 @@ def kill_leftovers(starter_id: int) -> None:
         for pid in pids:
             mpich.remove_segments(mpich.mapped_segments(pid))
         for cgroup in cgroups:
-            cgroup.kill()
-        tree.send_signal(pids, signal.SIGKILL)
+            cgroup.stop_forks()
+        system.send_signal(pids, signal.SIGKILL)
         if time.monotonic() > deadline:
             log(f"These processes of old jobs were killed, but have not gone: {pids}")
             break
@@ -49,7 +49,7 @@ def kill_leftovers(starter_id: int) -> None:
 
 def _survivors(starter_id: int, cgroups: list[Cgroup]) -> list[int]:
     def is_tagged(pid: int) -> bool:
-        tags = (system.limit_tag(pid), system.environment_tag(pid))
+        tags = system.tags_of(pid)
         return any(tag is not None and tag >> tree.SERIAL_BITS == starter_id for tag in tags)
 
     own = os.getpid()

@@ -10,19 +10,17 @@ where it can be seen.
 
 import functools
 import math
-import os
 import signal
 from collections.abc import Iterator
 
 from minipool.daemons.starter.process import dispositions
 from minipool.daemons.starter.process.dispositions import Disposition
-from minipool.daemons.starter.process.system import Process
+from minipool.daemons.starter.process.system import Process, send_signal
 from minipool.daemons.starter.process.tree import (
     OnExit,
     ProcessTable,
     ProcessTracker,
     ProcessTree,
-    send_signal,
 )
 
 REACTION_SECONDS = 2.0  # the longest that descendants stay stopped
@@ -55,7 +53,7 @@ class SoftSignal:
         self._deaths: set[int] = set()  # the codes of a process that any of its signals killed
         self._sent, self._seconds = 0.0, 0.0
         self._members: dict[int, Process] = {}
-        self._has_unreaped = False
+        self._orphans: set[int] = set()  # whose ends it has yet to hear of
         self._present: set[int] = set()  # when an ancestor caught the signal
         self._signalled: set[int] = set()
         self._deferred: dict[int, float] = {}  # since when nothing else has held them back
@@ -101,6 +99,7 @@ class SoftSignal:
         self._step()
 
     def _orphan_exited(self, pid: int, code: int) -> None:
+        self._orphans.discard(pid)
         if pid in self._signalled or code == self._checkpoint_code:
             self._exit_codes.append(code)
         self._step()
@@ -234,9 +233,11 @@ class SoftSignal:
 
     def _is_anyone_awaited(self) -> bool:
         """Whether to wait on. One that ignores the signal counts only if it may be the program."""
+        if self._orphans - self._members.keys():
+            return True
         if self._has_died_of_it(self.code) and self._checkpoint_code not in self._exit_codes:
-            return bool(self._members) or self._has_unreaped
-        return self._has_unreaped or not all(self._disposition(p).ignored for p in self._members)
+            return bool(self._members)
+        return not all(self._disposition(p).ignored for p in self._members)
 
     def _scan(self) -> dict[int, Process]:
         """Finds its living descendants, and arranges to hear how the orphans among them end."""
@@ -244,11 +245,10 @@ class SoftSignal:
         if not self._whole_tree:
             roots = [p for p in members if p.session == self._pid or p.pid in self._members]
             members = ProcessTable(members).with_descendants(roots)
-        own = os.getpid()
-        for pid in (p.pid for p in members if p.parent == own):
+        for pid in (p.pid for p in members if self._tree.reaps(p)):
             if pid not in self._tracker.children:
+                self._orphans.add(pid)
                 self._tree.add(pid, functools.partial(self._orphan_exited, pid))
-        self._has_unreaped = any(p.zombie and p.parent == own for p in members)
         self._members = {process.pid: process for process in members if not process.zombie}
         self._resume_shells()
         return self._members

@@ -1,23 +1,20 @@
 """Starts one process of a job, in a session of its own and with only the descriptors asked for.
 
-There are two launchers here. The direct one uses vfork, and is the quick one. The other forks, for
-a process that must isolate itself or wait for the other end of a FIFO while the starter goes on.
+`start_program` uses vfork, and is the quick way. `fork_program` is for a process that must isolate
+itself, or wait for the other end of a FIFO while its parent goes on.
 """
 
 import contextlib
 import errno
 import os
-import select
 import signal
 import stat
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from typing import NoReturn
 
 import msgspec
 
-from minipool.daemons.starter.process import diagnosis, isolation, system
-from minipool.daemons.starter.process.cgroups import Cgroup
-from minipool.daemons.starter.process.tree import OnExit, ProcessTree
+from minipool.daemons.starter.process import diagnosis, isolation
 from minipool.protocol.execution import Fault
 from minipool.protocol.ids import Account
 from minipool.protocol.isolation import Isolation
@@ -25,7 +22,6 @@ from minipool.system.files import open_making_folders, using_umask
 from minipool.system.processes import close_descriptors_except, start_process
 from minipool.system.rights import rights_of
 
-EXEC_WAIT_SECONDS = 0.05
 MAX_FAULT_BYTES = 4096  # so that writing one to a pipe never blocks
 
 # Stdin, stdout or stderr: a descriptor, a path, or None for /dev/null.
@@ -56,29 +52,21 @@ class Launch(msgspec.Struct):
     def account(self) -> Account | None:
         return self.isolation.account
 
+    def descriptors(self) -> list[int]:
+        return [stream for stream in self.streams if type(stream) is int] + [*self.passed.values()]
+
+    def renumber(self, descriptors: list[int]) -> None:
+        """Takes these in place of its `descriptors`, after it was sent to another process."""
+        numbers = dict(zip(self.descriptors(), descriptors, strict=True))
+        self.streams = [numbers[s] if type(s) is int else s for s in self.streams]
+        self.passed = {name: numbers[number] for name, number in self.passed.items()}
+        for descriptor in descriptors:
+            os.set_inheritable(descriptor, False)
+
     def variables(self) -> dict[str, str]:
         if not self.passed:
             return self.environment
         return self.environment | {name: str(number) for name, number in self.passed.items()}
-
-
-def spawn(
-    launch: Launch, tree: ProcessTree, on_exit: OnExit, on_fault: Callable[[Fault], None]
-) -> int:
-    """Starts a process in `tree` and returns its pid, or raises CannotStart.
-
-    One of the two callbacks is called later.
-    """
-    system.tag_children(tree.tag)
-    try:
-        waits = uses_fifo(launch)
-        if waits or not isolation.can_pass_on(launch.isolation, tree.cgroup):
-            return _spawn_by_fork(launch, waits, tree, on_exit, on_fault)
-        pid = _spawn_directly(launch, tree.cgroup)
-    finally:
-        system.tag_children(None)
-    tree.add(pid, on_exit)
-    return pid
 
 
 def uses_fifo(launch: Launch) -> bool:
@@ -147,16 +135,13 @@ def open_streams(launch: Launch, opened: list[int], may_wait: bool = False) -> l
     return descriptors
 
 
-def _spawn_directly(launch: Launch, cgroup: Cgroup | None) -> int:
+def start_program(launch: Launch) -> int:
+    """Starts it with the caller's own isolation, and returns its pid. Raises CannotStart."""
     opened: list[int] = []
-
-    def start() -> int:
-        streams, passed = open_streams(launch, opened), launch.passed.values()
-        return start_process(launch.executable, launch.argv, launch.variables(), streams, passed)
-
     try:
         change_directory(launch.directory)
-        return isolation.pass_on(launch.isolation, cgroup, start)
+        streams, passed = open_streams(launch, opened), launch.passed.values()
+        return start_process(launch.executable, launch.argv, launch.variables(), streams, passed)
     except (OSError, ValueError) as error:
         raise CannotStart(diagnosis.execution_fault(launch.executable, error)) from None
     finally:
@@ -165,14 +150,18 @@ def _spawn_directly(launch: Launch, cgroup: Cgroup | None) -> int:
         os.chdir("/")
 
 
-def fork_detached(keep: Sequence[int]) -> int:
-    """Forks a child with its own session, default signals, and only the descriptors to `keep`."""
+def fork_detached(keep: Sequence[int], may_signal: bool = True) -> int:
+    """Forks a child with its own session, default signals, and only the descriptors to `keep`.
+
+    Without `may_signal`, the child has every signal blocked.
+    """
     # Until then, a signal meant for the child would reach the starter through its wake-up pipe.
     mask = signal.pthread_sigmask(signal.SIG_BLOCK, _ALL_SIGNALS)
     try:
         pid = os.fork()
         if pid == 0:
             _detach(keep)
+            mask = mask if may_signal else {*_ALL_SIGNALS}
         return pid
     finally:
         signal.pthread_sigmask(signal.SIG_SETMASK, mask)
@@ -187,19 +176,18 @@ def _detach(keep: Sequence[int]) -> None:
     close_descriptors_except({*keep, _null})
 
 
-def fork_program(launch: Launch, cgroup: Cgroup | None) -> tuple[int, int]:
+def fork_program(launch: Launch) -> tuple[int, int]:
     """Forks a child that becomes the program. Returns its pid, and a pipe for `read_fault`."""
-    streams = [stream for stream in launch.streams if isinstance(stream, int)]
     with closing_descriptors() as pipe:
         try:
             pipe += os.pipe()
-            pid = fork_detached([pipe[1], *streams, *launch.passed.values()])
+            pid = fork_detached([pipe[1], *launch.descriptors()])
         except OSError as error:
             raise CannotStart(diagnosis.execution_fault(launch.executable, error)) from None
         if pid:
             return pid, pipe.pop(0)
         try:
-            _execute(launch, cgroup)
+            _execute(launch)
         except CannotStart as failure:
             failure.fault.message = failure.fault.message[: MAX_FAULT_BYTES // 5]
             os.write(pipe[1], msgspec.msgpack.encode(failure.fault))
@@ -214,9 +202,9 @@ def read_fault(pipe: int) -> Fault | None:
     return msgspec.msgpack.decode(data, type=Fault) if data else None
 
 
-def _execute(launch: Launch, cgroup: Cgroup | None) -> NoReturn:
+def _execute(launch: Launch) -> NoReturn:
     try:
-        isolation.enter(launch.isolation, cgroup)
+        isolation.enter(launch.isolation, cgroup=None)
         change_directory(launch.directory)
         for number, descriptor in enumerate(open_streams(launch, [], may_wait=True)):
             os.dup2(descriptor, number)
@@ -225,29 +213,3 @@ def _execute(launch: Launch, cgroup: Cgroup | None) -> NoReturn:
         os.execve(launch.executable, list(launch.argv), launch.variables())
     except (OSError, ValueError) as error:
         raise CannotStart(diagnosis.execution_fault(launch.executable, error)) from None
-
-
-def _spawn_by_fork(
-    launch: Launch,
-    waits: bool,
-    tree: ProcessTree,
-    on_exit: OnExit,
-    on_fault: Callable[[Fault], None],
-) -> int:
-    pid, pipe = fork_program(launch, tree.cgroup)
-
-    def on_late_exit(code: int) -> None:
-        if fault := read_fault(pipe):
-            on_fault(fault)
-        else:
-            on_exit(code)
-
-    poll = select.poll()
-    poll.register(pipe)
-    if waits or not poll.poll(EXEC_WAIT_SECONDS * 1000):
-        tree.add(pid, on_late_exit)
-    elif fault := read_fault(pipe):
-        raise CannotStart(fault)
-    else:
-        tree.add(pid, on_exit)
-    return pid

@@ -10,6 +10,7 @@ import ctypes
 import os
 import resource
 import sys
+from collections.abc import Iterable
 from typing import NamedTuple
 
 from minipool.system.host import has_small_shared_memory
@@ -27,8 +28,6 @@ _TICKS = os.sysconf("SC_CLK_TCK")
 _PAGE_KB = os.sysconf("SC_PAGE_SIZE") // 1024
 _OWN_LIMIT = resource.getrlimit(RLIMIT_LOCKS) if LINUX else (0, 0)
 CAN_TAG = _OWN_LIMIT[1] == resource.RLIM_INFINITY
-_CHILDREN = f"/proc/self/task/{os.getpid()}/children"
-_children = os.open(_CHILDREN, os.O_RDONLY) if os.path.exists(_CHILDREN) else None
 
 
 class Process(NamedTuple):
@@ -48,10 +47,16 @@ def adopt_orphans() -> None:
         ctypes.CDLL(None).prctl(PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0)
 
 
-def tag_children(tag: int | None) -> None:
-    """Marks the children made from now on with `tag`. None goes back to no tag."""
+def set_title(title: str) -> None:
+    """Replaces a fork's command line, so that `ps` does not show it as its parent."""
+    start, end = map(int, stat_fields(os.getpid())[45:47] or (0, 0))
+    ctypes.memmove(start, title.encode().ljust(end - start, b"\0"), max(0, end - start - 1))
+
+
+def tag_children(tag: int) -> None:
+    """Marks this process, and the children made from now on, with `tag`."""
     if CAN_TAG:
-        resource.setrlimit(RLIMIT_LOCKS, _OWN_LIMIT if tag is None else (tag, _OWN_LIMIT[1]))
+        resource.setrlimit(RLIMIT_LOCKS, (tag, _OWN_LIMIT[1]))
 
 
 def read_proc(pid: int, name: str) -> bytes:
@@ -103,21 +108,37 @@ def environment_tag(pid: int) -> int | None:
     return int(number) if number.isdecimal() else None
 
 
-def own_children() -> list[int] | None:
-    """This process's children, the dead and the adopted too. None where the kernel lists none."""
-    if _children is None:
-        return None
-    listing = part = os.pread(_children, 4096, 0)
-    while len(part) > 2048:  # a read gives a page at most
-        listing += (part := os.pread(_children, 4096, len(listing)))
-    return list(map(int, listing.split()))
+def tags_of(pid: int) -> tuple[int | None, int | None]:
+    return limit_tag(pid), environment_tag(pid)
+
+
+def send_signal(pids: Iterable[int], number: int) -> set[int]:
+    """Signals each pid, or group if negative. Returns those that are not ours to signal."""
+    refused = set()
+    for pid in pids:
+        try:
+            os.kill(pid, number)
+        except PermissionError:
+            refused.add(pid)
+        except OSError:
+            continue
+    return refused
+
+
+def has_children() -> bool:
+    """Whether this process has any, living or dead. Only Linux tells."""
+    try:
+        next_dead_child()
+    except ChildProcessError:
+        return False
+    return LINUX
 
 
 def next_dead_child() -> int:
-    """A child that can be reaped and until then still has its tag, or else 0. -1 means any."""
+    """A child that has stopped, or can be reaped and still has its tag, or else 0. -1 is any."""
     if not LINUX:
         return -1
-    found = os.waitid(os.P_ALL, 0, os.WEXITED | os.WNOHANG | os.WNOWAIT)
+    found = os.waitid(os.P_ALL, 0, os.WEXITED | os.WSTOPPED | os.WNOHANG | os.WNOWAIT)
     return found.si_pid if found else 0
 
 
@@ -126,9 +147,13 @@ def shared_memory_folder() -> str:
     return "/dev/shm" if usable else "/tmp"
 
 
-def has_died(child: int) -> bool:
-    """Whether a child has ended and only waits to be reaped."""
-    return LINUX and os.waitid(os.P_PID, child, os.WEXITED | os.WNOHANG | os.WNOWAIT) is not None
+def has_died(pid: int) -> bool:
+    """Whether a process has ended, though its parent may not have said so yet."""
+    return LINUX and (not (stat := stat_fields(pid)) or _is_zombie(stat))
+
+
+def _is_zombie(stat: list[bytes]) -> bool:
+    return stat[0] == b"Z" and stat[17] == b"1"  # else its other threads live
 
 
 def process_table() -> list[Process]:
@@ -143,7 +168,7 @@ def process_table() -> list[Process]:
                     parent=int(stat[1]),
                     session=int(stat[3]),
                     started=int(stat[19]),
-                    zombie=stat[0] == b"Z" and stat[17] == b"1",  # else its other threads live
+                    zombie=_is_zombie(stat),
                     user_seconds=(int(stat[11]) + int(stat[13])) / _TICKS,
                     system_seconds=(int(stat[12]) + int(stat[14])) / _TICKS,
                     resident_kb=int(stat[21]) * _PAGE_KB,

@@ -1,19 +1,24 @@
 """Process trees: who belongs to which spawn, signalling all of them, and what they have used.
 
-A process belongs to a tree if the starter spawned it there, or it bears the tree's tag, is in one
-of its sessions or its cgroup, was seen in it before, or descends from such a process.
+A process belongs to a tree if it was spawned there, is a child of the tree's shepherd, bears the
+tree's tag, is in one of its sessions or its cgroup, was seen in it before, or descends from such a
+process. The shepherd itself is no member.
 """
 
+import math
 import os
 import resource
 import signal
 from collections.abc import Callable, Iterable
 
 from minipool.daemons.starter.loop import Loop, guarded, log
-from minipool.daemons.starter.process import dispositions, system
-from minipool.daemons.starter.process.cgroups import Cgroup, CgroupPool
-from minipool.daemons.starter.process.system import Process
-from minipool.protocol.execution import Usage
+from minipool.daemons.starter.process import diagnosis, dispositions, system
+from minipool.daemons.starter.process.cgroups import Cgroup, Cgroups
+from minipool.daemons.starter.process.shepherd import Expired, Failed, FromShepherd, Reaped, Started
+from minipool.daemons.starter.process.shepherd_link import ShepherdLink
+from minipool.daemons.starter.process.spawn import CannotStart, Launch
+from minipool.daemons.starter.process.system import Process, send_signal
+from minipool.protocol.execution import Fault, Usage
 from minipool.protocol.isolation import Isolation
 
 SERIAL_BITS = 24
@@ -23,21 +28,11 @@ FILTER_SECONDS = 10.0
 FILTER_POLL_SECONDS = 0.05
 MAX_STOP_ROUNDS = 10
 SHARES_EVERY = 3  # measurements between two of shared memory, while the total does not grow
+SPARE_SECONDS = 5.0  # how long a shepherd with no job waits for the next
+MAX_UNSUITED_SPARES = 8  # past these, a new shepherd takes the place of the oldest spare
 
 OnExit = Callable[[int], None]  # gets the exit code, or minus the signal
-
-
-def send_signal(pids: Iterable[int], number: int) -> set[int]:
-    """Signals each pid, or group if negative. Returns those that are not ours to signal."""
-    refused = set()
-    for pid in pids:
-        try:
-            os.kill(pid, number)
-        except PermissionError:
-            refused.add(pid)
-        except OSError:
-            continue
-    return refused
+OnFault = Callable[[Fault], None]
 
 
 class ProcessTable:
@@ -74,21 +69,52 @@ class ProcessTracker:
         self.loop = loop
         self.starter_id = starter_id
         self.trees: dict[int, ProcessTree] = {}
-        self.children: dict[int, tuple[ProcessTree | None, OnExit]] = {}
-        self.cgroups = CgroupPool(loop, name_prefix(starter_id))
+        self.children: dict[int, tuple[ProcessTree | None, OnExit]] = {}  # and their shepherds'
+        self.cgroups = Cgroups(loop, name_prefix(starter_id))
+        self._shepherds: dict[int, ShepherdLink] = {}  # by pid
+        self._spares: dict[ShepherdLink, float] = {}  # since when, oldest first
+        self._is_tidying = False
         self._serial = 0
         self._pid = os.getpid()
 
     def track(self, isolation: Isolation | None = None) -> "ProcessTree":
-        """A new tree. One with a memory limit has its cgroup before it has any process."""
-        while True:
-            self._serial = (self._serial + 1) % (1 << SERIAL_BITS)
-            tag = self.starter_id << SERIAL_BITS | self._serial
-            if tag not in self.trees:
-                tree = self.trees[tag] = ProcessTree(self, tag)
-                if isolation and isolation.memory_limit_kb:
-                    tree.cgroup = self.cgroups.take(isolation.memory_limit_kb)
-                return tree
+        """A new tree. It has a shepherd already if one with that isolation was spare."""
+        now = self.loop.timers.now
+        suited = (s for s in reversed(self._spares) if s.isolation == isolation and s.lease > now)
+        if (spare := next(suited, None)) is not None:
+            del self._spares[spare]
+        tree = ProcessTree(self, spare.tag if spare else self._new_tag())
+        if spare is not None:
+            tree.take(spare)
+        self.trees[tree.tag] = tree
+        return tree
+
+    def new_shepherd(self, tag: int, isolation: Isolation) -> ShepherdLink:
+        """Raises OSError."""
+        if len(self._spares) >= MAX_UNSUITED_SPARES:
+            self.dismiss(next(iter(self._spares)))
+        cgroup = self.cgroups.make(isolation)
+        try:
+            shepherd = ShepherdLink(self.loop, tag, isolation, cgroup)
+        except OSError:
+            if cgroup is not None:
+                self.cgroups.remove(cgroup)
+            raise
+        self._shepherds[shepherd.pid] = shepherd
+        self.children[shepherd.pid] = (None, lambda code: self._on_shepherd_exit(shepherd, code))
+        return shepherd
+
+    def keep_spare(self, shepherd: ShepherdLink) -> None:
+        self._spares[shepherd] = self.loop.timers.now
+        if not self._is_tidying:
+            self._is_tidying = True
+            self.loop.after(SPARE_SECONDS, self._dismiss_old_spares)
+
+    def dismiss(self, shepherd: ShepherdLink) -> None:
+        self._spares.pop(shepherd, None)
+        shepherd.kill()
+        if shepherd.cgroup is not None and shepherd.pid not in self._shepherds:
+            self.cgroups.remove(shepherd.cgroup)
 
     def reap(self) -> None:
         while True:
@@ -98,16 +124,25 @@ class ProcessTracker:
                     return
                 orphan = pid > 0 and pid not in self.children
                 tree = self.trees.get(system.limit_tag(pid) or 0) if orphan else None
-                pid, status, used = os.wait4(pid, os.WNOHANG)
+                pid, status, used = os.wait4(pid, os.WNOHANG | os.WUNTRACED)
             except ChildProcessError:
                 return
             if not pid:
                 return
-            tree, on_exit = self.children.pop(pid, (tree, None))
-            if tree is not None:
-                tree.count_reaped(pid, used)
-            if on_exit is not None:
-                guarded(on_exit, os.waitstatus_to_exitcode(status))
+            if not os.WIFSTOPPED(status):
+                code = os.waitstatus_to_exitcode(status)
+                self.on_reaped(
+                    Reaped(pid, code, used.ru_utime, used.ru_stime, used.ru_maxrss), tree
+                )
+            elif pid in self._shepherds:
+                self._shepherds[pid].resume()
+
+    def on_reaped(self, reaped: Reaped, likely_tree: "ProcessTree | None") -> None:
+        tree, on_exit = self.children.pop(reaped.pid, (likely_tree, None))
+        if tree is not None:
+            tree.count_reaped(reaped)
+        if on_exit is not None:
+            guarded(on_exit, reaped.code)
 
     def scan(self, trees: Iterable["ProcessTree"]) -> dict["ProcessTree", list[Process]]:
         """The members of each tree, from one reading of the process table."""
@@ -115,20 +150,41 @@ class ProcessTracker:
         orphans: dict[int | None, list[Process]] = {}
         for process in table.by_parent.get(self._pid if system.LINUX else 1, ()):
             if process.pid not in self.children:
-                for tag in (system.limit_tag(process.pid), system.environment_tag(process.pid)):
+                for tag in system.tags_of(process.pid):
                     orphans.setdefault(tag, []).append(process)
         return {tree: tree.identify(table, orphans.get(tree.tag, [])) for tree in trees}
 
-    def may_have_orphans(self, tree: "ProcessTree") -> bool:
-        """False if every process that the starter has adopted is clearly another tree's."""
-        if (children := system.own_children()) is None:
-            return True
-        tags = (system.limit_tag(pid) for pid in children if pid not in self.children)
-        return any(tag == tree.tag or tag not in self.trees for tag in tags)
+    def _new_tag(self) -> int:
+        while True:
+            self._serial = (self._serial + 1) % (1 << SERIAL_BITS)
+            tag = self.starter_id << SERIAL_BITS | self._serial
+            if tag not in self.trees and all(spare.tag != tag for spare in self._spares):
+                return tag
+
+    def _dismiss_old_spares(self) -> None:
+        for spare, since in list(self._spares.items()):
+            if since + SPARE_SECONDS / 2 < self.loop.timers.now:
+                self.dismiss(spare)
+        self._is_tidying = bool(self._spares)
+        if self._is_tidying:
+            self.loop.after(SPARE_SECONDS, self._dismiss_old_spares)
+
+    def _on_shepherd_exit(self, shepherd: ShepherdLink, code: int) -> None:
+        shepherd.catch_up()
+        shepherd.close()
+        shepherd.is_starting = shepherd.has_children = False
+        del self._shepherds[shepherd.pid]
+        if tree := self.trees.get(shepherd.tag):
+            tree.on_shepherd_exit(code)
+        else:
+            self.dismiss(shepherd)
 
 
 class ProcessTree:
     """The processes of one spawn."""
+
+    # Called when the job cannot go on: with a fault, or with None if its lease has passed.
+    on_lost: Callable[[Fault | None], None]
 
     def __init__(self, tracker: ProcessTracker, tag: int) -> None:
         self.tag = tag
@@ -136,31 +192,113 @@ class ProcessTree:
         self.usage = Usage()
         self.cgroup: Cgroup | None = None
         self._tracker = tracker
-        self._living: set[int] = set()  # the starter's own children, each a session's leader
+        self._shepherd: ShepherdLink | None = None
+        self._lease = math.inf
+        self._is_shepherded = False  # whether every member descends from a living shepherd
+        self._on_answer: Callable[[Started | Failed], None] | None = None
+        self._on_faults: dict[int, OnFault] = {}
+        self._living: set[int] = set()  # whose ends will be heard of
         self._seen: dict[int, float] = {}  # start times by pid
         self._reaped = (0.0, 0.0)
         self._resident_kb = 0  # when shares were last measured
         self._measurements = 0
+        self._spares_filters = True
+        self.has_cut_filters = False  # for `stop_waiting`, so that some output may be lost
+
+    def take(self, shepherd: ShepherdLink) -> None:
+        self._shepherd, self.cgroup, self._is_shepherded = shepherd, shepherd.cgroup, True
+        shepherd.on_message = self._on_message
+
+    def prepare(self, isolation: Isolation, lease: float) -> None:
+        """Makes sure that it has its cgroup and shepherd. Raises CannotStart."""
+        self._lease = lease
+        if self._shepherd is None:
+            try:
+                self.take(self._tracker.new_shepherd(self.tag, isolation))
+            except OSError as error:
+                raise CannotStart(diagnosis.isolation_fault(error)) from None
+
+    def renew(self, lease: float) -> None:
+        self._lease = lease
+        if self._shepherd is not None:
+            self._shepherd.renew(lease)
+
+    def spawn(self, launch: Launch, on_exit: OnExit, on_fault: OnFault) -> int:
+        """Starts a process and returns its pid, or raises CannotStart. One callback follows."""
+        self.await_start()
+        answer = self._order(launch, urgent=True).await_answer()
+        if not isinstance(answer, Started):
+            raise CannotStart(answer.fault if answer else diagnosis.shepherd_fault())
+        self._adopt(answer.pid, on_exit, on_fault)
+        return answer.pid
+
+    def spawn_soon(
+        self, launch: Launch, on_start: Callable[[int], None], on_exit: OnExit, on_fault: OnFault
+    ) -> None:
+        """The same without waiting. `on_start` gets the pid, unless `on_fault` is called first."""
+
+        def on_answer(answer: Started | Failed) -> None:
+            if isinstance(answer, Failed):
+                on_fault(answer.fault)
+            else:
+                self._adopt(answer.pid, on_exit, on_fault)
+                on_start(answer.pid)
+
+        self._order(launch, urgent=False)
+        self._on_answer = on_answer
+
+    def await_start(self, seconds: float = math.inf) -> None:
+        """Blocks until `spawn_soon` has called back."""
+        if self._on_answer and self._shepherd and (answer := self._shepherd.await_answer(seconds)):
+            self._on_message(answer)
+
+    def catch_up(self, seconds: float = math.inf) -> None:
+        """Hears all that has happened to its processes, waiting for a start that is under way."""
+        self.await_start(seconds)
+        if self._shepherd is not None:
+            self._shepherd.catch_up()
 
     def add(self, pid: int, on_exit: OnExit) -> None:
+        """Asks to hear of the end of a member that it `reaps`."""
         self._tracker.children[pid] = (self, on_exit)
         self._living.add(pid)
 
-    def count_reaped(self, pid: int, used: resource.struct_rusage) -> None:
-        self._living.discard(pid)
-        self._reaped = (self._reaped[0] + used.ru_utime, self._reaped[1] + used.ru_stime)
+    def add_fork(self, pid: int, on_exit: OnExit) -> None:
+        """Makes a member of a process that the starter has forked itself."""
+        self._is_shepherded = False
+        self.renew(self._lease)
+        self.add(pid, on_exit)
+
+    def reaps(self, process: Process) -> bool:
+        """Whether its parent is the starter or the shepherd."""
+        return process.parent in (os.getpid(), self._shepherd and self._shepherd.pid)
+
+    def count_reaped(self, reaped: Reaped) -> None:
+        self._living.discard(reaped.pid)
+        user, kernel = self._reaped
+        self._reaped = (user + reaped.user_seconds, kernel + reaped.system_seconds)
         self._raise_cpu(*self._reaped)
-        # A child's peak starts at that of the process that spawned it.
-        if used.ru_maxrss > resource.getrusage(resource.RUSAGE_SELF).ru_maxrss:
-            self.usage.memory_kb = max(self.usage.memory_kb, used.ru_maxrss // system.MAXRSS_PER_KB)
+        # A child's peak starts at that of the process that spawned it, which the starter's bounds.
+        if reaped.max_rss > resource.getrusage(resource.RUSAGE_SELF).ru_maxrss:
+            self.usage.memory_kb = max(self.usage.memory_kb, reaped.max_rss // system.MAXRSS_PER_KB)
+
+    def on_shepherd_exit(self, code: int) -> None:
+        """What the shepherd leaves is the starter's to reap now, but for what it had reaped."""
+        self._is_shepherded = False
+        for pid in self._living - {p.pid for p in self.members() if self.reaps(p)}:
+            self._living.remove(pid)
+            del self._tracker.children[pid]
+        self._on_answer = None
+        self.on_lost(diagnosis.shepherd_fault(code))
 
     def identify(self, table: ProcessTable, orphans: list[Process]) -> list[Process]:
         """Picks its members from `table`, and remembers them."""
-        by_pid = table.by_pid
+        by_pid, shepherd = table.by_pid, self._shepherd.pid if self._shepherd else -1
         certain = self._living | self.cgroup.pids() if self.cgroup else self._living
-        roots = orphans + [by_pid[pid] for pid in certain if pid in by_pid]
+        roots = orphans + [by_pid[pid] for pid in certain - {shepherd} if pid in by_pid]
+        roots += table.by_parent.get(shepherd, ())
         roots += [p for pid, at in self._seen.items() if (p := by_pid.get(pid)) and p.started == at]
-        for session in {process.session for process in roots} - {os.getsid(0)}:
+        for session in {process.session for process in roots} - {os.getsid(0), shepherd}:
             roots += table.by_session[session]
         members = table.with_descendants(roots)
         self._seen = {process.pid: process.started for process in members}
@@ -170,12 +308,10 @@ class ProcessTree:
         return self._tracker.scan([self])[self]
 
     def pids(self) -> list[int]:
-        """Of the members that live, or that the starter has yet to reap."""
-        # Every member descends from a child of the starter, so most ends need no scan of /proc.
-        if not self._living and not self._tracker.may_have_orphans(self):
-            return []
-        own = os.getpid()
-        return [p.pid for p in self.members() if not p.zombie or p.parent == own]
+        """Of the members that live, or whose ends have yet to be heard of."""
+        if system.LINUX and self._is_shepherded and not self._is_shepherd_busy():
+            return []  # most ends need no scan of /proc
+        return [p.pid for p in self.members() if not p.zombie or self.reaps(p)]
 
     def signal(self, number: int) -> None:
         send_signal((process.pid for process in self.members()), number)
@@ -196,8 +332,6 @@ class ProcessTree:
         deadline = loop.timers.now + FILTER_SECONDS
 
         def is_filter(process: Process) -> bool:
-            if b"\0minipool.mpi.helpers\0" in system.read_proc(process.pid, "cmdline"):
-                return False  # Open MPI's stand-in for rank 0 has a pipe, and waits to be ended
             pipe = dispositions.input_pipe(process.pid)
             if pipe and isinstance(stdin, int):
                 return not os.path.samestat(pipe, os.fstat(stdin))
@@ -206,7 +340,8 @@ class ProcessTree:
         def kill_all_but_filters() -> None:
             members = [process for process in self.members() if not process.zombie]
             readers = list(filter(is_filter, members))
-            if not readers or loop.timers.now > deadline:
+            self.has_cut_filters = bool(readers) and not self._spares_filters
+            if not readers or self.has_cut_filters or loop.timers.now > deadline:
                 self.destroy(on_gone)
                 return
             others = set(members).difference(ProcessTable(members).with_descendants(readers))
@@ -216,28 +351,74 @@ class ProcessTree:
         if self.pids():  # one that was only just forked does not have its pipe yet
             loop.after(FILTER_POLL_SECONDS, kill_all_but_filters)
         else:
-            self._release(on_gone, is_empty=True)
+            self.destroy(on_gone)
+
+    def stop_waiting(self) -> None:
+        """Gives the filters of `wind_up` no more time."""
+        self._spares_filters = False
 
     def destroy(self, on_gone: Callable[[], None], wait: float = KILL_RETRY_SECONDS[0]) -> None:
         """Kills every member, and calls back once the last has been reaped."""
+        if self._on_answer and self._shepherd:  # it may hang, in opening a file or the program
+            self._shepherd.kill()
         pids = self.pids()
-        if pids and self.cgroup is not None:
-            self.cgroup.kill()
+        if pids and self.cgroup is not None and wait == KILL_RETRY_SECONDS[0]:
+            guarded(self.cgroup.stop_forks)
         refused = send_signal([-pid for pid in self._living] + pids, signal.SIGKILL)
-        if self._living.union(pids) - refused:
+        unheard = self._is_shepherd_busy() and wait < KILL_RETRY_SECONDS[1]
+        if self._living.union(pids) - refused or self._on_answer or unheard:
             longer = min(2 * wait, KILL_RETRY_SECONDS[1])
             self._tracker.loop.after(wait, lambda: self.destroy(on_gone, longer))
             return
         if pids:  # made by sudo, say; waiting would hold the slot for good
             log(f"These processes of a job belong to another user, and are left running: {pids}")
-        self._release(on_gone, is_empty=not pids)
-
-    def _release(self, on_gone: Callable[[], None], is_empty: bool) -> None:
-        del self._tracker.trees[self.tag]
-        if self.cgroup is not None:
-            self._tracker.cgroups.give_back(self.cgroup, is_empty)
-            self.cgroup = None
+        self._release(is_clean=wait == KILL_RETRY_SECONDS[0] and not pids)
         on_gone()
+
+    def _release(self, is_clean: bool) -> None:
+        del self._tracker.trees[self.tag]
+        shepherd, cgroup = self._shepherd, self.cgroup
+        self._shepherd = self.cgroup = None
+        if shepherd is None:
+            return
+        shepherd.on_message = lambda _: None
+        is_clean = is_clean and self._is_shepherded and shepherd.is_open
+        if is_clean and (cgroup is None or cgroup.is_reusable()):
+            self._tracker.keep_spare(shepherd)
+        else:
+            self._tracker.dismiss(shepherd)
+
+    def _is_shepherd_busy(self) -> bool:
+        shepherd = self._shepherd
+        return shepherd is not None and (shepherd.is_starting or shepherd.has_children)
+
+    def _order(self, launch: Launch, urgent: bool) -> ShepherdLink:
+        if self._shepherd is None or not self._shepherd.is_open:
+            raise CannotStart(diagnosis.shepherd_fault())
+        try:
+            self._shepherd.start(launch, self._lease, urgent)
+        except OSError as error:
+            raise CannotStart(diagnosis.execution_fault(launch.executable, error)) from None
+        return self._shepherd
+
+    def _adopt(self, pid: int, on_exit: OnExit, on_fault: OnFault) -> None:
+        self._on_faults[pid] = on_fault
+        self.add(pid, on_exit)
+
+    def _on_message(self, message: FromShepherd) -> None:
+        if isinstance(message, Reaped):
+            on_fault = self._on_faults.pop(message.pid, None)
+            if on_fault and message.fault:
+                fault = message.fault
+                self._tracker.children[message.pid] = (self, lambda _: on_fault(fault))
+            self._tracker.on_reaped(message, self)
+        elif isinstance(message, Expired):
+            self.on_lost(None)
+        elif self._on_answer is not None:
+            on_answer, self._on_answer = self._on_answer, None
+            on_answer(message)
+        elif isinstance(message, Failed):
+            self.on_lost(message.fault)
 
     def measure(self, members: list[Process]) -> None:
         self._raise_cpu(
@@ -254,16 +435,6 @@ class ProcessTree:
             self._resident_kb = memory
             memory = sum(map(system.proportional_kb, members))
         self.usage.memory_kb = max(self.usage.memory_kb, memory)
-
-    def gather(self, members: list[Process]) -> None:
-        """Moves the members into a cgroup, where they are found whatever they do to hide.
-
-        A job with no limit starts outside one, which is quicker, and needs none while it is alone.
-        """
-        if self.cgroup is None and len(members) > 1:
-            self.cgroup = self._tracker.cgroups.take(memory_limit_kb=0)
-        if self.cgroup is not None:
-            self.cgroup.add({process.pid for process in members} - self.cgroup.pids())
 
     def _raise_cpu(self, user_seconds: float, system_seconds: float) -> None:
         self.usage.user_seconds = max(self.usage.user_seconds, user_seconds)
