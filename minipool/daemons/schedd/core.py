@@ -20,6 +20,7 @@ from minipool.daemons.schedd.handlers import (
     runs,
     submission,
 )
+from minipool.daemons.schedd.handlers.survey import Surveyor
 from minipool.daemons.schedd.handlers.waiting import Pings, Waiters
 from minipool.daemons.schedd.model import invariants
 from minipool.daemons.schedd.model.actions import Action, Archive, DiskState
@@ -34,6 +35,7 @@ from minipool.protocol.codes import Evicted
 from minipool.protocol.ids import COLLECTOR, NEGOTIATOR, STARTD, peer_machine
 from minipool.protocol.message import Answer
 from minipool.protocol.requests import ScheddRequest
+from minipool.protocol.survey import Surveyed
 from minipool.runtime.core.advert import Identity, daemon_ad
 from minipool.runtime.core.base import Core, Reconfigured, Shutdown
 from minipool.runtime.core.context import Caller, Context
@@ -42,11 +44,11 @@ from minipool.runtime.core.handlers import Handlers, RequestHandlers
 # Startds get SHUTDOWN_GRACEFUL_TIMEOUT to vacate; this is for their last reports to arrive.
 SHUTDOWN_MARGIN_SECONDS = 3.0
 
-Incoming = negotiation.FromNegotiator | execution.FromStartd
+Incoming = negotiation.FromNegotiator | Surveyed | execution.FromStartd
 
 
 class Schedd(Core[Action, DiskState, Incoming, ScheddRequest]):
-    accepts = {NEGOTIATOR: negotiation.FromNegotiator, STARTD: execution.FromStartd}
+    accepts = {NEGOTIATOR: negotiation.FromNegotiator | Surveyed, STARTD: execution.FromStartd}
     requests = ScheddRequest
 
     def __init__(
@@ -57,8 +59,10 @@ class Schedd(Core[Action, DiskState, Incoming, ScheddRequest]):
         self._identity, self._started = identity, ctx.wall
         self._waiters = Waiters(state)
         self._pings = Pings(state)
+        self._surveyor = Surveyor(state)
         for stored in archive.queued_clusters():
             submission.restore(state, stored)
+        submission.resume_removals(state)
         for machine in list(state.runs):
             machines.watch_leases(state, machine)
         history.learn_run_times(state)
@@ -70,6 +74,7 @@ class Schedd(Core[Action, DiskState, Incoming, ScheddRequest]):
             self._advertise()
         elif peer == NEGOTIATOR:
             reporting.on_linked(self.state)
+            self._surveyor.on_linked()
 
     def on_disconnect(self, peer: str) -> None:
         if peer == NEGOTIATOR:
@@ -80,6 +85,8 @@ class Schedd(Core[Action, DiskState, Incoming, ScheddRequest]):
     def on_message(self, peer: str, message: Incoming) -> None:
         if type(message) is Answer:
             self.state.questions.on_answer(peer, message)
+        elif isinstance(message, Surveyed):
+            self._surveyor.on_surveyed(message)
         else:
             _MESSAGES.of(type(message))(self.state, peer_machine(peer), message)
 
@@ -133,6 +140,8 @@ class Schedd(Core[Action, DiskState, Incoming, ScheddRequest]):
             if state.autoclusters.submit_side:
                 dispatch.claim_submit_side(state)
             reporting.report(state)
+            if state.autoclusters.backlogs:
+                self._surveyor.proceed()
             self._waiters.wake()
             self._pings.wake()
         finally:  # whatever has been said in this turn must be on disk before it is sent

@@ -256,6 +256,12 @@ GROUPS: dict[str, list[Setting]] = {
         *_system_periodic("RELEASE", "release a held job"),
         *_system_periodic("REMOVE", "remove any job"),
         *_system_periodic("VACATE", "evict a running job"),
+        _count(
+            "MAX_JOBS_PER_OWNER",
+            None,
+            "The most jobs that one user may have in the queue. A submit past it is refused whole.",
+        ),
+        _count("MAX_JOBS_PER_SUBMISSION", None, "The most jobs that one submit may queue."),
         _count("MAX_HISTORY_JOBS", "1000000", "The most finished jobs that the history keeps."),
         _number("HISTORY_RETENTION_DAYS", "365", "Days that the history keeps a finished job."),
     ],

@@ -12,6 +12,8 @@ from typing import Generic, NamedTuple, TypeVar, final
 from minipool.protocol.identity import Principal
 from minipool.protocol.message import Message, Reply, Request
 
+TIMERS_PER_TURN = 500  # the rest wait for the next, as when a large cluster falls due at once
+
 Action = TypeVar("Action")  # the union of what one daemon's core may ask of its shell
 Asked = TypeVar("Asked", covariant=True)
 
@@ -109,7 +111,7 @@ class Context(Generic[Action]):
         return self._timers[0][0] if self._timers else math.inf
 
     def pop_due(self) -> list[Timer]:
-        due = []
-        while self._timers and self._timers[0][0] <= self.now:
+        due: list[Timer] = []
+        while self._timers and self._timers[0][0] <= self.now and len(due) < TIMERS_PER_TURN:
             due.append(heapq.heappop(self._timers)[2])
         return due

@@ -162,8 +162,8 @@ class Shell(Poller, Generic[Action, Event]):
         for destination, frame in frames:
             if isinstance(destination, str):
                 self._dealers[destination].post(frame)
-            elif self._listener is not None:
-                self._listener.send(destination, frame)
+            elif self._listener is not None and not self._listener.send(destination, frame):
+                self.driver.core.on_client_gone(destination)
 
     def _restart(self) -> None:
         self.is_restarting = self.ctx.finished = True

@@ -45,10 +45,13 @@ def on_why(state: State, caller: Caller[Why], request: Why) -> None:
         and (autocluster.wanted or request.only_permanent)
     ):
         reporting.report(state, lazy_too=True)
+        if state.negotiator_linked and not request.only_permanent:
+            reporting.begin_trial(state, autocluster)
+        asked = autocluster.request
         state.questions.ask(
             caller,
             NEGOTIATOR,
-            lambda number: Explain(number, autocluster.request, str(job), request.only_permanent),
+            lambda number: Explain(number, asked, str(job), request.only_permanent),
             lambda value: answer | {"reasons": _worded_for(job, value["reasons"])},
         )
     else:
@@ -72,6 +75,9 @@ def waiting_notes(state: State, cluster: Cluster, proc: int) -> Ad | None:
     if autocluster is not None and not autocluster.submit_side:
         if not state.negotiator_linked:
             return {"WaitReason": "the negotiator is not running"}
+        is_behind = autocluster in autocluster.line.backlog and autocluster.unfit_as_of is None
+        if is_behind:
+            return {"WaitReason": "behind its owner's other jobs"}
         notes: Ad = {"WaitReason": autocluster.reason or "being matched"}
         if autocluster.expected_start is not None:
             notes["ExpectedStartDate"] = int(autocluster.expected_start)

@@ -35,6 +35,7 @@ def enqueue_when_ready(state: State, job: Job) -> None:
 def _enqueue_untouched_when_ready(state: State, cluster: Cluster) -> None:
     """Puts a cluster's admitted, untouched jobs in line, without materializing them if it can."""
     procs = range(cluster.enqueued, cluster.admitted)
+    procs = procs if cluster.remaining > len(cluster.jobs) else range(0)
     first = next(filter(cluster.is_untouched, procs), None)
     if first is None or cluster.is_enqueueing or (cluster.recheck and cluster.recheck.pending):
         return
@@ -48,8 +49,17 @@ def _enqueue_untouched_when_ready(state: State, cluster: Cluster) -> None:
         again = partial(_enqueue_untouched_when_ready, state, cluster)
         cluster.recheck = state.ctx.after(min(wait.seconds, RECHECK_SECONDS), again)
     else:
-        state.autoclusters.enqueue_untouched(cluster, first, procs.stop)
         cluster.enqueued = procs.stop
+        task = state.autoclusters.enqueue_untouched(cluster, first, procs.stop)
+        state.tasks.begin(cluster.record.owner, task)
+
+
+def enqueue_again(state: State, cluster: Cluster, touched: list[Job]) -> Task:
+    """Puts a cluster's jobs back in line, after `AutoClusters.rebuild`."""
+    for job in touched:
+        enqueue_when_ready(state, job)
+        yield None
+    _enqueue_untouched_when_ready(state, cluster)
 
 
 def _enqueue_one_by_one(state: State, cluster: Cluster) -> Task:
@@ -138,17 +148,19 @@ def finish_removal(state: State, job: Job) -> None:
     state.journal.log(job, userlog.aborted, reason)
     leave(state, job)
     if job.get("DAGFile") is not None:
-        _remove_nodes(state, job.cluster)
+        dag = job.cluster.record
+        state.tasks.begin(dag.owner, remove_nodes(state, dag.id, dag.owner))
 
 
-def _remove_nodes(state: State, dag: Cluster) -> None:
+def remove_nodes(state: State, dag: int, owner: str) -> Task:
     """Removes a DAG's jobs. Its engine would, but a held or waiting DAG has none running."""
     for cluster in list(state.queue.clusters.values()):
-        record = cluster.record
-        if record.ad.get("DAGManJobId") == dag.id and record.owner == dag.record.owner:
+        if cluster.record.ad.get("DAGManJobId") == dag and cluster.record.owner == owner:
             for node in map(cluster.view, filter(cluster.contains, range(cluster.size))):
                 if node.status not in (Status.REMOVED, Status.COMPLETED):
-                    remove(state, node, f"its DAG, job {dag.id}, was removed")
+                    remove(state, node, f"its DAG, job {dag}, was removed")
+                yield None
+        yield None
 
 
 def leave(state: State, job: Job) -> None:

@@ -24,8 +24,9 @@ def require_owner(principal: Principal, record: ClusterRecord) -> None:
 
 def known_record(state: State, job: JobId) -> ClusterRecord:
     """The cluster of a job that is, or was, in the queue."""
-    cluster = state.queue.clusters.get(job.cluster)
-    record = cluster.record if cluster else state.archive.cluster(job.cluster)
+    if job.cluster in state.arriving:
+        raise MinipoolError(f"Cluster {job.cluster} is still being submitted. Try again soon.")
+    record = state.queue.record_of(job.cluster)
     if record is None or not 0 <= (job.proc or 0) < record.count:
         raise MinipoolError(
             f"There is no job {job}. `minipool q` and `minipool history` list them."

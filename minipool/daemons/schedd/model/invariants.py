@@ -25,7 +25,7 @@ def check(state: State) -> None:
                 assert attempt is not None, f"{job} has no attempt"
             if job.status == Status.IDLE and not (attempt or job.autocluster):
                 # Asked as of the epoch, since the clock may have jumped ahead of the job's timer.
-                is_due = cluster.is_enqueueing or any(map(job.get, dependencies.ATTRIBUTES))
+                is_due = state.tasks or any(map(job.get, dependencies.ATTRIBUTES))
                 assert is_due or why_not_ready(job, 0.0), f"{job} is ready but not in line"
             if attempt is not None:
                 assert job.autocluster is None and attempt.number == job.record.attempts
@@ -38,6 +38,11 @@ def check(state: State) -> None:
     claims = state.claims.by_id.values()
     for autocluster in state.autoclusters.by_id.values():
         assert autocluster.count == waiting.pop(autocluster, 0)
+        line = autocluster.line
+        if state.negotiator_linked and not (autocluster.submit_side or state.disk_full):
+            assert (autocluster in line) == bool(autocluster.wanted)
+            is_shown = autocluster in line.front or autocluster in line.trials
+            assert is_shown == (autocluster.reported is not None) or not autocluster.wanted
         assert autocluster.claims == sum(claim.autocluster is autocluster for claim in claims)
         assert autocluster.claiming == sum(
             c.requested_for is autocluster and c is (c.gang or [c])[0] for c in claims

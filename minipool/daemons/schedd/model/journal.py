@@ -51,18 +51,17 @@ class Journal:
             text = userlog.render(event(*args), job.cluster.id, job.proc, node, self._ctx.wall)
             self._add(job.cluster, job.proc, path, text)
 
-    def submitted(self, cluster: Cluster, address: str) -> None:
-        record, wall = cluster.record, self._ctx.wall
+    def submitted(self, cluster: Cluster) -> None:
         self.counts["submitted"] += cluster.size
-        self._feed.append((cluster.id, None, "submitted", wall))
+        self._feed.append((cluster.id, None, "submitted", self._ctx.wall))
         self._published += 1
-        if "UserLog" not in record.ad and "UserLog" not in record.columns:
-            return
-        event = userlog.submitted(address)
-        paths = record.columns.get("UserLog") or itertools.repeat(record.ad.get("UserLog"))
-        for proc, path in zip(range(cluster.size), paths, strict=False):
-            if isinstance(path, str):
-                text = userlog.render(event, cluster.id, proc, 0, wall)
+
+    def log_submits(self, cluster: Cluster, procs: range, address: str) -> None:
+        record, event = cluster.record, userlog.submitted(address)
+        column = record.columns.get("UserLog")
+        for proc in procs:
+            if isinstance(path := column[proc] if column else record.ad.get("UserLog"), str):
+                text = userlog.render(event, cluster.id, proc, 0, record.submitted)
                 self._add(cluster, proc, path, text)
 
     def watch(self, caller: Caller[Watch], request: Watch) -> None:

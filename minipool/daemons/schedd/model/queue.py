@@ -8,6 +8,7 @@ that changes it.
 import bisect
 import heapq
 import itertools
+from collections import Counter
 from collections.abc import Iterator
 from functools import cached_property
 from operator import add, sub
@@ -122,16 +123,21 @@ class Queue:
         self.last_cluster = archive.last_cluster()  # the highest number handed out
         self.dirty_clusters: dict[int, Cluster] = {}  # where a job changed stage in this turn
         self.counts = [0] * len(STAGE_NAMES)  # the sum of its clusters' counts
+        self.by_owner: Counter[str] = Counter()  # how many jobs each has in it
         self._order: list[int] = []
         self.dirty_jobs: dict[Job, None] = {}
         self._emptied: list[int] = []
         self.final_counts: dict[int, list[int]] = {}  # of large clusters, which are slow to count
         self.dependencies = Dependencies(self)
 
+    def reserve(self, cluster: Cluster) -> None:
+        """Counts a stored cluster against its owner, and keeps its number, ahead of `add`."""
+        self.by_owner[cluster.record.owner] += cluster.remaining
+        self.last_cluster = max(self.last_cluster, cluster.id)
+
     def add(self, cluster: Cluster) -> None:
         self.clusters[cluster.id] = cluster
         self.counts = list(map(add, self.counts, cluster.counts))
-        self.last_cluster = max(self.last_cluster, cluster.id)
         bisect.insort(self._order, cluster.id)
 
     def in_order(self, first: int = 0) -> Iterator[Cluster]:
@@ -170,6 +176,7 @@ class Queue:
     def leave(self, job: Job) -> None:
         del job.cluster.jobs[job.proc]
         job.cluster.remaining -= 1
+        self.by_owner[job.cluster.record.owner] -= 1
         self.dirty_jobs[job] = None
         if not job.cluster.remaining:
             self._emptied.append(job.cluster.id)

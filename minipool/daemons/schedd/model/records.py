@@ -164,3 +164,4 @@ class JobRecord(Record):
     story: list[JobEvent] = []
     last_ended: float | None = None  # its latest attempt, unless that completed it
     spans: dict[str, Span] | None = None  # by path, with output_mode = append
+    unlogged: int = 0  # of a cluster's first job: how many of its last have no submit event yet

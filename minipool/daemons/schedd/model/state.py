@@ -11,7 +11,7 @@ from minipool.daemons.schedd.model.questions import Questions
 from minipool.daemons.schedd.model.queue import Queue
 from minipool.daemons.schedd.model.records import Span
 from minipool.daemons.schedd.model.settings import Settings
-from minipool.daemons.schedd.model.tasks import Tasks
+from minipool.daemons.schedd.model.tasks import Task, Tasks
 from minipool.protocol.ids import RunId
 from minipool.runtime.core.context import Context, Timer
 from minipool.scheduling.planning import Predictor
@@ -38,6 +38,8 @@ class State:
         self.predictor = Predictor()
         self.runs: dict[str, dict[RunId, Job]] = {}  # those not yet over, by machine
         self.tasks = Tasks(ctx)
+        # Clusters that are stored, and join the queue once this task has logged their submits.
+        self.arriving: dict[int, Task] = {}
         self.tokens: dict[tuple[str, str], tuple[int, int]] = {}  # submits of this turn
         self.watched: dict[int, None] = {}  # clusters with a policy to evaluate periodically
         self.lease_timers: dict[str, Timer] = {}  # by unreachable machine

@@ -7,12 +7,12 @@ on the one that has had the least time. The queue may change at any `yield`.
 
 import heapq
 import math
-from collections.abc import Iterator
-from typing import NamedTuple
+from collections.abc import Generator, Iterator
+from typing import NamedTuple, TypeVar
 
 from minipool.daemons.schedd.model.actions import Action
 from minipool.errors import MinipoolError
-from minipool.runtime.core.context import Caller, Context, Timer
+from minipool.runtime.core.context import Caller, Context
 
 SLICE_SECONDS = 0.01
 # One step cannot be cut short, and an expression may take a tenth of a second. A user whose slice
@@ -25,6 +25,8 @@ FAILED = "The schedd failed on this request. See its log."
 
 # A step yields None, or the seconds that its actions will take the shell.
 Task = Iterator[float | None]
+Result = TypeVar("Result")
+Steps = Generator[float | None, None, Result]  # a part of a task, for `yield from`
 
 
 class _Entry(NamedTuple):
@@ -40,7 +42,7 @@ class Tasks:
         self._by_user: dict[str, list[_Entry]] = {}  # heaps, none of them empty
         self._next_turn: dict[str, float] = {}  # by user
         self._serial = 0
-        self._wake = Timer(lambda: None)
+        self._wake = ctx.after(0, lambda: None)
         self._reassured = ctx.now
 
     def __bool__(self) -> bool:
@@ -52,8 +54,12 @@ class Tasks:
             self._reassured = self._ctx.now
         self._add(caller.principal.name, 0.0, task, caller)
 
+    def add(self, user: str, task: Task) -> None:
+        """Adds work that no client need wait for."""
+        self._add(user, 0.0, task, None)
+
     def begin(self, user: str, task: Task) -> None:
-        """Does a slice of some work now, and the rest later, whoever is still waiting for it."""
+        """Like `add`, but does a slice at once, which is usually all of it."""
         spent, unfinished = self._slice(task, SLICE_SECONDS)
         if unfinished:
             self._add(user, spent, task, None)
@@ -84,6 +90,8 @@ class Tasks:
         return self._next_turn.get(user, -math.inf)
 
     def _add(self, user: str, used: float, task: Task, caller: Caller[object] | None) -> None:
+        if not self._wake.pending:
+            self._wake = self._ctx.after(0, lambda: None)
         self._serial += 1
         heapq.heappush(self._by_user.setdefault(user, []), _Entry(used, self._serial, task, caller))
 
@@ -102,7 +110,7 @@ class Tasks:
             if not (caller and is_refusal):
                 raise
             spent, unfinished = ctx.elapsed() - began, False
-        over = max(0.0, ctx.elapsed() - began - 2 * SLICE_SECONDS)
+        over = max(0.0, spent - 2 * SLICE_SECONDS)
         self._next_turn[user] = ctx.now + ctx.elapsed() + REST_PER_SECOND_OVER * over
         if unfinished:
             self._add(user, used + spent, task, caller)

@@ -1,12 +1,13 @@
 """What a submit or an edit may put in a job's ad. Whatever passes is safe to store and to load."""
 
 import re
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
 import msgspec
 
 from minipool.daemons.schedd.model.queue import Cluster
+from minipool.daemons.schedd.model.tasks import Task
 from minipool.errors import MinipoolError
 from minipool.languages.classad import ClassAd, parse
 from minipool.languages.classad.limits import LimitError
@@ -60,14 +61,10 @@ def check_values(name: str, values: list[Any], depth: int = 0) -> None:
             )
 
 
-def check_size(cluster: Cluster, changes: Ad | None = None, proc: int | None = None) -> None:
-    """Refuses too large an ad: one job's with these changes, or else the cluster's largest."""
+def check_size(cluster: Cluster, changes: Ad | None, proc: int) -> None:
+    """Refuses too large an ad: this job's, with these changes."""
     record, shared = cluster.record, cluster.ad_bytes
-    if proc is not None:
-        size = shared + len(_encode(record.own_ad(proc, changes)))
-    elif (size := shared + len(_encode(record.columns))) > MAX_AD_BYTES and record.columns:
-        rows = zip(*record.columns.values(), strict=True)
-        size = shared + max(map(len, map(_encode, rows)))
+    size = shared + len(_encode(record.own_ad(proc, changes)))
     if size > MAX_AD_BYTES:
         raise MinipoolError(
             f"A job's ad may take {MAX_AD_BYTES >> 20} MB, and this would take {size / 2**20:.1f}. "
@@ -78,6 +75,24 @@ def check_size(cluster: Cluster, changes: Ad | None = None, proc: int | None = N
             f"A gang's ads may take {MAX_GANG_AD_BYTES >> 20} MB in all. Queue fewer kinds of "
             "node, each with a larger machine_count."
         )
+
+
+def check_sizes(cluster: Cluster) -> Task:
+    """Refuses a new cluster that has too large an ad."""
+    check_size(cluster, None, 0)
+    columns = cluster.record.columns
+    for procs in batches(cluster.record.count if columns else 0):
+        rows = {name: column[procs.start : procs.stop] for name, column in columns.items()}
+        if cluster.ad_bytes + len(_encode(rows)) > MAX_AD_BYTES:
+            for proc in procs:
+                check_size(cluster, None, proc)
+                yield None
+        yield None
+
+
+def batches(count: int, size: int = 200, first: int = 0) -> Iterator[range]:
+    """The numbers from `first` up to `count`, in runs that are each a step of a task."""
+    return (range(start, min(start + size, count)) for start in range(first, count, size))
 
 
 def check_variety(cluster: Cluster, count_kinds: Callable[[], int]) -> None:
