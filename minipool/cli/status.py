@@ -13,6 +13,7 @@ from minipool.wording import plural
 
 SHOWN = ["Name", "Machine", "State", "Activity", "Cpus", "Memory", "EnteredCurrentActivity"]
 SHOWN += ["JobId", "RemoteUser", "TotalCpus", "DynamicSlot"]
+SHOWN += ["GPUs", "TotalGPUs", "GPUs_DeviceName", "Probing"]
 
 
 @click.command()
@@ -43,19 +44,33 @@ def status(daemons: bool, platforms: bool, constraint: str | None, as_json: bool
 
 def _slots(ads: list[Ad]) -> str:
     now = time.time()
+    gpus = ["GPUs"] if any(ad.get("TotalGPUs") for ad in ads) else []
     rows = (
         [
             *map(ad.get, ("Name", "State", "Activity", "Cpus", "Memory")),
+            *(_gpus(ad) for _ in gpus),
             clock(max(0, now - ad.get("EnteredCurrentActivity", now))),
             f"{ad['JobId']} ({ad.get('RemoteUser')})" if ad.get("JobId") else ad.get("RemoteUser"),
         ]
         for ad in ads
     )
-    cpus = {ad.get("Machine"): ad.get("TotalCpus", 0) for ad in ads}
-    claimed = sum(ad.get("Cpus", 0) for ad in ads if ad.get("State") in ("Claimed", "Preempting"))
-    summary = f"{plural(len(cpus), 'machine')}; {claimed} of {sum(cpus.values()):g} CPUs claimed"
-    header = ("NAME", "STATE", "ACTIVITY", "CPUS", "MEMORY", "FOR", "JOB")
+    machines = plural(len({ad.get("Machine") for ad in ads}), "machine")
+    summary = "; ".join([machines, *(_claimed(ads, name) for name in ("Cpus", *gpus))])
+    if any("GPUs" in (ad.get("Probing") or ()) for ad in ads):
+        summary += "; still looking for GPUs"
+    header = ("NAME", "STATE", "ACTIVITY", "CPUS", "MEMORY", *map(str.upper, gpus), "FOR", "JOB")
     return f"{table(header, rows, spare=('FOR', 'MEMORY', 'ACTIVITY', 'CPUS'))}\n\n{summary}"
+
+
+def _gpus(ad: Ad) -> str:
+    count, model = ad.get("GPUs") or 0, ad.get("GPUs_DeviceName")
+    return f"{count} ({model.removeprefix('NVIDIA ')})" if count and model else str(count)
+
+
+def _claimed(ads: list[Ad], name: str) -> str:
+    totals = {ad.get("Machine"): ad.get(f"Total{name}") or 0 for ad in ads}
+    claimed = sum(ad.get(name) or 0 for ad in ads if ad.get("State") in ("Claimed", "Preempting"))
+    return f"{claimed} of {sum(totals.values()):g} {name[:3].upper()}s claimed"
 
 
 def _daemons(ads: list[Ad]) -> str:

@@ -8,8 +8,9 @@ from minipool.errors import MinipoolError
 from minipool.languages.config import Config
 from minipool.languages.config.checking import check_config
 from minipool.languages.config.facts import detect_facts
+from minipool.languages.config.gpus import LOCAL_NODES_SETTING, NodeGroup, groups_to_text
 from minipool.languages.config.loading import load_config
-from minipool.languages.config.slots import slot_layout
+from minipool.languages.config.slots import gpu_setting, slot_layout
 from minipool.languages.config.snapshot import save_snapshot
 from minipool.protocol.identity import Principal, Role
 from minipool.runtime.net.keys import KeyPair, Keyring
@@ -149,7 +150,21 @@ def read_configs(home: Home, layout: PoolLayout) -> dict[str | None, Config]:
         if (key := (files, *own.values())) not in known:
             known[key] = _node_config(files, facts | own, overrides, layout)
         configs[machine] = known[key]
+    if len(machines) > 1:
+        _share_gpus({machine: configs[machine] for machine in machines})
     return configs
+
+
+def _share_gpus(nodes: dict[str, Config]) -> None:
+    """Tells each node which GPUs the others ask for, so that no two offer the same."""
+    groups: dict[object, NodeGroup] = {}
+    for machine, config in nodes.items():
+        if setting := gpu_setting(config):
+            key = (repr(setting), config.origin("MACHINE_RESOURCE_GPUs"))
+            groups.setdefault(key, NodeGroup([], setting)).machines.append(machine)
+    text = groups_to_text(list(groups.values()))
+    for config in nodes.values():
+        config.table.set(LOCAL_NODES_SETTING, text)
 
 
 def _node_facts(host: dict[str, str], number: int, count: int) -> dict[str, str]:

@@ -225,6 +225,10 @@ MemoryUsage             | megabytes | both |  |                | The most memory
 ResidentSetSize         | kilobytes | both |  |                | The same, in kilobytes.
 ImageSize               | kilobytes | both |  |                | The same as ResidentSetSize.
 DiskUsage               | kilobytes | both |  |                | The scratch space that the job has used.
+AssignedGPUs            | text      | pool |  |                | The GPUs of the latest attempt, or of a gang's node 0.
+GPUsUsage               | number    | pool |  |                | How many GPUs the job kept busy, on average.
+GPUsAverageUsage        | number    | pool |  |                | The same.
+GPUsMemoryUsage         | megabytes | pool |  |                | The most GPU memory that the job has used.
 BytesSent               | integer   | pool |  |                | Bytes of files sent by the job.
 BytesRecvd              | integer   | pool |  |                | Bytes of files received by the job.
 

@@ -47,6 +47,7 @@ def _measure(pool: Pool) -> Iterator[Metric]:
     memory = {state: megabytes << 20 for state, megabytes in summary.pool.memory.items()}
     yield _gauge("slots", "Slots.", "state", none | counts)
     yield _gauge("cpus", "CPUs, by their slot's state.", "state", none | summary.pool.cpus)
+    yield _gauge("gpus", "GPUs, by their slot's state.", "state", none | summary.pool.gpus)
     yield _gauge("memory_bytes", "Memory, by its slot's state.", "state", none | memory)
     accounts = or_refusal(pool.priorities)[0] or []
     for name, meaning, attribute in _OF_USERS:

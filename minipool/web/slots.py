@@ -11,7 +11,7 @@ from minipool.wording import natural_order
 STATES = ("Claimed", "Preempting", "Matched", "Owner", "Drained", "Unclaimed")
 _WANTED = (
     "Name Machine State Activity Cpus Memory DynamicSlot Draining JobId RemoteUser "
-    "CheckpointPlatform"
+    "CheckpointPlatform GPUs GPUs_DeviceName"
 )
 
 
@@ -23,11 +23,18 @@ class SlotGroup:
     slots: list[Ad] = field(default_factory=list)
     cpus: Counter[str] = field(default_factory=Counter)  # by state
     memory: Counter[str] = field(default_factory=Counter)
+    gpus: Counter[str] = field(default_factory=Counter)
 
     def add(self, slot: Ad) -> None:
         self.slots.append(slot)
         self.cpus[slot["State"]] += _amount(slot.get("Cpus"))
         self.memory[slot["State"]] += _amount(slot.get("Memory"))
+        self.gpus[slot["State"]] += _amount(slot.get("GPUs"))
+
+    @property
+    def gpu_models(self) -> list[str]:
+        names = (slot.get("GPUs_DeviceName") for slot in self.slots)
+        return list(dict.fromkeys(str(name) for name in names if name))
 
     @property
     def machines(self) -> list[str]:

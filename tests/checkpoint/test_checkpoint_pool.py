@@ -10,8 +10,6 @@ import subprocess
 
 import pytest
 
-from minipool.daemons.startd.node import UNPROBED
-from minipool.languages.classad import quote
 from tests.harness import CRIU, EXAMPLES, needs_criu, until
 
 # Runs the cpi example at a gentle pace, and notes when rank 0 ends each step.
@@ -224,8 +222,7 @@ def test_a_plain_c_loop_counts_on_from_where_it_stopped_on_another_node(start_po
     shutil.copytree(EXAMPLES / "checkpoint-standard", site.folder, dirs_exist_ok=True)
     subprocess.run(["cc", "-o", "count", "count.c"], cwd=site.folder, check=True)
     start_pool("--nodes", 2, "--cpus", 1, config=f"CRIU = {CRIU}")
-    unprobed = f"CRIUProblem =?= {quote(UNPROBED)}"
-    until(lambda: len(site.client.status(f"!({unprobed})")) == 2)
+    until(lambda: not site.client.status("Probing =!= undefined"))
     if broken := site.client.status("!HasCRIU"):
         pytest.skip(f"CRIU does not work here: {broken[0]['CRIUProblem']}")
     job = site.cli("submit", "count.sub", "limit=18", "--terse").stdout.split()[0]

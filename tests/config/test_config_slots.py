@@ -55,21 +55,12 @@ def test_each_device_goes_to_one_slot():
 def program(tmp_path, monkeypatch):
     """Installs a program that prints some text, on an otherwise empty PATH."""
     monkeypatch.setenv("PATH", str(tmp_path))
-    monkeypatch.delenv("CUDA_VISIBLE_DEVICES", raising=False)
 
     def install(name, output):
         (tmp_path / name).write_text(f"#!/bin/sh\necho '{output}'\n")
         (tmp_path / name).chmod(0o755)
 
     return install
-
-
-def test_gpu_discovery(program, monkeypatch):
-    assert layout("use FEATURE : GPUs")[0].resources["GPUs"] == 0
-    program("nvidia-smi", "GPU-aa\nGPU-bb\nGPU-cc")
-    assert layout("use FEATURE : GPUs")[0].devices == {"GPUs": ("GPU-aa", "GPU-bb", "GPU-cc")}
-    monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "2,GPU-a")
-    assert layout("use FEATURE : GPUs")[0].devices == {"GPUs": ("GPU-aa", "GPU-cc")}
 
 
 def test_an_inventory_command(program):
@@ -84,7 +75,7 @@ def test_an_inventory_command(program):
     [
         (typed((3, "50%")), "config:2: .*need 6 Cpus, but the node has 4.*NUM_CPUS"),
         (typed((1, "cpus=1, mem=100%"), (1, "auto")), "need 8193 Memory"),
-        (typed((1, "gpus=1")), "config:1: .*set MACHINE_RESOURCE_gpus"),
+        (typed((1, "fpgas=1")), "config:1: .*set MACHINE_RESOURCE_fpgas"),
         (typed((1, "half")), "config:1: .*'half' is no share"),
         (typed((1, "cpus=0.5")), "write a whole amount"),
         (typed((10**9, "cpus=0")), "at most 10,000 slots"),

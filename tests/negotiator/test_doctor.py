@@ -12,8 +12,14 @@ Shared = 4
 """
 
 
+def about_settings(report):
+    """The findings that do not depend on what the test's host has."""
+    return [each for each in report["findings"] if each["code"] not in ("no_gpus", "probing")]
+
+
 def test_the_default_pool_is_healthy(pool):
-    assert pool.json("doctor") == {"ok": True, "findings": []}
+    report = pool.json("doctor")
+    assert report["ok"] and about_settings(report) == []
 
 
 def test_each_fault_is_named_with_its_line(start_pool):
@@ -26,7 +32,7 @@ def test_each_fault_is_named_with_its_line(start_pool):
     report = site.json("doctor")
     found = {
         (each["code"], each["setting"], each["origin"].rpartition("/")[2], *each["machines"])
-        for each in report["findings"]
+        for each in about_settings(report)
     }
     assert found == {
         ("can_evict", "PREEMPT", "pool.conf:1", "node1", "node2"),
@@ -47,7 +53,7 @@ def test_each_fault_is_named_with_its_line(start_pool):
 def test_a_node_that_has_gone_is_named(start_pool):
     site = start_pool("--nodes", 2, node_configs={2: "STARTD_NOCLAIM_SHUTDOWN = 1"})
     until(lambda: "node2" not in {ad["Name"] for ad in site.client.daemons()})
-    [finding] = site.json("doctor")["findings"]
+    [finding] = about_settings(site.json("doctor"))
     assert (finding["code"], finding["machines"]) == ("daemon_down", ["node2"])
 
 

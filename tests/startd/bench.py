@@ -6,6 +6,7 @@ import msgspec
 
 from minipool.daemons.startd import host
 from minipool.daemons.startd.core import Startd
+from minipool.daemons.startd.gpus.devices import NO_DRIVER
 from minipool.languages.classad import ambient
 from minipool.languages.config.loading import config_from_text
 from minipool.protocol import ads, execution, starter
@@ -41,7 +42,8 @@ def copied(message):
 
 
 class Bench:
-    def __init__(self, config=""):
+    def __init__(self, config="", gpus=NO_DRIVER):
+        self.gpus = gpus
         self.now = 0.0
         self.platform = PLATFORM
         self.location = host.Location("10.0.0.1")
@@ -61,7 +63,7 @@ class Bench:
         login = host.Login("ann", "/home/ann", None)
         facts = host.Host(
             lambda: self.location, True, "/pool", "/pool/n", "/py/bin:/bin",
-            self.platform, self._activity(), lambda owner: login, self._drain,
+            self.platform, self._activity(), lambda owner: login, self._drain, gpus=self.gpus,
         )  # fmt: skip
         self.slots.clear()
         self.core = Startd(self.ctx, Identity("node", 1), self._config, facts)

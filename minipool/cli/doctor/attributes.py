@@ -12,7 +12,7 @@ from minipool.wording import with_origin
 _SOMETIMES_DEFINED = """
     ClaimName CpusUsage CurrentRank DrainReason JobId JobStart RemoteOwner RemoteUser
     RemoteGroup RemoteUserPrio RemoteUserResourcesInUse SubmitterGroup SubmitterUserPrio
-    SubmitterUserResourcesInUse SubmittorPrio TotalJobRunTime CurrentTime
+    SubmitterUserResourcesInUse SubmittorPrio TotalJobRunTime CurrentTime Probing
 """
 _NEGOTIATOR_POLICY = (
     *("NEGOTIATOR_PRE_JOB_RANK", "NEGOTIATOR_POST_JOB_RANK"),

@@ -8,7 +8,10 @@ from typing import Never
 
 from minipool.checkpoint.probe import probe_platform
 from minipool.daemons.startd import host, system
+from minipool.daemons.startd.background import Background
 from minipool.daemons.startd.core import Startd
+from minipool.daemons.startd.gpus import nvidia
+from minipool.daemons.startd.gpus.devices import NO_DRIVER, Discovery, Sample
 from minipool.daemons.startd.helper_link import HelperLink
 from minipool.daemons.startd.mover_link import MoverLink
 from minipool.daemons.startd.settings import Settings
@@ -42,6 +45,7 @@ class StartdShell:
         start_mover = partial(MoverLink, home, machine, joined)
         self._starter = HelperLink(shell, "starter", start_starter, ToStarter, host.StarterLost())
         self._mover = HelperLink(shell, "mover", start_mover, ToMover, host.MoverLost())
+        self._background = Background(shell)
         self._performers = (
             Handlers[Never]()
             .on(ToStarter, self._starter.outbox.append)
@@ -63,6 +67,8 @@ class StartdShell:
             draining=self._saved_drain(),
             attributes=system.describe_system(),
             variables=launchers.job_defaults(system.default_path()),
+            gpus=None if nvidia.program() else NO_DRIVER,
+            visible_gpus=os.environ.get("CUDA_VISIBLE_DEVICES"),
         )
         self._core = Startd(shell.ctx, shell.identity(), shell.config, facts)
 
@@ -72,6 +78,7 @@ class StartdShell:
         shell.dial(COLLECTOR)
         shell.dial(SCHEDD)
         shell.run(self._perform)
+        nvidia.abandon()
         self._mover.close()
         if not shell.is_restarting:
             self._starter.await_exit(STOP_SECONDS)
@@ -109,6 +116,11 @@ class StartdShell:
                 self._shell.driver.event(system.measure_activity(devices))
             case host.ProbePlatform():
                 self._shell.driver.event(host.PlatformProbed(probe_platform()))
+            case host.ProbeGpus():
+                failed = Discovery([], "the search for them failed; see the startd's log")
+                self._background.run(partial(nvidia.discover, self._home), failed)
+            case host.SampleGpus():
+                self._background.run(nvidia.sample, Sample({}, {}, {}))
             case host.SaveDrain(cause):
                 self._save_drain(cause)
 

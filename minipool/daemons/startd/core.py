@@ -7,7 +7,8 @@ from collections.abc import Callable, Iterator
 from typing import Never
 
 from minipool.daemons.startd import host, policy
-from minipool.daemons.startd.advertiser import Advertiser
+from minipool.daemons.startd.advertiser import LAZY_SECONDS, Advertiser
+from minipool.daemons.startd.gpus.devices import Discovery, Sample
 from minipool.daemons.startd.node import Node
 from minipool.daemons.startd.run import Run
 from minipool.daemons.startd.runs import Runs
@@ -24,6 +25,7 @@ from minipool.runtime.core.base import Core, Reconfigured, Shutdown
 from minipool.runtime.core.context import Context, Timer
 from minipool.runtime.core.handlers import Handlers
 from minipool.runtime.core.links import HEARTBEAT_SECONDS
+from minipool.wording import plural
 
 SLOW_POLL_SECONDS = 60.0
 LAST_ACK_SECONDS = 3.0  # at shutdown, for the schedd to acknowledge the last results
@@ -80,6 +82,7 @@ class Startd(Core[host.Action, host.Event, execution.ToStartd, Never]):
         self.slots = Slots(self.node, config, self._advertiser, self._await_claim)
         self.runs = Runs(self.node, self.slots)
         self._own_ad = daemon_ad("StartD", identity.machine, identity, ctx.wall, config.stamp)
+        self._config = config
         self._schedd_up = False
         self._runs_known = False
         self._load_advertised = self._hello_at = ctx.now
@@ -87,6 +90,8 @@ class Startd(Core[host.Action, host.Event, execution.ToStartd, Never]):
         self._after("probe", self.node.settings.probe_interval, self._probe)
         self._after("poll", self._poll_interval(), self._poll)
         self._await_claim()
+        if facts.gpus is None:
+            self._probe_gpus()
 
     def on_connect(self, peer: str) -> None:
         if peer == COLLECTOR:
@@ -144,11 +149,16 @@ class Startd(Core[host.Action, host.Event, execution.ToStartd, Never]):
                 self._send_hello()
             case starter.CriuProbed():
                 self.node.set_criu(event.problem)
-                self._advertiser.changed()
+                self._advertiser.publish()
             case starter.LimitsProbed():
                 if self.node.settings.enforce_cgroups:
                     self.node.set_limits(event.enforced, event.problem)
                     self._advertiser.publish()
+            case Discovery():
+                self._on_gpus(event)
+            case Sample():
+                self.runs.gpu_meter.on_sample(event)
+                self._advertiser.changed(LAZY_SECONDS)
             case Answer():
                 self.runs.on_answer(event)
             case host.HostActivity():
@@ -236,9 +246,12 @@ class Startd(Core[host.Action, host.Event, execution.ToStartd, Never]):
         node = self.node
         node.settings = Settings(config)
         node.set_platform(node.probed_platform)
+        self._config = config
+        node.set_gpus(config, node.gpus_found)
         self.slots.reconfigure(config)
         self._own_ad["ConfigStamp"] = config.stamp
         self._probe_starter()
+        self._probe_gpus()
         self._await_claim()
         self._probe()
         self._poll()
@@ -246,6 +259,7 @@ class Startd(Core[host.Action, host.Event, execution.ToStartd, Never]):
 
     def _probe_starter(self) -> None:
         settings = self.node.settings
+        self.node.set_probing("CRIU", True)
         self.ctx.act(starter.ProbeCriu(settings.criu, settings.enforce_cgroups))
         if not settings.enforce_cgroups:
             self.node.set_limits([], "ENFORCE_CGROUPS is false")
@@ -254,6 +268,21 @@ class Startd(Core[host.Action, host.Event, execution.ToStartd, Never]):
     def _probe(self) -> None:
         self.ctx.act(host.ProbePlatform())
         self._after("probe", self.node.settings.probe_interval, self._probe)
+
+    def _probe_gpus(self) -> None:
+        gpus = self.node.gpus
+        if gpus.setting and self.slots.layout.slots:
+            self.node.set_probing("GPUs", gpus.found.has_driver)
+            self.ctx.act(host.ProbeGpus())
+
+    def _on_gpus(self, found: Discovery) -> None:
+        node = self.node
+        node.set_probing("GPUs", False)
+        if found != node.gpus_found:
+            self.ctx.log(f"Found {plural(len(found.devices), 'GPU')}. {found.problem}".strip())
+            node.set_gpus(self._config, found)
+            self.slots.reconfigure(self._config, only_gpus=True)
+        self._advertiser.publish()
 
     def _poll_interval(self) -> float:
         settings = self.node.settings

@@ -6,6 +6,7 @@ The actions of one turn that are for the starter must reach it as one batch.
 from collections.abc import Callable
 from typing import NamedTuple
 
+from minipool.daemons.startd.gpus.devices import NO_DRIVER, Discovery, Sample
 from minipool.protocol.claims import Cause
 from minipool.protocol.ids import Account, RunId
 from minipool.protocol.message import Ad
@@ -57,6 +58,8 @@ class Host(NamedTuple):
     draining: Cause | None = None
     attributes: Ad | None = None  # further facts for every slot to advertise
     variables: dict[str, str] | None = None  # defaults for every job, which may extend `path`
+    gpus: Discovery | None = NO_DRIVER  # None if they must be probed for
+    visible_gpus: str | None = None  # the pool's own CUDA_VISIBLE_DEVICES
 
 
 class MeasureActivity(NamedTuple):
@@ -67,6 +70,14 @@ class MeasureActivity(NamedTuple):
 
 class ProbePlatform(NamedTuple):
     """An action, answered with `PlatformProbed`."""
+
+
+class ProbeGpus(NamedTuple):
+    """An action, answered later with `Discovery`."""
+
+
+class SampleGpus(NamedTuple):
+    """An action, answered later with `Sample`."""
 
 
 class SaveDrain(NamedTuple):
@@ -101,6 +112,17 @@ class MoverLost(NamedTuple):
     """An event: later orders go to a new mover."""
 
 
-HostAction = MeasureActivity | ProbePlatform | SaveDrain | RemoveNotes | SweepNotes
+HostAction = (
+    MeasureActivity | ProbePlatform | ProbeGpus | SampleGpus | SaveDrain | RemoveNotes | SweepNotes
+)
 Action = ToStarter | ToMover | HostAction
-Event = FromStarter | FromMover | HostActivity | PlatformProbed | StarterLost | MoverLost
+Event = (
+    FromStarter
+    | FromMover
+    | HostActivity
+    | PlatformProbed
+    | Discovery
+    | Sample
+    | StarterLost
+    | MoverLost
+)

@@ -204,9 +204,7 @@ class Launcher:
         if self._is_foreign:
             submitters = job.string(elsewhere.POOL_FOLDER)
             variables["PATH"] = elsewhere.search_path(variables["PATH"], submitters, self._commands)
-        if "GPUs" in devices:
-            units = (unit.removeprefix("CUDA") for unit in devices["GPUs"])
-            variables["CUDA_VISIBLE_DEVICES"] = ",".join(units)
+        variables.update(self._node.gpus.variables(devices.get("GPUs", ())))
         if self._grant.claim.slot == SUBMIT_SIDE_SLOT:
             variables["MINIPOOL_HOME"] = host.pool_home
         return variables

@@ -5,6 +5,7 @@ the slot, and a slot that shrank may have less than nothing free.
 """
 
 from collections import Counter
+from collections.abc import Mapping, Sequence
 
 from minipool.daemons.startd.node import Node
 from minipool.daemons.startd.record import Grant
@@ -12,6 +13,7 @@ from minipool.daemons.startd.rules import read_rules
 from minipool.daemons.startd.slot import DRAINED, DRAINING, OWNER, UNCLAIMED, Slot
 from minipool.languages.classad import ClassAd
 from minipool.languages.config import Config
+from minipool.languages.config.gpus import GPUS
 from minipool.languages.config.slots import SlotSpec, slot_layout
 from minipool.protocol.claims import Claim
 
@@ -36,6 +38,9 @@ class ConfiguredSlot:
                 **{f"TotalSlot{name}": amount for name, amount in spec.resources.items()},
             }
         )
+        if GPUS in spec.devices:
+            described = node.gpus.slot_attributes(spec.devices[GPUS], spec.partitionable)
+            self.rules.ad.update({k: v for k, v in described.items() if k not in self.rules.ad})
         self.slot = Slot(node, self.name, self.rules)
 
     def account(self, grant: Grant, sign: int) -> None:
@@ -70,12 +75,16 @@ class ConfiguredSlot:
 class SlotLayout:
     def __init__(self, node: Node, config: Config) -> None:
         serves_jobs = config.integer("NUM_CPUS") > 0 or not node.host.submit_side
-        specs = _with_gpu_names(slot_layout(config)) if serves_jobs else []
+        self._gpus = gpus = node.gpus
+        specs = slot_layout(config, gpus.units if gpus.is_managed else None) if serves_jobs else []
+        for spec in specs:
+            if spec.partitionable:
+                spec.resources.update(gpus.models(spec.devices.get(GPUS, ())))
         self.totals: Counter[str] = Counter()
         self._devices: Counter[tuple[str, str]] = Counter()  # those that are free
         for spec in specs:
             self.totals.update(spec.resources)
-            self._devices.update(_units(spec.devices))
+            self._devices.update(self._units(spec.devices))
         self._free = Counter(self.totals)
         node.ad["TotalSlots"] = len(specs)
         configured = (ConfiguredSlot(node, config, spec, self.totals) for spec in specs)
@@ -83,7 +92,7 @@ class SlotLayout:
         for parent in self.slots.values():
             parent.show()
 
-    def offer(self, parent: ConfiguredSlot, claim: Claim) -> Grant | str:
+    def offer(self, parent: ConfiguredSlot, claim: Claim, job: ClassAd) -> Grant | str:
         """What the claim would get, or why there is no room for it."""
         spec = parent.spec
         if not spec.partitionable and parent.grants:
@@ -98,6 +107,10 @@ class SlotLayout:
         if not spec.partitionable:
             resources = dict(spec.resources)
         devices = {name: self._free_devices(parent, name) for name in spec.devices}
+        if spec.partitionable and 0 < resources.get(GPUS, 0) <= len(devices.get(GPUS, ())):
+            devices[GPUS] = self._gpus.choose(devices[GPUS], resources, job)
+            if len(devices[GPUS]) < resources[GPUS]:
+                return f"the GPUs of {parent.name} that suit the job are in use"
         for name, amount in resources.items():
             if amount > max(0, len(devices[name]) if name in devices else self._free[name]):
                 return f"jobs from before a reconfig still use the {name} of {parent.name}"
@@ -107,7 +120,7 @@ class SlotLayout:
         """Takes (1) or returns (-1) a grant."""
         for name, amount in grant.resources.items():
             self._free[name] -= sign * amount
-        for unit in _units(grant.devices):
+        for unit in self._units(grant.devices):
             self._devices[unit] -= sign
         if parent := self.slots.get(grant.claim.slot):
             parent.account(grant, sign)
@@ -128,22 +141,13 @@ class SlotLayout:
         """The slot's free devices of a resource. One that is listed twice may be given twice."""
         units = Counter(parent.spec.devices[resource])
         for grant in parent.grants.values():
-            units.subtract(grant.devices.get(resource, ()))
+            units.subtract(unit for name, unit in self._units(grant.devices) if name == resource)
         on_node = Counter({unit: self._devices[resource, unit] for unit in units})
         return list((units & on_node).elements())
 
-
-def _units(devices: dict[str, tuple[str, ...]] | dict[str, list[str]]) -> list[tuple[str, str]]:
-    return [(resource, unit) for resource, units in devices.items() for unit in units]
-
-
-def _with_gpu_names(specs: list[SlotSpec]) -> list[SlotSpec]:
-    """Names GPUs that were only counted: from 0, as CUDA numbers them."""
-    named, first = [], 0
-    for spec in specs:
-        if "GPUs" in spec.resources and "GPUs" not in spec.devices:
-            units = tuple(map(str, range(first, first + spec.resources["GPUs"])))
-            first += len(units)
-            spec = spec._replace(devices=spec.devices | {"GPUs": units})
-        named.append(spec)
-    return named
+    def _units(self, devices: Mapping[str, Sequence[str]]) -> list[tuple[str, str]]:
+        return [
+            (resource, self._gpus.own_name(unit) if resource == GPUS else unit)
+            for resource, units in devices.items()
+            for unit in units
+        ]

@@ -3,6 +3,8 @@
 import math
 
 from minipool.checkpoint.platform import processor_attributes
+from minipool.daemons.startd.gpus.devices import Discovery
+from minipool.daemons.startd.gpus.offer import GpuOffer
 from minipool.daemons.startd.host import Action, Host, HostActivity
 from minipool.daemons.startd.record import RunState
 from minipool.daemons.startd.settings import Settings
@@ -15,7 +17,6 @@ from minipool.runtime.core.context import Context
 
 LOAD_SECONDS = 60.0  # the time constant of the kernel's one-minute load average
 ROUTINE_LINES_PER_SECOND = 40
-UNPROBED = "it has not been probed yet"
 
 # What changes by itself, in lower case.
 MEASURED = frozenset(
@@ -44,7 +45,9 @@ class Node:
         self._routine_lines = 0
         self.set_draining(host.draining)
         self.set_platform(host.platform)
-        self.set_criu(UNPROBED)
+        self.ad["HasCRIU"] = False
+        self.set_probing("CRIU", True)
+        self.set_gpus(config, host.gpus)
         self.measured(host.activity)
 
     @property
@@ -70,9 +73,22 @@ class Node:
             self.ctx.log(f"The checkpoint platform is {platform}")
         return platform != before
 
+    def set_probing(self, probe: str, under_way: bool) -> None:
+        """Advertises that a probe has yet to answer, so that nobody takes it to have failed."""
+        others = set(self.ad.get("Probing") or ()) - {probe}
+        self._set_optional("Probing", sorted(others | {probe} if under_way else others) or None)
+
+    def set_gpus(self, config: Config, found: Discovery | None) -> None:
+        """`found` is None until the first probe has answered."""
+        self.gpus_found = found
+        self.gpus = GpuOffer(self.machine, config, found, self.host.visible_gpus)
+        for name, text in self.gpus.node_attributes().items():
+            self._set_optional(name, text)
+
     def set_criu(self, problem: str | None) -> None:
         self.ad["HasCRIU"] = problem is None
         self._set_optional("CRIUProblem", problem)
+        self.set_probing("CRIU", False)
 
     def set_limits(self, enforced: list[str], problem: str | None) -> None:
         self.ad["EnforcedLimits"] = ",".join(enforced)
@@ -112,8 +128,8 @@ class Node:
         if omitted > 0:
             self.ctx.log(f"{omitted} more transitions in the last second, as jobs began and ended")
 
-    def _set_optional(self, name: str, text: str | None) -> None:
-        if text is None:
+    def _set_optional(self, name: str, value: str | list[str] | None) -> None:
+        if value is None:
             del self.ad[name]
         else:
-            self.ad[name] = text
+            self.ad[name] = value

@@ -60,6 +60,12 @@ class CheckpointState(Record):
     frozen: bool = False  # stopped until its image is stored
 
 
+class GpuUse(Record):
+    seconds: float = 0.0  # that samples have covered
+    busy_seconds: float = 0.0  # of all its devices together
+    memory_mb: int = 0  # the peak
+
+
 class RunState(Record):
     grant: Grant
     order: Activate  # with `shared` filled in
@@ -88,6 +94,7 @@ class RunState(Record):
     absent: list[str] | None = None
     refresh: int = 0  # the checkpoint whose files it must fetch before it starts again
     asleep_before: float | None = None  # on a joined node: `Context.asleep` at its start
+    gpu_use: GpuUse | None = None
 
 
 _encode = msgspec.msgpack.Encoder().encode

@@ -1,6 +1,7 @@
 """All of a node's runs that the schedd has not yet forgotten, and the messages about each."""
 
 from minipool.daemons.startd import policy
+from minipool.daemons.startd.gpus.meter import GpuMeter
 from minipool.daemons.startd.host import RemoveNotes, SweepNotes
 from minipool.daemons.startd.node import Node
 from minipool.daemons.startd.record import from_memo, to_memo
@@ -22,6 +23,7 @@ class Runs:
         self._ctx = node.ctx
         self._slots = slots
         self.all: dict[RunId, Run] = {}
+        self.gpu_meter = GpuMeter(node)
         self._unwanted: list[Run] = []  # to forget as soon as they have ended
         self._orphans: list[Run] = []  # of a starter whose link has closed
         self._questions: set[int] = set()  # those that the mover has yet to answer
@@ -142,6 +144,7 @@ class Runs:
         if live := self.live():
             self._keep_ticking()
             self._renew()
+            self.gpu_meter.tick(live)
             for run in live:
                 run.checkpointer.tick()
 

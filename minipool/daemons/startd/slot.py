@@ -1,5 +1,6 @@
 """One slot ad, with the state and activity that it shows."""
 
+from collections.abc import Iterable
 from functools import cached_property
 
 from minipool.daemons.startd.explain import explain
@@ -22,7 +23,15 @@ KILLING: State = ("Preempting", "Killing")
 DRAINING: State = ("Drained", "Retiring")
 DRAINED: State = ("Drained", "Idle")
 
-JOB_ATTRIBUTES = ("JobId", "JobStart", "TotalJobRunTime", "CpusUsage")
+JOB_ATTRIBUTES = (
+    "JobId",
+    "JobStart",
+    "TotalJobRunTime",
+    "CpusUsage",
+    "GPUsUsage",
+    "GPUsAverageUsage",
+    "GPUsMemoryUsage",
+)
 
 _ROUTINE = frozenset({UNCLAIMED, MATCHED, IDLE, BUSY})
 
@@ -79,6 +88,10 @@ class Slot:
     def show(self, resources: dict[str, int], devices: dict[str, list[str]]) -> None:
         self.ad.update(resources)
         self.ad.update({f"Assigned{name}": ",".join(units) for name, units in devices.items()})
+
+    def hide(self, resources: Iterable[str]) -> None:
+        for name in resources:
+            del self.ad[name], self.ad[f"Assigned{name}"]
 
     def latch(self) -> None:
         for name, expr in self.rules.latches.items():

@@ -13,6 +13,7 @@ from minipool.daemons.startd.rules import submit_side_rules
 from minipool.daemons.startd.slot import Slot
 from minipool.languages.classad import ClassAd
 from minipool.languages.config import Config
+from minipool.languages.config.gpus import GPUS
 from minipool.protocol.claims import SUBMIT_SIDE_SLOT, Claim
 from minipool.protocol.message import Ad
 
@@ -34,20 +35,22 @@ class Slots:
     def are_unclaimed(self) -> bool:
         return not self._names
 
-    def reconfigure(self, config: Config) -> None:
-        """Takes a new layout. Claims keep what they have, but take no further job."""
+    def reconfigure(self, config: Config, only_gpus: bool = False) -> None:
+        """Takes a new layout. Claims keep what they have; those it may affect take no new job."""
         old, self.layout = self.layout.slots, SlotLayout(self._node, config)
         for name, parent in self.layout.slots.items():
             if name in old and old[name].spec.partitionable == parent.spec.partitionable:
                 parent.slot = old[name].slot
                 parent.slot.follow(name, parent.rules)
+                parent.slot.hide(old[name].spec.resources)
                 parent.show()
         for claim in self._names.values():
             self.layout.account(claim.grant, 1)
         self.rename_claimed()
         for claim in list(self.claims.values()):
-            claim.closing = "the node has been reconfigured"
-            claim.close_if_idle(claim.closing)
+            if claim.grant.devices.get(GPUS) or not only_gpus:
+                claim.closing = "the node has been reconfigured"
+                claim.close_if_idle(claim.closing)
         self.poll()
 
     def rename_claimed(self) -> None:
@@ -120,7 +123,7 @@ class Slots:
         parent = self.layout.slots.get(claim.slot)
         if parent is None:
             return f"{node.machine} has no slot {claim.slot}"
-        grant = self.layout.offer(parent, claim)
+        grant = self.layout.offer(parent, claim, job)
         return grant if isinstance(grant, str) else parent.slot.refusal(job) or grant
 
     def _place(self, claim: StartdClaim) -> None:
@@ -137,6 +140,8 @@ class Slots:
         policy_from = parent or next(iter(configured.values()), None)
         slot.follow(name, policy_from.rules if policy_from else self._no_policy)
         slot.show(grant.resources, grant.devices)
+        if GPUS in grant.devices:
+            slot.ad.update(self._node.gpus.slot_attributes(grant.devices[GPUS]))
         slot.ad.update({f"TotalSlot{name}": amount for name, amount in grant.resources.items()})
         kind = "Dynamic" if dynamic else "Static"
         slot.ad.update({"SlotType": kind, "PartitionableSlot": False, "DynamicSlot": dynamic})

@@ -3,13 +3,21 @@
 from __future__ import annotations
 
 import re
+from collections.abc import Iterator
 from typing import TYPE_CHECKING, NamedTuple
 
 from minipool.languages.config.catalog import split_subsystem
+from minipool.languages.config.gpus import (
+    DISCOVERY_PROGRAM,
+    GPUS,
+    MAX_GPUS,
+    GpuSetting,
+    discovery_options,
+)
 from minipool.languages.config.shares import read_shares
 from minipool.languages.config.values import Config
 from minipool.languages.macros import MacroError, Origin
-from minipool.languages.macros.expressions import number
+from minipool.languages.macros.expressions import TRUTH_WORDS, number
 
 if TYPE_CHECKING:
     from minipool.languages.classad import Expr, Plain
@@ -20,6 +28,7 @@ _TYPE_COUNT = re.compile(r"NUM_SLOTS_TYPE_([0-9]{1,9})", re.IGNORECASE)
 _CUSTOM = re.compile(r"MACHINE_RESOURCE_(?:INVENTORY_)?(?!NAMES$)(\w+)", re.IGNORECASE)
 _DEVICE_LIST = re.compile(r"[\w.:/-]+(?:[\s,]+\w[\w.:/-]*|[\s,]+/\w[\w.:/-]*)*,?")
 _TOTAL_SETTING = {"Cpus": "NUM_CPUS", "Memory": "MEMORY", "Disk": "DISK"}
+_GPU_INVENTORY = "MACHINE_RESOURCE_INVENTORY_GPUs"
 _ALWAYS_ADVERTISED = ("DedicatedScheduler", "ParallelSchedulingGroup")
 
 
@@ -51,28 +60,68 @@ class _SlotType(NamedTuple):
     setting: str
 
 
-def slot_layout(config: Config) -> list[SlotSpec]:
-    """The node's slots, numbered from 1. With no slot settings, one partitionable slot."""
+def slot_layout(config: Config, gpus: list[str] | None = None) -> list[SlotSpec]:
+    """The node's slots, numbered from 1. With no slot settings, one partitionable slot.
+
+    `gpus` are the devices that the node turned out to have. If they are fewer than the slots ask
+    for, the last slots go without. With None, only the settings count.
+    """
     totals = _built_in_totals(config)
     free: dict[str, list[str]] = {}
-    for name, inventory in _custom_resources(config).items():
+    inventories = _custom_resources(config)
+    setting = gpu_setting(config) if gpus is None else GpuSetting(gpus)
+    is_found = gpus is not None or (setting and setting.listed is None)
+    if setting:
+        inventories[GPUS] = [] if setting.listed is None else setting.listed
+    for name, inventory in inventories.items():
         if isinstance(inventory, list):
             free[name] = inventory
         totals[name] = len(inventory) if isinstance(inventory, list) else inventory
     types = _slot_types(config, totals)
-    automatic = {name: _auto_share(config, types, name, total) for name, total in totals.items()}
+    if is_found:
+        totals[GPUS] = max(totals[GPUS], _fixed_share(types, GPUS))
+    automatic = {name: _auto_shares(config, types, name, total) for name, total in totals.items()}
     specs: list[SlotSpec] = []
     for kind in types:
-        amounts = {
-            name: automatic[name] if share is None else share for name, share in kind.shares.items()
-        }
         for _ in range(kind.slots):
+            amounts = {
+                name: next(automatic[name]) if share is None else share
+                for name, share in kind.shares.items()
+            }
             devices = {name: tuple(units[: amounts[name]]) for name, units in free.items()}
             free = {name: units[amounts[name] :] for name, units in free.items()}
+            amounts.update({name: len(units) for name, units in devices.items()})
+            if is_found and gpus is None and not config.text(_GPU_INVENTORY):
+                del amounts[GPUS], devices[GPUS]  # most nodes have none, and need not say so
             specs.append(
-                SlotSpec(len(specs) + 1, kind.number, kind.partitionable, dict(amounts), devices)
+                SlotSpec(len(specs) + 1, kind.number, kind.partitionable, amounts, devices)
             )
     return specs
+
+
+def gpu_setting(config: Config) -> GpuSetting | None:
+    """Which GPUs the node is to offer. None if the pool is to leave them alone."""
+    names = config.names("MACHINE_RESOURCE_NAMES")
+    if names and "gpus" not in map(str.lower, names):
+        return None
+    program, *words = (config.text(_GPU_INVENTORY) or DISCOVERY_PROGRAM).split()
+    if config.text("MACHINE_RESOURCE_GPUs") or not program.endswith(DISCOVERY_PROGRAM):
+        listed = _stock(config, GPUS)
+        if isinstance(listed, int) and listed > MAX_GPUS:
+            raise config.mistake("MACHINE_RESOURCE_GPUs", f"a node has at most {MAX_GPUS:,} GPUs")
+        return GpuSetting(listed)
+    setting = _GPU_INVENTORY
+    if not config.text(setting):
+        setting, words = "STARTD_DETECT_GPUS", (config.text("STARTD_DETECT_GPUS") or "").split()
+        if not words or TRUTH_WORDS.get(words[0].lower()) is False:
+            return None
+        if words[0].lower() in TRUTH_WORDS:
+            words = (config.text("GPU_DISCOVERY_EXTRA") or "").split()
+    try:
+        return discovery_options(words)
+    except MacroError as error:
+        blamed = "GPU_DISCOVERY_EXTRA" if config.origin("GPU_DISCOVERY_EXTRA") else setting
+        raise config.mistake(blamed, error.cause) from None
 
 
 def slot_config(config: Config, spec: SlotSpec) -> Config:
@@ -122,18 +171,23 @@ def _custom_resources(config: Config) -> dict[str, int | list[str]]:
     names = config.names("MACHINE_RESOURCE_NAMES") or _captures(config, _CUSTOM)
     resources = {}
     for name in {name.lower(): name for name in names}.values():
-        setting, command = f"MACHINE_RESOURCE_{name}", f"MACHINE_RESOURCE_INVENTORY_{name}"
-        text = config.text(setting)
-        if text is None and (line := config.text(command)):
-            setting, text = command, config.inventory(name, line, config.origin(command))
-        if name.title() in _TOTAL_SETTING:
-            raise config.mistake(setting, f"this is built in; set {_TOTAL_SETTING[name.title()]}")
-        if text is not None:
-            try:
-                resources["GPUs" if name.lower() == "gpus" else name] = _inventory(text)
-            except MacroError as error:
-                raise config.mistake(setting, error.cause) from None
+        if name.lower() != "gpus" and (stock := _stock(config, name)) is not None:
+            resources[name] = stock
     return resources
+
+
+def _stock(config: Config, name: str) -> int | list[str] | None:
+    """What the node has of one custom resource, by its setting or its inventory command."""
+    setting, command = f"MACHINE_RESOURCE_{name}", f"MACHINE_RESOURCE_INVENTORY_{name}"
+    text = config.text(setting)
+    if text is None and (line := config.text(command)):
+        setting, text = command, config.inventory(name, line, config.origin(command))
+    if name.title() in _TOTAL_SETTING:
+        raise config.mistake(setting, f"this is built in; set {_TOTAL_SETTING[name.title()]}")
+    try:
+        return None if text is None else _inventory(text)
+    except MacroError as error:
+        raise config.mistake(setting, error.cause) from None
 
 
 def _inventory(text: str) -> int | list[str]:
@@ -170,10 +224,16 @@ def _slot_types(config: Config, totals: dict[str, int]) -> list[_SlotType]:
     return types
 
 
-def _auto_share(config: Config, types: list[_SlotType], resource: str, total: int) -> int:
+def _fixed_share(types: list[_SlotType], resource: str) -> int:
+    return sum(kind.slots * (kind.shares[resource] or 0) for kind in types)
+
+
+def _auto_shares(
+    config: Config, types: list[_SlotType], resource: str, total: int
+) -> Iterator[int]:
     """What each `auto` slot gets. Refuses a layout that needs more than the node has."""
     least = 1 if resource in ("Cpus", "Memory") else 0
-    fixed = sum(kind.slots * (kind.shares[resource] or 0) for kind in types)
+    fixed = _fixed_share(types, resource)
     sharers = sum(kind.slots for kind in types if kind.shares[resource] is None)
     needed = fixed + least * sharers
     if needed > total:
@@ -183,4 +243,6 @@ def _auto_share(config: Config, types: list[_SlotType], resource: str, total: in
             f"the slots need {needed} {resource}, but the node has {total}; "
             f"ask for less, or raise {fix}",
         )
-    return (total - fixed) // sharers if sharers else 0
+    each, rest = divmod(total - fixed, sharers or 1)
+    # GPUs are too few for any to be left over.
+    return (each + (resource == GPUS and position < rest) for position in range(sharers))

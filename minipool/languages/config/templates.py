@@ -185,11 +185,12 @@ TEMPLATES: dict[str, dict[str, str]] = {
         ),
         "GPUs": "MACHINE_RESOURCE_INVENTORY_GPUs = "
         "$(LIBEXEC)/condor_gpu_discovery $(1:-properties) $(GPU_DISCOVERY_EXTRA:)",
+        "GPUsMonitor": "",  # their use is always measured
         "Policy_Expr_Fragments": _DESKTOP_MACROS,
         "Policy_Hours_To_Start": _WORKING_HOURS,
         "UWCS_Desktop_Policy_Values": _DESKTOP_MACROS + _lines(_UWCS_RULES, "UWCS_"),
         **_without_effect(
-            "GPUsMonitor Monitor StartdCronOneShot StartdCronPeriodic StartdCronContinuous "
+            "Monitor StartdCronOneShot StartdCronPeriodic StartdCronContinuous "
             "ScheddCronOneShot ScheddCronPeriodic ScheddCronContinuous OneShotCronHook "
             "PeriodicCronHook ContinuousCronHook CommonCloudAttributesAWS "
             "CommonCloudAttributesGoogle Ganglia",

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from minipool.languages.classad import ClassAd, Expr, Plain, Value, is_true, nodes, parse, quote
 from minipool.protocol.codes import Universe
-from minipool.scheduling.matching import codes
+from minipool.scheduling.matching import codes, gpu_models
 from minipool.scheduling.matching.column import Column, Columns
 from minipool.scheduling.matching.dependencies import Clause, Stability, clauses
 from minipool.scheduling.matching.resources import FreeResources
@@ -70,6 +70,7 @@ class CompiledJob:
         self._read_requirements()
         self._read_requests()
         self._add_implied_conditions()
+        self._gpus = self._suiting_gpus()
         self.slot_rank = columns.get(parse("TARGET.Rank"), ad, as_rank)
         self._ranks = self._rank_columns(site)
         self.limits: Column[str] | None = None
@@ -81,9 +82,10 @@ class CompiledJob:
         self.is_timed = any(test.stability for test in tests) or any(
             request.stability for request in self.varying.values()
         )
-        self.is_plain = not (self._on_capacity or self.varying)  # the same whatever is free
+        # Whether it is the same whatever is free.
+        self.is_plain = not (self._on_capacity or self.varying or self._gpus)
         requests = (*self.least.items(), *self.varying.items())
-        self.key: Hashable = (*tests, *requests, *self._ranks, self.limits)
+        self.key: Hashable = (*tests, *requests, *self._ranks, self.limits, self._gpus)
         self._scarce = [item for item in self.least.items() if item[0] not in (CPUS, MEMORY)]
         self._accepted = 0
         self._as_of = (-1, -1)
@@ -119,12 +121,15 @@ class CompiledJob:
         return mask
 
     def request(self, slot: Slot, amounts: Amounts) -> Amounts:
-        if not self.varying:
+        if not (self.varying or self._gpus):
             return self.least
         request = self.least.copy()
         for name, column in self.varying.items():
             if amount := int(column.value(slot, amounts)):
                 request[name] = amount
+        if self._gpus and (wanted := request.get(GPUS)):
+            suits = self._gpus.value(slot, amounts)
+            request |= gpu_models.model_charges(slot, suits, wanted, amounts)
         return request
 
     def charges(self, slot: Slot, amounts: Amounts, most: int) -> list[Amounts]:
@@ -185,6 +190,14 @@ class CompiledJob:
         for code, text in _IMPLIED.items():
             if applies[code]:
                 self._require(code, Clause(parse(text), text))
+
+    def _suiting_gpus(self) -> Column[str] | None:
+        """Which of a slot's GPUs would do, if it asks for some and a slot has several models."""
+        if gpu_models.MODELS not in self.table.defined or GPUS not in self.least | self.varying:
+            return None
+        is_choosy = self.ad.get("RequireGPUs") is not None
+        which = gpu_models.WHICH_SUIT if is_choosy else gpu_models.ALL_SUIT
+        return self.columns.get(which, self.ad, gpu_models.as_flags)
 
     def _require(self, code: str, clause: Clause) -> None:
         column = self.columns.get(clause.expr, self.ad, is_true)

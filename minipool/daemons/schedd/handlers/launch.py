@@ -36,6 +36,8 @@ def launch(state: State, job: Job, claims: list[ScheddClaim]) -> bool:
         gang = [_gang_node(state, job, run) for run in runs]
     attempt = job.begin_attempt(runs, private, state.ctx.wall)
     _mark_running(job, attempt)
+    if "GPUs" in claims[0].match.resources:
+        job.set(AssignedGPUs=(claims[0].slot or {}).get("AssignedGPUs", ""))
     if job.get("OutputMode") == "append":
         output.note_start(state, job, _output_paths(job, runs))
     elif job.record.spans is not None:

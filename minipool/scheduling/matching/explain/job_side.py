@@ -7,9 +7,10 @@ from minipool.scheduling.matching.explain.changes import looser_requirement, sma
 from minipool.scheduling.matching.explain.constraints import Constraint, amount_text, requested
 from minipool.scheduling.matching.explain.reason import Reason, clipped, listing, naming
 from minipool.scheduling.matching.explain.values import misspelling, summary, time_left, values_in
+from minipool.scheduling.matching.gpu_models import MODELS
 from minipool.scheduling.matching.job import UNUSABLE, CompiledJob
 from minipool.scheduling.matching.origins import cited
-from minipool.scheduling.matching.slots import Slot
+from minipool.scheduling.matching.slots import GPUS, Slot
 
 
 def too_small(
@@ -26,12 +27,29 @@ def too_small(
             f"{asks} is more than any slot has on {naming(table, failing)}: "
             f"the largest has {amount_text(name, largest)}."
         )
+    elif name == GPUS:
+        return _no_gpus(job, asks, failing)
     else:
         message = (
             f"{asks} cannot be met on {naming(table, failing)}: no slot there offers {spelling}."
         )
     fix = smaller_request(job, name, count, nearest, among)
     return Reason(codes.RESOURCES, message, table.machines(failing), *fix)
+
+
+def _no_gpus(job: CompiledJob, asks: str, failing: int) -> Reason:
+    """A job that asks for a GPU needs one, so the advice is never to do without."""
+    table = job.table
+    problems = {slot.ad.string("GPUsProblem"): None for slot in table.slots(failing)}
+    why = listing([clipped(problem) for problem in problems if problem])
+    fix = "Join a machine that has one; or mend that, and run `minipool reconfig` there."
+    return Reason(
+        codes.RESOURCES,
+        f"{asks} cannot be met on {naming(table, failing)}: no slot there offers GPUs"
+        f"{f' ({why})' * bool(why)}.",
+        table.machines(failing),
+        "" if table.whole.roughly(GPUS, 1) else fix,
+    )
 
 
 def unmet_clause(
@@ -66,7 +84,10 @@ def _undefined_names(job: CompiledJob, expr: Expr, slot: Slot) -> list[str]:
         and node.key not in known
         and (node.scope or node.key not in job.ad)
     }
-    return [f"No machine defines {name}{misspelling(name, list(slot.ad))}." for name in names][:3]
+    found = [f"No machine defines {name}{misspelling(name, list(slot.ad))}." for name in names][:3]
+    if MODELS in slot.ad and any(name.lower().startswith(("cuda", "gpus_")) for name in names):
+        found.append("Where models of GPU differ, test each with require_gpus, as Capability >= 8.")
+    return found
 
 
 def no_criu(job: CompiledJob, failing: int) -> Reason:

@@ -12,6 +12,7 @@ from minipool.scheduling.matching.explain.constraints import (
     constraints,
     passing_all,
 )
+from minipool.scheduling.matching.explain.probes import awaited_probe
 from minipool.scheduling.matching.explain.reason import Change, Reason, listing, naming
 from minipool.scheduling.matching.gang import gang_placements
 from minipool.scheduling.matching.job import CompiledJob
@@ -47,6 +48,8 @@ def permanent_rejections(spec: MatchSpec) -> list[Reason]:
     table = spec.table
     if fits_empty_pool(spec, table.usable):
         return []
+    if awaited := awaited_probe(spec):
+        return [awaited]
     reasons = rejections(spec, table.present)
     if spec.nodes > 1 and table.usable:
         position = 0 if suitable_for_any(spec, table.usable) else len(reasons)
@@ -75,6 +78,8 @@ def in_brief(spec: MatchSpec) -> str:
         return "every machine is draining" if table.reachable else "the pool has no machines"
     if fits_empty_pool(spec, table.reachable):
         return "the machines that suit it are draining"
+    if awaited_probe(spec):
+        return "waiting for a machine to find out what it has"
     for job in spec.kinds:
         if not suitable(job, table.usable):
             return _conflict_in_brief(job)
