@@ -125,7 +125,7 @@ def spawn_failure(complaint: bytes, has_spawned: bool) -> str | None:
     if has_spawned and b"PML add procs failed" in complaint:
         return (
             "or a peer spawned processes that could not reach one another, as happens across "
-            "hosts under Open MPI 4. Use one node, Open MPI 5 or MPICH"
+            "hosts under Open MPI 4. Use one node, or MPICH"
         )
     if has_spawned and b"improperly" in complaint:
         return "or another process, perhaps a spawned one, exited without completing MPI_Finalize"
@@ -135,6 +135,11 @@ def spawn_failure(complaint: bytes, has_spawned: bool) -> str | None:
 def failed_rank(complaint: bytes) -> tuple[int, str]:
     """The rank that a failed `mpirun` names, and what it did."""
     found = _BLAME.search(complaint)
+    if found is None and b"pmix_server_dyn.c" in complaint:
+        return 0, (
+            "or a peer spawned processes across hosts, and mpirun crashed, from a fault of "
+            "Open MPI 5. Use one node, or MPICH"
+        )
     if found is None:
         return 0, "could not be launched: Open MPI's mpirun failed"
     rank = int(found[1] or found[2])

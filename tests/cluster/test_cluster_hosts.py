@@ -217,6 +217,7 @@ def test_a_clone_of_the_head_is_another_host(shared_lab, head):
     assert not clone.processes()
 
 
+@spawners.ACROSS_HOSTS
 @pytest.mark.parametrize("mpi", ["mpich-wheel", "openmpi5"])
 def test_an_executor_spawns_workers_into_the_sandboxes_of_other_hosts(head, mpi):
     python = "python" if mpi == "mpich-wheel" else installation(mpi).python

@@ -1,5 +1,10 @@
 """Programs that call MPI_Comm_spawn."""
 
+import pytest
+
+# At each spawn across hosts, Open MPI 5.0's mpirun uses memory that it has freed, and may crash.
+ACROSS_HOSTS = pytest.mark.flaky(reruns=8, only_rerun="from a fault of Open MPI 5")
+
 # Each child prints its rank, program number, universe, node, folder and arguments.
 C_SOURCE = r"""
 #include <mpi.h>

@@ -59,6 +59,7 @@ def test_mpich_4_0_is_not_left_hanging_in_finalize(two_hosts, programs):
     assert failures <= {FINALIZE_FAULT} and "4 6 0112" in driver.lines(1, "debian")
 
 
+@spawners.ACROSS_HOSTS
 @pytest.mark.parametrize("mpi", ["mpich-wheel", "openmpi4", "openmpi5"])
 def test_one_rank_spawns_on_a_host_that_has_none(two_hosts, programs, mpi):
     driver, _ = two_hosts
@@ -68,7 +69,8 @@ def test_one_rank_spawns_on_a_host_that_has_none(two_hosts, programs, mpi):
     launch = [MINIPOOL, "mpiexec", "-n", 1, programs.python(mpi)[0], "spawner.py", script]
     command = f"[ $_CONDOR_PROCNO != 0 ] || {shlex.join(map(str, launch))}"
     ends = driver.run_gang(command, [1, 1], mpi=False, cpus=2, stdout=f"spawn-{mpi}")
-    assert driver.text(f"spawn-{mpi}") == "0 1 1\n", (ends, driver.text("err"))
+    assert ends[0].exit.code == 0, driver.text("err").splitlines(True)[-4:]
+    assert driver.text(f"spawn-{mpi}") == "0 1 1\n"
 
 
 def test_open_mpi_does_not_wait_for_an_idle_host_whose_script_has_failed(two_hosts, programs):
