@@ -143,6 +143,16 @@ GROUPS: dict[str, list[Setting]] = {
             None,
             "A custom resource for `request_<name>`: a count, or a list of devices.",
         ),
+        _text(
+            "STARTD_DETECT_GPUS",
+            "-properties $(GPU_DISCOVERY_EXTRA)",
+            "The options of GPU discovery. With `false`, the pool leaves the GPUs alone.",
+        ),
+        _text(
+            "GPU_DISCOVERY_EXTRA",
+            "-extra",
+            "More such options. `-repeat N` or `-divide N` lets N jobs share each GPU.",
+        ),
         _list("STARTD_ATTRS", None, "Settings to advertise as attributes of each slot."),
         _list("STARTD_EXPRS", None, "An older name of STARTD_ATTRS. Both lists count."),
         _list(
