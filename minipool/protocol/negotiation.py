@@ -21,7 +21,7 @@ class ResourceRequest(Message):
     """One waiting gang, or a group of serial jobs that match alike. Its parts never change."""
 
     id: int
-    submitter: str  # who is charged: the accounting group if there is one, else the user
+    submitter: str  # the account that is charged
     priority: int
     gang: bool
     parts: list[Part]
@@ -104,6 +104,11 @@ class Priorities(Question[list[Ad]]):
     submitter: str | None = None
     factor: float | None = None
     reset_usage: bool = False
+    ceiling: float | None = None  # a negative one removes it
+
+    @property
+    def changes(self) -> bool:
+        return self.factor is not None or self.reset_usage or self.ceiling is not None
 
 
 class SignificantAttributes(Message):

@@ -218,10 +218,14 @@ def test_a_job_behind_its_submitters_own_is_not_told_that_it_is_first():
 
 
 @pytest.mark.parametrize("known", [True, False])
-def test_an_expected_start_that_rests_on_nothing_is_called_a_guess(known):
+def test_a_start_that_rests_on_nothing_is_given_no_time(known):
     rig = Rig([slot_ad("m")])
     rig.submit(seconds=100, known=known)
-    assert ("is a guess" in rig.why(rig.gang(1))[0]["message"]) != known
+    (entry,) = rig.why(gang := rig.gang(1))
+    rig.run(1)
+    assert "job 1.0 of ann" in entry["message"]
+    assert ("expected" in entry["message"]) == ("expected_start" in entry) == known
+    assert (gang.waiting.expected_start is not None) == known
 
 
 def test_a_gang_that_no_slot_suits_is_not_told_to_shrink():

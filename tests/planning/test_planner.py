@@ -30,6 +30,18 @@ class Slots:
         self.usage[entry.submitter] += entry.width
         return True
 
+    def start_ahead(self, entry, as_trial):
+        return False
+
+    def is_closed(self, submitter):
+        return False
+
+    def share(self, submitter):
+        return self.usage[submitter]
+
+    def turn(self, submitter, width):
+        return self.usage[submitter]
+
     def reserve(self, entry, cutoff):
         return None if entry.id in self.never else 20.0
 
@@ -50,7 +62,7 @@ def planner_of(*entries, policy="default"):
 
 
 def holder(planner, machine, now=0.0):
-    reservation = planner.run(machine, now, machine.usage.__getitem__)
+    reservation = planner.run(machine, now, machine)
     return reservation and reservation.entry.id
 
 
@@ -112,7 +124,7 @@ def test_only_what_is_known_to_end_in_time_uses_the_gap(policy, expected):
     assert machine.started == expected
 
 
-def test_the_reservation_outlives_a_change_in_fair_share_and_a_replaced_entry():
+def test_the_reservation_outlives_a_replaced_entry_and_others_whose_turn_comes_first():
     planner = planner_of(gang("g"))
     assert holder(planner, Slots(1)) == "g"
     for entry in (serial("flood", "bob", count=99), gang("other", "bob", width=2), gang("g")):
@@ -120,7 +132,7 @@ def test_the_reservation_outlives_a_change_in_fair_share_and_a_replaced_entry():
     machine = Slots(3)
     machine.usage["ann"] = 1000
     assert holder(planner, machine) == "g"
-    assert machine.started == []
+    assert machine.started == ["flood"] * 3
 
 
 def test_a_gang_of_higher_priority_takes_the_reservation():

@@ -4,12 +4,14 @@ Real priority is a moving average of the weight of the slots claimed, with a flo
 priority is that times a factor, and a submitter's share is inversely proportional to it.
 """
 
+from collections import defaultdict
 from dataclasses import dataclass
 from typing import NamedTuple
 
 import msgspec
 
 from minipool.daemons.negotiator.settings import Settings
+from minipool.languages.config.groups import NICE_PREFIX, groups_of
 from minipool.protocol.message import Ad
 
 BEST_PRIORITY = 0.5
@@ -22,6 +24,7 @@ class SavedAccount(msgspec.Struct):
     as_of: float
     last_used: float
     chosen_factor: float | None
+    ceiling: float | None = None
 
 
 class SaveAccounts(NamedTuple):
@@ -38,6 +41,7 @@ class ShareAccount:
     accumulated: float = 0.0  # weight times seconds
     last_used: float = 0.0
     chosen_factor: float | None = None
+    ceiling: float | None = None
     usage: float = 0.0  # the weight claimed now
     claims: int = 0
 
@@ -62,11 +66,28 @@ class Accounts:
             name: ShareAccount(settings.factor(name), **msgspec.structs.asdict(account))
             for name, account in saved.items()
         }
+        self.ceilings = {n: a.ceiling for n, a in saved.items() if a.ceiling is not None}
+        self.held: dict[str, float] = defaultdict(float)  # usage, by each name of `counted_in`
+        self._counted_in: dict[str, list[str]] = {}
 
     def configure(self, settings: Settings, wall: float) -> None:
         for name in self._accounts:
             self.at(name, wall).default_factor = settings.factor(name)
         self._settings = settings
+        self._counted_in.clear()
+        self.held.clear()
+        for submitter, account in self._accounts.items():
+            for name in self.counted_in(submitter):
+                self.held[name] += account.usage
+
+    def counted_in(self, submitter: str) -> list[str]:
+        """What an account's usage is part of: itself, its user's, its groups', and "" for all."""
+        if submitter not in self._counted_in:
+            plain = submitter.removeprefix(NICE_PREFIX)
+            groups = groups_of(plain, self._settings.groups)
+            user = plain[len(groups[-1]) + 1 :] if groups else plain
+            self._counted_in[submitter] = [*dict.fromkeys((submitter, plain, user)), *groups, ""]
+        return self._counted_in[submitter]
 
     def at(self, submitter: str, wall: float) -> ShareAccount:
         """The account, brought up to this time."""
@@ -95,6 +116,8 @@ class Accounts:
         account.claims += claims
         account.usage = account.usage + weight if account.claims else 0.0
         account.last_used = wall
+        for name in self.counted_in(submitter):
+            self.held[name] += weight
         self.is_unsaved = True
 
     def adjust(self, submitter: str, factor: float | None, reset: bool, wall: float) -> None:
@@ -104,6 +127,14 @@ class Accounts:
         if reset:
             account.real_priority, account.accumulated = BEST_PRIORITY, 0.0
 
+    def set_ceiling(self, submitter: str, ceiling: float, wall: float) -> None:
+        """A negative one removes it."""
+        account = self.at(submitter, wall)
+        account.ceiling = self.ceilings[submitter] = ceiling
+        if ceiling < 0:
+            account.ceiling = None
+            del self.ceilings[submitter]
+
     def names(self) -> list[str]:
         return list(self._accounts)
 
@@ -112,7 +143,8 @@ class Accounts:
         saved = {}
         for name in self._accounts:
             account = self.at(name, wall)
-            if account.chosen_factor or wall - account.last_used < FORGET_AFTER_SECONDS:
+            is_set = account.chosen_factor or name in self.ceilings
+            if is_set or wall - account.last_used < FORGET_AFTER_SECONDS:
                 fields = [getattr(account, field) for field in SavedAccount.__struct_fields__]
                 saved[name] = SavedAccount(*fields)
         return SaveAccounts(saved)
@@ -125,6 +157,7 @@ class Accounts:
             "Priority": account.priority,
             "RealPriority": account.real_priority,
             "PriorityFactor": account.factor,
+            "Ceiling": self.ceilings.get(submitter, -1),
             "ResourcesUsed": account.claims,
             "WeightedResourcesUsed": account.usage,
             "WeightedAccumulatedUsage": account.accumulated,

@@ -10,6 +10,7 @@ from collections.abc import Iterable
 from itertools import accumulate
 from typing import NamedTuple
 
+from minipool.daemons.negotiator import caps
 from minipool.daemons.negotiator.claims import ClaimUsage
 from minipool.daemons.negotiator.forecast import Forecast
 from minipool.daemons.negotiator.request_state import RequestState
@@ -20,13 +21,14 @@ _LAST = (float("inf"),)
 
 
 class _Wanted(NamedTuple):
-    """The slots and the concurrency limits that some requests are waiting for."""
+    """The slots, concurrency limits and caps that some requests are waiting for."""
 
     slots: int = 0
     limits: frozenset[str] = frozenset()
+    caps: frozenset[str] = frozenset()
 
     def joined(self, other: "_Wanted") -> "_Wanted":
-        return _Wanted(self.slots | other.slots, self.limits | other.limits)
+        return _Wanted(self.slots | other.slots, self.limits | other.limits, self.caps | other.caps)
 
 
 class _Precedence:
@@ -54,21 +56,28 @@ class _Waiters:
                 by_submitter[request.submitter].append((request.order, self._wanted(request)))
         self._own = {submitter: _Precedence(pairs) for submitter, pairs in by_submitter.items()}
         self._others = _Precedence(
-            ((state.account(submitter).share_key(),), line.everyone)
-            for submitter, line in self._own.items()
+            (state.share(submitter), line.everyone) for submitter, line in self._own.items()
+        )
+        self._by_turn = _Precedence(
+            (state.turn(submitter, 1), line.everyone) for submitter, line in self._own.items()
         )
 
     def waits_for(self, usage: ClaimUsage) -> bool:
         state, claim = self._state, usage.claim
         slot = state.table.by_name.get(claim.slot)
         bit = slot.bit if slot else 0
+        counted_in = state.accounts.counted_in(claim.submitter)
         return any(
-            wanted.slots & bit or not wanted.limits.isdisjoint(claim.limits)
+            wanted.slots & bit
+            or not (wanted.limits.isdisjoint(claim.limits) and wanted.caps.isdisjoint(counted_in))
             for wanted in self._ahead_of(usage)
         )
 
     def _wanted(self, request: RequestState) -> _Wanted:
         limits = self._state.limits
+        if full := caps.in_the_way(self._state, request):
+            is_hopeless = caps.too_small(self._state, request)
+            return _Wanted(caps=frozenset(() if is_hopeless else (cap.name for cap in full)))
         closed, wanted = limits.shortage(request.spec)
         names = frozenset(() if limits.too_small(wanted) else wanted)
         return _Wanted(request.suitable() & ~closed, names)
@@ -78,10 +87,13 @@ class _Waiters:
             yield self._others.everyone
             return
         state, submitter = self._state, usage.claim.submitter
-        yield self._others.ahead_of((state.account(submitter).share_key(-usage.weight),))
+        yield self._others.ahead_of(state.share(submitter, -usage.weight))
+        if (width := usage.amounts.get(CPUS, 0)) > 1:
+            yield self._by_turn.ahead_of(state.turn(submitter, width, -usage.weight))
         served = state.requests.get(usage.request_id) if usage.request_id is not None else None
         if line := self._own.get(submitter):
             yield line.ahead_of(served.order if served else _LAST)
+        yield _Wanted(caps=frozenset(n for n, r in state.kept_caps.items() if r is not served))
         reserved = self._reserved
         if reserved and reserved is not served and _needs_more_than(reserved, usage):
             yield _Wanted(reserved.suitable())
@@ -103,6 +115,8 @@ def claims_not_to_reuse(state: State, reservation: Forecast | None) -> list[Clai
         if not (usage.no_reuse or usage.preempting or usage.evicting)
         and (
             usage in awaited
+            or (usage.passed and not usage.passed.by_backfill)
+            or any(state.quotas.passed(usage.claim.submitter, 0.0, {}))
             or waiters.waits_for(usage)
             or not over_limit.isdisjoint(usage.claim.limits)
         )

@@ -1,7 +1,9 @@
 """The claims on each slot. Its free amounts are its whole less its claims, not what its ad says."""
 
+import math
 from collections.abc import Iterator
 from dataclasses import dataclass
+from typing import NamedTuple
 
 from minipool.daemons.negotiator.accounts import Accounts, SaveAccounts
 from minipool.daemons.negotiator.limits import ConcurrencyLimits
@@ -13,6 +15,14 @@ from minipool.scheduling.matching.placement import allocate, release
 from minipool.scheduling.matching.resources import FreeResources
 from minipool.scheduling.matching.slots import CPUS, Amounts, Slot, less
 from minipool.scheduling.matching.spec import Allocation
+
+
+class Passed(NamedTuple):
+    """The reservation that a claim went ahead of."""
+
+    request_id: int
+    matches: int  # the request's at that time
+    by_backfill: bool  # or else it may delay the reservation
 
 
 @dataclass(slots=True, eq=False)
@@ -31,6 +41,9 @@ class ClaimUsage:
     preempting: bool = False  # no claim yet: it keeps a victim's resources for the preemptor
     no_reuse: bool = False
     evicting: bool = False
+    first_ended: float = -math.inf  # when the first claim of its gang did
+    passed: Passed | None = None
+    trial_of: str | None = None  # the executable, if it was started to learn its run time
 
     @property
     def is_idle(self) -> bool:
@@ -63,6 +76,7 @@ class ClaimTable:
         self._accounts = accounts
         self._limits = limits
         self._weights: tuple[int, Column[float]] | None = None
+        self._pool_weight = (-1, 0.0)  # as of which change to the slots
         self.free = FreeResources()
         self.usages: dict[str, ClaimUsage] = {}  # by claim id
         self.on_slot: dict[str, dict[str, ClaimUsage]] = {}  # by slot name, advertised or not
@@ -84,6 +98,13 @@ class ClaimTable:
         self._limits.charge(claim.limits, -1)
         if not usage.preempting:
             self._accounts.charge(claim.submitter, -usage.weight, -1, self._ctx.wall)
+
+    def note_gang_ending(self, ended: ClaimUsage) -> None:
+        """A gang's claims end one by one, so the first to go tells that the rest soon will."""
+        if ended.gang and ended.job and ended.first_ended == -math.inf:
+            for usage in self.usages.values():
+                if usage.job == ended.job:
+                    usage.first_ended = self._ctx.now
 
     def allocations(self, usage: ClaimUsage) -> list[Allocation]:
         """What the claim takes of its slot: nothing if that is not advertised."""
@@ -108,6 +129,13 @@ class ClaimTable:
             self._weights = (self._table.epoch, column)
         weight = self._weights[1].value(slot, amounts)
         return weight if weight >= 0 else amounts.get(CPUS, 0)
+
+    def pool_weight(self) -> float:
+        table = self._table
+        if self._pool_weight[0] != table.changes.position:
+            weights = (self.weight(slot, slot.whole) for slot in table.by_index.values())
+            self._pool_weight = table.changes.position, sum(weights)
+        return self._pool_weight[1]
 
     def validate(self) -> None:
         assert sum(map(len, self.on_slot.values())) == len(self.usages)

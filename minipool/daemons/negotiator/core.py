@@ -129,6 +129,7 @@ class Negotiator(Core[SaveAccounts, Never, FromCollector | wire.ToNegotiator, Ne
                 state.withdraw(request)
             case wire.ClaimEnded() if usage := state.claims.usages.get(message.claim):
                 state.claims.remove(usage)
+                state.claims.note_gang_ending(usage)
                 if message.refusal is not None:
                     self._back_off(usage, message.refusal)
             case wire.ClaimBusy() if usage := state.claims.usages.get(message.claim):
@@ -215,7 +216,7 @@ class Negotiator(Core[SaveAccounts, Never, FromCollector | wire.ToNegotiator, Ne
         self.ctx.send(SCHEDD, reply := answer(self.state, cycle, question))
         if not isinstance(question, wire.Priorities) or reply.error:
             return
-        if question.factor is not None or question.reset_usage:
+        if question.changes:
             self._save()
             self._alarm("cycle", 0.0)
 

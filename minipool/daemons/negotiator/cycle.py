@@ -1,9 +1,12 @@
 """One negotiation cycle: the planner picks who is next, and the matcher finds them slots."""
 
-from functools import reduce
+from collections import Counter
+from functools import cached_property, reduce
 from operator import or_
 from typing import cast
 
+from minipool.daemons.negotiator import caps
+from minipool.daemons.negotiator.claims import ClaimUsage, Passed
 from minipool.daemons.negotiator.forecast import Forecast, forecast
 from minipool.daemons.negotiator.limits import total
 from minipool.daemons.negotiator.request_state import RequestState
@@ -14,6 +17,9 @@ from minipool.scheduling.matching.spec import Allocation
 from minipool.scheduling.planning import Entry
 
 FAILURES_BEFORE_CAPACITY_CHECK = 16
+# The jobs that one submitter may have running on trial, in all and of one executable.
+MAX_TRIALS = 8
+MAX_TRIALS_PER_EXECUTABLE = 2
 
 
 class Cycle:
@@ -33,12 +39,14 @@ class Cycle:
 
     def run(self) -> "Cycle":
         state = self._state
+        state.leads.advance(state.ctx.now, state.ctx.wall, state.settings.halflife)
         self._finish_preemptions()
-        state.planner.run(self, state.ctx.wall, lambda name: state.account(name).share_key())
+        state.planner.run(self, state.ctx.wall, state)
         for request in self._served.values():
             state.recount(request)
         for request in self._unmatchable.values():
             state.mark_unmatchable(request)
+        state.leads.note_waiting(self._contenders(), state.ctx.wall)
         return self
 
     def free(self) -> int:
@@ -47,8 +55,81 @@ class Cycle:
     def spare(self) -> int:
         return self.reservation.future.cpus if self.reservation else self._free.cpus
 
+    def is_closed(self, submitter: str) -> bool:
+        held = self._state.accounts.held
+        return any(held[cap.name] >= cap.size for cap in self._state.quotas.caps(submitter))
+
     def start(self, entry: Entry, spare_only: bool) -> bool:
-        request = self._request(entry)
+        return self._start(self._request(entry), spare_only)
+
+    def start_ahead(self, entry: Entry, as_trial: bool) -> bool:
+        """Both rights last only while the reservation waits for a job that started in its turn."""
+        request, reservation = self._request(entry), self.reservation
+        if reservation is None:
+            return False
+        if not as_trial:
+            return self._outranks(request, reservation) and self._start(request, ahead=True)
+        executable = request.spec.first.ad.string("Cmd")
+        if not self._awaits_guess:
+            return False
+        trials = self._trials.setdefault(request.submitter, Counter())
+        if trials.total() >= MAX_TRIALS or trials[executable] >= MAX_TRIALS_PER_EXECUTABLE:
+            return False
+        started = self._start(request, ahead=True, trial_of=executable)
+        trials[executable] += started
+        return started
+
+    def _outranks(self, request: RequestState, reservation: Forecast) -> bool:
+        """Whether its submitter has the better priority, and is further below its share."""
+        state, first = self._state, reservation.request
+        mine, theirs = request.submitter, first.submitter
+        return (
+            state.account(mine).priority < state.account(theirs).priority
+            and state.share(mine) < state.share(theirs, first.entry.width)
+            and any(map(state.is_in_turn, reservation.awaited))
+        )
+
+    @cached_property
+    def _awaits_guess(self) -> bool:
+        return any(
+            map(self._state.is_in_turn, self.reservation.guessed if self.reservation else ())
+        )
+
+    @cached_property
+    def _trials(self) -> dict[str, Counter[str]]:
+        """How many jobs are on trial, by submitter and executable."""
+        trials: dict[str, Counter[str]] = {}
+        for usage in self._state.claims.usages.values():
+            if usage.trial_of is not None and not self._state.is_in_turn(usage):
+                trials.setdefault(usage.claim.submitter, Counter())[usage.trial_of] += 1
+        return trials
+
+    def _contenders(self) -> dict[str, bool]:
+        """The submitters that wait for slots, each with whether any of its jobs is wide."""
+        state, found = self._state, {}
+        for entry, wants_wide in state.planner.heads():
+            request = self._request(entry)
+            is_open = request.suitable() & ~state.limits.shortage(request.spec).closed
+            if is_open and request.is_viable() and not self._is_capped_alone(request):
+                found[entry.submitter] = wants_wide
+        return found
+
+    def _is_capped_alone(self, request: RequestState) -> bool:
+        """Whether it waits for something other than its turn, which a group's members share."""
+        state = self._state
+        ceilings = any(not cap.setting for cap in caps.in_the_way(state, request))
+        return ceilings or bool(caps.too_small(state, request))
+
+    def _start(
+        self,
+        request: RequestState,
+        spare_only: bool = False,
+        ahead: bool = False,
+        trial_of: str | None = None,
+    ) -> bool:
+        if full := caps.in_the_way(self._state, request):
+            caps.keep_room(self._state, request, full)
+            return False
         allowed = request.allowed() & ~self._closed_by_limits(request)
         if spare_only and self.reservation:
             allocations = self.reservation.place_beside(request.spec, allowed)
@@ -57,9 +138,12 @@ class Cycle:
         if allocations is None:
             self._note_failure(request)
             return False
-        if not self._grant(request, allocations):
+        if not (usages := self._grant(request, allocations)):
             return False
         if self.reservation:
+            first = self.reservation.request
+            for usage in usages:
+                usage.passed, usage.trial_of = Passed(first.id, first.matches, not ahead), trial_of
             self.reservation.note_started(allocations, spare_only)
         return True
 
@@ -69,6 +153,8 @@ class Cycle:
             return None
         if not request.suitable() & ~self._closed_by_limits(request):
             return None  # idle slots would bring it no nearer to starting
+        if caps.in_the_way(self._state, request):
+            return None
         if not (self._thorough or self.free()):
             return self._state.ctx.wall
         self.reservation = forecast(self._state, request, cutoff)
@@ -106,14 +192,20 @@ class Cycle:
         smallest = min([job.least.get(MEMORY, 0) for job in jobs])
         return bool(idle & self._free.at_least(MEMORY, smallest) if smallest else idle)
 
-    def _grant(self, request: RequestState, allocations: list[Allocation]) -> bool:
+    def _grant(self, request: RequestState, allocations: list[Allocation]) -> list[ClaimUsage]:
+        """Matches the request. Returns its claims: none if they would pass a limit or a cap."""
         state = self._state
         usages = state.new_claims(request, allocations)
         if request.spec.has_limits and state.limits.exceeded(total(u.claim.limits for u in usages)):
-            return False
+            return []
+        if state.quotas.caps(request.submitter):
+            weight = sum(state.claims.weight(*allocation) for allocation in allocations)
+            if any(state.quotas.passed(request.submitter, weight, {})):
+                request.weight = weight
+                return []
         state.grant(request, usages)
         self._served[request.id] = request
-        return True
+        return usages
 
     def _finish_preemptions(self) -> None:
         """Gives what a preemption has freed to the request that caused it, ahead of everyone."""

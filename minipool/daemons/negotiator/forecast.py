@@ -13,6 +13,9 @@ from minipool.scheduling.matching.placement import allocate, place, place_after,
 from minipool.scheduling.matching.resources import FreeResources
 from minipool.scheduling.matching.spec import Allocation, MatchSpec
 
+# A job that has only just outlived its time, or its gang's first node, opens no gap for others.
+ENDING_SECONDS = 1.0
+
 
 class Forecast(Struct):
     """A request's expected start. `future` is what is free then, less its `allocations`."""
@@ -23,6 +26,7 @@ class Forecast(Struct):
     awaited: list[ClaimUsage]  # the claims on those slots that must end first
     free: FreeResources
     future: FreeResources
+    guessed: list[ClaimUsage]  # those of `awaited` whose end nothing foretells
     _spare: FreeResources | None = None
     _delaying: set[Hashable] = set()
 
@@ -65,14 +69,21 @@ class Forecast(Struct):
         return allocations
 
 
+def _is_ending(state: State, usage: ClaimUsage) -> bool:
+    due = usage.started + state.settings.policy.longest(usage.predicted, usage.stated)
+    overdue = state.ctx.wall - due, state.ctx.now - usage.first_ended
+    return usage.is_idle or any(0 <= seconds < ENDING_SECONDS for seconds in overdue)
+
+
 def forecast(state: State, request: RequestState, cutoff: float = math.inf) -> Forecast | None:
     """The request's earliest start. None if it would not fit even after every claim has ended."""
-    claims, now, expected_end = state.claims, state.ctx.wall, state.settings.policy.expected_end
+    claims, now, policy = state.claims, state.ctx.wall, state.settings.policy
     suitable = request.suitable()
     ending: dict[float, list[ClaimUsage]] = defaultdict(list, {now: []})
     for _, usage in claims.on(suitable):
         times = usage.started, usage.predicted, usage.stated
-        ending[now if usage.is_idle else expected_end(*times, now, cutoff)].append(usage)
+        end = policy.expected_end(*times, now, math.inf if state.is_in_turn(usage) else cutoff)
+        ending[now if _is_ending(state, usage) else end].append(usage)
     releases = (
         (end, [each for usage in ending[end] for each in claims.allocations(usage)])
         for end in sorted(ending)
@@ -86,4 +97,6 @@ def forecast(state: State, request: RequestState, cutoff: float = math.inf) -> F
     taken = {slot.name for slot, _ in allocations}
     ended = (usage for end, usages in ending.items() if end <= start for usage in usages)
     awaited = [usage for usage in ended if usage.claim.slot in taken]
-    return Forecast(request, start, allocations, awaited, claims.free, future)
+    running = (usage for usage in awaited if not _is_ending(state, usage))
+    guessed = [u for u in running if policy.is_guess(u.started, u.predicted, u.stated, now)]
+    return Forecast(request, start, allocations, awaited, claims.free, future, guessed)

@@ -10,11 +10,12 @@ from collections.abc import Hashable, Iterator
 from functools import cached_property
 from typing import NamedTuple
 
+from minipool.daemons.negotiator import caps
 from minipool.daemons.negotiator.claims import ClaimUsage
 from minipool.daemons.negotiator.request_state import Preemption, RequestState
-from minipool.daemons.negotiator.settings import NICE_PREFIX
 from minipool.daemons.negotiator.state import State
 from minipool.languages.classad import ClassAd, is_true
+from minipool.languages.config.groups import NICE_PREFIX
 from minipool.protocol.claims import Cause
 from minipool.protocol.codes import Evicted
 from minipool.protocol.ids import SCHEDD
@@ -99,6 +100,8 @@ class Preemptor:
             return  # it waits for a reservation or a limit, not for room
         candidates = sorted(self._candidates(request), key=lambda candidate: candidate[:2])
         while self._left and request.unserved:
+            if caps.in_the_way(state, request, self._moving):
+                return
             closed = state.limits.shortage(spec).closed
             if not self._preempt_for(request, request.suitable() & ~closed, candidates):
                 self._failed.add(key)

@@ -43,7 +43,7 @@ def _about_job(state: State, cycle: Cycle, question: Explain) -> list[Reason]:
         for part in question.request.parts:
             part.ad = {**part.ad, "ClusterId": int(cluster), "ProcId": int(proc)}
     asked = RequestState(question.request, state.columns, state.settings.site)
-    permanent = waiting.permanent_reasons(state, asked.spec)
+    permanent = waiting.permanent_reasons(state, asked)
     if permanent or question.only_permanent:
         return permanent
     request = state.requests.get(asked.id, asked)
@@ -89,7 +89,7 @@ def _about_idle_slots(state: State, cycle: Cycle, idle: int) -> Iterator[Reason]
     for request in islice(state.waiting.values(), MAX_REQUESTS_EXPLAINED):
         spec = request.spec
         if request.suitable() & idle:
-            found = waiting.permanent_reasons(state, spec)
+            found = waiting.permanent_reasons(state, request)
             found = found or waiting.present_reasons(state, cycle, request, request.job, spec)
         else:
             found = rejections(spec, idle) or list(waiting.refused(state, request))
@@ -104,20 +104,23 @@ def _priorities(state: State, question: Priorities) -> list[Ad]:
         queued[request.submitter] += request.entry.count
         state.account(request.submitter)
     names = accounts.names()
+    sets_value = question.factor is not None or question.ceiling is not None
     if question.submitter is not None:
         name = question.submitter
         if "@" not in name:
             name += f"@{state.settings.config.text('UID_DOMAIN')}"
-        if question.factor is not None or (question.reset_usage and name in names):
+        if sets_value or (question.reset_usage and name in names):
             accounts.adjust(name, question.factor, question.reset_usage, wall)
+            if question.ceiling is not None:
+                accounts.set_ceiling(name, question.ceiling, wall)
             names = accounts.names()
         elif name in names:
             names = [name]
         else:
             hint = misspelling(name, names)
             raise MinipoolError(f"{name} has no account{hint}. See: minipool userprio")
-    elif question.factor is not None:
-        raise MinipoolError("Name the user whose priority factor is to change.")
+    elif sets_value:
+        raise MinipoolError("Name the user whose priority factor or ceiling is to change.")
     elif question.reset_usage:
         for name in names:
             accounts.adjust(name, None, True, wall)

@@ -3,8 +3,8 @@
 from typing import NamedTuple
 
 from minipool.daemons.negotiator.claims import ClaimUsage
-from minipool.daemons.negotiator.settings import NICE_PREFIX
 from minipool.languages.classad import ClassAd
+from minipool.languages.config.groups import NICE_PREFIX
 from minipool.protocol.negotiation import IdleReason, RequestCount, ResourceRequest
 from minipool.scheduling.matching.column import Columns
 from minipool.scheduling.matching.job import SiteRanks
@@ -54,6 +54,7 @@ class RequestState:
         self.refusing: set[str] = set()  # the slots whose pause has not ended
         self.reported: IdleReason | None = None
         self.rejection: tuple[object, str] = (None, "")  # in brief, and as of when
+        self.weight = 0.0  # of a placement that a ceiling or a quota refused
         self._suitability = (0, False)
         self._suitability_key: object = None
 

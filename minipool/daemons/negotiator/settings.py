@@ -3,12 +3,11 @@
 from minipool.errors import MinipoolError
 from minipool.languages.classad import Expr
 from minipool.languages.config import Config
+from minipool.languages.config.groups import NICE_PREFIX, named_groups
 from minipool.scheduling.matching.dependencies import is_never
 from minipool.scheduling.matching.job import SiteRanks
 from minipool.scheduling.planning import POLICIES
 from minipool.wording import with_origin
-
-NICE_PREFIX = "nice-user."
 
 
 class Settings:
@@ -17,6 +16,7 @@ class Settings:
         self.policy = POLICIES[config.choice("DEDICATED_SCHEDULER_POLICY")]
         self.interval = config.real("NEGOTIATOR_INTERVAL")
         self.halflife = config.real("PRIORITY_HALFLIFE")
+        self.groups = named_groups(config)
         self.site = SiteRanks(
             config.expr("NEGOTIATOR_PRE_JOB_RANK"), config.expr("NEGOTIATOR_POST_JOB_RANK")
         )
@@ -45,6 +45,13 @@ class Settings:
         groups = self.config.names("GROUP_NAMES")
         within = (name for name in groups if submitter.lower().startswith(f"{name.lower()}."))
         return max(within, key=len, default=None)
+
+    def surplus_setting(self, group: str) -> str:
+        own = f"GROUP_ACCEPT_SURPLUS_{group}"
+        return own if self.config.text(own) else "GROUP_ACCEPT_SURPLUS"
+
+    def accepts_surplus(self, group: str) -> bool:
+        return self.config.boolean(self.surplus_setting(group))
 
     def limit_setting(self, limit: str) -> str:
         """The name of the setting that gives a concurrency limit its size."""

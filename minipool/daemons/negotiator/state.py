@@ -2,7 +2,9 @@
 
 from minipool.daemons.negotiator.accounts import Accounts, SaveAccounts, SavedAccount, ShareAccount
 from minipool.daemons.negotiator.claims import ClaimTable, ClaimUsage
+from minipool.daemons.negotiator.leads import Leads
 from minipool.daemons.negotiator.limits import ConcurrencyLimits, parse_limits
+from minipool.daemons.negotiator.quotas import Quotas
 from minipool.daemons.negotiator.request_state import Preemption, RequestState
 from minipool.daemons.negotiator.settings import Settings
 from minipool.protocol.claims import Claim
@@ -28,6 +30,9 @@ class State:
         self.accounts = Accounts(settings, saved)
         self.limits = ConcurrencyLimits(settings)
         self.claims = ClaimTable(ctx, self.columns, self.accounts, self.limits)
+        self.quotas = Quotas(settings, self.accounts, self.claims.pool_weight)
+        self.kept_caps: dict[str, RequestState] = {}  # for a wide job, until it starts
+        self.leads = Leads(self.accounts)
         self.planner = Planner(settings.policy)
         self.requests: dict[int, RequestState] = {}
         self.waiting: dict[int, RequestState] = {}  # those with jobs
@@ -41,12 +46,30 @@ class State:
         self.settings = settings
         self.accounts.configure(settings, self.ctx.wall)
         self.limits.configure(settings)
+        self.quotas = Quotas(settings, self.accounts, self.claims.pool_weight)
         for request in self.requests.values():
             request.configure(settings.site)
             self.enqueue(request)
 
     def account(self, submitter: str) -> ShareAccount:
         return self.accounts.at(submitter, self.ctx.wall)
+
+    def share(self, submitter: str, change: float = 0.0) -> tuple[float, ...]:
+        """The sort key among one-CPU jobs, if the submitter's usage were to change so much."""
+        order = self.quotas.order(submitter, 1, change)
+        return (*order, self.account(submitter).share_key(change))
+
+    def turn(self, submitter: str, width: int, change: float = 0.0) -> tuple[float, ...]:
+        """Likewise where either of two jobs is wide."""
+        account = self.account(submitter)
+        lead = self.leads.key(submitter, account.usage + change)
+        return (*self.quotas.order(submitter, width, change), lead, account.share_key(change))
+
+    def is_in_turn(self, usage: ClaimUsage) -> bool:
+        """False for a claim that went ahead of a reservation whose job still waits."""
+        passed = usage.passed
+        request = self.waiting.get(passed.request_id) if passed else None
+        return not (passed and request and request.matches == passed.matches)
 
     def matchable(self) -> list[RequestState]:
         return [request for request in self.waiting.values() if request.id not in self.unmatchable]
@@ -114,6 +137,8 @@ class State:
         for usage in usages:
             self.claims.add(usage)
         request.matches += 1
+        self.leads.note_start(request.submitter, request.entry.width > 1, self.ctx.wall)
+        self._release_caps(request)
         self.ctx.send(SCHEDD, Match(request.id, [usage.claim for usage in usages]))
 
     def add_preemption(self, request: RequestState, preemption: Preemption) -> None:
@@ -145,5 +170,10 @@ class State:
         else:
             self.waiting.pop(request.id, None)
             request.reported = None
+            self._release_caps(request)
         while len(request.preemptions) > request.entry.count:
             self.drop_preemption(request, request.preemptions[-1])
+
+    def _release_caps(self, request: RequestState) -> None:
+        if self.kept_caps:
+            self.kept_caps = {name: r for name, r in self.kept_caps.items() if r is not request}

@@ -1,7 +1,9 @@
 """Why a job waits although some slot would suit it: who holds the slots, and who is ahead."""
 
 from collections.abc import Iterator
+from typing import cast
 
+from minipool.daemons.negotiator import caps
 from minipool.daemons.negotiator.claims import ClaimUsage
 from minipool.daemons.negotiator.cycle import Cycle
 from minipool.daemons.negotiator.forecast import Forecast, forecast
@@ -36,19 +38,23 @@ def brief(state: State, cycle: Cycle, request: RequestState) -> IdleReason:
         return IdleReason(request.id, request.rejection[1])
     if request.preemptions:
         return IdleReason(request.id, "waiting for a preempted job to leave")
+    if full := caps.in_the_way(state, request):
+        return IdleReason(request.id, caps.name_of(full[0]))
     if short := state.limits.shortage(request.spec, cycle.reserved_limits).wanted:
         return IdleReason(request.id, f"concurrency limit {listing(list(short))}")
     if reservation and (first := reservation.request).gang:
         if first is request:
             reason = f"gathering {plural(request.spec.nodes, 'slot')}{_after(reservation.awaited)}"
-            return IdleReason(request.id, reason, round(reservation.start, 0))
+            start = reservation.start if _is_foreseen(state, reservation) else None
+            return IdleReason(request.id, reason, start and round(start, 0))
         if request.suitable() & first.suitable():
             return IdleReason(request.id, f"slots are busy, or kept for gang {first.job}")
     return IdleReason(request.id, "the slots that suit it are busy")
 
 
-def permanent_reasons(state: State, spec: MatchSpec) -> list[Reason]:
-    return [*_limits_too_small(state, spec), *permanent_rejections(spec)]
+def permanent_reasons(state: State, request: RequestState) -> list[Reason]:
+    found = [*_limits_too_small(state, request.spec), *permanent_rejections(request.spec)]
+    return found or list(caps.reasons(state, request, caps.too_small(state, request)))
 
 
 def present_reasons(
@@ -58,6 +64,8 @@ def present_reasons(
     found = [*refused(state, request), *_preempting(request)]
     found += _limits_in_use(state, cycle, request)
     is_unmatched = request.entry.count or not request.matches
+    if is_unmatched and (full := caps.in_the_way(state, request)):
+        return [*caps.reasons(state, request, full), *found]
     if request.is_viable() and not request.preemptions and is_unmatched:
         found += _no_free_slot(state, cycle, request, job)
     if not found:
@@ -197,15 +205,43 @@ def _busy(
         )
     if coming is None:
         return Reason(code, message, table.machines(suitable))
+    if not _is_foreseen(state, coming):
+        first = " It is first in line." * (is_reserved and not _behind_in_turn(state, request))
+        return Reason(code, f"{message}{first} {_waits_for(coming)}", table.machines(suitable))
     when = duration(max(coming.start - state.ctx.wall, 0))
     if is_reserved:
         message += f" It is first in line, and is expected to start in {when}"
     else:
         message += f" Room for it is expected in {when}"
     message += f"{', after ' * bool(coming.awaited)}{listing(jobs_on(coming.awaited))}."
-    if any(u.predicted is None and u.stated is None and not u.is_idle for u in coming.awaited):
-        message += " That is a guess: it waits for a job with no estimated_runtime and no history."
     return Reason(code, message, table.machines(suitable), expected_start=coming.start)
+
+
+def _is_foreseen(state: State, coming: Forecast) -> bool:
+    """Whether estimates or history support the expected start, and nobody else is due first."""
+    return not (coming.guessed or _behind_in_turn(state, coming.request))
+
+
+def _waits_for(coming: Forecast) -> str:
+    text = f"It waits for {listing(jobs_on(coming.awaited)) or 'its turn'}."
+    if coming.guessed:
+        text += " No estimated_runtime or history tells how long that will take."
+    return text
+
+
+def _behind_in_turn(state: State, request: RequestState) -> list[str]:
+    """The waiting submitters that must catch up before a wide job has its turn."""
+    if request.entry.width <= 1 or not state.leads.of(request.submitter):
+        return []
+    turn = state.turn(request.submitter, request.entry.width)
+    return [
+        entry.submitter
+        for entry, _ in state.planner.heads()
+        if entry.submitter != request.submitter
+        and state.turn(entry.submitter, entry.width) < turn
+        and (other := state.requests[cast(int, entry.id)]).suitable() & request.suitable()
+        and not caps.in_the_way(state, other)
+    ]
 
 
 def _behind(state: State, request: RequestState, reservation: Forecast) -> Reason:
@@ -213,9 +249,13 @@ def _behind(state: State, request: RequestState, reservation: Forecast) -> Reaso
     when = duration(max(reservation.start - state.ctx.wall, 0))
     message = (
         f"{'Gang' if first.gang else 'Job'} {first.job} of {first.submitter} comes first, and "
-        f"slots are being kept for it. It is expected to start in {when}."
+        "slots are being kept for it. "
     )
-    if policy.backfills:
+    is_foreseen = _is_foreseen(state, reservation)
+    message += f"It is expected to start in {when}." if is_foreseen else _waits_for(reservation)
+    if policy.backfills and not is_foreseen:
+        fix = "A job with a short estimated_runtime may go ahead."
+    elif policy.backfills:
         fix = f"A job that is expected to end within {when} may go ahead: set estimated_runtime."
     else:
         fix = f"{state.settings.cited('DEDICATED_SCHEDULER_POLICY')} = easy lets short jobs pass."
@@ -234,13 +274,23 @@ def _fair_share(state: State, request: RequestState) -> Iterator[Reason]:
     accounts.sort(key=lambda pair: pair[0].share_key())
     others = [f"{name} (priority {a.priority:.2f}, using {a.usage:.10g})" for a, name in accounts]
     waiting = {other.submitter for other in state.waiting.values()}
-    ahead = [name for a, name in accounts if name in waiting and a.share_key() < mine.share_key()]
+    turn = state.share(request.submitter)
+    ahead = sorted((n for n in rivals if n in waiting and state.share(n) < turn), key=state.share)
+    notes = ""
+    if request.entry.width > 1 and (ahead := _behind_in_turn(state, request)):
+        notes += " A wide job waits until the others have caught up with its submitter."
+    if quota := state.quotas.quota(request.submitter):
+        notes += (
+            f" Group {quota.name} uses {state.accounts.held[quota.name]:.6g} of its quota of "
+            f"{quota.size:.6g}, from {state.settings.cited(quota.setting)}; the group that uses "
+            "least of its quota goes first."
+        )
     share = 1 / sum(mine.priority / account.priority for account, _ in [*accounts, (mine, "")])
     yield Reason(
         "fair_share",
         f"{request.submitter} (priority {mine.priority:.2f}, using {mine.usage:.10g}; lower "
         f"priority is better) is due {share:.0%} of these slots, beside {listing(others)}. The "
-        f"next free one goes to {ahead[0] if ahead else request.submitter}.",
+        f"next free one goes to {ahead[0] if ahead else request.submitter}.{notes}",
         state.table.machines(suitable),
         "See `minipool userprio`.",
     )

@@ -3,12 +3,12 @@
     planner = Planner(POLICIES["default"])      # keep it: it remembers who holds the reservation
     planner.put(Entry(...))                     # add or replace one waiting entry
     planner.remove(entry_id)
-    reservation = planner.run(machine, now, share)
+    reservation = planner.run(machine, now, fair_share)
 
 `run` starts work through `machine` (see `Machine`), one job or gang a call, and returns the
 `Reservation` of the first blocked entry, if there is one. Each start lowers `Entry.count`, and
-the planner forgets an entry at zero. `share(submitter)` is the fair-share key, lowest first; it
-is asked again after every start.
+the planner forgets an entry at zero. `fair_share` orders the submitters (see `FairShare`); it is
+asked again after every start.
 
     predictor = Predictor()
     predictor.record(submitter, executable, width, stated, run_time)    # each finished job

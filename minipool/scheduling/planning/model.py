@@ -2,7 +2,7 @@
 
 from collections.abc import Hashable
 from dataclasses import dataclass
-from typing import Protocol
+from typing import Any, Protocol
 
 
 @dataclass(slots=True, eq=False)
@@ -31,6 +31,16 @@ class Reservation:
     start: float
 
 
+class FairShare(Protocol):
+    """The order of submitters, as sort keys: the lowest goes first."""
+
+    def share(self, submitter: str) -> Any:
+        """The order among one-CPU jobs."""
+
+    def turn(self, submitter: str, width: int) -> Any:
+        """The order where either of two jobs is wider."""
+
+
 class Machine(Protocol):
     """All that a pass sees of the pool. A pass begins with nothing reserved."""
 
@@ -46,6 +56,16 @@ class Machine(Protocol):
         With `spare_only`, the job may outlast the reservation, so it must leave the reserved
         entry room to start on time. Without it, the job may take anything that is idle.
         """
+
+    def start_ahead(self, entry: Entry, as_trial: bool) -> bool:
+        """Start one job of `entry` although it may delay the reservation, if it has that right.
+
+        The right is its submitter's better priority or, `as_trial`, that nothing is known of its
+        run time, nor of the reservation's start. Both must lapse, or the reservation would starve.
+        """
+
+    def is_closed(self, submitter: str) -> bool:
+        """Whether none of a submitter's entries can start, whatever is idle. False is safe."""
 
     def reserve(self, entry: Entry, cutoff: float) -> float | None:
         """Keep room for one job of `entry`, and return the earliest time at which it fits.

@@ -2,21 +2,24 @@
 
 Nothing starves, because each way of being overtaken is bounded:
 - newer, smaller gangs go ahead of an entry only for the length of its penalty, 48 hours at most;
-- once an entry holds the reservation, other submitters and smaller entries cannot take it;
-- after that time, or once a serial job has been backfilled, the reservation has a cutoff: jobs
-  that start later cannot lengthen the gap (see `Policy.expected_end`).
+- once an entry holds the reservation, other submitters and smaller entries cannot take it, and
+  only submitters whose turn comes first start ahead of it, which uses up their turn;
+- the machine bounds what it lets through in `start_ahead`;
+- after the penalty, or once anything but a lone submitter's gang has been backfilled, the
+  reservation has a cutoff: later jobs cannot lengthen the gap (see `Policy.expected_end`).
 """
 
 import math
-from collections.abc import Callable, Hashable
-from itertools import count
+from collections.abc import Hashable, Iterator
+from itertools import count, islice, takewhile
 from typing import Any
 
-from minipool.scheduling.planning.model import Entry, Machine, Reservation
+from minipool.scheduling.planning.model import Entry, FairShare, Machine, Reservation
 from minipool.scheduling.planning.policy import MAX_PENALTY_SECONDS, Policy
 from minipool.scheduling.planning.queue import EntryQueue, Queued, SizeClass
 
-Share = Callable[[str], Any]  # a submitter's sort key
+# Of one submitter's entries with no run time, so many of the latest are offered a trial.
+MAX_TRIAL_CANDIDATES = 32
 
 
 class Planner:
@@ -29,7 +32,10 @@ class Planner:
         self._queues: dict[str, EntryQueue] = {}
         self._arrivals = count()
         self._set_aside: list[Queued] = []  # out of their queues until the pass ends
+        self._unknown: dict[str, dict[Hashable, Queued]] = {}  # by queue: those with no run time
+        self._skipped: set[str] = set()  # queues that start nothing more in order, in this pass
         self._holder: Hashable = None
+        self._is_firm = False  # no submitter's turn comes before the holder's
         self._cutoff = math.inf
         self._old_before = -math.inf
         self._last_started = SizeClass.SINGLE
@@ -56,7 +62,15 @@ class Planner:
         if queued is not None:
             self._dequeue(queued)
 
-    def run(self, machine: Machine, now: float, share: Share | None = None) -> Reservation | None:
+    def heads(self) -> Iterator[tuple[Entry, bool]]:
+        """Each submitter's first entry, and whether any of its entries is wide."""
+        for entries in self._queues.values():
+            if place := entries.head(SizeClass.SINGLE, self._old_before):
+                yield place[1].entry, bool(entries.head(SizeClass.WIDE, self._old_before))
+
+    def run(
+        self, machine: Machine, now: float, share: FairShare | None = None
+    ) -> Reservation | None:
         """Start all that should start now. `machine.start` may put new entries meanwhile."""
         self._old_before = now - MAX_PENALTY_SECONDS
         try:
@@ -65,13 +79,17 @@ class Planner:
                 self._backfill(reservation, machine, now, share)
             return reservation
         finally:
+            self._skipped.clear()
             while self._set_aside:
                 self._enqueue(self._set_aside.pop())
 
     def _start_in_order(
-        self, machine: Machine, now: float, share: Share | None
+        self, machine: Machine, now: float, share: FairShare | None
     ) -> Reservation | None:
-        queued = self._reservation_holder() or self._first(share, SizeClass.SINGLE)
+        held = self._reservation_holder()
+        if held and share and not self._is_firm:
+            self._start_rivals(held, machine, share)
+        queued = held or self._first(share, SizeClass.SINGLE)
         while queued is not None:
             if not self._start(queued, machine, spare_only=False):
                 if larger := self._gives_way_to(queued, machine, share):
@@ -79,10 +97,22 @@ class Planner:
                     continue
                 if reservation := self._reserve(queued.entry, machine, now):
                     return reservation
-                self._pass_over(queued)
+                self._pass_over(queued, machine)
             queued = self._first(share, SizeClass.SINGLE)
         self._holder = None
         return None
+
+    def _start_rivals(self, held: Queued, machine: Machine, share: FairShare) -> None:
+        """Starts what fits of the submitters whose turn comes before the reservation's."""
+        out = {held.entry.submitter}
+        while machine.free() and (heads := self._heads(SizeClass.SINGLE, out)):
+            turn = share.turn(held.entry.submitter, held.entry.width)
+            rivals = [q for q in heads if share.turn(q.entry.submitter, q.entry.width) < turn]
+            if not rivals:
+                return
+            rival = _first_by_share(rivals, share)
+            if not self._start(rival, machine, spare_only=False):
+                out.add(rival.entry.submitter)
 
     def _reservation_holder(self) -> Queued | None:
         """The holder of the reservation, or its submitter's equal that has since overtaken it."""
@@ -92,14 +122,21 @@ class Planner:
         min_class = held.size_class if self.policy.favours_short else SizeClass.SINGLE
         return self._first_beside(held, min_class)
 
-    def _first(self, share: Share | None, min_class: int) -> Queued | None:
+    def _first(self, share: FairShare | None, min_class: int) -> Queued | None:
         """The head of the queue of the submitter whose turn it is."""
-        heads = [
-            (share(queue) if share else 0, place[0][1:], place[1])
+        heads = self._heads(min_class, self._skipped)
+        if len(heads) > 1 and share:
+            return _first_by_share(heads, share)
+        return heads[0] if heads else None
+
+    def _heads(self, min_class: int, without: set[str]) -> list[Queued]:
+        """The first entry of each queue, the earliest first."""
+        places = [
+            (place[0][1:], place[1])
             for queue, entries in self._queues.items()
-            if (place := entries.head(min_class, self._old_before))
+            if queue not in without and (place := entries.head(min_class, self._old_before))
         ]
-        return min(heads)[2] if heads else None
+        return [queued for _, queued in sorted(places)]
 
     def _first_beside(self, queued: Queued, min_class: int) -> Queued | None:
         """The head of the queue that `queued` is in."""
@@ -107,7 +144,7 @@ class Planner:
         return place[1] if place else None
 
     def _gives_way_to(
-        self, blocked: Queued, machine: Machine, share: Share | None
+        self, blocked: Queued, machine: Machine, share: FairShare | None
     ) -> Queued | None:
         """A larger entry to reserve for instead, when the blocked one's kind has had its turn."""
         served = self._last_started
@@ -133,6 +170,8 @@ class Planner:
         """
         found = []
         for queue, entries in self._queues.items():
+            if queue in self._skipped:
+                continue
             last = self._last_started_in.get(queue, SizeClass.GANG)
             if (place := entries.head(SizeClass.SINGLE, self._old_before)) and (
                 larger := self._larger_behind(place[1], max(min_class, last + 1))
@@ -147,33 +186,68 @@ class Planner:
         start = machine.reserve(entry, cutoff)
         if start is None:
             return None
+        self._is_firm &= entry.id == self._holder
         self._holder, self._cutoff = entry.id, cutoff
         return Reservation(entry, start)
 
     def _backfill(
-        self, reservation: Reservation, machine: Machine, now: float, share: Share | None
+        self, reservation: Reservation, machine: Machine, now: float, share: FairShare | None
     ) -> None:
         gap = reservation.start - now if self.policy.backfills else -math.inf
         # Past the cutoff a job must fit by its stated time too, or it would lengthen the gap.
         cautious = self._cutoff < math.inf
-        queues = list(self._queues)
+        queues = [queue for queue in self._queues if queue not in self._skipped]
+        if share and len(queues) > 1:
+            self._start_better_priorities(reservation, machine, share)
         while queues and (free := machine.free()) > 0:
-            queue = queues[0] if share is None else min(queues, key=share)
+            queue = queues[0] if share is None else min(queues, key=share.share)
             entries = self._queues.get(queue)
             queued = entries and entries.backfill_candidate(free, machine.spare(), gap, cautious)
             if not queued:
                 queues.remove(queue)
+                self._start_trials(queue, reservation, machine)
                 continue
             outlasts = (queued.longest if cautious else queued.length) > gap
             if not self._start(queued, machine, spare_only=outlasts):
-                self._pass_over(queued)
-            elif not queued.entry.gang:
+                self._pass_over(queued, machine)
+                if queue in self._skipped:
+                    queues.remove(queue)
+                continue
+            # Or its own backfill would give the others one turn after another.
+            self._is_firm |= queued.entry.submitter == reservation.entry.submitter
+            if not queued.entry.gang or len(self._queues) > 1:
                 self._cutoff = min(self._cutoff, math.nextafter(now, -math.inf))
 
+    def _start_better_priorities(
+        self, reservation: Reservation, machine: Machine, share: FairShare
+    ) -> None:
+        queues = [queue for queue in self._queues if queue != reservation.entry.submitter]
+        while queues and (free := machine.free()):
+            queue = min(queues, key=share.share)
+            entries = self._queues.get(queue)
+            queued = entries and entries.backfill_candidate(free, free, math.inf, False)
+            if queued and machine.start_ahead(queued.entry, as_trial=False):
+                self._note_start(queued)
+            else:
+                queues.remove(queue)
+
+    def _start_trials(self, queue: str, reservation: Reservation, machine: Machine) -> None:
+        latest = islice(reversed(self._unknown.get(queue, {}).values()), MAX_TRIAL_CANDIDATES)
+        for queued in sorted(latest) if self.policy.backfills else ():
+            entry = queued.entry
+            while entry is not reservation.entry and entry.count and entry.width <= machine.free():
+                if not machine.start_ahead(entry, as_trial=True):
+                    break
+                self._note_start(queued)
+
     def _start(self, queued: Queued, machine: Machine, spare_only: bool) -> bool:
-        entry = queued.entry
-        if not machine.start(entry, spare_only):
+        if not machine.start(queued.entry, spare_only):
             return False
+        self._note_start(queued)
+        return True
+
+    def _note_start(self, queued: Queued) -> None:
+        entry = queued.entry
         queue = self._queue_of(entry)
         self._last_started = self._last_started_in[queue] = queued.size_class
         if queued.size_class is SizeClass.WIDE:
@@ -185,11 +259,13 @@ class Planner:
         entry.count -= 1
         if entry.count <= 0:
             self.remove(entry.id)
-        return True
 
-    def _pass_over(self, queued: Queued) -> None:
-        self._dequeue(queued)
-        self._set_aside.append(queued)
+    def _pass_over(self, queued: Queued, machine: Machine) -> None:
+        if machine.is_closed(queued.entry.submitter):
+            self._skipped.add(self._queue_of(queued.entry))
+        else:
+            self._dequeue(queued)
+            self._set_aside.append(queued)
 
     def _queued(self, entry: Entry, arrival: int) -> Queued:
         policy = self.policy
@@ -213,9 +289,25 @@ class Planner:
         if queue not in self._queues:
             self._queues[queue] = EntryQueue()
         self._queues[queue].add(queued)
+        if queued.length == math.inf:
+            self._unknown.setdefault(queue, {})[queued.entry.id] = queued
 
     def _dequeue(self, queued: Queued) -> None:
         queue = self._queue_of(queued.entry)
         self._queues[queue].remove(queued)
+        self._unknown.get(queue, {}).pop(queued.entry.id, None)
         if not self._queues[queue]:
             del self._queues[queue]
+            self._unknown.pop(queue, None)
+
+
+def _first_by_share(heads: list[Queued], share: FairShare) -> Queued:
+    """The first wide entry by turn, or of the one-CPU entries before it, the first by share."""
+
+    def turn(queued: Queued) -> Any:
+        return share.turn(queued.entry.submitter, queued.entry.width)
+
+    if any(queued.entry.width > 1 for queued in heads):
+        heads = sorted(heads, key=turn)
+        heads = list(takewhile(lambda queued: queued.entry.width <= 1, heads)) or heads[:1]
+    return min(heads, key=lambda queued: share.share(queued.entry.submitter))

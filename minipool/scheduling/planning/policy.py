@@ -42,6 +42,12 @@ class Policy:
         size = self.size(entry)
         return 0.0 if size == math.inf else PENALTY_PER_SIZE * size
 
+    def is_guess(
+        self, started: float, predicted: float | None, stated: float | None, now: float
+    ) -> bool:
+        """Whether nothing supports a running job's expected end."""
+        return not now <= started + self.longest(predicted, stated) < math.inf
+
     def expected_end(
         self,
         started: float,

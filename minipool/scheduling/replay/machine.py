@@ -45,6 +45,12 @@ class CountedMachine:
         self._on_start(entry)
         return True
 
+    def start_ahead(self, entry: Entry, as_trial: bool) -> bool:
+        return False
+
+    def is_closed(self, submitter: str) -> bool:
+        return False
+
     def finish(self, entry: Entry) -> None:
         self._free += entry.width
         self._forget(entry)
