@@ -16,7 +16,6 @@ from tests.sim.world import Host, Process, World
 
 NODE_CPUS, NODE_MEMORY = 2, 1024
 SETTINGS = f"""
-NUM_CPUS = {NODE_CPUS}
 MEMORY = {NODE_MEMORY}
 MachineMaxVacateTime = 3
 REMOVE_GRACE_TIME = 1
@@ -32,9 +31,17 @@ def _config(text: str) -> Config:
 
 
 class Pool:
-    def __init__(self, world: World, joined: int, settings: str = "", node_settings: str = ""):
+    def __init__(
+        self,
+        world: World,
+        joined: int,
+        settings: str = "",
+        node_settings: str = "",
+        cpus: int = NODE_CPUS,
+    ):
         """`node_settings` apply to the first host that has joined."""
         self.world = world
+        settings += f"\nNUM_CPUS = {cpus}\n"
         self.config = _config(settings)
         self.head = Host(world, "head", joined=False)
         self.hosts = [self.head, *(Host(world, f"far{n + 1}", joined=True) for n in range(joined))]
@@ -44,9 +51,7 @@ class Pool:
         }
         self.network = Network(world, self.head)
         self.disk = Disk(world)
-        self.promise = Promise(
-            world, self.disk, dict.fromkeys(self.nodes, (NODE_CPUS, NODE_MEMORY))
-        )
+        self.promise = Promise(world, self.disk, dict.fromkeys(self.nodes, (cpus, NODE_MEMORY)))
         self.accounts: dict[str, SavedAccount] = {}
         self.crews: dict[tuple[tuple[int, ...], int], Crew] = {}  # by attempt and serial
 

@@ -17,6 +17,7 @@ from tests.sim.head import NegotiatorShell
 from tests.sim.node import StartdShell
 from tests.sim.pool import Pool
 from tests.sim.promise import require
+from tests.sim.sharing import Contest
 from tests.sim.work import USERS, random_work
 from tests.sim.world import TURN_SECONDS, Violation, World
 
@@ -50,11 +51,15 @@ class Outcome(NamedTuple):
     seen: Counter[str]
 
 
-def run_seed(seed: int, trace: Callable[[str], None] | None = None) -> Outcome:
+def run_seed(
+    seed: int,
+    trace: Callable[[str], None] | None = None,
+    shares: bool = False,
+) -> Outcome:
     world, failure = World(seed, trace), None
     try:
         with ambient.replaced(lambda: world.wall, Random(seed)):
-            Scenario(world).play()
+            (Contest if shares else Scenario)(world).play()
     except Violation as violation:
         failure = f"at {world.now:.4f} s: {violation}"
     except Exception:

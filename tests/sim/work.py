@@ -38,6 +38,8 @@ class Work(NamedTuple):
     stubborn: bool = False  # it ignores the soft signal
     lease: int = 600
     max_idle: int = 0
+    program: str = ""  # the executable, if it is shared with other submits
+    estimate: float = 0
 
     @property
     def log(self) -> str:
@@ -46,7 +48,7 @@ class Work(NamedTuple):
     def ad(self) -> Ad:
         ad: Ad = {
             "JobUniverse": self.universe,
-            "Cmd": f"/bin/{self.name}",
+            "Cmd": f"/bin/{self.program or self.name}",
             "Iwd": f"/home/{self.owner}",
             "Out": "out",
             "UserLog": self.log,
@@ -65,6 +67,8 @@ class Work(NamedTuple):
             ad["CheckpointInterval"] = 1.5 * self.step_seconds
         if self.nodes == 3:  # whose nodes then wait for one another's exits
             ad.setdefault("WhenToTransferOutput", "ON_SUCCESS")
+        if self.estimate:
+            ad["EstimatedRuntime"] = self.estimate
         if self.max_idle:
             ad["JobMaterializeMaxIdle"] = self.max_idle
         return ad
