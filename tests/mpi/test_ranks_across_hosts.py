@@ -68,9 +68,11 @@ def test_one_rank_spawns_on_a_host_that_has_none(two_hosts, programs, mpi):
     script = f"c = spawn(3, {child!r}); say(*c.gather(None, MPI.ROOT)); c.Disconnect()"
     launch = [MINIPOOL, "mpiexec", "-n", 1, programs.python(mpi)[0], "spawner.py", script]
     command = f"[ $_CONDOR_PROCNO != 0 ] || {shlex.join(map(str, launch))}"
-    ends = driver.run_gang(command, [1, 1], mpi=False, cpus=2, stdout=f"spawn-{mpi}")
-    assert ends[0].exit.code == 0, driver.text("err").splitlines(True)[-4:]
-    assert driver.text(f"spawn-{mpi}") == "0 1 1\n"
+    for name in ("spawned", "err"):
+        (driver.work / name).unlink(missing_ok=True)
+    ends = driver.run_gang(command, [1, 1], mpi=False, cpus=2, stdout="spawned")
+    assert ends[0].exit.code == 0, driver.text("err")
+    assert driver.text("spawned") == "0 1 1\n"
 
 
 def test_open_mpi_does_not_wait_for_an_idle_host_whose_script_has_failed(two_hosts, programs):

@@ -33,7 +33,8 @@ def run(driver, command, ranks, **options):
         ends,
         driver.text("err"),
     )
-    return sorted(driver.text().splitlines())
+    # MPICH's UCX logs to stdout when a peer that has disconnected exits first.
+    return sorted(line for line in driver.text().splitlines() if " UCX " not in line)
 
 
 def failure(driver, command, ranks, **options):
