@@ -48,6 +48,10 @@ def exit_phrase(code: int | None, signal_number: int | None) -> str:
     return f"was killed by {signal_phrase(signal_number)}"
 
 
+def lost_node_fix(machine: str) -> str:
+    return f"if it is gone for good, the administrator runs: minipool node lost {machine}"
+
+
 def natural_order(name: str) -> str:
     """A sort key that puts node10 after node9."""
     return re.sub(r"\d+", lambda digits: digits[0].zfill(12), name)

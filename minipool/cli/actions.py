@@ -25,6 +25,8 @@ def report(outcome: Outcome, done: str, as_json: bool) -> None:
         click.echo(f"{done} {plural(outcome.changed, 'job')}.")
     if outcome.unchanged:
         say(f"Left {plural(outcome.unchanged, 'job')} alone. {outcome.why_not}.")
+    elif outcome.why_not:
+        say(f"{outcome.why_not}.")
 
 
 def _action(name: str, verb: "Verb", done: str, text: str, *extra: Option) -> click.Command:

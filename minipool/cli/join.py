@@ -1,6 +1,7 @@
 """`invite`, `join` and `node`: the hosts of a pool."""
 
 import os
+from functools import partial
 from typing import Any
 
 import click
@@ -14,6 +15,7 @@ from minipool.membership.addresses import offered
 from minipool.membership.invitations import Invitations, administered_home
 from minipool.membership.joining import enrol_node, share_user_key
 from minipool.membership.ownership import home_for_node
+from minipool.membership.starting import start_pool
 from minipool.membership.token import Token
 from minipool.protocol.ids import MASTER
 from minipool.protocol.plain import requests
@@ -63,7 +65,7 @@ def join(token: Token, name: str | None, foreground: bool, as_json: bool, **opti
     home = home_for_node(shared, name)
     layout = enrol_node(home, token, name, os.uname().nodename, **options)
     share_user_key(shared, home)
-    bring_up(home, layout, foreground, as_json, may_be_up=not foreground)
+    bring_up(home, partial(start_pool, home, layout, may_be_up=not foreground), foreground, as_json)
 
 
 @click.group()

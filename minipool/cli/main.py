@@ -15,6 +15,7 @@ SECTIONS = {
         "up": "pool:up",
         "down": "pool:down",
         "restart": "pool:restart",
+        "backup": "pool:backup",
         "status": "status:status",
         "reconfig": "pool:reconfig",
         "drain": "admin:drain",

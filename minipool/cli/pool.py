@@ -1,10 +1,12 @@
-"""`up`, `down`, `restart` and `reconfig`."""
+"""`up`, `down`, `restart`, `backup` and `reconfig`."""
 
 import os
 import signal
 import sys
 import time
+from collections.abc import Callable
 from contextlib import nullcontext, suppress
+from functools import partial
 from typing import Any
 
 import click
@@ -12,6 +14,7 @@ import click
 from minipool.cli.display import json_option, print_json, print_result, say, warn
 from minipool.errors import MinipoolError
 from minipool.membership import systemd
+from minipool.membership.backup import back_up, restore_pool
 from minipool.membership.ownership import require_own_node
 from minipool.membership.restarting import CannotRestartError, check_restart, restart_pool
 from minipool.membership.starting import Started, reconfigure, start_pool
@@ -72,15 +75,25 @@ foreground_option = click.option(
 )
 @listen_option
 @click.option("--reset", is_flag=True, help="Forget the options of earlier runs. The queue stays.")
+@click.option(
+    "--restore",
+    type=click.Path(exists=True, dir_okay=False),
+    help="Make the head from this backup, in an empty home.",
+)
 @foreground_option
 @json_option
-def up(reset: bool, foreground: bool, as_json: bool, **options: Any) -> None:
+def up(reset: bool, restore: str | None, foreground: bool, as_json: bool, **options: Any) -> None:
     """Start the pool, and return once a job can run.
 
     By default it is one node with this machine's CPUs and memory, on loopback only. Options are
     remembered, so a bare `up` brings the same pool back, queue and all.
     """
     home = Home.locate()
+    if restore is not None:
+        if reset or options["node_configs"]:
+            raise click.UsageError("--restore takes no --reset or --node-config.")
+        bring_up(home, partial(restore_pool, home, restore, **options), foreground, as_json)
+        return
     layout = PoolLayout.load(home)
     if layout.joined_as:
         require_own_node(home, layout.joined_as)
@@ -94,17 +107,18 @@ def up(reset: bool, foreground: bool, as_json: bool, **options: Any) -> None:
         if not 1 <= number <= len(layout.machines()):
             nodes = plural(len(layout.machines()), "node")
             raise click.UsageError(f"--node-config {number}: the pool has {nodes}. Raise --nodes.")
-    bring_up(home, layout, foreground, as_json)
+    bring_up(home, partial(start_pool, home, layout), foreground, as_json)
 
 
 def bring_up(
-    home: Home, layout: PoolLayout, foreground: bool, as_json: bool, may_be_up: bool = False
+    home: Home, start: Callable[[int | None], Started], foreground: bool, as_json: bool
 ) -> None:
+    """`start` is given the pipe whose closing is to stop the pool, if there is one."""
     is_unit = foreground and systemd.is_main_process()
     stop_pipe = os.pipe()[0] if foreground and not is_unit else None
     with systemd.copying_logs(home) if is_unit else nullcontext():
-        started = start_pool(home, layout, stop_pipe, may_be_up)
-        _report_start(home, layout, started, foreground, as_json)
+        started = start(stop_pipe)
+        _report_start(home, PoolLayout.load(home), started, foreground, as_json)
         if foreground:
             sys.stdout.flush()
             sys.exit(_wait_for_master(home, started.master_pid, is_unit))
@@ -200,6 +214,20 @@ def restart(check: bool, as_json: bool, **options: Any) -> None:
     warn(*started.notes, *filter(None, [started.unreachable]))
     document["master_pid"] = started.master_pid
     print_result(document, f"Restarted the daemons in {home.root}, on {__version__}.", as_json)
+
+
+@click.command()
+@click.argument("file")
+@json_option
+def backup(file: str, as_json: bool) -> None:
+    """Write a consistent copy of this head to FILE, while it runs.
+
+    It has the queue, history, accounts, keys, settings and checkpoints, so keep it private.
+    `up --restore FILE` makes a head from it.
+    """
+    back_up(Home.locate(), file)
+    document = {"file": os.path.abspath(file), "bytes": os.path.getsize(file)}
+    print_result(document, f"Wrote {file}. It holds the pool's keys, so keep it private.", as_json)
 
 
 @click.command()

@@ -21,7 +21,7 @@ if TYPE_CHECKING:
     from minipool.client.executor import PoolExecutor
     from minipool.client.failures import Failure
     from minipool.client.jobs import Ad, JobRef, JobRefs
-    from minipool.client.throwaway import Settings
+    from minipool.client.throwaway import File, Settings
     from minipool.languages.submit.cluster import Cluster
     from minipool.protocol import replies
     from minipool.protocol.message import Request
@@ -385,6 +385,36 @@ class Pool:
 
     def undrain(self, machine: str) -> None:
         self.session.call(requests.Drain(machine=machine, draining=False))
+
+    def nodes(self) -> list[replies.NodeRow]:
+        """The nodes that have joined, with the state, address, release and last contact of each."""
+        return self.session.call(requests.Nodes())
+
+    def node_lost(self, machine: str) -> int:
+        """Declares an unreachable node dead, and returns how many jobs that has freed."""
+        return self.session.call(requests.NodeLost(machine=machine))
+
+    def restart(self, listen: str | None = None, configs: Sequence[File] = ()) -> list[str]:
+        """Restarts this host's daemons on this release, around their jobs. Returns warnings."""
+        from minipool.membership.restarting import restart_pool
+
+        files = tuple(map(os.path.abspath, configs))
+        started = restart_pool(self.home, listen=listen, configs=files)
+        return [*started.notes, *filter(None, [started.unreachable])]
+
+    def backup(self, file: File) -> None:
+        """Writes a consistent copy of this head, for `restore`."""
+        from minipool.membership.backup import back_up
+
+        back_up(self.home, file)
+
+    @classmethod
+    def restore(cls, file: File, home: File | None = None, listen: str | None = None) -> Self:
+        """Starts a head from a backup, in an empty `home`. It runs on after `close`."""
+        from minipool.membership.backup import restore_pool
+
+        restore_pool(Home.named(home), file, listen=listen)
+        return cls.connect(home)
 
     def _change(
         self, request: Request[replies.Outcome], jobs: JobRefs | None, ids: list[JobId]

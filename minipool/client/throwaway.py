@@ -8,6 +8,7 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import TypeAlias
 
 from minipool.errors import MinipoolError
+from minipool.languages.config.snapshot import settings_text
 from minipool.membership.provision import make_folders
 from minipool.membership.starting import start_pool
 from minipool.membership.stopping import stop_pool
@@ -58,11 +59,7 @@ def _files(home: Home, config: Settings | None) -> tuple[str, ...]:
     if isinstance(config, Mapping):
         make_folders(home)
         file = home.root / "config" / "given.conf"
-        lines = (
-            f"{name} @=end\n{value}\n@end\n" if "\n" in str(value) else f"{name} = {value}\n"
-            for name, value in config.items()
-        )
-        file.write_text("".join(lines), encoding="utf-8")
+        file.write_text(settings_text(config), encoding="utf-8")
         return (str(file),)
     files = [config] if isinstance(config, str | os.PathLike) else config or ()
     return tuple(map(os.path.abspath, files))

@@ -1,5 +1,6 @@
 """Which of the head's addresses go into a token, and the order in which a host tries them."""
 
+import contextlib
 import ipaddress
 import re
 import socket
@@ -46,6 +47,21 @@ def nearest_first(hosts: list[str]) -> list[str]:
         return 0 if any(ip in each.network for each in mine) else 1
 
     return sorted(hosts, key=remoteness)
+
+
+def by_name(contact: Contact, names: list[str]) -> Contact:
+    """The contact with a name in place of its address, if here one stands for that address alone.
+
+    A name is looked up again at each connection, so it finds a head that has moved.
+    """
+    if contact.host in ("127.0.0.1", "::1") or not re.fullmatch(r"[\d.]+|.*:.*", contact.host):
+        return contact
+    family = socket.AF_INET6 if ":" in contact.host else socket.AF_INET
+    for name in names:
+        with contextlib.suppress(OSError, UnicodeError):
+            if {entry[4][0] for entry in socket.getaddrinfo(name, None, family)} == {contact.host}:
+                return contact._replace(host=name, ipv6=family == socket.AF_INET6)
+    return contact
 
 
 def is_loopback(host: str) -> bool:

@@ -17,15 +17,18 @@ from minipool.errors import MinipoolError
 from minipool.membership.token import Token
 from minipool.protocol.identity import Principal
 from minipool.protocol.ids import MASTER
-from minipool.protocol.replies import Enrolment
+from minipool.protocol.replies import Enrolment, NodeRow
 from minipool.protocol.requests import Enrol
 from minipool.runtime.net.keys import KeyPair, Keyring
+from minipool.system import ports
 from minipool.system.files import locked
 from minipool.system.home import Home, login_name, read_document, write_document
 from minipool.system.layout import PoolLayout
+from minipool.wording import lost_node_fix, plural
 
 MAX_KEYS = 10_000
 MAX_NAME_CHARACTERS = 64
+FIRST_START_SECONDS = 120  # for a node that has been given its key to connect
 
 _is_name = re.compile(rf"[A-Za-z0-9][\w.-]{{0,{MAX_NAME_CHARACTERS - 1}}}", re.ASCII).fullmatch
 
@@ -41,13 +44,26 @@ class Invitation(msgspec.Struct):
 
 def administered_home(to: str) -> Home:
     """This host's home. Raises unless it is the head's, and the caller runs the pool."""
-    home = Home.locate()
+    require_administrator(home := Home.locate(), to)
+    return home
+
+
+def require_administrator(home: Home, to: str) -> None:
     contact = home.contact()
     if not contact.bound:
         raise MinipoolError(f"Only the head can {to}. Run this on {contact.host}.")
     if home.keys.stat().st_uid != os.geteuid():
         raise MinipoolError(f"Only the account that runs the pool in {home.root} can {to}.")
-    return home
+
+
+def saved_nodes(home: Home) -> list[NodeRow]:
+    """What the schedd last saved of the nodes that still have keys."""
+    try:
+        rows: list[NodeRow] = read_document(home.nodes_file)["nodes"]
+    except FileNotFoundError:
+        return []
+    holders = set(Keyring(home).entries().values())
+    return [row for row in rows if Principal("node", row["name"]) in holders]
 
 
 def check_node_name(name: str) -> None:
@@ -83,7 +99,10 @@ class Invitations:
             self._keyring.forget_expired()
             self._save(name, Invitation(key.public, expires, uses, user, key_seconds))
             self._keyring.admit(key.public, Principal("invite", name), expires)
-        return Token(hosts, port, contact.server_key, key.secret, expires, user)
+        layout = PoolLayout.load(self._home)
+        names = dict.fromkeys([ports.parse_listen(layout.listen)[0], os.uname().nodename])
+        unlisted = [name for name in names if name not in (*hosts, contact.bound)]
+        return Token(hosts, port, contact.server_key, key.secret, expires, user, unlisted)
 
     def withdraw(self, chosen: Callable[[Invitation], bool]) -> int:
         """Withdraws the chosen tokens. Returns how many could still have been used."""
@@ -120,15 +139,32 @@ class Invitations:
         if _is_used_up(invitation) and request.public not in invitation.enrolled:
             names = ", ".join(list(invitation.enrolled.values())[:5])
             raise MinipoolError(f"The token has already been used, by {names}. Ask for a new one.")
-        holders = self._keyring.entries().values()
+        holders = self._keyring.entries()
         if len(holders) >= MAX_KEYS:
             raise MinipoolError(f"The pool has {MAX_KEYS:,} keys, which is its limit.")
         if invitation.user is not None:
             return Principal(
                 "admin" if invitation.user == login_name() else "user", invitation.user
             )
-        nodes = [holder.name for holder in holders if holder.role == "node"]
-        return Principal("node", self._free_name(request, nodes))
+        nodes = {who.name: key for key, who in holders.items() if who.role == "node"}
+        twin = next((name for name in nodes if name.lower() == request.name.lower()), None)
+        if twin and self._may_replace(twin, nodes[twin], request.address):
+            self._keyring.revoke(nodes[twin])
+            return Principal("node", twin)
+        return Principal("node", self._free_name(request, list(nodes)))
+
+    def _may_replace(self, name: str, key: str, address: str) -> bool:
+        """Whether a node is gone. Raises if it may only be cut off, with jobs that still run."""
+        row = next((row for row in saved_nodes(self._home) if row["name"] == name), None)
+        admitted = self._keyring.admitted_at(key)
+        if row is None or row["last_contact"] < admitted:  # it has never been seen
+            return time.time() - admitted > FIRST_START_SECONDS and (row is None or row["is_gone"])
+        if row["is_gone"] and row["jobs"] and row["address"] != address:
+            raise MinipoolError(
+                f"The node {name}, at {row['address']}, is out of contact and may still run "
+                f"{plural(row['jobs'], 'job')}. Choose another --name, or {lost_node_fix(name)}"
+            )
+        return row["is_gone"]
 
     def _free_name(self, request: Enrol, nodes: list[str]) -> str:
         """A name that no node has, in any letter case, since a ClassAd's == ignores case."""

@@ -5,10 +5,12 @@ import pwd
 import re
 import sys
 from collections import Counter
+from typing import Any
 
 from minipool.errors import MinipoolError
-from minipool.membership.invitations import Invitations
+from minipool.membership.invitations import Invitations, require_administrator, saved_nodes
 from minipool.protocol.identity import Principal
+from minipool.protocol.replies import NodeRow
 from minipool.runtime.net.keys import KeyPair, Keyring
 from minipool.system.home import Home, login_name
 from minipool.system.rights import acting_as
@@ -86,6 +88,21 @@ def remove_user(home: Home, name: str) -> None:
 def node_keys(home: Home) -> dict[str, str]:
     """Public keys, by the names of the nodes that have joined."""
     return {who.name: key for key, who in Keyring(home).entries().items() if who.role == "node"}
+
+
+def node_rows(home: Home, rows: list[NodeRow] | None) -> list[dict[str, Any]]:
+    """Each node that has a key, with what the schedd says of it in `rows`, or else last said."""
+    require_administrator(home, "list nodes' keys")
+    if rows is None:
+        rows = [
+            row | {"state": "away"} if row["state"] != "lost" else row for row in saved_nodes(home)
+        ]
+    known = {row["name"]: row for row in rows}
+    unseen = {"state": "away", "address": "", "release": "", "last_contact": 0, "jobs": 0}
+    return [
+        {"name": name, **unseen, "is_gone": False, **known.get(name, {}), "key": key}
+        for name, key in sorted(node_keys(home).items())
+    ]
 
 
 def revoke_node(home: Home, name: str) -> bool:

@@ -49,8 +49,8 @@ def check_restart(home: Home, **options: Any) -> None:
     layout = PoolLayout.load(home).with_options(options)
     _check_release(home, layout)
     if home.pid_of(MASTER):
-        _running_master(home)
         _next_contact(home, layout)
+        _running_master(home)
     elif layout.listen:
         host, port = ports.parse_listen(layout.listen)
         ports.choose(ports.resolve(host), port, None)
@@ -62,7 +62,7 @@ def restart_pool(home: Home, contact: Contact | None = None, **options: Any) -> 
     `options` are fields of `PoolLayout`. `contact` is for a node whose head has a new address.
     """
     ownership.require_local(home)
-    _running_master(home)
+    _running_master(home)  # before the lock, for which there may be no folder
     with locked(home.root / "run" / "starting"):
         master = _running_master(home)
         old = _Setup(master.python, PoolLayout.load(home), home.contact())

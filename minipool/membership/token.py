@@ -25,6 +25,7 @@ class Token(msgspec.Struct, array_like=True):
     secret: str  # of a key that may do nothing but enrol another
     expires: int
     user: str | None = None  # None: it is for nodes
+    names: list[str] = []  # the head's, which the holder keeps if one stands for that address
 
     def key(self) -> KeyPair:
         return KeyPair.from_secret(self.secret)

@@ -85,6 +85,7 @@ class Hello(Message):
     runs: list[tuple[RunId, Claim | None]]  # every run not yet forgotten, and its claim if open
     network: str = ""  # these two are for `GangNode`
     shared_memory: str = ""
+    release: str = ""
 
 
 class RequestClaim(Message):

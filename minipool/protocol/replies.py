@@ -4,7 +4,7 @@ Replies are plain maps, which the Python API and `--json` pass on as they are. A
 a list.
 """
 
-from typing import Any, NotRequired, TypedDict, final
+from typing import Any, Literal, NotRequired, TypedDict, final
 
 from minipool.protocol.message import Ad
 
@@ -120,6 +120,20 @@ class PoolState(TypedDict):
     role: str
     ready: bool
     machines: list[str]  # those whose startds are linked
+
+
+# "refused": it is trying to link, in a protocol that the head does not speak.
+NodeState = Literal["connected", "away", "lost", "refused"]
+
+
+class NodeRow(TypedDict):
+    name: str
+    state: NodeState
+    address: str
+    release: str
+    last_contact: float  # 0 if there has been none
+    jobs: int  # that run on it, or wait for it
+    is_gone: bool  # it is not connected, and has had the time to reconnect
 
 
 class Enrolment(TypedDict):

@@ -183,6 +183,22 @@ class Drain(Request[None]):
     draining: bool = True
 
 
+class Nodes(Request[list[replies.NodeRow]]):
+    """Lists the nodes that have joined, as the schedd last knew them."""
+
+
+class NodeLost(Request[int]):
+    """Ends the runs on an unreachable node without waiting for leases. Gives the number of jobs."""
+
+    machine: str
+
+
+class AwaitGone(Request[None]):
+    """For a host that wants this node's name: waits until the node is heard from, or is gone."""
+
+    machine: Annotated[str, Meta(max_length=256)]
+
+
 class Ping(Request[replies.PoolState]):
     """Waits until the negotiator and these machines are linked, or for `timeout`."""
 
@@ -201,12 +217,14 @@ class QueryAds(Request[list[Ad]]):
 class Enrol(Request[replies.Enrolment]):
     """Admits a public key, for the holder of a token.
 
-    A node gets `name`, or unless `exact` that name with a number if it is taken.
+    A node gets `name`, or unless `exact` that name with a number if it is taken. The name of a
+    node that is gone is free, unless jobs wait for that node and it had another `address`.
     """
 
     public: Annotated[str, Meta(pattern=r"\A[!-}]{40}\Z")]
     name: Annotated[str, Meta(max_length=256)] = ""
     exact: bool = False
+    address: Annotated[str, Meta(max_length=256)] = ""
 
 
 CollectorRequest = QueryAds | Enrol

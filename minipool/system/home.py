@@ -103,6 +103,8 @@ class Home:
     spool = _Place("spool")
     queue_file = _Place("state/queue.db")
     accounts_file = _Place("state/accounts.json")
+    nodes_file = _Place("state/nodes.json")  # what the schedd knows of those that have joined
+    seal_file = _Place("state/seal.json")  # by which the schedd tells that its queue is a copy
     # Where the home was before, until the schedd has adapted the queue.
     move_file = _Place("state/move.json")
     # A line for each time that a daemon has failed, by which `up` knows not to wait for it.

@@ -6,6 +6,7 @@ from minipool.cli.doctor.attributes import undefined_attributes
 from minipool.cli.doctor.evictions import evicting_settings
 from minipool.cli.doctor.finding import Finding, PoolFacts, merged
 from minipool.cli.doctor.mpi import try_mpi
+from minipool.cli.doctor.nodes import troubled_nodes
 from minipool.cli.doctor.settings import unused_settings
 from minipool.cli.doctor.slots import closed_slots, scheduler_names
 from minipool.client.pool import Pool
@@ -31,7 +32,7 @@ def examine(pool: Pool) -> list[Finding]:
         unused_settings,
     )
     findings = [finding for check in checks for finding in check(facts)]
-    return merged([*findings, *filter(None, [try_mpi()])])
+    return merged([*findings, *troubled_nodes(pool, facts), *filter(None, [try_mpi()])])
 
 
 def _gather(pool: Pool) -> PoolFacts:

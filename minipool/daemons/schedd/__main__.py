@@ -5,8 +5,9 @@ import sys
 from functools import partial
 
 from minipool.daemons.schedd.core import Schedd
-from minipool.daemons.schedd.handlers import relocation
+from minipool.daemons.schedd.handlers import nodes, relocation
 from minipool.daemons.schedd.model.actions import Action, DiskState, FlushLogs
+from minipool.daemons.schedd.storage import numbering
 from minipool.daemons.schedd.storage.effects import Effects
 from minipool.daemons.schedd.storage.files import perform_on_files
 from minipool.daemons.schedd.storage.log_files import LogFiles
@@ -15,6 +16,7 @@ from minipool.daemons.schedd.storage.output_files import measure
 from minipool.daemons.schedd.storage.output_folders import sweep_output
 from minipool.daemons.schedd.storage.reserve import ReserveFile
 from minipool.errors import MinipoolError
+from minipool.membership.invitations import saved_nodes
 from minipool.protocol.ids import COLLECTOR, SCHEDD
 from minipool.runtime.core.context import Log
 from minipool.runtime.net.shell import Shell
@@ -31,13 +33,17 @@ def main(descriptor: str) -> None:
     reserve = ReserveFile(home.queue_file.with_name("reserve"))
     try:
         store = open_queue(home, reserve)
+        is_copy = numbering.skip_if_copied(home, store)
+        known_nodes = saved_nodes(home)
     except MinipoolError as error:
         sys.exit(str(error))
+    numbering.seal(home, store)
     move = read_document(home.move_file) if home.move_file.exists() else None
     if move:
         store.repoint_paths(move["former_path"], home.path)
     core = Schedd(ctx, shell.config, shell.identity(SCHEDD), store)
     core.state.measure = measure
+    nodes.load(core.state, known_nodes, is_copy)
     shell.attach(core)
     effects = Effects(
         ctx, store, logs, reserve, partial(perform_on_files, home, ctx), shell.driver.event
@@ -68,6 +74,7 @@ def main(descriptor: str) -> None:
     for _ in range(2):  # one round to flush the user logs, and one to record that
         logs.await_flush()
         effects.perform([FlushLogs()])
+    numbering.seal(home, store)
     store.connection.close()
 
 

@@ -5,6 +5,7 @@ functions are resolved, since every daemon must get the same answer from them.
 """
 
 import os
+from collections.abc import Mapping
 from pathlib import Path
 
 from minipool.errors import MinipoolError
@@ -58,6 +59,14 @@ def load_snapshot(path: Path, subsystem: str = "") -> Config:
         )
     except (KeyError, TypeError, ValueError):
         raise MinipoolError(f"{path} is damaged. Run `minipool reconfig` to rewrite it.") from None
+
+
+def settings_text(settings: Mapping[str, object]) -> str:
+    """A configuration file that makes these settings."""
+    return "".join(
+        f"{name} @=end\n{value}\n@end\n" if "\n" in str(value) else f"{name} = {value}\n"
+        for name, value in settings.items()
+    )
 
 
 def _resolved(macro: Macro, table: MacroTable) -> str:

@@ -46,6 +46,9 @@ class Core(ABC, Generic[Action, Event, Incoming, Served]):
     def on_disconnect(self, peer: str) -> None:
         """A link has gone down. The last messages sent on it may have been lost."""
 
+    def on_refused(self, peer: str, link_version: int) -> None:
+        """A peer whose key is good has tried to link in another protocol. It will try again."""
+
     def on_message(self, peer: str, message: Incoming) -> None:
         """Handles a peer's message, in cores that set `accepts`."""
         raise NotImplementedError

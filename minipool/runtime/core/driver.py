@@ -219,6 +219,8 @@ class Driver(Generic[Action, Event]):
             self._emit(
                 route, packets.Refuse(packet.nonce, version_mismatch(LINK_VERSION, packet.version))
             )
+            if principal.may_link_as(packet.peer):
+                self._guarded(self.core.on_refused, packet.peer, packet.version)
         elif not principal.may_link_as(packet.peer) or peer_kind(packet.peer) not in self._decoders:
             reason = f"Its key may not act as {packet.peer}."
             self._emit(route, packets.Refuse(packet.nonce, reason))

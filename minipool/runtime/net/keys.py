@@ -60,6 +60,9 @@ class Keyring:
             return None
         return Principal(entry["role"], entry["name"])
 
+    def admitted_at(self, public: str) -> float:
+        return self._file(public).stat().st_mtime
+
     def entries(self) -> dict[str, Principal]:
         return {public: found for public in self._publics() if (found := self.lookup(public))}
 

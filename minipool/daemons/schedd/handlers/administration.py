@@ -7,6 +7,7 @@ from minipool.protocol.claims import Cause
 from minipool.protocol.codes import Evicted
 from minipool.protocol.ids import NEGOTIATOR, STARTD, peer_name
 from minipool.runtime.core.context import Caller
+from minipool.wording import lost_node_fix
 
 
 def on_why_machine(
@@ -36,6 +37,11 @@ def on_drain(state: State, caller: Caller[requests.Drain], request: requests.Dra
     caller.principal.require("admin", to="drain machines")
     machine = request.machine
     if machine not in state.claims.machines:
+        if machine in state.claims.roster.nodes or machine in state.runs:
+            raise MinipoolError(
+                f"{machine} is out of contact, so it takes no jobs and cannot be told anything "
+                f"({lost_node_fix(machine)})."
+            )
         known = ", ".join(sorted(state.claims.machines)[:20]) or "none"
         raise MinipoolError(f"No machine named {machine} is in the pool. It has: {known}.")
     text = f"{machine} was drained by user {caller.principal.name}"

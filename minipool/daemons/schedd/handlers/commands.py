@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterator
 
-from minipool.daemons.schedd.handlers import checkpoints, lifecycle, submission, suspension
+from minipool.daemons.schedd.handlers import checkpoints, lifecycle, nodes, submission, suspension
 from minipool.daemons.schedd.model import access, policy, usage, vetting
 from minipool.daemons.schedd.model.job import Job
 from minipool.daemons.schedd.model.queue import Cluster
@@ -165,7 +165,9 @@ def _change_each(
             changed += 1
         else:
             unchanged += 1
-            why_not = why_not or f"Job {job} {obstacle}"
+        if job.attempt and job.attempt.stopping and (wait := nodes.waits_for(state, job)):
+            obstacle = f"{obstacle} but {wait}" if obstacle else wait
+        why_not = why_not or (obstacle and f"Job {job} {obstacle}")
     state.ctx.reply(caller, Outcome(changed=changed, unchanged=unchanged, why_not=why_not))
 
 

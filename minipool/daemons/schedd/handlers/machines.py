@@ -1,11 +1,11 @@
 """Startds that come and go: agreeing again on what runs there, and waiting out leases."""
 
-from minipool.daemons.schedd.handlers import dispatch, runs, shared_folders, suspension
+from minipool.daemons.schedd.handlers import dispatch, nodes, runs, shared_folders, suspension
 from minipool.daemons.schedd.model.job import Job
 from minipool.daemons.schedd.model.state import State
 from minipool.protocol.claims import Cause
 from minipool.protocol.codes import Evicted
-from minipool.protocol.execution import Hello, StopRun
+from minipool.protocol.execution import Hello, ReleaseClaim, StopRun
 from minipool.protocol.ids import NEGOTIATOR, STARTD, RunId, peer_name
 from minipool.protocol.negotiation import ClaimExists, NodeDown, NodeUp
 from minipool.wording import duration
@@ -20,6 +20,7 @@ def on_hello(state: State, machine: str, hello: Hello) -> None:
     present = dict(hello.runs)
     hello.runs = []
     claims.machines[machine] = hello
+    nodes.on_linked(state, machine, hello)
     for run_id, owner in list(state.runs.get(machine, {}).items()):
         if run_id not in present:
             runs.lose_run(state, machine, run_id, _why_missing(owner, run_id, machine))
@@ -33,6 +34,8 @@ def on_hello(state: State, machine: str, hello: Hello) -> None:
             claims.occupy(claim, run_id)
             if claim.negotiated:
                 ctx.send(NEGOTIATOR, ClaimExists(match))
+        elif match and match.id not in claims.by_id:  # a restored queue gave its id to another run
+            ctx.send(peer, ReleaseClaim(match.id))
         job = state.runs.get(machine, {}).get(run_id)
         if job is None or (attempt := job.attempt) is None:
             ctx.send(peer, StopRun(run_id, "kill"))
@@ -59,6 +62,7 @@ def on_unlinked(state: State, machine: str) -> None:
     if state.claims.machines.pop(machine, None) is None:
         return
     state.ctx.send(NEGOTIATOR, NodeDown(machine))
+    nodes.on_unlinked(state, machine)
     for claim in state.claims.on(machine):
         state.claims.retire(claim)  # a restarted startd has lost the shared ad
         if claim.run is None:

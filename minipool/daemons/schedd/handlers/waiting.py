@@ -92,6 +92,12 @@ class Pings:
     def on_ping(self, caller: Caller[Ping], ping: Ping) -> None:
         self._polls.add(caller, ping.machines, ping.timeout)
 
+    def refuse_node(self, machine: str, error: str) -> None:
+        """Ends the wait of that node's own `up` or `join`, for a link that it cannot have."""
+        for caller, wanted in list(self._polls.wanted.items()):
+            if caller.principal == ("node", machine) and machine in wanted:
+                self._polls.refuse(caller, error)
+
     def wake(self) -> None:
         if self._polls.wanted:
             self._polls.answer_where(self._is_ready)

@@ -7,7 +7,7 @@ from msgspec import Struct
 
 from minipool.daemons.schedd.model.records import ClusterRecord, JobRecord, Span
 from minipool.protocol.ids import JobId
-from minipool.protocol.replies import Output
+from minipool.protocol.replies import NodeRow, Output
 from minipool.protocol.requests import ReadOutput
 from minipool.runtime.core.context import Caller
 
@@ -85,13 +85,24 @@ class ReadFile(NamedTuple):
     written: tuple[float, float] | None = None  # the times between which the job ran
 
 
+class SaveNodes(NamedTuple):
+    rows: list[NodeRow]
+
+
 class FlushLogs(NamedTuple):
     """Flush the user logs. The shell asks this of itself, so that it commits between turns."""
 
 
 StoreAction = SaveJobs | SaveCluster | FinishCluster | PruneHistory
 FileAction = (
-    AppendLog | EmptyFiles | SetAside | PruneCheckpoints | ClearSpool | FinishCluster | ReadFile
+    AppendLog
+    | EmptyFiles
+    | SetAside
+    | PruneCheckpoints
+    | ClearSpool
+    | FinishCluster
+    | ReadFile
+    | SaveNodes
 )
 Action = StoreAction | FileAction | FlushLogs
 

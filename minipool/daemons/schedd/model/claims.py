@@ -2,6 +2,7 @@
 
 from minipool.daemons.schedd.model.actions import Action
 from minipool.daemons.schedd.model.autoclusters import AutoCluster, AutoClusters
+from minipool.daemons.schedd.model.roster import Roster
 from minipool.protocol.claims import SUBMIT_SIDE_SLOT, Claim
 from minipool.protocol.execution import Hello, ReleaseClaim
 from minipool.protocol.ids import NEGOTIATOR, STARTD, RunId, peer_name
@@ -35,6 +36,7 @@ class Claims:
         self._ctx = ctx
         self._autoclusters = autoclusters
         self.machines: dict[str, Hello] = {}  # those that are linked
+        self.roster = Roster()
         self.by_id: dict[str, ScheddClaim] = {}
         self.by_machine: dict[str, dict[str, ScheddClaim]] = {}
         self.by_run: dict[RunId, ScheddClaim] = {}
@@ -59,6 +61,8 @@ class Claims:
         return claim if claim is not None and claim.machine == machine else None
 
     def occupy(self, claim: ScheddClaim, run: RunId) -> None:
+        if run in self.by_run:  # by a run that a restored queue did not know, and is killing
+            self.release(self.by_run[run])
         claim.run = run
         self.by_run[run] = self.unreported[claim.id] = claim
 

@@ -28,6 +28,11 @@ class LongPolls(Generic[Reply, Wanted]):
         self._timers.pop(caller).cancel()
         self._ctx.reply(caller, self._reply_to(caller, self.wanted.pop(caller)))
 
+    def refuse(self, caller: Caller[Request[Reply]], error: str) -> None:
+        self._timers.pop(caller).cancel()
+        del self.wanted[caller]
+        self._ctx.refuse(caller, error)
+
     def answer_where(self, is_ready: Callable[[Wanted], bool]) -> None:
         for caller, wanted in list(self.wanted.items()):
             if is_ready(wanted):

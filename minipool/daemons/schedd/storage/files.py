@@ -9,7 +9,7 @@ from minipool.daemons.schedd.model import actions
 from minipool.daemons.schedd.storage.output_files import make_log, read_output
 from minipool.runtime.core.context import Context
 from minipool.system.files import NEVER_BLOCK
-from minipool.system.home import Home
+from minipool.system.home import Home, write_document
 from minipool.system.rights import acting_as
 from minipool.transfer import spool
 from minipool.transfer.names import beside
@@ -36,6 +36,8 @@ def perform_on_files(home: Home, ctx: Context[actions.Action], action: actions.F
                         os.rename(path, next(itertools.filterfalse(os.path.lexists, names)))
             case actions.PruneCheckpoints(cluster, proc, keep):
                 spool.prune_checkpoints(home, cluster, proc, keep)
+            case actions.SaveNodes(rows):
+                write_document(home.nodes_file, {"nodes": rows})
             case actions.ClearSpool(cluster, proc):
                 spool.remove_job(home, cluster, proc)
             case actions.FinishCluster(cluster):

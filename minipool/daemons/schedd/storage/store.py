@@ -87,6 +87,11 @@ class Store(database.QueueReader):
             self.write("DELETE FROM clusters WHERE id = ?", (cluster,))
             self.cached_cluster.cache_clear()
 
+    def set_last_cluster(self, cluster: int) -> None:
+        self.write("DELETE FROM sqlite_sequence WHERE name = 'clusters'", ())
+        self.write("INSERT INTO sqlite_sequence VALUES ('clusters', ?)", (cluster,))
+        self.commit()
+
     def repoint_paths(self, former: str, present: str) -> None:
         """Mends the absolute paths into a home that has moved: of remote submits, and of `run`."""
         inside = re.compile(rf"(?<![^\s,;='\"]){re.escape(former)}(?=/(areas|output)/)")
