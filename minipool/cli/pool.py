@@ -85,8 +85,9 @@ foreground_option = click.option(
 def up(reset: bool, restore: str | None, foreground: bool, as_json: bool, **options: Any) -> None:
     """Start the pool, and return once a job can run.
 
-    By default it is one node with this machine's CPUs and memory, on loopback only. Options are
-    remembered, so a bare `up` brings the same pool back, queue and all.
+    By default it is one node with this machine's CPUs and memory, on loopback only. Several nodes
+    divide those, unless --cpus and --memory say otherwise. Options are remembered, so a bare `up`
+    brings the same pool back, queue and all.
     """
     home = Home.locate()
     if restore is not None:

@@ -190,15 +190,15 @@ def _node_config(
     return config
 
 
-def too_many_to_bind(nodes: Collection[Config]) -> list[str]:
-    """A note, if this host's nodes bind jobs to cores but offer more CPUs than it has."""
-    if not any(config.boolean("ASSIGN_CPU_AFFINITY") for config in nodes):
+def too_many_to_bind(nodes: Collection[Config], is_asked: bool = False) -> list[str]:
+    """A note, if jobs ask for cores, or get them by default, on a host that offers too many."""
+    if not is_asked and not any(config.boolean("ASSIGN_CPU_AFFINITY") for config in nodes):
         return []
     serving = (config for config in nodes if config.integer("NUM_CPUS"))
     offered = sum(slot.resources["Cpus"] for config in serving for slot in slot_layout(config))
     note = (
-        f"This host offers {offered} CPUs and has {usable_cpus()}, so ASSIGN_CPU_AFFINITY cannot "
-        "give every job cores of its own. A job that finds too few free runs unbound."
+        f"This host offers {offered} CPUs and has {usable_cpus()}, so it cannot give every job "
+        "cores of its own. A job that finds too few free runs unbound."
     )
     return [note] if offered > usable_cpus() else []
 

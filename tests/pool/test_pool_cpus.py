@@ -7,6 +7,7 @@ import sys
 
 import pytest
 
+from minipool.cli.doctor import checks
 from minipool.languages.config.slots import slot_layout
 from minipool.membership import provision
 from minipool.system.home import Home
@@ -85,3 +86,11 @@ def test_a_jobs_own_mpirun_does_not_bind_to_the_first_core(pool, options):
     job = pool.shell(f"mpirun.openmpi --allow-run-as-root {options} -n 1 {SHOW}", output="out")
     assert job.wait(60).ok
     assert pool.read("out") == f"{sorted(os.sched_getaffinity(0))}\n"
+
+
+def test_doctor_says_when_a_job_cannot_be_sure_of_its_cores(start_pool, monkeypatch):
+    monkeypatch.setattr(checks, "try_mpi", lambda: None)
+    site = start_pool("--cpus", usable_cpus() + 1)
+    assert "too_few_cores" not in [finding.code for finding in checks.examine(site.client)]
+    site.shell("true", cpu_bind="cores", hold=True)
+    assert "too_few_cores" in [finding.code for finding in checks.examine(site.client)]

@@ -12,6 +12,7 @@ from minipool.cli.doctor.slots import closed_slots, scheduler_names
 from minipool.client.pool import Pool
 from minipool.languages.config import Config
 from minipool.languages.config.snapshot import config_in_force
+from minipool.membership.provision import too_many_to_bind
 from minipool.scheduling.matching.slots import is_matchable
 from minipool.scheduling.matching.table import SlotTable
 from minipool.system.home import Home, NoPoolError
@@ -30,9 +31,16 @@ def examine(pool: Pool) -> list[Finding]:
         undefined_attributes,
         evicting_settings,
         unused_settings,
+        _too_few_cores,
     )
     findings = [finding for check in checks for finding in check(facts)]
     return merged([*findings, *troubled_nodes(pool, facts), *filter(None, [try_mpi()])])
+
+
+def _too_few_cores(facts: PoolFacts) -> Iterator[Finding]:
+    for note in too_many_to_bind(facts.node_configs.values(), "cpubind" in facts.job_attributes):
+        fix = "Lower --nodes, --cpus or NUM_CPUS."
+        yield Finding("too_few_cores", "warning", note, list(facts.node_configs), fix)
 
 
 def _gather(pool: Pool) -> PoolFacts:
