@@ -36,13 +36,27 @@ def undrain(node: str, as_json: bool) -> None:
     metavar="USER FACTOR",
     help="Set a priority factor. Twice the factor is half the share.",
 )
+@click.option(
+    "--set-ceiling",
+    "--setceiling",
+    type=(str, click.IntRange(-1)),
+    metavar="USER N",
+    help="Set the most slot weight (CPUs) that a user may hold. -1 removes the ceiling.",
+)
 @click.option("--reset-usage", metavar="USER", help="Forget what a user has used.")
 @json_option
-def userprio(set_factor: tuple[str, float] | None, reset_usage: str | None, as_json: bool) -> None:
+def userprio(
+    set_factor: tuple[str, float] | None,
+    set_ceiling: tuple[str, int] | None,
+    reset_usage: str | None,
+    as_json: bool,
+) -> None:
     """Show users' fair-share priorities. Lower is better."""
     pool = Pool.connect()
     if reset_usage:
         pool.priorities(reset_usage, reset_usage=True)
+    if set_ceiling:
+        pool.priorities(set_ceiling[0], ceiling=set_ceiling[1])
     accounts = pool.priorities(*set_factor) if set_factor else pool.priorities()
     if as_json:
         print_json_list(accounts)
@@ -53,7 +67,9 @@ def userprio(set_factor: tuple[str, float] | None, reset_usage: str | None, as_j
             *(f"{ad[name]:.2f}" for name in ("Priority", "RealPriority", "PriorityFactor")),
             f"{ad['WeightedResourcesUsed']:g}",
             f"{ad['WeightedAccumulatedUsage'] / 3600:.2f}",
+            f"{ad['Ceiling']:g}" if ad.get("Ceiling", -1) >= 0 else "",
         )
         for ad in accounts
     )
-    click.echo(table(("USER", "EFFECTIVE", "REAL", "FACTOR", "IN USE", "CPU HOURS"), rows))
+    headings = "USER", "EFFECTIVE", "REAL", "FACTOR", "IN USE", "CPU HOURS", "CEILING"
+    click.echo(table(headings, rows))

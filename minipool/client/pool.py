@@ -374,10 +374,16 @@ class Pool:
         return self.session.call(query, COLLECTOR)
 
     def priorities(
-        self, submitter: str | None = None, factor: float | None = None, reset_usage: bool = False
+        self,
+        submitter: str | None = None,
+        factor: float | None = None,
+        reset_usage: bool = False,
+        ceiling: float | None = None,
     ) -> list[Ad]:
-        """The fair-share accounts, after any change to `submitter`'s."""
-        request = requests.UserPrio(submitter=submitter, factor=factor, reset_usage=reset_usage)
+        """The fair-share accounts, after any change to `submitter`'s. A ceiling of -1 is none."""
+        request = requests.UserPrio(
+            submitter=submitter, factor=factor, reset_usage=reset_usage, ceiling=ceiling
+        )
         return self.session.call(request)
 
     def drain(self, machine: str) -> None:

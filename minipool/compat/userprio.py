@@ -13,12 +13,13 @@ from minipool.errors import MinipoolError
 
 _FLAGS = {
     "setf|actor USER FACTOR": "Set a priority factor; twice the factor is half the share",
+    "setc|eiling USER N": "Set the most slot weight that a user may hold; -1 removes the ceiling",
     "resetu|sage USER": "Forget what a user has used",
     "allu|sers": "Every user (always so)",
     "all": "Every column (always so)",
     **listing.FLAGS,
 }
-# Each column's two headings, and its width. The pool has no floors, ceilings or start times.
+# Each column's two headings, and its width. The pool has no floors or start times.
 _COLUMNS = [
     ("Effective  ", "Priority  ", 12),
     ("Real  ", "Priority", 8),
@@ -38,9 +39,9 @@ def userprio(words: list[str]) -> None:
     if arguments.positional:
         raise MinipoolError(f"{arguments.positional[0]} is not expected; -help lists the flags.")
     pool = Pool.connect()
-    changes = [use for use in arguments.uses if use.name in ("setfactor", "resetusage")]
+    changes = [use for use in arguments.uses if use.name.startswith(("set", "reset"))]
     for change in changes:
-        print(_change(pool, *change.values))
+        print(_change(pool, change.name, *change.values))
     if changes:
         return
     ads = sorted(pool.priorities(), key=lambda ad: ad["Priority"])
@@ -48,14 +49,19 @@ def userprio(words: list[str]) -> None:
         print("\n".join(_table(ads, time.time())))
 
 
-def _change(pool: Pool, user: str, factor: str | None = None) -> str:
-    if factor is None:
+def _change(pool: Pool, flag: str, user: str, value: str = "") -> str:
+    if flag == "resetusage":
         pool.priorities(user, reset_usage=True)
         return f"The accumulated usage of {user} was reset"
+    if flag == "setceiling":
+        if not (value.isdecimal() or value == "-1"):
+            raise MinipoolError(f"-setceiling needs a whole number, or -1, not {value!r}.")
+        pool.priorities(user, ceiling=int(value))
+        return f"The ceiling of {user} was set to {int(value)}"
     try:
-        number = float(factor)
+        number = float(value)
     except ValueError:
-        raise MinipoolError(f"-setfactor needs a number, not {factor!r}.") from None
+        raise MinipoolError(f"-setfactor needs a number, not {value!r}.") from None
     pool.priorities(user, number)
     return f"The priority factor of {user} was set to {number:f}"
 
@@ -78,7 +84,8 @@ def _table(ads: list[Ad], now: float) -> Iterator[str]:
     yield rule
     for ad in ads:
         priorities = (f"{ad[name]:.2f}" for name in ("Priority", "RealPriority", "PriorityFactor"))
-        yield row(cell(ad["Name"]), *priorities, *usage([ad]), "", *_last_use(ad, now))
+        ceiling = f"{ad['Ceiling']:g}" if ad.get("Ceiling", -1) >= 0 else ""
+        yield row(cell(ad["Name"]), *priorities, *usage([ad]), "", *_last_use(ad, now), "", ceiling)
     yield rule
     yield row(f"Number of users: {len(ads)}", "", "", "", *usage(ads))
 

@@ -95,7 +95,8 @@ JobPrio               | integer  | user | priority              | public match b
 NiceUser              | boolean  | user | nice_user             | match                | Whether the job yields to all others, and runs niced.
 AcctGroup             | text     | user | accounting_group      |                      | The group in AccountingGroup.
 AcctGroupUser         | text     | user | accounting_group_user |                      | The user in AccountingGroup.
-AccountingGroup       | text     | user |                       | match bounded        | The fair-share account that the job is charged to.
+AccountingGroup       | text     | user |                       | match bounded        | The group and user to charge, if the pool names that group.
+AccountingGroupTrusted | boolean | pool |                       | match                | An administrator set AccountingGroup, so it is charged as it is.
 EstimatedRuntime      | duration | user | estimated_runtime     | match bounded        | The expected run time, for backfill.
 DeferralTime          | number   | user | deferral_time         | bounded cited        | The earliest start, in seconds since 1970.
 AfterJobs             | jobs     | user | after                 | literal              | The jobs or clusters that must succeed before it starts.

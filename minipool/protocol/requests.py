@@ -174,6 +174,7 @@ class UserPrio(Request[list[Ad]]):
     submitter: str | None = None
     factor: Annotated[float, Meta(gt=0, le=1e30)] | None = None
     reset_usage: bool = False
+    ceiling: Annotated[float, Meta(ge=-1, le=1e15)] | None = None  # -1 removes it
 
 
 class Drain(Request[None]):

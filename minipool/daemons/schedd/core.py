@@ -109,8 +109,12 @@ class Schedd(Core[Action, DiskState, Incoming, ScheddRequest]):
         match event:
             case Reconfigured():
                 before, state.settings = state.settings, Settings(event.config)
-                if before.filesystem_domain != state.settings.filesystem_domain:
-                    self._finish()  # the next schedd gives the new domain to the queued jobs
+                after = state.settings
+                if (before.filesystem_domain, before.groups) != (
+                    after.filesystem_domain,
+                    after.groups,
+                ):
+                    self._finish()  # the next schedd gives the queued jobs their domain and account
                     return
                 self._advertise()
             case DiskState():

@@ -197,6 +197,19 @@ GROUPS: dict[str, list[Setting]] = {
         ),
         _factor("NICE_USER_PRIO_FACTOR", "10000000000.0", "The priority factor of nice_user jobs."),
         _list("GROUP_NAMES", None, "The accounting groups."),
+        _number(
+            "GROUP_QUOTA_DYNAMIC_<group>", None, "A group's quota, as a fraction of its parent's."
+        ),
+        _number("GROUP_QUOTA_<group>", None, "The most slot weight that a group may hold."),
+        _boolean(
+            "GROUP_ACCEPT_SURPLUS", "false", "Whether groups may use quota that others leave."
+        ),
+        _boolean("GROUP_ACCEPT_SURPLUS_<group>", None, "The same, for one group."),
+        _boolean(
+            "NEGOTIATOR_ALLOW_QUOTA_OVERSUBSCRIPTION",
+            "false",
+            "If false, quotas that add up to more than their parent's are scaled down.",
+        ),
         _factor("GROUP_PRIO_FACTOR_<group>", None, "The priority factor of a group's users."),
         _boolean("NEGOTIATOR_CONSIDER_PREEMPTION", "true", "If false, no job evicts another."),
         _expression(

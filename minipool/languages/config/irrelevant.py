@@ -15,8 +15,9 @@ _FAMILIES = {
     "MAX_NUM_DEFAULT_LOG govern every daemon's log",
     r"MPI_CONDOR_RSH_PATH|CONDOR_SSH.*": "MPI ranks start without ssh or rsh",
     r"DEDICATED_SCHEDULER_USE_FIFO": "set DEDICATED_SCHEDULER_POLICY",
-    r"GROUP_(QUOTA|ACCEPT|AUTOREGROUP|SORT|DYNAMIC).*": "groups have no quotas; "
-    "GROUP_PRIO_FACTOR_<group> weights them",
+    r"GROUP_(AUTOREGROUP|SORT|DYNAMIC|QUOTA_ROUND_ROBIN|QUOTA_MAX_ALLOCATION).*": "the group that "
+    "uses least of its quota goes first, and GROUP_ACCEPT_SURPLUS lets it use more",
+    r"GROUP_(QUOTA|ACCEPT_SURPLUS)_.*": "GROUP_NAMES does not list that group",
     r"NEGOTIATOR_(CYCLE_DELAY|MIN_INTERVAL)|SCHEDD_(MIN_)?INTERVAL|JOB_START_(COUNT|DELAY)": "jobs "
     "are matched and started as soon as something changes",
     r"(BASE_)?CGROUP.*": "see ENFORCE_CGROUPS and MEMORY_LIMIT_FACTOR",

@@ -46,6 +46,9 @@ def settings_in_use(config: Config) -> Iterator[tuple[str, Kind]]:
             # Many names end so without being concurrency limits.
             helper = name.lower() in mentioned or why_irrelevant(name) is not None
             setting = None if helper and not _is_number(config.text(name)) else setting
+        if setting and setting.name.startswith(("GROUP_QUOTA_", "GROUP_ACCEPT_SURPLUS_")):
+            listed = (setting.name.replace("<group>", each) for each in config.names("GROUP_NAMES"))
+            setting = setting if name.upper() in map(str.upper, listed) else None
         if without_slot_prefix(name).lower() in attributes:
             yield name, Kind.EXPRESSION
         if setting:

@@ -21,7 +21,8 @@ def on_why_machine(
 def on_user_prio(
     state: State, caller: Caller[requests.UserPrio], request: requests.UserPrio
 ) -> None:
-    if request.factor is not None or request.reset_usage:
+    changes = request.factor, request.reset_usage, request.ceiling
+    if changes != (None, False, None):
         caller.principal.require("admin", to="change priorities")
     name = request.submitter
     if name is not None and "@" not in name:
@@ -29,7 +30,7 @@ def on_user_prio(
     state.questions.forward(
         caller,
         NEGOTIATOR,
-        lambda number: negotiation.Priorities(number, name, request.factor, request.reset_usage),
+        lambda number: negotiation.Priorities(number, name, *changes),
     )
 
 

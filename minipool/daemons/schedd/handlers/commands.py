@@ -78,8 +78,10 @@ def _validated(principal: Principal, name: str, value: object) -> Ad:
         raise MinipoolError(f"{name} must be a string, in double quotes: {name}='\"text\"'")
     spelled = attributes.spelling(name)
     vetting.check_values(spelled, [value])
-    is_account = lower == "accountinggroup"
-    return {spelled: submission.own_account(principal, value) if is_account else value}
+    if lower == "accountinggroup":
+        account = submission.own_account(principal, value)
+        return {spelled: account, "AccountingGroupTrusted": principal.is_admin}
+    return {spelled: value}
 
 
 def on_edit(state: State, caller: Caller[Edit], request: Edit) -> Task:

@@ -11,6 +11,9 @@ from minipool.protocol.ids import NEGOTIATOR
 from minipool.protocol.negotiation import ClaimEnded, Match, Preempt, StopReuse
 
 MAX_SUBMIT_SIDE_JOBS = 200
+# Such jobs may run for weeks, so the last places are only for users who hold few.
+KEPT_SUBMIT_SIDE_PLACES = 20
+FEW_SUBMIT_SIDE_JOBS = 4
 
 
 def on_match(state: State, match: Match) -> None:
@@ -29,15 +32,24 @@ def on_match(state: State, match: Match) -> None:
 
 def claim_submit_side(state: State) -> None:
     """Claims the schedd's own host for scheduler- and local-universe jobs, which need no match."""
-    autoclusters = [each for each in state.autoclusters.submit_side if each.wanted]
     hosts = (name for name, hello in state.claims.machines.items() if hello.submit_side)
-    if not (autoclusters and state.starts_jobs) or (machine := min(hosts, default=None)) is None:
+    if not state.starts_jobs or (machine := min(hosts, default=None)) is None:
         return
-    for autocluster in autoclusters:
-        submitter = autocluster.request.submitter
-        while autocluster.wanted and state.claims.submit_side < MAX_SUBMIT_SIDE_JOBS:
-            claim = Claim(state.ctx.fresh_id(), machine, SUBMIT_SIDE_SLOT, submitter, {})
+    users = list(state.autoclusters.submit_side)
+    while users:
+        user = min(users, key=state.claims.submit_side.__getitem__)
+        waiting = state.autoclusters.submit_side[user] if has_submit_side_place(state, user) else ()
+        if autocluster := next((each for each in waiting if each.wanted), None):
+            claim = Claim(state.ctx.fresh_id(), machine, SUBMIT_SIDE_SLOT, user, {})
             _request(state, autocluster, [claim])
+        else:
+            users.remove(user)
+
+
+def has_submit_side_place(state: State, user: str) -> bool:
+    held = state.claims.submit_side
+    free = MAX_SUBMIT_SIDE_JOBS - held.total()
+    return free > (0 if held[user] < FEW_SUBMIT_SIDE_JOBS else KEPT_SUBMIT_SIDE_PLACES)
 
 
 def _request(state: State, autocluster: AutoCluster, claims: list[Claim]) -> None:
@@ -104,7 +116,9 @@ def reuse_freed(state: State) -> None:
             continue
         if autocluster is None or claim.machine not in claims.machines:
             claims.release(claim)
-        elif autocluster.request.gang:
+        elif autocluster.submit_side and len(state.autoclusters.submit_side) > 1:
+            claims.release(claim)  # it may be another user's turn
+        elif autocluster.gang:
             _keep_unused(state, claim)
         elif not _start_next(state, autocluster, [claim]):
             claims.release(claim)

@@ -1,7 +1,7 @@
 """`why`: the schedd accounts for holds, suspensions and evictions; the negotiator for waiting."""
 
 from minipool.daemons.schedd.handlers import machines, reporting, suspension
-from minipool.daemons.schedd.handlers.dispatch import MAX_SUBMIT_SIDE_JOBS
+from minipool.daemons.schedd.handlers.dispatch import MAX_SUBMIT_SIDE_JOBS, has_submit_side_place
 from minipool.daemons.schedd.model import access, readiness
 from minipool.daemons.schedd.model.attempt import Attempt
 from minipool.daemons.schedd.model.job import Job
@@ -146,8 +146,13 @@ def _idle_reason(state: State, job: Job) -> Reason:
         return _entry("disk_full", DISK_FULL, [], DISK_FULL_FIX)
     if not job.autocluster.wanted:
         return _entry("starting", "It has been matched, and its slots are being claimed.", [])
-    if state.claims.submit_side >= MAX_SUBMIT_SIDE_JOBS:
-        return _entry("resources", f"The head already runs {MAX_SUBMIT_SIDE_JOBS} such jobs.", [])
+    if not has_submit_side_place(state, user := job.autocluster.submitter):
+        held = state.claims.submit_side
+        text = (
+            f"The head runs {held.total()} of at most {MAX_SUBMIT_SIDE_JOBS} such jobs, "
+            f"{held[user]} of them for {user}. Free places go to the users who hold fewest."
+        )
+        return _entry("resources", text, [])
     fix = "See `minipool status --daemons`."
     return _entry("no_machines", "No startd on the head has linked to the schedd yet.", [], fix)
 

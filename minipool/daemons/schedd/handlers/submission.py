@@ -220,6 +220,8 @@ def _record(state: State, principal: Principal, request: Submit) -> Steps[Cluste
     for name in ("JobStatus", "AccountingGroup"):
         if name not in columns and (name in ad or name == "JobStatus"):
             [ad[name]] = _as_stored(principal, name, [ad.get(name)])
+    if principal.is_admin and ("AccountingGroup" in ad or "AccountingGroup" in columns):
+        ad["AccountingGroupTrusted"] = True
     wall = state.ctx.wall
     defaults = {"JobLeaseDuration": settings.lease, "FileSystemDomain": settings.filesystem_domain}
     if ad["JobUniverse"] in GANG_UNIVERSES:
@@ -260,7 +262,7 @@ def _without_protected(given: dict[str, Any]) -> dict[str, Any]:
 
 
 def own_account(principal: Principal, account: object) -> object:
-    """The accounting group to charge. Only an administrator may name somebody else's."""
+    """AccountingGroup as it is stored. Only an administrator may name somebody else's."""
     if principal.is_admin or account is None:
         return account
     if not isinstance(account, str):

@@ -19,6 +19,7 @@ from minipool.daemons.schedd.model.records import ClusterRecord, Stage
 from minipool.daemons.schedd.model.request_lists import RequestList
 from minipool.daemons.schedd.model.tasks import Task
 from minipool.languages.classad import ClassAd
+from minipool.languages.config.groups import groups_of
 from minipool.protocol import attributes
 from minipool.protocol.codes import SUBMIT_SIDE_UNIVERSES
 from minipool.protocol.message import Ad
@@ -106,11 +107,12 @@ class AutoCluster:
 
 
 class AutoClusters:
-    def __init__(self) -> None:
+    def __init__(self, groups: dict[str, str]) -> None:
+        self._groups = groups
         self.by_id: dict[int, AutoCluster] = {}
         self.changed: dict[AutoCluster, None] = {}  # in this turn
         self.unreported: dict[AutoCluster, None] = {}  # earlier, in ways that could wait
-        self.submit_side: dict[AutoCluster, None] = {}
+        self.submit_side: dict[str, dict[AutoCluster, None]] = {}  # by user
         self.significant: frozenset[str] = frozenset()
         self._by_key: dict[Hashable, AutoCluster] = {}
         self._lines: dict[Hashable, RequestList] = {}
@@ -166,7 +168,10 @@ class AutoClusters:
 
     def forget(self, autocluster: AutoCluster) -> None:
         del self.by_id[autocluster.id]
-        self.submit_side.pop(autocluster, None)
+        if autocluster.submit_side:
+            del self.submit_side[autocluster.submitter][autocluster]
+            if not self.submit_side[autocluster.submitter]:
+                del self.submit_side[autocluster.submitter]
         if self._by_key.get(autocluster.key) is autocluster:
             del self._by_key[autocluster.key]
 
@@ -251,12 +256,12 @@ class AutoClusters:
     def _make(
         self, key: Hashable, ad: ClassAd, parts: Callable[[], list[Part]], gang: bool
     ) -> AutoCluster:
-        place = (submitter := submitter_of(ad), gang, ad.boolean("NiceUser"))
+        place = (submitter := submitter_of(ad, self._groups), gang, ad.boolean("NiceUser"))
         line = self._lines.get(place) or self._lines.setdefault(place, RequestList(submitter, gang))
         self.renumber(autocluster := AutoCluster(key, ad, parts, line))
         self.changed[autocluster] = None
         if autocluster.submit_side:
-            self.submit_side[autocluster] = None
+            self.submit_side.setdefault(submitter, {})[autocluster] = None
         return autocluster
 
 
@@ -282,8 +287,15 @@ def _significant_columns(cluster: Cluster, reads: frozenset[str]) -> dict[str, S
     }
 
 
-def submitter_of(ad: ClassAd) -> str:
-    """Who is charged for a job."""
+def submitter_of(ad: ClassAd, groups: dict[str, str]) -> str:
+    """The account that a job is charged to.
+
+    Each account has a share of its own, so a user gets one only for a group that the pool names.
+    """
     user, _, domain = ad.string("User").rpartition("@")
-    name = ad.string("AccountingGroup") or user
+    name = ad.string("AccountingGroup")
+    if not name or ad.get("JobUniverse") in SUBMIT_SIDE_UNIVERSES:
+        name = user
+    elif not ad.boolean("AccountingGroupTrusted"):
+        name = ".".join([*groups_of(name, groups)[-1:], user])
     return f"{name}@{domain}"

@@ -1,5 +1,7 @@
 """The machines that the schedd can reach, and the claims that it holds on them."""
 
+from collections import Counter
+
 from minipool.daemons.schedd.model.actions import Action
 from minipool.daemons.schedd.model.autoclusters import AutoCluster, AutoClusters
 from minipool.daemons.schedd.model.roster import Roster
@@ -42,12 +44,13 @@ class Claims:
         self.by_run: dict[RunId, ScheddClaim] = {}
         self.freed: list[ScheddClaim] = []  # to be reused or released at the end of the turn
         self.unreported: dict[str, ScheddClaim] = {}  # the negotiator lacks what runs on them
-        self.submit_side = 0
+        self.submit_side: Counter[str] = Counter()  # by user
 
     def add(self, match: Claim, autocluster: AutoCluster | None) -> ScheddClaim:
         claim = self.by_id[match.id] = ScheddClaim(match, autocluster)
         self.by_machine.setdefault(match.machine, {})[match.id] = claim
-        self.submit_side += not claim.negotiated
+        if not claim.negotiated:
+            self.submit_side[match.submitter] += 1
         if autocluster is not None:
             autocluster.claims += 1
         return claim
@@ -101,4 +104,4 @@ class Claims:
         if claim.negotiated:
             self._ctx.send(NEGOTIATOR, ClaimEnded(claim.id, refusal))
         else:
-            self.submit_side -= 1
+            self.submit_side[claim.match.submitter] -= 1

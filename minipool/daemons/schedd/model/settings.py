@@ -4,6 +4,7 @@ import math
 
 from minipool.daemons.schedd.model.policy import Rule, system_rules
 from minipool.languages.config import Config
+from minipool.languages.config.groups import named_groups
 
 SECONDS_PER_DAY = 86_400
 
@@ -19,6 +20,7 @@ class Settings:
         self.dedicated_name = f"DedicatedScheduler@{self.name}"
         self.uid_domain = config.text("UID_DOMAIN") or ""
         self.filesystem_domain = config.text("FILESYSTEM_DOMAIN") or ""
+        self.groups = named_groups(config)
         self.lease = config.integer("JOB_DEFAULT_LEASE_DURATION")
         self.periodic_interval = config.real("PERIODIC_EXPR_INTERVAL")
         self.system_rules: list[Rule] = system_rules(config)

@@ -31,7 +31,7 @@ class State:
         # Gives an owner's file as it is now. Only a real shell has files, and replaces it.
         self.measure: Callable[[str, str], Span] = lambda owner, path: Span(0, 0, 0)
         self.queue = Queue(ctx, archive)
-        self.autoclusters = AutoClusters()
+        self.autoclusters = AutoClusters(settings.groups)
         self.claims = Claims(ctx, self.autoclusters)
         self.journal = Journal(ctx)
         self.questions = Questions(ctx)
