@@ -36,6 +36,15 @@ class Usage(Record):
     memory_kb: Amount = 0
     disk_kb: Amount = 0
     asleep_seconds: Amount = 0  # for how long a joined node has slept since the run began
+    gpus: Annotated[float, Meta(ge=0, le=1e9)] | None = None  # how many were busy, on average
+    gpu_memory_mb: Amount | None = None
+
+    def gpu_attributes(self) -> Ad:
+        """What was measured of its GPUs, by HTCondor's names."""
+        if self.gpu_memory_mb is None:
+            return {}
+        busy = {} if self.gpus is None else {"GPUsUsage": self.gpus, "GPUsAverageUsage": self.gpus}
+        return {"GPUsMemoryUsage": self.gpu_memory_mb, **busy}
 
 
 class RankFailure(Record):

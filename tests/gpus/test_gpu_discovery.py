@@ -16,7 +16,7 @@ from minipool.languages.config.snapshot import save_snapshot
 from minipool.system.home import Home
 from tests.gpus import nvidia_smi
 from tests.gpus.nvidia_smi import card, uuid
-from tests.harness import is_alive, until
+from tests.harness import until
 
 A, B, C, D = map(uuid, range(4))
 FOUR = Discovery([Device(uuid(n), n, uuid(n), {}) for n in range(4)])
@@ -91,7 +91,7 @@ def test_a_call_that_hangs_is_given_up_and_killed(driver, discover, monkeypatch)
     monkeypatch.setattr(nvidia, "ANSWER_SECONDS", 0.3)
     driver.has("T4", hang=True)
     assert discover() == Discovery([], "nvidia-smi gave no answer in 0.3 s")
-    until(lambda: not any(map(is_alive, driver.callers())))
+    until(lambda: nvidia._killed[0].poll() == -9)
 
 
 def test_a_sample_tells_whose_memory_it_is(driver):
@@ -107,7 +107,7 @@ def test_a_sample_tells_whose_memory_it_is(driver):
         )
         sample = nvidia.sample()
         job.communicate(b"\n")
-    assert sample == ({A: 0.4}, {A: 900, B: 0}, {"/a/job.ad": 350})
+    assert sample == ({A: 0.4}, {A: 900}, {"/a/job.ad": 350})
 
 
 def dealt(*texts, nodes=1, visible=None, found=FOUR):

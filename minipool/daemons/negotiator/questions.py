@@ -44,7 +44,9 @@ def _about_job(state: State, cycle: Cycle, question: Explain) -> list[Reason]:
             part.ad = {**part.ad, "ClusterId": int(cluster), "ProcId": int(proc)}
     asked = RequestState(question.request, state.columns, state.settings.site)
     permanent = waiting.permanent_reasons(state, asked)
-    if permanent or question.only_permanent:
+    if question.only_permanent:
+        return [reason for reason in permanent if reason.code != codes.PROBING]
+    if permanent:
         return permanent
     request = state.requests.get(asked.id, asked)
     return waiting.present_reasons(state, cycle, request, question.job, asked.spec)

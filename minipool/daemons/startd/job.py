@@ -85,5 +85,6 @@ def show_usage(job: ClassAd, usage: Usage) -> None:
             "DiskUsage": usage.disk_kb,
             "RemoteUserCpu": usage.user_seconds,
             "RemoteSysCpu": usage.system_seconds,
+            **usage.gpu_attributes(),
         }
     )

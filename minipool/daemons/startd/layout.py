@@ -87,6 +87,8 @@ class SlotLayout:
             self._devices.update(self._units(spec.devices))
         self._free = Counter(self.totals)
         node.ad["TotalSlots"] = len(specs)
+        if unused := len(gpus.units) - self.totals[GPUS]:
+            node.ad["GPUsProblem"] = f"the SLOT_TYPE settings leave {unused} in no slot"
         configured = (ConfiguredSlot(node, config, spec, self.totals) for spec in specs)
         self.slots = {parent.name: parent for parent in configured}
         for parent in self.slots.values():

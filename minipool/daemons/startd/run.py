@@ -117,7 +117,7 @@ class Run:
         if record.phase == "ended":
             return [*found, self._result()]
         if record.has_begun:
-            found.append(execution.RunUsage(self.id, self._with_sleep(record.usage)))
+            found.append(execution.RunUsage(self.id, self._completed(record.usage)))
             found.append(execution.RunSuspended(self.id, record.suspended_by_policy))
             found.append(execution.RunListening(self.id, record.checkpoints.library))
         if record.stop and record.stop.by_machine:
@@ -197,6 +197,7 @@ class Run:
             self.claim.slot.ad["CpusUsage"] = round(seconds / (now - self._measured_at), 2)
         self._measured_at = now
         show_usage(self.job, usage)
+        self.claim.slot.ad.update(usage.gpu_attributes())
         then, reported = self._reported_usage or (now, Usage(memory_kb=-1))
         grown = usage.memory_kb > reported.memory_kb * USAGE_REPORT_GROWTH
         if grown or now - then >= USAGE_REPORT_SECONDS:
@@ -324,14 +325,18 @@ class Run:
 
     def _take_usage(self, usage: Usage) -> float:
         """Records a measurement. Returns the processor time used since the last."""
-        before, self.record.usage = self.record.usage, self._with_sleep(usage)
+        before, self.record.usage = self.record.usage, self._completed(usage)
         seconds = usage.user_seconds + usage.system_seconds
         seconds = max(0.0, seconds - before.user_seconds - before.system_seconds)
         self.node.cpu_seconds += seconds
         return seconds
 
-    def _with_sleep(self, usage: Usage) -> Usage:
+    def _completed(self, usage: Usage) -> Usage:
+        """Adds to the starter's measurement what only the startd knows."""
         usage.asleep_seconds = self.asleep_seconds
+        if use := self.record.gpu_use:
+            usage.gpus = round(use.busy_seconds / use.seconds, 3) if use.seconds else None
+            usage.gpu_memory_mb = use.memory_mb
         return usage
 
     def _report_start(self) -> None:

@@ -13,15 +13,19 @@ LOGGED_GROWTH = 1.1
 
 
 def of_attempt(attempt: Attempt) -> Usage:
-    """What an attempt has used: its nodes' CPU summed, and their highest memory and disk."""
+    """What an attempt has used: its nodes' CPU and GPUs summed, and their peak memory and disk."""
     if len(attempt.runs) == 1:
         return attempt.runs[0].usage or Usage()
     reports = [run.usage for run in attempt.runs if run.usage is not None]
+    busy = [report.gpus for report in reports if report.gpus is not None]
+    held = [report.gpu_memory_mb for report in reports if report.gpu_memory_mb is not None]
     return Usage(
         sum(report.user_seconds for report in reports),
         sum(report.system_seconds for report in reports),
         max((report.memory_kb for report in reports), default=0),
         max((report.disk_kb for report in reports), default=0),
+        gpus=round(sum(busy), 3) if busy else None,
+        gpu_memory_mb=max(held, default=None),
     )
 
 
@@ -41,6 +45,8 @@ def attributes(job: Job, attempt: Attempt, wall: float) -> Ad:
         found["MemoryUsage"] = -(-used.memory_kb // 1024)
     if used.disk_kb:
         found["DiskUsage"] = used.disk_kb
+    if used.gpu_memory_mb is not None:
+        found.update(used.gpu_attributes())
     sent, received = attempt.transferred
     if sent or received:
         found["BytesSent"] = so_far("BytesSent", 0) + sent

@@ -44,21 +44,28 @@ class GpuMeter:
         runs, self._awaited, self._sampled_at = self._awaited, [], now
         identity = self._node.gpus.found.identity
         held = {run: set().union(*map(identity, run.record.grant.devices[GPUS])) for run in runs}
-        seen = {run for run in runs if run.paths.job_ad in sample.job_memory_mb}
+        holders = Counter(uuid for run in runs if self._uses(run, sample) for uuid in held[run])
         for run in runs:
-            if run.record.phase != "running":
-                continue
-            # Jobs that share a card are charged alike, but for any that is seen not to use it.
-            rivals = [other for other in runs if held[other] & held[run]]
-            users = [other for other in rivals if other in seen] or rivals
-            sharers = Counter(uuid for other in users for uuid in held[other])
-            parts = {uuid: 1 / sharers[uuid] if run in users else 0 for uuid in held[run]}
-            use = run.record.gpu_use = run.record.gpu_use or GpuUse()
-            if busy := [sample.busy[uuid] * parts[uuid] for uuid in parts if uuid in sample.busy]:
-                seconds = now - max(since, run.record.since)
-                use.seconds += seconds
-                use.busy_seconds += seconds * sum(busy)
-            memory = sum(sample.memory_mb.get(uuid, 0) * part for uuid, part in parts.items())
-            memory = sample.job_memory_mb.get(run.paths.job_ad, memory)
-            use.memory_mb = max(use.memory_mb, round(memory))
-            run.mark_changed()
+            if run.record.phase == "running":
+                uses = self._uses(run, sample)
+                parts = {uuid: 1 / holders[uuid] if uses else 0.0 for uuid in held[run]}
+                _charge(run, sample, parts, now - max(since, run.record.since))
+
+    def _uses(self, run: Run, sample: Sample) -> bool:
+        """False if cards are shared, and the driver names only other jobs' processes."""
+        setting, named = self._node.gpus.setting, sample.job_memory_mb
+        return not (setting and setting.copies > 1 and named) or run.paths.job_ad in named
+
+
+def _charge(run: Run, sample: Sample, parts: dict[str, float], seconds: float) -> None:
+    """Counts a sample against a run, which answers for these parts of its devices."""
+    busy = [sample.busy[uuid] * part for uuid, part in parts.items() if uuid in sample.busy]
+    used = [sample.memory_mb[uuid] * parts[uuid] for uuid in parts if uuid in sample.memory_mb]
+    if run.paths.job_ad in sample.job_memory_mb:
+        used = [sample.job_memory_mb[run.paths.job_ad]]
+    if busy or used:
+        use = run.record.gpu_use = run.record.gpu_use or GpuUse()
+        use.seconds += seconds if busy else 0.0
+        use.busy_seconds += seconds * sum(busy)
+        use.memory_mb = max(use.memory_mb, round(sum(used)))
+        run.mark_changed()

@@ -32,6 +32,7 @@ _LISTED = re.compile(r"^GPU (\d+):|^ +MIG (\S+) +Device +(\d+): \(UUID: (MIG-[^)
 _MIG_ROW = re.compile(r"^\| +(\d+) +\d+ +\d+ +(\d+) +\|[^|/]*/ *(\d+)MiB", re.M)
 
 _running: set[subprocess.Popen[str]] = set()
+_killed: list[subprocess.Popen[str]] = []  # the last that gave no answer
 
 
 def program() -> str | None:
@@ -64,7 +65,8 @@ def sample() -> Sample:
         for row in _query("gpu", "uuid,utilization.gpu,memory.used")[0]:
             if (percent := _number(row["utilization.gpu"])) is not None:
                 found.busy[row["uuid"]] = percent / 100
-            found.memory_mb[row["uuid"]] = int(_number(row["memory.used"]) or 0)
+            if (used := _number(row["memory.used"])) is not None:
+                found.memory_mb[row["uuid"]] = int(used)
         for row in _query("compute-apps", "pid,used_memory")[0]:
             if (used := _number(row["used_memory"])) and (job := _job_of(row["pid"])):
                 found.job_memory_mb[job] += int(used)
@@ -80,23 +82,19 @@ def abandon() -> None:
 def _discover() -> Discovery:
     rows, complaint = _query("gpu", _FIELDS)
     problems = [complaint] if complaint else []
-    summary = _run().stdout if rows else ""
-    listing = _run("-L").stdout if any(map(_is_split, rows)) else ""
+    summary, listing = (_run().stdout, _run("-L").stdout) if rows else ("", "")
     devices: list[Device] = []
     for row in rows:
         if broken := _BROKEN.search(" ".join(row.values())):
             problems.append(f"nvidia-smi says of GPU {row['index']}: {broken[0]}")
         elif row["uuid"].startswith("GPU-"):
             card = Device(row["uuid"], int(row["index"]), row["uuid"], _properties(row, summary))
-            usable = _instances(card, listing, summary) if _is_split(row) else [card]
+            whole = [] if row.get("mig.mode.current") == "Enabled" else [card]
+            usable = _instances(card, listing, summary) or whole
             devices += usable
             if not usable:
                 problems.append(f"GPU {card.index} is in MIG mode, and has no instances")
     return Discovery(devices, "; ".join(problems) or ("" if devices else "nvidia-smi lists no GPU"))
-
-
-def _is_split(row: dict[str, str]) -> bool:
-    return row.get("mig.mode.current") == "Enabled"
 
 
 def _properties(row: dict[str, str], summary: str) -> Ad:
@@ -156,8 +154,7 @@ def _query(kind: str, fields: str) -> tuple[list[dict[str, str]], str]:
 
 
 def _run(*arguments: str) -> subprocess.CompletedProcess[str]:
-    _running.difference_update([child for child in list(_running) if child.poll() is not None])
-    if any(child.stdout and child.stdout.closed for child in list(_running)):
+    if any(child.poll() is None for child in _killed):
         raise MinipoolError("an earlier nvidia-smi is still stuck in the driver")
     try:
         child = subprocess.Popen(
@@ -175,9 +172,12 @@ def _run(*arguments: str) -> subprocess.CompletedProcess[str]:
         stdout, stderr = child.communicate(timeout=ANSWER_SECONDS)
     except subprocess.TimeoutExpired:
         _kill(child)  # and no waiting, since even that may not end it
+        _killed[:] = [child]
         for pipe in filter(None, (child.stdout, child.stderr)):
             pipe.close()
         raise MinipoolError(f"nvidia-smi gave no answer in {ANSWER_SECONDS:g} s") from None
+    finally:
+        _running.discard(child)
     return subprocess.CompletedProcess(child.args, child.returncode, stdout, stderr)
 
 

@@ -12,6 +12,7 @@ from minipool.languages.config.slots import gpu_setting
 from minipool.protocol.message import Ad
 
 _VISIBLE = "CUDA_VISIBLE_DEVICES"
+_TURNED_OFF = "STARTD_DETECT_GPUS or MACHINE_RESOURCE_NAMES leaves them out"
 _SUITS = parse("countMatches(MY.RequireGPUs, {TARGET.Device})")
 
 
@@ -23,10 +24,10 @@ class GpuOffer:
     ) -> None:
         """`found` is None until the first discovery ends. `visible` is the pool's own limit."""
         self.setting = setting = gpu_setting(config)
-        self.found = found or Discovery()
+        self.found = (setting and found) or Discovery()
         self.visible = visible
         self.units: list[str] = []
-        self.problem = self.found.problem if setting else "STARTD_DETECT_GPUS turns them off"
+        self.problem = self.found.problem if setting else _TURNED_OFF
         # Where the pool hands out GPUs, or may yet, a job sees only those that it was given.
         self.is_managed = setting is not None and (
             setting.listed is not None or self.found.has_driver or visible is not None
@@ -38,6 +39,8 @@ class GpuOffer:
             self.units = dealt[machine]
             if not any(dealt.values()):
                 self.problem = self._why_none()
+            elif not found.has_driver:  # they are listed, and may be another maker's
+                self.problem = ""
         # A site that describes its devices itself, in STARTD_ATTRS, is taken at its word.
         by_site = any(name.lower().endswith("availablegpus") for name in config.defined())
         self._properties = {u: {"Id": u} if by_site else self._describe(u) for u in self.units}
