@@ -315,7 +315,11 @@ class Pool:
 
     def why(self, job: JobRef) -> replies.JobExplanation:
         """Why a job is idle, held or suspended, and why each attempt was evicted."""
-        return self.session.call(requests.Why(job=job_id(job)))
+        from minipool.client.gpus import hidden_gpus
+
+        answer = self.session.call(requests.Why(job=job_id(job)))
+        answer["reasons"] += hidden_gpus(self, answer["job"])
+        return answer
 
     def why_machine(self, machine: str) -> replies.MachineExplanation:
         """Why a machine takes no jobs."""

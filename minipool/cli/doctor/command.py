@@ -6,6 +6,7 @@ import click
 
 from minipool.cli.display import json_option, print_json
 from minipool.cli.doctor.checks import examine
+from minipool.cli.doctor.gpus import NO_GPUS
 from minipool.client.explanation import entry_lines
 from minipool.client.listing import printable
 from minipool.client.pool import Pool
@@ -23,12 +24,13 @@ def doctor(as_json: bool) -> None:
     counts = Counter(finding.severity for finding in findings)
     if as_json:
         print_json({"ok": not counts["error"], "findings": [each._asdict() for each in findings]})
-    elif findings:
-        lines = [f"Found {', '.join(plural(n, severity) for severity, n in counts.items())}."]
-        for finding in findings:
-            lines += entry_lines(
-                f"{finding.severity}: {finding.message}", finding.machines, finding.fix
-            )
-        click.echo(printable("\n".join(lines)))
+        return
+    if all(finding.code == NO_GPUS for finding in findings):
+        lines = ["Nothing is wrong: no setting can interrupt a job, and MPI works."]
     else:
-        click.echo("Nothing is wrong: no setting can interrupt a job, and MPI works.")
+        lines = [f"Found {', '.join(plural(n, severity) for severity, n in counts.items())}."]
+    for finding in findings:
+        lines += entry_lines(
+            f"{finding.severity}: {finding.message}", finding.machines, finding.fix
+        )
+    click.echo(printable("\n".join(lines)))
