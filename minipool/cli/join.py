@@ -1,6 +1,7 @@
 """`invite`, `join` and `node`: the hosts of a pool."""
 
 import os
+import time
 from functools import partial
 from typing import Any
 
@@ -9,7 +10,7 @@ import click
 from minipool.cli.display import json_option, print_json_list, print_result, table
 from minipool.cli.pool import bring_up, config_option, foreground_option
 from minipool.cli.tokens import address_option, expires_option, print_token, token_argument
-from minipool.client.session import Session
+from minipool.client.pool import Pool
 from minipool.membership import members
 from minipool.membership.addresses import offered
 from minipool.membership.invitations import Invitations, administered_home
@@ -18,9 +19,8 @@ from minipool.membership.ownership import home_for_node
 from minipool.membership.starting import start_pool
 from minipool.membership.token import Token
 from minipool.protocol.ids import MASTER
-from minipool.protocol.plain import requests
 from minipool.system.home import Home
-from minipool.wording import duration, plural
+from minipool.wording import duration, lost_node_fix, plural
 
 
 @click.command()
@@ -70,21 +70,45 @@ def join(token: Token, name: str | None, foreground: bool, as_json: bool, **opti
 
 @click.group()
 def node() -> None:
-    """List the nodes that have joined, or revoke one's key."""
+    """List the nodes that have joined, give one up for lost, or revoke its key."""
 
 
 @node.command("list")
 @json_option
 def list_nodes(as_json: bool) -> None:
-    """Show the nodes that have a key, and which of them are connected."""
-    home = administered_home("list nodes' keys")
-    linked = Session(home).call(requests.Ping())["machines"] if home.pid_of(MASTER) else []
-    keys = sorted(members.node_keys(home).items())
+    """Show each node that has a key: its state, address, release and last contact."""
+    nodes = _nodes(administered_home("list nodes' keys"))
     if as_json:
-        print_json_list({"name": n, "connected": n in linked, "key": key} for n, key in keys)
-    else:
-        rows = ((name, "connected" if name in linked else "away", key) for name, key in keys)
-        click.echo(table(("NODE", "STATE", "PUBLIC KEY"), rows))
+        print_json_list(each | {"connected": each["state"] == "connected"} for each in nodes)
+        return
+    rows = (
+        (*map(each.get, ("name", "state", "address", "release")), _ago(each), each["jobs"])
+        for each in nodes
+    )
+    click.echo(table(("NODE", "STATE", "ADDRESS", "RELEASE", "LAST CONTACT", "JOBS"), rows))
+
+
+def _nodes(home: Home) -> list[dict[str, Any]]:
+    return members.node_rows(home, Pool(home).nodes() if home.pid_of(MASTER) else None)
+
+
+def _ago(node: dict[str, Any]) -> str:
+    when = node["last_contact"]
+    return f"{duration(max(0, time.time() - when))} ago" if when else "unknown"
+
+
+@node.command()
+@click.argument("name")
+@json_option
+def lost(name: str, as_json: bool) -> None:
+    """Declare the unreachable node NAME dead, so that its jobs run elsewhere at once.
+
+    Make sure that it is: one that is only cut off runs them too, until it is back or their leases
+    end. If it does come back, it kills them, and their results are refused.
+    """
+    jobs = Pool.connect().node_lost(name)
+    text = f"{name} is declared lost, which has freed {plural(jobs, 'job')}."
+    print_result({"name": name, "jobs": jobs}, text, as_json)
 
 
 @node.command()
@@ -93,9 +117,14 @@ def list_nodes(as_json: bool) -> None:
 def revoke(name: str, as_json: bool) -> None:
     """Shut the node NAME out, and free its name.
 
-    Jobs still on it run elsewhere only when their leases end, so `drain` it first.
+    Jobs still on it run elsewhere only when their leases end, so `drain` it first. If it is
+    gone, `node lost` frees them.
     """
     home = administered_home("revoke a node's key")
+    busy = [each for each in _nodes(home) if each["name"].lower() == name.lower() and each["jobs"]]
     withdrawn = members.revoke_node(home, name)
     text = f"Revoked the key of {name}{', and the token that it joined with' * withdrawn}."
+    for each in busy:
+        jobs, fix = plural(each["jobs"], "job"), lost_node_fix(each["name"])
+        text += f" It keeps {jobs} until the lease ends; {fix}"
     print_result({"name": name, "token_withdrawn": withdrawn}, text, as_json)

@@ -14,15 +14,17 @@ from minipool.errors import MinipoolError
 from minipool.membership import addresses, provision
 from minipool.membership.invitations import check_node_name
 from minipool.membership.ownership import live_daemons
+from minipool.membership.restarting import restart_pool
 from minipool.membership.stopping import stop_pool
 from minipool.membership.token import Token
-from minipool.protocol.ids import COLLECTOR, SCHEDD
+from minipool.protocol.ids import COLLECTOR, MASTER, SCHEDD
 from minipool.protocol.plain import requests
 from minipool.protocol.replies import Enrolment
 from minipool.runtime.net import connection
 from minipool.runtime.net.keys import KeyPair
 from minipool.system.home import SERVICES, Contact, Home, login_name
 from minipool.system.layout import PoolLayout
+from minipool.system.ports import address_toward
 
 CONNECT_SECONDS = 4.0
 
@@ -54,7 +56,10 @@ def enrol_node(
                 "node on this host, set MINIPOOL_HOME to another folder."
             )
         if contact != home.contact():
-            stop_pool(home)
+            if home.pid_of(MASTER) and layout == PoolLayout.load(home):
+                restart_pool(home, contact)
+            else:
+                stop_pool(home)
     else:
         stop_pool(home)  # with a revoked key, its daemons can do nothing
         answer, key = _enrol(home, token, contact, name or known_as or usual_name, name is not None)
@@ -125,7 +130,7 @@ def _find_head(token: Token) -> Contact:
             continue
         except connection.KeyRefusedError:
             pass  # only the head can get that far, and a member needs no valid token
-        return contact
+        return addresses.by_name(contact, token.names)
     if all(map(addresses.is_loopback, token.hosts)):
         fix = "Check that the pool is up. Other hosts can join only after `up --listen ADDRESS`."
     else:
@@ -169,9 +174,13 @@ def _enrol(
     key_file = home.keys / f"enrolling-{token.user or '-node'}.key"
     if not key_file.exists():
         KeyPair.generate().save(key_file)
+    public, address = KeyPair.load(key_file).public, address_toward(*contact[:2], contact.ipv6)
     try:
+        if name:
+            with closing(connection.Connection(contact, SCHEDD, token.key())) as schedd:
+                schedd.call(requests.AwaitGone(machine=name))
         with closing(connection.Connection(contact, COLLECTOR, token.key())) as collector:
-            request = requests.Enrol(public=KeyPair.load(key_file).public, name=name, exact=exact)
+            request = requests.Enrol(public=public, name=name, exact=exact, address=address)
             return collector.call(request), key_file
     except connection.KeyRefusedError:
         when = time.strftime("%Y-%m-%d %H:%M:%S %Z", time.localtime(token.expires))

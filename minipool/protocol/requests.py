@@ -248,5 +248,8 @@ ScheddRequest = (
     | WhyMachine
     | UserPrio
     | Drain
+    | Nodes
+    | NodeLost
+    | AwaitGone
     | Ping
 )

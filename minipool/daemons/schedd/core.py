@@ -13,6 +13,7 @@ from minipool.daemons.schedd.handlers import (
     lifecycle,
     listing,
     machines,
+    nodes,
     output,
     overview,
     periodic,
@@ -24,6 +25,7 @@ from minipool.daemons.schedd.handlers.survey import Surveyor
 from minipool.daemons.schedd.handlers.waiting import Pings, Waiters
 from minipool.daemons.schedd.model import invariants
 from minipool.daemons.schedd.model.actions import Action, Archive, DiskState
+from minipool.daemons.schedd.model.job import Job
 from minipool.daemons.schedd.model.settings import Settings
 from minipool.daemons.schedd.model.state import DISK_FULL, State
 from minipool.daemons.schedd.model.tasks import Task
@@ -32,13 +34,15 @@ from minipool.protocol import execution, negotiation, requests
 from minipool.protocol.ads import Advertise
 from minipool.protocol.claims import Cause
 from minipool.protocol.codes import Evicted
-from minipool.protocol.ids import COLLECTOR, NEGOTIATOR, STARTD, peer_machine
+from minipool.protocol.ids import COLLECTOR, NEGOTIATOR, STARTD, peer_kind, peer_machine
 from minipool.protocol.message import Answer
 from minipool.protocol.requests import ScheddRequest
 from minipool.protocol.survey import Surveyed
+from minipool.protocol.wire import LINK_VERSION
 from minipool.runtime.core.advert import Identity, daemon_ad
 from minipool.runtime.core.base import Core, Reconfigured, Shutdown
 from minipool.runtime.core.context import Caller, Context
+from minipool.runtime.core.driver import version_mismatch
 from minipool.runtime.core.handlers import Handlers, RequestHandlers
 
 # Startds get SHUTDOWN_GRACEFUL_TIMEOUT to vacate; this is for their last reports to arrive.
@@ -59,6 +63,7 @@ class Schedd(Core[Action, DiskState, Incoming, ScheddRequest]):
         self._identity, self._started = identity, ctx.wall
         self._waiters = Waiters(state)
         self._pings = Pings(state)
+        self._vacated: set[Job] = set()  # by the shutdown
         self._surveyor = Surveyor(state)
         for stored in archive.queued_clusters():
             submission.restore(state, stored)
@@ -82,6 +87,13 @@ class Schedd(Core[Action, DiskState, Incoming, ScheddRequest]):
         elif peer != COLLECTOR:
             machines.on_unlinked(self.state, peer_machine(peer))
 
+    def on_refused(self, peer: str, link_version: int) -> None:
+        if peer_kind(peer) == STARTD:
+            nodes.on_refused(self.state, peer_machine(peer), link_version)
+            self._pings.refuse_node(
+                peer_machine(peer), version_mismatch(LINK_VERSION, link_version)
+            )
+
     def on_message(self, peer: str, message: Incoming) -> None:
         if type(message) is Answer:
             self.state.questions.on_answer(peer, message)
@@ -93,6 +105,9 @@ class Schedd(Core[Action, DiskState, Incoming, ScheddRequest]):
     def on_request(self, caller: Caller[Any], request: ScheddRequest) -> None:
         if isinstance(request, requests.Ping):
             self._pings.on_ping(caller, request)
+            return
+        if isinstance(request, requests.AwaitGone):
+            nodes.on_await_gone(self.state, caller, request)
             return
         caller.principal.require("admin", "user", to="submit, read or change jobs")
         if isinstance(request, requests.Wait):
@@ -152,22 +167,34 @@ class Schedd(Core[Action, DiskState, Incoming, ScheddRequest]):
             state.tokens.clear()
             state.journal.flush()
             state.queue.save()
-        if state.stopping and not any(machine in state.claims.machines for machine in state.runs):
+        if state.stopping and not self._awaits_runs():
             self._finish()
 
     def validate(self) -> None:
         invariants.check(self.state)
 
+    def _awaits_runs(self) -> bool:
+        """Whether a linked node has yet to report the end of a job that the shutdown vacates."""
+        runs, linked = self.state.runs, self.state.claims.machines
+        return any(
+            not self._vacated.isdisjoint(runs[name].values()) for name in runs if name in linked
+        )
+
     def _shut_down(self) -> None:
+        """Vacates the jobs that have a part on this host. The others run on."""
         state = self.state
         state.stopping = True
         cause = Cause(Evicted.SHUTDOWN, "The pool was shut down")
-        for job in state.running_jobs():
+        linked = state.claims.machines
+        own = [name for name in state.runs if name in linked and linked[name].submit_side]
+        for job in [job for name in own for job in state.runs[name].values()]:
+            self._vacated.add(job)
             lifecycle.stop(state, job, "vacate", cause)
         timeout = state.settings.shutdown_timeout + SHUTDOWN_MARGIN_SECONDS
         self.ctx.after(timeout, self._finish)
 
     def _finish(self) -> None:
+        nodes.save(self.state)
         self.ctx.finished = True
 
     def _advertise(self) -> None:
@@ -211,6 +238,8 @@ _REQUESTS = (
     .serve(requests.WhyMachine, administration.on_why_machine)
     .serve(requests.UserPrio, administration.on_user_prio)
     .serve(requests.Drain, administration.on_drain)
+    .serve(requests.Nodes, nodes.on_list)
+    .serve(requests.NodeLost, nodes.on_lost)
     .serve(requests.Query, listing.on_query)
     .serve(requests.Totals, overview.on_totals)
     .serve(requests.Clusters, overview.on_clusters)

@@ -25,6 +25,7 @@ from minipool.runtime.core.base import Core, Reconfigured, Shutdown
 from minipool.runtime.core.context import Context, Timer
 from minipool.runtime.core.handlers import Handlers
 from minipool.runtime.core.links import HEARTBEAT_SECONDS
+from minipool.version import __version__
 from minipool.wording import plural
 
 SLOW_POLL_SECONDS = 60.0
@@ -206,7 +207,8 @@ class Startd(Core[host.Action, host.Event, execution.ToStartd, Never]):
         claims = [(run.id, run.claim.grant.claim if run.claim.is_open else None) for run in runs]
         domain, submit_side = node.settings.filesystem_domain, node.host.submit_side
         address, network, memory = node.host.locate()
-        node.tell_schedd(execution.Hello(address, domain, submit_side, claims, network, memory))
+        hello = execution.Hello(address, domain, submit_side, claims, network, memory, __version__)
+        node.tell_schedd(hello)
         for run in runs:
             for report in run.reports():
                 node.tell_schedd(report)

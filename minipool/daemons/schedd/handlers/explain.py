@@ -16,7 +16,7 @@ from minipool.protocol.negotiation import Explain
 from minipool.protocol.replies import JobExplanation, PastEvent, Reason
 from minipool.protocol.requests import Why
 from minipool.runtime.core.context import Caller
-from minipool.wording import duration, exit_phrase
+from minipool.wording import duration, exit_phrase, lost_node_fix
 
 _HOLD_FIXES = {
     Hold.OUT_OF_RESOURCES: "Ask for more with `minipool edit {job} request_memory=MB`, then",
@@ -171,7 +171,8 @@ def _attempt_reasons(state: State, job: Job, attempt: Attempt) -> list[Reason]:
             quiet = duration(machines.seconds_silent(state, machine))
             left = duration(max(0, machines.lease_left(state, machine, attempt.lease)))
             text = f"{machine} has been out of contact for {quiet}; the job's lease ends in {left}."
-            reasons.append(_entry("disconnected", text, [machine], "Bring that machine back."))
+            fix = f"Bring that machine back, or {lost_node_fix(machine)}"
+            reasons.append(_entry("disconnected", text, [machine], fix))
     if (cause := attempt.stop_cause) and cause.code not in ("held", "removed"):
         reasons.append(_entry(cause.code, f"It is being evicted: {cause.message}", used, cause.fix))
     return reasons

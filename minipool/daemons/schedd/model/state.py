@@ -58,4 +58,4 @@ class State:
 
     def matches_wanted(self, autocluster: AutoCluster) -> int:
         """How many matches to ask for."""
-        return 0 if self.disk_full else autocluster.wanted
+        return 0 if self.disk_full or self.claims.roster.awaited else autocluster.wanted
