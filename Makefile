@@ -3,7 +3,7 @@ VENV ?= .venv
 BIN := $(abspath $(VENV))/bin
 PYTEST_FLAGS ?= -n 3 --dist loadfile
 
-.PHONY: demo test test-installs test-lower-bounds test-real-codes lint bench
+.PHONY: demo test test-installs test-lower-bounds test-real-codes test-vms lint bench
 
 demo: $(VENV)/.installed
 	@set -e; work=$$(mktemp -d); cd "$$work"; export MINIPOOL_HOME="$$work/pool"; \
@@ -26,6 +26,13 @@ test-lower-bounds:
 test-real-codes: $(VENV)/.installed-test
 	tests/real_codes/get_codes.sh
 	"$(BIN)/pytest" tests/real_codes --timeout 900
+
+# As root, on Debian 12.
+test-vms: $(VENV)/.installed-test
+	tests/cluster/get_tools.sh dnsmasq-base e2fsprogs iptables libvirt-clients libvirt-daemon \
+		libvirt-daemon-driver-qemu mmdebstrap openssh-client qemu-system-x86 \
+		qemu-utils rsync vagrant-libvirt
+	"$(BIN)/pytest" tests/vms/check_vms.py --timeout 7200 --verbose --durations 0
 
 lint: $(VENV)/.installed-test
 	"$(BIN)/ruff" check .

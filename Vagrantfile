@@ -52,6 +52,9 @@ Vagrant.configure("2") do |config|
       shape.call(box, "worker#{number}", "#{network}.#{10 + number}", 2)
       is_old = number == workers && workers > 1
       options = is_old ? "--config /vagrant/deploy/config/old-platform.conf" : ""
+      # A worker remembers the head by this name, so the head can be restored at another address.
+      box.vm.provision "shell",
+        inline: "grep -qw head /etc/hosts || echo #{head_address} head >>/etc/hosts"
       box.trigger.after :up, :provision do |trigger|
         trigger.name = "Join the pool"
         trigger.ruby { |env, worker| join.call(env, worker, options) }

@@ -219,7 +219,8 @@ def provision_pool(lab, workers, old_platform=()):
     token = head.cli("invite").stdout
     hosts = [lab.add(name) for name in workers]
     for host in hosts:
-        host.write("size.conf", "NUM_CPUS = 2\nMEMORY = 2048\n")
+        # The hosts share one machine's cores, and would all bind their jobs to the first.
+        host.write("size.conf", "NUM_CPUS = 2\nMEMORY = 2048\nASSIGN_CPU_AFFINITY = false\n")
         old = ["--config", REPOSITORY / "deploy/config/old-platform.conf"] * (
             host.name in old_platform
         )

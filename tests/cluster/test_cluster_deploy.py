@@ -37,30 +37,5 @@ def test_systemd_has_nothing_to_say_about_the_units(tmp_path):
 
 
 def test_shellcheck_passes_the_scripts():
-    fetchers = REPOSITORY.glob("tests/*/get_*.sh")
-    check("shellcheck", DEPLOY / "provision.sh", *Path(SCRIPTS).iterdir(), *fetchers)
-
-
-def test_provisioning_hands_the_daemons_to_systemd_once(lab):
-    """`systemctl` is a stand-in that runs the unit's own command."""
-    head = lab.add("head")
-    head.sh("mkdir -p /run/systemd/system")
-    head.write(
-        "/usr/local/bin/systemctl",
-        """
-        #!/bin/sh -e
-        case "$*" in
-        *is-active*) exec test -e /run/active ;;
-        start*)
-            setsid -f env -i $(sed -n 's/^ExecStart=//p' "/etc/systemd/system/$2") >/run/active 2>&1
-            timeout 60 sh -c 'until grep -q "is up" /run/active; do sleep 0.05; done' ;;
-        stop*) minipool down; rm /run/active ;;
-        esac
-        echo "$*" | grep -e enable -e start -e stop >>/run/calls || true
-        """,
-    )
-    for options in ([], [], ["--listen", head.address]):
-        head.provision("head", *options)
-    calls = head.read("/run/calls").replace("--quiet", "").replace("minipool-head.service", "")
-    assert calls.split() == ["enable", "start", "enable", "stop", "enable", "start"]
-    assert any("up --foreground" in line for line in head.processes().values())
+    others = [*REPOSITORY.glob("tests/*/get_*.sh"), REPOSITORY / "tests/vms/build_box.sh"]
+    check("shellcheck", DEPLOY / "provision.sh", *Path(SCRIPTS).iterdir(), *others)
