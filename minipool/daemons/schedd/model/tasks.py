@@ -40,7 +40,7 @@ class Tasks:
     def __init__(self, ctx: Context[Action]) -> None:
         self._ctx = ctx
         self._by_user: dict[str, list[_Entry]] = {}  # heaps, none of them empty
-        self._next_turn: dict[str, float] = {}  # by user
+        self._next_turn: dict[str, tuple[float, int]] = {}  # by user: when, and a tie-break
         self._serial = 0
         self._wake = ctx.after(0, lambda: None)
         self._reassured = ctx.now
@@ -76,18 +76,18 @@ class Tasks:
         try:
             while self._by_user and left > 0:
                 user = min(self._by_user, key=self._turn_of)
-                if self._turn_of(user) > ctx.now + ctx.elapsed():
+                if self._turn_of(user)[0] > ctx.now + ctx.elapsed():
                     break
                 left -= self._run_next(user, left)
         finally:
             self._wake.cancel()
             if self._by_user:
                 self._reassure()
-                wait = min(map(self._turn_of, self._by_user)) - ctx.now
+                wait = min(map(self._turn_of, self._by_user))[0] - ctx.now
                 self._wake = ctx.after(min(max(wait, 0), REASSURE_SECONDS), lambda: None)
 
-    def _turn_of(self, user: str) -> float:
-        return self._next_turn.get(user, -math.inf)
+    def _turn_of(self, user: str) -> tuple[float, int]:
+        return self._next_turn.get(user, (-math.inf, 0))
 
     def _add(self, user: str, used: float, task: Task, caller: Caller[object] | None) -> None:
         if not self._wake.pending:
@@ -111,7 +111,7 @@ class Tasks:
                 raise
             spent, unfinished = ctx.elapsed() - began, False
         over = max(0.0, spent - 2 * SLICE_SECONDS)
-        self._next_turn[user] = ctx.now + ctx.elapsed() + REST_PER_SECOND_OVER * over
+        self._next_turn[user] = ctx.now + ctx.elapsed() + REST_PER_SECOND_OVER * over, self._serial
         if unfinished:
             self._add(user, used + spent, task, caller)
         return spent
