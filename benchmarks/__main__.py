@@ -18,6 +18,7 @@ SUITES = (
     "gangs",
     "matching",
     "scale",
+    "stalls",
     "workflows",
     "dashboard",
     "swarm",

@@ -8,6 +8,7 @@ totals less the claims known here, so a stale slot ad can never cause an overcom
 from minipool.protocol.claims import Cause, Claim
 from minipool.protocol.message import Ad, Answer, Message, Question, Record, Synced
 from minipool.protocol.replies import Reasons
+from minipool.protocol.survey import Survey, Surveyed
 
 
 class Part(Record):
@@ -158,5 +159,8 @@ ToNegotiator = (
     | Explain
     | ExplainMachine
     | Priorities
+    | Survey
 )
-FromNegotiator = SignificantAttributes | Match | StopReuse | Preempt | IdleReason | Answer
+FromNegotiator = (
+    SignificantAttributes | Match | StopReuse | Preempt | IdleReason | Answer | Surveyed
+)

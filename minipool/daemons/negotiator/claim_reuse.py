@@ -10,11 +10,12 @@ from collections.abc import Iterable
 from itertools import accumulate
 from typing import NamedTuple
 
-from minipool.daemons.negotiator import caps
+from minipool.daemons.negotiator import caps, running_limit
 from minipool.daemons.negotiator.claims import ClaimUsage
 from minipool.daemons.negotiator.forecast import Forecast
 from minipool.daemons.negotiator.request_state import RequestState
 from minipool.daemons.negotiator.state import State
+from minipool.scheduling.matching.change_log import EVERY_SLOT
 from minipool.scheduling.matching.slots import CPUS
 
 _LAST = (float("inf"),)
@@ -50,6 +51,7 @@ class _Waiters:
     def __init__(self, state: State, reservation: Forecast | None) -> None:
         self._state = state
         self._reserved = reservation.request if reservation else None
+        self._lacks_places = running_limit.places(state) <= 0  # then any claim is in the way
         by_submitter = defaultdict(list)
         for request in state.waiting.values():
             if request.unserved and request.is_viable():
@@ -65,7 +67,7 @@ class _Waiters:
     def waits_for(self, usage: ClaimUsage) -> bool:
         state, claim = self._state, usage.claim
         slot = state.table.by_name.get(claim.slot)
-        bit = slot.bit if slot else 0
+        bit = EVERY_SLOT if self._lacks_places else slot.bit if slot else 0
         counted_in = state.accounts.counted_in(claim.submitter)
         return any(
             wanted.slots & bit

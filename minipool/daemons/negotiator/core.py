@@ -7,6 +7,7 @@ looks at every claim and request, so in a large pool it runs less often.
 import math
 from typing import Never
 
+from minipool.daemons.negotiator import running_limit
 from minipool.daemons.negotiator.accounts import SaveAccounts, SavedAccount
 from minipool.daemons.negotiator.claims import ClaimUsage
 from minipool.daemons.negotiator.cycle import Cycle
@@ -15,11 +16,13 @@ from minipool.daemons.negotiator.questions import answer
 from minipool.daemons.negotiator.request_state import RequestState
 from minipool.daemons.negotiator.settings import Settings
 from minipool.daemons.negotiator.state import State
+from minipool.daemons.negotiator.survey import survey
 from minipool.languages.config import Config
 from minipool.protocol import negotiation as wire
 from minipool.protocol.ads import Advertise, FromCollector, Invalidate
 from minipool.protocol.ids import COLLECTOR, SCHEDD
 from minipool.protocol.message import Synced
+from minipool.protocol.survey import Survey
 from minipool.runtime.core.advert import Identity, daemon_ad
 from minipool.runtime.core.base import Core, Reconfigured, Shutdown
 from minipool.runtime.core.context import Context, Timer
@@ -29,7 +32,7 @@ FOLLOW_UP_GAP_PER_STEP = 50e-6  # about ten times what a claim or request costs 
 SAVE_AFTER_CHANGE_SECONDS = 1.0
 SAVE_WHILE_BUSY_SECONDS = 10.0
 
-Question = wire.Explain | wire.ExplainMachine | wire.Priorities
+Question = wire.Explain | wire.ExplainMachine | wire.Priorities | Survey
 
 
 class Negotiator(Core[SaveAccounts, Never, FromCollector | wire.ToNegotiator, Never]):
@@ -141,7 +144,7 @@ class Negotiator(Core[SaveAccounts, Never, FromCollector | wire.ToNegotiator, Ne
                 state.claims.add(ClaimUsage(claim, amounts, self.ctx.wall))
             case wire.NodeUp(machine) | wire.NodeDown(machine):
                 state.table.set_linked(machine, isinstance(message, wire.NodeUp))
-            case wire.Explain() | wire.ExplainMachine() | wire.Priorities():
+            case wire.Explain() | wire.ExplainMachine() | wire.Priorities() | Survey():
                 self._questions.append(message)
             case wire.RequestCount() | wire.Withdraw() | wire.ClaimEnded() | wire.ClaimBusy():
                 pass  # about something that has gone
@@ -169,6 +172,7 @@ class Negotiator(Core[SaveAccounts, Never, FromCollector | wire.ToNegotiator, Ne
         state.columns.tick()
         self._recheck_unmatchable()
         self._send_significant()
+        running_limit.evict_excess(state)
         is_due = self.ctx.now >= self._follow_up_from
         # With no CPU idle nothing can start, and a cycle would only renew the reservation.
         thorough = is_due or bool(self._questions)
@@ -213,6 +217,9 @@ class Negotiator(Core[SaveAccounts, Never, FromCollector | wire.ToNegotiator, Ne
             self.ctx.send(SCHEDD, wire.SignificantAttributes(self._significant))
 
     def _answer(self, question: Question, cycle: Cycle) -> None:
+        if isinstance(question, Survey):
+            self.ctx.send(SCHEDD, survey(self.state, question))
+            return
         self.ctx.send(SCHEDD, reply := answer(self.state, cycle, question))
         if not isinstance(question, wire.Priorities) or reply.error:
             return

@@ -5,7 +5,7 @@ from functools import cached_property, reduce
 from operator import or_
 from typing import cast
 
-from minipool.daemons.negotiator import caps
+from minipool.daemons.negotiator import caps, running_limit
 from minipool.daemons.negotiator.claims import ClaimUsage, Passed
 from minipool.daemons.negotiator.forecast import Forecast, forecast
 from minipool.daemons.negotiator.limits import total
@@ -34,6 +34,7 @@ class Cycle:
         self._free = state.claims.free
         self._served: dict[int, RequestState] = {}
         self._unmatchable: dict[int, RequestState] = {}
+        self.places = running_limit.places(state)  # how many more jobs may start
         self.reservation: Forecast | None = None
         self.reserved_limits: dict[str, RequestState] = {}  # for an earlier request
 
@@ -50,7 +51,7 @@ class Cycle:
         return self
 
     def free(self) -> int:
-        return 0 if self._is_exhausted else self._free.cpus
+        return 0 if self._is_exhausted or self.places <= 0 else self._free.cpus
 
     def spare(self) -> int:
         return self.reservation.future.cpus if self.reservation else self._free.cpus
@@ -155,7 +156,7 @@ class Cycle:
             return None  # idle slots would bring it no nearer to starting
         if caps.in_the_way(self._state, request):
             return None
-        if not (self._thorough or self.free()):
+        if self.places <= 0 or not (self._thorough or self.free()):
             return self._state.ctx.wall
         self.reservation = forecast(self._state, request, cutoff)
         return self.reservation.start if self.reservation else None
@@ -195,6 +196,8 @@ class Cycle:
     def _grant(self, request: RequestState, allocations: list[Allocation]) -> list[ClaimUsage]:
         """Matches the request. Returns its claims: none if they would pass a limit or a cap."""
         state = self._state
+        if self.places <= 0:
+            return []
         usages = state.new_claims(request, allocations)
         if request.spec.has_limits and state.limits.exceeded(total(u.claim.limits for u in usages)):
             return []
@@ -204,6 +207,7 @@ class Cycle:
                 request.weight = weight
                 return []
         state.grant(request, usages)
+        self.places -= 1
         self._served[request.id] = request
         return usages
 

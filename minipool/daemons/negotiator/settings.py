@@ -16,6 +16,8 @@ class Settings:
         self.policy = POLICIES[config.choice("DEDICATED_SCHEDULER_POLICY")]
         self.interval = config.real("NEGOTIATOR_INTERVAL")
         self.halflife = config.real("PRIORITY_HALFLIFE")
+        is_limited = config.text("MAX_JOBS_RUNNING")
+        self.max_jobs_running = max(config.integer("MAX_JOBS_RUNNING"), 0) if is_limited else None
         self.groups = named_groups(config)
         self.site = SiteRanks(
             config.expr("NEGOTIATOR_PRE_JOB_RANK"), config.expr("NEGOTIATOR_POST_JOB_RANK")

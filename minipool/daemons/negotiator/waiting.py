@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from typing import cast
 
-from minipool.daemons.negotiator import caps
+from minipool.daemons.negotiator import caps, running_limit
 from minipool.daemons.negotiator.claims import ClaimUsage
 from minipool.daemons.negotiator.cycle import Cycle
 from minipool.daemons.negotiator.forecast import Forecast, forecast
@@ -38,6 +38,8 @@ def brief(state: State, cycle: Cycle, request: RequestState) -> IdleReason:
         return IdleReason(request.id, request.rejection[1])
     if request.preemptions:
         return IdleReason(request.id, "waiting for a preempted job to leave")
+    if cycle.places <= 0:
+        return IdleReason(request.id, f"the pool is at {running_limit.SETTING}")
     if full := caps.in_the_way(state, request):
         return IdleReason(request.id, caps.name_of(full[0]))
     if short := state.limits.shortage(request.spec, cycle.reserved_limits).wanted:
@@ -64,6 +66,8 @@ def present_reasons(
     found = [*refused(state, request), *_preempting(request)]
     found += _limits_in_use(state, cycle, request)
     is_unmatched = request.entry.count or not request.matches
+    if is_unmatched and cycle.places <= 0:
+        found.insert(0, running_limit.reason(state))
     if is_unmatched and (full := caps.in_the_way(state, request)):
         return [*caps.reasons(state, request, full), *found]
     if request.is_viable() and not request.preemptions and is_unmatched:

@@ -21,6 +21,7 @@ from minipool.protocol.ids import COLLECTOR, SCHEDD
 from minipool.runtime.core.context import Log
 from minipool.runtime.net.shell import Shell
 from minipool.system.home import Home, read_document
+from minipool.system.memory import keep_collections_short
 from minipool.transfer import spool
 
 SWEEP_SECONDS = 3600.0
@@ -62,6 +63,7 @@ def main(descriptor: str) -> None:
 
     spool.reown_areas(home)
     sweep()
+    keep_collections_short()
     shell.listen(int(descriptor))
     shell.dial(COLLECTOR)
     try:

@@ -285,6 +285,13 @@ GROUPS: dict[str, list[Setting]] = {
             "The most jobs that one user may have in the queue. A submit past it is refused whole.",
         ),
         _count("MAX_JOBS_PER_SUBMISSION", None, "The most jobs that one submit may queue."),
+        Setting(
+            "MAX_JOBS_RUNNING",
+            None,
+            "The most jobs that run at once, apart from the local and scheduler universes. A gang "
+            "counts once. With 0 or less none starts, and lowering it evicts the newest.",
+            Kind.INTEGER,
+        ),
         _count("MAX_HISTORY_JOBS", "1000000", "The most finished jobs that the history keeps."),
         _number("HISTORY_RETENTION_DAYS", "365", "Days that the history keeps a finished job."),
     ],

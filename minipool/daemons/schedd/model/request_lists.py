@@ -11,8 +11,8 @@ from typing import TYPE_CHECKING
 if TYPE_CHECKING:
     from minipool.daemons.schedd.model.autoclusters import AutoCluster
 
-MAX_SHOWN_REQUESTS = 10**9
-MAX_SHOWN_GANGS = 10**9  # more, since the planner orders these by their length
+MAX_SHOWN_REQUESTS = 32
+MAX_SHOWN_GANGS = 1000  # more, since the planner orders these by their length
 
 # Whether no machine could run it; minus its priority; its first job; and a tie-break.
 Order = tuple[bool, int, int, int, int]
