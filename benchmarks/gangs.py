@@ -23,29 +23,9 @@ from benchmarks.peers import batch, hyperqueue
 
 RANKS = 4
 GANGS = 20
-CALLS = 200
 PROGRAM = [sys.executable, str(CPI)]
 MPIEXEC = [str(BIN / "mpiexec"), "-n", str(RANKS), *PROGRAM]
 GANG = {"universe": "mpi", "executable": CPI, "machine_count": RANKS, "output": "cpi.$(Cluster)"}
-
-
-def _executor_rows(pool: minipool.Pool, repeats: int) -> Iterator[Row]:
-    def pi() -> float:  # local, so that it travels by value
-        from mpi4py import MPI
-
-        world, steps = MPI.COMM_WORLD, 100_000
-        points = ((step + 0.5) / steps for step in range(world.rank, steps, world.size))
-        return float(world.allreduce(sum(4 / (1 + x * x) for x in points)) / steps)
-
-    with pool.executor(ranks=RANKS) as executor:
-        timings = interleaved(
-            5 * repeats, lambda: command(*MPIEXEC), lambda: executor.submit(pi).result()
-        )
-    bare, warm = map(milliseconds, timings)
-    yield Row("a function on 4 ranks, by the executor", "ms", warm, "`mpiexec`", bare, "0.5x")
-    with pool.executor() as executor:
-        (calls,) = interleaved(repeats, lambda: list(executor.map(abs, range(CALLS))))
-    yield Row("serial calls by the executor", "/s", rates(CALLS, calls))
 
 
 def rows(repeats: int) -> Iterator[Row]:
@@ -62,7 +42,6 @@ def rows(repeats: int) -> Iterator[Row]:
         yield Row("4-rank cpi, by API", "ms", api, "`mpiexec`", bare, "1.05x")
         yield Row("the same across 4 nodes", "ms", across, "`mpiexec`", bare)
         yield Row("4-rank cpi, by `run -n 4`", "ms", cli, "`mpiexec`", bare, "1.35x")
-        yield from _executor_rows(pool, repeats)
         yield from _many_gangs(pool, repeats)
 
 

@@ -38,6 +38,7 @@ class Pool:
         self.session = Session(home)
         self.submitter = Submitter(self.session)
         self._on_close = on_close
+        self.has_ended = False  # it was this program's own, and has been closed
 
     @classmethod
     def connect(cls, home: str | os.PathLike[str] | None = None) -> Self:
@@ -65,6 +66,7 @@ class Pool:
     def close(self) -> None:
         self.session.close()
         if self._on_close is not None:
+            self.has_ended = True
             self._on_close()
 
     def __enter__(self) -> Self:
@@ -141,16 +143,26 @@ class Pool:
         *,
         cpus: int | None = None,
         memory: int | None = None,
+        gpus: int | None = None,
         attributes: Mapping[str, object] | None = None,
+        max_workers: int | None = None,
+        max_tasks_per_child: int | None = None,
+        initializer: Callable[..., object] | None = None,
+        initargs: Iterable[object] = (),
     ) -> PoolExecutor:
-        """A `concurrent.futures.Executor` that runs each call as a job.
+        """A `concurrent.futures.Executor` whose workers are jobs, each serving many calls.
 
-        With `ranks`, the function runs on that many MPI ranks, and its result is the list of
-        theirs. `cpus` and `memory` (MB) are for each rank; `attributes` go into each job's ad.
+        With `ranks`, a function runs on that many MPI ranks, and its result is the list of theirs.
+        `cpus`, `memory` (MB) and `gpus` are for each rank; `attributes` go into each job's ad. The
+        rest are as for `ProcessPoolExecutor`, but by default workers are as many as the pool gives.
         """
         from minipool.client.executor import PoolExecutor
+        from minipool.client.executor.options import Options
 
-        return PoolExecutor(self, ranks, cpus, memory, dict(attributes or {}))
+        job = (ranks, cpus, memory, gpus, dict(attributes or {}))
+        return PoolExecutor(
+            self, Options(*job, max_workers, max_tasks_per_child, initializer, tuple(initargs))
+        )
 
     def query(
         self,

@@ -40,6 +40,7 @@ SUBMIT_SIDE_UNIVERSES: Final = (Universe.SCHEDULER, Universe.LOCAL)
 # What `$(Node)` is until a gang's nodes are numbered.
 NODE_PLACEHOLDER: Final = "#pArAlLeLnOdE#"
 # The input or output of a job that has none.
+CLIENT_GONE_REASON: Final = "the minipool run or executor that waited for it was gone"
 NULL_FILE: Final = "/dev/null"
 
 

@@ -14,6 +14,18 @@ class Submitted(TypedDict):
     count: int
 
 
+class WorkerRow(TypedDict):
+    status: int
+    attempts: int
+    live: bool  # the last of those attempts is not over
+    recalled: bool  # someone with a better right waits for its claim
+
+
+class WorkerStates(TypedDict):
+    jobs: list[WorkerRow | None]  # None for one that has left the queue
+    others_wait: bool  # some other job is idle
+
+
 class JobPage(TypedDict):
     shared: list[Ad]  # what the jobs of a cluster have in common
     jobs: list[tuple[int, Ad]]  # an index into `shared`, and the job's own attributes

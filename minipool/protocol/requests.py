@@ -12,7 +12,7 @@ from msgspec import Meta
 from minipool.protocol import replies
 from minipool.protocol.ids import JobId
 from minipool.protocol.message import Ad, Request
-from minipool.protocol.wire import MAX_PAGE_JOBS, MAX_POLL_SECONDS, MAX_READ_BYTES
+from minipool.protocol.wire import MAX_PAGE_JOBS, MAX_POLL_SECONDS, MAX_READ_BYTES, MAX_WORKERS
 
 MAX_JOBS_PER_SUBMIT = 2_000_000
 MAX_SUBMITS_AT_ONCE = 100
@@ -119,6 +119,12 @@ class Watch(Request[replies.Events]):
 
     cursor: tuple[str, int] | None = None
     timeout: PollSeconds = 0
+
+
+class Workers(Request[replies.WorkerStates]):
+    """Where an executor's jobs stand. Any of them that waits is removed once it stops asking."""
+
+    ids: Annotated[list[JobId], Meta(max_length=MAX_WORKERS)]
 
 
 class Act(Request[replies.Outcome]):
@@ -241,6 +247,7 @@ ScheddRequest = (
     | CountStatuses
     | Wait
     | Watch
+    | Workers
     | Act
     | Edit
     | ReadOutput

@@ -8,3 +8,4 @@ MAX_READ_BYTES = 1024 * 1024
 
 # A request that waits for something is answered after this long anyway, and then asked again.
 MAX_POLL_SECONDS = 10.0
+MAX_WORKERS = 10_000  # of one executor

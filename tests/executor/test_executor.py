@@ -31,10 +31,10 @@ def test_results_arguments_and_printing(pool, capsys):
         executor.submit(int)
 
 
-def test_each_call_has_its_own_process_in_the_callers_present_surroundings(pool, monkeypatch):
+@pytest.mark.parametrize("calls", [1, 2, None])
+def test_a_process_makes_its_calls_in_the_callers_present_surroundings(pool, monkeypatch, calls):
     pool.write("local_module.py", "value = 42\n")
     monkeypatch.syspath_prepend(pool.folder)
-    monkeypatch.chdir(pool.folder)
 
     def look():
         import local_module
@@ -48,14 +48,17 @@ def test_each_call_has_its_own_process_in_the_callers_present_surroundings(pool,
             local_module.value,
         )
 
-    seen = []
-    with pool.client.executor() as executor:
-        for tag in "aaaab":
+    pids = []
+    with pool.client.executor(max_workers=1, max_tasks_per_child=calls) as executor:
+        for number, tag in enumerate("aabbc"):
             monkeypatch.setenv("TAG", tag)
+            (folder := pool.folder / tag).mkdir(exist_ok=True)
+            monkeypatch.chdir(folder)
             future = executor.submit(look)
-            seen.append(future.result())
-            assert seen[-1][1:] == (future.job_id, str(pool.folder), tag, 43)
-    assert len({pid for pid, *_ in seen}) == 5
+            pid, *seen = future.result()
+            pids.append(pid)
+            assert seen == [future.job_id, str(folder), tag, 43 + number % (calls or 5)]
+    assert len(set(pids)) == {1: 5, 2: 3, None: 1}[calls]
 
 
 def test_an_exception_comes_with_its_remote_traceback(pool):
@@ -92,17 +95,12 @@ def test_an_exception_with_its_own_init_keeps_its_class(pool):
 
 
 @pytest.mark.parametrize("ranks", [None, 2])
-def test_map_makes_a_job_of_each_chunk(pool, ranks):
-    def tagged(a, b):
-        return a + b, os.environ["MINIPOOL_JOB"]
-
-    with pool.client.executor(ranks) as executor:
-        results = list(executor.map(tagged, range(7), range(100), chunksize=3))
-    if ranks:
-        assert all(first == second for first, second in results)
-        results = [first for first, _ in results]
-    sums, jobs = zip(*results, strict=True)
-    assert sums == tuple(range(0, 14, 2)) and len(set(jobs)) == 3
+def test_map_keeps_the_order_with_any_chunksize(pool, ranks):
+    with pool.client.executor(ranks, max_workers=2) as executor:
+        results = list(executor.map(lambda a, b: a + b, range(70), range(100), chunksize=3))
+        with pytest.raises(ValueError, match="chunksize"):
+            executor.map(abs, [], chunksize=0)
+    assert results == [[n, n] if ranks else n for n in range(0, 140, 2)]
 
 
 def test_cancelling_removes_the_job_even_while_it_runs(pool):
@@ -121,7 +119,7 @@ def test_a_held_job_fails_its_future(pool):
     with pool.client.executor(memory=1_000_000) as executor:
         with pytest.warns(RuntimeWarning, match="no machine in the pool can ever run"):
             future = executor.submit(int)
-        pool.client.hold(future.job_id, "never")
+        pool.client.hold(pool.client.totals()[0]["cluster"], "never")
         with pytest.raises(JobFailedError, match="never"):
             future.result()
 

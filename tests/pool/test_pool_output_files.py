@@ -104,10 +104,8 @@ def test_ranks_function_calls_and_dags_have_the_umask(pool):
     assert {"by_node", "by_script", "logs/out", "a.dag.dagman.log", "1/out"} <= made.keys()
     assert set(made.values()) == {0o640, 0o750}
     assert pool.read("0/out") == pool.read("1/out") == "0027\n"
-    with pool.client.executor() as executor:
-        for umask in (0o027, 0o007):
-            with using_umask(umask):
-                assert executor.submit(os.umask, 0).result() == umask
+    with using_umask(0o007), pool.client.executor() as executor:
+        assert executor.submit(os.umask, 0).result() == 0o007
 
 
 def test_a_folder_is_made_when_it_is_needed_and_not_before(pool):

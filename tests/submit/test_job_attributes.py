@@ -180,7 +180,7 @@ def test_the_executor_warns_of_attributes_that_it_cannot_keep(pool):
     with pytest.warns(RuntimeWarning) as caught, pool.client.executor(attributes=given) as executor:
         future = executor.submit(int)
     assert [str(warning.message).partition(":")[0] for warning in caught] == ["out", "NumHolds"]
-    [ad] = pool.client.ads(future.cluster)
+    [ad] = pool.client.ads(future.job_id)
     assert (ad["Story"], ad["JobUmask"], "jobumask" in ad) == ("one", 0o27, False)
 
 

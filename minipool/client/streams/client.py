@@ -6,7 +6,7 @@ import os
 import threading
 import time
 from collections import deque
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from functools import partial
 
 import zmq
@@ -31,9 +31,15 @@ class StreamClient:
     own callbacks, and through `call_soon`.
     """
 
-    def __init__(self, session: Session, accept: Callable[[Address], StreamChannel | None]) -> None:
+    def __init__(
+        self,
+        session: Session,
+        accept: Callable[[Address], StreamChannel | None],
+        on_turn: Callable[[], None] = lambda: None,
+    ) -> None:
+        """`on_turn` is called whenever the thread has woken, before it sends."""
         self.failure: Exception | None = None  # what has ended the thread
-        self._session, self._accept = session, accept
+        self._session, self._accept, self._on_turn = session, accept, on_turn
         self._token = os.urandom(packets.TOKEN_BYTES // 2).hex().encode()
         self.attributes: dict[str, object] = {"ClientToken": self._token.decode()}
         self._channels: dict[Address, tuple[StreamChannel, Send]] = {}
@@ -45,7 +51,7 @@ class StreamClient:
         self._closing = False
         self._lock = threading.Lock()  # for `_wake` and `_closing`
         self._poller.watch(self._woken, self._make_calls)
-        self._thread = threading.Thread(target=self._serve, daemon=True)
+        self.thread = threading.Thread(target=self._serve, daemon=True)
         self._cleanup = contextlib.ExitStack()
 
     def start(self) -> None:
@@ -58,7 +64,7 @@ class StreamClient:
             self._cleanup.callback(self._listener.close)
             listen_at(self._listener, path, 0o600)
             self._poller.watch(self._listener.fileno(), self._accept_link)
-        self._thread.start()
+        self.thread.start()
 
     def call_soon(self, callback: Callable[[], None]) -> None:
         """Has the client's thread make a call. Any thread may ask."""
@@ -67,16 +73,17 @@ class StreamClient:
             if len(self._calls) == 1 and not self._closing:
                 os.write(self._wake, b"\0")
 
-    def drop_channels(self) -> None:
-        """Those of an attempt that is over. If their nodes call again, `accept` is asked."""
-        self._channels.clear()
+    def drop_channels(self, addresses: Iterable[Address] | None = None) -> None:
+        """Those of an attempt that is over, by default all. `accept` is asked if they call."""
+        for address in list(self._channels if addresses is None else addresses):
+            del self._channels[address]
 
     def close(self) -> None:
         with self._lock:
             self._closing = True
             os.close(self._wake)
-        if self._thread.is_alive():
-            self._thread.join()
+        if self.thread.is_alive():
+            self.thread.join()
         for link in self._links.values():
             link.close()
         if self._dealer is not None:
@@ -92,6 +99,7 @@ class StreamClient:
                 if time.monotonic() >= tick_at:
                     tick_at = time.monotonic() + packets.TICK_SECONDS
                     self._tick()
+                self._on_turn()
                 self._transmit()
                 self._poller.dispatch(self._poller.poll(tick_at - time.monotonic()))
         except Exception as error:

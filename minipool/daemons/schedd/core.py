@@ -20,6 +20,7 @@ from minipool.daemons.schedd.handlers import (
     reporting,
     runs,
     submission,
+    workers,
 )
 from minipool.daemons.schedd.handlers.survey import Surveyor
 from minipool.daemons.schedd.handlers.waiting import Pings, Waiters
@@ -241,6 +242,7 @@ _REQUESTS = (
     .serve(requests.Nodes, nodes.on_list)
     .serve(requests.NodeLost, nodes.on_lost)
     .serve(requests.Query, listing.on_query)
+    .serve(requests.Workers, workers.on_workers)
     .serve(requests.Totals, overview.on_totals)
     .serve(requests.Clusters, overview.on_clusters)
     .serve(requests.Census, overview.on_census)

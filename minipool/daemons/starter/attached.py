@@ -16,13 +16,13 @@ from minipool.daemons.starter.loop import Loop
 from minipool.daemons.starter.process.pipes import PipeReader, job_pipe
 from minipool.daemons.starter.process.spawn import Launch
 from minipool.daemons.starter.process.spawn import Stream as Descriptor
-from minipool.protocol.codes import Hold
+from minipool.protocol.codes import CLIENT_GONE_REASON, Hold
 from minipool.protocol.execution import Fault
 from minipool.transfer.streams.channel import Stream, StreamChannel, cost
 from minipool.transfer.streams.packets import Address
 
 LAST_OUTPUT_SECONDS = 5.0  # how long a run that must stop waits for its client to take the rest
-CLIENT_GONE = Fault(Hold.CLIENT_GONE, 0, "the minipool run that waited for it was gone")
+CLIENT_GONE = Fault(Hold.CLIENT_GONE, 0, CLIENT_GONE_REASON)
 
 
 class StreamOutput(RankOutput):

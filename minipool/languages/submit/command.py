@@ -54,7 +54,7 @@ def command_cluster(
         if not _is_honoured(name, value) and (warning := attributes.warning_for(name)):
             warnings.append(f"{name}: {warning}")
     if ad["Requirements"] is None:
-        ad.set_requirements()
+        ad.set_requirements(resources=["GPUs"] if ad["RequestGPUs"] else [])
     return ad.finish(warnings)
 
 

@@ -92,6 +92,7 @@ def abandon(state: State, claim: ScheddClaim, refusal: str | None = None) -> Non
 def on_stop_reuse(state: State, message: StopReuse) -> None:
     for claim_id in message.claims:
         if (claim := state.claims.by_id.get(claim_id)) is not None:
+            claim.is_recalled = True
             state.claims.retire(claim)
             if claim.run is None and claim.gang is None:
                 state.claims.release(claim)
@@ -100,6 +101,7 @@ def on_stop_reuse(state: State, message: StopReuse) -> None:
 def on_preempt(state: State, preempt: Preempt) -> None:
     if (claim := state.claims.by_id.get(preempt.claim)) is None:
         return
+    claim.is_recalled = True
     state.claims.retire(claim)
     if claim.run is None:
         abandon(state, claim)

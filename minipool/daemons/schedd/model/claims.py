@@ -21,6 +21,7 @@ class ScheddClaim:
         self.id, self.machine = match.id, match.machine
         self.peer = peer_name(STARTD, match.machine)
         self.autocluster = autocluster  # whose jobs it may run next; None after `StopReuse`
+        self.is_recalled = False  # the negotiator wants it back, which an executor heeds
         self.slot: Ad | None = None
         self.run: RunId | None = None
         self.gang: list[ScheddClaim] | None = None  # the claims gathered with it, until they launch

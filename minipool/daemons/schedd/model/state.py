@@ -12,7 +12,7 @@ from minipool.daemons.schedd.model.queue import Queue
 from minipool.daemons.schedd.model.records import Span
 from minipool.daemons.schedd.model.settings import Settings
 from minipool.daemons.schedd.model.tasks import Task, Tasks
-from minipool.protocol.ids import RunId
+from minipool.protocol.ids import JobId, RunId
 from minipool.runtime.core.context import Context, Timer
 from minipool.scheduling.planning import Predictor
 
@@ -43,6 +43,7 @@ class State:
         self.tokens: dict[tuple[str, str], tuple[int, int]] = {}  # submits of this turn
         self.watched: dict[int, None] = {}  # clusters with a policy to evaluate periodically
         self.lease_timers: dict[str, Timer] = {}  # by unreachable machine
+        self.workers_asked: dict[JobId, float] = {}  # when their executors last did
         self.negotiator_linked = False
         self.report_timer: Timer | None = None
         self.started = ctx.now

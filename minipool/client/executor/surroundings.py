@@ -1,0 +1,43 @@
+"""What a call sees of its caller: the folder, the environment, `sys.path` and own modules."""
+
+import os
+import pickle
+import sys
+
+from minipool.executor.own_modules import Sources, imported_sources
+
+_SET_BY_POOL = ("_CONDOR_", "MINIPOOL_", "CUDA_VISIBLE_DEVICES")
+# The environment as a plain dict, which is compared in a fiftieth of the time.
+_environment: dict[bytes, bytes] = os.environ._data  # type: ignore[attr-defined]
+
+
+class Surroundings:
+    """This program's, as they are now. `with_sources` if some nodes lack its files."""
+
+    def __init__(self, with_sources: bool) -> None:
+        self.folder, self.variables = os.getcwd(), dict(os.environ)
+        self._environment, self._path = _environment.copy(), sys.path.copy()
+        self._sources: Sources = imported_sources() if with_sources else {}
+        self._modules = len(sys.modules) if with_sources else None
+
+    def are_current(self) -> bool:
+        return (
+            self._environment == _environment
+            and self._path == sys.path
+            and self._modules in (None, len(sys.modules))
+            and self.folder == os.getcwd()
+        )
+
+    def change_from(self, old: "Surroundings", is_new: bool) -> bytes:
+        """For `Runner.change`. A runner that `is_new` has only the folder and variables."""
+        variables = {
+            name: self.variables.get(name)
+            for name in old.variables.keys() | self.variables.keys()
+            if old.variables.get(name) != self.variables.get(name)
+            and not name.startswith(_SET_BY_POOL)
+        }
+        known = {} if is_new else old._sources
+        sources = {name: each for name, each in self._sources.items() if known.get(name) != each}
+        folder = None if self.folder == old.folder else self.folder
+        path = self._path if is_new or self._path != old._path else None
+        return pickle.dumps((folder, variables, path, sources))
