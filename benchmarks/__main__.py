@@ -16,6 +16,7 @@ SUITES = (
     "throughput",
     "latency",
     "gangs",
+    "calls",
     "matching",
     "scale",
     "stalls",
