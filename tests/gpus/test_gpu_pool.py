@@ -3,6 +3,7 @@
 import os
 import signal
 
+from minipool.system.files import locked
 from tests.gpus.nvidia_smi import NO_DRIVER, card, uuid
 from tests.harness import is_alive, until
 from tests.web.dashboard import serving
@@ -21,9 +22,7 @@ def notes(site):
 
 
 def test_one_card_serves_two_nodes_one_job_at_a_time(start_pool, site, driver):
-    busy = card(0, "H200", **{"utilization.gpu": 75, "memory.used": 2048})
-    driver.has(busy, hang=True)
-    start_pool("--nodes", 2, "--cpus", 2)
+    driver.has(card(0, "H200", **{"utilization.gpu": 75, "memory.used": 2048}))
     site.write("job.sh", f"#!/bin/sh\n{HOLDS}\n", executable=True)
     text = """
         executable = job.sh
@@ -34,12 +33,14 @@ def test_one_card_serves_two_nodes_one_job_at_a_time(start_pool, site, driver):
         requirements = CUDADriverVersion >= 11.1 && CUDACapability >= 8
         queue 2
     """
-    assert site.cli("submit", site.write("gpu.sub", text)).stderr == ""
-    assert "still looking for GPUs" in site.cli("why", "1.0").stdout
-    plain = site.shell(SHOWS, output="plain")
-    assert plain.wait(30).ok and site.read("plain") == "[]\n"
+    (site.home / "run").mkdir(parents=True)
+    with locked(site.home / "run" / "gpus"):  # the nodes wait their turn to ask the driver
+        start_pool("--nodes", 2, "--cpus", 2)
+        assert site.cli("submit", site.write("gpu.sub", text)).stderr == ""
+        assert "still looking for GPUs" in site.cli("why", "1.0").stdout
+        plain = site.shell(SHOWS, output="plain")
+        assert plain.wait(30).ok and site.read("plain") == "[]\n"
 
-    driver.has(busy)
     assert until(lambda: site.read("out.0")) == f"[{A}]\n"
     until_probed(site)
     assert "request_gpus = 1" in site.cli("why", site.ad(plain)["ClusterId"]).stdout
@@ -67,7 +68,8 @@ def test_a_gang_gets_the_model_it_requires_among_the_visible(start_pool, site, d
     wants = {"request_gpus": 1, "gpus_minimum_capability": 8, "gpus_maximum_capability": 8.9}
     gang = site.shell(HOLDS, universe="parallel", machine_count=2, output="out.$(Node)", **wants)
     assert {until(lambda n=n: site.read(f"out.{n}")) for n in (0, 1)} == {f"[{B}]\n", f"[{D}]\n"}
-    assert site.shell(SHOWS, request_gpus=1, gpus_minimum_memory="40GB", output="one").wait(30).ok
+    large = {"request_gpus": 1, "require_gpus": "GlobalMemoryMb >= Needs", "+Needs": "40000"}
+    assert site.shell(SHOWS, output="one", **large).wait(30).ok
     assert site.read("one") == f"[{C}]\n"
     site.write("go", "")
     assert gang.wait(30).ok

@@ -19,6 +19,7 @@ from minipool.scheduling.matching.explain.rejections import (
     rejections,
 )
 from minipool.scheduling.matching.placement import place
+from minipool.scheduling.matching.slots import GPUS
 from minipool.scheduling.matching.spec import MatchSpec
 from minipool.wording import duration, plural
 
@@ -202,6 +203,8 @@ def _busy(
         message = f"The gang needs {slots} at once, and too few are free on {where}."
     else:
         message = f"The slots that suit it, on {where}, are all busy."
+    if GPUS in job.least and "RequireGPUs" in job.ad and not (lacking or request.gang):
+        message += " The GPUs that are free there may not satisfy its require_gpus."
     for name in lacking[:1]:
         message += (
             f" It asks for request_{name} = {requested(job, name)}, and the most that one of "

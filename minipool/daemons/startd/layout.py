@@ -110,7 +110,7 @@ class SlotLayout:
             resources = dict(spec.resources)
         devices = {name: self._free_devices(parent, name) for name in spec.devices}
         if spec.partitionable and 0 < resources.get(GPUS, 0) <= len(devices.get(GPUS, ())):
-            devices[GPUS] = self._gpus.choose(devices[GPUS], resources, job)
+            devices[GPUS] = self._gpus.choose(devices[GPUS], resources, job, parent.slot.ad)
             if len(devices[GPUS]) < resources[GPUS]:
                 return f"the GPUs of {parent.name} that suit the job are in use"
         for name, amount in resources.items():

@@ -74,18 +74,19 @@ class GpuOffer:
         counts = Counter(map(self.model, units))
         return dict(counts) if len(counts) > 1 else {}
 
-    def choose(self, free: list[str], resources: dict[str, int], job: ClassAd) -> list[str]:
+    def choose(
+        self, free: list[str], resources: dict[str, int], job: ClassAd, slot: ClassAd
+    ) -> list[str]:
         """The free devices that suit a job and are of the models that it was matched with."""
-        if not (
-            self.setting and self.setting.packed
-        ):  # the least used first, and each once before any twice
+        if not (self.setting and self.setting.packed):
+            # The least used come first, and each once before any twice.
             left = Counter(free).most_common()
             free = [unit for turn in range(len(free)) for unit, count in left if turn < count]
         quota = {model: n for model in map(self.model, free) if (n := resources.get(model))}
         chosen: list[str] = []
         for unit in free:
             model = self.model(unit)
-            if self._suits(unit, job) and (not quota or quota.get(model)):
+            if self._suits(unit, job, slot) and (not quota or quota.get(model)):
                 chosen.append(unit)
                 if quota:
                     quota[model] -= 1
@@ -107,11 +108,11 @@ class GpuOffer:
         order = {"CUDA_DEVICE_ORDER": "PCI_BUS_ID"} if any(map(str.isdecimal, names)) else {}
         return {_VISIBLE: ",".join(names), **order}
 
-    def _suits(self, unit: str, job: ClassAd) -> bool:
+    def _suits(self, unit: str, job: ClassAd, slot: ClassAd) -> bool:
         properties = self._properties[unit]
-        if "RequireGPUs" not in job or len(properties) == 1:
+        if job.get("RequireGPUs") is None or len(properties) == 1:
             return True
-        return is_true(_SUITS.evaluate(job, ClassAd({"Device": _nested(properties)})))
+        return is_true(_SUITS.evaluate(job, ClassAd({"Device": _nested(properties)}, slot)))
 
     def _describe(self, unit: str) -> Ad:
         devices = self.found.find(unit)
