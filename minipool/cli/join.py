@@ -101,10 +101,10 @@ def _ago(node: dict[str, Any]) -> str:
 @click.argument("name")
 @json_option
 def lost(name: str, as_json: bool) -> None:
-    """Declare the unreachable node NAME dead, so that its jobs run elsewhere at once.
+    """Declare the unreachable node NAME dead.
 
-    Make sure that it is: one that is only cut off runs them too, until it is back or their leases
-    end. If it does come back, it kills them, and their results are refused.
+    Its jobs run elsewhere at once. One that is only cut off runs them too, until it is back or
+    their leases end. If it does come back, it kills them, and their results are refused.
     """
     jobs = Pool.connect().node_lost(name)
     text = f"{name} is declared lost, which has freed {plural(jobs, 'job')}."
