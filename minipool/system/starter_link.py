@@ -1,10 +1,12 @@
 """How a startd reaches its starter, and how `down` makes sure that nothing of one is left."""
 
 import contextlib
+import math
 import os
+import signal
 import socket
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 
 from minipool.protocol.ids import STARTER
 from minipool.protocol.starter import FromStarter, Quit
@@ -14,6 +16,7 @@ from minipool.system.host import boot_time
 from minipool.system.processes import start_daemon
 
 STOP_SECONDS = 10.0
+CONTINUE_SECONDS = 1.0
 
 
 def lease_clock(boottime: bool) -> Callable[[], float]:
@@ -37,6 +40,8 @@ class StarterLink(Channel):
     def __init__(self, home: Home, machine: str, boottime: bool = False) -> None:
         directory = home.node_directory(machine)
         path = f"{directory}/starter.sock"
+        self._home, self._name = home, starter_name(machine)
+        self._continued_at = -math.inf
         self._child: int | None = None
         try:
             connection = connect(path)
@@ -46,6 +51,18 @@ class StarterLink(Channel):
                 self._child = _start(home, machine, boottime, listener)
                 connection = connect(path)
         super().__init__(connection, FromStarter)
+
+    def send(self, messages: Sequence[object]) -> None:
+        """Also continues the starter now and then, so that a stray SIGSTOP freezes no node."""
+        super().send(messages)
+        if (now := time.monotonic()) > self._continued_at + CONTINUE_SECONDS:
+            self._continued_at = now
+            self.signal(signal.SIGCONT)
+
+    def signal(self, number: int) -> None:
+        with contextlib.suppress(OSError):
+            if pid := self._home.pid_of(self._name):
+                os.kill(pid, number)
 
     def close(self) -> None:
         super().close()
@@ -68,6 +85,11 @@ def stop_starter(home: Home, machine: str) -> bool:
     """
     if not (home.node_directory(machine) / "starter.sock").exists():
         return True
-    with contextlib.closing(StarterLink(home, machine)) as link:
-        link.send([Quit()])
-        return link.await_close(STOP_SECONDS)
+    for _ in range(2):  # the second clears up after one that had to be killed
+        with contextlib.closing(StarterLink(home, machine)) as link:
+            link.send([Quit()])
+            if link.await_close(STOP_SECONDS):
+                return True
+            link.signal(signal.SIGKILL)
+            link.await_close(STOP_SECONDS)
+    return False

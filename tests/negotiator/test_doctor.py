@@ -14,7 +14,9 @@ Shared = 4
 
 def about_settings(report):
     """The findings that do not depend on what the test's host has."""
-    return [each for each in report["findings"] if each["code"] not in ("no_gpus", "probing")]
+    return [
+        each for each in report["findings"] if each["code"] not in ("no_gpus", "probing", "limits")
+    ]
 
 
 def test_the_default_pool_is_healthy(pool):

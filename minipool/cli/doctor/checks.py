@@ -6,6 +6,7 @@ from minipool.cli.doctor.attributes import undefined_attributes
 from minipool.cli.doctor.evictions import evicting_settings
 from minipool.cli.doctor.finding import Finding, PoolFacts, merged
 from minipool.cli.doctor.gpus import missing_gpus
+from minipool.cli.doctor.limits import unenforced_limits
 from minipool.cli.doctor.mpi import try_mpi
 from minipool.cli.doctor.nodes import troubled_nodes
 from minipool.cli.doctor.settings import unused_settings
@@ -30,6 +31,7 @@ def examine(pool: Pool) -> list[Finding]:
         scheduler_names,
         closed_slots,
         missing_gpus,
+        unenforced_limits,
         undefined_attributes,
         evicting_settings,
         unused_settings,

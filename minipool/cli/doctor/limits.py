@@ -5,6 +5,7 @@ from collections.abc import Iterable, Iterator
 from minipool.cli.doctor.finding import Finding, PoolFacts
 from minipool.protocol.message import Ad
 
+LIMITS = "limits"
 _WITHOUT = {
     "memory": "memory is only measured once a second",
     "processes": "a job may start any number of processes",
@@ -23,7 +24,7 @@ def unenforced_limits(facts: PoolFacts) -> Iterator[Finding]:
             lacks = "; ".join(text for name, text in _WITHOUT.items() if name not in enforced)
             message = f"Limits that cgroups enforce: {', '.join(enforced) or 'none'}. So {lacks}."
             fix = "Set ENFORCE_CGROUPS = true." if "ENFORCE_CGROUPS" in problem else _FIX
-            yield Finding("limits", "note", f"{message} The cause: {problem}.", [slot.machine], fix)
+            yield Finding(LIMITS, "note", f"{message} The cause: {problem}.", [slot.machine], fix)
 
 
 def enforces_all(slots: Iterable[Ad]) -> bool:

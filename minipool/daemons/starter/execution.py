@@ -7,7 +7,6 @@ Every launch takes the same four steps, whether it is plain or under CRIU:
 4. Clean up: `finish` kills what is left, gives the shepherd back, and reports the end.
 """
 
-import logging
 import os
 import signal
 from collections.abc import Callable, Iterable
@@ -19,6 +18,7 @@ from msgspec.structs import replace
 from minipool.daemons.starter.core import Report
 from minipool.daemons.starter.gang.rank_output import FileOutput, RankOutput
 from minipool.daemons.starter.job_server import JobConnection, JobServer
+from minipool.daemons.starter.loop import log
 from minipool.daemons.starter.process import system
 from minipool.daemons.starter.process.directories import disk_usage
 from minipool.daemons.starter.process.soft_signal import SoftSignal
@@ -35,8 +35,6 @@ from minipool.system.job_client import KEY_VARIABLE, LAUNCH_TOPIC, SOCKET_VARIAB
 
 if TYPE_CHECKING:
     from minipool.daemons.starter.gang.member import GangMember
-
-log = logging.getLogger(__name__)
 
 # How long an ended spawn waits for the last messages on its job channel.
 DRAIN_SECONDS = 0.002
@@ -113,6 +111,7 @@ class Execution:
         self._signalled: dict[int, SoftSignal] = {}  # by pid
         self._notes: dict[str, bytes] = {}
         self._topics: set[str] = set()
+        self._deferred: list[Callable[[], None]] = []  # orders that came before its pid
         self._key = f"{self.tree.tag}-{os.urandom(12).hex()}"
         services.job_server.listeners[self._key] = self
         program.environment[SOCKET_VARIABLE] = services.job_server.path
@@ -122,7 +121,7 @@ class Execution:
         if self._binding and self._binding.cpus:
             isolation = replace(isolation, cpus=self._binding.cpus)
         elif self._binding:
-            log.info("Job %s is not bound: fewer than its %d CPUs are free", run, isolation.cores)
+            log(f"Job {run} is not bound: fewer than its {isolation.cores} CPUs are free")
         self.launch = Launch(
             program.executable,
             program.argv,
@@ -145,9 +144,12 @@ class Execution:
     def started(self, pid: int) -> None:
         self.pid = pid
         self.services.report(wire.Spawned(self.run, self.serial, pid))
+        while self._deferred:
+            self._deferred.pop(0)()
 
     def signal(self, number: int, tree: bool, seconds: float) -> None:
-        self.tree.catch_up()
+        if self._defers(lambda: self.signal(number, tree, seconds)):
+            return
         if self.outcome is not None and seconds < FILTER_SECONDS:
             self.tree.stop_waiting()
         if self.outcome is not None or self._ended_by_itself():
@@ -168,8 +170,7 @@ class Execution:
             self._signalled[pid].send(number, self._signal_seconds)
 
     def suspend(self, suspended: bool) -> None:
-        self.tree.catch_up()
-        if self.outcome is None:
+        if not self._defers(lambda: self.suspend(suspended)) and self.outcome is None:
             if suspended:
                 for soft in self._signalled.values():
                     soft.leave_stopped()
@@ -178,8 +179,9 @@ class Execution:
                 self.tree.signal(signal.SIGCONT)
 
     def kill(self) -> None:
-        self.tree.catch_up(KILL_PATIENCE_SECONDS)
-        if self.outcome is not None:
+        if self._defers(self.kill):
+            self.loop.after(KILL_PATIENCE_SECONDS, lambda: self.finish(KILLED))
+        elif self.outcome is not None:
             self.tree.stop_waiting()
         elif self._member is not None and self._member.result is not None:
             self.finish(ProcessResult(self._member.result))
@@ -261,6 +263,14 @@ class Execution:
             self.fail(Fault(Hold.CANNOT_START, 0, f"Cannot start the job: {error}"))
             raise
 
+    def _defers(self, order: Callable[[], None]) -> bool:
+        """Whether an order must wait for the program's start. It is then given again."""
+        if self.tree.is_starting:
+            self._deferred.append(order)
+            return True
+        self.tree.catch_up()
+        return False
+
     def _on_lost(self, fault: Fault | None) -> None:
         self.finish(ProcessResult(fault=fault) if fault else KILLED._replace(stopped="lease"))
 
@@ -298,13 +308,13 @@ class Execution:
     def _main_pids(self) -> list[int]:
         if self._member is not None and self.program.gang is not None:
             return self._member.main_pids()
-        return [self.pid] if self.pid else []
+        return [self.pid]
 
     def _ended_by_itself(self) -> bool:
         if self._member is not None and self._member.result is not None:
             return True
         pids = self._main_pids()
-        return bool(pids) and all(p not in self._signalled and system.has_died(p) for p in pids)
+        return any(pids) and all(p not in self._signalled and system.has_died(p) for p in pids)
 
     def _has_exited_for_checkpoint(self) -> bool:
         """Whether it has saved a checkpoint, which stands whatever its other processes do."""

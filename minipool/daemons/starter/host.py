@@ -111,8 +111,8 @@ class RealHost:
             Probe(self.tracker, path, self.report)
 
     def probe_limits(self) -> None:
-        self.tracker.cgroups.on_probed = self.report
-        self.tracker.cgroups.probe()
+        self.tracker.shepherds.cgroups.on_probed = self.report
+        self.tracker.shepherds.cgroups.probe()
 
     def join_gang(self, execution: Execution) -> GangMember:
         return GangMember(execution)

@@ -54,6 +54,7 @@ class StarterShell:
             guarded(core.advance, loop.timers.now)
             loop.serve(ready)
             self._transmit()
+            self._host.tracker.shepherds.await_batch()
         self._host.directories.remove_all()
         kill_leftovers(self._starter_id)
         for name in ("jobs.sock", "starter.tag", "starter.sock"):

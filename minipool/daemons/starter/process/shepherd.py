@@ -8,9 +8,9 @@ job if the starter dies, or has let the lease pass.
 import contextlib
 import fcntl
 import gc
+import marshal
 import math
 import os
-import pickle
 import select
 import signal
 import socket
@@ -33,15 +33,16 @@ HOLD_SECONDS = 0.01
 MAX_WAIT_SECONDS = 1.0  # since a wait does not count the time that the host sleeps
 MAX_DESCRIPTORS = 16
 KILL_ROUNDS = 200
-# Catching a fault of its own would only repeat it.
-_FAULTS = {signal.SIGSEGV, signal.SIGBUS, signal.SIGILL, signal.SIGFPE}
-CATCHABLE = signal.valid_signals() - {signal.SIGKILL, signal.SIGSTOP} - _FAULTS
+_ENTERED = Isolation()
 
 
 class Start(Message):
     """Answered with `Started` or `Failed`. The launch's descriptors come first, on their socket."""
 
-    launch: bytes  # pickled, since a name may be any bytes
+    launch: bytes  # from `pack`
+    cpus: tuple[int, ...]  # the one part of the isolation that differs from rank to rank
+    has_descriptors: bool
+    lease: float
     urgent: bool
 
 
@@ -77,6 +78,17 @@ class Expired(Message):
 
 ToShepherd = Start | Lease | ReapNext
 FromShepherd = Started | Failed | Reaped | Expired
+
+
+def pack(launch: spawn.Launch) -> bytes:
+    """By `marshal`, which is as quick as msgpack and keeps names that are no UTF-8."""
+    fields = (launch.executable, launch.argv, launch.environment, launch.directory)
+    return marshal.dumps((*fields, launch.streams, launch.append, launch.passed), 2)  # type: ignore[arg-type]
+
+
+def _unpack(packed: bytes) -> spawn.Launch:
+    executable, argv, environment, directory, streams, append, passed = marshal.loads(packed)
+    return spawn.Launch(executable, argv, environment, directory, streams, append, _ENTERED, passed)
 
 
 class Lifeline:
@@ -129,9 +141,7 @@ class Shepherd:
         woken, wake = os.pipe()
         os.set_blocking(wake, False)
         signal.set_wakeup_fd(wake, warn_on_full_buffer=False)
-        for number in CATCHABLE:  # a job would inherit ignored ones
-            signal.signal(number, lambda *_: None)
-        signal.pthread_sigmask(signal.SIG_SETMASK, ())
+        spawn.shield_from_signals()
         system.set_title(TITLE)
         system.adopt_orphans()
         system.tag_children(self._tag)
@@ -155,7 +165,8 @@ class Shepherd:
         may_hold = False
         for order in self._channel.receive() if has_orders else ():
             if type(order) is Start:
-                may_hold = self._start(pickle.loads(order.launch)) and not order.urgent
+                self._lease = order.lease
+                may_hold = self._start(order) and not order.urgent
             elif type(order) is Lease:
                 self._lease = order.until
             else:
@@ -172,37 +183,38 @@ class Shepherd:
         if self._outbox:
             self._channel.send(self._outbox)
             self._outbox.clear()
-        self._kill(doomed)
+        if doomed:
+            self._kill(doomed)
 
-    def _start(self, launch: spawn.Launch) -> bool:
-        with spawn.closing_descriptors() as received:
-            try:
-                if launch.descriptors():
-                    received += socket.recv_fds(self._descriptors, 1, MAX_DESCRIPTORS)[1]
-                    launch.renumber(received)
-                lifeline = self._spare_lifelines.pop() if self._spare_lifelines else Lifeline()
-                pid = self._launch(launch)
-            except spawn.CannotStart as failure:
-                self._outbox.append(Failed(failure.fault))
-                self._spare_lifelines.append(lifeline)
-                return False
-            except OSError as error:
-                self._outbox.append(Failed(diagnosis.execution_fault(launch.executable, error)))
-                return False
+    def _start(self, order: Start) -> bool:
+        launch = _unpack(order.launch)
+        received: list[int] = []
+        try:
+            if order.has_descriptors:
+                received = socket.recv_fds(self._descriptors, 1, MAX_DESCRIPTORS)[1]
+                launch.renumber(received)
+            if order.cpus != self._cpus:
+                isolation.bind(order.cpus)
+                self._cpus = order.cpus
+            if not self._spare_lifelines:
+                self._spare_lifelines.append(Lifeline())
+            if spawn.uses_fifo(launch):
+                pid, self._fault_pipes[pid] = spawn.fork_program(launch)
+            else:
+                pid = spawn.start_program(launch)
+        except spawn.CannotStart as failure:
+            self._outbox.append(Failed(failure.fault))
+            return False
+        except OSError as error:
+            self._outbox.append(Failed(diagnosis.execution_fault(launch.executable, error)))
+            return False
+        finally:
+            for descriptor in received:
+                os.close(descriptor)
+        lifeline = self._children[pid] = self._spare_lifelines.pop()
         lifeline.attach(pid)
-        self._children[pid] = lifeline
         self._outbox.append(Started(pid))
         return True
-
-    def _launch(self, launch: spawn.Launch) -> int:
-        if launch.isolation.cpus != self._cpus:  # the one thing that differs from rank to rank
-            isolation.bind(launch.isolation.cpus)
-            self._cpus = launch.isolation.cpus
-        if not spawn.uses_fifo(launch):
-            return spawn.start_program(launch)
-        launch.isolation = Isolation()
-        pid, self._fault_pipes[pid] = spawn.fork_program(launch)
-        return pid
 
     def _reap(self) -> None:
         try:

@@ -2,7 +2,6 @@
 
 import math
 import os
-import pickle
 import select
 import signal
 import socket
@@ -20,6 +19,7 @@ from minipool.system.channel import Channel, ChannelClosed, flush_later
 # The starter ends a lease itself if it can. The schedd allows 2 s more than the lease for a kill.
 LEASE_GRACE_SECONDS = 0.5
 CONTINUE_SECONDS = 0.05
+ANSWER_SECONDS = 60.0  # past this, a start is taken to hang
 
 Answer = shepherd.Started | shepherd.Failed
 
@@ -34,7 +34,9 @@ class ShepherdLink:
         self.lease = math.inf
         self.is_open = True
         self.is_starting = False  # it has yet to answer a `Start`
+        self.ordered_at = 0.0
         self.has_children = False
+        self.has_failed = False
         self._loop = loop
         self._inbox: deque[shepherd.FromShepherd] = deque()
         ours, orders = socket.socketpair()
@@ -50,23 +52,21 @@ class ShepherdLink:
         """Orders a process. Its descriptors may be closed at once. Raises OSError."""
         if descriptors := launch.descriptors():
             socket.send_fds(self._descriptors, [b"\0"], descriptors)
-        self.is_starting, self.lease = True, lease
-        order = shepherd.Start(pickle.dumps(launch), urgent)
-        self._send([shepherd.Lease(lease + LEASE_GRACE_SECONDS), order])
+        self.is_starting, self.lease, self.ordered_at = True, lease, self._loop.clock()
+        cpus, until = launch.isolation.cpus, lease + LEASE_GRACE_SECONDS
+        self._send([shepherd.Start(shepherd.pack(launch), cpus, bool(descriptors), until, urgent)])
 
     def renew(self, lease: float) -> None:
         self.lease = lease
         self._send([shepherd.Lease(lease + LEASE_GRACE_SECONDS)])
 
-    def await_answer(self, seconds: float = math.inf) -> Answer | None:
+    def await_answer(self) -> Answer | None:
         """Blocks until the last `start` is answered. Other messages wait for the loop."""
-        deadline = self._loop.clock() + seconds
-        while self.is_starting and self.is_open and self._loop.clock() < deadline:
-            poll = select.poll()
-            poll.register(
-                self._channel, select.POLLIN | select.POLLOUT * bool(self._channel.backlog)
-            )
-            if not poll.poll(CONTINUE_SECONDS * 1000):
+        deadline = self._loop.clock() + ANSWER_SECONDS
+        while self.is_starting and self.is_open:
+            if self._loop.clock() > deadline:
+                self.kill()
+            elif not self.wait(CONTINUE_SECONDS):
                 self.resume()
             self._channel.flush()
             self._read()
@@ -76,6 +76,14 @@ class ShepherdLink:
         if self._inbox:
             self._loop.after(0, self.catch_up)
         return answer
+
+    def wait(self, seconds: float) -> bool:
+        """Blocks until there is something to read, or room for what is unsent. False if not."""
+        if not self.is_open:
+            return True
+        poll = select.poll()
+        poll.register(self._channel, select.POLLIN | select.POLLOUT * bool(self._channel.backlog))
+        return bool(poll.poll(seconds * 1000))
 
     def catch_up(self) -> None:
         """Passes on all that the shepherd has said."""
@@ -117,6 +125,7 @@ class ShepherdLink:
             if isinstance(message, Answer):
                 self.is_starting = False
                 self.has_children |= type(message) is shepherd.Started
+                self.has_failed |= type(message) is shepherd.Failed
             elif type(message) is shepherd.Reaped:
                 self.has_children = not message.is_last
         self._inbox += messages

@@ -29,6 +29,29 @@ Stream = int | str | None
 
 _ALL_SIGNALS = signal.valid_signals()
 _null = os.open(os.devnull, os.O_RDWR)
+# Catching a fault of its own would only repeat it.
+_CATCHABLE = _ALL_SIGNALS - {
+    signal.SIGKILL,
+    signal.SIGSTOP,
+    signal.SIGSEGV,
+    signal.SIGBUS,
+    signal.SIGILL,
+    signal.SIGFPE,
+}
+
+
+def _can_spawn() -> bool:
+    """Whether `os.posix_spawn` can make a session, which conda's and uv's builds cannot."""
+    try:
+        os.posix_spawn("", ["none"], {}, setsid=True)
+    except NotImplementedError:
+        return False
+    except OSError:
+        pass
+    return True
+
+
+CAN_SPAWN = _can_spawn()
 
 
 class CannotStart(Exception):
@@ -135,13 +158,30 @@ def open_streams(launch: Launch, opened: list[int], may_wait: bool = False) -> l
     return descriptors
 
 
+def shield_from_signals() -> None:
+    """Lets no signal but SIGCHLD disturb this process, in a way that no program inherits."""
+    for number in {signal.SIGCHLD} if CAN_SPAWN else _CATCHABLE:
+        signal.signal(number, lambda *_: None)
+    signal.pthread_sigmask(signal.SIG_SETMASK, _CATCHABLE - {signal.SIGCHLD} if CAN_SPAWN else ())
+
+
 def start_program(launch: Launch) -> int:
     """Starts it with the caller's own isolation, and returns its pid. Raises CannotStart."""
     opened: list[int] = []
     try:
         change_directory(launch.directory)
         streams, passed = open_streams(launch, opened), launch.passed.values()
-        return start_process(launch.executable, launch.argv, launch.variables(), streams, passed)
+        if not CAN_SPAWN:
+            return start_process(
+                launch.executable, launch.argv, launch.variables(), streams, passed
+            )
+        for descriptor in passed:
+            os.set_inheritable(descriptor, True)
+        actions = [(os.POSIX_SPAWN_DUP2, stream, number) for number, stream in enumerate(streams)]
+        path, argv, variables = launch.executable, list(launch.argv), launch.variables()
+        return os.posix_spawn(
+            path, argv, variables, file_actions=actions, setsid=True, setsigmask=()
+        )
     except (OSError, ValueError) as error:
         raise CannotStart(diagnosis.execution_fault(launch.executable, error)) from None
     finally:
@@ -161,7 +201,7 @@ def fork_detached(keep: Sequence[int], may_signal: bool = True) -> int:
         pid = os.fork()
         if pid == 0:
             _detach(keep)
-            mask = mask if may_signal else {*_ALL_SIGNALS}
+            mask = set() if may_signal else {*_ALL_SIGNALS}
         return pid
     finally:
         signal.pthread_sigmask(signal.SIG_SETMASK, mask)

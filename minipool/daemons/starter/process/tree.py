@@ -13,9 +13,10 @@ from collections.abc import Callable, Iterable
 
 from minipool.daemons.starter.loop import Loop, guarded, log
 from minipool.daemons.starter.process import diagnosis, dispositions, system
-from minipool.daemons.starter.process.cgroups import Cgroup, Cgroups
+from minipool.daemons.starter.process.cgroups import Cgroup
 from minipool.daemons.starter.process.shepherd import Expired, Failed, FromShepherd, Reaped, Started
 from minipool.daemons.starter.process.shepherd_link import ShepherdLink
+from minipool.daemons.starter.process.shepherds import Shepherds
 from minipool.daemons.starter.process.spawn import CannotStart, Launch
 from minipool.daemons.starter.process.system import Process, send_signal
 from minipool.protocol.execution import Fault, Usage
@@ -28,8 +29,6 @@ FILTER_SECONDS = 10.0
 FILTER_POLL_SECONDS = 0.05
 MAX_STOP_ROUNDS = 10
 SHARES_EVERY = 3  # measurements between two of shared memory, while the total does not grow
-SPARE_SECONDS = 5.0  # how long a shepherd with no job waits for the next
-MAX_UNSUITED_SPARES = 8  # past these, a new shepherd takes the place of the oldest spare
 
 OnExit = Callable[[int], None]  # gets the exit code, or minus the signal
 OnFault = Callable[[Fault], None]
@@ -70,19 +69,13 @@ class ProcessTracker:
         self.starter_id = starter_id
         self.trees: dict[int, ProcessTree] = {}
         self.children: dict[int, tuple[ProcessTree | None, OnExit]] = {}  # and their shepherds'
-        self.cgroups = Cgroups(loop, name_prefix(starter_id))
-        self._shepherds: dict[int, ShepherdLink] = {}  # by pid
-        self._spares: dict[ShepherdLink, float] = {}  # since when, oldest first
-        self._is_tidying = False
+        self.shepherds = Shepherds(loop, name_prefix(starter_id))
         self._serial = 0
         self._pid = os.getpid()
 
     def track(self, isolation: Isolation | None = None) -> "ProcessTree":
         """A new tree. It has a shepherd already if one with that isolation was spare."""
-        now = self.loop.timers.now
-        suited = (s for s in reversed(self._spares) if s.isolation == isolation and s.lease > now)
-        if (spare := next(suited, None)) is not None:
-            del self._spares[spare]
+        spare = self.shepherds.take_spare(isolation)
         tree = ProcessTree(self, spare.tag if spare else self._new_tag())
         if spare is not None:
             tree.take(spare)
@@ -91,30 +84,9 @@ class ProcessTracker:
 
     def new_shepherd(self, tag: int, isolation: Isolation) -> ShepherdLink:
         """Raises OSError."""
-        if len(self._spares) >= MAX_UNSUITED_SPARES:
-            self.dismiss(next(iter(self._spares)))
-        cgroup = self.cgroups.make(isolation)
-        try:
-            shepherd = ShepherdLink(self.loop, tag, isolation, cgroup)
-        except OSError:
-            if cgroup is not None:
-                self.cgroups.remove(cgroup)
-            raise
-        self._shepherds[shepherd.pid] = shepherd
+        shepherd = self.shepherds.make(tag, isolation)
         self.children[shepherd.pid] = (None, lambda code: self._on_shepherd_exit(shepherd, code))
         return shepherd
-
-    def keep_spare(self, shepherd: ShepherdLink) -> None:
-        self._spares[shepherd] = self.loop.timers.now
-        if not self._is_tidying:
-            self._is_tidying = True
-            self.loop.after(SPARE_SECONDS, self._dismiss_old_spares)
-
-    def dismiss(self, shepherd: ShepherdLink) -> None:
-        self._spares.pop(shepherd, None)
-        shepherd.kill()
-        if shepherd.cgroup is not None and shepherd.pid not in self._shepherds:
-            self.cgroups.remove(shepherd.cgroup)
 
     def reap(self) -> None:
         while True:
@@ -134,8 +106,8 @@ class ProcessTracker:
                 self.on_reaped(
                     Reaped(pid, code, used.ru_utime, used.ru_stime, used.ru_maxrss), tree
                 )
-            elif pid in self._shepherds:
-                self._shepherds[pid].resume()
+            elif shepherd := self.shepherds.by_pid.get(pid):
+                shepherd.resume()
 
     def on_reaped(self, reaped: Reaped, likely_tree: "ProcessTree | None") -> None:
         tree, on_exit = self.children.pop(reaped.pid, (likely_tree, None))
@@ -158,26 +130,18 @@ class ProcessTracker:
         while True:
             self._serial = (self._serial + 1) % (1 << SERIAL_BITS)
             tag = self.starter_id << SERIAL_BITS | self._serial
-            if tag not in self.trees and all(spare.tag != tag for spare in self._spares):
+            if tag not in self.trees and all(s.tag != tag for s in self.shepherds.by_pid.values()):
                 return tag
-
-    def _dismiss_old_spares(self) -> None:
-        for spare, since in list(self._spares.items()):
-            if since + SPARE_SECONDS / 2 < self.loop.timers.now:
-                self.dismiss(spare)
-        self._is_tidying = bool(self._spares)
-        if self._is_tidying:
-            self.loop.after(SPARE_SECONDS, self._dismiss_old_spares)
 
     def _on_shepherd_exit(self, shepherd: ShepherdLink, code: int) -> None:
         shepherd.catch_up()
         shepherd.close()
         shepherd.is_starting = shepherd.has_children = False
-        del self._shepherds[shepherd.pid]
+        del self.shepherds.by_pid[shepherd.pid]
         if tree := self.trees.get(shepherd.tag):
             tree.on_shepherd_exit(code)
         else:
-            self.dismiss(shepherd)
+            self.shepherds.dismiss(shepherd)
 
 
 class ProcessTree:
@@ -225,7 +189,8 @@ class ProcessTree:
 
     def spawn(self, launch: Launch, on_exit: OnExit, on_fault: OnFault) -> int:
         """Starts a process and returns its pid, or raises CannotStart. One callback follows."""
-        self.await_start()
+        if self.is_starting and self._shepherd and (earlier := self._shepherd.await_answer()):
+            self._on_message(earlier)
         answer = self._order(launch, urgent=True).await_answer()
         if not isinstance(answer, Started):
             raise CannotStart(answer.fault if answer else diagnosis.shepherd_fault())
@@ -247,14 +212,13 @@ class ProcessTree:
         self._order(launch, urgent=False)
         self._on_answer = on_answer
 
-    def await_start(self, seconds: float = math.inf) -> None:
-        """Blocks until `spawn_soon` has called back."""
-        if self._on_answer and self._shepherd and (answer := self._shepherd.await_answer(seconds)):
-            self._on_message(answer)
+    @property
+    def is_starting(self) -> bool:
+        """Whether `spawn_soon` has yet to call back."""
+        return self._on_answer is not None
 
-    def catch_up(self, seconds: float = math.inf) -> None:
-        """Hears all that has happened to its processes, waiting for a start that is under way."""
-        self.await_start(seconds)
+    def catch_up(self) -> None:
+        """Hears all that the shepherd has said."""
         if self._shepherd is not None:
             self._shepherd.catch_up()
 
@@ -359,14 +323,14 @@ class ProcessTree:
 
     def destroy(self, on_gone: Callable[[], None], wait: float = KILL_RETRY_SECONDS[0]) -> None:
         """Kills every member, and calls back once the last has been reaped."""
-        if self._on_answer and self._shepherd:  # it may hang, in opening a file or the program
+        if self.is_starting and self._shepherd:  # it may hang, in opening a file or the program
             self._shepherd.kill()
         pids = self.pids()
         if pids and self.cgroup is not None and wait == KILL_RETRY_SECONDS[0]:
             guarded(self.cgroup.stop_forks)
         refused = send_signal([-pid for pid in self._living] + pids, signal.SIGKILL)
         unheard = self._is_shepherd_busy() and wait < KILL_RETRY_SECONDS[1]
-        if self._living.union(pids) - refused or self._on_answer or unheard:
+        if self._living.union(pids) - refused or self.is_starting or unheard:
             longer = min(2 * wait, KILL_RETRY_SECONDS[1])
             self._tracker.loop.after(wait, lambda: self.destroy(on_gone, longer))
             return
@@ -383,10 +347,10 @@ class ProcessTree:
             return
         shepherd.on_message = lambda _: None
         is_clean = is_clean and self._is_shepherded and shepherd.is_open
-        if is_clean and (cgroup is None or cgroup.is_reusable()):
-            self._tracker.keep_spare(shepherd)
+        if is_clean and not shepherd.has_failed and (cgroup is None or cgroup.is_reusable()):
+            self._tracker.shepherds.keep_spare(shepherd)
         else:
-            self._tracker.dismiss(shepherd)
+            self._tracker.shepherds.dismiss(shepherd)
 
     def _is_shepherd_busy(self) -> bool:
         shepherd = self._shepherd
