@@ -84,7 +84,7 @@ check_options() {
     if [ -e "$home/contact.json" ]; then
         [ -z "$backup" ] || fail "there is a pool in $home. Stop it, and move that folder away."
     elif [ "$role" = head ]; then
-        listen=${listen:-${old_listen:-0.0.0.0}}
+        [ -n "$backup$listen" ] || listen=${old_listen:-0.0.0.0}
     elif [ -z "$token" ]; then
         fail "a new worker needs --token, from \`minipool invite\` on the head."
     fi
@@ -215,8 +215,9 @@ check() {
         action=reconfig
         return
     fi
-    with_options "$1" restart --check >/dev/null && return
-    [ $? = $too_old_to_restart ] || exit 1
+    said=$(with_options "$1" restart --check 2>&1) && return
+    [ $? = $too_old_to_restart ] || fail "${said#minipool: }"
+    echo "The running release cannot hand its jobs over, so it is stopped and they run again." >&2
     action=replace
 }
 
@@ -230,11 +231,23 @@ join() {
     token=''
 }
 
+# Settings that the backup has and this machine lacks go where `reconfig` and upgrades find them.
+restore() {
+    "$minipool" up --restore "$backup" ${listen:+--listen "$listen"}
+    saved=$home/config/restored.conf
+    [ ! -e "$saved" ] || put 644 "$etc/config.d/00-restored.conf" <"$saved"
+    with_options "$minipool" restart >/dev/null
+    [ ! -e "$saved" ] || echo "The backup's settings are now in $etc/config.d/00-restored.conf." >&2
+    rm -f "$saved"
+}
+
 start() {
-    if [ -n "$token" ] && [ "$action" = start ]; then
+    if [ -n "$backup" ]; then
+        restore
+    elif [ -n "$token" ] && [ "$action" = start ]; then
         join
     else
-        with_options "$minipool" up ${backup:+--restore "$backup"}
+        with_options "$minipool" up
     fi
 }
 
@@ -306,7 +319,7 @@ printf '%s\n' "${listen:-$old_listen}" "$prefix" "$home" "$checksum" | put 644 "
 succeeded=yes
 
 if has_systemd; then
-    systemctl --quiet enable "$unit"
+    systemctl --quiet is-enabled "$unit" || systemctl --quiet enable "$unit"
 else
     echo "There is no systemd here. After a reboot, run: minipool up" >&2
 fi

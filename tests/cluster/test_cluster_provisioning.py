@@ -44,7 +44,7 @@ if verb in ("start", "restart") and not is_active():
         except TimeoutError:
             pass
     sys.exit("Job failed.")
-sys.exit(3 if verb == "is-active" and not is_active() else 0)
+sys.exit(verb == "is-enabled" or (verb == "is-active" and not is_active()))
 """
 
 
@@ -102,7 +102,7 @@ def test_the_daemons_start_once_in_the_unit_and_a_repeat_changes_nothing(hosts, 
     assert (daemons(head), installation(head)) == before
     assert head.json("invite")["addresses"] == [head.address]
     for host in hosts:
-        assert starts_and_stops(host) == ["start"]
+        assert starts_and_stops(host) == ["start"] and "\nenable" in host.read("/run/calls")
         assert any("up --foreground" in line for line in host.processes().values())
 
 
@@ -148,3 +148,21 @@ def test_an_upgrade_evicts_nothing_and_keeps_the_packages_of_jobs(hosts, head):
     assert NEXT_RELEASE in head.sh("/usr/local/bin/minipool --version")
     assert NEXT_RELEASE in str(head.json("status", "--daemons"))
     head.sh(f"{PREFIX}/bin/python -c 'import for_jobs'; test ! -e {PREFIX}/.staged")
+
+
+def test_a_head_restored_on_another_machine_keeps_its_queue_and_settings(shared_lab, head):
+    head.write("own.conf", "MAX_JOBS_PER_OWNER = 77\n")
+    provision(head, "--no-install", "--config", "own.conf")
+    job = head.submit("executable = /bin/true\nhold = true\nqueue")
+    head.cli("backup", "pool.tar.gz")
+    other = add_host(shared_lab, "other")
+    other.path("pool.tar.gz").write_bytes(head.path("pool.tar.gz").read_bytes())
+
+    failed = other.provision("head", "--restore", "pool.tar.gz", check=False)
+    assert failed.returncode and "--listen" in failed.stderr, failed.stderr
+    other.provision("head", "--restore", "pool.tar.gz", "--listen", other.address)
+    other.write("more.conf", "MAX_JOBS_PER_SUBMISSION = 7\n")
+    other.provision("head", "--config", "more.conf")
+    assert other.ad(job)["JobStatus"] == 5
+    limits = other.cli("config", "get", "MAX_JOBS_PER_OWNER", "MAX_JOBS_PER_SUBMISSION").stdout
+    assert limits.split() == ["77", "7"]

@@ -59,7 +59,9 @@ Vagrant.configure("2") do |config|
     libvirt.cpu_model = "Nehalem"
     libvirt.kernel = "{folder}/vmlinuz"
     libvirt.initrd = "{folder}/initrd"
-    libvirt.cmd_line = "root=/dev/vda rw quiet console=ttyS0 net.ifnames=0 mitigations=off"
+    # With norandmaps, qemu translates a library's code once, and not again for each process.
+    libvirt.cmd_line = "root=/dev/vda rw quiet net.ifnames=0 mitigations=off norandmaps"
+    libvirt.disk_driver cache: "unsafe"
     libvirt.graphics_type = "none"
     libvirt.video_type = "none"
     libvirt.video_vram = 0
