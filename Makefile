@@ -3,7 +3,7 @@ VENV ?= .venv
 BIN := $(abspath $(VENV))/bin
 PYTEST_FLAGS ?= -n 3 --dist loadfile
 
-.PHONY: demo test test-installs test-lower-bounds test-real-codes test-vms lint bench
+.PHONY: demo test test-installs test-limits test-lower-bounds test-real-codes test-vms lint bench
 
 demo: $(VENV)/.installed
 	@set -e; work=$$(mktemp -d); cd "$$work"; export MINIPOOL_HOME="$$work/pool"; \
@@ -19,6 +19,9 @@ test: lint
 # INSTALLS picks some, as pytest's -k does.
 test-installs: $(VENV)/.installed-test
 	"$(BIN)/pytest" tests/installs/check_installs.py --timeout 600 -k "$(INSTALLS)"
+
+test-limits: $(VENV)/.installed-test
+	"$(BIN)/python" -m tests.fuzz.limit_cases
 
 test-lower-bounds:
 	tests/installs/lower_bounds.sh "$(PYTHON)" $(PYTEST_FLAGS)

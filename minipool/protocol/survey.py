@@ -13,7 +13,7 @@ class Survey(Message):
     """Asks about these requests, once a cycle has had the chance to match them."""
 
     front: list[int]
-    trials: list[int]
+    probes: list[int]
 
 
 class Surveyed(Message):

@@ -5,7 +5,6 @@ Each case has a process of its own, under a cap on memory and on processor time.
 
 import multiprocessing
 import os
-import re
 import resource
 import sys
 import tempfile
@@ -13,9 +12,12 @@ import time
 from pathlib import Path
 from unittest.mock import Mock
 
+import pytest
+
 from minipool.dag.reader import Options, read_dag
 from minipool.errors import MinipoolError
 from minipool.languages.classad import ERROR, ClassAd, parse
+from minipool.languages.config.gpus import discovery_options
 from minipool.languages.config.loading import config_from_text
 from minipool.languages.config.slots import slot_layout
 from minipool.languages.submit.description import from_text
@@ -24,6 +26,7 @@ from minipool.mpi.pmi import PmiError, PmiServer
 from minipool.runtime.net.connection import _pack
 from minipool.system.home import Home
 from minipool.system.layout import PoolLayout
+from tests.fuzz.bound_cases import BOUNDS
 from tests.schedd.rig import Rig
 
 MEMORY_BYTES = 2 * 2**30
@@ -135,6 +138,7 @@ CASES = {
         "10,?000",
         lambda: slot_layout(config_from_text("NUM_CPUS = 999999999\nNUM_SLOTS = 999999999")),
     ),
+    "languages.config.gpus.MAX_GPUS": ("1024", lambda: discovery_options(["-repeat", "9" * 9])),
     "system.layout.MAX_LOCAL_NODES": (
         "256",
         lambda: read_configs(Home("."), PoolLayout(10**10)),
@@ -163,10 +167,6 @@ CASES = {
     "daemons.schedd.model.vetting.MAX_GANG_AD_BYTES": (
         "64 MB",
         lambda: enqueue({"JobUniverse": 11, "A": "x" * 2**20}, 10**5),
-    ),
-    "daemons.schedd.model.vetting.MAX_DISTINCT_AD_BYTES": (
-        "different requests",
-        lambda: enqueue({"Rank": {"expr": "ProcId"}, "A": "x" * 2**20}, 10**5),
     ),
     "daemons.schedd.model.vetting.MAX_BOOKKEEPING_STEPS": (
         "JobPrio takes too long",
@@ -200,18 +200,19 @@ def try_case(name, folder):
         resource.setrlimit(resource.RLIMIT_AS, (MEMORY_BYTES, MEMORY_BYTES))
     resource.setrlimit(resource.RLIMIT_CPU, (PROCESSOR_SECONDS, PROCESSOR_SECONDS))
     os.chdir(folder)
-    wanted, case = CASES[name]
-    try:
-        case()
-    except (MinipoolError, PmiError) as error:
-        print(f"{name:42}{time.process_time():5.2f} s  {str(error)[-150:]!r}", flush=True)
-        sys.exit(0 if re.search(wanted, str(error)) else f"{name}: that does not name the limit")
-    sys.exit(f"{name} was not refused")
+    if name in BOUNDS:
+        BOUNDS[name]()
+    else:
+        wanted, case = CASES[name]
+        with pytest.raises((MinipoolError, PmiError), match=wanted):
+            case()
+    megabytes = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss >> 10
+    print(f"{name:56}{time.process_time():6.2f} s {megabytes:5} MB", flush=True)
 
 
 def main(names):
     failed = []
-    for name in names or CASES:
+    for name in names or CASES | BOUNDS:
         with tempfile.TemporaryDirectory() as folder:
             child = multiprocessing.get_context("fork").Process(
                 target=try_case, args=(name, folder)

@@ -5,6 +5,7 @@ import re
 import subprocess
 import sys
 
+from tests.fuzz.bound_cases import BOUNDS
 from tests.fuzz.limit_cases import CASES, SLOW
 from tests.harness import REPOSITORY
 
@@ -20,8 +21,14 @@ def test_every_value_on_the_page_is_that_of_its_constant():
     assert stated == {name: pkgutil.resolve_name(f"minipool.{name}") for name in stated}
 
 
+def test_every_row_has_a_trial():
+    """Those of the last table are in bound_cases.py, and `make test-limits` runs them."""
+    refused, _, others = PAGE.partition("## Other")
+    assert {name for *_, name in ROW.findall(refused)} == CASES.keys()
+    assert {name for *_, name in ROW.findall(others)} == BOUNDS.keys()
+
+
 def test_input_past_each_limit_is_refused_under_a_cap_on_memory_and_time():
-    assert {name for *_, name in ROW.findall(PAGE.partition("## Other")[0])} == CASES.keys()
     command = [sys.executable, "-m", "tests.fuzz.limit_cases", *sorted(CASES.keys() - SLOW)]
     done = subprocess.run(command, cwd=REPOSITORY, capture_output=True, text=True)
     assert done.returncode == 0, done.stdout + done.stderr

@@ -9,7 +9,7 @@ def survey(state: State, asked: Survey) -> Surveyed:
     table, free = state.table, state.claims.free
     verdicts: dict[int, Verdict] = {}
     wanted = 0  # the slots that the requests so far suit
-    for number in (*asked.front, *asked.trials):
+    for number in (*asked.front, *asked.probes):
         if (request := state.waiting.get(number)) is None:
             continue
         if request.is_viable():

@@ -49,11 +49,11 @@ from minipool.runtime.core.handlers import Handlers, RequestHandlers
 # Startds get SHUTDOWN_GRACEFUL_TIMEOUT to vacate; this is for their last reports to arrive.
 SHUTDOWN_MARGIN_SECONDS = 3.0
 
-Incoming = negotiation.FromNegotiator | Surveyed | execution.FromStartd
+Incoming = negotiation.FromNegotiator | execution.FromStartd
 
 
 class Schedd(Core[Action, DiskState, Incoming, ScheddRequest]):
-    accepts = {NEGOTIATOR: negotiation.FromNegotiator | Surveyed, STARTD: execution.FromStartd}
+    accepts = {NEGOTIATOR: negotiation.FromNegotiator, STARTD: execution.FromStartd}
     requests = ScheddRequest
 
     def __init__(

@@ -27,10 +27,12 @@ def on_user_prio(
     name = request.submitter
     if name is not None and "@" not in name:
         name = f"{name}@{state.settings.uid_domain}"
-    state.questions.forward(
+    unseen = state.autoclusters.backlogged()
+    state.questions.ask(
         caller,
         NEGOTIATOR,
         lambda number: negotiation.Priorities(number, name, *changes),
+        lambda ads: [ad | {"Waiting": ad["Waiting"] + unseen[ad["Name"]]} for ad in ads],
     )
 
 

@@ -7,6 +7,7 @@ from minipool.daemons.schedd.model.attempt import Attempt
 from minipool.daemons.schedd.model.job import Job
 from minipool.daemons.schedd.model.queue import Cluster
 from minipool.daemons.schedd.model.records import JobEvent, Stage, machines_of
+from minipool.daemons.schedd.model.request_lists import RequestList
 from minipool.daemons.schedd.model.state import DISK_FULL, DISK_FULL_FIX, State
 from minipool.protocol.codes import STATUS_NAMES, Hold, Status
 from minipool.protocol.ids import NEGOTIATOR, JobId
@@ -46,17 +47,29 @@ def on_why(state: State, caller: Caller[Why], request: Why) -> None:
     ):
         reporting.report(state, lazy_too=True)
         if state.negotiator_linked and not request.only_permanent:
-            reporting.begin_trial(state, autocluster)
-        asked = autocluster.request
+            reporting.begin_probe(state, autocluster)
+        asked, line = autocluster.request, autocluster.line
         state.questions.ask(
             caller,
             NEGOTIATOR,
             lambda number: Explain(number, asked, str(job), request.only_permanent),
-            lambda value: answer | {"reasons": _worded_for(job, value["reasons"])},
+            lambda value: answer | {"reasons": _worded_for(job, _of_all(line, value["reasons"]))},
         )
     else:
         reasons = [] if request.only_permanent else _own_reasons(state, job)
         state.ctx.reply(caller, answer | {"reasons": _worded_for(job, reasons)})
+
+
+def _of_all(line: RequestList, reasons: list[Reason]) -> list[Reason]:
+    """Puts right the negotiator's count of the jobs in line, as it does not see a backlog."""
+    for reason in reasons if line.backlog else ():
+        if reason["code"] == "own_jobs_first":
+            count = sum(each.wanted for each in (*line.front, *line.backlog))
+            reason["message"] = (
+                f"It is one of {count:,} waiting jobs of {line.submitter}. They start by priority, "
+                "then in order of submission."
+            )
+    return reasons
 
 
 def _worded_for(job: Job, reasons: list[Reason]) -> list[Reason]:
@@ -75,9 +88,10 @@ def waiting_notes(state: State, cluster: Cluster, proc: int) -> Ad | None:
     if autocluster is not None and not autocluster.submit_side:
         if not state.negotiator_linked:
             return {"WaitReason": "the negotiator is not running"}
-        is_behind = autocluster in autocluster.line.backlog and autocluster.unfit_as_of is None
-        if is_behind:
-            return {"WaitReason": "behind its owner's other jobs"}
+        if autocluster in autocluster.line.backlog:
+            if autocluster.unfit_as_of is None:
+                return {"WaitReason": "behind its owner's other jobs"}
+            return {"WaitReason": "no machine can run it"}
         notes: Ad = {"WaitReason": autocluster.reason or "being matched"}
         if autocluster.expected_start is not None:
             notes["ExpectedStartDate"] = int(autocluster.expected_start)

@@ -88,15 +88,15 @@ def advance(state: State, line: RequestList) -> None:
         _report_autocluster(state, autocluster)
 
 
-def begin_trial(state: State, autocluster: AutoCluster) -> None:
+def begin_probe(state: State, autocluster: AutoCluster) -> None:
     """Shows the negotiator an autocluster of a backlog."""
     if autocluster in autocluster.line.backlog and autocluster.reported is None:
-        autocluster.line.trials[autocluster] = None
+        autocluster.line.probes[autocluster] = None
         _report_autocluster(state, autocluster)
 
 
-def end_trial(state: State, autocluster: AutoCluster) -> None:
-    del autocluster.line.trials[autocluster]
+def end_probe(state: State, autocluster: AutoCluster) -> None:
+    del autocluster.line.probes[autocluster]
     state.ctx.send(NEGOTIATOR, negotiation.Withdraw(autocluster.id))
     state.autoclusters.renumber(autocluster)
 
@@ -111,11 +111,11 @@ def _take_place(state: State, autocluster: AutoCluster) -> bool:
     if autocluster in line.front:
         return True
     state.autoclusters.backlogs[line] = None
-    if autocluster.reported is not None or (is_new and len(line.trials) < line.size):
-        line.trials[autocluster] = None  # so a lone job need not wait for a round of trials
+    if autocluster.reported is not None or (is_new and len(line.probes) < line.size):
+        line.probes[autocluster] = None  # so a lone job need not wait for a round of probes
     elif is_new:
         line.round_began_with = None
-    return autocluster in line.trials
+    return autocluster in line.probes
 
 
 def _withdraw(state: State, autocluster: AutoCluster) -> None:

@@ -34,6 +34,7 @@ from minipool.wording import plural
 
 # How far past the newest number a cluster may be: one handed out just before a restart is fine.
 MAX_NUMBER_GAP = 10_000
+MANY_VALUES = 1_000_000
 # Submit events that take the shell about a slice to write: each to its own log, and all to one.
 LOGS_PER_TURN = 100
 LOGGED_SUBMITS_PER_TURN = 3000
@@ -75,6 +76,8 @@ def on_submit_many(state: State, caller: Caller[SubmitMany], request: SubmitMany
 def _submit(state: State, principal: Principal, request: Submit) -> Steps[Submitted | None]:
     cluster = Cluster((yield from _record(state, principal, request)), state.queue)
     yield from vetting.check_sizes(cluster)
+    if request.count * len(request.columns) > MANY_VALUES:
+        yield 10 * SLICE_SECONDS  # a rest, so that no command waits for both decoding and commit
     key = (principal.name, request.token)
     earlier = state.tokens.get(key) or state.archive.submitted(*key)
     if earlier is None and not _store(state, cluster):
@@ -95,7 +98,6 @@ def _store(state: State, cluster: Cluster) -> bool:
     queue.dependencies.vet(number, record.ad, record.columns)
     for proc in {0, cluster.size - 1}:
         vetting.check_cost(cluster.job_ad(proc))
-    vetting.check_variety(cluster, lambda: state.autoclusters.kinds(cluster))
     vetting.check_gang_size(cluster.job_ad(proc) for proc in range(record.count) if cluster.is_gang)
     state.tokens[record.owner, record.token] = (number, record.count)
     state.ctx.act(SaveCluster(record))

@@ -1,6 +1,6 @@
 """Finds the jobs of a long backlog that could start although those at its front cannot.
 
-The schedd shows the negotiator a batch of trials, and asks about them. Those that fit are matched
+The schedd shows the negotiator a batch of probes, and asks about them. Those that fit are matched
 like any request. One that suits slots which none before it does stays, so that its submitter keeps
 a claim to a share of them. The rest are withdrawn, and after a pause the next batch is tried.
 """
@@ -16,9 +16,9 @@ from minipool.protocol.ids import NEGOTIATOR
 from minipool.protocol.survey import Survey, Surveyed
 
 IDLE_PAUSE_SECONDS = 1.0
-PAUSE_PER_SECOND_OF_WORK = 4  # so that trials take at most a fifth of the negotiator
+PAUSE_PER_SECOND_OF_WORK = 4  # so that probes take at most a fifth of the negotiator
 ROUND_AT_LEAST_EVERY_SECONDS = 60.0  # since requirements and reservations change with time
-TRIALS_AT_ONCE = 32
+PROBES_AT_ONCE = 32
 EXAMINED_AT_ONCE = 20_000
 
 
@@ -56,11 +56,11 @@ class Surveyor:
             return
         reporting.advance(state, line)
         if line in self._answers:
-            self._begin_trials(line, self._answers[line])
+            self._begin_probes(line, self._answers[line])
         self._asked, self._asked_at = line, now
         self._timer.cancel()
-        front, trials = ([each.id for each in some] for some in (line.front, line.trials))
-        state.ctx.send(NEGOTIATOR, Survey(front, trials))
+        front, probes = ([each.id for each in some] for some in (line.front, line.probes))
+        state.ctx.send(NEGOTIATOR, Survey(front, probes))
 
     def on_surveyed(self, answer: Surveyed) -> None:
         state, line, self._asked = self._state, self._asked, None
@@ -73,30 +73,30 @@ class Surveyor:
             autocluster.unfit_as_of = answer.as_of if verdict == "unfit" else None
             line.put(autocluster)
             is_in_use = verdict == "needed" or autocluster.claims
-            if autocluster in line.trials and not is_in_use:
-                reporting.end_trial(state, autocluster)
+            if autocluster in line.probes and not is_in_use:
+                reporting.end_probe(state, autocluster)
         reporting.advance(state, line)
         self._due[line] = state.ctx.now + self._pause(line, answer)
         self._answers[line] = answer
-        if line.trials_served:
+        if line.probes_served:
             line.round_began_with = None
-        line.served = line.trials_served = 0
+        line.served = line.probes_served = 0
 
     def _pause(self, line: RequestList, answer: Surveyed) -> float:
-        if line.served > max(line.trials_served, TRIALS_AT_ONCE):
-            return IDLE_PAUSE_SECONDS  # the front moves quickly, and trials would only slow it
-        if line.trials_served:
+        if line.served > max(line.probes_served, PROBES_AT_ONCE):
+            return IDLE_PAUSE_SECONDS  # the front moves quickly, and probes would only slow it
+        if line.probes_served:
             return 0.0
         if line.untried is None and line.round_began_with == self._circumstances(answer):
             return IDLE_PAUSE_SECONDS
         return PAUSE_PER_SECOND_OF_WORK * (self._state.ctx.now - self._asked_at) + 0.01
 
     def _circumstances(self, answer: Surveyed) -> object:
-        """What a round of trials depends on. While it stays the same, another finds nothing."""
+        """What a round of probes depends on. While it stays the same, another finds nothing."""
         period = self._state.ctx.now // ROUND_AT_LEAST_EVERY_SECONDS
         return answer.as_of, answer.room, answer.covered, period
 
-    def _begin_trials(self, line: RequestList, answer: Surveyed) -> None:
+    def _begin_probes(self, line: RequestList, answer: Surveyed) -> None:
         if line.untried is None:
             if line.round_began_with == (now := self._circumstances(answer)):
                 return
@@ -105,8 +105,8 @@ class Surveyor:
         for autocluster in islice(line.untried, EXAMINED_AT_ONCE):
             examined += 1
             if _is_worth_trying(autocluster, answer) and autocluster in line.backlog:
-                reporting.begin_trial(self._state, autocluster)
-                if (tried := tried + 1) == TRIALS_AT_ONCE:
+                reporting.begin_probe(self._state, autocluster)
+                if (tried := tried + 1) == PROBES_AT_ONCE:
                     return
         if examined < EXAMINED_AT_ONCE:
             line.untried = None

@@ -8,6 +8,7 @@ an autocluster to itself.
 import heapq
 import itertools
 import sys
+from collections import Counter
 from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 from functools import partial
 from typing import Any
@@ -19,7 +20,7 @@ from minipool.daemons.schedd.model.records import ClusterRecord, Stage
 from minipool.daemons.schedd.model.request_lists import RequestList
 from minipool.daemons.schedd.model.tasks import Task
 from minipool.languages.classad import ClassAd
-from minipool.languages.config.groups import groups_of
+from minipool.languages.config.groups import NICE_PREFIX, groups_of
 from minipool.protocol import attributes
 from minipool.protocol.codes import SUBMIT_SIDE_UNIVERSES
 from minipool.protocol.message import Ad
@@ -115,7 +116,7 @@ class AutoClusters:
         self.submit_side: dict[str, dict[AutoCluster, None]] = {}  # by user
         self.significant: frozenset[str] = frozenset()
         self._by_key: dict[Hashable, AutoCluster] = {}
-        self._lines: dict[Hashable, RequestList] = {}
+        self._lines: dict[tuple[str, bool, bool], RequestList] = {}  # by submitter, gang and nice
         self.backlogs: dict[RequestList, None] = {}  # the lines that have one
         self._serial = 0
 
@@ -126,12 +127,6 @@ class AutoClusters:
             autocluster, _ = self._autocluster_for(job.cluster, job.proc, job.changes)
         job.autocluster = autocluster
         self._push(autocluster, job.cluster, job.proc, job.proc + 1, 1)
-
-    def kinds(self, cluster: Cluster) -> int:
-        """How many autoclusters a new cluster's jobs would fall into."""
-        reads = self._reads(cluster, cluster.job_ad(0))[1]
-        columns = _significant_columns(cluster, reads).values()
-        return len(set(map(repr, zip(*columns, strict=True)))) or 1
 
     def dequeue(self, job: Job) -> None:
         if (autocluster := job.autocluster) is not None:
@@ -165,6 +160,14 @@ class AutoClusters:
         )
         if count:
             self._push(autocluster, cluster, first, end, count)
+
+    def backlogged(self) -> Counter[str]:
+        """How many of each submitter's waiting jobs the negotiator has not been shown."""
+        jobs: Counter[str] = Counter()
+        for (submitter, _, is_nice), line in self._lines.items():
+            name = NICE_PREFIX + submitter.removeprefix(NICE_PREFIX) if is_nice else submitter
+            jobs[name] += sum(each.count for each in line.backlog if not each.reported)
+        return jobs
 
     def forget(self, autocluster: AutoCluster) -> None:
         del self.by_id[autocluster.id]

@@ -41,7 +41,7 @@ def check(state: State) -> None:
         line = autocluster.line
         if state.negotiator_linked and not (autocluster.submit_side or state.disk_full):
             assert (autocluster in line) == bool(autocluster.wanted)
-            is_shown = autocluster in line.front or autocluster in line.trials
+            is_shown = autocluster in line.front or autocluster in line.probes
             assert is_shown == (autocluster.reported is not None) or not autocluster.wanted
         assert autocluster.claims == sum(claim.autocluster is autocluster for claim in claims)
         assert autocluster.claiming == sum(

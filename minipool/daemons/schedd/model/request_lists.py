@@ -1,7 +1,7 @@
 """Which of a submitter's autoclusters the negotiator is shown, however many there are.
 
 It always has the first few in order, so its cost for each job does not grow with the queue. The
-others wait in a backlog, and are shown a batch at a time as trials: see `handlers/survey.py`.
+others wait in a backlog, and are shown a batch at a time as probes: see `handlers/survey.py`.
 """
 
 import heapq
@@ -26,10 +26,10 @@ class RequestList:
         self.size = MAX_SHOWN_GANGS if gangs else MAX_SHOWN_REQUESTS
         self.front: dict[AutoCluster, Order] = {}
         self.backlog: dict[AutoCluster, Order] = {}
-        self.trials: dict[AutoCluster, None] = {}  # those of the backlog that are shown too
-        self.untried: Iterator[AutoCluster] | None = None  # the rest of the present round of trials
+        self.probes: dict[AutoCluster, None] = {}  # those of the backlog that are shown too
+        self.untried: Iterator[AutoCluster] | None = None  # the rest of the present round of probes
         self.round_began_with: object = None
-        self.served = self.trials_served = 0  # autoclusters that have left since the last survey
+        self.served = self.probes_served = 0  # autoclusters that have left since the last survey
         self._heap: list[tuple[Order, AutoCluster]] = []  # the backlog, and stale entries
 
     def __contains__(self, autocluster: "AutoCluster") -> bool:
@@ -49,13 +49,13 @@ class RequestList:
         if self.front.pop(autocluster, None):
             self.served += 1
         elif self.backlog.pop(autocluster, None):
-            self.trials_served += self.trials.pop(autocluster, False) is None
+            self.probes_served += self.probes.pop(autocluster, False) is None
             if len(self._heap) > 4 * len(self.backlog):
                 self._heap = [(order, each) for each, order in self.backlog.items()]
                 heapq.heapify(self._heap)
 
     def advance(self) -> Iterator["AutoCluster"]:
-        """Brings the first of the backlog to the front. Those that they displace become trials."""
+        """Brings the first of the backlog to the front. Those that they displace become probes."""
         while self._heap:
             order, first = self._heap[0]
             if self.backlog.get(first) is not order:
@@ -66,9 +66,9 @@ class RequestList:
                     return
                 last = max(self.front, key=self.front.__getitem__)
                 self._put_back(last, self.front.pop(last))
-                self.trials[last] = None
+                self.probes[last] = None
             self.front[first] = self.backlog.pop(first)
-            self.trials.pop(first, None)
+            self.probes.pop(first, None)
             yield first
 
     def _put_back(self, autocluster: "AutoCluster", order: Order) -> None:

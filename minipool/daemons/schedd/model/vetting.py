@@ -1,7 +1,7 @@
 """What a submit or an edit may put in a job's ad. Whatever passes is safe to store and to load."""
 
 import re
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Iterable, Iterator
 from typing import Any
 
 import msgspec
@@ -21,8 +21,6 @@ MAX_LIST_DEPTH = 32
 # An ad travels whole to the negotiator and to nodes, and a gang's ads all in one message.
 MAX_AD_BYTES = 8 * 1024 * 1024
 MAX_GANG_AD_BYTES = 64 * 1024 * 1024
-# Jobs that match differently each send their whole ad to the negotiator, which keeps it.
-MAX_DISTINCT_AD_BYTES = 256 * 1024 * 1024
 # For all of `BOOKKEEPING` together, which the schedd evaluates for each job with no limit on time.
 MAX_BOOKKEEPING_STEPS = 2000
 
@@ -93,16 +91,6 @@ def check_sizes(cluster: Cluster) -> Task:
 def batches(count: int, size: int = 200, first: int = 0) -> Iterator[range]:
     """The numbers from `first` up to `count`, in runs that are each a step of a task."""
     return (range(start, min(start + size, count)) for start in range(first, count, size))
-
-
-def check_variety(cluster: Cluster, count_kinds: Callable[[], int]) -> None:
-    record, size = cluster.record, cluster.ad_bytes
-    most = MAX_DISTINCT_AD_BYTES // size
-    if record.count > most and not record.is_gang and (kinds := count_kinds()) > most:
-        raise MinipoolError(
-            f"These jobs have {kinds:,} different requests or requirements, and with ads of "
-            f"{size:,} bytes one submit may have {most:,}. Round the requests, or submit in parts."
-        )
 
 
 def check_cost(ad: ClassAd) -> None:
