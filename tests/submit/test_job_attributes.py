@@ -104,6 +104,8 @@ def sample(name):
     kind = ATTRIBUTES[name.lower()].type if name != "Story" else "text"
     if kind == "boolean":
         return True, "true"
+    if kind == "jobs":  # any id would have to exist
+        return " ", '" "'
     return ("/seven", '"/seven"') if name.lower() in keys("literal") or kind == "text" else (7, "7")
 
 
