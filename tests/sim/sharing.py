@@ -57,10 +57,8 @@ class Contest:
         for _ in range(int(CONTEST_SECONDS)):
             world.run(1.0)
             for name, since in self._waiting_since.items():
-                world.seen["wait"] = max(world.seen["wait"], world.now - since)
                 require(world.now - since <= bound, f"{name} has waited for over {bound:g} s")
         least, most = sorted(self._used[name] for name in USERS)
-        world.seen["ratio"] = least / most
         require(least >= (1 - TOLERANCE) * most, f"equal users have had {dict(self._used)}")
 
     def _shape(self, owner: str) -> Work:

@@ -3,6 +3,8 @@
 import msgspec
 import pytest
 
+from minipool.daemons.negotiator.cycle import Cycle
+from minipool.daemons.negotiator.leads import Leads
 from minipool.daemons.schedd import core
 from minipool.daemons.schedd.handlers import checkpoints, machines, runs
 from minipool.daemons.schedd.model.actions import SaveCluster
@@ -122,3 +124,12 @@ def test_a_planted_fault_is_caught(plant, monkeypatch):
     print(f"Seed {caught.seed}: {caught.failure}")
     monkeypatch.undo()
     assert run_seed(caught.seed).failure is None
+
+
+@pytest.mark.parametrize(
+    ("owner", "method", "value", "symptom"),
+    [(Leads, "key", 0.0, "equal users have had"), (Cycle, "reserve", None, "has waited")],
+)
+def test_a_planted_unfairness_is_caught(owner, method, value, symptom, monkeypatch):
+    monkeypatch.setattr(owner, method, lambda *_: value)
+    assert any(symptom in (run_seed(seed, shares=True).failure or "") for seed in range(50))

@@ -9,6 +9,7 @@ from tests.sim import faults
 from tests.sim.scenario import run_seed
 
 QUICK_SEEDS = 100
+QUICK_CONTESTS = 4
 
 
 def simulate(*arguments, **variables):
@@ -23,6 +24,11 @@ def test_the_promise_holds_under_every_kind_of_fault():
     wanted = {f"fault {kind}" for kind in faults.HARMLESS + faults.COSTLY}
     wanted |= {f"job {kind}" for kind in ("checkpointed", "node_failed", "policy_preempt", "held")}
     assert wanted | {"crash between its actions and its messages"} <= seen.keys()
+
+
+def test_equal_users_get_equal_shares_and_nobody_waits_past_the_bound():
+    outcomes = [run_seed(seed, shares=True) for seed in range(QUICK_CONTESTS)]
+    assert {each.seed: each.failure for each in outcomes if each.failure} == {}
 
 
 def test_a_seed_replays_exactly_whatever_the_hash_seed():

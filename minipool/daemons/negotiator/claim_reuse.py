@@ -6,7 +6,7 @@ needlessly costs only time, and missing one could starve a job.
 
 from bisect import bisect_left
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Hashable, Iterable
 from itertools import accumulate
 from typing import NamedTuple
 
@@ -57,12 +57,8 @@ class _Waiters:
             if request.unserved and request.is_viable():
                 by_submitter[request.submitter].append((request.order, self._wanted(request)))
         self._own = {submitter: _Precedence(pairs) for submitter, pairs in by_submitter.items()}
-        self._others = _Precedence(
-            (state.share(submitter), line.everyone) for submitter, line in self._own.items()
-        )
-        self._by_turn = _Precedence(
-            (state.turn(submitter, 1), line.everyone) for submitter, line in self._own.items()
-        )
+        self._orders: dict[Hashable, tuple[_Precedence, _Precedence]] = {}
+        self._rivals: dict[Hashable, _Wanted] = {}
 
     def waits_for(self, usage: ClaimUsage) -> bool:
         state, claim = self._state, usage.claim
@@ -84,14 +80,31 @@ class _Waiters:
         names = frozenset(() if limits.too_small(wanted) else wanted)
         return _Wanted(request.suitable() & ~closed, names)
 
+    def _of_rivals(self, submitter: str, weight: float, width: int) -> _Wanted:
+        """What the submitters want who would come first, once a claim of this one's had ended."""
+        state, lines = self._state, self._own.items()
+        group = state.quotas.quota(submitter)
+        with state.quotas.without(submitter, weight):
+            if (key := (group, weight if state.quotas.any else 0)) not in self._orders:
+                self._orders[key] = (
+                    _Precedence((state.share(name), line.everyone) for name, line in lines),
+                    _Precedence((state.turn(name, 1), line.everyone) for name, line in lines),
+                )
+            by_share, by_turn = self._orders[key]
+            wanted = by_share.ahead_of(state.share(submitter, -weight))
+            if width > 1:
+                return wanted.joined(by_turn.ahead_of(state.turn(submitter, width, -weight)))
+            return wanted
+
     def _ahead_of(self, usage: ClaimUsage) -> Iterable[_Wanted]:
         if usage.is_idle:
-            yield self._others.everyone
+            yield from (line.everyone for line in self._own.values())
             return
         state, submitter = self._state, usage.claim.submitter
-        yield self._others.ahead_of(state.share(submitter, -usage.weight))
-        if (width := usage.amounts.get(CPUS, 0)) > 1:
-            yield self._by_turn.ahead_of(state.turn(submitter, width, -usage.weight))
+        key = submitter, usage.weight, usage.amounts.get(CPUS, 0)
+        if key not in self._rivals:
+            self._rivals[key] = self._of_rivals(*key)
+        yield self._rivals[key]
         served = state.requests.get(usage.request_id) if usage.request_id is not None else None
         if line := self._own.get(submitter):
             yield line.ahead_of(served.order if served else _LAST)
@@ -117,7 +130,7 @@ def claims_not_to_reuse(state: State, reservation: Forecast | None) -> list[Clai
         if not (usage.no_reuse or usage.preempting or usage.evicting)
         and (
             usage in awaited
-            or (usage.passed and not usage.passed.by_backfill)
+            or (usage.passed and usage.passed.right in ("priority", "trial"))
             or any(state.quotas.passed(usage.claim.submitter, 0.0, {}))
             or waiters.waits_for(usage)
             or not over_limit.isdisjoint(usage.claim.limits)

@@ -3,7 +3,7 @@
 import math
 from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
 from minipool.daemons.negotiator.accounts import Accounts, SaveAccounts
 from minipool.daemons.negotiator.limits import ConcurrencyLimits
@@ -16,13 +16,18 @@ from minipool.scheduling.matching.resources import FreeResources
 from minipool.scheduling.matching.slots import CPUS, Amounts, Slot, less
 from minipool.scheduling.matching.spec import Allocation
 
+# Why a job could pass a reservation: it should end in time, it takes only what can be spared, its
+# submitter has the better priority, or its run time is to be learnt.
+Right = Literal["gap", "spare", "priority", "trial"]
+
 
 class Passed(NamedTuple):
     """The reservation that a claim went ahead of."""
 
     request_id: int
     matches: int  # the request's at that time
-    by_backfill: bool  # or else it may delay the reservation
+    right: Right
+    executable: str
 
 
 @dataclass(slots=True, eq=False)
@@ -43,7 +48,6 @@ class ClaimUsage:
     evicting: bool = False
     first_ended: float = -math.inf  # when the first claim of its gang did
     passed: Passed | None = None
-    trial_of: str | None = None  # the executable, if it was started to learn its run time
 
     @property
     def is_idle(self) -> bool:

@@ -1,14 +1,14 @@
 """One negotiation cycle: the planner picks who is next, and the matcher finds them slots."""
 
-from collections import Counter
-from functools import cached_property, reduce
+from functools import reduce
 from operator import or_
 from typing import cast
 
 from minipool.daemons.negotiator import caps, running_limit
-from minipool.daemons.negotiator.claims import ClaimUsage, Passed
+from minipool.daemons.negotiator.claims import ClaimUsage, Right
 from minipool.daemons.negotiator.forecast import Forecast, forecast
 from minipool.daemons.negotiator.limits import total
+from minipool.daemons.negotiator.overtaking import Overtaking
 from minipool.daemons.negotiator.request_state import RequestState
 from minipool.daemons.negotiator.state import State
 from minipool.scheduling.matching.placement import place
@@ -17,9 +17,6 @@ from minipool.scheduling.matching.spec import Allocation
 from minipool.scheduling.planning import Entry
 
 FAILURES_BEFORE_CAPACITY_CHECK = 16
-# The jobs that one submitter may have running on trial, in all and of one executable.
-MAX_TRIALS = 8
-MAX_TRIALS_PER_EXECUTABLE = 2
 
 
 class Cycle:
@@ -35,6 +32,7 @@ class Cycle:
         self._served: dict[int, RequestState] = {}
         self._unmatchable: dict[int, RequestState] = {}
         self.places = running_limit.places(state)  # how many more jobs may start
+        self._overtaking: Overtaking | None = None
         self.reservation: Forecast | None = None
         self.reserved_limits: dict[str, RequestState] = {}  # for an earlier request
 
@@ -61,49 +59,15 @@ class Cycle:
         return any(held[cap.name] >= cap.size for cap in self._state.quotas.caps(submitter))
 
     def start(self, entry: Entry, spare_only: bool) -> bool:
-        return self._start(self._request(entry), spare_only)
+        return self._start(self._request(entry), "spare" if spare_only else "gap")
 
     def start_ahead(self, entry: Entry, as_trial: bool) -> bool:
-        """Both rights last only while the reservation waits for a job that started in its turn."""
-        request, reservation = self._request(entry), self.reservation
-        if reservation is None:
+        request, rights = self._request(entry), self._overtaking
+        if rights is None:
             return False
-        if not as_trial:
-            return self._outranks(request, reservation) and self._start(request, ahead=True)
-        executable = request.spec.first.ad.string("Cmd")
-        if not self._awaits_guess:
-            return False
-        trials = self._trials.setdefault(request.submitter, Counter())
-        if trials.total() >= MAX_TRIALS or trials[executable] >= MAX_TRIALS_PER_EXECUTABLE:
-            return False
-        started = self._start(request, ahead=True, trial_of=executable)
-        trials[executable] += started
-        return started
-
-    def _outranks(self, request: RequestState, reservation: Forecast) -> bool:
-        """Whether its submitter has the better priority, and is further below its share."""
-        state, first = self._state, reservation.request
-        mine, theirs = request.submitter, first.submitter
-        return (
-            state.account(mine).priority < state.account(theirs).priority
-            and state.share(mine) < state.share(theirs, first.entry.width)
-            and any(map(state.is_in_turn, reservation.awaited))
-        )
-
-    @cached_property
-    def _awaits_guess(self) -> bool:
-        return any(
-            map(self._state.is_in_turn, self.reservation.guessed if self.reservation else ())
-        )
-
-    @cached_property
-    def _trials(self) -> dict[str, Counter[str]]:
-        """How many jobs are on trial, by submitter and executable."""
-        trials: dict[str, Counter[str]] = {}
-        for usage in self._state.claims.usages.values():
-            if usage.trial_of is not None and not self._state.is_in_turn(usage):
-                trials.setdefault(usage.claim.submitter, Counter())[usage.trial_of] += 1
-        return trials
+        if as_trial:
+            return rights.may_try(request) and self._start(request, "trial")
+        return rights.outranks(request) and self._start(request, "priority")
 
     def _contenders(self) -> dict[str, bool]:
         """The submitters that wait for slots, each with whether any of its jobs is wide."""
@@ -121,18 +85,13 @@ class Cycle:
         ceilings = any(not cap.setting for cap in caps.in_the_way(state, request))
         return ceilings or bool(caps.too_small(state, request))
 
-    def _start(
-        self,
-        request: RequestState,
-        spare_only: bool = False,
-        ahead: bool = False,
-        trial_of: str | None = None,
-    ) -> bool:
+    def _start(self, request: RequestState, right: Right) -> bool:
+        """`right` is that by which it passes the reservation, if there is one yet."""
         if full := caps.in_the_way(self._state, request):
             caps.keep_room(self._state, request, full)
             return False
         allowed = request.allowed() & ~self._closed_by_limits(request)
-        if spare_only and self.reservation:
+        if right == "spare" and self.reservation:
             allocations = self.reservation.place_beside(request.spec, allowed)
         else:
             allocations = place(request.spec, self._free, allowed)
@@ -141,11 +100,11 @@ class Cycle:
             return False
         if not (usages := self._grant(request, allocations)):
             return False
-        if self.reservation:
-            first = self.reservation.request
+        if self.reservation and self._overtaking:
+            passed = self._overtaking.note_start(request, right)
             for usage in usages:
-                usage.passed, usage.trial_of = Passed(first.id, first.matches, not ahead), trial_of
-            self.reservation.note_started(allocations, spare_only)
+                usage.passed = passed
+            self.reservation.note_started(allocations, right == "spare")
         return True
 
     def reserve(self, entry: Entry, cutoff: float) -> float | None:
@@ -159,7 +118,10 @@ class Cycle:
         if self.places <= 0 or not (self._thorough or self.free()):
             return self._state.ctx.wall
         self.reservation = forecast(self._state, request, cutoff)
-        return self.reservation.start if self.reservation else None
+        if self.reservation is None:
+            return None
+        self._overtaking = Overtaking(self._state, self.reservation)
+        return self.reservation.start
 
     def _request(self, entry: Entry) -> RequestState:
         return self._state.requests[cast(int, entry.id)]

@@ -80,10 +80,19 @@ def forecast(state: State, request: RequestState, cutoff: float = math.inf) -> F
     claims, now, policy = state.claims, state.ctx.wall, state.settings.policy
     suitable = request.suitable()
     ending: dict[float, list[ClaimUsage]] = defaultdict(list, {now: []})
+    spared = []
     for _, usage in claims.on(suitable):
+        is_in_turn = state.is_in_turn(usage)
         times = usage.started, usage.predicted, usage.stated
-        end = policy.expected_end(*times, now, math.inf if state.is_in_turn(usage) else cutoff)
-        ending[now if _is_ending(state, usage) else end].append(usage)
+        end = policy.expected_end(*times, now, math.inf if is_in_turn else cutoff)
+        if not is_in_turn and usage.passed and usage.passed.right == "spare":
+            spared.append((end, usage))
+        else:
+            ending[now if _is_ending(state, usage) else end].append(usage)
+    # What was spared is counted on last, or each job that overran would be spared once more.
+    last = math.nextafter(max(ending), math.inf)
+    for end, usage in spared:
+        ending[max(end, last)].append(usage)
     releases = (
         (end, [each for usage in ending[end] for each in claims.allocations(usage)])
         for end in sorted(ending)

@@ -7,6 +7,7 @@ decides who goes first, so that it gets no more than the others leave.
 import math
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
@@ -68,7 +69,7 @@ class Quotas:
         groups = reversed(self._sized_path(submitter))
         return caps + [Cap(g.name, g.quota, g.setting) for g in groups if not g.accepts_surplus]
 
-    def order(self, submitter: str, width: int, change: float) -> tuple[float, ...]:
+    def order(self, submitter: str, width: int) -> tuple[float, ...]:
         """The sort key of an account's groups: the one that uses least of its quota goes first.
 
         At each level, jobs in no subgroup have the quota that the subgroups leave, and go last.
@@ -76,11 +77,20 @@ class Quotas:
         if not self._groups:
             return ()
         held, path = self._accounts.held, self._sized_path(submitter)
-        key = [_fullness(held[group.name] + change, width, group.quota) for group in path[1:]]
+        key = [_fullness(held[group.name], width, group.quota) for group in path[1:]]
         last = path[-1]
-        used = held[last.name] + change - sum(held[group.name] for group in last.subgroups)
+        used = held[last.name] - sum(held[group.name] for group in last.subgroups)
         left = last.quota - sum(group.quota for group in last.subgroups)
         return (*key, max(1.0, _fullness(used, width, left)) if last.subgroups else 0.0)
+
+    @contextmanager
+    def without(self, submitter: str, weight: float) -> Iterator[None]:
+        """For a moment, counts the account's groups as holding so much less."""
+        held = self._accounts.held
+        before = {name: held[name] for name in self._accounts.counted_in(submitter)}
+        held.update({name: amount - weight for name, amount in before.items()})
+        yield
+        held.update(before)
 
     def passed(self, submitter: str, weight: float, moving: Mapping[str, float]) -> Iterator[Cap]:
         """The caps that more weight would pass, once each account has gained what is `moving`."""

@@ -56,14 +56,14 @@ class State:
 
     def share(self, submitter: str, change: float = 0.0) -> tuple[float, ...]:
         """The sort key among one-CPU jobs, if the submitter's usage were to change so much."""
-        order = self.quotas.order(submitter, 1, change)
+        order = self.quotas.order(submitter, 1)
         return (*order, self.account(submitter).share_key(change))
 
     def turn(self, submitter: str, width: int, change: float = 0.0) -> tuple[float, ...]:
         """Likewise where either of two jobs is wide."""
         account = self.account(submitter)
         lead = self.leads.key(submitter, account.usage + change)
-        return (*self.quotas.order(submitter, width, change), lead, account.share_key(change))
+        return (*self.quotas.order(submitter, width), lead, account.share_key(change))
 
     def is_in_turn(self, usage: ClaimUsage) -> bool:
         """False for a claim that went ahead of a reservation whose job still waits."""
