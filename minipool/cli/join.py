@@ -76,7 +76,7 @@ def node() -> None:
 @node.command("list")
 @json_option
 def list_nodes(as_json: bool) -> None:
-    """Show each node that has a key: its state, address, release and last contact."""
+    """Show each node's state, address, release and last contact."""
     nodes = _nodes(administered_home("list nodes' keys"))
     if as_json:
         print_json_list(each | {"connected": each["state"] == "connected"} for each in nodes)

@@ -31,7 +31,8 @@ from minipool.system.layout import PoolLayout
 MANIFEST = "backup.json"
 _DOCUMENTS = ("contact.json", "layout.json", "name.json", "owner.json")
 _FOLDERS = ("config", "keys", "spool", "areas", "output", "state")
-_LEFT_OUT = ("queue.db", "reserve")  # of state/, by how their names begin
+# The queue is copied apart. The drafts' record would have a restored head delete the original's.
+_LEFT_OUT = ("state/queue.db", "state/reserve", "spool/drafts/")
 _STAGE = "backup"  # in the home, so that files can be linked into it
 _SETTINGS_NOTE = (
     "The backup's configuration files are missing here, or differ, so its settings are now in "
@@ -69,6 +70,7 @@ def _checked_target(home: Home, file: Path) -> Path:
 
 def _stage_files(home: Home, stage: Path) -> None:
     """Goes by descriptors, as users can put links in place of their own folders meanwhile."""
+    left_out = tuple(f"{stage}/{start}" for start in _LEFT_OUT)
     for name in _DOCUMENTS:
         with contextlib.suppress(FileNotFoundError):
             shutil.copy2(home.root / name, stage / name)
@@ -80,7 +82,7 @@ def _stage_files(home: Home, stage: Path) -> None:
             copy.mkdir(exist_ok=True)
             _copy_rights(copy, os.fstat(descriptor), stat.S_IRWXU)
             for name in (*folders, *files):
-                if not (top.name == "state" and name.startswith(_LEFT_OUT)):
+                if not str(copy / name).startswith(left_out):
                     with contextlib.suppress(FileNotFoundError, FileExistsError):
                         _stage_file(descriptor, name, copy / name, may_link=top == home.spool)
 
