@@ -17,7 +17,7 @@ from tests.sim.world import World
 
 LONGEST_JOB_SECONDS = 4.0
 CONTEST_SECONDS = 60 * LONGEST_JOB_SECONDS
-JOB_LENGTHS_PER_SUBMITTER = 4  # the stated bound
+JOB_LENGTHS_PER_SUBMITTER = 5  # the stated bound
 TOLERANCE = 0.1
 NEWCOMER = "cat"
 
