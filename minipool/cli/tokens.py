@@ -53,7 +53,7 @@ def note_if_local(token: Token) -> None:
     if all(map(addresses.is_loopback, token.hosts)):
         say(
             "note: the pool listens on loopback, so only this machine can reach it, from another "
-            "MINIPOOL_HOME. For other hosts: minipool down; minipool up --listen 0.0.0.0"
+            "MINIPOOL_HOME. For other hosts: minipool restart --listen 0.0.0.0"
         )
 
 

@@ -127,7 +127,7 @@ def _next_contact(home: Home, layout: PoolLayout) -> Contact:
     usual = ports.choose(address, None, ports.DEFAULT_PORT)  # which also tries the address
     with closing(Connection(now, SCHEDD, KeyPair.load(home.daemon_key_file))) as schedd:
         nodes = sorted(set(schedd.call(requests.Ping())["machines"]) - set(layout.machines()))
-    port = port or (now.port if earlier.listen or nodes else usual)
+    port = port or (now.port if earlier.listen or home.has_invited() else usual)
     if abs(port - now.port) >= len(SERVICES):  # else some are the pool's own
         ports.choose(address, port, None)
     if nodes and (port != now.port or not all(_serves(address, ip) for ip in _dialed(home))):

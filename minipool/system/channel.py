@@ -4,7 +4,7 @@ import select
 import socket
 import time
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, get_args
 
 import msgspec
 
@@ -44,6 +44,7 @@ class Channel(FramedSocket):
     ) -> None:
         super().__init__(connection, limit)
         self._decode = msgspec.msgpack.Decoder(list[incoming]).decode
+        self._incoming = incoming
 
     def send(self, messages: Sequence[object]) -> None:
         """Sends one batch, whole or not at all. Only `receive` reports a dead peer."""
@@ -54,9 +55,20 @@ class Channel(FramedSocket):
         messages = []
         for frame in self.receive_frames():
             try:
-                messages += self._decode(frame)
+                messages += self._decode_known(frame)
             except (ValueError, RecursionError, msgspec.DecodeError) as error:
                 raise ChannelClosed(f"a malformed batch: {error}") from None
+        return messages
+
+    def _decode_known(self, frame: Any) -> list[Any]:
+        """Passes over kinds that the union lacks, as the other end may be of another release."""
+        try:
+            messages: list[Any] = self._decode(frame)
+        except msgspec.ValidationError:
+            if not (kinds := [[kind.__name__] for kind in get_args(self._incoming)]):
+                raise
+            batch = msgspec.msgpack.decode(frame, type=list[list[Any]])
+            messages = self._decode(_encode([each for each in batch if each[:1] in kinds]))
         return messages
 
     def await_close(self, seconds: float) -> bool:
