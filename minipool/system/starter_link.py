@@ -59,6 +59,10 @@ class StarterLink(Channel):
             self._continued_at = now
             self.signal(signal.SIGCONT)
 
+    def await_close(self, seconds: float) -> bool:
+        self.signal(signal.SIGCONT)
+        return super().await_close(seconds)
+
     def signal(self, number: int) -> None:
         with contextlib.suppress(OSError):
             if pid := self._home.pid_of(self._name):
