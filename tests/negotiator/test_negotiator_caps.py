@@ -53,6 +53,8 @@ def with_ceiling(ceiling, slots=None, config=""):
             {"phys.hep.ann": 6, "phys.bob": 2},
         ),
         (GROUPS + "GROUP_QUOTA_DYNAMIC_phys = 1\nGROUP_QUOTA_DYNAMIC_chem = 1", 12, {"chem.a": 6}),
+        (GROUPS + "GROUP_QUOTA_phys = 2\nGROUP_QUOTA_DYNAMIC_chem = 0.5", 8, {"chem.cat": 4}),
+        (GROUPS + "GROUP_QUOTA_phys = 6\nGROUP_QUOTA_DYNAMIC_chem = 0.5", 8, {"chem.cat": 2}),
         (GROUPS + "GROUP_QUOTA_chem = 0", 12, {"chem.cat": 0}),
         (GROUPS, 12, {"chem.cat": 6, "dan": 6}),
     ],

@@ -117,7 +117,7 @@ class Quotas:
         return self._path(account)
 
     def _divide(self, group: _Group, quota: float) -> None:
-        """Static quotas are served first, and dynamic ones are fractions of what those leave."""
+        """Static quotas are served first, and dynamic ones shrink to fit in what those leave."""
         config = self._config
         group.quota = quota
         asked = {each.name: config.real(each.setting) for each in group.subgroups}
@@ -131,7 +131,7 @@ class Quotas:
             if each.name in static:
                 scale = quota / fixed if shrinks else 1.0
             else:
-                scale = max(quota - fixed, 0.0) / max(fractions, 1.0)
+                scale = min(quota, max(quota - fixed, 0.0) / (fractions or 1.0))
             size = asked[each.name] * scale
             # In a small pool a group still gets one CPU, or its jobs would never start.
             self._divide(each, max(size, 1.0) if asked[each.name] and scale != 1 else size)

@@ -11,8 +11,7 @@ Nothing starves, because each way of being overtaken is bounded:
 
 import math
 from collections.abc import Hashable, Iterator
-from itertools import count, islice, takewhile
-from typing import Any
+from itertools import count, islice
 
 from minipool.scheduling.planning.model import Entry, FairShare, Machine, Reservation
 from minipool.scheduling.planning.policy import MAX_PENALTY_SECONDS, Policy
@@ -104,15 +103,17 @@ class Planner:
 
     def _start_rivals(self, held: Queued, machine: Machine, share: FairShare) -> None:
         """Starts what fits of the submitters whose turn comes before the reservation's."""
-        out = {held.entry.submitter}
-        while machine.free() and (heads := self._heads(SizeClass.SINGLE, out)):
-            turn = share.turn(held.entry.submitter, held.entry.width)
+        turn = share.turn(held.entry.submitter, held.entry.width)
+        blocked = {held.entry.submitter}
+        while machine.free():
+            heads = self._heads(SizeClass.SINGLE, blocked)
             rivals = [q for q in heads if share.turn(q.entry.submitter, q.entry.width) < turn]
-            if not rivals:
+            for rival in _in_order(rivals, share):
+                if self._start(rival, machine, spare_only=False):
+                    break  # which changes the order
+                blocked.add(rival.entry.submitter)
+            else:
                 return
-            rival = _first_by_share(rivals, share)
-            if not self._start(rival, machine, spare_only=False):
-                out.add(rival.entry.submitter)
 
     def _reservation_holder(self) -> Queued | None:
         """The holder of the reservation, or its submitter's equal that has since overtaken it."""
@@ -126,7 +127,7 @@ class Planner:
         """The head of the queue of the submitter whose turn it is."""
         heads = self._heads(min_class, self._skipped)
         if len(heads) > 1 and share:
-            return _first_by_share(heads, share)
+            return _in_order(heads, share)[0]
         return heads[0] if heads else None
 
     def _heads(self, min_class: int, without: set[str]) -> list[Queued]:
@@ -221,15 +222,16 @@ class Planner:
     def _start_better_priorities(
         self, reservation: Reservation, machine: Machine, share: FairShare
     ) -> None:
-        queues = [queue for queue in self._queues if queue != reservation.entry.submitter]
-        while queues and (free := machine.free()):
-            queue = min(queues, key=share.share)
-            entries = self._queues.get(queue)
-            queued = entries and entries.backfill_candidate(free, free, math.inf, False)
-            if queued and machine.start_ahead(queued.entry, as_trial=False):
-                self._note_start(queued)
+        blocked = {reservation.entry.submitter}
+        while free := machine.free():
+            for queue in sorted((q for q in self._queues if q not in blocked), key=share.share):
+                queued = self._queues[queue].backfill_candidate(free, free, math.inf, False)
+                if queued and machine.start_ahead(queued.entry, as_trial=False):
+                    self._note_start(queued)
+                    break  # which changes the order
+                blocked.add(queue)
             else:
-                queues.remove(queue)
+                return
 
     def _start_trials(self, queue: str, reservation: Reservation, machine: Machine) -> None:
         latest = islice(reversed(self._unknown.get(queue, {}).values()), MAX_TRIAL_CANDIDATES)
@@ -301,13 +303,10 @@ class Planner:
             self._unknown.pop(queue, None)
 
 
-def _first_by_share(heads: list[Queued], share: FairShare) -> Queued:
-    """The first wide entry by turn, or of the one-CPU entries before it, the first by share."""
-
-    def turn(queued: Queued) -> Any:
-        return share.turn(queued.entry.submitter, queued.entry.width)
-
+def _in_order(heads: list[Queued], share: FairShare) -> list[Queued]:
+    """Submitters' first entries by turn, but those of one CPU before any wider one by share."""
+    singles = len(heads)
     if any(queued.entry.width > 1 for queued in heads):
-        heads = sorted(heads, key=turn)
-        heads = list(takewhile(lambda queued: queued.entry.width <= 1, heads)) or heads[:1]
-    return min(heads, key=lambda queued: share.share(queued.entry.submitter))
+        heads = sorted(heads, key=lambda q: share.turn(q.entry.submitter, q.entry.width))
+        singles = next(at for at, queued in enumerate(heads) if queued.entry.width > 1)
+    return sorted(heads[:singles], key=lambda q: share.share(q.entry.submitter)) + heads[singles:]
