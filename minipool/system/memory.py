@@ -5,6 +5,7 @@ import gc
 import time
 
 ALLOCATIONS_BETWEEN_COLLECTIONS = 100_000
+ALLOCATIONS_BETWEEN_SHORT_COLLECTIONS = 5000
 LONG_COLLECTION_SECONDS = 0.02
 _USUAL_THRESHOLD = gc.get_threshold()
 
@@ -36,3 +37,4 @@ def keep_collections_short() -> None:
             gc.freeze()
 
     gc.callbacks.append(watch)
+    gc.set_threshold(ALLOCATIONS_BETWEEN_SHORT_COLLECTIONS)

@@ -29,6 +29,8 @@ from minipool.runtime.core.context import Context, Timer
 
 MIN_FOLLOW_UP_GAP = 0.01
 FOLLOW_UP_GAP_PER_STEP = 50e-6  # about ten times what a claim or request costs there
+FOLLOW_UP_GAP_PER_SECOND = 30  # that its turn took, where short jobs each need a match
+LONGEST_REST_SECONDS = 0.05
 SAVE_AFTER_CHANGE_SECONDS = 1.0
 SAVE_WHILE_BUSY_SECONDS = 10.0
 
@@ -195,7 +197,9 @@ class Negotiator(Core[SaveAccounts, Never, FromCollector | wire.ToNegotiator, Ne
 
     def _follow_up(self, cycle: Cycle) -> None:
         steps, again_in = follow_up(self.state, cycle)
-        self._follow_up_from = self.ctx.now + max(MIN_FOLLOW_UP_GAP, steps * FOLLOW_UP_GAP_PER_STEP)
+        rest = min(FOLLOW_UP_GAP_PER_SECOND * self.ctx.elapsed(), LONGEST_REST_SECONDS)
+        gap = max(MIN_FOLLOW_UP_GAP, steps * FOLLOW_UP_GAP_PER_STEP, rest)
+        self._follow_up_from = self.ctx.now + gap
         if again_in is not None:
             self._alarm("cycle", again_in)
 

@@ -63,7 +63,7 @@ def main(descriptor: str) -> None:
 
     spool.reown_areas(home)
     sweep()
-    keep_collections_short()
+    ctx.after(0, keep_collections_short)  # once the loop has ended the start-up
     shell.listen(int(descriptor))
     shell.dial(COLLECTOR)
     try:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import re
 from collections.abc import Mapping
+from functools import lru_cache
 
 from minipool.languages.classad import nodes
 from minipool.languages.classad.ad import ClassAd
@@ -62,15 +63,30 @@ class _OldSyntax(Printer):
 
 
 _OLD_SYNTAX = _OldSyntax()
+_LONGEST_KEPT = 1000
 
 
 def format_ad(plain: Mapping[str, Plain]) -> str:
     """The old syntax, one `Name = value` per line, with no final newline."""
-    return "\n".join([f"{quote_name(name)} = {_old_text(value)}" for name, value in plain.items()])
+    return "\n".join([_line(name, value) for name, value in plain.items()])
+
+
+def _line(name: str, value: Plain) -> str:
+    # Each claim and each job has its ads written out, and most lines are those of the last one.
+    is_expression = type(value) is dict and len(value) == 1 and type(value.get("expr")) is str
+    key = value["expr"] if is_expression else value
+    if type(key) in (int, bool) or (type(key) is str and len(key) < _LONGEST_KEPT):
+        return _kept_line(name, key, is_expression)
+    return f"{quote_name(name)} = {_old_text(value)}"
+
+
+@lru_cache(maxsize=1024, typed=True)
+def _kept_line(name: str, value: str | int, is_expression: bool) -> str:
+    return f"{quote_name(name)} = {_old_text({'expr': value} if is_expression else value)}"
 
 
 def _old_text(value: Plain) -> str:
-    # Every job's ad is written out when it starts, and most of its values need no tree.
+    # Most values need no tree.
     if type(value) is str:
         return _OLD_SYNTAX.string(value)
     return str(wrap(value)) if type(value) is int else _OLD_SYNTAX.text(plain_to_expr(value).tree)

@@ -73,13 +73,14 @@ def _activate(
 
 def _new_run(state: State, job: Job, node: int, proc: int, claim: ScheddClaim) -> RunRecord:
     cluster, slot = job.cluster, claim.slot or {}
-    own = cluster.record.own_ad(proc, job.changes)
     overlay: Ad = {}
     if cluster.is_gang:
         overlay["Node"] = node
         if job.record.checkpoints:
             overlay["LastCheckpointPlatform"] = job.record.checkpoints[-1].platforms[node]
-    if names := late_bound(cluster.late_bound | own):
+    may_bind = cluster.late_bound or cluster.record.columns or job.changes
+    own = cluster.record.own_ad(proc, job.changes) if may_bind else {}
+    if may_bind and (names := late_bound(cluster.late_bound | own)):
         ad = ClassAd(own, cluster.ad)
         for name in filterfalse(_is_exempt_from_expansion, names):
             overlay[name] = _bind(name, ad, slot, node)
@@ -104,8 +105,13 @@ def _bind(name: str, job: ClassAd, slot: Ad, node: int) -> object:
 def _mark_running(job: Job, attempt: Attempt) -> None:
     runs, second, number = attempt.runs, int(attempt.began), attempt.number
     job.set_status(Status.RUNNING, Stage.RUNNING, attempt.began)
-    job.set(JobStartDate=job.changes.get("JobStartDate", second), JobCurrentStartDate=second)
-    job.set(NumShadowStarts=number, JobRunCount=number, RemoteHost=runs[0].slot)
+    job.set(
+        JobStartDate=job.changes.get("JobStartDate", second),
+        JobCurrentStartDate=second,
+        NumShadowStarts=number,
+        JobRunCount=number,
+        RemoteHost=runs[0].slot,
+    )
     if job.cluster.is_gang:
         slots = ",".join(run.slot for run in runs)
         job.set(AllRemoteHosts=slots, RemoteHosts=slots, CurrentHosts=len(runs))

@@ -22,11 +22,12 @@ _ROUTINE_EVENTS = ("checkpointed", "checkpoint_failed")
 class Job:
     def __init__(self, cluster: "Cluster", proc: int, record: JobRecord) -> None:
         self.cluster, self.proc, self.record = cluster, proc, record
+        self._dirty = cluster.queue.dirty_jobs
         self.changes = record.changes  # to the attributes that it was submitted with
         self.status: int = self.get("JobStatus")
         self.attempt = Attempt.from_record(record.attempt, self._mark) if record.attempt else None
         self.autocluster: AutoCluster | None = None  # set while it waits for a match
-        if cluster.uniform and not record.changes:
+        if cluster.shares_traits and not record.changes:
             self.traits = cluster.traits
 
     def __str__(self) -> str:
@@ -123,7 +124,7 @@ class Job:
 
     def _mark(self) -> None:
         """Has it saved at the end of this turn, and materializes it if it was untouched."""
-        if self not in (dirty := self.cluster.queue.dirty_jobs):
-            dirty[self] = None
+        if self not in self._dirty:
+            self._dirty[self] = None
             if self.cluster.is_untouched(self.proc):
                 self.cluster.jobs[self.proc] = self

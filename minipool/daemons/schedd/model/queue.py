@@ -20,7 +20,13 @@ from minipool.daemons.schedd.model.actions import Action, Archive, FinishCluster
 from minipool.daemons.schedd.model.dependencies import Dependencies
 from minipool.daemons.schedd.model.job import Job
 from minipool.daemons.schedd.model.records import STAGE_NAMES, ClusterRecord, JobRecord, Stage
-from minipool.daemons.schedd.model.traits import PLAIN_COLUMNS, Traits, late_bound
+from minipool.daemons.schedd.model.traits import (
+    EVALUATED,
+    PLAIN_COLUMNS,
+    REQUEST_COLUMNS,
+    Traits,
+    late_bound,
+)
 from minipool.languages.classad import ClassAd
 from minipool.protocol.codes import Status
 from minipool.protocol.ids import JobId
@@ -42,6 +48,10 @@ class Cluster:
         self.ad = ClassAd(record.ad)
         self.traits = Traits(self.job_ad(0))
         self.uniform = PLAIN_COLUMNS.issuperset(record.columns)
+        self.shares_traits = self.uniform or (
+            REQUEST_COLUMNS.issuperset(record.columns)
+            and not self.varies_in(self.ad.dependencies(EVALUATED).own)
+        )
         self.late_bound = {name: record.ad[name] for name in late_bound(record.ad)}
         self.jobs: dict[int, Job] = {}  # materialized, and still in the queue
         statuses = record.columns.get("JobStatus")

@@ -14,6 +14,9 @@ _EXIT_POLICY = ("OnExitHold", "OnExitRemove", "LeaveJobInQueue")
 
 # The traits of a cluster's jobs are the same unless a column outside this set tells them apart.
 PLAIN_COLUMNS = frozenset(attributes.names("varies"))
+# Or this one, if none of those that are evaluated reads a column.
+REQUEST_COLUMNS = PLAIN_COLUMNS | {"RequestMemory", "RequestDisk", "Requirements", "Rank"}
+EVALUATED = attributes.names("bounded")
 _ASKS_FOR_SANDBOX = attributes.names("sandbox")
 _ASKS_FOR_CHECKPOINTS = attributes.names("checkpoint")
 
