@@ -16,8 +16,10 @@ def survey(state: State, asked: Survey) -> Surveyed:
             more = request.suitable() & ~state.limits.shortage(request.spec).closed & ~wanted
             verdicts[number] = "needed" if more or request.preemptions else "redundant"
             wanted |= more
-        else:  # an empty or drained pool says nothing about any one request
-            verdicts[number] = "unfit" if table.usable else "redundant"
+        elif table.usable and not (request.spec.is_timed or request.refusing):
+            verdicts[number] = "unfit"
+        else:  # time may mend that, and a drained pool says nothing about any one request
+            verdicts[number] = "redundant"
     idle = [free.amounts[slot.index] for slot in table.slots(free.roughly(CPUS, 1) & table.usable)]
     room = [max((amounts.get(name, 0) for amounts in idle), default=0) for name in ROOM_RESOURCES]
     return Surveyed(verdicts, not table.usable & ~wanted, room, table.changes.position)

@@ -18,6 +18,7 @@ from minipool.protocol.survey import Survey, Surveyed
 IDLE_PAUSE_SECONDS = 1.0
 PAUSE_PER_SECOND_OF_WORK = 4  # so that probes take at most a fifth of the negotiator
 ROUND_AT_LEAST_EVERY_SECONDS = 60.0  # since requirements and reservations change with time
+QUICK_STARTS_PER_SECOND = 30
 PROBES_AT_ONCE = 32
 EXAMINED_AT_ONCE = 20_000
 
@@ -81,9 +82,11 @@ class Surveyor:
         if line.probes_served:
             line.round_began_with = None
         line.served = line.probes_served = 0
+        line.surveyed_at = state.ctx.now
 
     def _pause(self, line: RequestList, answer: Surveyed) -> float:
-        if line.served > max(line.probes_served, PROBES_AT_ONCE):
+        since = self._state.ctx.now - line.surveyed_at
+        if line.served > max(line.probes_served, QUICK_STARTS_PER_SECOND * since):
             return IDLE_PAUSE_SECONDS  # the front moves quickly, and probes would only slow it
         if line.probes_served:
             return 0.0

@@ -30,6 +30,7 @@ class RequestList:
         self.untried: Iterator[AutoCluster] | None = None  # the rest of the present round of probes
         self.round_began_with: object = None
         self.served = self.probes_served = 0  # autoclusters that have left since the last survey
+        self.surveyed_at = 0.0
         self._heap: list[tuple[Order, AutoCluster]] = []  # the backlog, and stale entries
 
     def __contains__(self, autocluster: "AutoCluster") -> bool:
