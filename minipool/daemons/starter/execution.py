@@ -23,7 +23,8 @@ from minipool.daemons.starter.process import system
 from minipool.daemons.starter.process.directories import disk_usage
 from minipool.daemons.starter.process.soft_signal import SoftSignal
 from minipool.daemons.starter.process.spawn import CannotStart, Launch, closing_descriptors
-from minipool.daemons.starter.process.tree import FILTER_SECONDS, ProcessTracker
+from minipool.daemons.starter.process.tracker import ProcessTracker
+from minipool.daemons.starter.process.tree import FILTER_SECONDS
 from minipool.mpi.gang_links import GangLinks
 from minipool.protocol import starter as wire
 from minipool.protocol.codes import Hold

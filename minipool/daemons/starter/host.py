@@ -16,7 +16,7 @@ from minipool.daemons.starter.loop import Loop
 from minipool.daemons.starter.process import system
 from minipool.daemons.starter.process.directories import Directories, disk_usage
 from minipool.daemons.starter.process.isolation import changes_of
-from minipool.daemons.starter.process.tree import ProcessTracker
+from minipool.daemons.starter.process.tracker import ProcessTracker
 from minipool.mpi.gang_links import GangLinks
 from minipool.protocol import starter as wire
 from minipool.protocol.codes import Hold

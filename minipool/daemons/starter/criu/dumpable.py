@@ -19,7 +19,8 @@ from minipool.daemons.starter.process.spawn import (
     closing_descriptors,
     fork_detached,
 )
-from minipool.daemons.starter.process.tree import ProcessTracker, ProcessTree, name_prefix
+from minipool.daemons.starter.process.tracker import ProcessTracker, name_prefix
+from minipool.daemons.starter.process.tree import ProcessTree
 from minipool.protocol import starter as wire
 from minipool.protocol.codes import Hold
 from minipool.protocol.execution import Fault

@@ -14,7 +14,7 @@ from minipool.daemons.starter.gang.spawns import Spawns
 from minipool.daemons.starter.gang.world import Plan, PmiWorld, World
 from minipool.daemons.starter.job_server import JobConnection
 from minipool.daemons.starter.process.spawn import CannotStart, Launch
-from minipool.daemons.starter.process.tree import name_prefix
+from minipool.daemons.starter.process.tracker import name_prefix
 from minipool.mpi import flavor, messages, openmpi
 from minipool.mpi.layout import RankLayout
 from minipool.mpi.leader import Leader

@@ -10,7 +10,7 @@ import stat
 from collections.abc import Iterator
 
 from minipool.daemons.starter.process.shortcut import Shortcut
-from minipool.daemons.starter.process.tree import ProcessTracker
+from minipool.daemons.starter.process.tracker import ProcessTracker
 from minipool.protocol.ids import RunId
 from minipool.protocol.starter import RunPaths, Setup, run_paths
 from minipool.system.files import write_all

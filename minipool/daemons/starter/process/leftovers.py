@@ -10,9 +10,10 @@ from pathlib import Path
 from minipool.daemons.starter.loop import log
 from minipool.daemons.starter.process import system, tree
 from minipool.daemons.starter.process.cgroups import Cgroup, find_cgroups
+from minipool.daemons.starter.process.tracker import SERIAL_BITS, name_prefix
 from minipool.mpi import mpich
 
-ID_BITS = 62 - tree.SERIAL_BITS
+ID_BITS = 62 - SERIAL_BITS
 KILL_WAIT_SECONDS = 5.0
 
 
@@ -29,7 +30,7 @@ def new_starter_id(record: Path) -> int:
 
 def kill_leftovers(starter_id: int) -> None:
     """Kills every process of a starter's jobs, and waits until they are gone or stuck for good."""
-    cgroups = find_cgroups(tree.name_prefix(starter_id))
+    cgroups = find_cgroups(name_prefix(starter_id))
     deadline = time.monotonic() + KILL_WAIT_SECONDS
     while pids := _survivors(starter_id, cgroups):
         for pid in pids:
@@ -43,14 +44,14 @@ def kill_leftovers(starter_id: int) -> None:
         time.sleep(0.005)
     for cgroup in cgroups:
         cgroup.remove()
-    for directory in glob.glob(f"{system.shared_memory_folder()}/{tree.name_prefix(starter_id)}*"):
+    for directory in glob.glob(f"{system.shared_memory_folder()}/{name_prefix(starter_id)}*"):
         shutil.rmtree(directory, ignore_errors=True)
 
 
 def _survivors(starter_id: int, cgroups: list[Cgroup]) -> list[int]:
     def is_tagged(pid: int) -> bool:
         tags = system.tags_of(pid)
-        return any(tag is not None and tag >> tree.SERIAL_BITS == starter_id for tag in tags)
+        return any(tag is not None and tag >> SERIAL_BITS == starter_id for tag in tags)
 
     own = os.getpid()
     table = [process for process in system.process_table() if process.pid != own]

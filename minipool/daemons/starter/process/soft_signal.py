@@ -16,12 +16,8 @@ from collections.abc import Iterator
 from minipool.daemons.starter.process import dispositions
 from minipool.daemons.starter.process.dispositions import Disposition
 from minipool.daemons.starter.process.system import Process, send_signal
-from minipool.daemons.starter.process.tree import (
-    OnExit,
-    ProcessTable,
-    ProcessTracker,
-    ProcessTree,
-)
+from minipool.daemons.starter.process.tracker import ProcessTracker
+from minipool.daemons.starter.process.tree import OnExit, ProcessTable, ProcessTree
 
 REACTION_SECONDS = 2.0  # the longest that descendants stay stopped
 REACTION_POLL_SECONDS = 0.01
