@@ -50,8 +50,8 @@ def _enqueue_untouched_when_ready(state: State, cluster: Cluster) -> None:
         cluster.recheck = state.ctx.after(min(wait.seconds, RECHECK_SECONDS), again)
     else:
         cluster.enqueued = procs.stop
-        task = state.autoclusters.enqueue_untouched(cluster, first, procs.stop)
-        state.tasks.begin(cluster.record.owner, task)
+        cluster.sorting = state.autoclusters.enqueue_untouched(cluster, first, procs.stop)
+        state.tasks.begin(cluster.record.owner, cluster.sorting)
 
 
 def enqueue_again(state: State, cluster: Cluster, touched: list[Job]) -> Task:

@@ -83,7 +83,10 @@ def _submit(state: State, principal: Principal, request: Submit) -> Steps[Submit
     if earlier is None and not _store(state, cluster):
         return None
     number, count = earlier or (request.cluster, request.count)
-    yield from chain(state.arriving.get(number, ()))  # wrapped, not to be closed with this task
+    # These go on if the client leaves. They are wrapped, so as not to be closed with this task.
+    yield from chain(state.arriving.get(number, ()))
+    if number in state.queue.clusters:
+        yield from chain(state.queue.clusters[number].sorting)
     return {"cluster": number, "count": count}
 
 

@@ -20,6 +20,7 @@ from minipool.daemons.schedd.model.actions import Action, Archive, FinishCluster
 from minipool.daemons.schedd.model.dependencies import Dependencies
 from minipool.daemons.schedd.model.job import Job
 from minipool.daemons.schedd.model.records import STAGE_NAMES, ClusterRecord, JobRecord, Stage
+from minipool.daemons.schedd.model.tasks import Task
 from minipool.daemons.schedd.model.traits import (
     EVALUATED,
     PLAIN_COLUMNS,
@@ -65,6 +66,7 @@ class Cluster:
         self.admitted = 0  # untouched jobs from here on are not listed yet; see max_idle
         self.enqueued = 0  # and from here on, they are in no autocluster yet
         self.recheck: Timer | None = None  # for those in between
+        self.sorting: Task = iter(())  # puts the others into autoclusters, if it has not ended
         self.is_enqueueing = False  # a task is going through them
         # The autocluster of each untouched idle job that has one: one for all, or one each.
         self.autoclusters: AutoCluster | dict[int, AutoCluster] = {}

@@ -15,6 +15,9 @@ from minipool.errors import MinipoolError
 from minipool.runtime.core.context import Caller, Context
 
 SLICE_SECONDS = 0.01
+# Less, for a while after the schedd has answered a daemon, since a short job takes several turns.
+BUSY_SLICE_SECONDS = 0.002
+BUSY_SECONDS = 0.05
 # One step cannot be cut short, and an expression may take a tenth of a second. A user whose slice
 # runs far over gets no other for this many times the excess.
 REST_PER_SECOND_OVER = 4
@@ -43,7 +46,7 @@ class Tasks:
         self._next_turn: dict[str, tuple[float, int]] = {}  # by user: when, and a tie-break
         self._serial = 0
         self._wake = ctx.after(0, lambda: None)
-        self._reassured = ctx.now
+        self._reassured = self._busy_until = ctx.now
 
     def __bool__(self) -> bool:
         return bool(self._by_user)
@@ -72,7 +75,10 @@ class Tasks:
                 del self._by_user[user]
 
     def run(self) -> None:
-        ctx, left = self._ctx, SLICE_SECONDS
+        ctx = self._ctx
+        if ctx.messages:
+            self._busy_until = ctx.now + BUSY_SECONDS
+        left = BUSY_SLICE_SECONDS if ctx.now < self._busy_until else SLICE_SECONDS
         try:
             while self._by_user and left > 0:
                 user = min(self._by_user, key=self._turn_of)
