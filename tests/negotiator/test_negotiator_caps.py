@@ -88,6 +88,14 @@ def test_a_ceiling_counts_slot_weight():
     assert rig.accounts()["ann"]["WeightedResourcesUsed"] == 4
 
 
+def test_a_job_takes_a_light_slot_where_the_best_would_pass_its_ceiling():
+    rig = with_ceiling(3, [slot_ad("a", 4, static=True), slot_ad("b", 8)])
+    rig.submit(job_ad('Machine == "b"', cpus=6), user="bob")
+    jobs = rig.submit(job_ad(Rank=expr('Machine == "a"')), 3)
+    assert jobs.machines == ["b", "b"]
+    assert rig.why(jobs)[0]["code"] == "ceiling"
+
+
 def test_a_lowered_ceiling_takes_effect_on_reused_claims_and_can_be_lifted():
     rig = Rig([slot_ad("a", 8)])
     flood = rig.submit(count=FLOOD, seconds=5)
@@ -109,6 +117,16 @@ def test_a_gang_gets_its_groups_quota_despite_a_flood(user):
     flood = rig.submit(count=FLOOD, user="chem.ann", seconds=4)
     rig.run(10)
     gang = rig.gang(4, user=user, seconds=1)
+    rig.run(15)
+    assert gang.starts and rig.usage(flood) == 4
+
+
+def test_a_gang_in_no_group_starts_beside_a_groups_flood():
+    rig = Rig([slot_ad("a", 12)], STATIC)
+    rig.submit(job_ad(Kind=1), user="chem.ann", seconds=1.5)
+    flood = rig.submit(count=FLOOD, user="chem.ann", seconds=4)
+    rig.run(10)
+    gang = rig.gang(12, user="bob", seconds=1)
     rig.run(15)
     assert gang.starts and rig.usage(flood) == 4
 

@@ -100,3 +100,14 @@ def test_jobs_that_overrun_are_not_spared_the_same_cpus_again_and_again():
     rig._report(flood)
     rig.run(30 + 2 * 30)
     assert gang.starts
+
+
+def test_a_reservation_that_everybody_passes_keeps_no_other_wide_job_from_one():
+    rig = Rig([slot_ad("a", 4)])
+    rig.submit(job_ad(Kind=1), user="cat", seconds=3)
+    nice = rig.gang(4, job_ad(NiceUser=True))
+    rig.submit(count=FLOOD, user="cat", seconds=5)
+    rig.run(20)
+    gang = rig.gang(4, user="bob", seconds=1)
+    rig.run(20)
+    assert gang.starts and not nice.starts

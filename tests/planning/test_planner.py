@@ -42,6 +42,9 @@ class Slots:
     def turn(self, submitter, width):
         return self.usage[submitter]
 
+    def passes(self, rival, holder):
+        return self.usage[rival.submitter] < self.usage[holder.submitter]
+
     def reserve(self, entry, cutoff):
         return None if entry.id in self.never else 20.0
 

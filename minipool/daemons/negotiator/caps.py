@@ -1,20 +1,45 @@
 """Whether a ceiling or a quota holds a request back, and the words that say so."""
 
 from collections.abc import Iterator, Mapping
+from itertools import islice
 
 from minipool.daemons.negotiator.quotas import Cap
 from minipool.daemons.negotiator.request_state import RequestState
 from minipool.daemons.negotiator.state import State
 from minipool.scheduling.matching.explain.reason import Reason
+from minipool.scheduling.matching.spec import Allocation
+
+SLOTS_WEIGHED = 64  # to tell the least that a request weighs, which mostly is the same on all
+
+
+def least_weight(state: State, request: RequestState) -> float:
+    """The slot weight that one of its jobs, or its gang, would take on the lightest slots."""
+    if request.least_weight[0] != (key := (state.table.changes.position, request.suitable())):
+        weigh, kinds = state.claims.weight, request.spec.kinds.items()
+        weights = (
+            sum(weigh(slot, slot.charge(job.least)) * count for job, count in kinds)
+            for slot in islice(state.table.slots(request.suitable()), SLOTS_WEIGHED)
+        )
+        request.least_weight = key, min(weights, default=request.spec.width)
+    return request.least_weight[1]
 
 
 def weight_of(state: State, request: RequestState) -> float:
-    """The slot weight that one of its jobs, or its gang, would take."""
-    slot = next(state.table.slots(request.suitable()), None)
-    if request.weight or slot is None:
-        return request.weight or request.spec.width
-    weigh, kinds = state.claims.weight, request.spec.kinds
-    return sum(weigh(slot, slot.charge(job.least)) * count for job, count in kinds.items())
+    """The same on the slots that are free, if this cycle has found all of those too heavy."""
+    return state.too_heavy.get(request.id) or least_weight(state, request)
+
+
+def too_heavy(state: State, request: RequestState, allocations: list[Allocation]) -> int:
+    """The heaviest slot of a placement that would pass a cap, as a mask, or else 0."""
+    if not state.quotas.caps(request.submitter):
+        return 0
+    weights = [(state.claims.weight(slot, charge), slot.bit) for slot, charge in allocations]
+    total = sum(weight for weight, _ in weights)
+    if not any(state.quotas.passed(request.submitter, total, {})):
+        state.too_heavy.pop(request.id, None)
+        return 0
+    state.too_heavy[request.id] = total
+    return max(weights)[1]
 
 
 def in_the_way(state: State, request: RequestState, moving: Mapping[str, float] = {}) -> list[Cap]:
@@ -29,7 +54,7 @@ def in_the_way(state: State, request: RequestState, moving: Mapping[str, float] 
 def too_small(state: State, request: RequestState) -> list[Cap]:
     """The caps that the request would pass all by itself."""
     caps = state.quotas.caps(request.submitter)
-    return [cap for cap in caps if cap.is_passed_by(weight_of(state, request))]
+    return [cap for cap in caps if cap.is_passed_by(least_weight(state, request))]
 
 
 def keep_room(state: State, request: RequestState, caps: list[Cap]) -> None:

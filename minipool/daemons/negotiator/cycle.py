@@ -39,6 +39,7 @@ class Cycle:
     def run(self) -> "Cycle":
         state = self._state
         state.leads.advance(state.ctx.now, state.ctx.wall, state.settings.halflife)
+        state.too_heavy.clear()
         self._finish_preemptions()
         state.planner.run(self, state.ctx.wall, state)
         for request in self._served.values():
@@ -91,10 +92,7 @@ class Cycle:
             caps.keep_room(self._state, request, full)
             return False
         allowed = request.allowed() & ~self._closed_by_limits(request)
-        if right == "spare" and self.reservation:
-            allocations = self.reservation.place_beside(request.spec, allowed)
-        else:
-            allocations = place(request.spec, self._free, allowed)
+        allocations = self._place(request, allowed, right == "spare")
         if allocations is None:
             self._note_failure(request)
             return False
@@ -106,6 +104,18 @@ class Cycle:
                 usage.passed = passed
             self.reservation.note_started(allocations, right == "spare")
         return True
+
+    def _place(
+        self, request: RequestState, allowed: int, spare_only: bool = False
+    ) -> list[Allocation] | None:
+        while True:
+            if spare_only and self.reservation:
+                allocations = self.reservation.place_beside(request.spec, allowed)
+            else:
+                allocations = place(request.spec, self._free, allowed)
+            if not (allocations and (heavy := caps.too_heavy(self._state, request, allocations))):
+                return allocations
+            allowed &= ~heavy
 
     def reserve(self, entry: Entry, cutoff: float) -> float | None:
         request = self._request(entry)
@@ -156,18 +166,13 @@ class Cycle:
         return bool(idle & self._free.at_least(MEMORY, smallest) if smallest else idle)
 
     def _grant(self, request: RequestState, allocations: list[Allocation]) -> list[ClaimUsage]:
-        """Matches the request. Returns its claims: none if they would pass a limit or a cap."""
+        """Matches the request. Returns its claims: none if they would pass a limit."""
         state = self._state
         if self.places <= 0:
             return []
         usages = state.new_claims(request, allocations)
         if request.spec.has_limits and state.limits.exceeded(total(u.claim.limits for u in usages)):
             return []
-        if state.quotas.caps(request.submitter):
-            weight = sum(state.claims.weight(*allocation) for allocation in allocations)
-            if any(state.quotas.passed(request.submitter, weight, {})):
-                request.weight = weight
-                return []
         state.grant(request, usages)
         self.places -= 1
         self._served[request.id] = request
@@ -181,7 +186,7 @@ class Cycle:
                 if any(victim.claim.id in state.claims.usages for victim in preemption.victims):
                     continue
                 state.drop_preemption(request, preemption)
-                allocations = place(request.spec, self._free, request.allowed())
+                allocations = self._place(request, request.allowed())
                 if allocations and self._grant(request, allocations):
                     request.entry.count -= 1
                     state.enqueue(request)

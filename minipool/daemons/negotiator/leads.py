@@ -14,6 +14,7 @@ from minipool.languages.config.groups import NICE_PREFIX
 
 # What is held now counts as this much lead, or short jobs would change hands all the time.
 LOOKAHEAD_SECONDS = 1.0
+_LEAST_PRIORITY = 1e-30  # keeps ratios finite, whatever factor is set
 
 
 @dataclass(slots=True)
@@ -47,7 +48,7 @@ class Leads:
         if not self._waiting:
             return
         accounts = {name: self._accounts.at(name, wall) for name in self._standings}
-        best = min(accounts[name].priority for name in self._waiting)
+        best = max(min(accounts[name].priority for name in self._waiting), _LEAST_PRIORITY)
         for name, standing in self._standings.items():
             account = accounts[name]
             used = max(account.accumulated - standing.accumulated, 0.0)
@@ -74,7 +75,7 @@ class Leads:
             standing.wants_wide = wants_wide
 
     def note_start(self, submitter: str, is_wide: bool, wall: float) -> None:
-        if self._waiting.keys() - {submitter}:
+        if any(name != submitter for name in self._waiting):
             self._standing(submitter, wall).had_wide |= is_wide
 
     def _standing(self, name: str, wall: float) -> _Standing:

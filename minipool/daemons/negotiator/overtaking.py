@@ -25,14 +25,15 @@ class Overtaking:
         self._reservation = reservation
 
     def outranks(self, request: RequestState) -> bool:
-        """Whether its submitter has the better priority, and is further below its share."""
+        """Whether its group comes first, or its submitter by both priority and share."""
         state, first = self._state, self._reservation.request
         mine, theirs = request.submitter, first.submitter
+        width, order = first.entry.width, state.quotas.order
+        is_better = state.account(mine).priority < state.account(theirs).priority
         return (
-            state.account(mine).priority < state.account(theirs).priority
-            and state.share(mine) < state.share(theirs, first.entry.width)
-            and any(map(state.is_in_turn, self._reservation.awaited))
-        )
+            order(mine, request.entry.width) < order(theirs, width)
+            or (is_better and state.share(mine) < state.share(theirs, width))
+        ) and any(map(state.is_in_turn, self._reservation.awaited))
 
     def may_try(self, request: RequestState) -> bool:
         """Whether a job whose run time is unknown may start, so that it becomes known."""

@@ -54,7 +54,7 @@ class RequestState:
         self.refusing: set[str] = set()  # the slots whose pause has not ended
         self.reported: IdleReason | None = None
         self.rejection: tuple[object, str] = (None, "")  # in brief, and as of when
-        self.weight = 0.0  # of a placement that a ceiling or a quota refused
+        self.least_weight: tuple[object, float] = (None, 0.0)  # as of when, and its slot weight
         self._suitability = (0, False)
         self._suitability_key: object = None
 

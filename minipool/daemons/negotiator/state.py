@@ -16,7 +16,7 @@ from minipool.scheduling.matching.column import Columns
 from minipool.scheduling.matching.slots import is_matchable
 from minipool.scheduling.matching.spec import Allocation
 from minipool.scheduling.matching.table import SlotTable
-from minipool.scheduling.planning import Planner
+from minipool.scheduling.planning import Entry, Planner
 
 
 class State:
@@ -32,6 +32,7 @@ class State:
         self.claims = ClaimTable(ctx, self.columns, self.accounts, self.limits)
         self.quotas = Quotas(settings, self.accounts, self.claims.pool_weight)
         self.kept_caps: dict[str, RequestState] = {}  # for a wide job, until it starts
+        self.too_heavy: dict[int, float] = {}  # placements that passed a cap, in the last cycle
         self.leads = Leads(self.accounts)
         self.planner = Planner(settings.policy)
         self.requests: dict[int, RequestState] = {}
@@ -64,6 +65,11 @@ class State:
         account = self.account(submitter)
         lead = self.leads.key(submitter, account.usage + change)
         return (*self.quotas.order(submitter, width), lead, account.share_key(change))
+
+    def passes(self, rival: Entry, holder: Entry) -> bool:
+        """Whether a job goes ahead of a reservation. A group's place alone would never lapse."""
+        mine, theirs = (self.turn(entry.submitter, entry.width) for entry in (rival, holder))
+        return mine < theirs and mine[-2:] < theirs[-2:]
 
     def is_in_turn(self, usage: ClaimUsage) -> bool:
         """False for a claim that went ahead of a reservation whose job still waits."""

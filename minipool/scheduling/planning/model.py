@@ -40,6 +40,9 @@ class FairShare(Protocol):
     def turn(self, submitter: str, width: int) -> Any:
         """The order where either of two jobs is wider."""
 
+    def passes(self, rival: Entry, holder: Entry) -> bool:
+        """Whether `rival` goes ahead of a reservation. Its starts must in time make this false."""
+
 
 class Machine(Protocol):
     """All that a pass sees of the pool. A pass begins with nothing reserved."""

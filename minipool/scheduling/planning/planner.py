@@ -2,8 +2,8 @@
 
 Nothing starves, because each way of being overtaken is bounded:
 - newer, smaller gangs go ahead of an entry only for the length of its penalty, 48 hours at most;
-- once an entry holds the reservation, other submitters and smaller entries cannot take it, and
-  only submitters whose turn comes first start ahead of it, which uses up their turn;
+- once an entry holds the reservation, smaller entries cannot take it, and only submitters whose
+  turn comes first go ahead of it, which uses up their turn;
 - the machine bounds what it lets through in `start_ahead`;
 - after the penalty, or once anything but a lone submitter's gang has been backfilled, the
   reservation has a cutoff: later jobs cannot lengthen the gap (see `Policy.expected_end`).
@@ -86,8 +86,9 @@ class Planner:
         self, machine: Machine, now: float, share: FairShare | None
     ) -> Reservation | None:
         held = self._reservation_holder()
-        if held and share and not self._is_firm:
-            self._start_rivals(held, machine, share)
+        may_pass = len(self._queues) > 1 and not self._is_firm
+        if held and share and may_pass and (taken := self._start_rivals(held, machine, now, share)):
+            return taken
         queued = held or self._first(share, SizeClass.SINGLE)
         while queued is not None:
             if not self._start(queued, machine, spare_only=False):
@@ -101,19 +102,31 @@ class Planner:
         self._holder = None
         return None
 
-    def _start_rivals(self, held: Queued, machine: Machine, share: FairShare) -> None:
-        """Starts what fits of the submitters whose turn comes before the reservation's."""
-        turn = share.turn(held.entry.submitter, held.entry.width)
+    def _start_rivals(
+        self,
+        held: Queued,
+        machine: Machine,
+        now: float,
+        share: FairShare,
+    ) -> Reservation | None:
+        """Starts what fits of the submitters whose turn comes before the reservation's.
+
+        A wide entry among them takes the reservation if others would start ahead of both.
+        """
         blocked = {held.entry.submitter}
         while machine.free():
             heads = self._heads(SizeClass.SINGLE, blocked)
-            rivals = [q for q in heads if share.turn(q.entry.submitter, q.entry.width) < turn]
-            for rival in _in_order(rivals, share):
+            rivals = _in_order([q for q in heads if share.passes(q.entry, held.entry)], share)
+            for rival in rivals:
                 if self._start(rival, machine, spare_only=False):
                     break  # which changes the order
                 blocked.add(rival.entry.submitter)
+                is_threatened = rival.entry.width > 1 and rival is not rivals[-1]
+                if is_threatened and (taken := self._reserve(rival.entry, machine, now)):
+                    return taken
             else:
-                return
+                break
+        return None
 
     def _reservation_holder(self) -> Queued | None:
         """The holder of the reservation, or its submitter's equal that has since overtaken it."""
