@@ -1,11 +1,15 @@
 """What goes wrong. Every fault passes by itself, or is put right by someone who runs `up`."""
 
+from minipool.daemons.master.core import Restart
+from minipool.protocol.identity import Principal
 from minipool.protocol.ids import MASTER
+from minipool.protocol.packets import Result
 from minipool.runtime.core.base import Reconfigured, Shutdown
 from tests.sim.daemon import Daemon
 from tests.sim.network import Weather
 from tests.sim.pool import Pool
 from tests.sim.storage import CORRUPT, RESERVE_PIECES
+from tests.sim.users import Client
 from tests.sim.world import Host, Process
 
 MAX_OUTAGE_SECONDS = 14.0  # long enough for a link to fall silent and a short lease to end
@@ -13,7 +17,7 @@ MAX_CLOCK_SKEW = 0.04
 
 # Under a long lease, none of these may cost a running job its work.
 HARMLESS = (
-    *("kill_daemon", "kill_schedd", "kill_mover", "kill_master", "stall"),
+    *("kill_daemon", "kill_schedd", "kill_mover", "kill_master", "restart_daemons", "stall"),
     *(
         "storm",
         "partition",
@@ -25,13 +29,17 @@ HARMLESS = (
         "owner_unplugs",
     ),
 )
-COSTLY = ("kill_starter", "stop_starter", "power_cut", "restart_pool", "corrupt_checkpoint")
+COSTLY = (
+    *("kill_starter", "stop_starter", "power_cut"),
+    *("restart_pool", "corrupt_checkpoint", "lose_node"),
+)
 
 
 class Faults:
     def __init__(self, pool: Pool) -> None:
         self._pool, self._world, self._random = pool, pool.world, pool.world.random
         self.calm_from = 0.0
+        self._admin = Client(pool, Principal("admin", "operator"))
         for host in pool.hosts:
             host.rate = 1 + self._random.uniform(-MAX_CLOCK_SKEW, MAX_CLOCK_SKEW)
 
@@ -111,6 +119,27 @@ class Faults:
         if master := host.processes.get(MASTER):
             master.on_exit.append(lambda code: self._up_later(host))
             self._tell_master(host, Shutdown())
+
+    def restart_daemons(self, host: Host) -> None:
+        """`restart`."""
+        if master := host.processes.get(MASTER):
+            master.on_exit.append(lambda code: host.after(0.2, lambda: self._pool.up(host)))
+            self._tell_master(host, Restart())
+
+    def lose_node(self, host: Host) -> None:
+        """`node lost`, for a node that is only cut off, and comes back with its jobs."""
+        promise, joined = self._pool.promise, self._pool.hosts[1:]
+        host = max(joined, key=lambda each: len(self._pool.nodes[each.name].sandboxes))
+
+        def answered(result: Result) -> None:
+            promise.being_lost[host.name] -= 1
+            self._world.seen["node lost with jobs"] += bool(result.value)
+            promise.disowned.update(self._pool.nodes[host.name].sandboxes)
+
+        self.partition(host)
+        self.kill_schedd(host)  # or the link would outlast the leases
+        promise.being_lost[host.name] += 1
+        self._admin.call("NodeLost", answered, machine=host.name)
 
     def owner_returns(self, host: Host) -> None:
         self._pool.nodes[host.name].typed_at = self._world.now

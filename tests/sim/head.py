@@ -87,7 +87,7 @@ class MasterShell(Daemon):
             child = self.host.processes.get(action.daemon)
             if isinstance(action, Start):
                 self._watch(action.daemon)
-            elif child is not None and action.name == "SIGKILL":
+            elif child is not None and action.name in ("SIGKILL", "SIGUSR1"):
                 child.end()
             elif isinstance(child, Daemon):
                 hup = action.name == "SIGHUP"

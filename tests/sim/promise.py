@@ -34,6 +34,8 @@ class Promise:
         self.acknowledged: dict[int, Work] = {}
         self.removals: set[JobId] = set()  # what users have asked to remove
         self.corrupted: set[JobId] = set()
+        self.being_lost: Counter[str] = Counter()  # machines with a `node lost` on its way
+        self.disowned: set[RunId] = set()  # what those had when it was answered
         self.live: list[Rank] = []
         self.spawns: set[tuple[RunId, int]] = set()
         self._attempts: dict[JobId, dict[int, set[int]]] = {}  # and which of their nodes ran
@@ -57,14 +59,15 @@ class Promise:
         record = self._disk.reader.job(run.cluster, run.proc)
         require(record and record.attempts >= run.attempt, f"{run} started before its commit")
         require((run, rank.serial) not in self.spawns, f"{run} was started twice")
-        require(job not in self._ended, f"{run} started after its job's end")
+        is_stale = self._is_disowned(rank)
+        require(is_stale or job not in self._ended, f"{run} started after its job's end")
         for other in self.live:
             rival = other.run[:2] == run[:2] and other.run.attempt != run.attempt
-            if other.run == run or (rival and not self._is_excused(other)):
+            if other.run == run or (rival and not is_stale and not self._is_excused(other)):
                 raise Violation(f"{run} started while {other.run} lives on {other.machine}")
         if work.sandbox:
             require(rank.directory in self.staged, f"{run} started without its inputs")
-        if job not in self.corrupted:
+        if job not in self.corrupted and not is_stale:
             saved = self._saved.get(job, 0)
             require(rank.sandbox.saved >= saved, f"{run} did not restore its checkpoint")
         self.spawns.add((run, rank.serial))
@@ -124,8 +127,12 @@ class Promise:
                 require(launches <= 1 or not undisturbed, f"{job} was run again for no reason")
 
     def _is_excused(self, rank: Rank) -> bool:
-        """The stated limit of "one live attempt"."""
-        return self._world.now < rank.host.wakes_at + WAKING_SECONDS and rank.host.joined
+        """The stated limits of "one live attempt"."""
+        asleep = self._world.now < rank.host.wakes_at + WAKING_SECONDS and rank.host.joined
+        return asleep or self._is_disowned(rank)
+
+    def _is_disowned(self, rank: Rank) -> bool:
+        return bool(self.being_lost[rank.machine]) or rank.run in self.disowned
 
     def _check_room(self, rank: Rank, work: Work) -> None:
         here = [
