@@ -42,6 +42,7 @@ SECTIONS = {
         "history": "queue:history",
         "wait": "wait:wait",
         "logs": "logs:logs",
+        "exec": "exec:execute",
         "fetch": "fetch:fetch",
         "why": "why:why",
         "rm": "actions:rm",

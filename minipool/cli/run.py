@@ -6,11 +6,12 @@ from typing import BinaryIO
 
 import click
 
-from minipool.cli import run_attached
 from minipool.cli.completion import complete_files, complete_jobs
-from minipool.cli.display import json_option, warn
+from minipool.cli.display import json_option, say, warn
+from minipool.client import attached
 from minipool.client.commands import CommandJobs
 from minipool.client.pool import Pool
+from minipool.client.streams.stdio import fill_closed_streams, own_input
 
 SCRIPT_HEAD_BYTES = 8192
 _COUNT = click.IntRange(1)
@@ -32,6 +33,7 @@ _FILE = click.Path(dir_okay=False, allow_dash=True)
     help="Start once these jobs have succeeded.",
 )
 @click.option("--set", "settings", multiple=True, metavar="COMMAND=VALUE", help="A submit command.")
+@click.option("--pty", is_flag=True, help="Give it a terminal; with no command, run a shell.")
 @click.option("--detach", is_flag=True, help="Queue it, print its id, and return.")
 @click.option("--each", type=_FILE, metavar="FILE", help="A job for each line, in place of {}.")
 @click.option("--array", metavar="1-100", help="A job for each number, in place of {}.")
@@ -47,9 +49,7 @@ _FILE = click.Path(dir_okay=False, allow_dash=True)
 )
 @click.option("--exclude", multiple=True, metavar="PATTERN", help="Leave these out of that copy.")
 @json_option
-@click.argument(
-    "command", nargs=-1, required=True, metavar="-- COMMAND...", shell_complete=complete_files
-)
+@click.argument("command", nargs=-1, metavar="-- COMMAND...", shell_complete=complete_files)
 def run(
     ranks: int | None,
     cpus: int | None,
@@ -59,6 +59,7 @@ def run(
     name: str | None,
     after: tuple[str, ...],
     settings: tuple[str, ...],
+    pty: bool,
     detach: bool,
     each: str | None,
     array: str | None,
@@ -78,7 +79,7 @@ def run(
       minipool run -n 4 -- python cpi.py
       minipool run --detach --array 1-100 --memory 2G -- python simulate.py {}
     """
-    _fill_closed_streams()
+    fill_closed_streams()
     if as_json and not detach:
         raise click.UsageError("--json goes with --detach, since otherwise the job has stdout.")
     flags: dict[str, object] = {
@@ -91,19 +92,31 @@ def run(
         "after": " ".join(after) if after else None,
     }
     commands = _with_settings(flags, settings)
+    if pty:
+        _check_pty(commands, detach=detach, each=each, array=array, input=stdin)
+        command = command or (os.environ.get("SHELL") or "/bin/sh",)
+    if not command:
+        raise click.UsageError("Missing argument '-- COMMAND...'.")
     if not commands and not array:
         _warn_of_sbatch(command)
     pool = Pool.connect()
     if not (detach or each is not None or array is not None):
         jobs = CommandJobs(pool, command, commands, None, send, exclude)
         if jobs.commands.keys().isdisjoint(("output", "error")):
-            run_attached.run(pool, jobs, stdin)
+            _run_attached(pool, jobs, stdin, pty)
     from minipool.cli import run_queued
 
     items = run_queued.read_items(each, array, command, settings)
     commands |= run_queued.input_command(stdin, reads_items=each == "-")
     batches = run_queued.batches(pool, command, commands, items, send, exclude)
     run_queued.run(pool, batches, detach, as_json)
+
+
+def _run_attached(pool: Pool, jobs: CommandJobs, stdin: BinaryIO | None, pty: bool) -> None:
+    count = str(jobs.commands.get("machine_count", ""))
+    ranks = int(count) if count.isdecimal() else None
+    source = None if "input" in jobs.commands else stdin.fileno() if stdin else own_input(pty)
+    attached.run(pool, jobs.build, say, source, ranks, pty, jobs.copy)
 
 
 def _with_settings(flags: dict[str, object], settings: tuple[str, ...]) -> dict[str, object]:
@@ -125,6 +138,19 @@ def _with_settings(flags: dict[str, object], settings: tuple[str, ...]) -> dict[
     return commands
 
 
+def _check_pty(commands: dict[str, object], **flags: object) -> None:
+    """Refuses what would give the job's streams to anything but one terminal."""
+    names = {name.lower() for name in commands}
+    if "machine_count" in names:
+        raise click.UsageError(
+            "--pty is for one process. Ask for --cpus, and start ranks with `minipool mpiexec`."
+        )
+    others = names & {"input", "output", "error", "stdin", "stdout", "stderr", "universe"}
+    given = [f"--{flag}" for flag, value in flags.items() if value not in (None, False)]
+    if given := given + [f"--set {name}" for name in sorted(others)]:
+        raise click.UsageError(f"--pty cannot go with {given[0]}.")
+
+
 def _warn_of_sbatch(command: tuple[str, ...]) -> None:
     """Warns of a script's #SBATCH lines, for a command line that asks for nothing itself."""
     path = command[-1] if os.path.basename(command[0]) in ("sh", "bash") else command[0]
@@ -136,10 +162,3 @@ def _warn_of_sbatch(command: tuple[str, ...]) -> None:
 
             if advice := run_line_advice(head.decode(errors="replace"), path):
                 warn(advice)
-
-
-def _fill_closed_streams() -> None:
-    """Opens any closed standard stream, or a socket would get its number."""
-    while (descriptor := os.open(os.devnull, os.O_RDWR)) <= 2:
-        pass
-    os.close(descriptor)

@@ -8,13 +8,14 @@ from typing import BinaryIO
 
 import click
 
-from minipool.cli import run_attached
 from minipool.cli.display import print_json, say, warn
 from minipool.cli.logs import Sinks, print_output
 from minipool.cli.wait import await_jobs
+from minipool.client import attached
 from minipool.client.commands import CommandJobs
 from minipool.client.jobs import Jobs
 from minipool.client.pool import Pool
+from minipool.client.streams.stdio import own_input
 from minipool.languages.macros.sources import file_text, input_text
 from minipool.languages.submit.command_sweep import ITEM, ITEM_VARIABLE
 from minipool.languages.submit.items import listed_items, numbered_items
@@ -42,7 +43,7 @@ def read_items(
 def input_command(stdin: BinaryIO | None, reads_items: bool) -> dict[str, str]:
     """The submit command for the jobs' input. They may start when a pipe is long gone."""
     if stdin is None:
-        if not reads_items and run_attached.own_input() is not None and _has_data(0):
+        if not reads_items and own_input() is not None and _has_data(0):
             warn("a queued job does not get this command's standard input; give it --input FILE")
         return {}
     path = os.path.realpath(stdin.name)
@@ -92,9 +93,9 @@ def _follow(pool: Pool, clusters: list[Jobs], commands: Mapping[str, object]) ->
     """Prints each job's output in turn, but for that which the user sent to a file."""
     sinks: Sinks = {} if "output" in commands else {"stdout": sys.stdout.buffer}
     sinks |= {} if "error" in commands else {"stderr": sys.stderr.buffer}
-    run_attached.hold_back_signals()
-    with run_attached.removing_on_failure(pool, clusters):
-        run_attached.wait_explaining(pool, clusters[0], lambda now: now.idle < now.total)
+    attached.hold_back_signals()
+    with attached.removing_on_failure(pool, clusters):
+        attached.wait_explaining(pool, clusters[0], say, lambda now: now.idle < now.total)
         members = (JobId(jobs.cluster, proc) for jobs in clusters for proc in range(jobs.count))
         print_output(pool, members, sinks, follow=True)
     sys.exit(await_jobs(pool, clusters, None)[0])

@@ -18,6 +18,8 @@ from minipool.protocol.wire import MAX_PAGE_JOBS, MAX_POLL_SECONDS
 from minipool.system.home import Home
 
 if TYPE_CHECKING:
+    from subprocess import CompletedProcess
+
     from minipool.client.executor import PoolExecutor
     from minipool.client.failures import Failure
     from minipool.client.jobs import Ad, JobRef, JobRefs
@@ -324,6 +326,17 @@ class Pool:
     def tail(self, job: JobRef, stream: Stream, size: int, node: int = 0) -> Tail:
         """The last `size` bytes of one of a job's files, without reading the rest."""
         return read_tail(self, job_id(job), stream, size, node)
+
+    def exec(
+        self, job: JobRef, command: Sequence[str], *, node: int = 0, input: bytes = b""
+    ) -> CompletedProcess[bytes]:
+        """Runs a command inside a running job of the caller's, and gives its code and output.
+
+        If it cannot start, or is cut short by the job's end, that raises `MinipoolError`.
+        """
+        from minipool.client.sessions import run_captured
+
+        return run_captured(self, job_id(job), node, command, input)
 
     def why(self, job: JobRef) -> replies.JobExplanation:
         """Why a job is idle, held or suspended, and why each attempt was evicted."""

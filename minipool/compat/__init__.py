@@ -16,6 +16,7 @@ COMMANDS = {
     "condor_vacate_job": "actions:vacate_job",
     "condor_vacate": "actions:vacate",
     "condor_qedit": "actions:qedit",
+    "condor_ssh_to_job": "interactive:ssh_to_job",
     "condor_wait": "wait:wait",
     "condor_userprio": "userprio:userprio",
     "condor_config_val": "settings:config_val",

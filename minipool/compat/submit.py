@@ -22,15 +22,28 @@ _FLAGS = {
     "batch-id ID": "The id of the batch",
     "dr|y-run FILE": "Write the ads to FILE, or - for standard output, and queue nothing",
     "dis|able": "Do not check that the jobs' files exist",
+    "i|nteractive": "Run a shell in place of the job, and wait for it",
     "f|ile FILE": "The submit file",
     "maxj|obs N": "Refuse a submit of more than N jobs",
     **NAME_FLAG,
 }
+# With -interactive, these take the place of what a file says of its program and its retries.
+_AS_A_SHELL = [
+    "shell = test -x /bin/bash && exec /bin/bash; exec /bin/sh",
+    *(f"{name} =" for name in ("arguments", "input", "output", "error", "max_retries")),
+    *(f"{name} =" for name in ("retry_until", "on_exit_remove", "on_exit_hold")),
+]
 
 
 def submit(words: list[str]) -> None:
     arguments = Arguments(words, "condor_submit [flags] [NAME=VALUE]... [FILE]", _FLAGS)
     description = _description(arguments)
+    if "interactive" in arguments:
+        from minipool.compat.interactive import run_shell
+
+        for flag in ("dry-run", "terse", "verbose"):
+            arguments.one_of("interactive", flag)
+        run_shell(connect(arguments), description)
     if (most := arguments.integer("maxjobs")) and (count := _trial(description).count) > most:
         raise MinipoolError(f"This would queue {count} jobs, and -maxjobs is {most}.")
     if (file := arguments.last("dry-run")) is not None:
@@ -75,6 +88,10 @@ def _description(arguments: Arguments) -> Description:
     if "disable" in arguments:
         append.append("skip_filechecks = true")
     queue = " ".join(statement) or None
+    if "interactive" in arguments:
+        append += _AS_A_SHELL
+        if not files:
+            return from_text("", assignments, append=append, queue=queue or "1")
     if files in ([], ["-"]):
         text = input_text()
         return from_text(text, assignments, append=append, queue=queue, name="standard input")

@@ -257,6 +257,7 @@ OutputFolder               | text    | client |  |          | The folder that mi
 ClientToken                | text    | client |  |          | The secret by which the job finds its waiting `run`.
 ClientSocket               | text    | client |  |          | Where that `run` listens, if it is on the head.
 ClientStreams              | text    | client |  |          | The standard streams that it carries.
+InteractiveJob             | boolean | client |  |          | Whether it is the shell of `condor_submit -interactive`.
 SandboxCommand             | words   | client |  | transfer varies | The command line to use in a copy of Iwd.
 TransferExclude            | list    | client |  | transfer | Patterns of names that the copy leaves out.
 TransferNestedOutput       | boolean | client |  | transfer | Whether changed files in subfolders are sent back too.

@@ -213,6 +213,17 @@ class PeekOutput(Question[bytes | None]):
     limit: int
 
 
+class OpenSession(Question[None]):
+    """Starts a session in a run, for a client. It is answered once the starter is calling it."""
+
+    run: RunId
+    token: str  # these three are as a job's ClientToken, ClientSocket and ClientStreams
+    socket: str
+    streams: list[str]
+    command: list[bytes]  # none: a shell
+    variables: dict[str, str]  # in addition to the job's
+
+
 class DrainMachine(Question[None]):
     """Begins or ends a drain, and is then answered. Jobs are vacated after their retirement."""
 
@@ -320,6 +331,7 @@ ToStartd = (
     | StopRun
     | ForgetRun
     | PeekOutput
+    | OpenSession
     | DrainMachine
     | Relay
 )

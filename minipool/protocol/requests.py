@@ -158,6 +158,23 @@ class ReadOutput(Request[replies.Output]):
     limit: Annotated[int, Meta(ge=1, le=MAX_READ_BYTES)] = MAX_READ_BYTES
 
 
+class Exec(Request[int]):
+    """Opens a session in a job of the caller's, or with a `token` used before, checks on it.
+
+    The answer is the job's attempt, or 0 if its program has yet to start. `OpenSession` in
+    `protocol.execution` describes the fields.
+    """
+
+    job: JobId
+    token: Annotated[str, Meta(pattern=r"\A[0-9a-f]{16}\Z")]
+    node: Offset = 0
+    attempt: Offset = 0  # 0 for whichever is running
+    socket: Annotated[str, Meta(pattern=r"\A[^\x00]{0,4096}\Z")] = ""
+    streams: list[str] = []
+    command: list[bytes] = []
+    variables: dict[str, str] = {}
+
+
 class Why(Request[replies.JobExplanation]):
     """Explains where a job stands; for a cluster, its first job that waits.
 
@@ -251,6 +268,7 @@ ScheddRequest = (
     | Act
     | Edit
     | ReadOutput
+    | Exec
     | Why
     | WhyMachine
     | UserPrio

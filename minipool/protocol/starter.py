@@ -17,7 +17,7 @@ from typing import Literal, NamedTuple
 from minipool.protocol.execution import Exit, Fault, GangNode, Relay, Usage
 from minipool.protocol.ids import RunId
 from minipool.protocol.isolation import Isolation
-from minipool.protocol.message import Message, Record, Synced
+from minipool.protocol.message import Answer, Message, Question, Record, Synced
 
 MAX_JOB_MESSAGE_BYTES = 64 * 1024
 MAX_JOB_TOPICS = 4096  # for each run
@@ -85,6 +85,7 @@ class Client(Record):
     direct: bool  # the socket is the client's own, and not the mover's
     stdin: bool
     merged: bool  # one pipe is both stdout and stderr
+    terminal: bool = False  # all three are one pseudo-terminal
 
 
 class Command(Record, frozen=True, tag=True):  # type: ignore[misc]  # msgspec allows it
@@ -212,6 +213,15 @@ class Dump(Message):
     stop: bool
 
 
+class StartSession(Question[None]):
+    """Runs a command beside a run's program. A token that it has seen starts nothing."""
+
+    run: RunId
+    client: Client
+    command: list[bytes]
+    variables: dict[str, str]
+
+
 class Quit(Message):
     """Kill every run, remove every directory, and exit. The link then closes."""
 
@@ -278,8 +288,11 @@ class Dumped(Message):
     error: str | None = None  # the program then runs on
 
 
+# About a run whose program is running. Each gets an `Answer`, which is not replayed.
+RunQuestion = StartSession
 ToStarter = (
-    Prepare
+    RunQuestion
+    | Prepare
     | Spawn
     | SetMemo
     | Renew
@@ -304,5 +317,6 @@ FromStarter = (
     | CriuProbed
     | LimitsProbed
     | Dumped
+    | Answer
     | Relay
 )

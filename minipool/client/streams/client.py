@@ -64,7 +64,13 @@ class StreamClient:
             self._cleanup.callback(self._listener.close)
             listen_at(self._listener, path, 0o600)
             self._poller.watch(self._listener.fileno(), self._accept_link)
+            self._cleanup.callback(self._poller.unwatch, self._listener.fileno())
         self.thread.start()
+
+    def stop_listening(self) -> None:
+        """Removes the socket. Nodes that have connected to it are served as before."""
+        with contextlib.suppress(FileNotFoundError):  # the pool's home has been deleted
+            self._cleanup.close()
 
     def call_soon(self, callback: Callable[[], None]) -> None:
         """Has the client's thread make a call. Any thread may ask."""
@@ -89,8 +95,7 @@ class StreamClient:
         if self._dealer is not None:
             self._dealer.close()
         os.close(self._woken)
-        with contextlib.suppress(FileNotFoundError):  # the pool's home has been deleted
-            self._cleanup.close()
+        self.stop_listening()
 
     def _serve(self) -> None:
         try:

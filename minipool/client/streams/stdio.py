@@ -3,7 +3,7 @@
 import contextlib
 import errno
 import os
-from typing import Self
+from typing import TYPE_CHECKING, Self
 
 from minipool.client.pool import Pool
 from minipool.client.streams.client import StreamClient
@@ -14,24 +14,58 @@ from minipool.protocol.ids import JobId, RunId
 from minipool.transfer.streams.channel import WINDOW, Stream, StreamChannel
 from minipool.transfer.streams.packets import Address
 
+if TYPE_CHECKING:
+    from minipool.client.streams.terminal import Terminal
+
 GANG_WINDOW = 2 * WINDOW  # shared by the ranks
 FAREWELL_SECONDS = 1.0  # for the last output, when this process is being stopped
+TERMINAL_EVICTED = "The job was evicted. One that has a terminal does not start again."
+
+
+def own_input(even_a_terminal: bool = False) -> int | None:
+    """The stdin to pass to the job, if any.
+
+    Reading a terminal would stop `run &`, and nohup leaves a /dev/null that cannot be read.
+    """
+    is_null = os.path.samestat(os.fstat(0), os.stat(os.devnull))
+    return None if is_null or (os.isatty(0) and not even_a_terminal) else 0
+
+
+def fill_closed_streams() -> None:
+    """Opens any closed standard stream, or a socket would get its number."""
+    while (descriptor := os.open(os.devnull, os.O_RDWR)) <= 2:
+        pass
+    os.close(descriptor)
 
 
 class Stdio:
     """Enter it, and submit a job with its `attributes`. `check` it while waiting, then `finish`."""
 
-    def __init__(self, pool: Pool, stdin: int | None, ranks: int | None) -> None:
+    def __init__(
+        self,
+        pool: Pool,
+        stdin: int | None,
+        ranks: int | None,
+        terminal: bool = False,
+        outputs: tuple[int, int] = (1, 2),
+    ) -> None:
+        """With `terminal`, the job has one, and this process's is raw while they are joined."""
         self._pool = pool
         self._client = client = StreamClient(pool.session, self._accept)
         self._input = None if stdin is None else Input(stdin, client)
         self._window = min(WINDOW, GANG_WINDOW // (ranks or 1))
-        by_lines, together = (ranks or 1) > 1, os.path.sameopenfile(1, 2)
-        self._stdout = Output(1, client, by_lines)
-        self._stderr = self._stdout if together else Output(2, client, by_lines)
+        by_lines, together = (ranks or 1) > 1, terminal or os.path.sameopenfile(*outputs)
+        self._stdout = Output(outputs[0], client, by_lines)
+        self._stderr = self._stdout if together else Output(outputs[1], client, by_lines)
         # One pipe for both keeps their order. A rank's stderr is needed apart, to explain failures.
         self._names = ["stdout"] if together and ranks is None else ["stdout", "stderr"]
         self._names += ["stdin"] if self._input else []
+        self._terminal: Terminal | None = None
+        if terminal:
+            from minipool.client.streams import terminal as terminals
+
+            self._terminal = terminals.Terminal(client)
+            self._names.append("window")
         self._attempt = 0
         self._failure: str | None = None
 
@@ -40,8 +74,11 @@ class Stdio:
         return self
 
     def __exit__(self, *_: object) -> None:
+        if self._terminal is not None:
+            self._terminal.ignore_changes()
         self._client.close()
         self._finish_outputs(FAREWELL_SECONDS)
+        self._release_terminal()
 
     @property
     def attributes(self) -> dict[str, object]:
@@ -51,6 +88,10 @@ class Stdio:
     def is_cut_short(self) -> bool:
         """Whether output was dropped because its reader had gone, as in `| head`."""
         return bool(self._stdout.error or self._stderr.error)
+
+    @property
+    def has_started(self) -> bool:
+        return self._attempt > 0
 
     def check(self) -> None:
         """Raises if the job cannot go on."""
@@ -67,7 +108,12 @@ class Stdio:
     def finish(self) -> None:
         """Writes the rest. A job does not end until all of its output has arrived here."""
         self._finish_outputs(None)
+        self._release_terminal()
         self.check()
+
+    def _release_terminal(self) -> None:
+        if self._terminal is not None:
+            self._terminal.close()
 
     def _finish_outputs(self, timeout: float | None) -> None:
         for output in {self._stdout, self._stderr}:
@@ -80,16 +126,26 @@ class Stdio:
         if run.attempt != self._attempt:  # an earlier one, or one that cannot be given its input
             return None
         channel = StreamChannel(address, self._window)
-        channel.on_stream = self._on_stream
-        if self._input and run.node == 0:
-            self._input.feed(channel.open("stdin"))
+        self._connect(channel, has_input=run.node == 0)
         return channel
+
+    def _connect(self, channel: StreamChannel, has_input: bool) -> None:
+        channel.on_stream = self._on_stream
+        if self._terminal is not None:
+            self._terminal.connect(channel.open("window"))
+        if self._input and has_input:
+            self._input.feed(channel.open("stdin"))
+        elif self._terminal is not None:
+            channel.open("stdin").write(b"")
 
     def _on_stream(self, stream: Stream) -> None:
         (self._stderr if stream.name.startswith("stderr") else self._stdout).add(stream)
 
     def _begin_attempt(self, run: RunId) -> None:
         job = JobId(run.cluster, run.proc)
+        if self._attempt and self._terminal is not None:
+            self._failure = TERMINAL_EVICTED
+            return
         if self._input and not self._input.can_repeat:
             self._failure = (
                 f"Job {job} was evicted, and cannot start again: it had been sent more than the "

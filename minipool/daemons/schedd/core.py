@@ -19,6 +19,7 @@ from minipool.daemons.schedd.handlers import (
     periodic,
     reporting,
     runs,
+    sessions,
     submission,
     workers,
 )
@@ -236,6 +237,7 @@ _REQUESTS = (
     .serve(requests.Edit, commands.on_edit)
     .serve(requests.Why, explain.on_why)
     .serve(requests.ReadOutput, output.on_read)
+    .serve(requests.Exec, sessions.on_exec)
     .serve(requests.WhyMachine, administration.on_why_machine)
     .serve(requests.UserPrio, administration.on_user_prio)
     .serve(requests.Drain, administration.on_drain)

@@ -128,6 +128,8 @@ class Startd(Core[host.Action, host.Event, execution.ToStartd, Never]):
                     claim.release()
             case execution.PeekOutput():
                 self.runs.ask(message)
+            case execution.OpenSession():
+                self.runs.open_session(message)
             case execution.DrainMachine():
                 self._drain(message.cause if message.draining else None)
                 self.node.tell_schedd(message.answer(None))

@@ -44,10 +44,18 @@ def client_of(job: ClassAd, host: Host) -> starter.Client | None:
     """The client that waits for a job, from the attributes of `minipool.transfer.streams`."""
     if not (token := job.string("ClientToken")):
         return None
-    own = job.string("ClientSocket") if host.submit_side else ""
-    names = job.string("ClientStreams").split(",")
-    socket, merged = own or bridge_socket(host.node_directory), "stderr" not in names
-    return starter.Client(token.encode(), socket, bool(own), "stdin" in names, merged)
+    return client_at(
+        host, token, job.string("ClientSocket"), job.string("ClientStreams").split(",")
+    )
+
+
+def client_at(host: Host, token: str, socket: str, streams: list[str]) -> starter.Client:
+    """How this node reaches a client: at its own socket if both are on the head."""
+    own = socket if host.submit_side else ""
+    kinds = ("stdin" in streams, "stderr" not in streams, "window" in streams)
+    return starter.Client(
+        token.encode(), own or bridge_socket(host.node_directory), bool(own), *kinds
+    )
 
 
 class Launcher:

@@ -95,6 +95,7 @@ class RunState(Record):
     refresh: int = 0  # the checkpoint whose files it must fetch before it starts again
     asleep_before: float | None = None  # on a joined node: `Context.asleep` at its start
     gpu_use: GpuUse | None = None
+    has_bridge: bool = False  # a session has needed the mover to reach its client
 
 
 _encode = msgspec.msgpack.Encoder().encode

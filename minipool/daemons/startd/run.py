@@ -246,6 +246,11 @@ class Run:
         if self.staging.completes(transfer.Cancel):
             self.proceed()
 
+    def need_bridge(self) -> None:
+        self.record.has_bridge = True
+        self.mark_changed()
+        self._bridge()
+
     def proceed(self) -> None:
         """Takes an exited run onward, once nothing holds it up."""
         record = self.record
@@ -290,7 +295,7 @@ class Run:
         self.checkpointer.on_spawn()
 
     def _bridge(self) -> None:
-        if (client := self._launcher.client) and not client.direct:
+        if self.record.has_bridge or ((client := self._launcher.client) and not client.direct):
             self.staging.bridge()
 
     def _stage_in(self) -> None:

@@ -3,6 +3,7 @@
 from minipool.daemons.startd import policy
 from minipool.daemons.startd.gpus.meter import GpuMeter
 from minipool.daemons.startd.host import RemoveNotes, SweepNotes
+from minipool.daemons.startd.launch import client_at
 from minipool.daemons.startd.node import Node
 from minipool.daemons.startd.record import from_memo, to_memo
 from minipool.daemons.startd.run import Run
@@ -26,7 +27,7 @@ class Runs:
         self.gpu_meter = GpuMeter(node)
         self._unwanted: list[Run] = []  # to forget as soon as they have ended
         self._orphans: list[Run] = []  # of a starter whose link has closed
-        self._questions: set[int] = set()  # those that the mover has yet to answer
+        self._questions: dict[int, bool] = {}  # those yet to be answered, and whether by the mover
         self._tick: Timer | None = None
         self._renewed_from = 0.0
 
@@ -57,12 +58,25 @@ class Runs:
         if run is None or run.record.phase == "ended" or not run.record.has_begun:
             self._node.tell_schedd(question.answer(None))
         else:
-            self._questions.add(question.question)
+            self._questions[question.question] = True
             self._ctx.act(transfer.Ask(run.site, question))
+
+    def ask_starter(self, question: starter.RunQuestion) -> None:
+        """Passes on a question of the schedd's, and later its answer."""
+        self._questions[question.question] = False
+        self._ctx.act(question)
+
+    def open_session(self, order: execution.OpenSession) -> None:
+        client = client_at(self._node.host, order.token, order.socket, order.streams)
+        if not client.direct and (run := self.all.get(order.run)):
+            run.need_bridge()
+        self.ask_starter(
+            starter.StartSession(order.question, order.run, client, order.command, order.variables)
+        )
 
     def on_answer(self, answer: Answer) -> None:
         if answer.question in self._questions:
-            self._questions.remove(answer.question)
+            del self._questions[answer.question]
             self._node.tell_schedd(answer)
 
     def on_schedd_lost(self) -> None:
@@ -70,7 +84,7 @@ class Runs:
         self._renew()
 
     def on_mover_lost(self) -> None:
-        for question in sorted(self._questions):
+        for question in [number for number, is_movers in self._questions.items() if is_movers]:
             self.on_answer(Answer(question))
         for run in self.live():
             run.staging.repeat()

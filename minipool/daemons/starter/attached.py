@@ -4,106 +4,21 @@ It starts only once the client has answered, and ends only once the client has a
 So a job that has exited has lost no byte, and one whose client has gone is never started.
 """
 
-import itertools
-import os
-from collections import deque
-from collections.abc import Callable
+from msgspec.structs import replace
 
-from minipool.daemons.starter.client_link import ClientLink
+from minipool.daemons.starter.client_streams import ClientStreams
 from minipool.daemons.starter.execution import Execution, ProcessResult
 from minipool.daemons.starter.gang.rank_output import RankOutput
-from minipool.daemons.starter.loop import Loop
-from minipool.daemons.starter.process.pipes import PipeReader, job_pipe
-from minipool.daemons.starter.process.spawn import Launch
-from minipool.daemons.starter.process.spawn import Stream as Descriptor
 from minipool.protocol.codes import CLIENT_GONE_REASON, Hold
 from minipool.protocol.execution import Fault
-from minipool.transfer.streams.channel import Stream, StreamChannel, cost
 from minipool.transfer.streams.packets import Address
 
 LAST_OUTPUT_SECONDS = 5.0  # how long a run that must stop waits for its client to take the rest
 CLIENT_GONE = Fault(Hold.CLIENT_GONE, 0, CLIENT_GONE_REASON)
 
 
-class StreamOutput(RankOutput):
-    """Gives each process streams of its own, and reads its pipes only while they have room."""
-
-    def __init__(
-        self, loop: Loop, launch: Launch, channel: StreamChannel, link: ClientLink, merged: bool
-    ) -> None:
-        super().__init__(loop, launch.account)
-        self._channel, self._link, self._merged = channel, link, merged
-        self._processes = itertools.count()
-
-    def streams(self, child_ends: list[int]) -> tuple[Descriptor, Descriptor, Callable[[], bytes]]:
-        number = next(self._processes)
-        reader, stdout = self._connect(f"stdout.{number}", child_ends), child_ends[-1]
-        if not self._merged:
-            reader = self._connect(f"stderr.{number}", child_ends)
-        return stdout, child_ends[-1], reader.drained_tail
-
-    def _connect(self, name: str, child_ends: list[int]) -> PipeReader:
-        stream = self._channel.open(name)
-
-        def on_data(data: bytes) -> None:
-            stream.write(data)
-            self._link.transmit()
-            if not stream.has_room:
-                reader.pause(True)
-
-        # Closing the pipe gives its writer the SIGPIPE that it would get from `| head`.
-        stream.on_room = lambda: reader.close() if stream.is_unwanted else reader.pause(False)
-        reader = self._pipe(on_data, child_ends)
-        return reader
-
-
-class StreamInput:
-    """A pipe that is filled from a stream as fast as the job reads it."""
-
-    def __init__(self, loop: Loop, launch: Launch, stream: Stream, link: ClientLink) -> None:
-        self._loop, self._stream, self._link = loop, stream, link
-        self.descriptor, writable = job_pipe(launch.account)
-        self._writable: int | None = writable
-        self._chunks: deque[bytes] = deque()
-        self._written = 0  # of the first chunk
-        os.set_blocking(writable, False)
-        loop.watch(writable, self._fill)
-        stream.on_chunk = self._add
-
-    def close(self) -> None:
-        self._end()
-        os.close(self.descriptor)
-
-    def _add(self, chunk: bytes) -> None:
-        if self._writable is not None:
-            self._chunks.append(chunk)
-            self._loop.add_writer(self._writable, self._fill)
-
-    def _fill(self) -> None:
-        assert self._writable is not None
-        while self._chunks and (chunk := self._chunks[0]):
-            try:
-                self._written += os.write(self._writable, memoryview(chunk)[self._written :])
-            except BlockingIOError:
-                break
-            if self._written == len(chunk):
-                self._written = 0
-                self._stream.taken(cost(self._chunks.popleft()))
-        if not self._chunks:
-            self._loop.remove_writer(self._writable)
-        elif not self._chunks[0]:
-            self._end()
-        self._link.transmit()
-
-    def _end(self) -> None:
-        if self._writable is not None:
-            self._loop.unwatch(self._writable)
-            os.close(self._writable)
-            self._writable = None
-
-
 class AttachedExecution(Execution):
-    _input: StreamInput | None = None
+    _streams: ClientStreams | None = None
     _has_begun = False
     _suspended = False
     _is_ending = False  # its processes are gone, and its last output is on its way
@@ -113,19 +28,20 @@ class AttachedExecution(Execution):
         self._or_fail(self._call_client)
 
     def _call_client(self) -> None:
-        client, loop = self.program.client, self.loop
+        client = self.program.client
         assert client is not None
-        self._channel = channel = StreamChannel(Address(client.token, self.run, self.serial))
-        self._link = link = ClientLink(
-            loop, client, channel, self.launch.account, self._on_client_packet, self._on_gone
+        client = replace(client, stdin=False) if self.run.node else client
+        address = Address(client.token, self.run, self.serial)
+        self._streams = streams = ClientStreams(
+            self.loop, client, address, self.launch, self._on_client_packet, self._on_gone
         )
-        self._stream_output = StreamOutput(loop, self.launch, channel, link, client.merged)
-        if client.stdin and self.run.node == 0:
-            self._input = StreamInput(loop, self.launch, channel.open("stdin"), link)
-            self.launch.streams = (self._input.descriptor, None, None)
+        if streams.stdin is not None:
+            self.launch.streams = (streams.stdin, None, None)
+        self.launch.terminal = streams.is_terminal
 
     def open_output(self) -> RankOutput:
-        return self._stream_output
+        assert self._streams is not None
+        return self._streams.output
 
     def signal(self, number: int, tree: bool, seconds: float) -> None:
         if self._has_begun:
@@ -147,7 +63,12 @@ class AttachedExecution(Execution):
     def _on_client_packet(self) -> None:
         if self._is_ending:
             self._end_if_delivered()
-        elif not self._has_begun and self.outcome is None:
+        elif (
+            not self._has_begun
+            and self.outcome is None
+            and self._streams
+            and self._streams.is_ready
+        ):
             self._begin()
 
     def _begin(self) -> None:
@@ -163,19 +84,20 @@ class AttachedExecution(Execution):
             self._end_if_delivered()
 
     def _report_end(self) -> None:
-        self._stream_output.close()
-        if self._input is not None:
-            self._input.close()
+        if self._streams is None:  # it had no descriptors to spare
+            super()._report_end()
+            return
+        self._streams.finish()
         self._is_ending = True
         self._end_if_delivered()
 
     def _end_if_delivered(self) -> None:
-        assert self.outcome is not None
-        if not self._channel.is_delivered:
+        assert self.outcome is not None and self._streams is not None
+        if not self._streams.channel.is_delivered:
             if not self._is_lost:
                 return
             if not self.outcome.stopped:
                 self.outcome = ProcessResult(fault=CLIENT_GONE)
         self._is_ending = False
-        self._link.close()
+        self._streams.link.close()
         super()._report_end()

@@ -12,11 +12,12 @@ from msgspec import Struct
 from minipool.protocol import starter as wire
 from minipool.protocol.execution import Fault, Relay, Usage
 from minipool.protocol.ids import RunId
-from minipool.protocol.message import Message, Synced
+from minipool.protocol.message import Answer, Message, Synced
 
 IDLE_EXIT_SECONDS = 30.0
 # Long after its lease, no schedd wants a result any more.
 UNCLAIMED_RESULT_SECONDS = 24 * 3600.0
+NOT_RUNNING = "The job's program is not running on that node at present."
 
 Report = wire.Spawned | wire.Measured | wire.Ended | wire.FromJob | wire.Dumped
 Probed = wire.CriuProbed | wire.LimitsProbed
@@ -34,6 +35,9 @@ class ProcessHost(Protocol):
     def spawn(self, run: RunId, serial: int, program: wire.Program) -> None: ...
 
     def command(self, order: ProgramOrder) -> None: ...
+
+    def ask(self, question: wire.RunQuestion) -> None:
+        """Like a `command`, but it reports an `Answer`."""
 
     def renew(self, run: RunId, until: float) -> None:
         """Extends the lease of `prepare`, which the host enforces if the core gets no turn."""
@@ -150,12 +154,17 @@ class StarterCore:
                 self._host.probe_criu(command)
             case wire.Quit():
                 self.quit()
+            case _ if isinstance(message, wire.RunQuestion):
+                if (run := self.runs.get(message.run)) and run.alive:
+                    self._host.ask(message)
+                else:
+                    self._outbox.append(Answer(message.question, error=NOT_RUNNING))
             case _:
                 if run := self.runs.get(message.run):
                     self._command(run, message)
 
-    def on_report(self, report: Report | Relay | Probed) -> None:
-        if isinstance(report, Relay | Probed):
+    def on_report(self, report: Report | Relay | Probed | Answer) -> None:
+        if isinstance(report, Relay | Probed | Answer):
             self._outbox.append(report)
             return
         run = self.runs[report.run]

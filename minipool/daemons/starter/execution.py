@@ -36,10 +36,12 @@ from minipool.system.job_client import KEY_VARIABLE, LAUNCH_TOPIC, SOCKET_VARIAB
 
 if TYPE_CHECKING:
     from minipool.daemons.starter.gang.member import GangMember
+    from minipool.daemons.starter.sessions import Session
 
 # How long an ended spawn waits for the last messages on its job channel.
 DRAIN_SECONDS = 0.002
 DRAIN_ROUNDS = 5
+SESSIONS_POLL_SECONDS = 0.02
 KILL_PATIENCE_SECONDS = 1.0  # for a start that is under way
 
 
@@ -85,6 +87,7 @@ def exit_of(code: int) -> Exit:
 
 class Execution:
     serial_output: RankOutput | None = None  # of a job that is no gang
+    past_sessions: tuple[bytes, ...] = ()  # their tokens
 
     def __init__(
         self,
@@ -105,6 +108,7 @@ class Execution:
         self.connections: list[JobConnection] = []
         self.outcome: ProcessResult | None = None  # set once its processes are being killed
         self.pid = 0
+        self.sessions: dict[bytes, Session] = {}  # by token
         self._member: GangMember | None = None
         self._files: FileOutput | None = None
         self._signals: tuple[int, ...] = ()
@@ -141,6 +145,10 @@ class Execution:
         """Where its processes' stdout and stderr go. Raises CannotStart."""
         self._files = FileOutput(self.loop, self.launch, self.program.gang, self.fail)
         return self._files
+
+    def session_launch(self, launch: Launch) -> Launch:
+        """What to start so that a session's `launch` runs where the job's processes do."""
+        return launch
 
     def started(self, pid: int) -> None:
         self.pid = pid
@@ -202,6 +210,8 @@ class Execution:
 
     def check_memory(self) -> None:
         """Ends it if the kernel has killed any of its processes, though the others go on."""
+        for session in list(self.sessions.values()):
+            session.check_memory()
         if self.tree.cgroup is not None and self.tree.cgroup.ran_out_of_memory():
             self.finish(OUT_OF_MEMORY)
 
@@ -209,6 +219,8 @@ class Execution:
         """Ends the spawn: kills what is left, then reports. The first outcome stands."""
         if self.outcome is not None:
             return
+        for session in list(self.sessions.values()):
+            session.end_with_job()
         if self.tree.cgroup is not None and self.tree.cgroup.ran_out_of_memory():
             outcome, usage = outcome if outcome.stopped else OUT_OF_MEMORY, self.tree.usage
             usage.memory_kb = max(usage.memory_kb, self.launch.isolation.memory_limit_kb)
@@ -325,6 +337,8 @@ class Execution:
     def _drain_job_channel(self, rounds: int = DRAIN_ROUNDS) -> None:
         if rounds and self.services.job_server.may_have_unread(self):
             self.loop.after(DRAIN_SECONDS, lambda: self._drain_job_channel(rounds - 1))
+        elif self.sessions:
+            self.loop.after(SESSIONS_POLL_SECONDS, lambda: self._drain_job_channel(0))
         else:
             self._report_end()
 

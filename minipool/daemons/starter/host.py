@@ -2,6 +2,7 @@
 
 import os
 import shutil
+import signal
 from collections.abc import Callable, Iterator
 from typing import Any
 
@@ -17,11 +18,14 @@ from minipool.daemons.starter.process import system
 from minipool.daemons.starter.process.directories import Directories, disk_usage
 from minipool.daemons.starter.process.isolation import changes_of
 from minipool.daemons.starter.process.tracker import ProcessTracker
+from minipool.daemons.starter.sessions import open_session
+from minipool.errors import MinipoolError
 from minipool.mpi.gang_links import GangLinks
 from minipool.protocol import starter as wire
 from minipool.protocol.codes import Hold
 from minipool.protocol.execution import Fault, Relay, Usage
 from minipool.protocol.ids import RunId
+from minipool.protocol.message import Answer
 
 MEASURE_SECONDS = 1.0
 MIN_MEASURED_AGE_SECONDS = 0.25
@@ -80,15 +84,28 @@ class RealHost:
                 execution.signal(order.number, order.tree, order.seconds)
             case wire.Suspend():
                 execution.suspend(order.suspended)
+                for tree in execution.tree.guests:
+                    tree.signal(signal.SIGSTOP if order.suspended else signal.SIGCONT)
             case wire.ToJob():
                 execution.tell_job(order.topic, order.payload)
             case wire.Dump():
                 execution.dump(order.directory, order.stop)
 
+    def ask(self, question: wire.RunQuestion) -> None:
+        execution = self._executions[question.run]
+        try:
+            match question:
+                case wire.StartSession():
+                    open_session(execution, question)
+                    self.report(question.answer(None))
+        except (MinipoolError, OSError, ValueError) as error:
+            self.report(Answer(question.question, error=str(error)))
+
     def renew(self, run: RunId, until: float) -> None:
         self._prepared[run].lease_until = until
         if execution := self._executions.get(run):
-            execution.tree.renew(until)
+            for tree in (execution.tree, *execution.tree.guests):
+                tree.renew(until)
 
     def kill(self, run: RunId) -> None:
         self._executions[run].kill()
@@ -140,6 +157,8 @@ class RealHost:
             self.report(wire.Measured(execution.run, execution.usage()))
             self._spawn_watch.look(execution, members[tree])
             execution.check_memory()
+            for session in list(execution.sessions.values()):
+                session.measure()
 
     def _watch_disk(self, execution: Execution, walk: Iterator[int], steps: int) -> None:
         kilobytes = None if execution.outcome else next(walk, None)

@@ -19,6 +19,7 @@ ASK = 2  # answer, even with no news
 RESEND = 4  # send again all that follows `received`
 STOP = 8  # nobody reads this stream any more
 
+WINDOW_SIZE = struct.Struct("!2H")  # a chunk of the stream "window": a terminal's rows and columns
 _HEADER = struct.Struct(f"!B{TOKEN_BYTES}s5I?")
 _SEGMENT = struct.Struct("!32pB3QI")
 

@@ -29,6 +29,7 @@ class Cgroup:
         self._by_controller = folders
         self._folders = list(dict.fromkeys(folders.values()))
         self._memory_limit = 0
+        self._excused_kills = 0
         self._readers: dict[str, int] = {}  # kept open, since each job's end reads them
 
     def make(self, isolation: Isolation) -> None:
@@ -80,14 +81,18 @@ class Cgroup:
         if not self._memory_limit:
             return False
         memory = self._by_controller["memory"]
-        words = self._read("memory.oom_control" if memory.version == 1 else "memory.events").split()
-        counts = dict(zip(words[::2], words[1::2], strict=True))
-        if counts.get(b"oom_kill", b"0") == b"0":
+        counts = self._memory_events()
+        if int(counts.get(b"oom_kill", 0)) <= self._excused_kills:
             return False
         if memory.version == 2:
             return counts[b"oom"] != b"0"
         names = ("memory.max_usage_in_bytes", "memory.memsw.max_usage_in_bytes")
         return any(int(n) > 0.9 * self._memory_limit for name in names for n in memory.words(name))
+
+    def excuse_kills(self, count: int | None) -> None:
+        """Has `ran_out_of_memory` pass over so many more kills, or all that there have been."""
+        kills = int(self._memory_events().get(b"oom_kill", 0))
+        self._excused_kills = kills if count is None else self._excused_kills + count
 
     def is_reusable(self) -> bool:
         """Whether its last job has left nothing that the next could be blamed for."""
@@ -107,6 +112,11 @@ class Cgroup:
                     os.rmdir(group)
         return not any(os.path.exists(folder.path) for folder in self._folders)
 
+    def _memory_events(self) -> dict[bytes, bytes]:
+        version = self._by_controller["memory"].version
+        words = self._read("memory.oom_control" if version == 1 else "memory.events").split()
+        return dict(zip(words[::2], words[1::2], strict=True))
+
     def _read(self, name: str) -> bytes:
         try:
             if name not in self._readers:
@@ -116,6 +126,25 @@ class Cgroup:
         except OSError as error:  # someone has taken the controller away
             log(f"Cannot read a job's {name}: {error}")
             return b""
+
+
+class GuestCgroup(Cgroup):
+    """Another's group, for processes that share its limits but may not kill or change it."""
+
+    def __init__(self, host: Cgroup) -> None:
+        super().__init__({})
+        self._host = host
+
+    def enter(self) -> None:
+        self._host.enter()
+        with open("/proc/self/oom_score_adj", "w") as file:
+            file.write("1000")  # at the group's cap, the kernel kills these first
+
+    def pids(self) -> set[int]:
+        return set()
+
+    def is_reusable(self) -> bool:
+        return False
 
 
 def find_cgroups(prefix: str) -> list[Cgroup]:

@@ -82,13 +82,14 @@ FromShepherd = Started | Failed | Reaped | Expired
 
 def pack(launch: spawn.Launch) -> bytes:
     """By `marshal`, which is as quick as msgpack and keeps names that are no UTF-8."""
-    fields = (launch.executable, launch.argv, launch.environment, launch.directory)
-    return marshal.dumps((*fields, launch.streams, launch.append, launch.passed), 2)  # type: ignore[arg-type]
+    what = (launch.executable, launch.argv, launch.environment, launch.directory)
+    fields = (*what, launch.streams, launch.append, launch.passed, launch.terminal)
+    return marshal.dumps(fields, 2)  # type: ignore[arg-type]
 
 
 def _unpack(packed: bytes) -> spawn.Launch:
-    executable, argv, environment, directory, streams, append, passed = marshal.loads(packed)
-    return spawn.Launch(executable, argv, environment, directory, streams, append, _ENTERED, passed)
+    executable, argv, environment, directory, streams, append, *rest = marshal.loads(packed)
+    return spawn.Launch(executable, argv, environment, directory, streams, append, _ENTERED, *rest)
 
 
 class Lifeline:
@@ -198,7 +199,7 @@ class Shepherd:
                 self._cpus = order.cpus
             if not self._spare_lifelines:
                 self._spare_lifelines.append(Lifeline())
-            if spawn.uses_fifo(launch):
+            if launch.terminal or spawn.uses_fifo(launch):
                 pid, self._fault_pipes[pid] = spawn.fork_program(launch)
             else:
                 pid = spawn.start_program(launch)

@@ -3,7 +3,7 @@
 import os
 
 from minipool.daemons.starter.loop import Loop
-from minipool.daemons.starter.process.cgroups import Cgroups
+from minipool.daemons.starter.process.cgroups import Cgroup, Cgroups
 from minipool.daemons.starter.process.shepherd import HOLD_SECONDS
 from minipool.daemons.starter.process.shepherd_link import ShepherdLink
 from minipool.protocol.isolation import Isolation
@@ -31,11 +31,11 @@ class Shepherds:
                 return spare
         return None
 
-    def make(self, tag: int, isolation: Isolation) -> ShepherdLink:
-        """Raises OSError."""
+    def make(self, tag: int, isolation: Isolation, cgroup: Cgroup | None) -> ShepherdLink:
+        """Makes one in `cgroup`, or else in a new one. Raises OSError."""
         if len(self._spares) >= MAX_UNSUITED_SPARES:
             self.dismiss(next(iter(self._spares)))
-        cgroup = self.cgroups.make(isolation)
+        cgroup = cgroup or self.cgroups.make(isolation)
         try:
             shepherd = ShepherdLink(self._loop, tag, isolation, cgroup)
         except OSError:

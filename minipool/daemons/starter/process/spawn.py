@@ -6,9 +6,11 @@ itself, or wait for the other end of a FIFO while its parent goes on.
 
 import contextlib
 import errno
+import fcntl
 import os
 import signal
 import stat
+import termios
 from collections.abc import Iterator, Sequence
 from typing import NoReturn
 
@@ -70,6 +72,7 @@ class Launch(msgspec.Struct):
     append: bool
     isolation: Isolation
     passed: dict[str, int] = {}  # more descriptors, each by the variable that gives its number
+    terminal: bool = False  # its stdin becomes its controlling terminal, which takes a fork
 
     @property
     def account(self) -> Account | None:
@@ -248,6 +251,8 @@ def _execute(launch: Launch) -> NoReturn:
         change_directory(launch.directory)
         for number, descriptor in enumerate(open_streams(launch, [], may_wait=True)):
             os.dup2(descriptor, number)
+        if launch.terminal:
+            fcntl.ioctl(0, termios.TIOCSCTTY, 0)
         for descriptor in launch.passed.values():
             os.set_inheritable(descriptor, True)
         os.execve(launch.executable, list(launch.argv), launch.variables())

@@ -5,6 +5,7 @@ from collections.abc import Iterable
 
 from minipool.daemons.starter.loop import Loop, guarded
 from minipool.daemons.starter.process import system
+from minipool.daemons.starter.process.cgroups import Cgroup
 from minipool.daemons.starter.process.shepherd import Reaped
 from minipool.daemons.starter.process.shepherd_link import ShepherdLink
 from minipool.daemons.starter.process.shepherds import Shepherds
@@ -41,9 +42,9 @@ class ProcessTracker:
         self.trees[tree.tag] = tree
         return tree
 
-    def new_shepherd(self, tag: int, isolation: Isolation) -> ShepherdLink:
+    def new_shepherd(self, tag: int, isolation: Isolation, cgroup: Cgroup | None) -> ShepherdLink:
         """Raises OSError."""
-        shepherd = self.shepherds.make(tag, isolation)
+        shepherd = self.shepherds.make(tag, isolation, cgroup)
         self.children[shepherd.pid] = (None, lambda code: self._on_shepherd_exit(shepherd, code))
         return shepherd
 

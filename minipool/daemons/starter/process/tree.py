@@ -12,9 +12,11 @@ import signal
 from collections.abc import Callable, Iterable
 from typing import TYPE_CHECKING
 
+from msgspec.structs import replace
+
 from minipool.daemons.starter.loop import guarded, log
 from minipool.daemons.starter.process import diagnosis, dispositions, system
-from minipool.daemons.starter.process.cgroups import Cgroup
+from minipool.daemons.starter.process.cgroups import Cgroup, GuestCgroup
 from minipool.daemons.starter.process.shepherd import Expired, Failed, FromShepherd, Reaped, Started
 from minipool.daemons.starter.process.shepherd_link import ShepherdLink
 from minipool.daemons.starter.process.spawn import CannotStart, Launch
@@ -69,6 +71,7 @@ class ProcessTree:
         self.created = tracker.loop.timers.now
         self.usage = Usage()
         self.cgroup: Cgroup | None = None
+        self.guests: list[ProcessTree] = []  # those that share its cgroup, and are no part of it
         self._tracker = tracker
         self._shepherd: ShepherdLink | None = None
         self._lease = math.inf
@@ -87,14 +90,23 @@ class ProcessTree:
         self._shepherd, self.cgroup, self._is_shepherded = shepherd, shepherd.cgroup, True
         shepherd.on_message = self._on_message
 
-    def prepare(self, isolation: Isolation, lease: float) -> None:
+    def prepare(self, isolation: Isolation, lease: float, cgroup: Cgroup | None = None) -> None:
         """Makes sure that it has its cgroup and shepherd. Raises CannotStart."""
         self._lease = lease
         if self._shepherd is None:
             try:
-                self.take(self._tracker.new_shepherd(self.tag, isolation))
+                self.take(self._tracker.new_shepherd(self.tag, isolation, cgroup))
             except OSError as error:
                 raise CannotStart(diagnosis.isolation_fault(error)) from None
+
+    def prepare_beside(self, host: "ProcessTree", isolation: Isolation, lease: float) -> None:
+        """The same for one of `host.guests`, which has no cgroup but its host's."""
+        cgroup = host.cgroup and GuestCgroup(host.cgroup)
+        self.prepare(replace(isolation, cgroups=False), lease, cgroup)
+
+    @property
+    def has_shepherd(self) -> bool:
+        return self._shepherd is not None and not system.has_died(self._shepherd.pid)
 
     def renew(self, lease: float) -> None:
         self._lease = lease
@@ -173,6 +185,10 @@ class ProcessTree:
         """Picks its members from `table`, and remembers them."""
         by_pid, shepherd = table.by_pid, self._shepherd.pid if self._shepherd else -1
         certain = self._living | self.cgroup.pids() if self.cgroup else self._living
+        for guest in self.guests:
+            if guest._shepherd is not None:
+                theirs = (process.pid for process in guest.identify(table, []))
+                certain = certain - {guest._shepherd.pid, *theirs}
         roots = orphans + [by_pid[pid] for pid in certain - {shepherd} if pid in by_pid]
         roots += table.by_parent.get(shepherd, ())
         roots += [p for pid, at in self._seen.items() if (p := by_pid.get(pid)) and p.started == at]

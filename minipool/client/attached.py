@@ -1,4 +1,4 @@
-"""A `run` that waits for its job, and carries its standard streams."""
+"""A command such as `run` that waits for its job, and carries its standard streams."""
 
 import os
 import signal
@@ -6,21 +6,21 @@ import sys
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
-from functools import partial
-from typing import TYPE_CHECKING, BinaryIO, NoReturn
+from typing import TYPE_CHECKING, NoReturn
 
-from minipool.cli.display import say, warn
 from minipool.client import file_systems
-from minipool.client.commands import CommandJobs
 from minipool.client.jobs import Jobs, Progress
 from minipool.client.pool import Pool
-from minipool.client.streams.stdio import Stdio
+from minipool.client.streams.stdio import TERMINAL_EVICTED, Stdio
 from minipool.errors import MinipoolError
 from minipool.runtime.net.connection import UnreachableError
 from minipool.system.home import NoPoolError
 
 if TYPE_CHECKING:
     from minipool.client.portable import FolderCopy
+    from minipool.languages.submit.cluster import Cluster, PlainAd
+
+Say = Callable[[str], None]  # tells the user a line
 
 # A job that has waited this long says why.
 QUIET_SECONDS = 1.0
@@ -29,26 +29,31 @@ STOP_SECONDS = 15.0
 _STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
 
 
-def run(pool: Pool, command: CommandJobs, stdin: BinaryIO | None) -> NoReturn:
-    ranks = str(command.commands.get("machine_count", ""))
-    source = None if "input" in command.commands else stdin.fileno() if stdin else own_input()
+def run(
+    pool: Pool,
+    build: "Callable[[int, PlainAd], Cluster]",
+    say: Say,
+    stdin: int | None,
+    ranks: int | None = None,
+    pty: bool = False,
+    copy: "FolderCopy | None" = None,
+) -> NoReturn:
+    """Exits with the job's code. `build` takes the cluster's number, and attributes to add."""
+
+    def attached(number: int) -> "Cluster":
+        cluster = build(number, stdio.attributes)
+        if pty:
+            cluster.ad.setdefault("KillSig", "SIGHUP")  # a shell with a terminal ignores SIGTERM
+        return cluster
+
     hold_back_signals()  # the threads of `Stdio` keep this mask, so signals come to the main one
-    with Stdio(pool, source, int(ranks) if ranks.isdecimal() else None) as stdio:
-        jobs = pool.submit_cluster(partial(command.build, extra=stdio.attributes))
+    with Stdio(pool, stdin, ranks, pty) as stdio:
+        jobs = pool.submit_cluster(attached)
         with removing_on_failure(pool, [jobs]):
-            code = _follow_job(pool, jobs, stdio)
-            if command.copy:
-                _report_on_copy(pool, jobs, command.copy, bool(code) and not stdio.is_cut_short)
+            code = _follow_job(pool, jobs, stdio, pty, say)
+            if copy:
+                _report_on_copy(pool, jobs, copy, bool(code) and not stdio.is_cut_short, say)
     os._exit(code)  # all is written, and taking Python down in good order would add 3 ms
-
-
-def own_input() -> int | None:
-    """The stdin to pass to the job, if any.
-
-    Reading a terminal would stop `run &`, and nohup leaves a /dev/null that cannot be read.
-    """
-    is_null = os.path.samestat(os.fstat(0), os.stat(os.devnull))
-    return None if is_null or os.isatty(0) else 0
 
 
 def hold_back_signals() -> None:
@@ -80,7 +85,9 @@ def removing_on_failure(pool: Pool, jobs: list[Jobs]) -> Iterator[None]:
         raise
 
 
-def wait_explaining(pool: Pool, jobs: Jobs, is_enough: Callable[[Progress], object]) -> Progress:
+def wait_explaining(
+    pool: Pool, jobs: Jobs, say: Say, is_enough: Callable[[Progress], object]
+) -> Progress:
     """Waits until the jobs are done, or it `is_enough`. Says once why they are slow to start."""
     explain_at = time.monotonic() + QUIET_SECONDS
     while not (progress := pool.progress(jobs, CHECK_SECONDS)).done and not is_enough(progress):
@@ -91,9 +98,19 @@ def wait_explaining(pool: Pool, jobs: Jobs, is_enough: Callable[[Progress], obje
     return progress
 
 
-def _follow_job(pool: Pool, jobs: Jobs, stdio: Stdio) -> int:
-    warn(*jobs.warnings)
-    progress = wait_explaining(pool, jobs, lambda _: stdio.check())
+def _follow_job(pool: Pool, jobs: Jobs, stdio: Stdio, pty: bool, say: Say) -> int:
+    for warning in jobs.warnings:
+        say(f"warning: {warning}")
+    had_started = False
+
+    def check(progress: Progress) -> None:
+        nonlocal had_started
+        if pty and had_started and progress.idle:  # in raw mode, no key could end the wait
+            raise MinipoolError(TERMINAL_EVICTED)
+        had_started = stdio.has_started
+        stdio.check()
+
+    progress = wait_explaining(pool, jobs, say, check)
     if not pool.session.on_head:
         pool.fetch(jobs, only_due=True)
     stdio.finish()
@@ -110,7 +127,7 @@ def _follow_job(pool: Pool, jobs: Jobs, stdio: Stdio) -> int:
     return code
 
 
-def _report_on_copy(pool: Pool, jobs: Jobs, copy: "FolderCopy", failed: bool) -> None:
+def _report_on_copy(pool: Pool, jobs: Jobs, copy: "FolderCopy", failed: bool, say: Say) -> None:
     ad = jobs.ads()[0]
     if note := ad.get("TransferNote"):
         say(f"note: {note}")
