@@ -2,6 +2,7 @@
 
 import os
 import time
+from contextlib import suppress
 from functools import partial
 from typing import Any
 
@@ -11,6 +12,7 @@ from minipool.cli.display import json_option, print_json_list, print_result, tab
 from minipool.cli.pool import bring_up, config_option, foreground_option
 from minipool.cli.tokens import address_option, expires_option, print_token, token_argument
 from minipool.client.pool import Pool
+from minipool.errors import MinipoolError
 from minipool.membership import members
 from minipool.membership.addresses import offered
 from minipool.membership.invitations import Invitations, administered_home
@@ -77,7 +79,8 @@ def node() -> None:
 @json_option
 def list_nodes(as_json: bool) -> None:
     """Show each node's state, address, release and last contact."""
-    nodes = _nodes(administered_home("list nodes' keys"))
+    home = administered_home("list nodes' keys")
+    nodes = members.node_rows(home, Pool(home).nodes() if home.pid_of(MASTER) else None)
     if as_json:
         print_json_list(each | {"connected": each["state"] == "connected"} for each in nodes)
         return
@@ -86,10 +89,6 @@ def list_nodes(as_json: bool) -> None:
         for each in nodes
     )
     click.echo(table(("NODE", "STATE", "ADDRESS", "RELEASE", "LAST CONTACT", "JOBS"), rows))
-
-
-def _nodes(home: Home) -> list[dict[str, Any]]:
-    return members.node_rows(home, Pool(home).nodes() if home.pid_of(MASTER) else None)
 
 
 def _ago(node: dict[str, Any]) -> str:
@@ -121,10 +120,11 @@ def revoke(name: str, as_json: bool) -> None:
     gone, `node lost` frees them.
     """
     home = administered_home("revoke a node's key")
-    busy = [each for each in _nodes(home) if each["name"].lower() == name.lower() and each["jobs"]]
     withdrawn = members.revoke_node(home, name)
     text = f"Revoked the key of {name}{', and the token that it joined with' * withdrawn}."
-    for each in busy:
-        jobs, fix = plural(each["jobs"], "job"), lost_node_fix(each["name"])
-        text += f" It keeps {jobs} until the lease ends; {fix}"
+    with suppress(MinipoolError):  # revoking needs no daemon
+        for each in Pool(home).nodes():
+            if each["name"].lower() == name.lower() and each["jobs"]:
+                jobs, fix = plural(each["jobs"], "job"), lost_node_fix(each["name"])
+                text += f" It keeps {jobs} until the lease ends; {fix}"
     print_result({"name": name, "token_withdrawn": withdrawn}, text, as_json)

@@ -157,8 +157,11 @@ class Invitations:
         """Whether a node is gone. Raises if it may only be cut off, with jobs that still run."""
         row = next((row for row in saved_nodes(self._home) if row["name"] == name), None)
         admitted = self._keyring.admitted_at(key)
-        if row is None or row["last_contact"] < admitted:  # it has never been seen
-            return time.time() - admitted > FIRST_START_SECONDS and (row is None or row["is_gone"])
+        is_unseen = row is None or row["last_contact"] < admitted
+        if is_unseen and time.time() < admitted + FIRST_START_SECONDS:
+            return False
+        if row is None:
+            return True
         if row["is_gone"] and row["jobs"] and row["address"] != address:
             raise MinipoolError(
                 f"The node {name}, at {row['address']}, is out of contact and may still run "

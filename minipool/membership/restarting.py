@@ -8,6 +8,7 @@ import ipaddress
 import os
 import subprocess
 import sys
+from collections.abc import Iterator
 from contextlib import closing
 from typing import Any, NamedTuple
 
@@ -21,11 +22,12 @@ from minipool.protocol.wire import LINK_VERSION
 from minipool.runtime.net.connection import Connection
 from minipool.runtime.net.keys import KeyPair
 from minipool.system import ports
-from minipool.system.files import locked, replacing
+from minipool.system.files import locked, read_if_any, replacing
 from minipool.system.home import SERVICES, Contact, Home
 from minipool.system.host import wait_until
 from minipool.system.layout import PoolLayout
 from minipool.system.master_record import OLD_STARTER, RESTART_SIGNAL, MasterRecord
+from minipool.version import __version__
 
 UNCHANGED = "Nothing was stopped or changed."
 _DAEMONS = ("master", "collector", "negotiator", "schedd", "startd", "file_server", "mover")
@@ -87,7 +89,18 @@ def restart_pool(home: Home, contact: Contact | None = None, **options: Any) -> 
                     os.fchmod(file.fileno(), 0o644)
                     file.write(text)
             raise MinipoolError(f"{error}\n{_go_back(home, old, master.pid)}") from None
-    return starting.Started(master.pid, starting.notes_on(home, layout, configs), unreachable)
+    notes = [*starting.notes_on(home, layout, configs), *_old_starters(home, layout)]
+    return starting.Started(master.pid, notes, unreachable)
+
+
+def _old_starters(home: Home, layout: PoolLayout) -> Iterator[str]:
+    for machine in layout.machines():
+        release = read_if_any(f"{home.node_directory(machine)}/{OLD_STARTER}")
+        if release not in ("", __version__):
+            yield (
+                f"{machine} keeps its starter of {release} until it has no job. If it is never "
+                "empty, drain it once."
+            )
 
 
 def _running_master(home: Home) -> MasterRecord:

@@ -55,7 +55,8 @@ def test_a_restart_disturbs_no_job_gang_or_stream(site, other):  # noqa: F811
         after = list(map(site.pid, names))
         assert (run.communicate("abc\n", timeout=60)[0], run.returncode) == ("8\n", 0)
     assert after[:2] == before[:2] and all(after) and not set(after[2:]) & set(before)
-    assert_undisturbed(site, *jobs, 3)
+    assert_undisturbed(site, *jobs)
+    assert [ad["JobRunCount"] for ad in site.client.history()] == [1, 1, 1]
     until(lambda: site.pid("starter-node1") not in (None, before[1]), what="a new starter")
     assert site.cli("run", "--", "echo", "on").stdout == "on\n"
 
@@ -96,16 +97,16 @@ def test_daemons_that_fail_to_start_give_way_to_the_old_ones(site):
     assert site.cli("restart", check=False).returncode == 3
 
 
-def test_a_head_that_stops_leaves_other_hosts_jobs_alone(site, other):  # noqa: F811
+def test_a_head_that_stops_and_moves_leaves_other_hosts_jobs_alone(site, other):  # noqa: F811
     site.cli("up", "--nodes", 0)
     (node := other()).cli("join", invite(site), "--name", "far")
     job = start_waiting(site, "far")
     assert "would cut off far" in refusal(site, "restart", "--listen", "127.0.0.2")
     site.cli("down")
     assert site.json("node", "list")[0]["jobs"] == 1
-    site.cli("up")
+    site.cli("up", "--listen", f"127.0.0.2:{Home(site.home).contact().port}")
+    assert "far is up, in the pool at" in node.cli("join", invite(site)).stdout
     assert_undisturbed(site, job)
-    assert node.pid("master")
 
 
 @pytest.fixture
