@@ -47,8 +47,8 @@ def logs(job: str, follow: bool, only: Stream | None, as_json: bool) -> None:
     if not print_output(pool, jobs, sinks, follow):
         if only != "log" and "ClientToken" in pool.ads(jobs[0])[0]:
             raise MinipoolError(
-                f"The output of job {job} went to the `minipool run` that started it, "
-                "and the pool keeps no copy."
+                f"The output of job {job} went to the `minipool run` or executor that started "
+                "it, and the pool keeps no copy."
             )
         command = "log" if only == "log" else "output or error"
         raise MinipoolError(

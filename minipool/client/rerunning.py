@@ -36,7 +36,7 @@ def rerun(pool: "Pool", job: JobId, failed: bool, changes: Mapping[str, object])
     first = shared | own[0]
     if "DAGFile" in first:
         raise MinipoolError(f"Job {job} is a DAG. `minipool dag {first['DAGFile']}` resumes it.")
-    if "ClientToken" in first and not first.get("ClientStreams"):
+    if "ClientToken" in first and "-m minipool.executor." in first.get("Arguments", ""):
         raise MinipoolError(f"Job {job} served a program's executor. Run that program again.")
     if "stdin" in first.get("ClientStreams", "") and "In" not in changes:
         warnings.append("its piped input was not kept; give it one with input=FILE")

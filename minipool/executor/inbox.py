@@ -13,6 +13,7 @@ from minipool.executor.shared_memory import ClientMemory
 
 READ_BYTES = 64 * 1024
 MAX_PAUSE_SECONDS = 0.005
+SMALL_BYTES = 1024  # an order that fits takes one broadcast, and not three
 
 # Changes to the surroundings; the function's parts, or None for the last one again; the arguments'.
 Order = tuple[list[Message], list[Any] | None, list[Any]]
@@ -77,20 +78,24 @@ class Gang:
         self._world = Intracomm(MPI.COMM_WORLD.Dup())
         self.rank: int = self._world.rank
 
-    def share(self, value: Any) -> Any:
+    def share(self, value: Any, is_small: bool = False) -> Any:
         """Rank 0's value. The others sleep until it comes, where MPI itself would spin."""
-        request, began = self._world.Ibcast(bytearray(1)), time.monotonic()
+        pickled = pickle.dumps(value) if is_small and not self.rank else b""
+        first = bytearray(pickled if len(pickled) <= SMALL_BYTES else b"").ljust(SMALL_BYTES, b"\0")
+        request, began = self._world.Ibcast(first), time.monotonic()
         while self.rank and not request.Test():
             time.sleep(min((time.monotonic() - began) / 16, MAX_PAUSE_SECONDS))
         request.Wait()
-        return self._world.bcast(value)
+        return pickle.loads(first) if first[0] else self._world.bcast(value)
 
     def share_orders(self, orders: Iterator[Order]) -> Iterator[Order]:
         while True:
-            order = None if self.rank else next(orders, None)
+            order, is_small = None if self.rank else next(orders, None), False
             if order:
-                order = (order[0], order[1] and _sendable(order[1]), _sendable(order[2]))
-            if (order := self.share(order)) is None:
+                changes, function, arguments = order
+                is_small = all(type(part) is bytes for part in (*(function or ()), *arguments))
+                order = (changes, function and _sendable(function), _sendable(arguments))
+            if (order := self.share(order, is_small)) is None:
                 return
             yield order
 

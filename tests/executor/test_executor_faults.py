@@ -33,10 +33,10 @@ def step(folder, number):
     return number
 
 
-def survive(site, faults, **options):
+def survive(site, faults):
     """Each fault strikes while a call is running, and others are queued behind it."""
     results = []
-    with site.client.executor(max_workers=1, **options) as executor:
+    with site.client.executor(max_workers=1) as executor:
         for number in range(100 * len(faults)):
             future = executor.submit(step, site.folder, number)
             future.add_done_callback(lambda done: results.append(done.result()))
@@ -80,6 +80,7 @@ def test_calls_survive_the_loss_of_a_joined_node_and_of_its_relays(start_pool, t
             with contextlib.suppress(ProcessLookupError):
                 os.kill(pid, signal.SIGKILL)
         join(nodes[1])
+        until(lambda: head.cli("node", "lost", "first", check=False).returncode == 0)
 
     faults = [
         lambda *_: os.kill(head.pid("files"), signal.SIGKILL),
@@ -88,7 +89,7 @@ def test_calls_survive_the_loss_of_a_joined_node_and_of_its_relays(start_pool, t
     ]
     try:
         join(nodes[0])
-        survive(head, faults, attributes={"JobLeaseDuration": 6})
+        survive(head, faults)
     finally:
         for node in nodes:
             node.cli("down", check=False)

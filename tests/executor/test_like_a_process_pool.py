@@ -172,7 +172,9 @@ def test_a_program_that_ends_lets_its_calls_finish(pool):
     program = run_program(
         pool,
         """
-        import minipool
+        import minipool, warnings
+        warnings.simplefilter("ignore")
+        minipool.Pool.connect().executor(cpus=1000).submit(print, "never")
         executor = minipool.Pool.connect().executor(max_workers=1)
         for number in range(3):
             executor.submit(print, number)

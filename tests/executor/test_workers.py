@@ -38,6 +38,7 @@ def test_an_idle_worker_goes_and_another_comes(pool, executor, monkeypatch):
     monkeypatch.setattr(dispatcher, "IDLE_SECONDS", 0.1)
     first = executor.submit(os.getenv, "MINIPOOL_JOB").result()
     assert pool.finish(first)["ExitCode"] == 0
+    assert "executor" in pool.cli("rerun", first, check=False).stderr
     assert executor.submit(os.getenv, "MINIPOOL_JOB").result() != first
 
 

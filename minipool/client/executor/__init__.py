@@ -20,7 +20,6 @@ from minipool.client.executor.manager import Manager
 from minipool.client.executor.options import Options
 from minipool.client.executor.pickling import Function, Pickler
 from minipool.client.executor.surroundings import Surroundings
-from minipool.client.file_systems import is_one_host
 from minipool.client.pool import Pool
 from minipool.executor.initializer import initialize
 
@@ -115,7 +114,7 @@ class PoolExecutor(Executor):
 
     def _look_around(self) -> Surroundings:
         if self._surroundings is None or not self._surroundings.are_current():
-            self._surroundings = Surroundings(with_sources=not is_one_host(self._pool.session))
+            self._surroundings = Surroundings()
         return self._surroundings
 
     def _start(self, call: Call, name: str) -> list[str]:
@@ -150,11 +149,11 @@ def _abandon(manager: Manager) -> None:
 
 
 def _at_exit() -> None:
-    """Lets the calls finish, unless it is Ctrl-C that has ended the program."""
-    is_interrupted = isinstance(getattr(sys, "last_value", None), KeyboardInterrupt)
+    """Lets the calls finish, unless an exception, such as Ctrl-C's, has ended the program."""
+    has_failed = hasattr(sys, "last_value") and not hasattr(sys, "ps1")
     for manager in list(_managers):
         manager.close()
-        (_abandon if is_interrupted else _wait_for)(manager)
+        (_abandon if has_failed or manager.is_hopeless else _wait_for)(manager)
 
 
 _managers = weakref.WeakSet[Manager]()

@@ -9,6 +9,7 @@ import time
 from collections import deque
 from collections.abc import Callable
 from functools import partial
+from itertools import chain
 from typing import NamedTuple
 
 from minipool.client.executor.call import Call
@@ -27,6 +28,7 @@ from minipool.transfer.streams.packets import Address
 
 IDLE_SECONDS = 10.0  # after which a worker goes
 WANTED_IDLE_SECONDS = 1.0  # the same while other jobs wait, and for a worker that has not started
+MOST_WORKERS = MAX_WORKERS // 2  # as many again may be ending
 LEAST_QUEUED_JOBS = 4  # beyond that, no more wait than have started
 RETRY_SECONDS = 10.0  # after a worker has failed to start, while there are others
 MAX_DEATHS = 3  # a kill may have come from outside, so a call is blamed only for the last
@@ -42,14 +44,15 @@ class Dispatcher:
     def __init__(
         self, session: Session, options: Options, initializing_call: Callable[[], Call | None]
     ) -> None:
-        self.options, self.initializing_call = options, initializing_call
-        self._most = min(options.max_workers or MAX_WORKERS, MAX_WORKERS // 2)  # some are ending
+        self.session, self.options, self.initializing_call = session, options, initializing_call
+        self._most = min(options.max_workers or MOST_WORKERS, MOST_WORKERS)
         self.outbox = Outbox()
         self.client = StreamClient(session, self._accept, self._schedule)
         self.starts: dict[int, Surroundings] = {}  # of the workers, by cluster
         self.waiting: deque[Call] = deque()
         self.needs_review = threading.Event()
         self.initializer_error: BaseException | None = None
+        self.has_had_worker = False
         self._workers: dict[JobId, Worker] = {}
         self._attempts_over: dict[JobId, float] = {}
         self._removals: dict[str, list[JobId]] = {}
@@ -114,10 +117,7 @@ class Dispatcher:
         self._note_states(news)
         self._schedule()
         workers = self._workers
-        # One that has died in starting is not replaced until the cause is known.
-        started = sum(
-            not (w.is_closed and (w.was_ready or w.is_dismissed)) for w in workers.values()
-        )
+        started = sum(not worker.is_replaceable for worker in workers.values())
         queued = [job for job in news.live if job not in workers and not self._is_past_serving(job)]
         if refusal and not (started or queued):
             self.fail_all(partial(JobFailedError, refusal))
@@ -131,10 +131,10 @@ class Dispatcher:
     def is_empty(self) -> bool:
         return not (self.waiting or self._workers)
 
-    def has_calls(self) -> bool:
-        return bool(self.waiting) or any(
-            not call.done() for worker in self._workers.values() for call in worker.calls
-        )
+    def is_finished(self) -> bool:
+        """Whether nobody waits for a result, now or later."""
+        calls = chain(self.waiting.copy(), *(worker.calls for worker in self._workers.values()))
+        return self._is_closing and all(call.done() for call in calls)
 
     def _calls(self) -> int:
         serving = (worker for worker in self._workers.values() if not worker.is_closed)
@@ -148,6 +148,7 @@ class Dispatcher:
         if (worker := self._workers.get(job)) is None or worker.attempt != run.attempt:
             self._lose(job, run.attempt - 1, Ending("rerun"))
             worker = self._workers[job] = Worker(self, job, run.attempt, self.starts[run.cluster])
+            self.has_had_worker = True
             self.needs_review.set()
         return worker.add_channel(address)
 
@@ -242,16 +243,13 @@ class Dispatcher:
         calls, error = worker.calls, None
         if calls and _is_to_blame(calls, ending):
             error = JobFailedError(_failure(f"Job {job} gave no result.", ending, worker))
-        was_serving = worker.is_ready
-        worker.forget_runner()  # and its function, which may be large
-        if not was_serving:  # its only call is the initializer
-            if error:
-                self.on_initializer_failed(error)
-            return
-        if error:
+        if error and worker.is_ready:
             calls.popleft().settle(None, error)
-        while calls:
+        elif error:  # its only call is the initializer
+            self.on_initializer_failed(error)
+        while calls and worker.is_ready:
             self.put_back(calls.pop())
+        worker.forget_runner()  # and its function, which may be large
 
     def _adjust(self, wanted: int, started: int, queued: list[JobId]) -> int:
         """Removes the queued jobs that are not needed, and says how many to add."""

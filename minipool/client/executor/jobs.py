@@ -18,7 +18,7 @@ from minipool.protocol.plain import requests
 
 # Far below the default for jobs, since the calls on a lost node wait for it to end.
 LEASE_SECONDS = 20
-_FROM_OUTSIDE = (signal.SIGKILL, signal.SIGTERM, signal.SIGHUP, signal.SIGINT)
+_FROM_OUTSIDE = (signal.SIGKILL, signal.SIGTERM, signal.SIGHUP)
 _BY_COMMAND = {row.command: row for row in attributes.ATTRIBUTES.values() if row.command}
 _REQUESTS = ("request_cpus", "request_memory", "request_disk", "request_gpus")
 
@@ -51,6 +51,7 @@ class WorkerJobs:
         self.pool, self._options = pool, options
         self.surroundings: dict[int, Surroundings] = {}  # that each cluster was submitted in
         self._jobs: dict[JobId, bool] = {}  # in the queue, and whether they have been removed
+        self.never_fit = False  # as the pool stood at the first
         given, self._warnings = _as_attributes(options.attributes)
         own = {**dict.fromkeys(("In", "Out", "Err"), NULL_FILE), **streams}
         own["ClientStreams"] = "stdout,stderr,stdin"
@@ -68,6 +69,7 @@ class WorkerJobs:
             build = partial(self._cluster, size, surroundings)
             jobs = self.pool.submit_cluster(build, check_fit=check_fit)
             self._jobs |= {JobId(jobs.cluster, proc): False for proc in range(size)}
+        self.never_fit |= any(warning.startswith("no machine") for warning in jobs.warnings)
         return self._warnings + jobs.warnings
 
     def remove(self, jobs: list[JobId], reason: str) -> None:

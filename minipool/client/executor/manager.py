@@ -62,6 +62,11 @@ class Manager:
         self._surroundings = call.surroundings
         self.dispatcher.add(call)
 
+    @property
+    def is_hopeless(self) -> bool:
+        """Whether it waits for workers that no machine can run."""
+        return self._jobs.never_fit and not self.dispatcher.has_had_worker
+
     def close(self, drop_waiting: bool = False, drop_running: bool = False) -> None:
         self._client.call_soon(partial(self.dispatcher.close, drop_waiting, drop_running))
 
@@ -124,8 +129,8 @@ class Manager:
             try:
                 return step()
             except (NoPoolError, UnreachableError):
-                is_wanted = self._ask(self.dispatcher.has_calls)
-                if self._pool.has_ended or not is_wanted or time.monotonic() > deadline:
+                is_finished = self._ask(self.dispatcher.is_finished)
+                if self._pool.has_ended or is_finished or time.monotonic() > deadline:
                     raise
             time.sleep(LOOK_SECONDS)
             with contextlib.suppress(NoPoolError):  # the new head may have another port

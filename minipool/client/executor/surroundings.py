@@ -3,6 +3,7 @@
 import os
 import pickle
 import sys
+from functools import cached_property
 
 from minipool.executor.own_modules import Sources, imported_sources
 
@@ -12,23 +13,26 @@ _environment: dict[bytes, bytes] = os.environ._data  # type: ignore[attr-defined
 
 
 class Surroundings:
-    """This program's, as they are now. `with_sources` if some nodes lack its files."""
+    """This program's, as they are now."""
 
-    def __init__(self, with_sources: bool) -> None:
+    def __init__(self) -> None:
         self.folder, self.variables = os.getcwd(), dict(os.environ)
         self._environment, self._path = _environment.copy(), sys.path.copy()
-        self._sources: Sources = imported_sources() if with_sources else {}
-        self._modules = len(sys.modules) if with_sources else None
+        self._modules = len(sys.modules)
+
+    @cached_property
+    def _sources(self) -> Sources:
+        return imported_sources()
 
     def are_current(self) -> bool:
         return (
             self._environment == _environment
             and self._path == sys.path
-            and self._modules in (None, len(sys.modules))
+            and self._modules == len(sys.modules)
             and self.folder == os.getcwd()
         )
 
-    def change_from(self, old: "Surroundings", is_new: bool) -> bytes:
+    def change_from(self, old: "Surroundings", is_new: bool, with_sources: bool) -> bytes:
         """For `Runner.change`. A runner that `is_new` has only the folder and variables."""
         variables = {
             name: self.variables.get(name)
@@ -36,8 +40,9 @@ class Surroundings:
             if old.variables.get(name) != self.variables.get(name)
             and not name.startswith(_SET_BY_POOL)
         }
-        known = {} if is_new else old._sources
-        sources = {name: each for name, each in self._sources.items() if known.get(name) != each}
+        known = old._sources if with_sources and not is_new else {}
+        wanted = self._sources if with_sources else {}
+        sources = {name: each for name, each in wanted.items() if known.get(name) != each}
         folder = None if self.folder == old.folder else self.folder
         path = self._path if is_new or self._path != old._path else None
         return pickle.dumps((folder, variables, path, sources))

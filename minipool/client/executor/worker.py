@@ -10,6 +10,7 @@ from minipool.client.executor.call import Call
 from minipool.client.executor.pickling import Function, Pickled
 from minipool.client.executor.process import Process
 from minipool.client.executor.surroundings import Surroundings
+from minipool.client.file_systems import is_one_host
 from minipool.executor import parts
 from minipool.executor.messages import MAX_TICKETS, PIECE, TICKET, ToRunner, ToSupervisor, pack
 from minipool.protocol.ids import JobId
@@ -42,6 +43,7 @@ class Worker:
         self.last_used = self._created = time.monotonic()
         self._worthwhile_at = math.inf
         self._dispatcher, self._options, self._start = dispatcher, dispatcher.options, start
+        self._is_away = not is_one_host(dispatcher.session)  # it may lack this host's files
         self.is_gang = self._options.ranks is not None
         self._processes: dict[tuple[Address, str], Process] = {}
         self._stdin: Stream | None = None
@@ -57,6 +59,11 @@ class Worker:
     def last_errors(self) -> str:
         tails = (process.last_errors for process in self._processes.values())
         return max(tails, key=len, default=b"").decode(errors="replace")
+
+    @property
+    def is_replaceable(self) -> bool:
+        """One that has died in starting is not, until the cause is known."""
+        return self.is_closed and (self.was_ready or self.is_dismissed)
 
     def add_channel(self, address: Address) -> StreamChannel:
         channel = self.channels[address] = StreamChannel(address)
@@ -220,7 +227,7 @@ class Worker:
         self._tickets += TICKET.pack(call.serial)
         if call.surroundings is not self._surroundings:
             old, self._surroundings = self._surroundings, call.surroundings
-            change = call.surroundings.change_from(old or self._start, is_new=old is None)
+            change = call.surroundings.change_from(old or self._start, old is None, self._is_away)
             self._data += pack(ToRunner.CHANGE, change)
         if call.function != self._function:
             self._function = call.function
