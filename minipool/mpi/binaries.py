@@ -1,4 +1,4 @@
-"""Reads which shared libraries an ELF or a Mach-O file is linked to."""
+"""Reads which shared libraries an ELF or a Mach-O file is linked to, and its symbols."""
 
 import functools
 import io
@@ -66,6 +66,17 @@ def _read_elf(path: str, origin: str) -> Links:
     folders = folders.replace("${ORIGIN}", origin).replace("$ORIGIN", origin)
     needed = [tag["needed"] for tag in tags if "needed" in tag]
     return Links(needed, [folder for folder in folders.split(":") if folder])
+
+
+def symbol_address(path: str, name: str) -> int | None:
+    """Where a shared ELF library has an exported symbol, counted from where it is loaded."""
+    reader = _elf_reader()
+    try:
+        with _BoundedFile(io.FileIO(os.open(path, os.O_RDONLY | os.O_NONBLOCK))) as file:
+            table = next(reader(file).iter_sections("SHT_GNU_HASH"))
+            return int(table.get_symbol(name)["st_value"])
+    except Exception:  # as above
+        return None
 
 
 def _read_mach_o(path: str, origin: str) -> Links:

@@ -103,6 +103,10 @@ class PmiServer:
     def stage(self, rank: int) -> Stage:
         return self._clients[rank].stage
 
+    def is_finalizing(self, rank: int) -> bool:
+        """Whether it waits in MPI_Finalize: the one barrier after it has its peers' addresses."""
+        return rank in self._waiting and self._clients[rank].connected
+
     def feed(self, rank: int, data: bytes) -> None:
         client = self._clients[rank]
         *lines, client.partial = (client.partial + data).split(b"\n")

@@ -113,12 +113,78 @@ class Reasons(TypedDict):
     reasons: list[Reason]
 
 
+class Use(TypedDict):
+    """What was used, beside what was asked for. None: not measured, or not the caller's to see."""
+
+    seconds: float  # of running, summed over jobs and nodes
+    cpus: float | None  # how many a node kept busy, on average
+    requested_cpus: float
+    cpu_seconds: float | None
+    requested_cpu_seconds: float
+    memory_mb: int | None  # the highest peak of any node
+    requested_memory_mb: int | None  # the largest request, if any job named one
+    gpus: float | None
+    requested_gpus: float
+    gpu_seconds: float | None
+    requested_gpu_seconds: float
+    gpu_memory_mb: int | None
+
+
+class Sufficient(TypedDict):
+    request_cpus: int
+    request_memory: int  # MB
+    jobs: int  # those that succeeded, for which it holds
+
+
+class UsageRow(Use):
+    name: str  # a job, cluster, user or machine
+    jobs: int  # that have run
+    sufficient: Sufficient | None  # these two are for a job or a cluster
+    stopped_at_limit: int | None
+
+
+class RunningNode(Use):
+    job: str
+    owner: str
+    node: int | None  # in a gang
+    machine: str
+    has_ended: bool  # while others of its gang run on
+    age_seconds: float  # of these figures
+    cpus_now: float | None
+    memory_now_mb: int | None
+
+
+class UsageReport(TypedDict):
+    by: str
+    rows: list[UsageRow]
+    running: list[RunningNode]
+
+
+class Thread(TypedDict):
+    name: str
+    frames: list[tuple[str, int, str]]  # file, line and function, innermost first
+
+
+class ProcessState(TypedDict):
+    """A rank, or another process of a running job."""
+
+    role: str  # "rank", "spawned rank", "node" of a parallel job, or "process"
+    number: int  # of the rank or node, or else the pid
+    state: Literal["starting", "running", "finalizing", "finalized", "gone", "unknown"]
+    detail: NotRequired[str]  # how it ended, or why it has no stack
+    is_child: NotRequired[bool]  # a further Python process of that rank
+    threads: NotRequired[list[Thread]]  # the main one first
+    machine: NotRequired[str]
+
+
 @final
 class JobExplanation(Reasons):
     job: str
     status: str
     evictions: list[PastEvent]
     story: list[PastEvent]
+    usage: NotRequired[list[RunningNode]]  # these two are for a job that runs
+    processes: NotRequired[list[ProcessState]]
 
 
 @final

@@ -24,6 +24,7 @@ def durable_part(record):
     record = msgspec.msgpack.decode(msgspec.msgpack.encode(record), type=JobRecord)
     for run in record.attempt.runs if record.attempt else ():
         run.usage, run.listening, run.stored, run.scratch, run.serial = None, False, None, "", 0
+        run.measured = None
     return record
 
 

@@ -98,6 +98,7 @@ CHANGES = {
         "end_attempt": (5.0,),
         "set_checkpoints": ([Checkpoint("1-1", ["LINUX"])],),
         "set_spans": ({"out": Span(0, 1, 2)},),
+        "set_uses": ([],),
         "add_event": (JobEvent(5.0, "held", 1, []),),
     },
     Attempt: {

@@ -27,6 +27,8 @@ def conclude(state: State, job: Job, attempt: Attempt) -> None:
         job.set(CurrentHosts=0)
         job.unset("RemoteHosts")
     fault = _decide_outcome(state, job, attempt)
+    if job.status != Status.COMPLETED or attempt.number > 1 or job.cluster.is_gang:
+        usage.keep_by_node(job, attempt, state.ctx.wall)
     job.end_attempt(state.ctx.wall)
     if job.record.spans:
         output.note_end(state, job, job.record.spans)

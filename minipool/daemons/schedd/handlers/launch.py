@@ -119,9 +119,13 @@ def _mark_running(job: Job, attempt: Attempt) -> None:
         job.set({f"MATCH_EXP_{name}": value for name, value in runs[0].overlay.items()})
 
 
+def ranks_of(job: Job, run: RunRecord) -> int:
+    is_mpi = job.traits.universe == Universe.MPI
+    return max(1, job.ad(run.proc).integer("MpiRanksPerSlot", 1)) if is_mpi else 1
+
+
 def _gang_node(state: State, job: Job, run: RunRecord) -> GangNode:
-    ad = job.ad(run.proc)
-    ranks = max(1, ad.integer("MpiRanksPerSlot", 1)) if job.traits.universe == Universe.MPI else 1
+    ranks = ranks_of(job, run)
     machine, cpus = run.claim.machine, run.claim.resources.get("Cpus", 1)
     hello = state.claims.machines[machine]
     return GangNode(machine, hello.address, ranks, cpus, hello.network, hello.shared_memory)

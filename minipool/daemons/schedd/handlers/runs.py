@@ -119,7 +119,7 @@ def _record_usage(state: State, attempt: Attempt, node: int, used: Usage) -> Non
         known = max((run.usage.asleep_seconds for run in attempt.runs if run.usage), default=0)
         if used.asleep_seconds > known:
             attempt.shift_times(used.asleep_seconds - known, state.ctx.wall)
-    attempt.note_usage(node, used)
+    attempt.note_usage(node, used, state.ctx.wall)
 
 
 def _on_started(state: State, job: Job, attempt: Attempt, node: int, bytes_received: int) -> None:

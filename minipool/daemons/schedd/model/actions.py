@@ -140,6 +140,11 @@ class Archive(Protocol):
 
     def cluster(self, cluster: int) -> ClusterRecord | None: ...
 
+    def clusters_since(self, time: float) -> list[int]:
+        """Those that have had a job in the queue since then, in order."""
+
+    def job(self, cluster: int, proc: int) -> JobRecord | None: ...
+
     def departures(self, job: JobId | None, before: int | None, limit: int) -> list[int]:
         """The `order` of this job, cluster or any job in history, newest first."""
 

@@ -177,8 +177,8 @@ class Attempt(Struct, eq=False):
 
     # What follows is not worth a commit of its own: a node reports it again to a new schedd.
 
-    def note_usage(self, node: int, usage: Usage) -> None:
-        self.runs[node].usage = usage
+    def note_usage(self, node: int, usage: Usage, wall: float) -> None:
+        self.runs[node].usage, self.runs[node].measured = usage, wall
 
     def note_listening(self, node: int, listening: bool) -> None:
         self.runs[node].listening = listening

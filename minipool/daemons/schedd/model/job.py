@@ -4,7 +4,14 @@ from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
 from minipool.daemons.schedd.model.attempt import Attempt
-from minipool.daemons.schedd.model.records import Checkpoint, JobEvent, JobRecord, RunRecord, Span
+from minipool.daemons.schedd.model.records import (
+    Checkpoint,
+    JobEvent,
+    JobRecord,
+    NodeUse,
+    RunRecord,
+    Span,
+)
 from minipool.daemons.schedd.model.traits import Traits
 from minipool.languages.classad import ClassAd
 from minipool.protocol.codes import Status
@@ -113,6 +120,10 @@ class Job:
     def set_spans(self, spans: dict[str, Span] | None) -> None:
         self._mark()
         self.record.spans = spans
+
+    def set_uses(self, uses: list[NodeUse]) -> None:
+        self._mark()
+        self.record.uses = uses
 
     def add_event(self, event: JobEvent) -> None:
         self._mark()

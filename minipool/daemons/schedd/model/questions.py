@@ -42,11 +42,21 @@ class Questions:
             else:
                 self._ctx.refuse(caller, answer.error)
 
+        self.send(peer, build, on_answer)
+
+    def send(
+        self,
+        peer: str,
+        build: Callable[[int], Question[Value]],
+        on_answer: Callable[[Answer], None],
+        seconds: float = TIMEOUT_SECONDS,
+    ) -> None:
+        """Calls back once: with the answer, or after `seconds` with an error."""
         self._serial = number = self._serial + 1
         no_answer = Answer(
             number, error=f"The {peer} does not answer. See: minipool status --daemons"
         )
-        timer = self._ctx.after(TIMEOUT_SECONDS, lambda: self.on_answer(peer, no_answer))
+        timer = self._ctx.after(seconds, lambda: self.on_answer(peer, no_answer))
         self._open[number] = question = _Open(peer, build(number), on_answer, timer)
         self._ctx.send(peer, question.message)
 

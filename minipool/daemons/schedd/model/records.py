@@ -90,6 +90,7 @@ class RunRecord(Record):
     scratch: str = ""  # of a gang's node, once it has started
     absent: list[str] | None = None  # as in `RunEnded`
     serial: int = 0  # as in `RunStarted`
+    measured: float | None = None  # when `usage` came
 
 
 class AttemptRecord(Record):
@@ -154,6 +155,18 @@ class Span(Record):
     digest: int  # of the last bytes before `end`
 
 
+class NodeUse(Record):
+    """What one node of a job has used on one machine: in an attempt, or in many taken together."""
+
+    node: int
+    proc: int
+    machine: str
+    began: float
+    ended: float
+    seconds: float  # of running, between those two. Never 0
+    usage: Usage
+
+
 class JobRecord(Record):
     """What has happened to a job. Only the methods of `Job` change it."""
 
@@ -165,3 +178,4 @@ class JobRecord(Record):
     last_ended: float | None = None  # its latest attempt, unless that completed it
     spans: dict[str, Span] | None = None  # by path, with output_mode = append
     unlogged: int = 0  # of a cluster's first job: how many of its last have no submit event yet
+    uses: list[NodeUse] | None = None  # of past attempts, unless its attributes say it all

@@ -1,8 +1,9 @@
-"""What attempts have used, as job attributes."""
+"""What attempts have used, as job attributes and node by node."""
 
 from minipool.daemons.schedd.model import userlog
 from minipool.daemons.schedd.model.attempt import Attempt
 from minipool.daemons.schedd.model.job import Job
+from minipool.daemons.schedd.model.records import NodeUse
 from minipool.daemons.schedd.model.state import State
 from minipool.languages.classad import ClassAd
 from minipool.protocol.execution import Usage
@@ -10,6 +11,8 @@ from minipool.protocol.message import Ad
 
 # Memory is logged when it has grown by this factor, so that a creeping job does not flood its log.
 LOGGED_GROWTH = 1.1
+MAX_SEPARATE_USES = 100  # past this, a job's attempts on one machine are kept as one
+LEAST_SECONDS = 0.001
 
 
 def of_attempt(attempt: Attempt) -> Usage:
@@ -71,3 +74,59 @@ def note_memory(state: State, job: Job, attempt: Attempt) -> None:
     if memory_kb > attempt.logged_memory_kb * LOGGED_GROWTH:
         attempt.set_logged_memory(memory_kb)
         state.journal.log(job, userlog.image_size, memory_kb)
+
+
+def of_nodes(attempt: Attempt, wall: float) -> list[NodeUse]:
+    """What each node that has started had used when it last reported."""
+    found = []
+    for node, run in enumerate(attempt.runs):
+        if run.started:
+            ended = run.measured or wall
+            times = attempt.began, ended, max(ended - attempt.began, LEAST_SECONDS)
+            found.append(NodeUse(node, run.proc, run.claim.machine, *times, run.usage or Usage()))
+    return found
+
+
+def keep_by_node(job: Job, attempt: Attempt, wall: float) -> None:
+    """Stores an attempt's use. A serial job that completes at once needs only its attributes."""
+    uses = [*(job.record.uses or ()), *of_nodes(attempt, wall)]
+    if len(uses) > MAX_SEPARATE_USES:
+        by_place: dict[tuple[int, str], NodeUse] = {}
+        for use in uses:
+            earlier = by_place.get((use.node, use.machine))
+            by_place[use.node, use.machine] = _joined(earlier, use) if earlier else use
+        uses = list(by_place.values())
+    job.set_uses(uses)
+
+
+def of_job(job: Job, wall: float) -> list[NodeUse]:
+    """What each node of each attempt has used."""
+    past = _from_attributes(job) if job.record.uses is None else job.record.uses
+    return past + of_nodes(job.attempt, wall) if job.attempt else past
+
+
+def _from_attributes(job: Job) -> list[NodeUse]:
+    get = job.changes.get
+    if not get("NumJobStarts") or "CumulativeRemoteUserCpu" not in job.changes:
+        return []
+    slots = str(get("AllRemoteHosts") or get("LastRemoteHost")).split(",")
+    user, system = (get(f"CumulativeRemote{mode}Cpu", 0.0) / len(slots) for mode in ("User", "Sys"))
+    used = Usage(user, system, gpus=get("GPUsUsage"), gpu_memory_mb=get("GPUsMemoryUsage"))
+    if type(memory := get("ResidentSetSize")) is int:  # its owner may have edited it
+        used.memory_kb = memory
+    seconds = max(get("RemoteWallClockTime", 0.0), LEAST_SECONDS)
+    ended = job.record.story[-1].time if job.record.story else get("EnteredCurrentStatus", 0)
+    return [
+        NodeUse(node, job.proc, slot.rpartition("@")[2], ended - seconds, ended, seconds, used)
+        for node, slot in enumerate(slots)
+    ]
+
+
+def _joined(first: NodeUse, second: NodeUse) -> NodeUse:
+    a, b, seconds = first.usage, second.usage, first.seconds + second.seconds
+    cpu = a.user_seconds + b.user_seconds, a.system_seconds + b.system_seconds
+    used = Usage(*cpu, max(a.memory_kb, b.memory_kb))
+    if a.gpu_memory_mb is not None or b.gpu_memory_mb is not None:
+        used.gpus = ((a.gpus or 0) * first.seconds + (b.gpus or 0) * second.seconds) / seconds
+        used.gpu_memory_mb = max(a.gpu_memory_mb or 0, b.gpu_memory_mb or 0)
+    return NodeUse(first.node, first.proc, first.machine, first.began, second.ended, seconds, used)

@@ -147,6 +147,10 @@ class QueueReader:
         sql = "SELECT record FROM clusters WHERE finished IS NULL OR finished >= ?"
         return (row[0] for row in self.connection.execute(sql, (time,)))
 
+    def clusters_since(self, time: float) -> list[int]:
+        sql = "SELECT id FROM clusters WHERE finished IS NULL OR finished >= ?"
+        return sorted(number for (number,) in self.connection.execute(sql, (time,)))
+
     def departures(self, job: JobId | None, before: int | None, limit: int) -> list[int]:
         sql = "SELECT departure FROM jobs WHERE departure < ?"
         values = [2**62 if before is None else before]

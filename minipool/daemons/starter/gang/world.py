@@ -17,13 +17,16 @@ from minipool.daemons.starter.gang.singletons import SingletonCheck
 from minipool.daemons.starter.job_server import JobConnection
 from minipool.daemons.starter.process.pipes import PipeReader
 from minipool.daemons.starter.process.spawn import CannotStart, Launch
-from minipool.daemons.starter.process.system import send_signal
-from minipool.mpi import environment, messages, mpich, verdict
+from minipool.daemons.starter.process.system import descendants, send_signal
+from minipool.mpi import environment, messages, mpich, openmpi_state, verdict
 from minipool.mpi.layout import RankLayout
 from minipool.mpi.pmi import PmiError, PmiServer, Stage
 from minipool.mpi.spawn_request import SpawnRequest
 from minipool.protocol.execution import Exit, Fault
+from minipool.protocol.replies import ProcessState
 from minipool.system.host import part
+from minipool.system.rights import rights_of
+from minipool.wording import exit_phrase
 
 if TYPE_CHECKING:
     from minipool.daemons.starter.gang.member import GangMember
@@ -99,6 +102,21 @@ class World(ABC):
 
     def all_pids(self) -> list[int]:
         return [pid for world in (self, *self.children.values()) for pid in world.pids.values()]
+
+    def state_of(self, rank: int) -> ProcessState:
+        """How far a rank here has come."""
+        role = "spawned rank" if self.plan.root else "rank"
+        found = ProcessState(role=role, number=rank, state="running")
+        if (code := self._codes.get(rank)) is not None:
+            exit = exit_of(code)
+            found.update({"state": "gone", "detail": exit_phrase(exit.code, exit.signal)})
+        elif rank not in self.pids:
+            found["state"] = "gone" if self.done else "starting"
+        elif self._stage(rank) == "finalized":
+            found["state"] = "finalized"
+        elif self._is_finalizing(rank):
+            found["state"] = "finalizing"
+        return found
 
     def on_stand_in(self, connection: JobConnection, request: messages.FromStandIn) -> None:
         """Serves a request from a stand-in, which only Open MPI has."""
@@ -195,6 +213,11 @@ class World(ABC):
 
     def _stage(self, rank: int) -> Stage | None:
         return None
+
+    def _is_finalizing(self, rank: int) -> bool:
+        """Open MPI tells no launcher, so this reads its library's own record."""
+        with rights_of(self.plan.launch.account):
+            return any(map(openmpi_state.is_finalizing, descendants(self.pids[rank])))
 
     def _on_pmi(self, rank: int, data: bytes) -> None:
         """Handles what a rank writes to its PMI socket, as none does under Open MPI."""
@@ -305,6 +328,9 @@ class PmiWorld(World):
 
     def _stage(self, rank: int) -> Stage:
         return self._server.stage(rank)
+
+    def _is_finalizing(self, rank: int) -> bool:
+        return self._server.is_finalizing(rank)
 
 
 def start_or_report(world: World) -> None:
