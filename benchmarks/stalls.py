@@ -10,7 +10,6 @@ from benchmarks.measure import SLOTS, TRUE, Row, command, milliseconds, running_
 from minipool.protocol.identity import Principal
 from minipool.runtime.net.keys import KeyPair, Keyring
 
-SCALE = float(os.environ.get("BENCH_SCALE", "1"))  # below 1, for a quick look
 HELD = TRUE | {"hold": True}
 FILES = {"arguments": "--seed $(Process)", "output": "out.$(Process)", "error": "err.$(Process)"}
 NOWHERE = {"requirements": "Memory > 1e9"}
@@ -20,10 +19,6 @@ RATE_SECONDS = 2.0
 NODE_MB = 100_000
 
 Load = Callable[[minipool.Pool], object]
-
-
-def _sized(count: int) -> int:
-    return int(count * SCALE)
 
 
 def _sweep(pool: minipool.Pool, commands: dict[str, str], count: int) -> minipool.Jobs:
@@ -37,14 +32,14 @@ def _sweep(pool: minipool.Pool, commands: dict[str, str], count: int) -> minipoo
 LOADS: dict[str, tuple[Load, Load]] = {
     "a submit of 1,000,000 jobs": (
         id,
-        lambda pool: pool.submit(TRUE | FILES | NOWHERE, _sized(1_000_000)),
+        lambda pool: pool.submit(TRUE | FILES | NOWHERE, 1_000_000),
     ),
     "a submit of 300,000 jobs with a log each": (
         id,
-        lambda pool: pool.submit(HELD | {"log": "logs/$(Process)"}, _sized(300_000)),
+        lambda pool: pool.submit(HELD | {"log": "logs/$(Process)"}, 300_000),
     ),
     "an `rm` of 500,000 jobs": (
-        lambda pool: pool.submit(TRUE | NOWHERE, _sized(500_000)),
+        lambda pool: pool.submit(TRUE | NOWHERE, 500_000),
         lambda pool: pool.remove(1),
     ),
     "a slow `rm --constraint`": (
@@ -53,7 +48,7 @@ LOADS: dict[str, tuple[Load, Load]] = {
     ),
     "a sweep of 200,000 distinct requests": (
         id,
-        lambda pool: pool.wait(_sweep(pool, {"request_disk": "$(n)"}, _sized(200_000)), 3),
+        lambda pool: pool.wait(_sweep(pool, {"request_disk": "$(n)"}, 200_000), 3),
     ),
 }
 # By name: commands with distinct requests, and like ones with equal requests.
@@ -74,10 +69,10 @@ def rows(repeats: int) -> Iterator[Row]:
         yield Row(f"`q --limit 20` during {name}", "ms", milliseconds(listings), target="500 ms")
         yield Row("`run /bin/true` during it", "ms", milliseconds(runs), target="500 ms")
     for name, (distinct, equal) in SWEEPS.items():
-        usual = [_rate(equal, _sized(20_000))]
+        usual = [_rate(equal, 20_000)]
         for count in (20_000, 200_000):
             work = f"jobs with {count:,} distinct {name}"
-            yield Row(work, "/s", [_rate(distinct, _sized(count))], "equal", usual, "0.5x")
+            yield Row(work, "/s", [_rate(distinct, count)], "equal", usual, "0.5x")
 
 
 def _as_other_user(key: KeyPair, load: Load) -> None:

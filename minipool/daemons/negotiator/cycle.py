@@ -12,11 +12,14 @@ from minipool.daemons.negotiator.overtaking import Overtaking
 from minipool.daemons.negotiator.request_state import RequestState
 from minipool.daemons.negotiator.state import State
 from minipool.scheduling.matching.placement import place
-from minipool.scheduling.matching.slots import CPUS, MEMORY
+from minipool.scheduling.matching.slots import CPUS, MEMORY, Amounts, covers
 from minipool.scheduling.matching.spec import Allocation
 from minipool.scheduling.planning import Entry
 
 FAILURES_BEFORE_CAPACITY_CHECK = 16
+# With this many requests waiting, the check is made at once: it costs less than trying each.
+QUICK_TO_CHECK = range(FAILURES_BEFORE_CAPACITY_CHECK, 100)
+FAILURES_REMEMBERED = 4
 
 
 class Cycle:
@@ -27,6 +30,7 @@ class Cycle:
         self._state = state
         self._thorough = thorough
         self._failures = 0
+        self._too_large: dict[tuple[int, bool], list[Amounts]] = {}  # by slots, and `spare_only`
         self._is_exhausted = False
         self._free = state.claims.free
         self._served: dict[int, RequestState] = {}
@@ -92,7 +96,7 @@ class Cycle:
             caps.keep_room(self._state, request, full)
             return False
         allowed = request.allowed() & ~self._closed_by_limits(request)
-        allocations = self._place(request, allowed, right == "spare")
+        allocations = self._place_unless_hopeless(request, allowed, right == "spare")
         if allocations is None:
             self._note_failure(request)
             return False
@@ -104,6 +108,22 @@ class Cycle:
                 usage.passed = passed
             self.reservation.note_started(allocations, right == "spare")
         return True
+
+    def _place_unless_hopeless(
+        self, request: RequestState, allowed: int, spare_only: bool
+    ) -> list[Allocation] | None:
+        """Does not try a job if one that asked for less has just failed on the same slots."""
+        spec, job = request.spec, request.spec.first
+        failed: list[Amounts] = []
+        if spec.nodes == 1 and spec.is_plain and not self._state.quotas.caps(request.submitter):
+            failed = self._too_large.setdefault((allowed & job.accepted(), spare_only), [])
+        if any(covers(job.least, smaller) for smaller in failed):
+            return None
+        if allocations := self._place(request, allowed, spare_only):
+            self._too_large.clear()  # the reservation may have moved
+        else:
+            failed[:] = [job.least, *failed][:FAILURES_REMEMBERED]
+        return allocations
 
     def _place(
         self, request: RequestState, allowed: int, spare_only: bool = False
@@ -150,7 +170,8 @@ class Cycle:
 
     def _note_failure(self, request: RequestState) -> None:
         self._failures += 1
-        if self._failures == FAILURES_BEFORE_CAPACITY_CHECK:
+        is_worth_it = self._free.cpus and len(self._state.waiting) in QUICK_TO_CHECK
+        if self._failures == (1 if is_worth_it else FAILURES_BEFORE_CAPACITY_CHECK):
             self._is_exhausted = not self._could_anything_start()
         spec = request.spec
         if spec.is_plain and not spec.is_timed and not request.is_viable():
