@@ -14,7 +14,7 @@ from minipool.scheduling.planning import Entry
 
 FIRST_PAUSE_SECONDS = 0.25
 LONGEST_PAUSE_SECONDS = 60.0
-_REQUEST_ID_BITS = 48
+_ID_BITS = 48
 
 
 class Refusal(NamedTuple):
@@ -48,6 +48,7 @@ class RequestState:
         self.entry = Entry(self.id, self.submitter, 0.0, 1, priority=request.priority, count=0)
         self.job = ""
         self.arrival = self.id
+        self._first_proc: int | None = None
         self.matches = 0
         self.preemptions: list[Preemption] = []
         self.refusals: dict[str, Refusal] = {}  # by slot name
@@ -80,9 +81,12 @@ class RequestState:
 
     def update(self, latest: RequestCount) -> None:
         self.job = latest.job
-        cluster = latest.job.partition(".")[0]
-        # Submit times are whole seconds, so the cluster number settles ties.
-        self.arrival = (int(cluster) if cluster.isdecimal() else 0) << _REQUEST_ID_BITS | self.id
+        cluster, _, proc = latest.job.partition(".")
+        if self._first_proc is None and proc.isdecimal():
+            self._first_proc = int(proc)  # it stays, or requests would keep changing places
+        # Submit times are whole seconds, so the job's id settles ties.
+        place = (int(cluster) if cluster.isdecimal() else 0) << _ID_BITS | (self._first_proc or 0)
+        self.arrival = place << _ID_BITS | self.id
         self.entry = Entry(
             self.id,
             self.submitter,
