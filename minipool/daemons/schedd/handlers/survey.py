@@ -5,6 +5,7 @@ like any request. One that suits slots which none before it does stays, so that 
 a claim to a share of them. The rest are withdrawn, and after a pause the next batch is tried.
 """
 
+import math
 from itertools import islice
 from operator import le
 
@@ -50,8 +51,8 @@ class Surveyor:
             self._answers.pop(line, None)
         if not backlogs:
             return
-        line = min(backlogs, key=lambda line: self._due.get(line, now))
-        if (wait := self._due.get(line, now) - now) > 0:
+        line = min(backlogs, key=lambda line: self._due.get(line, -math.inf))
+        if (wait := self._due.get(line, -math.inf) - now) > 0:
             if not self._timer.pending:
                 self._timer = state.ctx.after(wait, lambda: None)
             return
