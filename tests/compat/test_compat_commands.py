@@ -185,6 +185,10 @@ def test_status_settings_and_priorities(pool, condor):
     assert condor("config_val", "CONDOR_HOST") == f"{pool.client.session.contact.host}\n"
     condor("userprio", "-setfactor", "ada@lab", 20)
     assert re.search(r"\nada@lab +10.00 +0.50 +20.00 ", condor("userprio", "-allusers"))
+    assert condor("userprio", "-setceiling", "ada@lab", 3).endswith("was set to 3\n")
+    assert re.search(r"\nada@lab .* 3\n", condor("userprio"))
+    pool.cli("userprio", "--set-ceiling", "ada@lab", -1)
+    assert pool.client.priorities("ada@lab")[0]["Ceiling"] == -1
 
 
 def test_dry_run_and_wait(pool, condor):
