@@ -7,6 +7,7 @@ what is still remembered is looked for from that length on, and appended only if
 
 import errno
 import logging
+from itertools import groupby
 from typing import NamedTuple
 
 from minipool.daemons.schedd.model.actions import AppendLog
@@ -68,8 +69,11 @@ class LogWriter:
 
     def forget(self, flushed: list[int]) -> None:
         """Deletes the stored events that have reached the disk, before a commit."""
-        for number in flushed:
-            self._store.write("DELETE FROM unsynced_events WHERE id = ?", (number,))
+        # By runs of consecutive ids, as a slow flush of many logs leaves hundreds of thousands.
+        for _, run in groupby(enumerate(flushed), lambda pair: pair[1] - pair[0]):
+            pairs = list(run)
+            ends = pairs[0][1], pairs[-1][1]
+            self._store.write("DELETE FROM unsynced_events WHERE id BETWEEN ? AND ?", ends)
 
     def _retry(self) -> None:
         for path, entries in list(self._unverified.items()):
