@@ -128,8 +128,21 @@ def test_calls_share_one_copy_of_an_array_in_memory_that_is_then_freed(pool, exe
     futures = [executor.submit(mapped, array) for _ in range(5)]
     gate.touch()
     assert len({inode for future in futures for inode in future.result()[0]}) == 1
-    executor.submit(int).result()
-    assert stored() == before
+    executor.shutdown()
+    assert stored() <= before
+
+
+def test_an_argument_that_a_call_has_kept_is_never_overwritten(executor):
+    def keep(array):
+        kept = vars(sys).setdefault("kept", [])
+        kept += [array] if array[0] % 2 else []
+        return [int(each[-1]) for each in kept], array
+
+    for number in range(8):
+        size = 3_000_000 - 200_000 * number
+        kept, array = executor.submit(keep, np.full(size, number)).result()
+        assert kept == list(range(1, number + 1, 2))
+        assert len(array) == size and (array == number).all()
 
 
 def test_a_gang_keeps_its_mpi_until_a_rank_fails(pool, capsys):

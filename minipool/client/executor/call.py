@@ -71,6 +71,7 @@ class Call(Future[Any]):
 
     def settle(self, result: object, error: BaseException | None = None) -> None:
         """Gives it its outcome, unless it has been cancelled, and lets go of its arguments."""
+        self.function = self.arguments = None  # type: ignore[assignment]
         try:
             if error is None:
                 self.set_result(result)
@@ -78,4 +79,3 @@ class Call(Future[Any]):
                 self.set_exception(error)
         except InvalidStateError:
             pass
-        self.function = self.arguments = None  # type: ignore[assignment]

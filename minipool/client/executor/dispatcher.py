@@ -240,6 +240,7 @@ class Dispatcher:
             return
         del self._workers[job]
         self.client.drop_channels(worker.channels)
+        self.outbox.release(worker.regions)
         calls, error = worker.calls, None
         if calls and _is_to_blame(calls, ending):
             error = JobFailedError(_failure(f"Job {job} gave no result.", ending, worker))

@@ -14,6 +14,7 @@ from minipool.client.executor.jobs import WorkerJobs
 from minipool.client.executor.options import Options
 from minipool.client.pool import Pool
 from minipool.errors import MinipoolError
+from minipool.executor import shared_memory
 from minipool.executor.outcome import JobFailedError
 from minipool.runtime.net.connection import UnreachableError
 from minipool.system.home import NoPoolError
@@ -89,11 +90,13 @@ class Manager:
             self._client.close()
         finally:
             self._jobs.pool.session.close()
+            shared_memory.free_unused(0)
 
     def _manage(self) -> None:
         pause, needs_review = LOOK_SECONDS, self.dispatcher.needs_review
         while True:
             needs_review.clear()
+            shared_memory.free_unused()
             began = time.monotonic()
             news = self._patiently(self._jobs.look)
             spent = time.monotonic() - began

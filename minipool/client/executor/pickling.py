@@ -24,12 +24,8 @@ class Snapshot:
 
     def __init__(self, buffer: parts.Buffer) -> None:
         self.size = len(buffer)
-        self.descriptor = shared_memory.memory_file(self)
-        if self.descriptor is not None:
-            try:
-                shared_memory.write(self.descriptor, buffer)
-            except OSError:  # as under `ulimit -f`
-                self.descriptor = None
+        file = shared_memory.store(buffer, self)
+        self.descriptor = file.descriptor if file else None
         self._copy = bytes(buffer) if self.descriptor is None else b""
 
     def view(self) -> memoryview:

@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from typing import TYPE_CHECKING
 
 from minipool.client.executor.call import Call
-from minipool.client.executor.pickling import Function, Pickled
+from minipool.client.executor.pickling import Function, Pickled, Snapshot
 from minipool.client.executor.process import Process
 from minipool.client.executor.surroundings import Surroundings
 from minipool.client.file_systems import is_one_host
@@ -44,6 +44,7 @@ class Worker:
         self._worthwhile_at = math.inf
         self._dispatcher, self._options, self._start = dispatcher, dispatcher.options, start
         self._is_away = not is_one_host(dispatcher.session)  # it may lack this host's files
+        self.regions = dispatcher.outbox.reserve(self._options.ranks or 1)
         self.is_gang = self._options.ranks is not None
         self._processes: dict[tuple[Address, str], Process] = {}
         self._stdin: Stream | None = None
@@ -119,9 +120,8 @@ class Worker:
 
     def on_started(self) -> None:
         if not (self._is_set_up or self.is_closed):
-            self._is_set_up, outbox = True, self._dispatcher.outbox
-            region = outbox.reserve(self._options.ranks or 1)
-            self._data += pack(ToRunner.SETUP, outbox.address, region)
+            self._is_set_up = True
+            self._data += pack(ToRunner.SETUP, self._dispatcher.outbox.address, self.regions[0])
             self._feed()
 
     def on_ready(self, rank: int, shares_memory: bool) -> None:
@@ -246,8 +246,7 @@ class Worker:
                 sent.append((part.descriptor, part.size))
             else:
                 self._feed()
-                pieces = parts.in_pieces(index, part.view())
-                self._unsent.append(pack(ToSupervisor.FEED, b"", pack(PIECE, *p)) for p in pieces)
+                self._unsent.append(_in_pieces(index, part))
                 sent.append(None)
         return sent
 
@@ -266,6 +265,11 @@ class Worker:
                 self._unsent.popleft()
             else:
                 self._stdin.write(chunk)
+
+
+def _in_pieces(index: int, snapshot: Snapshot) -> Iterator[bytes]:
+    for piece in parts.in_pieces(index, snapshot.view()):
+        yield pack(ToSupervisor.FEED, b"", pack(PIECE, *piece))
 
 
 def _total_size(pickled: Pickled) -> int:
