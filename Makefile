@@ -35,7 +35,7 @@ test-vms: $(VENV)/.installed-test
 	tests/cluster/get_tools.sh dnsmasq-base e2fsprogs iptables libvirt-clients libvirt-daemon \
 		libvirt-daemon-driver-qemu mmdebstrap openssh-client qemu-system-x86 \
 		qemu-utils rsync vagrant-libvirt
-	"$(BIN)/pytest" tests/vms/check_vms.py --timeout 7200 --verbose --durations 0
+	"$(BIN)/python" -m tests.vms "$(BIN)/pytest" tests/vms/check_vms.py --timeout 3600 -v -rP
 
 lint: $(VENV)/.installed-test
 	"$(BIN)/ruff" check .

@@ -9,7 +9,7 @@ cd "$1"
 
 packages=dbus-user-session,ifupdown,iproute2,isc-dhcp-client,libpam-systemd,linux-image-cloud-amd64
 packages=$packages,openssh-server,procps,python3-venv,rsync,sudo,systemd-sysv,udev
-mmdebstrap --quiet --variant=required --include=$packages bookworm root
+unshare --mount mmdebstrap --quiet --variant=required --include=$packages bookworm root
 
 # pip takes many minutes under emulation, so the dependencies are installed here, at full speed.
 # provision.sh still builds and installs minipool itself in each guest.
@@ -28,21 +28,36 @@ cat >root/etc/pip.conf <<'PIP'
 no-index = true
 find-links = /opt/wheels
 no-build-isolation = false
+compile = false
 PIP
+cp -r "$repository/minipool" root/root/minipool
 
 cp /usr/share/rubygems-integration/all/gems/vagrant-*/keys/vagrant.pub root/root/vagrant.pub
 env -i PATH=/usr/sbin:/usr/bin chroot root sh -eu <<'GUEST'
 python3 -m venv /opt/minipool
 /opt/minipool/bin/pip install --quiet /opt/wheels/*.whl
+
+# Compiling is most of what is left of pip's time. So all bytecode is made here, and kept apart
+# from the sources. minipool's goes by their hashes, and so suits any copy that is installed later.
+packages=/opt/minipool/lib/python3.11/site-packages
+echo 'import sys; sys.pycache_prefix = "/opt/bytecode"' >$packages/bytecode.pth
+/opt/minipool/bin/python -m compileall -q /usr/lib/python3.11 $packages
+mv /root/minipool $packages
+/opt/minipool/bin/python -m compileall -q --invalidation-mode checked-hash $packages/minipool
+rm -r $packages/minipool
+ln -s . /opt/bytecode/opt/minipool/.staged
+
 useradd --create-home --shell /bin/bash vagrant
 install -d -m 700 -o vagrant /home/vagrant/.ssh
 install -m 600 -o vagrant /root/vagrant.pub /home/vagrant/.ssh/authorized_keys
 echo 'vagrant ALL=(ALL) NOPASSWD: ALL' >/etc/sudoers.d/vagrant
 echo '/dev/vda / ext4 defaults 0 1' >/etc/fstab
-echo debian >/etc/hostname
-printf '127.0.0.1 localhost\n127.0.1.1 debian\n' >/etc/hosts
+# The kernel's command line names the guest, which spares Vagrant its many steps to rename it.
+echo '127.0.0.1 localhost' >/etc/hosts
+printf '#!/bin/sh\nsed -i "1a 127.0.1.1 $(hostname)" /etc/hosts; rm "$0"\n' >/etc/rc.local
+chmod +x /etc/rc.local
 printf 'auto lo eth0\niface lo inet loopback\niface eth0 inet dhcp\n' >/etc/network/interfaces
-truncate --size 0 /etc/machine-id /etc/resolv.conf
+truncate --size 0 /etc/hostname /etc/machine-id /etc/resolv.conf
 systemctl --quiet mask apt-daily.timer apt-daily-upgrade.timer e2scrub_all.timer fstrim.timer
 GUEST
 

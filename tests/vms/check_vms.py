@@ -3,9 +3,7 @@
 The checks share one set of guests, and each leaves the pool whole for the next.
 """
 
-import contextlib
 import os
-import tempfile
 
 import pytest
 
@@ -24,13 +22,7 @@ def eventually(condition):
 
 @pytest.fixture(scope="module")
 def hypervisor():
-    """MINIPOOL_TEST_VMS names the folder of guests that `python -m tests.vms` keeps running."""
-    kept = os.environ.get("MINIPOOL_TEST_VMS")
-    place = contextlib.nullcontext(kept) if kept else tempfile.TemporaryDirectory()
-    with place as folder, Hypervisor(folder) as hypervisor:
-        if not kept:
-            assert "is down" not in hypervisor.run("vagrant", "up")
-        yield hypervisor
+    return Hypervisor(os.environ["MINIPOOL_TEST_VMS"])  # see __main__.py
 
 
 @pytest.fixture(scope="module")
@@ -63,7 +55,8 @@ def journal(guest):
     return guest.sh(f"journalctl --output cat --unit {guest.unit}")
 
 
-def test_each_machine_started_once_in_its_unit_and_logs_to_the_journal(head, guests):
+def test_each_machine_started_once_in_its_unit_and_logs_to_the_journal(hypervisor, head, guests):
+    assert "is down" not in (hypervisor.folder / "up.log").read_text()
     for guest in guests:
         assert is_in_its_unit(guest)
         assert journal(guest).count(f"Starting {guest.unit}") == 1
@@ -101,6 +94,22 @@ def test_a_checkpoint_is_kept_off_the_old_platform(head):
     finally:
         head.cli("undrain", "worker1")
     eventually(lambda: "resumed at step" in head.sh("cat gate.out", **USER))
+
+
+def test_the_limits_of_cgroup_version_2_hold(head, workers):
+    assert workers[0].sh("stat --file-system --format %T /sys/fs/cgroup") == "cgroup2fs\n"
+    print(head.run("python", "/vagrant/tests/starter/check_limits.py", "worker1", **USER).stdout)
+
+
+def test_a_personal_pool_has_limits_beside_the_systems(head, workers):
+    script = """
+        export MINIPOOL_HOME=~/.minipool
+        systemd-run --user --scope -p Delegate=yes minipool up --cpus 1 >/dev/null
+        minipool run --memory 64 -- \\
+            sh -c 'cat /sys/fs/cgroup$(cut -d: -f3 /proc/self/cgroup)/memory.max'
+        minipool down >/dev/null"""
+    assert 64 <= int(workers[0].sh(script, **USER)) / 2**20 < 256
+    assert is_in_its_unit(workers[0])
 
 
 def test_jobs_run_on_while_the_head_restarts_and_reboots(head, workers):

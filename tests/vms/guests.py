@@ -59,38 +59,37 @@ Vagrant.configure("2") do |config|
     libvirt.cpu_model = "Nehalem"
     libvirt.kernel = "{folder}/vmlinuz"
     libvirt.initrd = "{folder}/initrd"
-    # With norandmaps, qemu translates a library's code once, and not again for each process.
-    libvirt.cmd_line = "root=/dev/vda rw quiet net.ifnames=0 mitigations=off norandmaps"
     libvirt.disk_driver cache: "unsafe"
     libvirt.graphics_type = "none"
     libvirt.video_type = "none"
     libvirt.video_vram = 0
     libvirt.management_network_mode = "none"
   end
+  # With norandmaps, qemu translates a library's code once, and not again for each process.
+  kernel = "root=/dev/vda rw quiet net.ifnames=0 mitigations=off norandmaps"
+  {names}.each do |name|
+    config.vm.define name do |box|
+      box.vm.provider :libvirt do |libvirt|
+        libvirt.cmd_line = kernel + " systemd.hostname=" + name
+      end
+    end
+  end
 end
 """
 
 
 class Hypervisor:
-    """libvirt and Vagrant, with their files in `folder`. One that runs there already is shared."""
+    """libvirt and Vagrant, with their files in `folder`. They run during a `with` block."""
 
     def __init__(self, folder):
-        self.folder, self._holder = Path(folder), None
+        self.folder = Path(folder)
         self._pid_file = self.folder / "hypervisor.pid"
 
-    def __enter__(self):
-        if not self._pid_file.exists():
-            self._start()
-        return self
-
     def __exit__(self, *_):
-        if self._holder:
-            self._pid_file.unlink()
-            self._holder.communicate(timeout=60)
+        self._holder.communicate(timeout=PATIENCE)
 
-    def _start(self):
-        if not (box := self.folder / "debian12.box").exists():
-            subprocess.run([Path(__file__).with_name("build_box.sh"), self.folder], check=True)
+    def __enter__(self):
+        subprocess.run([Path(__file__).with_name("build_box.sh"), self.folder], check=True)
         kinds = ["--net", "--mount", "--pid", "--kill-child", "--mount-proc"]
         pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
         holder = subprocess.Popen(["unshare", *kinds, "sh", "-c", _BOOT], cwd=self.folder, **pipes)
@@ -100,9 +99,10 @@ class Hypervisor:
             Path(f"/proc/{holder.pid}/task/{holder.pid}/children").read_text()
         )
         (self.folder / "vagrant").mkdir(exist_ok=True)
-        settings = _SETTINGS.format(folder=self.folder, patience=PATIENCE)
+        settings = _SETTINGS.format(folder=self.folder, patience=PATIENCE, names=[*ADDRESSES])
         (self.folder / "vagrant/Vagrantfile").write_text(settings)
-        self.run("vagrant", "box", "add", "--force", "--name", BOX, box)
+        self.run("vagrant", "box", "add", "--name", BOX, self.folder / "debian12.box")
+        return self
 
     def command(self, *argv):
         variables = {
@@ -122,12 +122,19 @@ class Hypervisor:
         return [*enter, "env", "-i", "-C", REPOSITORY, *settings, *map(str, argv)]
 
     def run(self, *argv):
-        """All that a command says. It must succeed."""
-        pipes = {"input": "", "stdout": subprocess.PIPE, "stderr": subprocess.STDOUT, "text": True}
-        done = subprocess.run(self.command(*argv), timeout=3 * PATIENCE, **pipes)
-        print(done.stdout)
-        assert done.returncode == 0, argv
-        return done.stdout
+        """Shows all that a command says, and returns it. It must succeed."""
+        pipes = {
+            "stdin": subprocess.DEVNULL,
+            "stdout": subprocess.PIPE,
+            "stderr": subprocess.STDOUT,
+        }
+        said = ""
+        with subprocess.Popen(self.command(*argv), text=True, **pipes) as process:
+            for line in process.stdout:
+                print(line, end="", flush=True)
+                said += line
+        assert process.returncode == 0, argv
+        return said
 
 
 class Guest(Machine):
