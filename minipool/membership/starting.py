@@ -23,7 +23,7 @@ from minipool.system.home import Home, login_name
 from minipool.system.layout import PoolLayout
 from minipool.system.processes import start_daemon
 
-START_SECONDS = 60.0
+START_SECONDS = 300.0  # for a slow host; a daemon that fails ends the wait at once
 RECONFIG_SECONDS = 20.0
 HEAD_SECONDS = 5.0
 POLL_SECONDS = 0.005
