@@ -45,6 +45,7 @@ SECTIONS = {
         "exec": "exec:execute",
         "fetch": "fetch:fetch",
         "why": "why:why",
+        "usage": "usage:usage",
         "rm": "actions:rm",
         "hold": "actions:hold",
         "release": "actions:release",

@@ -26,6 +26,10 @@ def explanation(answer: "JobExplanation | MachineExplanation") -> str:
     has_failed = any(reason["code"] == "failed" for reason in answer["reasons"])
     state = "has failed" if has_failed else f"is {answer['status']}"
     lines = [f"Job {answer['job']} {state}.", *reasons]
+    if "usage" in answer:
+        from minipool.client.running import running_lines
+
+        lines += running_lines(answer)
     lines += _past_lines("Evictions", answer["evictions"])
     interruptions = _interruptions(answer)
     shown = interruptions[-SETBACKS_SHOWN:]
@@ -57,12 +61,15 @@ def _past_lines(title: str, entries: "list[PastEvent]") -> list[str]:
 def entry_lines(message: str, machines: Sequence[str], fix: str | None) -> list[str]:
     lines = ["", *_indented(message, "  * ")]
     if machines:
-        more = len(machines) - MACHINES_SHOWN
-        names = ", ".join(machines[:MACHINES_SHOWN]) + (f" and {more} more" if more > 0 else "")
-        lines += _indented(f"On: {names}", "    ")
+        lines += _indented(f"On: {some_names(machines)}", "    ")
     if fix:
         lines += _indented(f"Fix: {fix}", "    ")
     return lines
+
+
+def some_names(machines: Sequence[str]) -> str:
+    more = len(machines) - MACHINES_SHOWN
+    return ", ".join(machines[:MACHINES_SHOWN]) + (f" and {more} more" if more > 0 else "")
 
 
 def _indented(text: str, lead: str) -> list[str]:

@@ -18,6 +18,7 @@ from minipool.protocol.wire import MAX_PAGE_JOBS, MAX_POLL_SECONDS
 from minipool.system.home import Home
 
 if TYPE_CHECKING:
+    from datetime import datetime, timedelta
     from subprocess import CompletedProcess
 
     from minipool.client.executor import PoolExecutor
@@ -338,13 +339,40 @@ class Pool:
 
         return run_captured(self, job_id(job), node, command, input)
 
-    def why(self, job: JobRef) -> replies.JobExplanation:
-        """Why a job is idle, held or suspended, and why each attempt was evicted."""
+    def why(self, job: JobRef, *, stacks: bool = False) -> replies.JobExplanation:
+        """Why a job is idle, held or suspended, and why each attempt was evicted.
+
+        For one that runs, it adds each node's `usage` and a gang's `processes`; with `stacks`,
+        also where each Python process is.
+        """
         from minipool.client.gpus import hidden_gpus
 
         answer = self.session.call(requests.Why(job=job_id(job)))
         answer["reasons"] += hidden_gpus(self, answer["job"])
+        if answer["status"] in ("running", "suspended"):
+            chosen = job_id(answer["job"])
+            answer["usage"] = nodes = self.usage(chosen)["running"]
+            if stacks or any(row["node"] is not None for row in nodes):
+                answer["processes"] = self.session.call(requests.Inspect(job=chosen, stacks=stacks))
         return answer
+
+    def usage(
+        self,
+        job: JobRef | None = None,
+        *,
+        since: str | float | datetime | timedelta | None = None,
+        by: requests.Grouping | None = None,
+    ) -> replies.UsageReport:
+        """What jobs have used beside what they asked for: sums in `rows`, and nodes in `running`.
+
+        It covers a job or cluster, or else your jobs `since` a time, summed `by` user, cluster or
+        machine. With no argument, it lists only your running jobs.
+        """
+        from minipool.client.usage import period_start
+
+        start = None if since is None else period_start(since)
+        chosen = None if job is None else job_id(job)
+        return self.session.call(requests.ReportUsage(job=chosen, since=start, by=by))
 
     def why_machine(self, machine: str) -> replies.MachineExplanation:
         """Why a machine takes no jobs."""

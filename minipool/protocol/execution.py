@@ -17,8 +17,10 @@ from msgspec import Meta
 from minipool.protocol.claims import Cause, Claim
 from minipool.protocol.ids import RunId
 from minipool.protocol.message import Ad, Answer, Message, Question, Record
+from minipool.protocol.replies import ProcessState
 
 MIN_LEASE_SECONDS = 6
+STACKS_SECONDS = 20.0  # for a node to read all of a run's stacks
 ALL_CHECKPOINTS = 2**53  # above any sequence or serial
 
 # What a node reports is summed and stored, so it must be finite and leave room for that.
@@ -38,6 +40,8 @@ class Usage(Record):
     asleep_seconds: Amount = 0  # for how long a joined node has slept since the run began
     gpus: Annotated[float, Meta(ge=0, le=1e9)] | None = None  # how many were busy, on average
     gpu_memory_mb: Amount | None = None
+    memory_now_kb: Amount = 0  # these two are of the latest second
+    cpus_now: Annotated[float, Meta(ge=0, le=1e9)] | None = None
 
     def gpu_attributes(self) -> Ad:
         """What was measured of its GPUs, by HTCondor's names."""
@@ -224,6 +228,13 @@ class OpenSession(Question[None]):
     variables: dict[str, str]  # in addition to the job's
 
 
+class InspectRun(Question[list[ProcessState]]):
+    """Lists a run's ranks, and with `stacks` where its Python processes are."""
+
+    run: RunId
+    stacks: bool
+
+
 class DrainMachine(Question[None]):
     """Begins or ends a drain, and is then answered. Jobs are vacated after their retirement."""
 
@@ -332,6 +343,7 @@ ToStartd = (
     | ForgetRun
     | PeekOutput
     | OpenSession
+    | InspectRun
     | DrainMachine
     | Relay
 )

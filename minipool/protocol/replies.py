@@ -165,12 +165,24 @@ class Thread(TypedDict):
     frames: list[tuple[str, int, str]]  # file, line and function, innermost first
 
 
+RankState = Literal[
+    "starting",
+    "before_init",
+    "initializing",
+    "running",
+    "finalizing",
+    "finalized",
+    "gone",
+    "unknown",
+]
+
+
 class ProcessState(TypedDict):
     """A rank, or another process of a running job."""
 
     role: str  # "rank", "spawned rank", "node" of a parallel job, or "process"
     number: int  # of the rank or node, or else the pid
-    state: Literal["starting", "running", "finalizing", "finalized", "gone", "unknown"]
+    state: RankState
     detail: NotRequired[str]  # how it ended, or why it has no stack
     is_child: NotRequired[bool]  # a further Python process of that rank
     threads: NotRequired[list[Thread]]  # the main one first

@@ -20,6 +20,7 @@ MAX_SUBMITS_AT_ONCE = 100
 PollSeconds = Annotated[float, Meta(ge=0, le=MAX_POLL_SECONDS)]
 Offset = Annotated[int, Meta(ge=0, lt=2**62)]
 QueueStage = Literal["idle", "running", "suspended", "held"]
+Grouping = Literal["user", "cluster", "machine"]
 Verb = Literal[
     "remove",
     "hold",
@@ -185,6 +186,24 @@ class Why(Request[replies.JobExplanation]):
     only_permanent: bool = False
 
 
+class Inspect(Request[list[replies.ProcessState]]):
+    """Asks a running job's nodes about its ranks. Only its owner may ask for `stacks`."""
+
+    job: JobId
+    stacks: bool = False
+
+
+class ReportUsage(Request[replies.UsageReport]):
+    """Sums up a job, a cluster or the caller's jobs. With no field set, lists those that run.
+
+    By user it covers everyone, but of another's jobs only the requests and run times.
+    """
+
+    job: JobId | None = None
+    since: Annotated[float, Meta(ge=-1e15, le=1e15)] | None = None
+    by: Grouping | None = None
+
+
 class WhyMachine(Request[replies.Reasons]):
     """Explains why a machine takes no jobs."""
 
@@ -270,6 +289,8 @@ ScheddRequest = (
     | ReadOutput
     | Exec
     | Why
+    | Inspect
+    | ReportUsage
     | WhyMachine
     | UserPrio
     | Drain

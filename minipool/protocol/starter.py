@@ -14,7 +14,7 @@ runs are ignored, and all but `Dump` are safe to repeat. Each `Spawn` gets `Spaw
 
 from typing import Literal, NamedTuple
 
-from minipool.protocol.execution import Exit, Fault, GangNode, Relay, Usage
+from minipool.protocol.execution import Exit, Fault, GangNode, InspectRun, Relay, Usage
 from minipool.protocol.ids import RunId
 from minipool.protocol.isolation import Isolation
 from minipool.protocol.message import Answer, Message, Question, Record, Synced
@@ -229,6 +229,7 @@ class Quit(Message):
 class Attached(Message):
     pid: int
     runs: list[tuple[RunId, bytes]]  # with their memos
+    takes_questions: bool = False  # it knows `RunQuestion`
 
 
 class Prepared(Message):
@@ -289,7 +290,7 @@ class Dumped(Message):
 
 
 # About a run whose program is running. Each gets an `Answer`, which is not replayed.
-RunQuestion = StartSession
+RunQuestion = StartSession | InspectRun
 ToStarter = (
     RunQuestion
     | Prepare

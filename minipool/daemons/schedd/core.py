@@ -10,6 +10,7 @@ from minipool.daemons.schedd.handlers import (
     dispatch,
     explain,
     history,
+    inspection,
     lifecycle,
     listing,
     machines,
@@ -21,6 +22,7 @@ from minipool.daemons.schedd.handlers import (
     runs,
     sessions,
     submission,
+    usage_report,
     workers,
 )
 from minipool.daemons.schedd.handlers.survey import Surveyor
@@ -236,6 +238,8 @@ _REQUESTS = (
     .serve(requests.Act, commands.on_act)
     .serve(requests.Edit, commands.on_edit)
     .serve(requests.Why, explain.on_why)
+    .serve(requests.Inspect, inspection.on_inspect)
+    .serve(requests.ReportUsage, usage_report.on_usage)
     .serve(requests.ReadOutput, output.on_read)
     .serve(requests.Exec, sessions.on_exec)
     .serve(requests.WhyMachine, administration.on_why_machine)

@@ -130,6 +130,8 @@ class Startd(Core[host.Action, host.Event, execution.ToStartd, Never]):
                 self.runs.ask(message)
             case execution.OpenSession():
                 self.runs.open_session(message)
+            case execution.InspectRun():
+                self.runs.ask_starter(message)
             case execution.DrainMachine():
                 self._drain(message.cause if message.draining else None)
                 self.node.tell_schedd(message.answer(None))

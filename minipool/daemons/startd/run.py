@@ -34,6 +34,7 @@ if TYPE_CHECKING:
 SHORT_JOB_SECONDS = 0.02
 USAGE_REPORT_SECONDS = 5.0
 USAGE_REPORT_GROWTH = 1.1
+USAGE_REPORT_CPUS = 0.25
 LEAST_RATE_SECONDS = 0.5  # figures that come closer together were delayed, or are replayed
 
 
@@ -194,13 +195,15 @@ class Run:
             return
         seconds = self._take_usage(usage)
         if now - self._measured_at >= LEAST_RATE_SECONDS:
-            self.claim.slot.ad["CpusUsage"] = round(seconds / (now - self._measured_at), 2)
+            usage.cpus_now = round(seconds / (now - self._measured_at), 2)
+            self.claim.slot.ad["CpusUsage"] = usage.cpus_now
         self._measured_at = now
         show_usage(self.job, usage)
         self.claim.slot.ad.update(usage.gpu_attributes())
         then, reported = self._reported_usage or (now, Usage(memory_kb=-1))
         grown = usage.memory_kb > reported.memory_kb * USAGE_REPORT_GROWTH
-        if grown or now - then >= USAGE_REPORT_SECONDS:
+        changed = abs((usage.cpus_now or 0) - (reported.cpus_now or 0)) >= USAGE_REPORT_CPUS
+        if grown or changed or now - then >= USAGE_REPORT_SECONDS:
             self._reported_usage = (now, usage)
             self.node.tell_schedd(execution.RunUsage(self.id, usage))
         if 0 < self._launcher.memory_limit_kb(self.job) < usage.memory_kb:

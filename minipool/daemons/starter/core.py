@@ -107,7 +107,8 @@ class StarterCore:
     def attach(self) -> None:
         self.attached = True
         self._quit_at = math.inf
-        self._outbox = [wire.Attached(self._pid, [(n, run.memo) for n, run in self.runs.items()])]
+        memos = [(name, run.memo) for name, run in self.runs.items()]
+        self._outbox = [wire.Attached(self._pid, memos, takes_questions=True)]
         for run in self.runs.values():
             run.forgotten = self._quitting  # the new startd must hear of a dying run's end
             self._outbox += run.reports.values()

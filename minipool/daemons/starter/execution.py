@@ -138,6 +138,10 @@ class Execution:
         )
         prepared.spawned = True
 
+    @property
+    def gang_member(self) -> "GangMember | None":
+        return self._member
+
     def start(self) -> None:
         self._or_fail(self._begin_processes)
 
@@ -241,6 +245,7 @@ class Execution:
             before.system_seconds + now.system_seconds,
             max(before.memory_kb, now.memory_kb),
             before.disk_kb,
+            memory_now_kb=min(now.memory_now_kb, now.memory_kb),  # which counts shared pages once
         )
 
     def tell_job(self, topic: str, payload: bytes) -> None:
@@ -255,7 +260,7 @@ class Execution:
     def on_note(self, connection: JobConnection, topic: str, payload: bytes) -> None:
         if topic == LAUNCH_TOPIC:
             if self.outcome is None:
-                self._gang_member().on_request(connection, payload)
+                self._join_gang().on_request(connection, payload)
             else:
                 connection.close()
         elif within_limits(topic, payload) and (
@@ -294,7 +299,7 @@ class Execution:
     def _start_processes(self) -> None:
         program = self.program
         if program.gang is not None:
-            self._gang_member().start()
+            self._join_gang().start()
         elif program.stdout or program.stderr or program.client:
             self._start_with_output()
         else:
@@ -313,7 +318,7 @@ class Execution:
         else:
             self.signal_each(self._main_pids(), number)
 
-    def _gang_member(self) -> "GangMember":
+    def _join_gang(self) -> "GangMember":
         if self._member is None:
             self._member = self.services.join_gang(self)
         return self._member

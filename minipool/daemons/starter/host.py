@@ -19,11 +19,12 @@ from minipool.daemons.starter.process.directories import Directories, disk_usage
 from minipool.daemons.starter.process.isolation import changes_of
 from minipool.daemons.starter.process.tracker import ProcessTracker
 from minipool.daemons.starter.sessions import open_session
+from minipool.daemons.starter.stacks.inspection import inspect
 from minipool.errors import MinipoolError
 from minipool.mpi.gang_links import GangLinks
 from minipool.protocol import starter as wire
 from minipool.protocol.codes import Hold
-from minipool.protocol.execution import Fault, Relay, Usage
+from minipool.protocol.execution import Fault, InspectRun, Relay, Usage
 from minipool.protocol.ids import RunId
 from minipool.protocol.message import Answer
 
@@ -98,6 +99,8 @@ class RealHost:
                 case wire.StartSession():
                     open_session(execution, question)
                     self.report(question.answer(None))
+                case InspectRun():
+                    inspect(execution, question, self.report)
         except (MinipoolError, OSError, ValueError) as error:
             self.report(Answer(question.question, error=str(error)))
 

@@ -17,6 +17,7 @@ from minipool.protocol.starter import LimitsProbed
 
 LIMITS = {"memory": "memory", "pids": "processes", "cpu": "cpu"}  # by controller
 MAX_SPARE_BYTES = 16 * 1024 * 1024  # files that a job left in memory would count against the next
+MAX_SPARE_PEAK_BYTES = 64 * 1024 * 1024  # a higher one would hide the next job's
 MAX_PIDS = 4 * 1024 * 1024
 REMOVAL_TRIES = 20
 _TRIAL = Isolation(memory_limit_kb=1 << 20, cpu_weight=100, max_processes=100)
@@ -28,7 +29,8 @@ class Cgroup:
     def __init__(self, folders: dict[str, Folder]) -> None:
         self._by_controller = folders
         self._folders = list(dict.fromkeys(folders.values()))
-        self._memory_limit = 0
+        self._memory_limit = self._peak = 0
+        self.has_had_guests = False
         self._excused_kills = 0
         self._readers: dict[str, int] = {}  # kept open, since each job's end reads them
 
@@ -94,8 +96,30 @@ class Cgroup:
         kills = int(self._memory_events().get(b"oom_kill", 0))
         self._excused_kills = kills if count is None else self._excused_kills + count
 
+    def take_peak(self, file_bytes: int) -> int:
+        """The most bytes that the job which has just ended held at once, or 0 if unknown.
+
+        The kernel's peak sees what samples miss, but counts cached files, which no job needs room
+        for. They are what is still charged, or if some were deleted, what it read and wrote.
+        """
+        if (memory := self._by_controller.get("memory")) is None:
+            return 0
+        names = {1: ("max_usage_in_bytes", "usage_in_bytes"), 2: ("peak", "current")}
+        try:
+            peak, left = (int(*memory.words(f"memory.{name}")) for name in names[memory.version])
+            stat = memory.words("memory.stat")
+            shared = int(stat[stat.index("shmem") + 1])
+        except (OSError, ValueError):
+            return 0
+        earlier, self._peak = self._peak, peak
+        if peak <= earlier or self.has_had_guests:  # before Linux 5.19, version 2 has no peak
+            return 0
+        return max(0, peak - max(left - shared, file_bytes))
+
     def is_reusable(self) -> bool:
         """Whether its last job has left nothing that the next could be blamed for."""
+        if self._peak > MAX_SPARE_PEAK_BYTES:
+            return False
         if not self._memory_limit:
             return True
         version = self._by_controller["memory"].version
@@ -134,6 +158,7 @@ class GuestCgroup(Cgroup):
     def __init__(self, host: Cgroup) -> None:
         super().__init__({})
         self._host = host
+        host.has_had_guests = True
 
     def enter(self) -> None:
         self._host.enter()

@@ -70,6 +70,7 @@ class Reaped(Message):
     max_rss: int
     is_last: bool = True
     fault: Fault | None = None  # why it never became its program
+    blocks: int = 0  # of 512 bytes, read from and written to files
 
 
 class Expired(Message):
@@ -229,8 +230,9 @@ class Shepherd:
         pipe = self._fault_pipes.pop(pid, None)
         self._may_reap = is_last = not (self._children or system.has_children())
         code, fault = os.waitstatus_to_exitcode(status), pipe and spawn.read_fault(pipe)
+        spent, blocks = (used.ru_utime, used.ru_stime), used.ru_inblock + used.ru_oublock
         self._outbox.append(
-            Reaped(pid, code, used.ru_utime, used.ru_stime, used.ru_maxrss, is_last, fault or None)
+            Reaped(pid, code, *spent, used.ru_maxrss, is_last, fault or None, blocks)
         )
 
     def _job_pids(self) -> list[int]:

@@ -32,6 +32,7 @@ KILL_RETRY_SECONDS = (0.001, 0.5)  # the first wait for killed processes to go, 
 FILTER_SECONDS = 10.0
 FILTER_POLL_SECONDS = 0.05
 MAX_STOP_ROUNDS = 10
+LEAST_PEAK_CPU_SECONDS = 0.01  # in less, a job cannot fill enough memory to matter
 SHARES_EVERY = 3  # measurements between two of shared memory, while the total does not grow
 
 OnExit = Callable[[int], None]  # gets the exit code, or minus the signal
@@ -81,6 +82,7 @@ class ProcessTree:
         self._living: set[int] = set()  # whose ends will be heard of
         self._seen: dict[int, float] = {}  # start times by pid
         self._reaped = (0.0, 0.0)
+        self._file_bytes = 0  # read and written by those reaped
         self._resident_kb = 0  # when shares were last measured
         self._measurements = 0
         self._spares_filters = True
@@ -168,6 +170,7 @@ class ProcessTree:
         user, kernel = self._reaped
         self._reaped = (user + reaped.user_seconds, kernel + reaped.system_seconds)
         self._raise_cpu(*self._reaped)
+        self._file_bytes += 512 * reaped.blocks
         # A child's peak starts at that of the process that spawned it, which the starter's bounds.
         if reaped.max_rss > resource.getrusage(resource.RUSAGE_SELF).ru_maxrss:
             self.usage.memory_kb = max(self.usage.memory_kb, reaped.max_rss // system.MAXRSS_PER_KB)
@@ -276,6 +279,9 @@ class ProcessTree:
         if shepherd is None:
             return
         shepherd.on_message = lambda _: None
+        if cgroup is not None and sum(self._reaped) >= LEAST_PEAK_CPU_SECONDS:
+            peak = cgroup.take_peak(self._file_bytes) // 1024
+            self.usage.memory_kb = max(self.usage.memory_kb, peak)
         is_clean = is_clean and self._is_shepherded and shepherd.is_open
         if is_clean and not shepherd.has_failed and (cgroup is None or cgroup.is_reusable()):
             self._tracker.shepherds.keep_spare(shepherd)
@@ -319,7 +325,7 @@ class ProcessTree:
             self._reaped[0] + sum(process.user_seconds for process in members),
             self._reaped[1] + sum(process.system_seconds for process in members),
         )
-        memory = sum(process.resident_kb for process in members)
+        memory = self.usage.memory_now_kb = sum(process.resident_kb for process in members)
         if memory <= self.usage.memory_kb:
             return
         if len(members) > 1:

@@ -1,0 +1,1 @@
+"""`why` on a running job: how its ranks stand, and where its Python processes are."""
