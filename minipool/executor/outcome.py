@@ -1,7 +1,7 @@
-"""The error that a program catches when a function's job gives it no result."""
+"""The error that a program catches when a call gives it no result."""
 
 from minipool.errors import MinipoolError
 
 
 class JobFailedError(MinipoolError):
-    """The job was held, removed or killed before its function returned or raised."""
+    """The call's worker died, or was held or removed, or no worker could start."""
