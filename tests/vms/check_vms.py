@@ -155,7 +155,8 @@ def test_an_upgrade_host_by_host_evicts_nothing(head, workers):
         eventually(lambda: head.machines() == WORKERS)
     releases = {node["name"]: node["release"] for node in head.json("node", "list")}
     assert releases["worker1"] == NEXT_RELEASE != releases["worker2"]
-    assert "worker2" in head.cli("doctor", check=False).stdout
+    findings = head.json("doctor")["findings"]
+    assert [f["machines"] for f in findings if f["code"] == "node_release"] == [["worker2"]]
     said = head.cli("run", "-n", 4, "--", "python", "/vagrant/examples/cpi/cpi.py", **USER).stdout
     assert "3.14159265" in said
 
