@@ -140,10 +140,7 @@ class Shepherd:
 
     def _serve(self, own: Isolation) -> None:
         gc.freeze()  # the starter's objects must not close descriptors whose numbers are reused
-        woken, wake = os.pipe()
-        os.set_blocking(wake, False)
-        signal.set_wakeup_fd(wake, warn_on_full_buffer=False)
-        spawn.shield_from_signals()
+        woken = spawn.shield_from_signals()
         system.set_title(TITLE)
         system.adopt_orphans()
         system.tag_children(self._tag)
@@ -152,16 +149,16 @@ class Shepherd:
         except OSError as error:
             self._channel.send([Failed(diagnosis.isolation_fault(error))])
             return
-        poll = select.poll()
+        poll, orders = select.poll(), self._channel.fileno()
         poll.register(woken, select.POLLIN)
-        poll.register(self._channel, select.POLLIN)
+        poll.register(orders, select.POLLIN)
         with contextlib.suppress(ChannelClosed):
             while True:
                 wait = min(self._lease - self._clock(), MAX_WAIT_SECONDS)
                 ready = dict(poll.poll(1000 * (HOLD_SECONDS if self._outbox else max(wait, 0))))
                 if woken in ready:
                     os.read(woken, 4096)
-                self._turn(self._channel.fileno() in ready)
+                self._turn(orders in ready)
 
     def _turn(self, has_orders: bool) -> None:
         may_hold = False

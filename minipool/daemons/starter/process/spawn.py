@@ -5,6 +5,7 @@ itself, or wait for the other end of a FIFO while its parent goes on.
 """
 
 import contextlib
+import ctypes
 import errno
 import fcntl
 import os
@@ -16,7 +17,7 @@ from typing import NoReturn
 
 import msgspec
 
-from minipool.daemons.starter.process import diagnosis, isolation
+from minipool.daemons.starter.process import diagnosis, isolation, system
 from minipool.protocol.execution import Fault
 from minipool.protocol.ids import Account
 from minipool.protocol.isolation import Isolation
@@ -161,11 +162,23 @@ def open_streams(launch: Launch, opened: list[int], may_wait: bool = False) -> l
     return descriptors
 
 
-def shield_from_signals() -> None:
-    """Lets no signal but SIGCHLD disturb this process, in a way that no program inherits."""
-    for number in {signal.SIGCHLD} if CAN_SPAWN else _CATCHABLE:
+def shield_from_signals() -> int:
+    """Lets no signal disturb this process, in a way that no program inherits.
+
+    Returns a descriptor that is readable after a SIGCHLD.
+    """
+    if CAN_SPAWN and system.LINUX:  # they stay blocked, which is the quickest
+        signal.pthread_sigmask(signal.SIG_SETMASK, _CATCHABLE)
+        mask = (ctypes.c_ulong * 32)(1 << signal.SIGCHLD - 1)
+        if (woken := int(ctypes.CDLL(None).signalfd(-1, mask, os.O_CLOEXEC))) >= 0:
+            return woken
+    woken, wake = os.pipe()
+    os.set_blocking(wake, False)
+    signal.set_wakeup_fd(wake, warn_on_full_buffer=False)
+    for number in _CATCHABLE:
         signal.signal(number, lambda *_: None)
-    signal.pthread_sigmask(signal.SIG_SETMASK, _CATCHABLE - {signal.SIGCHLD} if CAN_SPAWN else ())
+    signal.pthread_sigmask(signal.SIG_SETMASK, ())
+    return woken
 
 
 def start_program(launch: Launch) -> int:
