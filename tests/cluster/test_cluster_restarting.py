@@ -58,6 +58,9 @@ def test_a_restart_disturbs_no_job_gang_or_stream(site, other):  # noqa: F811
     assert_undisturbed(site, *jobs)
     assert [ad["JobRunCount"] for ad in site.client.history()] == [1, 1, 1]
     until(lambda: site.pid("starter-node1") not in (None, before[1]), what="a new starter")
+    idle = site.pid("starter-node1")
+    site.cli("restart")
+    assert site.pid("starter-node1") != idle
     assert site.cli("run", "--", "echo", "on").stdout == "on\n"
 
 

@@ -213,6 +213,8 @@ class Startd(Core[host.Action, host.Event, execution.ToStartd, Never]):
         address, network, memory = node.host.locate()
         hello = execution.Hello(address, domain, submit_side, claims, network, memory, __version__)
         node.tell_schedd(hello)
+        # As an action, this also lets the shell replace an old starter before any job can come.
+        self.ctx.log(f"Linked to the schedd. Runs here: {len(claims)}")
         for run in runs:
             for report in run.reports():
                 node.tell_schedd(report)
