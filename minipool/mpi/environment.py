@@ -15,7 +15,7 @@ HOOK_FOLDER = os.path.join(os.path.dirname(__file__), "hook")
 _FOREIGN = ("PMI_", "PMIX_RANK", "PMIX_NAMESPACE", "PMIX_SERVER_URI", "OMPI_COMM_WORLD_")
 
 
-def _is_loopback(address: str) -> bool:
+def is_loopback(address: str) -> bool:
     try:
         return ipaddress.ip_address(address).is_loopback
     except ValueError:
@@ -28,10 +28,10 @@ def own_address(layout: RankLayout, node: int) -> str | None:
     others = sorted({each.address for each in layout.nodes} - {own})
     if not layout.spans_hosts():
         return None
-    if not _is_loopback(own):
+    if not is_loopback(own):
         return own
     for other in others:  # a node on the head, which joined by loopback
-        if not _is_loopback(other):
+        if not is_loopback(other):
             with contextlib.suppress(OSError):
                 return address_toward(other, 1)
     return own

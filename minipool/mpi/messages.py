@@ -26,6 +26,7 @@ class StartWorld(Message):
     command: Command
     mpirun: str | None  # Open MPI's, or None for PMI
     collective: bool  # wait for this node's own `minipool mpiexec`, however long it takes
+    port: int = 0  # a free one on node 0
 
 
 class Named(Message):

@@ -89,6 +89,7 @@ class GangNode(Record):
     cpus: int
     network: str = ""  # equal for nodes to which one address means the same interface
     shared_memory: str = ""  # on one network, equal for nodes whose processes can share memory
+    port: int = 0  # a free TCP port on its host, if it has found one
 
 
 class Hello(Message):
@@ -109,6 +110,7 @@ class RequestClaim(Message):
 class ClaimGranted(Message):
     claim: str
     slot: Ad  # the claimed slot's own ad; for a partitionable slot, the new dynamic one
+    port: int = 0  # for `GangNode`
 
 
 class ReleaseClaim(Message):

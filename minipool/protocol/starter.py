@@ -75,6 +75,7 @@ class Gang(Record):
     nodes: list[GangNode]
     mpi: bool
     flavor: str | None = None  # the job's MpiFlavor: "mpich", "openmpi", or else detect it
+    head: str = ""  # the address at which this node reaches the head
 
 
 class Client(Record):

@@ -12,6 +12,7 @@ LOOPBACK = "127.0.0.1"
 DEFAULT_PORT = 9618
 # Below the kernel's range for outgoing connections, so that none takes a restarting daemon's port.
 PRIVATE_PORTS = range(20_000, 32_000, len(SERVICES))
+GANG_PORTS = range(12_000, 20_000)
 TRIES = 50
 BACKLOG = 1024
 RELEASE_SECONDS = 3.0  # within which the daemons of a deleted home have ended
@@ -71,6 +72,34 @@ def choose(address: str, required: int | None, preferred: int | None) -> int:
         if _first_busy(address, port) is None:
             return port
     raise MinipoolError(f"Found no free port on {address}. Name one with --listen {address}:PORT.")
+
+
+class PortReservation:
+    """A free TCP port for a gang's rank 0 to listen on, or 0 if none was found.
+
+    It holds the UDP port of that number. So no other reservation on this host gets the port, from
+    whichever pool, and yet nothing stands in the way of the rank.
+    """
+
+    def __init__(self) -> None:
+        self.port = 0
+        self._holder: socket.socket | None = None
+        for _ in range(TRIES):
+            port = GANG_PORTS[int.from_bytes(os.urandom(4)) % len(GANG_PORTS)]
+            try:
+                self._holder = socket.socket(type=socket.SOCK_DGRAM)
+                self._holder.bind((LOOPBACK, port))
+                with socket.socket() as trial:
+                    trial.bind(("", port))
+            except OSError:
+                self.release()
+            else:
+                self.port = port
+                return
+
+    def release(self) -> None:
+        if self._holder is not None:
+            self._holder.close()
 
 
 def await_release(address: str, first: int) -> None:

@@ -14,3 +14,4 @@ fetch() {
 fetch lammps 'lammps=*=cpu*openmpi*'
 fetch h5py 'h5py=*=mpi_mpich*' mpi4py
 fetch gromacs 'gromacs=*=nompi_h*'
+fetch pytorch pytorch-cpu

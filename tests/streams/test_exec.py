@@ -12,6 +12,9 @@ import psutil
 import pytest
 
 from minipool import MinipoolError
+from minipool.daemons.starter.sessions import MAX_SESSIONS
+from minipool.protocol.plain import requests
+from minipool.system.channel import listen
 from tests.harness import MINIPOOL, is_alive, until
 
 UNTIL_TOLD = "until test -e stop; do sleep 0.1; done"
@@ -149,6 +152,20 @@ def test_what_cannot_be_entered_is_named(pool, job):
     ):
         assert cause in pool.cli("exec", *arguments, "--", "true", check=False).stderr
     pool.client.remove(held)
+
+
+def test_a_job_has_only_so_many_sessions(pool, job):
+    path = str(pool.folder / "socket")
+
+    def ask(number):
+        request = requests.Exec(job=(job, 0), token=f"{number:016x}", socket=path)
+        return pool.client.session.call(request)
+
+    with listen(path, 0o600):  # a client that never answers
+        assert [ask(number) for number in (0, *range(MAX_SESSIONS))] == [1] * (MAX_SESSIONS + 1)
+        with pytest.raises(MinipoolError, match=f"has {MAX_SESSIONS} sessions"):
+            ask(MAX_SESSIONS)
+        assert_ends_well(pool, job)
 
 
 @pytest.mark.parametrize("way", ["exec", "run"])

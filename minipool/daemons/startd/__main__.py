@@ -25,6 +25,7 @@ from minipool.runtime.core.handlers import Handlers
 from minipool.runtime.net.shell import Shell
 from minipool.system.home import Home, read_document, write_document
 from minipool.system.master_record import OLD_STARTER
+from minipool.system.ports import PortReservation
 from minipool.system.starter_link import STOP_SECONDS, StarterLink, lease_clock, stop_starter
 
 log = logging.getLogger(__name__)
@@ -69,6 +70,8 @@ class StartdShell:
             variables=launchers.job_defaults(system.default_path()),
             gpus=None if nvidia.program() else NO_DRIVER,
             visible_gpus=os.environ.get("CUDA_VISIBLE_DEVICES"),
+            head=shell.contact.host,
+            reserve_port=PortReservation,
         )
         self._core = Startd(shell.ctx, shell.identity(), shell.config, facts)
 

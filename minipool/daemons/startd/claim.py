@@ -8,13 +8,16 @@ from typing import TYPE_CHECKING
 from minipool.daemons.startd import policy
 from minipool.daemons.startd import slot as states
 from minipool.daemons.startd.advertiser import LAZY_SECONDS, PROMPT_SECONDS, Advertiser
+from minipool.daemons.startd.host import Reservation
 from minipool.daemons.startd.launch import Launcher
 from minipool.daemons.startd.record import Grant, RunState
 from minipool.daemons.startd.run import SHORT_JOB_SECONDS, Run
 from minipool.daemons.startd.slot import Slot
 from minipool.languages.classad import ClassAd
 from minipool.protocol.claims import SUBMIT_SIDE_SLOT, Cause
+from minipool.protocol.codes import GANG_UNIVERSES
 from minipool.protocol.execution import Activate, ClaimClosed
+from minipool.protocol.message import Ad
 from minipool.runtime.core.context import Timer
 
 if TYPE_CHECKING:
@@ -40,6 +43,7 @@ class StartdClaim:
         self._advertiser = advertiser
         self._on_close = on_close
         self._launcher: Launcher | None = None
+        self._reservation: Reservation | None = None
         self._jobs = 0
         self._granted_at = self.node.ctx.now
         self._retirement: Timer | None = None
@@ -51,6 +55,14 @@ class StartdClaim:
     @property
     def is_advertised(self) -> bool:
         return self.grant.claim.slot != SUBMIT_SIDE_SLOT
+
+    def reserve_port(self, job: Ad) -> int:
+        """For a gang, a port that is its own until the claim closes. Otherwise 0."""
+        reserve = self.node.host.reserve_port
+        if reserve is None or job.get("JobUniverse") not in GANG_UNIVERSES:
+            return 0
+        self._reservation = self._reservation or reserve()
+        return self._reservation.port
 
     def activate(self, order: Activate, parent: ConfiguredSlot | None) -> Run | str:
         """Starts a run. Returns it, or why the slot turns it down."""
@@ -105,6 +117,8 @@ class StartdClaim:
 
     def close(self, reason: str) -> None:
         self.is_open = False
+        if self._reservation is not None:
+            self._reservation.release()
         self.slot.enter(states.UNCLAIMED, reason)
         self._on_close(self)
 

@@ -228,7 +228,8 @@ class Startd(Core[host.Action, host.Event, execution.ToStartd, Never]):
             self.ctx.log(f"Refused a claim of {asked.submitter} on {asked.slot}: {claim}")
             self.node.tell_schedd(execution.ClaimClosed(asked.id, claim))
         else:
-            self.node.tell_schedd(execution.ClaimGranted(asked.id, claim.slot.published()))
+            port = claim.reserve_port(request.job)
+            self.node.tell_schedd(execution.ClaimGranted(asked.id, claim.slot.published(), port))
 
     def _relay(self, relay: execution.Relay) -> None:
         """Passes on a message within a gang. Between slots of this node it skips the schedd."""

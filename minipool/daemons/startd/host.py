@@ -4,7 +4,7 @@ The actions of one turn that are for the starter must reach it as one batch.
 """
 
 from collections.abc import Callable
-from typing import NamedTuple
+from typing import NamedTuple, Protocol
 
 from minipool.daemons.startd.gpus.devices import NO_DRIVER, Discovery, Sample
 from minipool.protocol.claims import Cause
@@ -44,6 +44,12 @@ class Location(NamedTuple):
     shared_memory: str = ""
 
 
+class Reservation(Protocol):
+    port: int
+
+    def release(self) -> None: ...
+
+
 class Host(NamedTuple):
     """The facts that a startd begins with. `login` gives who runs a job of that Owner."""
 
@@ -60,6 +66,8 @@ class Host(NamedTuple):
     variables: dict[str, str] | None = None  # defaults for every job, which may extend `path`
     gpus: Discovery | None = NO_DRIVER  # None if they must be probed for
     visible_gpus: str | None = None  # the pool's own CUDA_VISIBLE_DEVICES
+    head: str = ""  # its address
+    reserve_port: Callable[[], Reservation] | None = None
 
 
 class MeasureActivity(NamedTuple):

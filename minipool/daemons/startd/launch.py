@@ -153,7 +153,8 @@ class Launcher:
         if order.gang:
             mpi = job.get("JobUniverse") == Universe.MPI
             flavor = job.string("MpiFlavor", "auto").lower()
-            program.gang = starter.Gang(order.gang, mpi, None if flavor == "auto" else flavor)
+            stated = None if flavor == "auto" else flavor
+            program.gang = starter.Gang(order.gang, mpi, stated, self._node.host.head)
         if is_standard(job):
             image = image_directory(paths, 0) if order.checkpoint else None
             program.kind = starter.UnderCriu(self._node.settings.criu, image)

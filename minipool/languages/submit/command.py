@@ -14,7 +14,12 @@ from minipool.languages.submit.programs import check_program, find_on_path
 from minipool.protocol import attributes
 from minipool.protocol.codes import Status, Universe
 from minipool.protocol.job_ad.arguments import join_arguments
-from minipool.protocol.job_ad.environment import is_sendable, join_environment, sendable_variables
+from minipool.protocol.job_ad.environment import (
+    inheritable,
+    is_sendable,
+    join_environment,
+    sendable_variables,
+)
 from minipool.wording import excerpt
 
 _SET_BY_SUBMIT = attributes.keys("submit")
@@ -40,7 +45,7 @@ def command_cluster(
         if amount is not None and amount < 1:
             raise SubmitError(f"{what} must be at least 1, not {amount}")
     check_words([cwd, *argv])
-    variables, warnings = sendable_variables(environ)
+    variables, warnings = sendable_variables(inheritable(environ, ranks is not None))
     ad = AdBuilder(cluster_id, cwd)
     ad.set("Cmd", find_command(argv[0] if argv else "", cwd, environ))
     ad.set("TransferExecutable", False)

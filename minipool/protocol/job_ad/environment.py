@@ -10,6 +10,10 @@ from minipool.errors import SubmitError
 from minipool.protocol.job_ad import arguments
 from minipool.wording import excerpt
 
+# What a rank of a gang is told of its place in it. See `minipool.mpi.torch_group`.
+_OF_A_RANK = ("RANK", "WORLD_SIZE", "LOCAL_RANK", "LOCAL_WORLD_SIZE")
+_OF_ITS_GANG = ("MASTER_ADDR", "MASTER_PORT", "GLOO_SOCKET_IFNAME")
+
 
 def job_environment(ad: arguments.Attributes) -> dict[str, str]:
     """The variables that the job's description asks for."""
@@ -48,6 +52,14 @@ def parse_environment(value: str) -> dict[str, str]:
             )
         variables[name] = text
     return variables
+
+
+def inheritable(environ: Mapping[str, str], is_gang: bool) -> Mapping[str, str]:
+    """The submitter's variables, less those that would put the job into the submitter's gang."""
+    if not (is_gang or "MINIPOOL_UNIVERSE_SIZE" in environ):  # which only a rank has
+        return environ
+    stale = _OF_A_RANK + (_OF_ITS_GANG if "RANK" in environ else ())
+    return {name: value for name, value in environ.items() if name not in stale}
 
 
 def sendable_variables(environ: Mapping[str, str]) -> tuple[dict[str, str], list[str]]:

@@ -65,7 +65,7 @@ def on_granted(state: State, machine: str, message: ClaimGranted) -> None:
     claim = state.claims.owned(message.claim, machine)
     if claim is None or (gang := claim.gang) is None:
         return
-    claim.slot = message.slot
+    claim.slot, claim.port = message.slot, message.port
     if all(member.slot is not None for member in reversed(gang)):
         autocluster = _finish_claiming(state, gang)
         if not _start_next(state, autocluster, gang):

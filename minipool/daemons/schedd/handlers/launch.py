@@ -33,7 +33,7 @@ def launch(state: State, job: Job, claims: list[ScheddClaim]) -> bool:
     gang, private = None, []
     if cluster.is_gang:
         private = folders.share(job, runs, [state.claims.machines[c.machine] for c in claims])
-        gang = [_gang_node(state, job, run) for run in runs]
+        gang = [_gang_node(state, job, run, claims[n].port) for n, run in enumerate(runs)]
     attempt = job.begin_attempt(runs, private, state.ctx.wall)
     _mark_running(job, attempt)
     if "GPUs" in claims[0].match.resources:
@@ -124,11 +124,11 @@ def ranks_of(job: Job, run: RunRecord) -> int:
     return max(1, job.ad(run.proc).integer("MpiRanksPerSlot", 1)) if is_mpi else 1
 
 
-def _gang_node(state: State, job: Job, run: RunRecord) -> GangNode:
+def _gang_node(state: State, job: Job, run: RunRecord, port: int) -> GangNode:
     ranks = ranks_of(job, run)
     machine, cpus = run.claim.machine, run.claim.resources.get("Cpus", 1)
     hello = state.claims.machines[machine]
-    return GangNode(machine, hello.address, ranks, cpus, hello.network, hello.shared_memory)
+    return GangNode(machine, hello.address, ranks, cpus, hello.network, hello.shared_memory, port)
 
 
 def _output_paths(job: Job, runs: list[RunRecord]) -> list[str]:

@@ -23,6 +23,7 @@ class ScheddClaim:
         self.autocluster = autocluster  # whose jobs it may run next; None after `StopReuse`
         self.is_recalled = False  # the negotiator wants it back, which an executor heeds
         self.slot: Ad | None = None
+        self.port = 0  # that its node keeps free for a gang
         self.run: RunId | None = None
         self.gang: list[ScheddClaim] | None = None  # the claims gathered with it, until they launch
         self.requested_for: AutoCluster | None = None  # likewise

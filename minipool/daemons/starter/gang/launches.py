@@ -17,6 +17,7 @@ from minipool.mpi import flavor, messages, verdict
 from minipool.mpi.layout import MAX_RANKS_PER_NODE, RankLayout, spread
 from minipool.protocol.execution import Exit
 from minipool.system.job_client import KEY_VARIABLE, LAUNCH_TOPIC
+from minipool.system.ports import PortReservation
 from minipool.system.rights import rights_of
 
 if TYPE_CHECKING:
@@ -37,6 +38,7 @@ class Launches:
         self._callers: dict[int, JobConnection] = {}  # by world
         self._unclaimed: dict[int, messages.EndWorld] = {}  # ended before this node's call
         self._due: dict[int, messages.StartWorld] = {}
+        self._ports: dict[int, PortReservation] = {}  # by world
         self._last_failure: Exit | None = None
 
     def on_mpiexec(self, connection: JobConnection, request: messages.Mpiexec) -> None:
@@ -75,7 +77,7 @@ class Launches:
 
         output = ForwardedOutput(member.loop, launch.account, forward)
         nodes = member.nodes if member.gang else [replace(member.nodes[0], cpus=order.cpus)]
-        layout = RankLayout(nodes, order.ranks)
+        layout = RankLayout([replace(nodes[0], port=order.port), *nodes[1:]], order.ranks)
         member.make_world(Plan(number, layout, launch, output, strict=True), order.mpirun)
         self._due[number] = order
         self.start_those_due()
@@ -140,8 +142,11 @@ class Launches:
             member.broadcast(messages.EndWorld(number, 127, failure.fault.message))
             return
         ranks = spread(count, cpus)
+        self._ports[number] = reservation = PortReservation()
         member.broadcast(
-            messages.StartWorld(number, ranks, cpus[0], command, mpirun, request.collective)
+            messages.StartWorld(
+                number, ranks, cpus[0], command, mpirun, request.collective, reservation.port
+            )
         )
 
         def conclude(exit: Exit) -> None:
@@ -158,6 +163,7 @@ class Launches:
     def _end(self, number: int, exit: Exit) -> None:
         if self._member.leaders.pop(number, None) is None:
             return
+        self._ports.pop(number).release()
         if world := self._member.worlds.get(number):
             world.done = True  # no further rank may be given the caller's stdin, now closed
         message = ""
@@ -172,6 +178,8 @@ class Launches:
     def _describe(self, request: messages.Mpiexec) -> messages.Command:
         """The command for other nodes, with only those variables that the script changed."""
         before, now = self._member.execution.launch.environment, request.environment
+        if script := self._member.worlds.get(messages.MAIN_WORLD):
+            before = script.defaults[0] | before  # its own RANK is none of theirs
         changes = {
             name: now.get(name)
             for name in sorted({*before, *now} - {KEY_VARIABLE})

@@ -31,6 +31,7 @@ WATCH_SHARE = 0.05  # of a processor at most, and of the ranks' age
 
 _LAUNCHER = re.compile(r"(mpirun|mpiexec)([._-].*)?|orterun|prterun|srun|aprun|jsrun|ibrun")
 _MPI_LIBRARY = re.compile(rb"/libmpi(ch|_abi)?\.so")
+_MPI_SEGMENT = re.compile(rb" rw-s .*/(mpich_sh|ucx_shm|SYSV|pmix_|sm_segment|vader_segment)")
 _LAUNCHERS_VARIABLE = re.compile(rb"(?:^|\0)(PMI_FD|PMIX_RANK)=")
 
 
@@ -124,11 +125,13 @@ def _mpi_processes(root: int) -> Iterator[str | None]:
         if not (_MPI_LIBRARY.search(before) and _MPI_LIBRARY.search(memory)):
             continue
         given = _LAUNCHERS_VARIABLE.findall(environment)
-        # Python may load MPI and never initialise it. MPI_Init maps shared memory.
-        initialised = b" rw-s " in memory
+        # MPI_Init maps shared memory. Python may load MPI and never call that, as PyTorch does,
+        # and have shared memory of its own.
+        is_python = b"/python" in memory.partition(b"\n")[0]
+        initialised = _MPI_SEGMENT.search(memory) if is_python else b" rw-s " in memory
         if b"PMIX_RANK" in given or b"\0\0" in environment:  # the latter: overwritten by a title
             yield None
-        elif not given and (initialised or b"/python" not in memory.partition(b"\n")[0]):
+        elif not given and (initialised or not is_python):
             yield guards.CUT_OFF
         elif initialised and b"/libpmix.so" in memory:
             yield guards.WITHOUT_MPIRUN if b"/libopen-pal" in memory else guards.PMIX_ONLY

@@ -22,6 +22,7 @@ from minipool.mpi import environment, messages, mpich, openmpi_state, verdict
 from minipool.mpi.layout import RankLayout
 from minipool.mpi.pmi import PmiError, PmiServer, Stage
 from minipool.mpi.spawn_request import SpawnRequest
+from minipool.mpi.torch_group import group_variables
 from minipool.protocol.execution import Exit, Fault
 from minipool.protocol.replies import ProcessState
 from minipool.system.host import part
@@ -78,6 +79,10 @@ class World(ABC):
             plan.launch.environment, member.checkpoint_code
         )
         self._environment["MINIPOOL_UNIVERSE_SIZE"] = str(self._universe_size)
+        self.defaults: dict[int, dict[str, str]] = {}  # by rank: variables that the job may set
+        if plan.root is None:
+            head = member.gang.head if member.gang else ""
+            self.defaults = group_variables(plan.layout, member.node, head, self._environment)
 
     @abstractmethod
     def start(self) -> None:
@@ -140,7 +145,8 @@ class World(ABC):
         self.plan.output.close()
 
     def spawn_rank(self, rank: int, variables: dict[str, str]) -> None:
-        launch, variables = self._launch_of(rank), variables | self._singletons.variables
+        launch = self._launch_of(rank)
+        variables = self.defaults.get(rank, {}) | variables | self._singletons.variables
         # Spawned ranks, and more ranks than CPUs, share all of the job's.
         if self.plan.root is None and len(cpus := launch.isolation.cpus) >= len(self.local):
             own = tuple(part(cpus, rank - self.local.start, len(self.local)))

@@ -9,7 +9,7 @@ from minipool.languages.submit import values
 from minipool.languages.submit.columns import Column, Values, entries, transform
 from minipool.languages.submit.rules.draft import Draft
 from minipool.languages.submit.rules.files import full_path, or_none
-from minipool.protocol.codes import Universe
+from minipool.protocol.codes import GANG_UNIVERSES, Universe
 from minipool.protocol.job_ad import environment
 from minipool.protocol.job_ad.arguments import quote_word, split_words, strip_double_quotes
 
@@ -124,7 +124,8 @@ def _environment_words(text: str) -> str:
 
 def _inherited(draft: Draft, getenv: str, own: Values) -> str:
     """The submitter's variables that `getenv` selects, less those that every job sets itself."""
-    selected = _selected(getenv, draft.environ)
+    is_gang = draft["JobUniverse"] in GANG_UNIVERSES
+    selected = _selected(getenv, environment.inheritable(draft.environ, is_gang))
     if isinstance(own, str):
         for entry in split_words(own):
             selected.pop(entry.partition("=")[0], None)
