@@ -64,7 +64,9 @@ class Cycle:
         return any(held[cap.name] >= cap.size for cap in self._state.quotas.caps(submitter))
 
     def start(self, entry: Entry, spare_only: bool) -> bool:
-        return self._start(self._request(entry), "spare" if spare_only else "gap")
+        request = self._request(entry)
+        is_doubted = self._overtaking and self._overtaking.is_doubted(request)
+        return self._start(request, "spare" if spare_only or is_doubted else "gap")
 
     def start_ahead(self, entry: Entry, as_trial: bool) -> bool:
         request, rights = self._request(entry), self._overtaking

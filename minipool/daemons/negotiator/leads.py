@@ -14,6 +14,8 @@ from minipool.languages.config.groups import NICE_PREFIX
 
 # What is held now counts as this much lead, or short jobs would change hands all the time.
 LOOKAHEAD_SECONDS = 1.0
+# One whose queue has just run dry still counts as waiting, since more is probably on its way.
+REFILL_SECONDS = 10.0
 _LEAST_PRIORITY = 1e-30  # keeps ratios finite, whatever factor is set
 
 
@@ -21,6 +23,7 @@ _LEAST_PRIORITY = 1e-30  # keeps ratios finite, whatever factor is set
 class _Standing:
     accumulated: float  # the account's, when the lead was last brought up to date
     lead: float = 0.0
+    waited: float = -math.inf  # when it last did
     wants_wide: bool = False
     had_wide: bool = False  # while others waited
 
@@ -57,10 +60,13 @@ class Leads:
             scale = 1.0 if is_first else account.priority / best
             standing.lead = standing.lead * decay + used * scale
             standing.accumulated = account.accumulated
-        least = min(self._standings[name].lead for name in self._waiting)
+            if name in self._waiting:
+                standing.waited = now
+        recent = {name for name, s in self._standings.items() if now - s.waited < REFILL_SECONDS}
+        least = min(self._standings[name].lead for name in recent)
         for name, standing in list(self._standings.items()):
             standing.lead = max(standing.lead - least, 0.0)
-            if not (standing.lead or accounts[name].claims or name in self._waiting):
+            if not (standing.lead or accounts[name].claims or name in recent):
                 del self._standings[name]
 
     def note_waiting(self, waiting: Mapping[str, bool], wall: float) -> None:

@@ -15,6 +15,8 @@ from minipool.daemons.negotiator.state import State
 # The jobs that one submitter may have running on trial, in all and of one executable.
 MAX_TRIALS = 8
 MAX_TRIALS_PER_EXECUTABLE = 2
+# After a backfilled job has delayed a reservation, for how many of its run times that is recalled.
+DOUBTED_RUN_TIMES = 10
 
 
 class Overtaking:
@@ -23,6 +25,17 @@ class Overtaking:
     def __init__(self, state: State, reservation: Forecast) -> None:
         self._state = state
         self._reservation = reservation
+        now = state.ctx.wall
+        for usage in () if any(map(state.is_in_turn, reservation.awaited)) else reservation.guessed:
+            if usage.passed and usage.passed.right == "gap":
+                until = now + DOUBTED_RUN_TIMES * (now - usage.started)
+                state.overran[usage.claim.submitter] = until
+
+    def is_doubted(self, request: RequestState) -> bool:
+        """Whether its submitter has overrun and is ahead, so that it may not use the gap."""
+        state, mine, theirs = self._state, request.submitter, self._reservation.request.submitter
+        has_overrun = state.overran.get(mine, 0.0) > state.ctx.wall
+        return has_overrun and state.leads.of(mine) > state.leads.of(theirs)
 
     def outranks(self, request: RequestState) -> bool:
         """Whether its group comes first, or its submitter by both priority and share."""

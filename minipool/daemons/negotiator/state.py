@@ -33,6 +33,7 @@ class State:
         self.quotas = Quotas(settings, self.accounts, self.claims.pool_weight)
         self.kept_caps: dict[str, RequestState] = {}  # for a wide job, until it starts
         self.too_heavy: dict[int, float] = {}  # placements that passed a cap, in the last cycle
+        self.overran: dict[str, float] = {}  # until when each submitter's estimates are doubted
         self.leads = Leads(self.accounts)
         self.planner = Planner(settings.policy)
         self.requests: dict[int, RequestState] = {}

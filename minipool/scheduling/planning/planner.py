@@ -11,6 +11,7 @@ Nothing starves, because each way of being overtaken is bounded:
 
 import math
 from collections.abc import Hashable, Iterator
+from functools import partial
 from itertools import count, islice
 
 from minipool.scheduling.planning.model import Entry, FairShare, Machine, Reservation
@@ -63,9 +64,8 @@ class Planner:
 
     def heads(self) -> Iterator[tuple[Entry, bool]]:
         """Each submitter's first entry, and whether any of its entries is wide."""
-        for entries in self._queues.values():
-            if place := entries.head(SizeClass.SINGLE, self._old_before):
-                yield place[1].entry, bool(entries.head(SizeClass.WIDE, self._old_before))
+        for queued in self._heads(SizeClass.SINGLE, set()):
+            yield queued.entry, self._has_wide(queued)
 
     def run(
         self, machine: Machine, now: float, share: FairShare | None = None
@@ -116,7 +116,7 @@ class Planner:
         blocked = {held.entry.submitter}
         while machine.free():
             heads = self._heads(SizeClass.SINGLE, blocked)
-            rivals = _in_order([q for q in heads if share.passes(q.entry, held.entry)], share)
+            rivals = self._in_order([q for q in heads if share.passes(q.entry, held.entry)], share)
             for rival in rivals:
                 if self._start(rival, machine, spare_only=False):
                     break  # which changes the order
@@ -140,8 +140,19 @@ class Planner:
         """The head of the queue of the submitter whose turn it is."""
         heads = self._heads(min_class, self._skipped)
         if len(heads) > 1 and share:
-            return _in_order(heads, share)[0]
+            return self._in_order(heads, share)[0]
         return heads[0] if heads else None
+
+    def _in_order(self, heads: list[Queued], share: FairShare) -> list[Queued]:
+        """Submitters' first entries by turn, but by share before the first that has wide work."""
+        narrow = len(heads)
+        if any(map(self._has_wide, heads)):
+            heads = sorted(heads, key=lambda q: share.turn(q.entry.submitter, q.entry.width))
+            narrow = next(at for at, queued in enumerate(heads) if self._has_wide(queued))
+        return sorted(heads[:narrow], key=lambda q: share.share(q.entry.submitter)) + heads[narrow:]
+
+    def _has_wide(self, head: Queued) -> bool:
+        return self._first_beside(head, SizeClass.WIDE) is not None
 
     def _heads(self, min_class: int, without: set[str]) -> list[Queued]:
         """The first entry of each queue, the earliest first."""
@@ -213,8 +224,10 @@ class Planner:
         queues = [queue for queue in self._queues if queue not in self._skipped]
         if share and len(queues) > 1:
             self._start_better_priorities(reservation, machine, share)
+        is_wide = reservation.entry.width > 1
+        order = (partial(share.turn, width=1) if is_wide else share.share) if share else None
         while queues and (free := machine.free()) > 0:
-            queue = queues[0] if share is None else min(queues, key=share.share)
+            queue = queues[0] if order is None else min(queues, key=order)
             entries = self._queues.get(queue)
             queued = entries and entries.backfill_candidate(free, machine.spare(), gap, cautious)
             if not queued:
@@ -314,12 +327,3 @@ class Planner:
         if not self._queues[queue]:
             del self._queues[queue]
             self._unknown.pop(queue, None)
-
-
-def _in_order(heads: list[Queued], share: FairShare) -> list[Queued]:
-    """Submitters' first entries by turn, but those of one CPU before any wider one by share."""
-    singles = len(heads)
-    if any(queued.entry.width > 1 for queued in heads):
-        heads = sorted(heads, key=lambda q: share.turn(q.entry.submitter, q.entry.width))
-        singles = next(at for at, queued in enumerate(heads) if queued.entry.width > 1)
-    return sorted(heads[:singles], key=lambda q: share.share(q.entry.submitter)) + heads[singles:]
