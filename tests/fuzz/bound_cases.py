@@ -263,6 +263,9 @@ BOUNDS = {
     "client.portable.MAX_COPIED_BYTES": partial(large_folder, 5000, 2**20, "over 1,024 MB"),
     "languages.submit.rules.collisions.MAX_LISTED_FILES": crowded_output_folder,
     "transfer.service.MAX_OPEN_TRANSFERS": many_transfers,
+    "daemons.starter.sessions.MAX_SESSIONS": partial(
+        passes, "streams/test_exec.py::test_a_job_has_only_so_many_sessions"
+    ),
     "client.streams.input.MAX_REPLAY_BYTES": partial(
         passes,
         "streams/test_run_streams.py::test_piped_input_that_cannot_be_repeated_fails_a_second_attempt",
