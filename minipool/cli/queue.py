@@ -34,12 +34,16 @@ def q(
     pool = Pool.connect()
     if watch and as_json:
         raise click.UsageError("--json prints one document, so it cannot go with --watch.")
+
+    def fetch(most: int | None) -> list[Ad]:
+        return list(pool.iterate(ids or None, constraint, SHOWN, limit=most, gangs_once=True))
+
     if as_json:
         display.print_json_list(pool.iterate(ids or None, constraint, limit=limit))
     elif watch:
-        _watch(lambda most: pool.query(ids or None, constraint, SHOWN, limit=most), limit, pool)
+        _watch(fetch, limit, pool)
     else:
-        ads = pool.query(ids or None, constraint, SHOWN, limit=limit)
+        ads = fetch(limit)
         counts = Counter(map(status_name, ads))
         click.echo(f"{_table(ads)}\n\n{_summary(counts)}")
 
@@ -56,7 +60,9 @@ def history(
     """List the jobs that have left the queue, newest first."""
     constraint = only_failed(constraint) if failed else constraint
     attributes = None if as_json else SHOWN
-    ads = Pool.connect().iterate(ids or None, constraint, attributes, limit=limit, history=True)
+    ads = Pool.connect().iterate(
+        ids or None, constraint, attributes, limit=limit, history=True, gangs_once=not as_json
+    )
     if as_json:
         display.print_json_list(ads)
     else:

@@ -63,7 +63,7 @@ def printable(text: object) -> str:
 
 def without_colour(text: str) -> str:
     """Drops the escape sequences that a program wrote for a terminal."""
-    return re.sub(r"\x1b\[[0-?]*[ -/]*[@-~]", "", text)
+    return re.sub(r"\x1b(\[[0-?]*[ -/]*[@-~]|\][^\x07\x1b\n]*\x07?|[ -/]*[0-~])", "", text)
 
 
 def cell(value: object) -> str:

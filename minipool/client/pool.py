@@ -5,6 +5,7 @@ from __future__ import annotations
 import os
 import time
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from functools import partial
 from typing import TYPE_CHECKING, Self
 
 from minipool.client.jobs import Event, Jobs, Outcome, Progress, job_id, job_ids, only_failed
@@ -204,14 +205,14 @@ class Pool:
         limit: int | None = None,
         story: bool = False,
         history: bool = False,
+        gangs_once: bool = False,
     ) -> Iterator[Ad]:
         """`query` or `history` a page at a time, for listings too long to hold."""
         ids, after = None if jobs is None else job_ids(jobs), None
+        page = partial(self.page, story=story, history=history, gangs_once=gangs_once)
         while limit is None or limit > 0:
             size = min(limit or MAX_PAGE_JOBS, MAX_PAGE_JOBS)
-            ads, after = self.page(
-                ids, constraint, attributes, size=size, after=after, story=story, history=history
-            )
+            ads, after = page(ids, constraint, attributes, size=size, after=after)
             yield from ads[:limit]
             if after is None:
                 return
@@ -225,13 +226,17 @@ class Pool:
         *,
         size: int,
         after: Sequence[int] | None = None,
-        stage: requests.QueueStage | None = None,
+        stage: requests.Stage | None = None,
+        search: str = "",
         story: bool = False,
         history: bool = False,
+        gangs_once: bool = False,
     ) -> tuple[list[Ad], list[int] | None]:
         """About `size` ads, and what to give as `after` for the next page, if there may be one.
 
-        `stage` narrows the queue to its idle, running, suspended or held jobs.
+        `stage` keeps the jobs that one count of `Progress` stands for, and `search` those with its
+        words in their owner, name or command line. A gang has an ad for each proc, unless
+        `gangs_once`.
         """
         ids = job_ids(jobs)
         if jobs is not None and not ids:
@@ -245,6 +250,8 @@ class Pool:
             after=after,
             story=story,
             stage=stage,
+            search=search,
+            gangs_once=gangs_once,
         )
         page = self.session.call(query)
         shared = page["shared"]
@@ -262,16 +269,29 @@ class Pool:
         return self.session.call(requests.Totals())
 
     def clusters(
-        self, size: int, first: int = 0, stage: requests.QueueStage | None = None
+        self,
+        size: int,
+        first: int = 0,
+        stage: requests.Stage | None = None,
+        *,
+        search: str = "",
+        newest_first: bool = False,
     ) -> tuple[list[replies.ExplainedRow], int | None]:
         """A page of `totals`, each with the `reason` that it waits, and the next page's `first`."""
-        page = self.session.call(requests.Clusters(first=first, limit=size, stage=stage))
+        page = self.session.call(
+            requests.Clusters(
+                first=first, limit=size, stage=stage, search=search, newest_first=newest_first
+            )
+        )
         return page["clusters"], page["next"]
 
-    def census(self) -> replies.QueueSummary:
+    def census(self, ended: int = 0) -> replies.QueueSummary:
         """Counts of the queue's `clusters`, its `jobs` by stage and the schedd's `events` by kind,
-        and the ids of up to a thousand `active` jobs: those that run or lately started."""
-        return self.session.call(requests.Census())
+        and the ids of up to a thousand `active` jobs: those that run or lately started.
+
+        It also counts, by stage, the newest `ended` jobs of history.
+        """
+        return self.session.call(requests.Census(ended=ended))
 
     def wait(
         self,

@@ -210,6 +210,7 @@ ExitCode          | integer | pool |  | exit    | The program's exit code.
 ExitBySignal      | boolean | pool |  | counter | Whether a signal ended the program.
 ExitSignal        | integer | pool |  | exit    | That signal's number.
 ExitReason        | text    | both |  | exit    | How the job failed, in words.
+FailedNode        | integer | pool |  | exit    | The node whose failure ended a gang.
 FailedRank        | integer | both |  | exit    | The rank whose failure ended a gang.
 FailedRankStderr  | text    | both |  | exit    | The end of that rank's standard error.
 TransferFailure   | text    | both |  | exit    | Why a failed job's outputs were not all sent back.

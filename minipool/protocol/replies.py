@@ -69,6 +69,7 @@ class ClusterPage(TypedDict):
 class QueueSummary(TypedDict):
     clusters: int
     jobs: dict[str, int]  # by stage
+    ended: dict[str, int]  # by stage, of those that were asked about
     events: dict[str, int]  # by kind, since the schedd started
     active: list[tuple[int, int]]  # the ids of some jobs that run or lately started
 
@@ -92,6 +93,7 @@ class Output(TypedDict):
     live: bool  # whether more may come
     changed: NotRequired[bool]  # the file is no longer as the job left it
     more: NotRequired[bool]  # short `data` is not the end
+    paths: NotRequired[list[str | None]]  # by node, in the answer for a file past the last
 
 
 class Reason(TypedDict):

@@ -16,10 +16,12 @@ from minipool.protocol.wire import MAX_PAGE_JOBS, MAX_POLL_SECONDS, MAX_READ_BYT
 
 MAX_JOBS_PER_SUBMIT = 2_000_000
 MAX_SUBMITS_AT_ONCE = 100
+MAX_SEARCH_CHARACTERS = 200
 
 PollSeconds = Annotated[float, Meta(ge=0, le=MAX_POLL_SECONDS)]
 Offset = Annotated[int, Meta(ge=0, lt=2**62)]
-QueueStage = Literal["idle", "running", "suspended", "held"]
+Stage = Literal["idle", "running", "suspended", "held", "succeeded", "failed", "removed"]
+Search = Annotated[str, Meta(max_length=MAX_SEARCH_CHARACTERS)]
 Grouping = Literal["user", "cluster", "machine"]
 Verb = Literal[
     "remove",
@@ -71,7 +73,9 @@ class Query(Request[replies.JobPage]):
     The queue comes in id order, history newest first. A page may be short or empty while "next"
     is set; pass that as `after`. With `story`, each own ad has "Story": its events, oldest first,
     as {"time", "kind", "attempt", "machines", "message", ...}. Another user's job comes without
-    its arguments and environment. `stage` narrows the queue, at no cost for the jobs passed over.
+    its arguments and environment. `stage` narrows the list, at little cost for the jobs passed
+    over. `search` keeps the jobs that have each of its words in their owner, name or command line.
+    A gang is listed as each of its procs, or with `gangs_once` as the first that is wanted.
     """
 
     history: bool = False
@@ -81,7 +85,9 @@ class Query(Request[replies.JobPage]):
     limit: Annotated[int, Meta(ge=1, le=MAX_PAGE_JOBS)] = MAX_PAGE_JOBS
     after: Sequence[Offset] | None = None
     story: bool = False
-    stage: QueueStage | None = None
+    stage: Stage | None = None
+    search: Search = ""
+    gangs_once: bool = False
 
 
 class Totals(Request[list[replies.ClusterRow]]):
@@ -89,15 +95,19 @@ class Totals(Request[list[replies.ClusterRow]]):
 
 
 class Clusters(Request[replies.ClusterPage]):
-    """A page of `Totals`. With `stage`, only the clusters that have such a job are listed."""
+    """A page of `Totals`. With `stage` or `search`, only clusters with such a job are listed."""
 
-    first: Offset = 0
+    first: Offset = 0  # 0 for the oldest or the newest
     limit: Annotated[int, Meta(ge=1, le=MAX_PAGE_JOBS)] = MAX_PAGE_JOBS
-    stage: QueueStage | None = None
+    stage: Stage | None = None
+    search: Search = ""
+    newest_first: bool = False
 
 
 class Census(Request[replies.QueueSummary]):
-    """Sums up the whole queue."""
+    """Sums up the whole queue, and the newest `ended` jobs of history."""
+
+    ended: Annotated[int, Meta(ge=0, le=MAX_PAGE_JOBS)] = 0
 
 
 class CountStatuses(Request[dict[str, int]]):

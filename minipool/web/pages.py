@@ -14,7 +14,7 @@ from minipool.errors import MinipoolError
 from minipool.languages.classad import format_ad
 from minipool.protocol.codes import GANG_UNIVERSES
 from minipool.protocol.ids import MAX_ID_DIGITS, JobId
-from minipool.protocol.requests import QueueStage
+from minipool.protocol.requests import Stage
 from minipool.web import slots, timeline
 from minipool.web.link import or_refusal
 
@@ -22,7 +22,7 @@ PAGE_ROWS = 50
 OVERVIEW_ROWS = 8
 TIMELINE_HISTORY_JOBS = 500
 TAIL_BYTES = 32 * 1024
-STAGES: tuple[QueueStage, ...] = ("running", "idle", "suspended", "held")
+STAGES: tuple[Stage, ...] = ("running", "idle", "suspended", "held")
 SPANS = {"auto": None, "1m": 60, "10m": 600, "1h": 3600, "1d": 86400}
 _LISTED = [*SHOWN, "EnteredCurrentStatus", "JobSuccessExitCode"]
 _DRAWN = ["ClusterId", "ProcId", "JobStatus", "JobUniverse", "JobBatchName", "Cmd"]
@@ -112,7 +112,7 @@ def _folded(story: list[dict[str, Any]]) -> list[dict[str, Any]]:
 
 
 def _jobs(
-    pool: Pool, job: JobId | None, asked: Parameters, history: bool, stage: QueueStage | None = None
+    pool: Pool, job: JobId | None, asked: Parameters, history: bool, stage: Stage | None = None
 ) -> Page:
     after = [_whole(part) for part in asked["after"].split(".")[:2]] if "after" in asked else None
     ads, following = pool.page(

@@ -97,6 +97,8 @@ def _record_exit(state: State, job: Job, attempt: Attempt, node: int, exit: Exit
     elif job.cluster.is_gang and exit.code != 0:
         phrase = exit_phrase(exit.code, exit.signal)
         job.set(ExitReason=f"node {node} on {run.claim.machine} {phrase}")
+    if exit.code != 0 and job.cluster.is_gang:
+        job.set(FailedNode=node)
     if exit.signal is None:
         job.set(ExitBySignal=False, ExitCode=exit.code)
     else:

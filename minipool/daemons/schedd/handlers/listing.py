@@ -6,7 +6,7 @@ from collections.abc import Iterator
 import msgspec
 
 from minipool.daemons.schedd.handlers import explain
-from minipool.daemons.schedd.model import access, usage
+from minipool.daemons.schedd.model import access, search, usage
 from minipool.daemons.schedd.model.queue import Cluster
 from minipool.daemons.schedd.model.records import STAGE_NAMES, ClusterRecord, JobRecord
 from minipool.daemons.schedd.model.state import State
@@ -33,6 +33,7 @@ class Page:
         self._state, self._principal, self._query = state, principal, query
         self._until = state.ctx.now + MAX_PAGE_SECONDS
         self._condition = None if query.constraint is None else parse(query.constraint)
+        self._words = search.words_of(query.search)
         names = query.attributes
         self._wanted = None if names is None else frozenset(name.lower() for name in names)
         self._procs = {job for job in query.ids if job.proc is not None}
@@ -55,7 +56,10 @@ class Page:
             self._add(record, proc, changes, job)
             yield None
             return
+        listed = len(self.jobs)
         for kind in range(record.count):
+            if self._query.gangs_once and len(self.jobs) > listed:
+                return
             if not self._query.ids or record.id in self._whole or (record.id, kind) in self._procs:
                 self._add(record, kind, changes, job)
                 yield None
@@ -66,6 +70,8 @@ class Page:
         own = record.own_ad(proc, changes)
         own["GlobalJobId"] = f"{self._state.settings.name}#{record.id}.{proc}#{record.ad['QDate']}"
         owned = access.owns(self._principal, record)
+        if self._words and not search.has_words(self._words, record, own, owned):
+            return
         if not owned:
             own = project(own, access.PUBLIC)
         if self._condition is not None:
@@ -140,18 +146,19 @@ def _in_stage(cluster: Cluster, stage: int, proc: int) -> Iterator[int]:
 
 
 def _fill_from_history(state: State, page: Page, query: Query) -> Task:
-    limit = HISTORY_PAGE_JOBS if query.constraint else min(query.limit, HISTORY_PAGE_JOBS)
+    is_narrowed = query.constraint or query.stage or query.search
+    limit = HISTORY_PAGE_JOBS if is_narrowed else min(query.limit, HISTORY_PAGE_JOBS)
     archive, before = state.archive, query.after[0] if query.after else None
-    found = set() if query.ids else set(archive.departures(None, before, limit))
+    found = {} if query.ids else archive.departures(None, before, limit)
     for job in query.ids:
         if (record := archive.cluster(job.cluster)) is not None:
             found.update(archive.departures(access.canonical(record, job), before, limit))
         if len(found) > 2 * limit:
-            found = set(heapq.nlargest(limit, found))
+            found = dict(heapq.nlargest(limit, found.items()))
         yield None
     newest = heapq.nlargest(limit, found)
     for order in newest:
-        if past := archive.past_job(order):
+        if query.stage in (None, STAGE_NAMES[found[order]]) and (past := archive.past_job(order)):
             yield from page.add(past.cluster, past.proc, past.record.changes, past.record)
         if page.full or (order == newest[-1] and len(newest) == limit):
             page.next = [order]

@@ -47,6 +47,8 @@ def on_read(state: State, caller: Caller[ReadOutput], request: ReadOutput) -> No
     path = files[request.node] if request.node < len(files) else None
     live = attempt is not None or job.status == Status.IDLE
     answer: Output = {"data": b"", "path": path, "nodes": len(files), "live": live}
+    if path is None:
+        answer["paths"] = by_node
     if path is None or (request.stream != "log" and not job.get("NumJobStarts")):
         state.ctx.reply(caller, answer)  # any file of that name is some earlier job's
         return

@@ -4,11 +4,11 @@ from collections import Counter
 from itertools import islice
 
 from minipool.daemons.schedd.handlers import explain
-from minipool.daemons.schedd.model import access
+from minipool.daemons.schedd.model import access, search
 from minipool.daemons.schedd.model.queue import Cluster
 from minipool.daemons.schedd.model.records import STAGE_NAMES, Stage, named_counts
 from minipool.daemons.schedd.model.state import State
-from minipool.daemons.schedd.model.tasks import Task
+from minipool.daemons.schedd.model.tasks import Steps, Task
 from minipool.protocol.codes import STATUS_NAMES
 from minipool.protocol.identity import Principal
 from minipool.protocol.replies import ClusterPage, ClusterRow, ExplainedRow, QueueSummary
@@ -27,22 +27,30 @@ def on_totals(state: State, caller: Caller[Totals], request: Totals) -> Task:
 
 
 def on_clusters(state: State, caller: Caller[Clusters], request: Clusters) -> Task:
-    found, principal, rows = state.queue.in_order(request.first), caller.principal, []
-    if request.stage is not None:
-        stage = STAGE_NAMES.index(request.stage)
-        found = (c for c in (found if state.queue.counts[stage] else ()) if c.counts[stage])
-    for cluster in islice(found, request.limit):
-        reason = _reason(state, principal, cluster)
-        rows.append(ExplainedRow(**_row(cluster, principal), reason=reason))
+    queue, principal, page = state.queue, caller.principal, ClusterPage(clusters=[], next=None)
+    stage = STAGE_NAMES.index(request.stage) if request.stage else None
+    words, found = search.words_of(request.search), queue.in_order(request.first)
+    if request.newest_first:
+        found = queue.newest_first(request.first or queue.last_cluster)
+    for cluster in found if stage is None or queue.counts[stage] else ():
+        is_wanted = stage is None or cluster.counts[stage]
+        if is_wanted and (not words or (yield from _has_words(words, cluster, principal))):
+            if len(page["clusters"]) == request.limit:
+                page["next"] = cluster.id
+                break
+            reason = _reason(state, principal, cluster, stage)
+            page["clusters"].append(ExplainedRow(**_row(cluster, principal), reason=reason))
         yield None
-    state.ctx.reply(caller, ClusterPage(clusters=rows, next=next((c.id for c in found), None)))
+    state.ctx.reply(caller, page)
 
 
 def on_census(state: State, caller: Caller[Census], request: Census) -> None:
     runs = (run[:2] for runs in state.runs.values() for run in runs)
+    ended = Counter(state.archive.departures(None, None, request.ended).values())
     summary: QueueSummary = {
         "clusters": len(state.queue.clusters),
         "jobs": dict(zip(STAGE_NAMES[: Stage.SUCCEEDED], state.queue.counts, strict=False)),
+        "ended": {name: ended[n] for n, name in enumerate(STAGE_NAMES) if n >= Stage.SUCCEEDED},
         "events": dict(state.journal.counts),
         "active": sorted({*islice(runs, MAX_RUNNING_NAMED), *state.journal.recent_starts}),
     }
@@ -78,10 +86,22 @@ def _row(cluster: Cluster, principal: Principal) -> ClusterRow:
     }
 
 
-def _reason(state: State, principal: Principal, cluster: Cluster) -> str:
-    if not access.owns(principal, cluster.record):
+def _has_words(words: list[str], cluster: Cluster, principal: Principal) -> Steps[bool]:
+    record, owned = cluster.record, access.owns(principal, cluster.record)
+    for proc in search.distinct_procs(record):
+        changes = job.changes if (job := cluster.jobs.get(proc)) else None
+        if search.has_words(words, record, record.own_ad(proc, changes), owned):
+            return True
+        yield None
+    return False
+
+
+def _reason(state: State, principal: Principal, cluster: Cluster, stage: int | None) -> str:
+    """Why the first job at `stage` waits, or else the job that speaks for the cluster."""
+    if not (cluster.remaining and access.owns(principal, cluster.record)):
         return ""
-    proc = explain.proc_of_interest(cluster)
+    if stage is None or stage > Stage.HELD or (proc := cluster.stages.find(stage)) < 0:
+        proc = explain.proc_of_interest(cluster)
     if cluster.stages[proc] == Stage.HELD:
         return str(cluster.view(proc).get("HoldReason", ""))
     notes = explain.waiting_notes(state, cluster, proc)

@@ -145,8 +145,8 @@ class Archive(Protocol):
 
     def job(self, cluster: int, proc: int) -> JobRecord | None: ...
 
-    def departures(self, job: JobId | None, before: int | None, limit: int) -> list[int]:
-        """The `order` of this job, cluster or any job in history, newest first."""
+    def departures(self, job: JobId | None, before: int | None, limit: int) -> dict[int, int]:
+        """The stage by `order` of this job, cluster or any job in history, newest first."""
 
     def past_job(self, order: int) -> PastJob | None:
         """None if it has been pruned."""

@@ -158,6 +158,12 @@ class Queue:
             first = self._order[index] + 1
             yield self.clusters[first - 1]
 
+    def newest_first(self, first: int) -> Iterator[Cluster]:
+        """Like `in_order`, but downwards."""
+        while index := bisect.bisect_right(self._order, first):
+            first = self._order[index - 1] - 1
+            yield self.clusters[first + 1]
+
     def record_of(self, number: int) -> ClusterRecord | None:
         """Of a cluster that is, or was, in the queue."""
         cluster = self.clusters.get(number)

@@ -151,18 +151,18 @@ class QueueReader:
         sql = "SELECT id FROM clusters WHERE finished IS NULL OR finished >= ?"
         return sorted(number for (number,) in self.connection.execute(sql, (time,)))
 
-    def departures(self, job: JobId | None, before: int | None, limit: int) -> list[int]:
-        sql = "SELECT departure FROM jobs WHERE departure < ?"
+    def departures(self, job: JobId | None, before: int | None, limit: int) -> dict[int, int]:
+        sql = "SELECT departure, stage FROM jobs WHERE departure < ?"
         values = [2**62 if before is None else before]
         if job is not None:
             if not 0 <= (job.proc or 0) <= PROC_MASK:
-                return []
+                return {}
             # "+key" makes SQLite go by departure, which is quicker in a large cluster.
             large = job.proc is None and self.cached_cluster(job.cluster).count > 20_000
             sql += f" AND {'+key' if large else 'key'} BETWEEN ? AND ?"
             values += key_range(job)
         rows = self.connection.execute(f"{sql} ORDER BY departure DESC LIMIT ?", (*values, limit))
-        return [order for (order,) in rows]
+        return dict(rows)
 
     def past_job(self, order: int) -> PastJob | None:
         sql = "SELECT key, record FROM jobs WHERE departure = ?"
