@@ -20,5 +20,5 @@ def why(subject: str, stacks: bool, as_json: bool) -> None:
         raise click.UsageError("--stacks needs a job's id, not a node's name.")
     answer = pool.why(subject, stacks=stacks) if is_job else pool.why_machine(subject)
     if stacks and "processes" not in answer:
-        warn("The job is not running, so it has no stacks.")
+        warn("That job is not running, so it has no stacks. `minipool usage` lists those that are.")
     print_result(answer, explanation(answer), as_json)

@@ -92,6 +92,7 @@ class PmiServer:
         self._values: dict[bytes, bytes] = {}
         self._fresh: dict[bytes, bytes] = {}
         self._waiting: set[int] = set()
+        self._has_sent_keys = False  # to the barrier that the ranks are in
         if mapping := process_mapping(hosts):
             self._values[b"PMI_process_mapping"] = mapping
 
@@ -103,9 +104,13 @@ class PmiServer:
     def stage(self, rank: int) -> Stage:
         return self._clients[rank].stage
 
-    def is_finalizing(self, rank: int) -> bool:
-        """Whether it waits in MPI_Finalize: the one barrier after it has its peers' addresses."""
-        return rank in self._waiting and self._clients[rank].connected
+    def is_in_barrier(self, rank: int) -> bool:
+        """MPICH has these only in MPI_Init and MPI_Finalize."""
+        return rank in self._waiting
+
+    @property
+    def is_exchanging_keys(self) -> bool:
+        return bool(self._fresh) or self._has_sent_keys
 
     def feed(self, rank: int, data: bytes) -> None:
         client = self._clients[rank]
@@ -130,7 +135,7 @@ class PmiServer:
 
     def release(self, values: dict[bytes, bytes]) -> None:
         self._values.update(values)
-        waiting, self._waiting = self._waiting, set()
+        waiting, self._waiting, self._has_sent_keys = self._waiting, set(), False
         for rank in sorted(waiting):
             self._owner.reply(rank, b"cmd=barrier_out rc=0\n")
 
@@ -208,6 +213,7 @@ class PmiServer:
         self._waiting.add(rank)
         if len(self._waiting) == len(self._clients):
             fresh, self._fresh = self._fresh, {}
+            self._has_sent_keys = bool(fresh)
             self._owner.on_barrier(fresh)
 
     def _read_spawn(self, rank: int, client: _Client, line: bytes) -> None:

@@ -39,6 +39,7 @@ from tests.harness import MINIPOOL, REPOSITORY
 from tests.negotiator import rig as negotiator
 from tests.schedd.rig import ADMIN, Rig
 
+CUT_STACKS = "pool/test_usage_and_stacks.py::test_too_many_frames_threads_and_processes_are_cut"
 SLOW_PATTERN = f'regexp("^(a|aa)+$", "{"a" * 60}!")'
 
 
@@ -279,6 +280,9 @@ BOUNDS = {
     "daemons.starter.client_link.MAX_ABSENT_TICKS": partial(
         passes, "streams/test_client_link.py::test_only_a_lasting_absence_ends_the_run"
     ),
+    "daemons.starter.stacks.inspection.MAX_PROCESSES": partial(passes, CUT_STACKS),
+    "daemons.starter.stacks.py_spy.MAX_THREADS": partial(passes, CUT_STACKS),
+    "daemons.starter.stacks.py_spy.MAX_FRAMES": partial(passes, CUT_STACKS),
     "mpi.layout.MAX_RANKS_PER_NODE": many_ranks,
     "mpi.names.MAX_NAMES": many_names,
     "protocol.starter.MAX_JOB_MESSAGE_BYTES": partial(

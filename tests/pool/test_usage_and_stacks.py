@@ -47,6 +47,25 @@ def test_a_serial_job_under_a_wrapper_is_read_in_a_c_call_and_not_woken(pool):
     assert pool.client.progress(job).running == 1
 
 
+def test_too_many_frames_threads_and_processes_are_cut(pool):
+    script = """
+import subprocess, sys, threading, time
+def dive(depth):
+    dive(depth - 1) if depth else (open("deep", "w").close(), time.sleep(100))
+for _ in range(30):
+    threading.Thread(target=time.sleep, args=(100,), daemon=True).start()
+for _ in range(520):
+    subprocess.Popen(["sleep", "100"])
+subprocess.Popen([sys.executable, "-c", "import time; time.sleep(100)"])
+dive(200)
+"""
+    job = start(pool, "--", sys.executable, pool.write("dive.py", script))
+    until((pool.folder / "deep").exists, 90)
+    until_said(pool, job, "dive.py:3 in dive\n      from dive.py:9 in <module>\n", "too many")
+    threads = pool.client.why(job, stacks=True)["processes"][0]["threads"]
+    assert (len(threads), len(threads[0]["frames"])) == (16, 32)
+
+
 def test_ranks_that_are_not_python_or_have_gone_are_named(pool):
     job = start(pool, "-n", 3, "--", "sh", "-c", "[ $PMI_RANK = 1 ] || exec sleep 100")
     until_said(pool, job, "ranks 0,2: not Python (sleep)", "rank 1: gone, exited with code 0")

@@ -57,7 +57,7 @@ class _Inspection:
         found = answer.value
         if not isinstance(found, list):
             alike = ProcessState(role=role, number=0, state="gone" if run.started else "starting")
-            if run.started and not run.over:
+            if run.started and not (run.over or run.exit):
                 alike["state"], alike["detail"] = "unknown", str(answer.error)
             elif run.exit and (len(ranks) == 1 or run.exit.code == 0):
                 alike["detail"] = exit_phrase(run.exit.code, run.exit.signal)

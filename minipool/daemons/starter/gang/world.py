@@ -24,7 +24,7 @@ from minipool.mpi.pmi import PmiError, PmiServer, Stage
 from minipool.mpi.spawn_request import SpawnRequest
 from minipool.mpi.torch_group import group_variables
 from minipool.protocol.execution import Exit, Fault
-from minipool.protocol.replies import ProcessState
+from minipool.protocol.replies import ProcessState, RankState
 from minipool.system.host import part
 from minipool.system.rights import rights_of
 from minipool.wording import exit_phrase
@@ -38,6 +38,7 @@ CAUSE_WAIT_SECONDS = 1.0
 PEER_OUTPUT_SECONDS = 0.4
 # Spawned processes that their parent has done with get this long to exit.
 CHILD_EXIT_SECONDS = 10.0
+BARRIER_SECONDS = 1.0  # those of MPI_Init pass sooner, once every rank has called it
 
 
 class Plan(NamedTuple):
@@ -117,10 +118,8 @@ class World(ABC):
             found.update({"state": "gone", "detail": exit_phrase(exit.code, exit.signal)})
         elif rank not in self.pids:
             found["state"] = "gone" if self.done else "starting"
-        elif self._stage(rank) == "finalized":
-            found["state"] = "finalized"
-        elif self._is_finalizing(rank):
-            found["state"] = "finalizing"
+        else:
+            found["state"] = self._living_state(rank)
         return found
 
     def on_stand_in(self, connection: JobConnection, request: messages.FromStandIn) -> None:
@@ -220,10 +219,11 @@ class World(ABC):
     def _stage(self, rank: int) -> Stage | None:
         return None
 
-    def _is_finalizing(self, rank: int) -> bool:
+    def _living_state(self, rank: int) -> RankState:
         """Open MPI tells no launcher, so this reads its library's own record."""
         with rights_of(self.plan.launch.account):
-            return any(map(openmpi_state.is_finalizing, descendants(self.pids[rank])))
+            is_finalizing = any(map(openmpi_state.is_finalizing, descendants(self.pids[rank])))
+        return "finalizing" if is_finalizing else "running"
 
     def _on_pmi(self, rank: int, data: bytes) -> None:
         """Handles what a rank writes to its PMI socket, as none does under Open MPI."""
@@ -279,6 +279,7 @@ class PmiWorld(World):
         super().__init__(member, plan)
         self._hosts = plan.layout.hosts()
         self._server = PmiServer(self, self.local, self._hosts, self._universe_size)
+        self._last_heard = 0.0
 
     def start(self) -> None:
         shared = environment.pmi_defaults(self.plan.layout, self.member.node) | self._environment
@@ -326,6 +327,7 @@ class PmiWorld(World):
         self.member.send(0, messages.NameRequest(self.plan.number, rank, command, service, port))
 
     def _on_pmi(self, rank: int, data: bytes) -> None:
+        self._last_heard = self._loop.timers.now
         try:
             self._server.feed(rank, data)
         except PmiError as error:
@@ -335,8 +337,14 @@ class PmiWorld(World):
     def _stage(self, rank: int) -> Stage:
         return self._server.stage(rank)
 
-    def _is_finalizing(self, rank: int) -> bool:
-        return self._server.is_finalizing(rank)
+    def _living_state(self, rank: int) -> RankState:
+        """A barrier that lasts is taken for MPI_Finalize's. The schedd corrects that."""
+        if (stage := self._stage(rank)) != "initialised":
+            return "before_init" if stage == "new" else "finalized"
+        if self._server.is_in_barrier(rank) and self._server.is_exchanging_keys:
+            return "initializing"
+        has_lasted = self._loop.timers.now - self._last_heard > BARRIER_SECONDS
+        return "finalizing" if self._server.is_in_barrier(rank) and has_lasted else "running"
 
 
 def start_or_report(world: World) -> None:

@@ -4,6 +4,7 @@ Nothing is done for a job until it is asked about, and it is never signalled, st
 """
 
 import contextlib
+import gc
 import os
 import re
 import signal
@@ -49,6 +50,9 @@ def inspect(execution: Execution, question: InspectRun, report: Callable[[Answer
         program = ProcessState(role="process", number=execution.pid, state="running")
         ranks.insert(0, Subject(program, [execution.pid] if execution.pid else []))
     _add_other_processes(execution, ranks)
+    own = system.read_proc(os.getpid(), "cmdline")
+    for rank in ranks if own else ():  # a keeper is the starter's fork, and none of the job's
+        rank.pids[:] = [pid for pid in rank.pids if system.read_proc(pid, "cmdline") != own]
     states = [rank.state for rank in ranks]
 
     def on_read(found: list[ProcessState] | None) -> None:
@@ -124,6 +128,7 @@ def _be_reader(
     own: Isolation, subjects: list[Subject], memories: dict[int, int], result: int
 ) -> NoReturn:
     def read() -> None:
+        gc.freeze()  # the starter's objects must not close descriptors whose numbers are reused
         system.set_title("minipool-stacks")
         spy = PySpy(time.monotonic() + STACKS_SECONDS - LAST_WORDS_SECONDS)
         isolation.enter(own, None)

@@ -47,7 +47,7 @@ class PySpy:
         if self._program is None:
             raise Unreadable("Python, but py-spy is not installed on its machine")
         if memory is None:
-            raise Unreadable("Python, but its machine does not let it be read")
+            raise Unreadable("Python, but its machine forbids reading it, or it is one of too many")
         for _ in range(TRIES):
             if traces := self._dump(self._program, pid, memory):
                 traces.reverse()  # they come newest first
