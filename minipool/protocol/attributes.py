@@ -56,6 +56,8 @@ JobBatchName   | text | user   | batch_name   | bounded | A name under which lis
 JobBatchId     | text | user   | batch_id     | dag     | An id that the jobs of one batch share.
 JobDescription | text | user   | description  |         | What condor_q shows in place of the command.
 ProjectName    | text | user   | project_name |         | A label for your own accounting.
+SubmitEventNotes     | text | user | submit_event_notes      | varies | A line for the job's submit event in its user log.
+SubmitEventUserNotes | text | user | submit_event_user_notes | varies | A second such line.
 SubmitOrigins  | list | submit |              |         | The file and line of each expression that `why` may cite.
 
 The program

@@ -100,7 +100,7 @@ UNSUPPORTED: dict[str, Unsupported] = {
         job_machine_attrs_history_length jobset job_set_name keep_claim_idle manifest manifest_dir
         match_list_length max_transfer_input_mb max_transfer_output_mb retry_request_disk
         retry_request_disk_increase retry_request_disk_max starter_debug starter_log stream_input
-        submit_event_notes submit_event_notes_attrs submit_event_user_notes ulog_execute_attrs
+        submit_event_notes_attrs ulog_execute_attrs
         want_graceful_removal want_io_proxy want_job_networking erase_output_and_error_on_restart
         submit_warn_empty_matches submit_fail_empty_matches submit_match_directories
         submit_warn_duplicate_matches submit_allow_duplicate_matches""",
@@ -141,7 +141,6 @@ INERT_ATTRIBUTES: dict[str, tuple[str, Callable[[str], Plain]]] = {
     "remote_initialdir": ("RemoteIwd", str),
     "run_as_owner": ("RunAsOwner", values.boolean),
     "stack_size": ("StackSize", values.expression),
-    "submit_event_notes": ("SubmitEventNotes", str),
     "want_graceful_removal": ("WantGracefulRemoval", values.expression),
     "want_io_proxy": ("WantIOProxy", values.boolean),
 }

@@ -57,11 +57,17 @@ class Journal:
         self._published += 1
 
     def log_submits(self, cluster: Cluster, procs: range, address: str) -> None:
-        record, event = cluster.record, userlog.submitted(address)
-        column = record.columns.get("UserLog")
-        for proc in procs:
-            if isinstance(path := column[proc] if column else record.ad.get("UserLog"), str):
-                text = userlog.render(event, cluster.id, proc, 0, record.submitted)
+        ad, columns = cluster.record.ad, cluster.record.columns
+        values = (
+            columns[name][procs.start : procs.stop]
+            if name in columns
+            else itertools.repeat(ad.get(name))
+            for name in ("UserLog", "DAGNodeName", "SubmitEventNotes", "SubmitEventUserNotes")
+        )
+        for proc, path, *notes in zip(procs, *values, strict=False):
+            if isinstance(path, str):
+                event = userlog.submitted(address, *notes)
+                text = userlog.render(event, cluster.id, proc, 0, cluster.record.submitted)
                 self._add(cluster, proc, path, text)
 
     def watch(self, caller: Caller[Watch], request: Watch) -> None:

@@ -57,8 +57,13 @@ def _termination(exit: Exit) -> str:
     return f"\n\t(0) Abnormal termination (signal {exit.signal})\n\t(0) No core file"
 
 
-def submitted(address: str) -> Event:
-    return 0, f"Job submitted from host: {address}"
+def submitted(address: str, dag_node: object, notes: object, user_notes: object) -> Event:
+    """Readers tell the two notes apart by position. A DAG's node takes the first, as in DAGMan."""
+    first, second = (_line(note) if type(note) is str else "" for note in (notes, user_notes))
+    if type(dag_node) is str:
+        first, second = _line(f"DAG Node: {dag_node}"), second or first
+    lines = f"\n    {first}\n    {second}" if second else f"\n    {first}" if first else ""
+    return 0, f"Job submitted from host: {address}{lines}"
 
 
 def executing(address: str, slot: str, node: int | None = None) -> Event:
