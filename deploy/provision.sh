@@ -274,7 +274,7 @@ undo() {
 
 clean_up() {
     set +e
-    trap '' HUP INT PIPE TERM
+    trap : HUP INT PIPE TERM
     [ -n "$succeeded" ] || undo
     rm -rf "$scratch" "$staged"
 }
