@@ -67,8 +67,10 @@ dive(200)
 
 
 def test_ranks_that_are_not_python_or_have_gone_are_named(pool):
-    job = start(pool, "-n", 3, "--", "sh", "-c", "[ $PMI_RANK = 1 ] || exec sleep 100")
-    until_said(pool, job, "ranks 0,2: not Python (sleep)", "rank 1: gone, exited with code 0")
+    """Rank 1 leaves a node that runs on, and ranks 2 and 3 are the whole of theirs."""
+    layout = ("-n", 2, "--set", "mpi_ranks_per_slot=2")
+    job = start(pool, *layout, "--", "sh", "-c", "[ $PMI_RANK != 0 ] || exec sleep 100")
+    until_said(pool, job, "rank 0: not Python (sleep)", "ranks 1-3: gone, exited with code 0")
 
 
 def test_a_running_job_shows_its_use_as_it_is_now(pool):
@@ -76,11 +78,12 @@ def test_a_running_job_shows_its_use_as_it_is_now(pool):
     job = start(pool, "--memory", "300M", "--", sys.executable, "-c", script + "\nwhile 1: pass")
 
     def node():
-        return next(iter(pool.json("usage")["running"]), {})
+        return next(iter(pool.client.usage()["running"]), {})
 
-    until(lambda: (row := node()).get("cpus_now") and row["memory_now_mb"] >= 80)
-    os.kill(int(until(lambda: pool.read("pid"))), signal.SIGSTOP)
-    until(lambda: node()["cpus_now"] == 0)
+    pid = int(until(lambda: pool.read("pid")))
+    until(lambda: (row := node()).get("cpus_now") and row["memory_now_mb"] >= 80, pause=0.2)
+    os.kill(pid, signal.SIGSTOP)
+    until(lambda: node()["cpus_now"] == 0, pause=0.2)
     assert node()["requested_memory_mb"] == 300
     until_said(pool, job, "(0.00 now)", " of 300 MB", stacks=False)
 

@@ -29,6 +29,7 @@ from minipool.system.rights import rights_of
 
 MAX_PROCESSES = 512
 LAST_WORDS_SECONDS = 2.0  # of the node's time, to report what has been read
+UNREAD = "its stack could not be read"
 
 _PYTHON = re.compile(rb"(?m)/(lib)?python[^/\n]*$|\.cpython-\d")
 _RANK = re.compile(rb"(?:^|\0)(?:PMI_RANK|OMPI_COMM_WORLD_RANK|RANK)=(\d{1,9})\0")
@@ -53,11 +54,11 @@ def inspect(execution: Execution, question: InspectRun, report: Callable[[Answer
     own = system.read_proc(os.getpid(), "cmdline")
     for rank in ranks if own else ():  # a keeper is the starter's fork, and none of the job's
         rank.pids[:] = [pid for pid in rank.pids if system.read_proc(pid, "cmdline") != own]
-    states = [rank.state for rank in ranks]
 
     def on_read(found: list[ProcessState] | None) -> None:
-        unread = [ProcessState(detail="its stack could not be read", **each) for each in states]
-        report(question.answer(unread if found is None else found))
+        if found is None:
+            found = [rank.state | {"detail": UNREAD} if rank.pids else rank.state for rank in ranks]
+        report(question.answer(found))
 
     try:
         _read_in_a_fork(execution, ranks, on_read)
