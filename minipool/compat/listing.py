@@ -23,7 +23,7 @@ FLAGS = {
     "at|tributes NAMES": "Only these attributes, separated by commas",
 }
 MAX_FIELD_DIGITS = 4
-_MODIFIERS = "jhlroVt,ng"
+_MODIFIERS = "jhlrovVt,ng"  # v asks for values, which is the default
 _KEYWORDS = ("true", "false", "undefined", "error", "currenttime", "my", "target")
 _SIZE = rf"\d{{0,{MAX_FIELD_DIGITS}}}"
 _FORMAT = re.compile(
@@ -33,7 +33,7 @@ _FORMAT = re.compile(
 _ESCAPES = {"n": "\n", "t": "\t", "r": "\r", "\\": "\\", '"': '"', "'": "'"}
 
 
-def print_listing(arguments: Arguments, fetch: Fetch) -> bool:
+def print_listing(arguments: Arguments, fetch: Fetch, empty_json: str = "[\n]\n") -> bool:
     """Prints ads in the form that the command line asks for. False if it asks for none."""
     columns = [use for use in arguments.uses if use.name in ("af", "format")]
     form = arguments.one_of("json", "jsonl") or ("long" if "long" in arguments else None)
@@ -43,7 +43,7 @@ def print_listing(arguments: Arguments, fetch: Fetch) -> bool:
     if columns:
         _print_columns(columns, fetch)
     elif form in ("json", "jsonl"):
-        _print_json(fetch(names), form == "jsonl")
+        _print_json(fetch(names), form == "jsonl", empty_json)
     elif form or names:
         from minipool.languages.classad import format_ad
 
@@ -66,7 +66,7 @@ def _sorted(ad: Ad) -> Ad:
     return {name: ad[name] for name in sorted(ad, key=str.lower)}
 
 
-def _print_json(ads: Iterable[Ad], as_lines: bool) -> None:
+def _print_json(ads: Iterable[Ad], as_lines: bool, empty: str) -> None:
     def encoded(value: Any) -> str:
         if type(value) is dict:
             return f'"\\/Expr({json.dumps(value["expr"])[1:-1]})\\/"'
@@ -81,7 +81,7 @@ def _print_json(ads: Iterable[Ad], as_lines: bool) -> None:
             write(lead + "{\n  " + ",\n  ".join(members) + "\n}\n")
             lead = ",\n"
     if not as_lines:
-        write("[\n]\n" if lead == "[\n" else "]\n")
+        write(empty if lead == "[\n" else "]\n")
 
 
 class _Row:

@@ -73,7 +73,7 @@ def q(words: list[str]) -> None:
             summarize(pool, fetch(None))
         else:
             analyze(pool, fetch(None), detailed="better-analyze" in arguments)
-    elif not listing.print_listing(arguments, fetch):
+    elif not listing.print_listing(arguments, fetch, empty_json=""):
         _print_queue(pool, arguments, fetch, is_filtered)
 
 

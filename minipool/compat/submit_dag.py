@@ -9,6 +9,7 @@ from minipool.compat.submit import warn_of
 from minipool.dag.launch import CheckedDag
 from minipool.dag.model import Options
 from minipool.errors import MinipoolError
+from minipool.protocol.job_ad.environment import is_sendable, parse_environment
 
 _FLAGS = {
     "f|orce": "Run every node, whatever rescue files say",
@@ -28,6 +29,8 @@ _FLAGS = {
     "no_s|ubmit": "Only check the DAG, and write FILE.condor.sub for condor_submit",
     "v|erbose": "Give errors in full (always so)",
     "import_env": "Pass on the whole environment (always so)",
+    "include_env NAMES": "Pass on these variables (always so)",
+    "insert_env PAIRS": "Add variables, as A=1;B=2, for scripts and for jobs with getenv",
     "update|_submit": "Replace FILE.condor.sub (always so)",
     "no_r|ecurse": "Prepare a sub-DAG when its turn comes (always so)",
     "suppress_n|otification": "Send no mail (always so)",
@@ -78,4 +81,14 @@ def _options(arguments: Arguments) -> Options:
         force="force" in arguments,
         rescue_from=arguments.integer("dorescuefrom") or (0 if ignores_rescue else None),
         allow_missing="allow-missing" in arguments,
+        environment=_inserted(arguments),
     )
+
+
+def _inserted(arguments: Arguments) -> dict[str, str]:
+    variables: dict[str, str] = {}
+    for text in arguments.all("insert_env"):
+        if not is_sendable(text):
+            raise MinipoolError(f"-insert_env {text!r} is not UTF-8 text.")
+        variables |= parse_environment(text.strip())
+    return variables

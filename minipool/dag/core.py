@@ -54,6 +54,7 @@ class DagCore:
         self.attempts: dict[int, NodeAttempt] = {}
         self.done = {index for index, node in enumerate(dag.nodes) if node.done}
         self.failures: dict[int, str] = {}
+        self.retries: Counter[int] = Counter()  # by node
         self.active: Counter[Step] = Counter()
         self.status = DagStatus.OK
         self.stops = 0  # grows each time that all which is under way must be stopped
@@ -208,6 +209,7 @@ class DagCore:
             self.done.add(index)
             self._begin_all(self.graph.finish(index))
         elif retry < node.retries and code != node.unless_exit and not aborts:
+            self.retries[index] += 1
             self._begin(index, retry + 1)
         elif code:
             self.failures[index] = why

@@ -3,7 +3,7 @@
 import os
 import re
 
-from minipool.dag.model import Dag, DagError
+from minipool.dag.model import Dag, DagError, StatusFile
 from minipool.dag.syntax import USAGE, Statement, shown_path
 from minipool.languages.macros import MacroTable
 from minipool.languages.macros.reader import Reader
@@ -13,7 +13,8 @@ from minipool.languages.submit.values import is_true
 from minipool.protocol import attributes
 from minipool.wording import excerpt
 
-_UNWRITTEN = ("DOT", "NODE-STATUS-FILE", "JOBSTATE-LOG", "SAVE-POINT-FILE")
+STATUS_SECONDS = "60"
+_UNWRITTEN = ("DOT", "JOBSTATE-LOG", "SAVE-POINT-FILE")
 _REFUSED = {
     "SERVICE": "submit the service as a job of its own, and remove it in a FINAL node",
     "PROVISIONER": "make it a JOB that is the parent of the first nodes",
@@ -45,10 +46,25 @@ def apply_to_dag(line: Statement, dag: Dag, folder: str) -> None:
         if line.expect("GET", "SET") == "SET":  # GET has nothing to add: every variable is passed
             entries = filter(str.strip, line.rest().split(";"))
             dag.environment.update(_assignment(entry, line) for entry in entries)
+    elif line.keyword == "NODE-STATUS-FILE":
+        status_file = _status_file(line, folder)
+        dag.status_file = dag.status_file or status_file
     elif line.keyword in _UNWRITTEN:
         dag.warnings.append(f"{line.origin}: {line.written} is not supported; no file is written")
     else:
         raise DagError(_refusal(line), line.origin)
+
+
+def _status_file(line: Statement, folder: str) -> StatusFile:
+    path = os.path.join(folder, line.word("the file"))
+    if os.path.realpath(path) == os.path.realpath(line.origin.file):
+        raise line.mistake("the status would replace this DAG file")
+    words = line.words()
+    always = bool(words) and words[-1].upper().replace("_", "-") == "ALWAYS-UPDATE"
+    seconds = " ".join(words[: len(words) - always]) or STATUS_SECONDS
+    if not re.fullmatch("[0-9]{1,9}", seconds):
+        raise line.mistake(f"{excerpt(seconds)} is not a whole number of seconds")
+    return StatusFile(path, int(seconds), always)
 
 
 def _refusal(line: Statement) -> str:

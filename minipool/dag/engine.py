@@ -19,6 +19,7 @@ from minipool.dag import reporting, rescue
 from minipool.dag.events import Closed, Code, DagEvent, Ended, Removed, Submitted
 from minipool.dag.journal import DagJournal
 from minipool.dag.model import Options, ScriptKind
+from minipool.dag.node_status import NodeStatusWriter
 from minipool.dag.scripts import ScriptExit, Scripts
 from minipool.dag.submitting import BATCH_SIZE, UNREACHABLE, NodeSubmitter
 from minipool.dag.tracking import NodeTracker
@@ -60,6 +61,8 @@ class Engine:
         self._tracker = NodeTracker(pool, core)
         self._submitter = NodeSubmitter(pool, core, own, self._plan.run, options)
         self._scripts = Scripts(log, inbox.put)
+        file = core.dag.status_file
+        self._status = file and NodeStatusWriter(pool, core, file, self._path, self._job)
         self._stops_served = 0
         self._removed = self._pausing = False
         self._exit_at = float("inf")
@@ -85,6 +88,8 @@ class Engine:
             busy = self._start_steps()
             if time.monotonic() >= self._publish_at:
                 self._publish()
+            if self._status and time.monotonic() >= self._status.due:
+                self._write_status(last=False)
         if not core.finished and not self._removed:
             write_line(self._log, "Pausing. The nodes' jobs carry on.")
             return None
@@ -103,6 +108,8 @@ class Engine:
         times = [self._exit_at]
         if not self._pausing:
             times.append(self._core.wake_time or float("inf"))
+            if self._status:
+                times.append(self._status.due)
             if reporting.job_attributes(self._core) != self._published:
                 times.append(self._publish_at)
         return None if min(times) == float("inf") else max(0, min(times) - time.monotonic())
@@ -239,6 +246,13 @@ class Engine:
             until_reachable(lambda: self._pool.edit(self._job, attributes))
             self._published, self._publish_at = attributes, time.monotonic() + PUBLISH_SECONDS
 
+    def _write_status(self, *, last: bool) -> None:
+        if status := self._status:
+            try:
+                until_reachable(lambda: status.write(last=last))
+            except OSError as error:  # no reason to stop the DAG
+                write_line(self._log, f"Cannot write the NODE_STATUS_FILE: {error}")
+
     def _write_rescue(self) -> str:
         return rescue.write_rescue(self._path, self._plan.rescue_number, self._core)
 
@@ -255,6 +269,7 @@ class Engine:
             text += f" Submit it again to resume from {self._write_rescue()}."
         else:
             rescue.rename_old(self._path)
+        self._write_status(last=True)
         self._record(Closed())
         write_line(self._log, text)
         self._publish(DAG_Summary=text)

@@ -31,6 +31,7 @@ class Options(Struct, omit_defaults=True):
     force: bool = False
     rescue_from: int | None = None  # None for the newest rescue file, 0 for none
     allow_missing: bool = False
+    environment: dict[str, str] = {}  # more variables, as by ENV SET
     depth: int = 0  # how many DAGs this one is a SUBDAG of
 
 
@@ -87,6 +88,14 @@ class Dependency(Struct, array_like=True):
     origin: Origin
 
 
+class StatusFile(Struct):
+    """A NODE_STATUS_FILE line."""
+
+    path: str
+    seconds: int  # the least time between two updates
+    always: bool  # whether to update it when nothing has changed
+
+
 class Dag(Struct):
     nodes: list[Node] = []
     dependencies: list[Dependency] = []
@@ -97,3 +106,4 @@ class Dag(Struct):
     environment: dict[str, str] = {}
     attributes: dict[str, str] = {}  # for the DAG's own job
     warnings: list[str] = []
+    status_file: StatusFile | None = None

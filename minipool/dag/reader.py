@@ -35,6 +35,7 @@ def read_dag(file: str, cwd: str, options: Options) -> Dag:
     if dag.final is not None and (final := dag.nodes[dag.final]).done:
         raise DagError("a FINAL node always runs, so it cannot be DONE", final.origin)
     refuse_cycles(dag)
+    dag.environment.update(options.environment)
     for name in DagSettings.__struct_fields__:
         if (chosen := getattr(options, name)) is not None:
             setattr(dag.settings, name, chosen)
@@ -197,6 +198,8 @@ class _Scope:
             category = scoped_category(line.word("the category"), self._prefix)
             self._dag.category_limits[category] = line.integer("the count", 1)
             line.end()
+        elif line.keyword == "NODE-STATUS-FILE" and self._prefix:
+            self._dag.warnings.append(f"{line.origin}: {line.written} has no effect in a splice")
         else:
             apply_to_dag(line, self._dag, self._folder)
 

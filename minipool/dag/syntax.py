@@ -30,6 +30,7 @@ USAGE = {
     "CONFIG": "file",
     "ENV": "GET name... | SET name=value;...",
     "SET-JOB-ATTR": "name = value",
+    "NODE-STATUS-FILE": "file [seconds] [ALWAYS-UPDATE]",
 }
 _WORD = re.compile(r""""([^"]*)"(?!\S)|'([^']*)'(?!\S)|(\S+)""")
 _INTEGER = re.compile(r"[+-]?[0-9]{1,10}")

@@ -55,7 +55,10 @@ def test_the_reference_page_is_current():
         ("STARTD.START = (", "config:1: STARTD.START"),
         ("SLOT2_START = (", "config:1: SLOT2_START"),
         ("STARTD_ATTRS = Site\nSite = two words", "config:2: Site"),
-        ("SYSTEM_PERIODIC_HOLD_big = (", "config:1: SYSTEM_PERIODIC_HOLD_big"),
+        (
+            "SYSTEM_PERIODIC_HOLD_big = (\nSYSTEM_PERIODIC_HOLD_NAMES = big",
+            "config:1: SYSTEM_PERIODIC_HOLD_big",
+        ),
         ("NUM_CPUS = 4 # all", "a comment needs a line of its own"),
         ("POLLING_INTERVAL = 0", "below the least value"),
         ("CLAIM_WORKLIFE = soon", "does not evaluate to a number"),

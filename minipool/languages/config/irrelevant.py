@@ -22,6 +22,10 @@ _FAMILIES = {
     "are matched and started as soon as something changes",
     r"(BASE_)?CGROUP.*": "see ENFORCE_CGROUPS and MEMORY_LIMIT_FACTOR",
     r"JOB_TRANSFORM_.*|SUBMIT_REQUIREMENT_.*": "submitted jobs are neither transformed nor vetted",
+    r"SYSTEM_PERIODIC_(RELEASE|REMOVE)_(.*_)?SUBCODE": "only a hold or an eviction has a subcode; "
+    "put the number in the rule's _REASON",
+    r"SYSTEM_PERIODIC_(HOLD|RELEASE|REMOVE|VACATE)_.*": "no SYSTEM_PERIODIC_..._NAMES lists that "
+    "rule",
     r"FLOCK_.*|.*_FLOCK_.*": "pools do not flock",
     r"(MASTER|COLLECTOR|NEGOTIATOR|SCHEDD?|STARTD|STARTER|SHADOW|PROCD|KBDD|DAGMAN|DEFRAG|ROOSTER"
     r"|GRIDMANAGER|GANGLIAD?|HAD|REPLICATION|HIBERNATE|DOCKER|SINGULARITY|JAVA|VM|BENCHMARKS"

@@ -3,7 +3,12 @@
 import re
 from collections.abc import Iterator
 
-from minipool.languages.config.catalog import find_setting, split_subsystem, without_slot_prefix
+from minipool.languages.config.catalog import (
+    EXACT,
+    find_setting,
+    split_subsystem,
+    without_slot_prefix,
+)
 from minipool.languages.config.irrelevant import why_irrelevant
 from minipool.languages.config.setting import Kind
 from minipool.languages.config.values import Config
@@ -49,10 +54,19 @@ def settings_in_use(config: Config) -> Iterator[tuple[str, Kind]]:
         if setting and setting.name.startswith(("GROUP_QUOTA_", "GROUP_ACCEPT_SURPLUS_")):
             listed = (setting.name.replace("<group>", each) for each in config.names("GROUP_NAMES"))
             setting = setting if name.upper() in map(str.upper, listed) else None
+        if setting and setting.name.startswith("SYSTEM_PERIODIC_") and "<" in setting.name:
+            base = setting.name.removesuffix("_<name>")
+            setting = setting if name.upper() in _named_rules(config, base) else None
         if without_slot_prefix(name).lower() in attributes:
             yield name, Kind.EXPRESSION
         if setting:
             yield name, setting.kind
+
+
+def _named_rules(config: Config, base: str) -> set[str]:
+    """The settings of the rules in `base`_NAMES. Each has the same parts as `base` itself."""
+    parts = [part for part in ("", "_REASON", "_SUBCODE") if base + part in EXACT]
+    return {f"{base}_{tag.upper()}{p}" for tag in config.names(f"{base}_NAMES") for p in parts}
 
 
 def _bare_names(config: Config) -> list[str]:
