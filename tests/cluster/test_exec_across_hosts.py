@@ -45,7 +45,7 @@ def test_only_its_owner_enters_each_node_of_a_gang(hosts):
     assert seen == {"worker1", "worker2"}
     assert head.cli("exec", job, "--", "id", "-u", **ALICE).stdout not in ("0\n", "")
     last = ["exec", job, "--", "sh", "-c", "touch stop; exec sleep 300"]
-    assert "running" in head.refusal(*last, **ALICE)
+    assert head.cli(*last, check=False, **ALICE).returncode == 1
     head.cli("wait", job, "--timeout", 60, **ALICE)
 
 

@@ -5,7 +5,7 @@ from tests.harness import until
 from tests.real_codes.codes import installed
 
 DDP = """
-    import socket
+    import os, socket
     import torch
     import torch.distributed as dist
 
@@ -18,6 +18,7 @@ DDP = """
     print(rank, total.item(), model.module.weight.grad.item(), socket.gethostname(), flush=True)
     dist.barrier()
     dist.destroy_process_group()
+    os._exit(0)  # gloo's threads sometimes abort a Python that is shutting down
 """
 EXPECTED = [[str(rank), "10", "1.5"] for rank in range(4)]
 
@@ -39,7 +40,7 @@ def test_across_hosts():
         head.patience = 600
         until(lambda: len(head.machines()) == 2)
         head.write("ddp.py", DDP)
-        flags = ["-n", 4, "--memory", "900M"]
+        flags = ["-n", 4, "--memory", "800M"]
         found = rows(head.cli("run", *flags, "--", "env", python, "ddp.py").stdout)
     assert [row[:3] for row in found] == EXPECTED
     assert {row[3] for row in found} == {"worker1", "worker2"}

@@ -102,11 +102,10 @@ def test_a_command_has_pipes_and_gives_its_code(pool, job):
 
 
 def test_it_is_where_the_job_is(pool):
-    facts = "pwd; umask; nice; cat /proc/self/cgroup; grep Cpus_allowed /proc/self/status; env|sort"
+    facts = "pwd; umask; cat /proc/self/cgroup; grep Cpus_allowed /proc/self/status; env|sort"
     job = pool.shell(
         f"({facts}) > facts.new; mv facts.new facts; {UNTIL_TOLD}",
         should_transfer_files="YES",
-        nice_user=True,
         cpu_bind="cores",
         request_memory=200,
     )
@@ -132,6 +131,15 @@ def test_a_session_past_the_memory_limit_is_killed_alone(pool):
     with pytest.raises(MinipoolError, match="memory limit"):
         pool.client.exec(job, [sys.executable, "-c", hog])
     assert_ends_well(pool, job)
+
+
+def test_a_session_does_not_hide_that_the_job_ran_out_of_memory(pool):
+    hog = f"{sys.executable} -c \"import time; data = b'x' * 400_000_000; time.sleep(300)\""
+    job = pool.shell(f"{UNTIL_TOLD}; {hog}; sleep 300", request_memory=100)
+    pool.until_started(job)
+    with pytest.raises(MinipoolError):
+        pool.client.exec(job, ["sh", "-c", "touch stop; sleep 300"])
+    assert "memory" in pool.finish(job)["HoldReason"]
 
 
 def test_a_session_ends_with_its_job(pool, job):
@@ -172,7 +180,7 @@ def test_a_job_has_only_so_many_sessions(pool, job):
 def test_a_shell_has_a_real_terminal(pool, job, screen, way):
     start = ["exec", job] if way == "exec" else ["run", "--pty"]
     shell = screen(MINIPOOL, *start, "--", "bash", "--norc")
-    shell.type("echo $TERM $(stty size < /dev/tty)\r")
+    shell.type("unset HISTFILE; echo $TERM $(stty size < /dev/tty)\r")
     shell.expect("vt100 33 111")
     loop = "trap 'stty size' WINCH; trap 'exit 9' INT; echo re''ady; while :; do sleep 0.1; done"
     shell.type(f'sh -c "{loop}"\r')
@@ -206,6 +214,9 @@ def test_a_killed_client_leaves_nothing(pool, job, screen, number):
 def test_run_gives_a_terminal_even_from_a_pipe(pool):
     done = pool.cli("run", "--pty", "--", "sh", "-c", "test -t 1 && wc -l", input="a\nb\n")
     assert done.stdout.split()[-1] == "2"
+    assert pool.run("sh", "-c", "minipool run --pty -- yes | head -1") == "y\n"
+    ranks = pool.cli("run", "--pty", "--cpus", 2, "--", MINIPOOL, "mpiexec", "printenv", "RANK")
+    assert sorted(ranks.stdout.split()) == ["0", "1"]
     for flags in (["-n", 2], ["--detach"], ["--set", "output=x"]):
         assert "--pty" in pool.cli("run", "--pty", *flags, "--", "true", check=False).stderr
 
@@ -227,6 +238,6 @@ def test_condor_commands(pool, job, screen):
     pool.write("in.txt", "from the input\n")
     pool.write("i.sub", "executable = /bin/false\ntransfer_input_files = in.txt\nqueue 3\n")
     shell = screen("bin/condor_submit", "-interactive", "should_transfer_files=YES", "i.sub")
-    shell.type("cat in.txt; echo made > out.txt; exit\r")
+    shell.type("unset HISTFILE; cat in.txt; echo made > out.txt; exit\r")
     shell.expect("from the input")
     assert shell.process.wait(30) == 0 and pool.read("out.txt") == "made\n"

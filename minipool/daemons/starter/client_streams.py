@@ -13,6 +13,7 @@ from minipool.daemons.starter.loop import Loop
 from minipool.daemons.starter.process.pipes import PipeReader, job_pipe
 from minipool.daemons.starter.process.spawn import Launch
 from minipool.daemons.starter.process.spawn import Stream as Descriptor
+from minipool.protocol.ids import Account
 from minipool.protocol.starter import Client
 from minipool.transfer.streams.channel import Stream, StreamChannel, cost
 from minipool.transfer.streams.packets import WINDOW_SIZE, Address
@@ -47,10 +48,12 @@ class StreamOutput(RankOutput):
             if not stream.has_room:
                 reader.pause(True)
 
-        # Closing the pipe gives its writer the SIGPIPE that it would get from `| head`.
-        stream.on_room = lambda: reader.close() if stream.is_unwanted else reader.pause(False)
+        stream.on_room = lambda: self._drop(reader) if stream.is_unwanted else reader.pause(False)
         reader = self._pipe(on_data, child_ends)
         return reader
+
+    def _drop(self, reader: PipeReader) -> None:
+        reader.close()  # its writer gets the SIGPIPE that it would get from `| head`
 
 
 class StreamInput:
@@ -59,7 +62,7 @@ class StreamInput:
     def __init__(self, loop: Loop, ends: tuple[int, int], stream: Stream, link: ClientLink) -> None:
         self._loop, self._stream, self._link = loop, stream, link
         self.descriptor, writable = ends
-        self._writable: int | None = writable
+        self.writable: int | None = writable
         self._chunks: deque[bytes] = deque()
         self._written = 0  # of the first chunk
         os.set_blocking(writable, False)
@@ -67,38 +70,38 @@ class StreamInput:
         stream.on_chunk = self._add
 
     def close(self) -> None:
-        self._end()
+        self.end()
         os.close(self.descriptor)
 
     def _add(self, chunk: bytes) -> None:
-        if self._writable is not None:
+        if self.writable is not None:
             self._chunks.append(chunk)
-            self._loop.add_writer(self._writable, self._fill)
+            self._loop.add_writer(self.writable, self._fill)
 
     def _fill(self) -> None:
-        assert self._writable is not None
+        assert self.writable is not None
         while self._chunks and (chunk := self._chunks[0]):
             try:
-                self._written += os.write(self._writable, memoryview(chunk)[self._written :])
+                self._written += os.write(self.writable, memoryview(chunk)[self._written :])
             except BlockingIOError:
                 break
             if self._written == len(chunk):
                 self._written = 0
                 self._stream.taken(cost(self._chunks.popleft()))
         if not self._chunks:
-            self._loop.remove_writer(self._writable)
+            self._loop.remove_writer(self.writable)
         elif not self._chunks[0]:
             self._on_last_chunk()
         self._link.transmit()
 
     def _on_last_chunk(self) -> None:
-        self._end()
+        self.end()
 
-    def _end(self) -> None:
-        if self._writable is not None:
-            self._loop.unwatch(self._writable)
-            os.close(self._writable)
-            self._writable = None
+    def end(self) -> None:
+        if self.writable is not None:
+            self._loop.unwatch(self.writable)
+            os.close(self.writable)
+            self.writable = None
 
 
 class TerminalInput(StreamInput):
@@ -106,22 +109,27 @@ class TerminalInput(StreamInput):
 
     def _on_last_chunk(self) -> None:
         # Again and again, since one is lost if the program changes the terminal's mode.
-        if self._writable is not None:
-            self._loop.remove_writer(self._writable)
+        if self.writable is not None:
+            self._loop.remove_writer(self.writable)
             self._loop.after(END_OF_INPUT_SECONDS, self._on_last_chunk)
             with contextlib.suppress(BlockingIOError):
-                os.write(self._writable, END_OF_INPUT)
+                os.write(self.writable, END_OF_INPUT)
 
 
 class TerminalOutput(StreamOutput):
     """Reads a terminal's master, in place of a pipe."""
 
-    ends: tuple[int, int]  # its slave and master
+    input: TerminalInput  # which has the terminal's two ends
 
     def _pipe(self, on_data: Callable[[bytes], None], child_ends: list[int]) -> PipeReader:
-        child_ends.append(os.dup(self.ends[0]))
-        self._readers.append(PipeReader(self._loop, os.dup(self.ends[1]), on_data))
+        assert self.input.writable is not None
+        child_ends.append(os.dup(self.input.descriptor))
+        self._readers.append(PipeReader(self._loop, os.dup(self.input.writable), on_data))
         return self._readers[-1]
+
+    def _drop(self, reader: PipeReader) -> None:
+        reader.close()
+        self.input.end()  # with no master left, the terminal hangs up
 
 
 class ClientStreams:
@@ -138,23 +146,22 @@ class ClientStreams:
     ) -> None:
         self.is_terminal = client.terminal
         self.is_ready = not client.terminal  # a terminal must first have its size
-        ends = None
-        if client.terminal:
-            ends = _open_terminal(launch)
-        elif client.stdin:
-            ends = job_pipe(launch.account)
         self.channel = channel = StreamChannel(address)
+        opener = _open_terminal if client.terminal else job_pipe
+        ends = opener(launch.account) if client.terminal or client.stdin else None
+        self.stdin = ends[0] if ends else None
         self.link = link = ClientLink(
             loop, client, channel, launch.account, on_client_packet, on_gone
         )
-        self.output = StreamOutput(loop, launch, channel, link, client.merged)
-        kind = TerminalInput if client.terminal else StreamInput
-        self._input = kind(loop, ends, channel.open("stdin"), link) if ends else None
-        self.stdin = ends[0] if ends else None
+        self.output: StreamOutput
+        self._input: StreamInput | None
         if ends and client.terminal:
             self.output = TerminalOutput(loop, launch, channel, link, merged=True)
-            self.output.ends = self._terminal = ends
+            self.output.input = self._input = TerminalInput(loop, ends, channel.open("stdin"), link)
             channel.open("window").on_chunk = self._resize
+        else:
+            self.output = StreamOutput(loop, launch, channel, link, client.merged)
+            self._input = StreamInput(loop, ends, channel.open("stdin"), link) if ends else None
 
     def finish(self) -> None:
         """Reads the last output of processes that are gone, and closes their descriptors."""
@@ -164,15 +171,16 @@ class ClientStreams:
             self._input = None
 
     def _resize(self, size: bytes) -> None:
-        if self._input is not None and len(size) == WINDOW_SIZE.size:
-            termios.tcsetwinsize(self._terminal[1], WINDOW_SIZE.unpack(size))
+        master = self._input.writable if self._input else None
+        if master is not None and len(size) == WINDOW_SIZE.size:
+            termios.tcsetwinsize(master, WINDOW_SIZE.unpack(size))
             self.is_ready = True
 
 
-def _open_terminal(launch: Launch) -> tuple[int, int]:
+def _open_terminal(account: Account | None) -> tuple[int, int]:
     """The slave and master of a new terminal that belongs to the job's account."""
     master, slave = os.openpty()
-    if launch.account is not None:
-        os.fchown(slave, launch.account.uid, -1)
+    if account is not None:
+        os.fchown(slave, account.uid, -1)
     os.fchmod(slave, 0o600)
     return slave, master

@@ -34,6 +34,7 @@ def open_session(execution: "Execution", order: StartSession) -> None:
         return
     if token in execution.past_sessions:
         raise MinipoolError("The session was closed, as its node had lost touch with this host.")
+    execution.check_memory()  # an earlier kill must not be put down to this session
     if execution.outcome is not None:
         raise MinipoolError("The job has just ended.")
     if len(execution.sessions) >= MAX_SESSIONS:
@@ -61,7 +62,7 @@ class Session:
         self._streams = streams = ClientStreams(
             self._loop, order.client, address, self._launch, self._proceed, self._on_client_gone
         )
-        streams.channel.open("signal").on_chunk = lambda chunk: self._stop(chunk[0])
+        streams.channel.open("signal").on_chunk = self._on_signal
         self._exit = streams.channel.open("exit")
         self.tree = execution.services.tracker.track()
         self.tree.on_lost = lambda _: self._end(1, "The session was killed.")
@@ -83,10 +84,13 @@ class Session:
         The kernel chooses a session's processes before any of the job's, and its shepherd last.
         """
         cgroup = self._execution.tree.cgroup
-        if cgroup is None or self._is_over or not cgroup.ran_out_of_memory():
+        if cgroup is None or self.tree.cgroup is None or not cgroup.ran_out_of_memory():
             return
-        if self.tree.has_shepherd or self._result is None:
-            cgroup.excuse_kills(None if self.tree.has_shepherd else 1)
+        kills = cgroup.kills()  # first: the shepherd must have outlived all of these
+        if self.tree.has_shepherd:
+            cgroup.excused_kills = kills
+        elif self._result is None:
+            cgroup.excused_kills += 1
         self._end_for_memory()
 
     def measure(self) -> None:
@@ -136,10 +140,13 @@ class Session:
         self._stop(signal.SIGHUP)
         self._proceed()
 
+    def _on_signal(self, chunk: bytes) -> None:
+        self._stop(signal.SIGINT if chunk == bytes([signal.SIGINT]) else signal.SIGHUP)
+
     def _stop(self, number: int) -> None:
         if self._result is None:
             self._has_begun = True
-            self.tree.signal(signal.SIGINT if number == signal.SIGINT else signal.SIGHUP)
+            self.tree.signal(number)
             self._loop.after(HANGUP_SECONDS, lambda: self._end(128 + number, ""))
 
     def _end(self, code: int, why: str) -> None:

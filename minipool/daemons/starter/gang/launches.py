@@ -200,6 +200,7 @@ class Launches:
             environment={name: value for name, value in merged.items() if value is not None},
             directory=here(command.directory),
             streams=(stdin, None, None),
+            terminal=False,
         )
 
 

@@ -31,7 +31,7 @@ class Cgroup:
         self._folders = list(dict.fromkeys(folders.values()))
         self._memory_limit = self._peak = 0
         self.has_had_guests = False
-        self._excused_kills = 0
+        self.excused_kills = 0  # so many `kills` were of guests
         self._readers: dict[str, int] = {}  # kept open, since each job's end reads them
 
     def make(self, isolation: Isolation) -> None:
@@ -84,17 +84,16 @@ class Cgroup:
             return False
         memory = self._by_controller["memory"]
         counts = self._memory_events()
-        if int(counts.get(b"oom_kill", 0)) <= self._excused_kills:
+        if int(counts.get(b"oom_kill", 0)) <= self.excused_kills:
             return False
         if memory.version == 2:
             return counts[b"oom"] != b"0"
         names = ("memory.max_usage_in_bytes", "memory.memsw.max_usage_in_bytes")
         return any(int(n) > 0.9 * self._memory_limit for name in names for n in memory.words(name))
 
-    def excuse_kills(self, count: int | None) -> None:
-        """Has `ran_out_of_memory` pass over so many more kills, or all that there have been."""
-        kills = int(self._memory_events().get(b"oom_kill", 0))
-        self._excused_kills = kills if count is None else self._excused_kills + count
+    def kills(self) -> int:
+        """How many members the kernel has killed for memory."""
+        return int(self._memory_events().get(b"oom_kill", 0))
 
     def take_peak(self, file_bytes: int) -> int:
         """The most bytes that the job which has just ended held at once, or 0 if unknown.

@@ -7,7 +7,7 @@ import stat
 from collections.abc import Iterable
 from typing import NamedTuple
 
-from minipool.daemons.starter.process.system import read_proc, stat_fields
+from minipool.daemons.starter.process.system import has_died, read_proc, stat_fields
 
 SHELLS = frozenset(("sh", "ash", "bash", "busybox", "dash", "ksh", "ksh93", "mksh", "zsh"))
 OPEN_MPI_LAUNCHERS = ("orterun", "prte", "prterun")  # what its mpirun is, or becomes
@@ -55,6 +55,12 @@ def _program_name(pid: int) -> str:
     with contextlib.suppress(OSError):
         return os.path.basename(os.readlink(f"/proc/{pid}/exe"))
     return ""
+
+
+def is_dying(pid: int) -> bool:
+    """Whether it has been sent SIGKILL, or has ended."""
+    pending = read_proc(pid, "status").partition(b"\nShdPnd:")[2].split(maxsplit=1)
+    return not pending or bool(int(pending[0], 16) >> (signal.SIGKILL - 1) & 1) or has_died(pid)
 
 
 def exit_code(zombie: int) -> int | None:

@@ -108,7 +108,7 @@ class ProcessTree:
 
     @property
     def has_shepherd(self) -> bool:
-        return self._shepherd is not None and not system.has_died(self._shepherd.pid)
+        return self._shepherd is not None and not dispositions.is_dying(self._shepherd.pid)
 
     def renew(self, lease: float) -> None:
         self._lease = lease
