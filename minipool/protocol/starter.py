@@ -230,7 +230,6 @@ class Quit(Message):
 class Attached(Message):
     pid: int
     runs: list[tuple[RunId, bytes]]  # with their memos
-    takes_questions: bool = False  # it knows `RunQuestion`
 
 
 class Prepared(Message):

@@ -71,7 +71,7 @@ def test_a_new_startd_hears_the_memo_and_the_latest_report_of_each_kind(rig):
     ]
     assert rig.step(*later, ended()) == []
     rig.core.attach()
-    start = [wire.Attached(9, [(RUN, b"second")], True), wire.Spawned(RUN, 1, 77)]
+    start = [wire.Attached(9, [(RUN, b"second")]), wire.Spawned(RUN, 1, 77)]
     assert rig.step() == [*start, *later, ended(), Synced()]
 
 

@@ -16,7 +16,6 @@ from minipool.protocol.message import Answer
 from minipool.runtime.core.context import Timer
 
 TICK_SECONDS = 0.5
-OLD_STARTER = "The job was started by an older release of minipool, which cannot do that."
 
 
 class Runs:
@@ -29,7 +28,6 @@ class Runs:
         self._unwanted: list[Run] = []  # to forget as soon as they have ended
         self._orphans: list[Run] = []  # of a starter whose link has closed
         self._questions: dict[int, bool] = {}  # those yet to be answered, and whether by the mover
-        self._starter_takes_questions = True
         self._tick: Timer | None = None
         self._renewed_from = 0.0
 
@@ -66,10 +64,7 @@ class Runs:
     def ask_starter(self, question: starter.RunQuestion) -> None:
         """Passes on a question of the schedd's, and later its answer."""
         self._questions[question.question] = False
-        if self._starter_takes_questions:
-            self._ctx.act(question)
-        else:
-            self.on_answer(Answer(question.question, error=OLD_STARTER))
+        self._ctx.act(question)
 
     def open_session(self, order: execution.OpenSession) -> None:
         client = client_at(self._node.host, order.token, order.socket, order.streams)
@@ -101,7 +96,7 @@ class Runs:
             run.stopper.stop("kill", self._node_failure(), 0)
 
     def on_attached(self, attached: starter.Attached) -> None:
-        kept, self._starter_takes_questions = dict(attached.runs), attached.takes_questions
+        kept = dict(attached.runs)
         orphans, self._orphans = self._orphans, []
         for run in orphans:
             if run.id in kept:

@@ -107,8 +107,7 @@ class StarterCore:
     def attach(self) -> None:
         self.attached = True
         self._quit_at = math.inf
-        memos = [(name, run.memo) for name, run in self.runs.items()]
-        self._outbox = [wire.Attached(self._pid, memos, takes_questions=True)]
+        self._outbox = [wire.Attached(self._pid, [(n, run.memo) for n, run in self.runs.items()])]
         for run in self.runs.values():
             run.forgotten = self._quitting  # the new startd must hear of a dying run's end
             self._outbox += run.reports.values()
