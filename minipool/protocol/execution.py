@@ -89,7 +89,7 @@ class GangNode(Record):
     cpus: int
     network: str = ""  # equal for nodes to which one address means the same interface
     shared_memory: str = ""  # on one network, equal for nodes whose processes can share memory
-    port: int = 0  # a free TCP port on its host, if it has found one
+    port: int = 0  # of node 0: a free TCP port on its host, if it has found one
 
 
 class Hello(Message):
@@ -105,6 +105,7 @@ class Hello(Message):
 class RequestClaim(Message):
     claim: Claim
     job: Ad
+    wants_port: bool = False  # it is for node 0 of a gang
 
 
 class ClaimGranted(Message):

@@ -15,9 +15,7 @@ from minipool.daemons.startd.run import SHORT_JOB_SECONDS, Run
 from minipool.daemons.startd.slot import Slot
 from minipool.languages.classad import ClassAd
 from minipool.protocol.claims import SUBMIT_SIDE_SLOT, Cause
-from minipool.protocol.codes import GANG_UNIVERSES
 from minipool.protocol.execution import Activate, ClaimClosed
-from minipool.protocol.message import Ad
 from minipool.runtime.core.context import Timer
 
 if TYPE_CHECKING:
@@ -56,10 +54,9 @@ class StartdClaim:
     def is_advertised(self) -> bool:
         return self.grant.claim.slot != SUBMIT_SIDE_SLOT
 
-    def reserve_port(self, job: Ad) -> int:
-        """For a gang, a port that is its own until the claim closes. Otherwise 0."""
-        reserve = self.node.host.reserve_port
-        if reserve is None or job.get("JobUniverse") not in GANG_UNIVERSES:
+    def reserve_port(self) -> int:
+        """A port that is this claim's own until it closes, or 0."""
+        if (reserve := self.node.host.reserve_port) is None:
             return 0
         self._reservation = self._reservation or reserve()
         return self._reservation.port

@@ -228,7 +228,7 @@ class Startd(Core[host.Action, host.Event, execution.ToStartd, Never]):
             self.ctx.log(f"Refused a claim of {asked.submitter} on {asked.slot}: {claim}")
             self.node.tell_schedd(execution.ClaimClosed(asked.id, claim))
         else:
-            port = claim.reserve_port(request.job)
+            port = claim.reserve_port() if request.wants_port else 0
             self.node.tell_schedd(execution.ClaimGranted(asked.id, claim.slot.published(), port))
 
     def _relay(self, relay: execution.Relay) -> None:

@@ -58,7 +58,8 @@ def _request(state: State, autocluster: AutoCluster, claims: list[Claim]) -> Non
     ads = (part.ad for part in autocluster.request.parts for _ in range(part.count))
     for claim, ad in zip(gang, ads, strict=True):
         claim.gang, claim.requested_for = gang, autocluster
-        state.ctx.send(claim.peer, RequestClaim(claim.match, ad))
+        wants_port = bool(autocluster.gang) and claim is gang[0]
+        state.ctx.send(claim.peer, RequestClaim(claim.match, ad, wants_port))
 
 
 def on_granted(state: State, machine: str, message: ClaimGranted) -> None:
