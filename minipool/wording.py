@@ -1,6 +1,7 @@
 """Phrases that the daemons and the commands both use."""
 
 import re
+from itertools import groupby
 from signal import Signals
 
 EXCERPT_CHARACTERS = 80
@@ -19,6 +20,12 @@ def duration(seconds: float) -> str:
 
 def plural(count: int, noun: str) -> str:
     return f"{count} {noun}{'' if count == 1 else 's'}"
+
+
+def number_ranges(numbers: list[int]) -> str:
+    """Ascending numbers, as in "0-2,5"."""
+    runs = [[n for _, n in run] for _, run in groupby(enumerate(numbers), lambda p: p[1] - p[0])]
+    return ",".join(f"{run[0]}-{run[-1]}" if len(run) > 1 else str(run[0]) for run in runs)
 
 
 def clipped(text: str, most: int) -> str:

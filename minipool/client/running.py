@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING
 
 from minipool.client.explanation import some_names
 from minipool.client.usage import node_note, use_phrase
+from minipool.wording import number_ranges
 
 if TYPE_CHECKING:
     from minipool.protocol.replies import JobExplanation, ProcessState, RunningNode, Thread
@@ -59,14 +60,12 @@ def _kind(process: "ProcessState") -> tuple[bool, str]:
 def _names(group: "list[ProcessState]") -> str:
     """As in "ranks 0-2,5"."""
     numbers, (is_child, role) = sorted({each["number"] for each in group}), _kind(group[0])
-    runs = [[n for _, n in run] for _, run in groupby(enumerate(numbers), lambda p: p[1] - p[0])]
-    text = ",".join(f"{run[0]}-{run[-1]}" if len(run) > 1 else str(run[0]) for run in runs)
     if len(numbers) > 1:
         role += "es" if role == "process" else "s"
     lead = (
         "" if not is_child else "a child of " if len(group) == 1 else f"{len(group)} children of "
     )
-    return f"{lead}{role} {text}"
+    return f"{lead}{role} {number_ranges(numbers)}"
 
 
 def _headline(process: "ProcessState") -> str:

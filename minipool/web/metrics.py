@@ -7,8 +7,7 @@ from prometheus_client import generate_latest
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
 
 from minipool.client.pool import Pool
-from minipool.web import slots
-from minipool.web.link import or_refusal
+from minipool.web import pages, slots
 
 CONTENT_TYPE = "text/plain; version=0.0.4; charset=utf-8"
 _EVENTS = ("submitted", "started", "evicted", "checkpointed", "held", "succeeded", "failed")
@@ -32,7 +31,10 @@ def exposition(pool: Pool | None) -> bytes:
 
 
 def _measure(pool: Pool) -> Iterator[Metric]:
-    census, summary = pool.census(), slots.summarize(pool)
+    slot_part, account_part, census = pages.slots_of(pool), pages.accounts_of(pool), pool.census()
+    summary, accounts = slot_part.result()[0], account_part.result()[0]
+    answers = {"collector": summary is not None, "negotiator": accounts is not None}
+    yield _gauge("daemon_up", "Whether the daemon answers.", "daemon", answers)
     yield _gauge("jobs", "Jobs in the queue. A gang is one.", "status", census["jobs"])
     yield GaugeMetricFamily("minipool_clusters", "Clusters in the queue.", census["clusters"])
     events = CounterMetricFamily(
@@ -41,6 +43,12 @@ def _measure(pool: Pool) -> Iterator[Metric]:
     for kind, count in (dict.fromkeys(_EVENTS, 0) | census["events"]).items():
         events.add_metric([kind], count)
     yield events
+    yield from _of_slots(summary) if summary else ()
+    for name, meaning, attribute in _OF_USERS:
+        yield _gauge(name, meaning, "user", {ad["Name"]: ad[attribute] for ad in accounts or ()})
+
+
+def _of_slots(summary: slots.SlotSummary) -> Iterator[Metric]:
     yield GaugeMetricFamily("minipool_machines", "Machines with slots.", len(summary.machines))
     none = dict.fromkeys(slots.STATES, 0)
     counts = Counter(slot["State"] for slot in summary.pool.slots)
@@ -49,9 +57,6 @@ def _measure(pool: Pool) -> Iterator[Metric]:
     yield _gauge("cpus", "CPUs, by their slot's state.", "state", none | summary.pool.cpus)
     yield _gauge("gpus", "GPUs, by their slot's state.", "state", none | summary.pool.gpus)
     yield _gauge("memory_bytes", "Memory, by its slot's state.", "state", none | memory)
-    accounts = or_refusal(pool.priorities)[0] or []
-    for name, meaning, attribute in _OF_USERS:
-        yield _gauge(name, meaning, "user", {ad["Name"]: ad[attribute] for ad in accounts})
 
 
 def _gauge(name: str, meaning: str, label: str, values: Mapping[str, float]) -> Metric:

@@ -1,71 +1,78 @@
-"""What each page shows. No page asks the pool for more than a bounded number of jobs."""
+"""What each list shows. No page asks the pool for more than a bounded number of jobs."""
 
 import time
-from collections.abc import Mapping
 from functools import partial
-from itertools import groupby
-from typing import Any, TypeVar
+from typing import Any
 
 from minipool.client.jobs import Ad
 from minipool.client.listing import SHOWN
-from minipool.client.output import Stream
 from minipool.client.pool import Pool
-from minipool.errors import MinipoolError
-from minipool.languages.classad import format_ad
 from minipool.protocol.codes import GANG_UNIVERSES
-from minipool.protocol.ids import MAX_ID_DIGITS, JobId
+from minipool.protocol.ids import JobId
 from minipool.protocol.requests import Stage
 from minipool.web import slots, timeline
-from minipool.web.link import or_refusal
+from minipool.web.link import Part, or_refusal
+from minipool.web.parameters import Page, Parameters, choice, number, position, words
 
 PAGE_ROWS = 50
 OVERVIEW_ROWS = 8
 TIMELINE_HISTORY_JOBS = 500
-TAIL_BYTES = 32 * 1024
+COUNTED_HISTORY_JOBS = 5000
+SEARCH_SECONDS = 3.0
 STAGES: tuple[Stage, ...] = ("running", "idle", "suspended", "held")
+ENDINGS: tuple[Stage, ...] = ("failed", "succeeded", "removed")
 SPANS = {"auto": None, "1m": 60, "10m": 600, "1h": 3600, "1d": 86400}
-_LISTED = [*SHOWN, "EnteredCurrentStatus", "JobSuccessExitCode"]
+_LISTED = [*SHOWN, "EnteredCurrentStatus"]
 _DRAWN = ["ClusterId", "ProcId", "JobStatus", "JobUniverse", "JobBatchName", "Cmd"]
-
-Parameters = Mapping[str, str]  # the address's parameters
-Page = dict[str, Any]
-Choice = TypeVar("Choice", bound=str)
+_START_OF_HISTORY = [0]
 
 
 def overview(pool: Pool, asked: Parameters) -> Page:
-    census, summary = pool.census(), slots.summarize(pool)
-    accounts, accounts_problem = or_refusal(pool.priorities)
-    span = _choice(asked, "span", tuple(SPANS)) or "auto"
+    span = choice(asked, "span", tuple(SPANS)) or "auto"
+    slot_part, account_part = slots_of(pool), accounts_of(pool)
+    census = pool.census(COUNTED_HISTORY_JOBS)
+    summary, slots_problem = slot_part.result()
+    names = summary.pool.machines if summary else []
     return {
         "census": census,
         "slots": summary,
-        "clusters": pool.clusters(OVERVIEW_ROWS)[0],
-        "accounts": _by_use(accounts or []),
-        "accounts_problem": accounts_problem,
+        "slots_problem": slots_problem,
+        "clusters": pool.clusters(OVERVIEW_ROWS, newest_first=True)[0],
+        "accounts_part": account_part,
         "span": span,
-        **_pool_timeline(pool, census["active"], summary.pool.machines, SPANS[span]),
+        **_pool_timeline(pool, census["active"], names, SPANS[span]),
     }
 
 
 def queue(pool: Pool, asked: Parameters) -> Page:
-    stage = _choice(asked, "stage", STAGES)
-    clusters, following = pool.clusters(PAGE_ROWS, _number(asked, "after"), stage)
-    return {"census": pool.census(), "stage": stage, "clusters": clusters, "next": following}
+    stage, first = choice(asked, "stage", (*STAGES, *ENDINGS)), number(asked, "after")
+    rows, following = pool.clusters(PAGE_ROWS, first, stage, search=words(asked), newest_first=True)
+    return {"census": pool.census(), "stage": stage, "clusters": rows, "next": following}
 
 
 def history(pool: Pool, asked: Parameters) -> Page:
-    return _jobs(pool, None, asked, history=True)
+    stage = choice(asked, "stage", ENDINGS)
+    return {"stage": stage, **_jobs(pool, None, asked, stage, history=True)}
+
+
+def search(pool: Pool, asked: Parameters) -> Page:
+    """Clusters in the queue and jobs in history; or for an id, where its page is."""
+    text = words(asked)
+    if or_refusal(partial(pool.progress, text))[0]:
+        return {"location": f"/jobs/{JobId.parse(text)}"}
+    rows, following = pool.clusters(OVERVIEW_ROWS, search=text, newest_first=True)
+    return {"clusters": rows, "has_more": following is not None, **history(pool, asked)}
 
 
 def machines(pool: Pool, asked: Parameters) -> Page:
-    summary, first = slots.summarize(pool), _number(asked, "after")
+    summary, first = slots_of(pool).required(), number(asked, "after")
     last = first + PAGE_ROWS
     following = last if last < len(summary.machines) else None
     return {"slots": summary, "machines": summary.machines[first:last], "next": following}
 
 
 def users(pool: Pool, asked: Parameters) -> Page:
-    accounts, first = _by_use(pool.priorities()), _number(asked, "after")
+    accounts, first = accounts_of(pool).required(), number(asked, "after")
     last = first + PAGE_ROWS
     following = last if last < len(accounts) else None
     return {"accounts": accounts, "first": first, "next": following}
@@ -73,52 +80,61 @@ def users(pool: Pool, asked: Parameters) -> Page:
 
 def cluster(pool: Pool, asked: Parameters) -> Page:
     job = JobId(JobId.parse(asked["id"]).cluster)
-    progress = pool.progress(job)
-    stage = _choice(asked, "stage", (*STAGES, "ended"))
-    if stage is None and "after" not in asked and not pool.query(job, None, [], limit=1):
-        stage = "ended"
-    ended = stage == "ended"
-    listed = _jobs(pool, job, asked, ended, None if ended else _choice(asked, "stage", STAGES))
-    return {"id": job, "counts": progress._asdict(), "stage": stage, **listed}
+    page = {"id": job, "counts": pool.progress(job)._asdict()}
+    if choice(asked, "stage", (*STAGES, *ENDINGS, "ended")) != "ended":
+        stage = choice(asked, "stage", (*STAGES, *ENDINGS))
+        listed = _jobs(pool, job, asked, stage, queue=True, history=stage in ENDINGS)
+        if stage or "after" in asked or listed["jobs"] or listed["next"]:
+            return {**page, "stage": stage, **listed}
+    return {**page, "stage": "ended", **_jobs(pool, job, asked, None, history=True)}
 
 
-def job(pool: Pool, asked: Parameters) -> Page:
-    wanted = JobId.parse(asked["id"])
-    pool.progress(wanted)  # refuses an id that never was
-    ad, now, node = pool.ads(wanted, story=True)[0], time.time(), _number(asked, "node")
-    runs = list(timeline.runs_of(ad, now))
-    streams: tuple[Stream, ...] = ("stdout", "stderr")
-    return {
-        "id": wanted,
-        "ad": ad,
-        "ad_text": format_ad({name: ad[name] for name in sorted(ad) if name != "Story"}),
-        "events": _folded(ad["Story"]),
-        "why": or_refusal(lambda: pool.why(wanted)),
-        "timeline": timeline.lay_out(runs, (), runs[0].began, runs[-1].ended) if runs else None,
-        "node": node,
-        "tails": {s: or_refusal(partial(pool.tail, wanted, s, TAIL_BYTES, node)) for s in streams},
-    }
+def slots_of(pool: Pool) -> Part[slots.SlotSummary]:
+    return Part("The collector", partial(slots.summarize, pool))
 
 
-def _folded(story: list[dict[str, Any]]) -> list[dict[str, Any]]:
-    """A job's story with each series of checkpoints as one line, so as not to bury an eviction."""
-    events = []
-    for routine, group in groupby(story, lambda event: event["kind"] == "checkpointed"):
-        series = list(group)
-        if routine and len(series) > 1:
-            series = [series[-1] | {"message": f"The last of {len(series)} in a row."}]
-        events += series
-    return events
+def accounts_of(pool: Pool) -> Part[list[Ad]]:
+    def by_use() -> list[Ad]:
+        return sorted(
+            pool.priorities(), key=lambda ad: (-ad["WeightedResourcesUsed"], -ad["Waiting"])
+        )
+
+    return Part("The negotiator", by_use)
 
 
 def _jobs(
-    pool: Pool, job: JobId | None, asked: Parameters, history: bool, stage: Stage | None = None
+    pool: Pool,
+    job: JobId | None,
+    asked: Parameters,
+    stage: Stage | None,
+    queue: bool = False,
+    history: bool = False,
 ) -> Page:
-    after = [_whole(part) for part in asked["after"].split(".")[:2]] if "after" in asked else None
-    ads, following = pool.page(
-        job, None, _LISTED, size=PAGE_ROWS, after=after, stage=stage, history=history
+    """A page of the queue's jobs, of history's, or of one and then the other.
+
+    It has a next page if a further job has been found, or if the time to look for one ran out.
+    """
+    fetch = partial(
+        pool.page, job, None, _LISTED, stage=stage, search=words(asked), gangs_once=True
     )
-    return {"jobs": ads, "next": following and ".".join(map(str, following))}
+    after = position(asked) or ([0, 0] if queue else _START_OF_HISTORY)
+    ads: list[Ad] = []
+    page: dict[str, Any] = {"jobs": ads, "next": None, "is_unfinished": False}
+    deadline = time.monotonic() + SEARCH_SECONDS
+    while True:
+        room, in_queue = PAGE_ROWS - len(ads), queue and (len(after) > 1 or not history)
+        start = None if after == _START_OF_HISTORY else after
+        found, following = fetch(size=room or 1, after=start, history=not in_queue)
+        if found and not room:
+            break
+        ads += found
+        if following is None and not (in_queue and history):
+            return page
+        after = following or _START_OF_HISTORY
+        if not found and time.monotonic() > deadline:
+            page["is_unfinished"] = True
+            break
+    return page | {"next": ".".join(map(str, after))}
 
 
 def _pool_timeline(
@@ -150,23 +166,3 @@ def _by_id(ads: list[Ad]) -> dict[JobId, Ad]:
         for ad in ads
         if not (ad["ProcId"] and ad["JobUniverse"] in GANG_UNIVERSES)
     }
-
-
-def _by_use(accounts: list[Ad]) -> list[Ad]:
-    return sorted(accounts, key=lambda ad: (-ad["WeightedResourcesUsed"], -ad["Waiting"]))
-
-
-def _choice(asked: Parameters, name: str, choices: tuple[Choice, ...]) -> Choice | None:
-    if (value := asked.get(name)) is not None and value not in choices:
-        raise MinipoolError(f"{name} must be one of {', '.join(choices)}, not {value!r}.")
-    return next((choice for choice in choices if choice == asked.get(name)), None)
-
-
-def _number(asked: Parameters, name: str) -> int:
-    return _whole(asked.get(name, "0"))
-
-
-def _whole(text: str) -> int:
-    if not (text.isdecimal() and len(text) <= MAX_ID_DIGITS):
-        raise MinipoolError(f"The address has {text!r} where a number belongs.")
-    return int(text)

@@ -1,10 +1,12 @@
 """Listens on loopback, and serves until Ctrl-C or SIGTERM."""
 
 import contextlib
+import os
 import signal
 import socket
 import threading
 from collections.abc import Callable
+from typing import NoReturn
 
 import uvicorn
 from starlette.types import ASGIApp
@@ -26,7 +28,7 @@ def listen(port: int, or_any: bool) -> socket.socket:
     return listener
 
 
-def serve(app: ASGIApp, listener: socket.socket, announce: Callable[[], None]) -> None:
+def serve(app: ASGIApp, listener: socket.socket, announce: Callable[[], None]) -> NoReturn:
     """Serves until a signal. There is nothing to save, so that ends it even in mid-request."""
     # No access log: it would hold the token.
     config = uvicorn.Config(
@@ -39,3 +41,4 @@ def serve(app: ASGIApp, listener: socket.socket, announce: Callable[[], None]) -
         thread.start()
         announce()
         thread.join()
+    os._exit(0)  # Python would wait for threads that wait for a frozen daemon

@@ -26,6 +26,7 @@ from minipool.mpi.pmi import PmiError, PmiServer
 from minipool.runtime.net.connection import _pack
 from minipool.system.home import Home
 from minipool.system.layout import PoolLayout
+from minipool.web.parameters import words
 from tests.fuzz.bound_cases import BOUNDS
 from tests.schedd.rig import Rig
 
@@ -172,6 +173,7 @@ CASES = {
         "JobPrio takes too long",
         lambda: enqueue({n: {"expr": e} for n, e in (DOUBLING | {"JobPrio": "L0"}).items()}),
     ),
+    "protocol.requests.MAX_SEARCH_CHARACTERS": ("200", lambda: words({"q": "x" * 10**6})),
     "dag.limits.MAX_NODES": ("500,000", lambda: dag(w=lines("JOB n{n} a.sub", 600_000))),
     "dag.limits.MAX_ITEMS": ("10,000,000", lambda: dag(w=NODES + "RETRY ALL_NODES 1\n" * 10**5)),
     "dag.limits.MAX_FILES": ("20,000", lambda: dag(**tree("INCLUDE {}\n#{}\n", 30))),

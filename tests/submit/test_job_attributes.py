@@ -27,7 +27,7 @@ WRITERS = ("daemons/schedd", "languages/submit", "client", "dag", "transfer", "c
 # that only a dry run shows, for the features of HTCondor's that a real submit refuses.
 OTHER_WORDS = """
     Cluster IsLinux IsWindows Item ItemIndex JobId Process Row Step
-    DedicatedScheduler Story
+    DedicatedScheduler Story Waiting
     ContainerImage ContainerImageFullPath ContainerImageSource JobRequiresSandbox StreamIn
     WantContainer WantDocker WantIOProxy WantTransferPluginMethods
 """

@@ -79,20 +79,42 @@ def test_a_checkpoint_and_an_eviction_appear_without_a_reload(pool, web, page):
     assert page.is_visible("details pre")
 
 
-def test_users_text_stays_text_and_fits_a_phone(pool, web, page):
+def test_users_text_stays_text_and_fits_the_screen(pool, web, page):
     pool.write("text", HOSTILE + "x" * 300)
     ended = pool.shell("cat text", output="out", batch_name=HOSTILE)
     assert ended.wait().ok
     held = pool.shell("true", batch_name=HOSTILE + "y" * 300, requirements="false")
     pool.client.hold(held, HOSTILE)
-    page.set_viewport_size({"width": 360, "height": 700})
     page.goto(web.url)
     jobs = [f"/jobs/{ended.cluster}.0", f"/jobs/{held.cluster}.0", f"/jobs/{held.cluster}"]
-    for path in "/", "/queue", "/history", *jobs, f"/jobs?id={HOSTILE}":
+    for path in (
+        "/",
+        "/queue",
+        "/history",
+        *jobs,
+        f"/jobs?id={HOSTILE}",
+        f"/search?q={HOSTILE}",
+        "/machines",
+    ):
         page.goto(web.origin + path)
-        assert HOSTILE in page.inner_text("main"), path
+        assert HOSTILE in page.inner_text("main") or path == "/machines", path
         assert page.locator("main img, main script").count() == 0, path
-        assert page.evaluate("document.documentElement.scrollWidth") <= 360, path
+        for width in 360, 768:
+            page.set_viewport_size({"width": width, "height": 700})
+            assert page.evaluate("document.documentElement.scrollWidth") <= width, path
+
+
+def test_a_phone_shows_the_latest_events_and_says_that_there_are_more(pool, web, page):
+    jobs = pool.shell("true", requirements="false")
+    for _ in range(12):
+        jobs.hold()
+        jobs.release()
+    page.set_viewport_size({"width": 360, "height": 700})
+    page.goto(web.url)
+    page.goto(f"{web.origin}/jobs/{jobs.cluster}.0")
+    assert page.locator("#events tr:visible").count() == 20
+    page.get_by_text("5 earlier events").click()
+    assert page.locator("#events tr:visible").count() == 25
 
 
 def test_an_open_page_says_when_the_pool_or_the_server_is_gone(site, page):
@@ -104,4 +126,10 @@ def test_an_open_page_says_when_the_pool_or_the_server_is_gone(site, page):
         assert page.evaluate("getComputedStyle(document.body).backgroundColor") != light
         site.cli("up", "--nodes", 1)
         page.locator('[data-machine="node1"]').wait_for()
-    page.get_by_text("This page is out of date").wait_for()
+        page.get_by_text("Timeline").select_text()
+        page.locator("#live", has_text="paused").wait_for()
+        site.cli("down")
+        page.locator("#stale", has_text="The pool is down").wait_for()
+        page.click("#live")
+        page.locator("h1", has_text="The pool is down").wait_for()
+    page.locator("#stale", has_text="`minipool web` has stopped").wait_for()

@@ -41,11 +41,11 @@ def test_pages_of_jobs_miss_and_repeat_nothing(pool, web):
     assert web.get("/history").ids == web.get(path).ids
 
 
-def test_pages_of_clusters_miss_and_repeat_nothing(pool, web):
-    numbers = [str(pool.shell("true", hold=n > 2, **STUCK).cluster) for n in range(55)]
+def test_pages_of_clusters_begin_with_the_newest_and_miss_nothing(pool, web):
+    numbers = [str(pool.shell("true", hold=n > 2, **STUCK).cluster) for n in range(55)][::-1]
     assert len(web.get("/queue").ids) == 50 and web.all_ids("/queue") == numbers
-    assert web.all_ids("/queue?stage=held") == numbers[3:]
-    assert web.all_ids("/queue?stage=idle") == numbers[:3]
+    assert web.all_ids("/queue?stage=held") == numbers[:-3]
+    assert web.all_ids("/queue?stage=idle") == numbers[-3:]
 
 
 @pytest.mark.parametrize("size", [0, 1, 99, 100, 101, 1600, 1601, 123_457])

@@ -3,9 +3,19 @@
 "use strict";
 
 const PAUSE_MS = 2000;
+const PATIENCE_MS = 20000;
+const REST_PER_MS_TAKEN = 2; // so that a long search is not repeated without a break
 const button = document.getElementById("live");
 const stale = document.getElementById("stale");
 let paused = false;
+
+const isSelecting = () => !getSelection().isCollapsed;
+
+function showState() {
+  const isStill = paused || isSelecting();
+  button.classList.toggle("paused", isStill);
+  button.textContent = isStill ? "paused" : stale.hidden ? "live" : "stale";
+}
 
 function patch(old, fresh) {
   if (old.isEqualNode(fresh)) return;
@@ -28,31 +38,37 @@ function patch(old, fresh) {
 async function refresh() {
   let problem = "";
   try {
-    const response = await fetch(location.href);
+    const response = await fetch(location.href, { signal: AbortSignal.timeout(PATIENCE_MS) });
     const text = await response.text();
     if (response.headers.get("content-type").startsWith("text/html")) {
       const page = new DOMParser().parseFromString(text, "text/html");
       document.title = page.title;
-      if (getSelection().isCollapsed) {
+      if (!isSelecting()) {
         patch(document.querySelector("main"), page.querySelector("main"));
+      } else if (response.status === 503 && !document.querySelector(".down")) {
+        problem = `${page.querySelector("h1").textContent}.`;
       }
     } else {
       problem = text;
     }
   } catch {
-    problem = "`minipool web` has stopped.";
+    problem = "`minipool web` has stopped, or does not answer.";
   }
   stale.textContent = problem && `This page is out of date. ${problem}`;
   stale.hidden = !problem;
+  showState();
 }
 
 async function keepFresh() {
+  const began = performance.now();
   if (!paused && !document.hidden) await refresh();
-  setTimeout(keepFresh, PAUSE_MS);
+  setTimeout(keepFresh, Math.max(PAUSE_MS, REST_PER_MS_TAKEN * (performance.now() - began)));
 }
 
 button.addEventListener("click", () => {
-  paused = button.classList.toggle("paused");
-  button.textContent = paused ? "paused" : "live";
+  paused = !button.classList.contains("paused");
+  if (!paused) getSelection().removeAllRanges();
+  showState();
 });
+document.addEventListener("selectionchange", showState);
 setTimeout(keepFresh, PAUSE_MS);
