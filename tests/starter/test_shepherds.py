@@ -167,3 +167,21 @@ def test_a_kill_cuts_the_wait_for_a_filter_and_the_job_does_not_count_as_done(dr
     driver.lines(1)
     driver.send(wire.Kill(run))
     assert driver.expect(wire.Ended, run).stopped == "kill"
+
+
+def test_many_orphans_are_reaped_without_an_answer_for_each(own_driver):
+    script = "echo $PPID; for i in $(seq 50); do (sleep 600 & echo $!); done; echo 0; sleep 600"
+    own_driver.spawn(script)
+    shepherd, *orphans, _ = map(int, own_driver.lines(52))
+    starter = psutil.Process(shepherd).parent()
+    for process in (starter, psutil.Process(shepherd)):
+        process.suspend()
+        until(lambda process=process: process.status() == psutil.STATUS_STOPPED)
+    try:
+        for pid in orphans:
+            os.kill(pid, signal.SIGKILL)
+        until_dead(orphans)
+        os.kill(shepherd, signal.SIGCONT)
+        until(lambda: not any(map(psutil.pid_exists, orphans)))
+    finally:
+        starter.resume()

@@ -33,6 +33,7 @@ HOLD_SECONDS = 0.01
 MAX_WAIT_SECONDS = 1.0  # since a wait does not count the time that the host sleeps
 MAX_DESCRIPTORS = 16
 KILL_ROUNDS = 200
+ORPHANS_AT_ONCE = 512
 _ENTERED = Isolation()
 
 
@@ -51,7 +52,7 @@ class Lease(Message):
 
 
 class ReapNext(Message):
-    """Follows each `Reaped` but the last, so that the starter sees the others as zombies."""
+    """Follows each batch of `Reaped` but the last, so that the starter sees the rest as zombies."""
 
 
 class Started(Message):
@@ -216,12 +217,19 @@ class Shepherd:
         return True
 
     def _reap(self) -> None:
+        """Orphans go in batches, as the starter may read every process between two answers."""
+        for _ in range(ORPHANS_AT_ONCE):
+            if not self._reap_one():
+                return
+
+    def _reap_one(self) -> bool:
+        """Returns whether it was an orphan, and more may follow."""
         try:
             pid, status, used = os.wait4(-1, os.WNOHANG)
         except ChildProcessError:
-            return
+            return False
         if not pid:
-            return
+            return False
         if lifeline := self._children.pop(pid, None):
             self._spare_lifelines.append(lifeline)
         pipe = self._fault_pipes.pop(pid, None)
@@ -231,6 +239,7 @@ class Shepherd:
         self._outbox.append(
             Reaped(pid, code, *spent, used.ru_maxrss, is_last, fault or None, blocks)
         )
+        return not (lifeline or is_last)
 
     def _job_pids(self) -> list[int]:
         own, confined = os.getpid(), self._cgroup.pids() if self._cgroup else ()

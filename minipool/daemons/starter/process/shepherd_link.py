@@ -88,11 +88,14 @@ class ShepherdLink:
     def catch_up(self) -> None:
         """Passes on all that the shepherd has said."""
         self._read()
+        is_waiting = False
         while self._inbox:
             message = self._inbox.popleft()
             self.on_message(message)
-            if type(message) is shepherd.Reaped and not message.is_last:
-                self._send([shepherd.ReapNext()])
+            if type(message) is shepherd.Reaped:
+                is_waiting = not message.is_last
+        if is_waiting:
+            self._send([shepherd.ReapNext()])
 
     def resume(self) -> None:
         """Undoes a job's `kill -STOP $PPID`."""
