@@ -18,6 +18,7 @@ from minipool.protocol import starter as wire
 from minipool.protocol.claims import Cause
 from minipool.protocol.execution import Fault, Relay
 from minipool.protocol.ids import COLLECTOR, SCHEDD, STARTD, RunId, peer_name
+from minipool.protocol.message import Answer
 from minipool.protocol.transfer import ToMover
 from tests.sim.daemon import Daemon
 from tests.sim.mover import Mover
@@ -139,6 +140,9 @@ class StarterShell(Process):
                 rank.hear(order.topic, order.payload)
             case wire.Dump():
                 self._dump(order.run, order.directory, order.stop)
+
+    def ask(self, question: wire.RunQuestion) -> None:
+        self._report(Answer(question.question, error="Fake ranks have no processes."))
 
     def kill(self, run: RunId) -> None:
         self._node.ranks[run].kill()

@@ -53,7 +53,8 @@ def words_used_as_keys(tree):
 
 def test_every_attribute_that_the_code_writes_is_in_the_table():
     assert all((PACKAGE / writer).exists() for writer in WRITERS)
-    files = [file for w in WRITERS for file in (PACKAGE / w, *(PACKAGE / w).rglob("*.py"))]
+    files = {file for w in WRITERS for file in (PACKAGE / w, *(PACKAGE / w).rglob("*.py"))}
+    files.remove(PACKAGE / "dag/node_status.py")  # its ads are not jobs'
     written = {
         word
         for file in filter(lambda path: path.is_file(), files)
