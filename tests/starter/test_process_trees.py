@@ -3,6 +3,7 @@
 import os
 import resource
 import signal
+import subprocess
 import sys
 
 import psutil
@@ -10,6 +11,7 @@ import pytest
 
 from minipool.daemons.starter.loop import MAX_LOG_BYTES
 from minipool.daemons.starter.process import system
+from minipool.daemons.starter.process.system import kill_together
 from minipool.protocol import starter as wire
 from minipool.system.starter_link import stop_starter
 from tests.harness import is_alive, until
@@ -148,3 +150,11 @@ def test_a_wrapper_that_an_earlier_signal_killed_still_gives_its_programs_code(d
     driver.lines(2)
     driver.send(wire.Signal(run, signal.SIGTERM))
     assert driver.expect(wire.Ended, run).exit.code == 7
+
+
+def test_a_script_that_is_killed_does_not_go_on_to_its_next_command(tmp_path):
+    argv = ["sh", "-c", "sleep 600 & echo $!; wait; : > next"]
+    with subprocess.Popen(argv, cwd=tmp_path, stdout=subprocess.PIPE) as shell:
+        command = int(shell.stdout.readline())
+        kill_together([command] * 20_000 + [shell.pid])  # as if the killer were held up
+    assert not (tmp_path / "next").exists()

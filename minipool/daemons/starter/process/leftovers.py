@@ -3,7 +3,6 @@
 import glob
 import os
 import shutil
-import signal
 import time
 from pathlib import Path
 
@@ -37,7 +36,7 @@ def kill_leftovers(starter_id: int) -> None:
             mpich.remove_segments(mpich.mapped_segments(pid))
         for cgroup in cgroups:
             cgroup.stop_forks()
-        system.send_signal(pids, signal.SIGKILL)
+        system.kill_together(pids)
         if time.monotonic() > deadline:
             log(f"These processes of old jobs were killed, but have not gone: {pids}")
             break

@@ -257,6 +257,6 @@ class Shepherd:
                 return
             for pid in pids:
                 mpich.remove_segments(mpich.mapped_segments(pid))
-            system.send_signal([-pid for pid in self._children] + pids, signal.SIGKILL)
+            system.kill_together([-pid for pid in self._children] + pids)
             time.sleep(0.005)
             pids = self._job_pids()

@@ -9,6 +9,7 @@ import contextlib
 import ctypes
 import os
 import resource
+import signal
 import sys
 from collections.abc import Iterable
 from typing import NamedTuple
@@ -123,6 +124,12 @@ def send_signal(pids: Iterable[int], number: int) -> set[int]:
         except OSError:
             continue
     return refused
+
+
+def kill_together(pids: list[int]) -> set[int]:
+    """Stops all before it kills any, or a shell could see its command die, and run the next."""
+    send_signal(pids, signal.SIGSTOP)
+    return send_signal(pids, signal.SIGKILL)
 
 
 def has_children() -> bool:

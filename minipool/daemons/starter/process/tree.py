@@ -242,7 +242,7 @@ class ProcessTree:
                 self.destroy(on_gone)
                 return
             others = set(members).difference(ProcessTable(members).with_descendants(readers))
-            send_signal((process.pid for process in others), signal.SIGKILL)
+            system.kill_together([process.pid for process in others])
             loop.after(FILTER_POLL_SECONDS, kill_all_but_filters)
 
         if self.pids():  # one that was only just forked does not have its pipe yet
@@ -261,7 +261,7 @@ class ProcessTree:
         pids = self.pids()
         if pids and self.cgroup is not None and wait == KILL_RETRY_SECONDS[0]:
             guarded(self.cgroup.stop_forks)
-        refused = send_signal([-pid for pid in self._living] + pids, signal.SIGKILL)
+        refused = system.kill_together([-pid for pid in self._living] + pids)
         unheard = self._is_shepherd_busy() and wait < KILL_RETRY_SECONDS[1]
         if self._living.union(pids) - refused or self.is_starting or unheard:
             longer = min(2 * wait, KILL_RETRY_SECONDS[1])
