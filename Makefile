@@ -3,7 +3,7 @@ VENV ?= .venv
 BIN := $(abspath $(VENV))/bin
 PYTEST_FLAGS ?= -n 3 --dist loadfile
 
-.PHONY: demo test test-installs test-limits test-lower-bounds test-real-codes test-vms lint bench
+.PHONY: demo test test-bindings test-installs test-limits test-lower-bounds test-real-codes test-vms lint bench
 
 demo: $(VENV)/.installed
 	@set -e; work=$$(mktemp -d); cd "$$work"; export MINIPOOL_HOME="$$work/pool"; \
@@ -15,6 +15,10 @@ demo: $(VENV)/.installed
 test: lint
 	"$(BIN)/python" -m compileall -q minipool
 	"$(BIN)/pytest" $(PYTEST_FLAGS)
+
+test-bindings: $(VENV)/.installed-test
+	tests/bindings/get_clients.sh "$(BIN)/python"
+	"$(BIN)/pytest" tests/bindings/check_clients.py --timeout 600
 
 # INSTALLS picks some, as pytest's -k does.
 test-installs: $(VENV)/.installed-test

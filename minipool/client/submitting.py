@@ -68,9 +68,14 @@ class Submitter:
         raise MinipoolError("The schedd kept restarting during the submit. Nothing was queued.")
 
     def reserve(self, count: int) -> range:
-        """Cluster numbers for `submit_many`."""
+        """Cluster numbers for `submit_reserved` or `submit_many`."""
         first = self._session.call(requests.NewCluster(count=count))
         return range(first, first + count)
+
+    def submit_reserved(self, number: int, cluster: Cluster) -> bool:
+        """Queues a cluster. False if a restart of the schedd has lost it its number."""
+        request = _request(number, self._for_the_pool(cluster), os.urandom(12).hex())
+        return self._session.call(request) is not None
 
     def submit_many(self, batch: Iterable[tuple[int, Cluster, str]]) -> list[int | None]:
         """Queues each cluster under its number and token, all in one commit.

@@ -123,7 +123,7 @@ def history(words: list[str]) -> None:
         forwards = arguments.one_of("forwards", "backwards") == "forwards"
         ads: Iterable[Ad]
         if stop:
-            ads = _newer_than(pool, stop, chosen, attributes)
+            ads = newer_than(pool, stop, chosen, attributes)
         else:
             ads = pool.iterate(*chosen, attributes, limit=None if forwards else limit, history=True)
         return islice(list(ads)[::-1] if forwards else ads, limit)
@@ -142,13 +142,16 @@ def _stop(arguments: Arguments) -> Selection | None:
     return select([text], []) if selection.is_id(text) else Selection(None, expression(flag, text))
 
 
-def _newer_than(
+def newer_than(
     pool: Pool, stop: Selection, chosen: Selection, attributes: Sequence[str] | None
 ) -> Iterable[Ad]:
     """The jobs newer than the one that ends the scan, which need not be among the chosen."""
     names = ["ClusterId", "ProcId"]
     key = itemgetter(*names)
     last = [key(ad) for ad in pool.iterate(*stop, names, limit=1, history=True)]
+    if not last:
+        yield from pool.iterate(*chosen, attributes, history=True)
+        return
     every = map(key, pool.iterate(attributes=names, history=True))
     newer = set(takewhile(lambda job: job not in last, every))
     asked = set(map(str.lower, attributes or ()))

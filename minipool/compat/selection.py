@@ -21,9 +21,13 @@ def connect(arguments: Arguments) -> Pool:
     pool = Pool.connect()
     if (name := arguments.last("name")) is not None:
         actual = pool.session.call(requests.Ping())["name"]
-        if name.lower() not in (actual.lower(), actual.lower().rpartition("@")[2], "localhost"):
+        if not names_schedd(name, actual):
             raise MinipoolError(f"-name {name}: this pool's only schedd is {actual}.")
     return pool
+
+
+def names_schedd(name: str, actual: str) -> bool:
+    return name.lower() in (actual.lower(), actual.lower().rpartition("@")[2], "localhost")
 
 
 def is_id(word: str) -> bool:

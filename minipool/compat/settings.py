@@ -10,6 +10,11 @@ from minipool.languages.submit.defaults import ARCH, OPSYS
 from minipool.system.home import Home
 from minipool.version import __version__
 
+RELEASE = {
+    "CondorVersion": f"$CondorVersion: {'.'.join(map(str, HTCONDOR_VERSION))} "
+    f"minipool-{__version__} $",
+    "CondorPlatform": f"$CondorPlatform: {ARCH}-{OPSYS} $",
+}
 _SUBSYSTEMS = ("master", "schedd", "startd", "collector", "negotiator")
 _FLAGS = {
     "v|erbose": "Add where each value was set",
@@ -56,5 +61,4 @@ def version(words: list[str]) -> None:
     """Prints the HTCondor release whose language minipool reads, which programs test."""
     if Arguments(words, "condor_version", {}).positional:
         raise MinipoolError("It takes no arguments.")
-    print(f"$CondorVersion: {'.'.join(map(str, HTCONDOR_VERSION))} minipool-{__version__} $")
-    print(f"$CondorPlatform: {ARCH}-{OPSYS} $")
+    print(*RELEASE.values(), sep="\n")

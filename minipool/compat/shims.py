@@ -1,4 +1,5 @@
-"""Writes the `condor_*` commands into a folder, as scripts that run this Python."""
+"""Writes the `condor_*` commands into a folder, as scripts that run this Python, and the modules
+that stand in for HTCondor's Python bindings."""
 
 import os
 import shlex
@@ -11,13 +12,18 @@ from minipool.errors import MinipoolError
 from minipool.system.files import replacing
 
 _MARK = "# Written by `minipool condor-shims`, which may replace it."
+_BINDINGS = Path(__file__).with_name("bindings")
+_MODULES = ("htcondor.py", "htcondor2.py")
+_SERVER = "minipool.compat.bindings.server"
 MAX_SHEBANG_BYTES = 127  # of Linux before 5.1
 
 
 def write_shims(folder: Path) -> list[Path]:
     """Writes every shim, or none if any would replace something that is not a shim."""
     paths = [folder / name for name in COMMANDS]
-    if foreign := [path.name for path in paths if os.path.lexists(path) and not _is_shim(path)]:
+    modules = [python / name for name in _MODULES] if (python := module_folder(folder)) else []
+    taken = [path for path in paths + modules if os.path.lexists(path) and not _is_shim(path)]
+    if foreign := [str(path.relative_to(folder)) for path in taken]:
         raise MinipoolError(
             f"{folder} has files that are not minipool's shims: {', '.join(foreign)}. "
             "Nothing was written. Choose another folder."
@@ -26,7 +32,26 @@ def write_shims(folder: Path) -> list[Path]:
     for path in paths:
         with replacing(path, 0o777) as file:
             file.write(os.fsencode(_script(path.name)))
-    return paths
+    for path in modules:
+        path.parent.mkdir(exist_ok=True)
+        with replacing(path, 0o666) as file:
+            file.write(_module().encode())
+    return paths + modules
+
+
+def module_folder(folder: Path) -> Path | None:
+    """What goes on PYTHONPATH. None if a program has its name, as in a venv's bin."""
+    python = folder / "python"
+    return python if python.is_dir() or not os.path.lexists(python) else None
+
+
+def _module() -> str:
+    # With -E, the PYTHONPATH and PYTHONHOME of a program in another Python cannot reach ours.
+    own = {os.path.abspath(entry) for entry in os.environ.get("PYTHONPATH", "").split(":") if entry}
+    path = [entry for entry in sys.path if entry in own]
+    serve = f"import sys; sys.path[:0] = {path!r}; from {_SERVER} import main; main()"
+    call = f"load(__name__, {str(_BINDINGS)!r}, {[sys.executable, '-EPc', serve]!r})"
+    return f"#\n{_MARK}\n{(_BINDINGS / 'loader.py').read_text(encoding='utf-8')}\n\n{call}\n"
 
 
 def _script(name: str) -> str:

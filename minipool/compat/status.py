@@ -51,7 +51,7 @@ def status(words: list[str]) -> None:
     if view and kind != "startd":
         raise MinipoolError(f"-{view} shows slots, so it cannot go with -{kind}.")
     arguments.one_of("compact", "claimed")  # claims are on the slots that -compact leaves out
-    found = _ads(Pool.connect(), kind)
+    found = ads_of_kind(Pool.connect(), kind)
     ads = _chosen([ad for ad in found if view != "compact" or not ad.get("DynamicSlot")], arguments)
     if listing.print_listing(arguments, listing.among(ads)) or not ads:
         return
@@ -71,7 +71,7 @@ def status(words: list[str]) -> None:
     print("\n\n".join("\n".join(part) for part in parts["totals" in arguments :]))
 
 
-def _ads(pool: Pool, kind: str) -> list[Ad]:
+def ads_of_kind(pool: Pool, kind: str) -> list[Ad]:
     if kind == "startd":
         return pool.status()
     if kind == "submitters":

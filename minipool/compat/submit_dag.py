@@ -1,6 +1,7 @@
 """condor_submit_dag."""
 
 import os
+import re
 from pathlib import Path
 
 from minipool.client.pool import Pool
@@ -36,6 +37,8 @@ _FLAGS = {
     "suppress_n|otification": "Send no mail (always so)",
     "not|ification NEVER": "The same",
 }
+# Names that the Python bindings give to some flags.
+_OPTION_FLAGS = {"postrun": "alwaysrunpost", "getfromenv": "includeenv", "addtoenv": "insertenv"}
 _RULE = "-" * 71
 
 
@@ -64,6 +67,26 @@ def submit_dag(words: list[str]) -> None:
         cluster = launch.submit(pool, append)
         print(f"\nSubmitting job(s).\n1 job(s) submitted to cluster {cluster}.")
     print(_RULE)
+
+
+def flags_for(options: dict[str, str]) -> list[str]:
+    """The flags that stand for the options of the bindings' `Submit.from_dag`."""
+    entries = {_letters(re.split("[ ,]", entry)[0]): entry for entry in _FLAGS}
+    words = []
+    for name, text in options.items():
+        if not (entry := entries.get(_OPTION_FLAGS.get(_letters(name), _letters(name)))):
+            raise MinipoolError(f"The DAG option {name} is not supported by minipool.")
+        flag = "-" + re.split("[ ,]", entry)[0].replace("|", "")
+        number = {"true": "1", "false": "0"}.get(text.lower(), text)
+        if " " in entry:
+            words += [flag, number if entry.endswith("0or1") else text]
+        elif number != "0":
+            words.append(flag)
+    return words
+
+
+def _letters(name: str) -> str:
+    return re.sub("[-_|]", "", name.lower())
 
 
 def _options(arguments: Arguments) -> Options:

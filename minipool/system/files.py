@@ -84,9 +84,9 @@ def open_making_folders(path: str, flags: int, mode: int = 0o666) -> int:
     return os.open(path, flags, mode)
 
 
-def current_umask() -> int:
-    """This process's umask, read where possible without a change that threads would see."""
-    with contextlib.suppress(OSError, IndexError), open("/proc/self/status", "rb", 0) as status:
+def current_umask(pid: int | str = "self") -> int:
+    """A process's umask, read without a change that threads would see. Failing that, our own."""
+    with contextlib.suppress(OSError, IndexError), open(f"/proc/{pid}/status", "rb", 0) as status:
         return int(status.read(256).partition(b"\nUmask:")[2].split()[0], 8)
     os.umask(umask := os.umask(0o077))
     return umask

@@ -19,7 +19,7 @@ SLEEP = "executable = /bin/sleep\narguments = 60\n"
 def test_shims_replace_only_shims(site):
     site.cli("condor-shims", "my bin")
     site.cli("condor-shims", "my bin")
-    assert sorted(path.name for path in (site.folder / "my bin").iterdir()) == sorted(COMMANDS)
+    assert {path.name for path in (site.folder / "my bin").iterdir()} == {*COMMANDS, "python"}
     site.write("json.py", "raise SystemExit('imported from the working folder')")
     run = {"cwd": site.folder, "env": site.env, "capture_output": True, "text": True}
     version = subprocess.run(["my bin/condor_version"], **run).stdout

@@ -128,12 +128,16 @@ def from_text(
 
 
 def from_mapping(
-    commands: Mapping[str, object], count: int = 1, itemdata: Iterable[Item] | None = None
+    commands: Mapping[str, object],
+    count: int = 1,
+    itemdata: Iterable[Item] | None = None,
+    statement: str = "",
 ) -> Description:
     """A description from commands by name, for `count` jobs, or for `count` jobs per item.
 
     An item is a mapping of variables, or the text of `$(Item)`. A list for `arguments` and a
     mapping for `environment` are taken literally. A value of None leaves its command unset.
+    A `statement` such as "2 x in a b" takes the place of `count` and `itemdata`.
     """
     texts = {
         _checked_name(name): _command_text(name, value)
@@ -150,7 +154,20 @@ def from_mapping(
     def read(table: SubmitTable) -> None:
         for name, text in texts.items():
             table.set(name, text, origin)
-        table.add_jobs(queue, origin)
+        if statement:
+            table.queue_statement(statement, origin, iter(()))
+        else:
+            table.add_jobs(queue, origin)
+
+    return Description("", read)
+
+
+def joined(parts: Sequence[Description]) -> Description:
+    """One cluster of several descriptions, as if they followed each other in a file."""
+
+    def read(table: SubmitTable) -> None:
+        for part in parts:
+            part._read(table)
 
     return Description("", read)
 

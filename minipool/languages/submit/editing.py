@@ -37,20 +37,22 @@ def attributes_for(name: str, text: str, cwd: str, environ: Mapping[str, str]) -
     """The attributes that `name=text` sets. A value of None removes one."""
     lower = name.lower()
     if name in ("Arguments", "Environment") or lower == "requirements":
-        return _attribute(name, text)
+        return attribute_edit(name, from_old_syntax(text))
     if lower in NAMES or lower.startswith("request_"):
         return _command(name, text, cwd, environ)
     if "_" in name and name.islower() and name[0] != "+" and (meant := nearest(name, NAMES, 0.8)):
         raise SubmitError(
             f"{name} is not a submit command; did you mean {meant}? For an attribute, write +{name}"
         )
-    return _attribute(re.sub(r"^(\+|MY\.)", "", name, flags=re.IGNORECASE), text)
+    name = re.sub(r"^(\+|MY\.)", "", name, flags=re.IGNORECASE)
+    return attribute_edit(name, from_old_syntax(text))
 
 
-def _attribute(name: str, text: str) -> PlainAd:
+def attribute_edit(name: str, text: str) -> PlainAd:
+    """What setting an attribute to an expression, in the new ClassAd syntax, changes."""
     lower = name.lower()
     try:
-        value = to_plain(from_old_syntax(text))
+        value = to_plain(text)
     except ParseError as error:
         command = command_named(lower)
         if command in _ATTRIBUTES and command != name:
