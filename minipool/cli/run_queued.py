@@ -17,8 +17,8 @@ from minipool.client.jobs import Jobs
 from minipool.client.pool import Pool
 from minipool.client.streams.stdio import own_input
 from minipool.languages.macros.sources import file_text, input_text
-from minipool.languages.submit.command_sweep import ITEM, ITEM_VARIABLE
 from minipool.languages.submit.items import listed_items, numbered_items
+from minipool.languages.submit.shell_script import ITEM, ITEM_VARIABLE
 from minipool.protocol.ids import JobId
 from minipool.wording import plural
 

@@ -49,6 +49,14 @@ def printed(ad, folder):
         ["env", "sh", "-c", "printf '<%s>' '{}'"],
         ["sh", "-c", ": \\\" '\\' \"'\"; printf '<%s>' \"$(printf %s {})\""],
         ["sh", "-c", "printf '<%s>' \"$1\"", "sh", "{}"],
+        ["bash", "--norc", "-o", "pipefail", "-c", "-e", "--", "printf '<%s>' {}"],
+        ["env", "-i", "/bin/sh", "-c", "printf '<%s>' {}"],
+        ["sh", "-c", "# it's {}\n: a#b $((1 << 2)) \"$'\" # \"\nprintf '<%s>' {}"],
+        ["sh", "-c", "printf '<%s>' \"`printf %s {}`\""],
+        ["bash", "-c", ": <<< a $'\\''; printf %s $'<{}\\x3e'"],
+        ["sh", "-c", ": <<A; tr -d '\n' <<-B # it's\n'\nA\n\t<{}>\n\tB\n: {}"],
+        ["sh", "-c", "tr -d '\n' <<EOF\n<$(printf %s {})>\nEOF"],
+        ["sh", "-c", "tr -d '\n' << 'EOF'\n<{}>\nEOF\n: {}"],
         ["sh", "-c", "printf '<%s>' \"$MINIPOOL_ITEM\""],
     ],
 )
@@ -56,6 +64,22 @@ def test_an_item_arrives_as_it_is(argv, tmp_path):
     found = [printed(ad, tmp_path) for ad in jobs(argv, AWKWARD, tmp_path)]
     assert found == [f"<{item}>" for item in AWKWARD]
     assert not os.listdir(tmp_path)
+
+
+@pytest.mark.parametrize("option", ["-c", "-nproc"])
+def test_an_option_of_a_script_file_is_not_the_shells(option, tmp_path):
+    [ad] = jobs(["bash", "solve.sh", option, "in={}"], ["a b"], tmp_path)
+    assert job_arguments(ad) == ["solve.sh", option, "in=a b"]
+
+
+def test_a_backslash_before_an_item_does_not_unquote_it(tmp_path):
+    [ad] = jobs(["sh", "-c", r"""printf '<%s>' \{} "\{}" '\{}'"""], ["a  b"], tmp_path)
+    assert printed(ad, tmp_path) == r"<a  b><\a  b><\a  b>"
+
+
+def test_a_script_that_is_only_the_item_runs_it(tmp_path):
+    [ad] = jobs(["sh", "-c", "{}"], ["echo a | tr a b"], tmp_path)
+    assert printed(ad, tmp_path) == "b\n"
 
 
 def test_a_number_serves_in_arithmetic_and_braces_are_left_alone_outside_a_sweep(tmp_path):

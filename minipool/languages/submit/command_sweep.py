@@ -4,9 +4,7 @@ The commands go through the submit language. The command line and the items neve
 reads them.
 """
 
-import os
 import re
-import shlex
 from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING
 
@@ -17,6 +15,7 @@ from minipool.languages.submit.columns import Column, RowError, Values, each, en
 from minipool.languages.submit.command import check_words, find_command, joined_words
 from minipool.languages.submit.description import from_mapping
 from minipool.languages.submit.limits import MAX_EXPANDED_CHARACTERS, check_job_count
+from minipool.languages.submit.shell_script import ITEM, ITEM_VARIABLE, script_position, scripts
 from minipool.languages.submit.vocabulary import NAMES, command_named, macro_name
 from minipool.protocol.job_ad.advice import in_flags
 from minipool.protocol.job_ad.arguments import join_arguments
@@ -25,12 +24,6 @@ from minipool.wording import excerpt
 if TYPE_CHECKING:
     from minipool.languages.config import Config
 
-ITEM = "{}"
-ITEM_VARIABLE = "MINIPOOL_ITEM"
-
-_SHELLS = ("sh", "bash", "dash", "ksh", "zsh")
-_SCRIPT_OPTION = re.compile(r"-[a-zA-Z]*c[a-zA-Z]*")
-_SHELL_PIECE = re.compile(r"\\.|\{\}|\$\(|['\"()]", re.DOTALL)
 _PLAIN_ITEM = re.compile(r"[\w@%+=:./-]+")
 _PLAIN_PATH = re.compile(r"[^\s$\"',;\\]+( +[^\s$\"',;\\]+)*")
 _PATH_COMMANDS = ("input", "output", "error", "log", "initialdir", "transfer_input_files")
@@ -44,11 +37,11 @@ def sweep_words(argv: Sequence[str], items: Sequence[str] | None) -> list[Values
     size = sum(map(len, items)) * sum(word.count(ITEM) for word in argv)
     if size + len(items) * sum(map(len, argv)) > MAX_EXPANDED_CHARACTERS:
         raise SubmitError("these command lines add up to more than the limit of one submit")
-    script = _script_position(argv)
+    script = script_position(argv)
     return [
         word
         if ITEM not in word
-        else Column(_scripts(word, items) if position == script else _filled(word, items))
+        else Column(scripts(word, items) if position == script else _filled(word, items))
         for position, word in enumerate(argv)
     ]
 
@@ -104,40 +97,6 @@ def named_commands(commands: Mapping[str, object]) -> dict[str, object]:
 def _filled(word: str, items: Sequence[str]) -> list[str]:
     pieces = word.split(ITEM)
     return [item.join(pieces) for item in items]
-
-
-def _script_position(argv: Sequence[str]) -> int | None:
-    """Where the script of a `sh -c SCRIPT` is, also behind a wrapper such as `env` or `time`."""
-    shell = next((n for n, word in enumerate(argv) if os.path.basename(word) in _SHELLS), len(argv))
-    options = (n for n in range(shell + 1, len(argv)) if _SCRIPT_OPTION.fullmatch(argv[n]))
-    return next((n + 1 for n in options), None)
-
-
-def _scripts(script: str, items: Sequence[str]) -> list[str]:
-    """An item that a shell would not take as it is reaches the script through a variable."""
-    indirect = _with_variable(script)
-    pairs = zip(items, _filled(script, items), strict=True)
-    return [direct if shlex.quote(item) == item else indirect for item, direct in pairs]
-
-
-def _with_variable(script: str) -> str:
-    """The script with the item's variable for each `{}`, quoted to suit its place."""
-    opened = [""]  # the quotes and parentheses around this place
-
-    def replace(match: re.Match[str]) -> str:
-        piece, inside, variable = match[0], opened[-1], f"${{{ITEM_VARIABLE}}}"
-        if piece == ITEM:
-            return {'"': variable, "'": f"'\"{variable}\"'"}.get(inside, f'"{variable}"')
-        if inside == "'":
-            if piece.endswith("'"):  # a backslash escapes nothing here
-                opened.pop()
-        elif piece == {'"': '"', "(": ")"}.get(inside):
-            opened.pop()
-        elif piece == "$(" or (inside != '"' and piece in ("'", '"', "(")):
-            opened.append(piece[-1])
-        return piece
-
-    return _SHELL_PIECE.sub(replace, script)
 
 
 def _refer_to_items(commands: dict[str, object], items: Sequence[str]) -> bool:
