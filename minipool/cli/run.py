@@ -106,10 +106,10 @@ def run(
             _run_attached(pool, jobs, stdin, pty)
     from minipool.cli import run_queued
 
-    items = run_queued.read_items(each, array, command, settings)
+    items = run_queued.read_items(each, array, (*command, *settings))
     commands |= run_queued.input_command(stdin, reads_items=each == "-")
     batches = run_queued.batches(pool, command, commands, items, send, exclude)
-    run_queued.run(pool, batches, detach, as_json)
+    run_queued.run(pool, batches, detach, as_json, is_sweep=items is not None)
 
 
 def _run_attached(pool: Pool, jobs: CommandJobs, stdin: BinaryIO | None, pty: bool) -> None:
@@ -132,8 +132,13 @@ def _with_settings(flags: dict[str, object], settings: tuple[str, ...]) -> dict[
         name, equals, text = map(str.strip, setting.partition("="))
         if not equals:
             raise click.UsageError(f"--set takes COMMAND=VALUE, not {setting!r}.")
-        if flags.get(name.lower()) is not None:
+        from minipool.languages.submit.vocabulary import command_named
+
+        command = command_named(name.lower()) or name
+        if flags.get(command) is not None:
             raise click.UsageError(f"--set {name} repeats a flag. Give one of the two.")
+        if command in ("after", "after_any"):  # repeated, they add up, as --after does
+            name, text = command, f"{commands.get(command, '')} {text}".strip()
         commands[name] = text
     return commands
 

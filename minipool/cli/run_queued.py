@@ -16,6 +16,7 @@ from minipool.client.commands import CommandJobs
 from minipool.client.jobs import Jobs
 from minipool.client.pool import Pool
 from minipool.client.streams.stdio import own_input
+from minipool.errors import SubmitError
 from minipool.languages.macros.sources import file_text, input_text
 from minipool.languages.submit.items import listed_items, numbered_items
 from minipool.languages.submit.shell_script import ITEM, ITEM_VARIABLE
@@ -25,14 +26,12 @@ from minipool.wording import plural
 MAX_GANGS = 10_000
 
 
-def read_items(
-    each: str | None, array: str | None, command: Sequence[str], settings: Sequence[str]
-) -> list[str] | None:
+def read_items(each: str | None, array: str | None, words: Sequence[str]) -> list[str] | None:
     if each is None and array is None:
         return None
     if each is not None and array is not None:
         raise click.UsageError("Give --each or --array, not both.")
-    if not any(ITEM in word or ITEM_VARIABLE in word for word in (*command, *settings)):
+    if not any(ITEM in word or ITEM_VARIABLE in word for word in words):
         warn(f"the command has no {ITEM}, so the jobs differ only in ${ITEM_VARIABLE}")
     if each is None:
         return numbered_items(str(array))
@@ -64,12 +63,14 @@ def batches(
     groups: list[list[str] | None] = [items]
     if items and "machine_count" in commands:
         if len(items) > MAX_GANGS:
-            raise click.UsageError(f"A sweep with -n may have at most {MAX_GANGS:,} items.")
+            raise SubmitError(f"A sweep with -n may have at most {MAX_GANGS:,} items.")
         groups = [[item] for item in items]
     return (CommandJobs(pool, argv, commands, group, send, exclude) for group in groups)
 
 
-def run(pool: Pool, commands: Iterable[CommandJobs], detach: bool, as_json: bool) -> None:
+def run(
+    pool: Pool, commands: Iterable[CommandJobs], detach: bool, as_json: bool, is_sweep: bool
+) -> None:
     clusters: list[Jobs] = []
     for command in commands:
         jobs = pool.submit_cluster(command.build_detached, check_fit=detach and not clusters)
@@ -86,10 +87,11 @@ def run(pool: Pool, commands: Iterable[CommandJobs], detach: bool, as_json: bool
             {"cluster": numbers[0], "clusters": numbers, "count": count, "warnings": warnings}
         )
     if not detach:
-        _follow(pool, clusters, command.commands)
+        code = _follow(pool, clusters, command.commands)
+        sys.exit(code if is_sweep or not code else _own_code(pool, clusters[0]))
 
 
-def _follow(pool: Pool, clusters: list[Jobs], commands: Mapping[str, object]) -> None:
+def _follow(pool: Pool, clusters: list[Jobs], commands: Mapping[str, object]) -> int:
     """Prints each job's output in turn, but for that which the user sent to a file."""
     sinks: Sinks = {} if "output" in commands else {"stdout": sys.stdout.buffer}
     sinks |= {} if "error" in commands else {"stderr": sys.stderr.buffer}
@@ -98,7 +100,13 @@ def _follow(pool: Pool, clusters: list[Jobs], commands: Mapping[str, object]) ->
         attached.wait_explaining(pool, clusters[0], say, lambda now: now.idle < now.total)
         members = (JobId(jobs.cluster, proc) for jobs in clusters for proc in range(jobs.count))
         print_output(pool, members, sinks, follow=True)
-    sys.exit(await_jobs(pool, clusters, None)[0])
+    return await_jobs(pool, clusters, None)[0]
+
+
+def _own_code(pool: Pool, job: Jobs) -> int:
+    """For one job that did not succeed, as a shell would give it."""
+    ad = pool.ads(job)[0]
+    return int(128 + ad["ExitSignal"] if ad.get("ExitSignal") else ad.get("ExitCode") or 1)
 
 
 def _has_data(descriptor: int) -> bool:

@@ -43,6 +43,7 @@ class CommandJobs:
     ) -> None:
         self._pool, self._items, self._cwd = pool, items, os.getcwd()
         self._words: Sequence[Values] = argv
+        self._reads_outputs = any(OUTPUT_FOLDER in text for text in (*argv, *send, *(items or ())))
         self.commands = dict(commands)
         self.copy: FolderCopy | None = None
         # Most commands need no more than a size, and start 10 ms sooner without the macro engine.
@@ -54,6 +55,8 @@ class CommandJobs:
 
             self.commands = command_sweep.named_commands(commands)
             self._words = command_sweep.sweep_words(argv, items)
+            # One job that follows others is likely to gather what they have printed.
+            self._reads_outputs |= items is None and command_sweep.waits_for_others(self.commands)
         self._is_in_place = False
         if chosen := _TRANSFER_COMMANDS.intersection(self.commands):
             if send or exclude:
@@ -98,7 +101,7 @@ class CommandJobs:
 
         cluster = self.build(1)
         program = cluster.ad.get("Cmd") or Column(cluster.columns["Cmd"])
-        exclude = [*exclude, OUTPUT_FOLDER]
+        exclude = exclude if self._reads_outputs else [*exclude, OUTPUT_FOLDER]
         copy = portable.FolderCopy(self._cwd, program, self._words, send, exclude)
         can_wait = file_systems.fits_in_place(self._pool.session, cluster.job(0))
         try:

@@ -8,9 +8,11 @@ from minipool.client.jobs import FAILED, Ad, JobRefs, id_text
 from minipool.client.listing import SHOWN, command_line, note, status_name, without_colour
 from minipool.client.output import OutputReader
 from minipool.errors import MinipoolError
+from minipool.languages.submit.shell_script import ITEM_VARIABLE
 from minipool.protocol.codes import GANG_UNIVERSES, Status
 from minipool.protocol.ids import JobId
 from minipool.protocol.job_ad.arguments import job_arguments
+from minipool.protocol.job_ad.environment import job_environment
 
 if TYPE_CHECKING:
     from minipool.client.pool import Pool
@@ -31,7 +33,7 @@ class Failure(NamedTuple):
 
 def failures(pool: "Pool", jobs: JobRefs) -> list[Failure]:
     """The commonest first. It looks at no more than MOST_EXAMINED jobs."""
-    wanted = (jobs, _UNSUCCESSFUL, [*SHOWN, "JobUniverse", "FailedRankStderr"])
+    wanted = (jobs, _UNSUCCESSFUL, [*SHOWN, "JobUniverse", "FailedRankStderr", "Environment"])
     ads = pool.query(*wanted, limit=MOST_EXAMINED)
     ads += pool.history(*wanted, limit=MOST_EXAMINED - len(ads))
     alike: dict[tuple[str, str], Failure] = {}
@@ -51,7 +53,8 @@ def _ending(ad: Ad) -> str:
 
 def _pattern(text: str, ad: Ad) -> str:
     """The text without what sets one job of a sweep apart: its arguments, and any numbers."""
-    for word in sorted(filter(None, job_arguments(ad)), key=len, reverse=True):
+    words = [*job_arguments(ad), job_environment(ad).get(ITEM_VARIABLE, "")]
+    for word in sorted(filter(None, words), key=len, reverse=True):
         text = re.sub(rf"(?<!\w){re.escape(word)}(?!\w)", "0", text) if word in text else text
     return re.sub(r"0x[0-9a-f]+|-?[0-9]+(\.[0-9]+)?", "0", text)
 

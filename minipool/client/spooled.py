@@ -5,6 +5,7 @@ So `wait` fetches each job once, and only on the host that it was submitted from
 the versions of the inputs that were sent.
 """
 
+import contextlib
 import fcntl
 import json
 import logging
@@ -16,9 +17,9 @@ from typing import TYPE_CHECKING
 from minipool.client.jobs import Ad, id_text
 from minipool.client.session import Session
 from minipool.errors import MinipoolError
-from minipool.languages.submit.cluster import Cluster
+from minipool.languages.submit.cluster import AWAITED, Cluster
 from minipool.protocol.codes import NODE_PLACEHOLDER, Status, Transferred
-from minipool.protocol.ids import JobId
+from minipool.protocol.ids import JobId, listed_ids
 from minipool.protocol.job_ad import plan
 from minipool.system.files import was_written_between
 from minipool.transfer import remote
@@ -31,6 +32,8 @@ log = logging.getLogger(__name__)
 
 
 def send_inputs(session: Session, cluster: Cluster) -> Cluster:
+    if cluster.checks_files:
+        _refuse_stale_inputs(session, cluster)
     sent: remote.Sent = {}
     with session.watch_transfer("sent") as on_progress:
         spooled = remote.spool_inputs(session.contact, session.key, cluster, on_progress, sent)
@@ -92,6 +95,25 @@ def is_as_fetched(job: Ad, path: Path) -> bool:
     if plan.appends(job) or "JobUmask" not in job:  # releases without it did not keep that time
         return True
     return was_written_between(path.stat(), job.get("JobStartDate", 0), job["Story"][-1]["time"])
+
+
+def _refuse_stale_inputs(session: Session, cluster: Cluster) -> None:
+    """Inputs go up now, so they cannot have what an awaited job has yet to bring to this host."""
+    texts = {t for name in AWAITED for t in cluster.columns.get(name, [cluster.ad.get(name)]) if t}
+    if not texts or all(item.executable for item in plan.inputs(cluster.job(0))):
+        return
+    fetched: dict[int, set[str]] = {}  # of each cluster that has more to fetch
+    for record in (session.home.root / "unfetched").glob("*"):
+        with contextlib.suppress(FileNotFoundError):
+            if record.suffix != ".sent":
+                fetched[int(record.stem)] = set(record.read_text().split())
+    for job in sorted({job for text in texts for job in listed_ids(str(text))}, key=str):
+        if job.cluster in fetched and str(job.proc) not in fetched[job.cluster]:
+            raise MinipoolError(
+                f"after: from this host a job's files are sent now, so it would not see those that "
+                f"{job} makes. Queue it once `minipool wait {job}` has fetched them. If it needs "
+                "none of them, set skip_filechecks=true."
+            )
 
 
 def _fetch_cluster(

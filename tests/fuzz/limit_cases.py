@@ -14,6 +14,7 @@ from unittest.mock import Mock
 
 import pytest
 
+from minipool.cli.run_queued import batches
 from minipool.dag.reader import Options, read_dag
 from minipool.errors import MinipoolError
 from minipool.languages.classad import ERROR, ClassAd, parse
@@ -157,6 +158,14 @@ CASES = {
     "protocol.attributes.MAX_NODES": (
         "100,?000",
         lambda: submit("universe = mpi\nmachine_count = 999999999\nqueue"),
+    ),
+    "daemons.schedd.model.dependencies.MAX_AWAITED_CLUSTERS": (
+        "10,000",
+        lambda: enqueue({"AfterJobs": " ".join(map(str, range(2, 10**5)))}),
+    ),
+    "cli.run_queued.MAX_GANGS": (
+        "10,000",
+        lambda: batches(Mock(), ["true"], {"machine_count": 2}, ["a"] * 10**6, (), ()),
     ),
     "protocol.wire.MAX_MESSAGE_BYTES": ("256 MB", lambda: _pack(["x" * (257 << 20)])),
     "daemons.schedd.model.vetting.MAX_ATTRIBUTES": (

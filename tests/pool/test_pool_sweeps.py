@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pytest
 
-from tests.cluster.test_cluster_joining import head, head_home, other  # noqa: F401
+from tests.cluster.test_cluster_joining import head, head_home, other, refusal  # noqa: F401
 from tests.cluster.test_run_on_a_joined_node import user  # noqa: F401
 from tests.harness import MINIPOOL, until
 
@@ -44,6 +44,12 @@ def test_failures_are_shown_together_listed_and_run_again(pool):
     assert pool.ad(second)["RequestMemory"] == 200
     assert pool.cli("logs", f"{first}.1").stderr == "no data for case 1\n"
     assert "Nothing was queued" in pool.cli("rerun", second, "--failed").stderr
+
+
+def test_failures_that_differ_by_an_item_inside_a_script_are_shown_together(pool):
+    sweep = ["--each", "-", "--", "sh", "-c", "echo no {} >&2; false"]
+    said = pool.cli("run", *sweep, input="soil\nwet sand\n", check=False).stderr
+    assert "and 1 other failed" in said and "wet sand" in said
 
 
 def test_a_rerun_has_the_first_runs_files_and_edits_but_not_its_results(pool):
@@ -100,6 +106,10 @@ def test_flags_set_commands_and_advice_names_them(pool):
     assert done.returncode == 1 and "past its --time of 1 s" in done.stderr
     done = pool.cli("run", "--detach", "--memory", "3G", "--", "true")
     assert "--memory 2048" in done.stderr and "request_memory =" not in done.stderr
+    assert "repeats" in refusal(
+        pool, "run", "--memory", 1, "--set", "RequestMemory=2", "--", "true"
+    )
+    assert "such as 90s" in refusal(pool, "run", "--time", "2hours", "--", "true")
     assert "empty value" in pool.cli("run", "--after", "", "--", "true", check=False).stderr
 
 
@@ -121,6 +131,38 @@ def test_a_sweep_and_its_rerun_on_a_node_that_shares_no_files(user):  # noqa: F8
     second = user.cli("rerun", first, "--failed", "--terse", "--wait").stdout.partition(".")[0]
     assert [user.read(name) for name in ("a b.2", "missing.2")] == ["one\n", "two\n"]
     assert user.cli("logs", second).stdout == "two\n"
+
+
+def test_a_later_job_on_such_a_node_has_what_the_first_made_or_is_refused(user):  # noqa: F811
+    user.write("data", "old\n")
+    first = detach(user, "--", "sh", "-c", "echo new > data; echo printed")
+    user.write("gather.sh", f"cat data minipool-output/{first}/0.out")
+    later = ["--after", first, "--", "sh", "gather.sh"]
+    if not user.client.session.on_head:
+        assert f"`minipool wait {first}`" in refusal(user, "run", *later)
+        assert user.cli("run", "--set", "skip_filechecks=true", *later[:3], "true").stdout == ""
+        user.cli("wait", first)
+    assert user.cli("run", *later).stdout == "new\nprinted\n"
+    assert user.cli("run", "--", "sh", "-c", "cat minipool-output/*/*.out").stdout == "printed\n"
+    assert "minipool-output" not in user.cli("run", "--", "ls").stdout
+
+
+def test_a_program_and_its_input_may_come_from_the_jobs_that_it_waits_for(pool):
+    makers = [pool.shell(line, hold=True) for line in ("cp /bin/cat made", "echo text > data")]
+    waits = [word for jobs in makers for word in ("--set", f"after={jobs.cluster}")]
+    command = detach(pool, *waits, "--", "./made", "data")
+    assert pool.ad(command)["AfterJobs"] == f"{makers[0].cluster} {makers[1].cluster}"
+    text = f"executable = made\ninput = data\noutput = copy\nafter = {command}\nqueue"
+    last = pool.submit(text)
+    assert "must make it" in last.warnings[0]
+    for jobs in makers:
+        jobs.release()
+    assert last.wait(60).ok and pool.read("copy") == pool.cli("logs", command).stdout == "text\n"
+
+
+def test_one_job_with_an_output_file_still_gives_its_exit_code(pool):
+    done = pool.cli("run", "--set", "output=o", "--", "sh", "-c", "exit 5", check=False)
+    assert done.returncode == 5
 
 
 @pytest.mark.parametrize(

@@ -65,6 +65,8 @@ def test_a_failure_holds_the_whole_chain_but_after_any_goes_on(rig):
     assert statuses(rig, second) + statuses(rig, third) == [Status.HELD] * 4
     assert f"after cluster {first}, a job of which failed" in why(rig, second)
     assert rig.ads(ids=[(third, 0)])[0]["HoldReasonCode"] == Hold.DEPENDENCY
+    fixes = [rig.ask("Why", job=(number, 0))["reasons"][0]["fix"] for number in (second, third)]
+    assert f"edit {second} after=ID" in fixes[0] and fixes[1].startswith("Put that job right")
     assert statuses(rig, regardless) == [Status.IDLE] and waiting(rig) == 1
 
     rig.act("release", second)

@@ -11,11 +11,13 @@ from minipool.languages.submit.columns import Column, Values, collapsed
 Plain: TypeAlias = Any
 PlainAd: TypeAlias = dict[str, Plain]
 
+AWAITED = ("AfterJobs", "AfterAnyJobs")
+
 
 class Cluster:
     """The jobs of one submit. A name is in `ad` or `columns`, never both, and has one spelling."""
 
-    __slots__ = ("ad", "columns", "count", "warnings")
+    __slots__ = ("ad", "checks_files", "columns", "count", "warnings")
 
     def __init__(
         self,
@@ -28,6 +30,7 @@ class Cluster:
         self.ad = ad
         self.columns = columns or {}  # each `count` long, None where a job lacks the attribute
         self.warnings = warnings or []
+        self.checks_files = True  # unless skip_filechecks is set
 
     def set(self, name: str, values: Values) -> None:
         """Replaces an attribute by one value or a `Column`. None removes it."""

@@ -4,6 +4,7 @@ The commands go through the submit language. The command line and the items neve
 reads them.
 """
 
+import os
 import re
 from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING
@@ -58,8 +59,17 @@ def sweep_cluster(
 ) -> Cluster:
     """The jobs that run the `words` of `sweep_words` in `cwd` with `environ`, under `commands`."""
     check_words([cwd, *(text for word in words for text in entries(word)), *(items or ())])
+    waits, warnings = waits_for_others(commands), []
+
+    def find(name: str) -> str:
+        path = os.path.join(cwd, name.removeprefix("./"))
+        if not waits or "/" not in name or os.path.lexists(path):
+            return find_command(name, cwd, environ)
+        warnings.append(f"there is no {path} yet; a job that it waits for must make it")
+        return path
+
     try:
-        program = each(lambda name: find_command(name, cwd, environ), words[0] if words else "")
+        program = each(find, words[0] if words else "")
     except RowError as error:
         raise SubmitError(error.cause) from None
     described = {"getenv": True, **commands, "executable": "/bin/sh", "transfer_executable": False}
@@ -71,7 +81,7 @@ def sweep_cluster(
         cluster = description.build(cluster_id, cwd=cwd, environ=environ, config=config)
     except SubmitError as error:
         raise SubmitError(_for_flags(str(error))) from None
-    cluster.warnings = list(map(_for_flags, cluster.warnings))
+    cluster.warnings = [*map(_for_flags, cluster.warnings), *warnings[:1]]
     cluster.set("Cmd", program)
     cluster.set("Arguments", joined_words(words[1:]))
     if items is not None:
@@ -92,6 +102,10 @@ def named_commands(commands: Mapping[str, object]) -> dict[str, object]:
             raise SubmitError(f"{name} cannot be set, since the command line says what to run")
         named[command if command in NAMES else name] = value
     return named
+
+
+def waits_for_others(commands: Mapping[str, object]) -> bool:
+    return bool(commands.get("after") or commands.get("after_any"))
 
 
 def _filled(word: str, items: Sequence[str]) -> list[str]:

@@ -128,7 +128,10 @@ def kilobytes(text: str) -> Plain:
 def seconds(text: str) -> Plain:
     """A duration, or an expression that gives seconds."""
     value = _duration(text)
-    return whole_amount(text) if value is None else value
+    try:
+        return whole_amount(text) if value is None else value
+    except SubmitError as error:
+        raise SubmitError(f"{error}; write a time such as 90s, 1h30m, 2d or 1:30:00") from None
 
 
 def duration(text: str) -> int:

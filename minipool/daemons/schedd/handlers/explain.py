@@ -4,6 +4,7 @@ from minipool.daemons.schedd.handlers import machines, reporting, suspension
 from minipool.daemons.schedd.handlers.dispatch import MAX_SUBMIT_SIDE_JOBS, has_submit_side_place
 from minipool.daemons.schedd.model import access, readiness
 from minipool.daemons.schedd.model.attempt import Attempt
+from minipool.daemons.schedd.model.dependencies import hold_advice
 from minipool.daemons.schedd.model.job import Job
 from minipool.daemons.schedd.model.queue import Cluster
 from minipool.daemons.schedd.model.records import JobEvent, Stage, machines_of
@@ -23,7 +24,6 @@ _HOLD_FIXES = {
     Hold.OUT_OF_RESOURCES: "Ask for more with `minipool edit {job} request_memory=MB`, then",
     Hold.EXECUTE_DURATION: "Raise it with `minipool edit {job} AllowedExecuteDuration=S`, then",
     Hold.JOB_DURATION: "Raise it with `minipool edit {job} AllowedJobDuration=S`, then",
-    Hold.DEPENDENCY: "Name other jobs with `minipool edit {job.cluster.id} after=ID`, then",
     Hold.USER_REQUEST: "When it should run,",
     Hold.SUBMITTED_ON_HOLD: "When it should run,",
 }
@@ -39,6 +39,7 @@ def on_why(state: State, caller: Caller[Why], request: Why) -> None:
         "evictions": [_event_entry(entry) for entry in job.record.story if entry.kind == "evicted"],
         "story": [_event_entry(entry) for entry in job.record.story],
     }
+    _worded_for(job, [entry for entry in answer["story"] if entry["kind"] == "held"])
     autocluster = None if state.disk_full else job.autocluster
     if (
         autocluster is not None
@@ -132,6 +133,7 @@ def _own_reasons(state: State, job: Job) -> list[Reason]:
     if status == Status.HELD:
         code, subcode = job.get("HoldReasonCode", 0), job.get("HoldReasonSubCode", 0)
         advice = _HOLD_FIXES.get(code if type(code) is int else 0, "Put that right, then")
+        advice = hold_advice(job) if code == Hold.DEPENDENCY else advice
         fix = f"{advice.format(job=job)} run `minipool release {job}`."
         text = f"{job.get('HoldReason')} (hold code {code}, subcode {subcode})"
         reasons.insert(0, _entry("held", text, last, fix))

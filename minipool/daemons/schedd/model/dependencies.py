@@ -15,6 +15,7 @@ if TYPE_CHECKING:
 
 ATTRIBUTES = ("AfterJobs", "AfterAnyJobs")
 MAX_AWAITED_CLUSTERS = 10_000  # by one submit
+_HELD_TOO = "is held because what it waited for did not succeed"
 
 
 class Dependency:
@@ -123,7 +124,7 @@ class Dependencies:
             cluster = self._queue.clusters[awaited.cluster]
             proc = cluster.stages.find(Stage.HELD) if awaited.proc is None else awaited.proc
             if cluster.view(proc).get("HoldReasonCode") == Hold.DEPENDENCY:
-                return f"{which} is held because what it waited for did not succeed"
+                return f"{which} {_HELD_TOO}"
         return ""
 
     def _awaited_through(self, numbers: Iterable[int]) -> set[int]:
@@ -136,6 +137,13 @@ class Dependencies:
                 found |= new
                 pending += new
         return found
+
+
+def hold_advice(job: Job) -> str:
+    """What to do before releasing a job that was held for what it waits for."""
+    if str(job.get("HoldReason")).endswith(_HELD_TOO):
+        return "Put that job right and release it, then"
+    return f"Name other jobs with `minipool edit {job.cluster.id} after=ID`, then"
 
 
 def _awaited_by(cluster: "Cluster") -> Iterator[int]:

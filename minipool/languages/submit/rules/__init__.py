@@ -36,4 +36,6 @@ def build_cluster(draft: Draft, config: "Config | None") -> Cluster:
     resources.set_requirements(draft)
     attributes.set_origins(draft)
     checks.check_files(draft)
-    return draft.finish(draft.commands.notes.warnings)
+    cluster = draft.finish(draft.commands.notes.warnings)
+    cluster.checks_files = checks.are_wanted(draft)
+    return cluster

@@ -14,6 +14,7 @@ from typing import Any
 from minipool import version
 from minipool.errors import SubmitError
 from minipool.languages.submit import values
+from minipool.languages.submit.cluster import AWAITED
 from minipool.languages.submit.collisions import DEVICES, WRITTEN
 from minipool.languages.submit.columns import Column, RowError, Values, each, entries, rows
 from minipool.languages.submit.programs import check_program, find_on_path
@@ -54,15 +55,16 @@ def check_files(draft: Draft) -> None:
                 draft.set("WantTransferPluginMethods", commands.convert(command, _url_schemes))
     separate_folders(draft)
     check_collisions(draft)
-    if commands.convert("skip_filechecks", values.boolean) is True:
+    if not are_wanted(draft):
         return
-    iwd = draft["Iwd"]
-    _checked(draft, "initialdir", _check_folder, iwd)
+    iwd, is_first = draft["Iwd"], not _waits(draft)
+    if is_first:
+        _checked(draft, "initialdir", _check_folder, iwd)
     if "executable" in commands and draft["JobUniverse"] not in _NO_PROGRAM_TO_CHECK:
         _check_executables(draft)
-    if "input" in commands and draft["TransferIn"] is not False:
+    if is_first and "input" in commands and draft["TransferIn"] is not False:
         _checked(draft, "input", _check_input, iwd, draft["In"])
-    if "transfer_input_files" in commands:
+    if is_first and "transfer_input_files" in commands:
         _check_input_lists(draft)
     for attribute, command in WRITTEN.items():
         # A stream that is not transferred is a file on the job's own machine.
@@ -70,6 +72,15 @@ def check_files(draft: Draft) -> None:
             _check_outputs(draft, command, draft[attribute])
             if command != "log" and draft["OutputMode"] != "append":
                 _warn_if_shared(draft, command, draft[attribute])
+
+
+def are_wanted(draft: Draft) -> bool:
+    return draft.commands.convert("skip_filechecks", values.boolean) is not True
+
+
+def _waits(draft: Draft) -> bool:
+    """Whether other jobs run first, which may make its files."""
+    return any(draft[name] for name in AWAITED)
 
 
 def _checked(draft: Draft, command: str, check: Callable[..., Any], *arguments: Values) -> Values:
@@ -141,6 +152,9 @@ def _fallback_executable(draft: Draft, path: str, full: str, copied: bool) -> st
         commands.warn("executable", f"there is no {full}, so minipool's own {name} runs instead")
         return None if commands.notes.dry_run else os.path.join(_MPI_SCRIPT_FOLDER, name)
     found = find_on_path(name, draft.environ.get("PATH", os.defpath), draft.cwd)
+    if copied and not found and _waits(draft):
+        commands.warn("executable", f"there is no {full} yet; a job that it waits for must make it")
+        return None
     if copied:
         fix = f"for the one on your PATH, write {found}" if found else "check its path"
         raise SubmitError(f"there is no file {full}; {_NAME_HINTS['~'] if '/~' in full else fix}")
