@@ -133,8 +133,9 @@ class FolderCopy:
         )
 
     def _program(self, path: str, typed: str) -> str:
-        in_environment = os.path.exists(os.path.join(os.path.dirname(path), "..", "pyvenv.cfg"))
-        if in_environment or ("/" not in typed and self._inside(path) is None):
+        prefix = os.path.join(os.path.dirname(path), "..")
+        is_installed = "/" not in typed or os.path.isdir(f"{prefix}/conda-meta")
+        if os.path.exists(f"{prefix}/pyvenv.cfg") or (is_installed and self._inside(path) is None):
             return path
         return self._operand(path, is_script=True)
 

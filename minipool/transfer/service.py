@@ -29,7 +29,7 @@ from minipool.transfer.drafts import Drafts, remove_orphans
 from minipool.transfer.files import owners_rights, read_at
 from minipool.transfer.folder import FolderRules
 from minipool.transfer.gang_outputs import GangPlacer
-from minipool.transfer.packer import Packer, pieces_of
+from minipool.transfer.packer import Packer, Pieces, pieces_of
 from minipool.transfer.unpacker import Unpacker
 from minipool.transfer.wire import Reply, TransferError
 
@@ -160,9 +160,7 @@ class Service:
             return Packer(parts.stored_pieces(home, grant, subject), nullcontext)
         whole = plan.copies_folder(grant.ad)
         if isinstance(subject, wire.Inputs):
-            folder = FolderRules(plan.excluded(grant.ad)) if whole else None
-            pieces = pieces_of(plan.inputs(grant.ad), folder=folder)
-            return Packer(pieces, functools.partial(acting_as, grant.owner))
+            return Packer(_input_pieces(grant), functools.partial(acting_as, grant.owner))
         draft_in = functools.partial(drafts.name, grant.owner)
         if len(set(grant.folders)) > 1:
             placer: Placer = GangPlacer(home, subject.run, grant.nodes)
@@ -215,6 +213,14 @@ class Service:
             self._plan_review()
         else:
             self._drafts.all_settled()
+
+
+def _input_pieces(grant: FileGrant) -> Pieces:
+    folder = FolderRules(plan.excluded(grant.ad)) if plan.copies_folder(grant.ad) else None
+    for item in plan.inputs(grant.ad):
+        # A program from outside the folder may be a link to its neighbour, which is not sent.
+        is_inside = item.path.startswith(plan.in_iwd(grant.ad, ""))
+        yield from pieces_of([item], folder=folder if is_inside else None)
 
 
 def _user(who: Principal) -> str:

@@ -41,3 +41,15 @@ def test_hidden_files_go_along_and_an_edit_made_meanwhile_fails_the_run(user):
 
     job = user.cli("submit", user.write("job.sub", "shell = echo more >> notes\nqueue"), "--wait")
     assert "the earlier file is notes.before-job-" in job.stderr
+
+
+def test_a_program_from_outside_may_be_a_link_and_a_conda_one_stays(user, tmp_path_factory):
+    prefix = tmp_path_factory.mktemp("prefix")
+    (prefix / "bin").mkdir()
+    (prefix / "bin/solve-1.0").write_text('#!/bin/sh\necho "$0"\n')
+    (prefix / "bin/solve-1.0").chmod(0o755)
+    (link := prefix / "bin/solve").symlink_to("solve-1.0")
+    sent = user.cli("run", "--", link).stdout
+    assert sent.endswith("/solve\n") and sent != f"{link}\n"
+    (prefix / "conda-meta").mkdir()
+    assert user.cli("run", "--", link).stdout == f"{link}\n"
