@@ -2,6 +2,7 @@
 
 import os
 import re
+from itertools import dropwhile
 from typing import BinaryIO
 
 import click
@@ -158,12 +159,14 @@ def _check_pty(commands: dict[str, object], **flags: object) -> None:
 
 def _warn_of_sbatch(command: tuple[str, ...]) -> None:
     """Warns of a script's #SBATCH lines, for a command line that asks for nothing itself."""
-    path = command[-1] if os.path.basename(command[0]) in ("sh", "bash") else command[0]
+    if os.path.basename(command[0]) in ("sh", "bash"):
+        command = tuple(dropwhile(lambda word: word.startswith("-"), command[1:])) or command
+    path, *arguments = command
     if os.path.isfile(path) and os.access(path, os.R_OK):
         with open(path, "rb") as file:
             head = file.read(SCRIPT_HEAD_BYTES)
         if b"#SBATCH" in head:
             from minipool.languages.submit.sbatch import run_line_advice
 
-            if advice := run_line_advice(head.decode(errors="replace"), path):
+            if advice := run_line_advice(head.decode(errors="replace"), path, arguments):
                 warn(advice)

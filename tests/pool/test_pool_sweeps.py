@@ -118,6 +118,7 @@ def test_an_sbatch_script_is_recognised(pool):
     line = "minipool run --detach --cpus 2 -- /bin/sh "
     refused, ran = pool.cli("submit", "job.sh", check=False), pool.cli("run", "--", "./job.sh")
     assert refused.returncode == 1 and line in refused.stderr and line in ran.stderr
+    assert f"{line}job.sh x\n" in pool.cli("run", "--", "sh", "-e", "job.sh", "x").stderr
 
 
 def test_a_sweep_and_its_rerun_on_a_node_that_shares_no_files(user):  # noqa: F811

@@ -149,6 +149,15 @@ def test_items():
             "--gpus 2 --name 'a b' --array 1-9 --set max_materialize=2 --set 'output=a b-{}.out' "
             "-- env 'SLURM_ARRAY_TASK_ID={}' /bin/sh j",
         ),
+        (
+            "#SBATCH -n 4 -o slurm.out\nmpirun -np $SLURM_NTASKS \\\n  pw.x -nk 2 \\\n"
+            "  < scf.in > scf.out 2>&1 &\nwait",
+            "-n 4 --set input=scf.in --set output=scf.out --set error=scf.out -- pw.x -nk 2",
+        ),
+        (
+            "#SBATCH -a 1-3\nsrun lmp -in in.${SLURM_ARRAY_TASK_ID} 2>err | tee log",
+            "--array 1-3 --set error=err -- env 'SLURM_ARRAY_TASK_ID={}' lmp -in in.{}",
+        ),
     ],
 )
 def test_an_sbatch_script_gets_its_run_line(script, line):

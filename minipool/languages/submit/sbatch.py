@@ -3,12 +3,16 @@
 import math
 import re
 import shlex
+from collections.abc import Sequence
 
 HEAD_CHARACTERS = 65_536
 
 _DIRECTIVE = re.compile(r"^[ \t]*#SBATCH[ \t]+([^\r\n]*)", re.MULTILINE)
 _LAUNCH = re.compile(r"^[ \t]*(?:\S*/)?(?:srun|mpirun|mpiexec)[ \t]+([^\r\n#]*)", re.MULTILINE)
 _LAUNCH_OPTIONS = re.compile(r"(?:(?:-(?:np|[nNc])|--ntasks)[ \t]+\S+[ \t]+|-\S+[ \t]+)*")
+_REDIRECTION = re.compile(r"(?:[ \t]([12&]))?([<>])>?[ \t]*([^\s<>]+)")
+_STREAMS = {"<": ["input"], "2>": ["error"], "&>": ["output", "error"]}
+_TASK_ID = re.compile(r"\$SLURM_ARRAY_TASK_ID\b|\$\{SLURM_ARRAY_TASK_ID\}")
 _LETTERS = {
     "n": "ntasks",
     "N": "nodes",
@@ -25,7 +29,7 @@ _LETTERS = {
 _FILE_NAME_FIELDS = {"%j": "$(Cluster).$(Process)", "%A": "$(Cluster)", "%a": "{}"}
 
 
-def run_line_advice(text: str, path: str) -> str | None:
+def run_line_advice(text: str, path: str, arguments: Sequence[str] = ()) -> str | None:
     """How to run the script in the pool, if it has #SBATCH lines."""
     text = text[:HEAD_CHARACTERS].removeprefix("\ufeff")
     if not (lines := _DIRECTIVE.findall(text)):
@@ -34,25 +38,43 @@ def run_line_advice(text: str, path: str) -> str | None:
     tasks = _count(options, "ntasks") or (
         (_count(options, "nodes") or 1) * (_count(options, "ntasks-per-node") or 1)
     )
-    launch = _LAUNCH.search(text)
+    launch = _LAUNCH.search(re.sub(r"[ \t]*\\\r?\n[ \t]*", " ", text))
     wrapper = ["env", "SLURM_ARRAY_TASK_ID={}"] if "array" in options else []
     shell = text.partition("\n")[0][2:].split() if text.startswith("#!") else ["bash"]
-    command = shlex.join([*wrapper, *shell, path])
-    if launch and (tasks > 1 or "srun" in launch[0]):
-        program = _LAUNCH_OPTIONS.sub("", launch[1], count=1).strip()
+    command = shlex.join([*wrapper, *shell, path, *arguments])
+    streams: dict[str, str] = {}
+    is_launched = launch and (tasks > 1 or "srun" in launch[0])
+    if launch and is_launched:
+        program, streams = _launched(launch[1])
         command = " ".join(filter(None, (shlex.join(wrapper), program)))
-    flags = shlex.join(["-n", str(tasks)] * (tasks > 1) + _flags(options, tasks))
+    for name in streams:
+        options.pop(name, None)
+    words = ["-n", str(tasks)] * (tasks > 1) + _flags(options, tasks)
+    flags = " ".join([*map(shlex.quote, words), *(f"--set {n}={f}" for n, f in streams.items())])
     advice = [
         f"{path} has #SBATCH lines, which minipool does not read. The matching command is:",
         f"  minipool run --detach {flags}".rstrip() + f" -- {command}",
     ]
-    if path not in command:
+    if is_launched:
         advice.append("Run the script's other lines first: the job gets this shell's environment.")
     elif tasks > 1:
         advice.append(f"That starts {tasks} MPI ranks. To run it once, use --cpus in place of -n.")
     if options:
         advice.append(f"These have no flag here: {', '.join(options)}.")
     return "\n".join(advice)
+
+
+def _launched(line: str) -> tuple[str, dict[str, str]]:
+    """A launcher's program, and the files that it is redirected to, by submit command."""
+    line = _TASK_ID.sub("{}", _LAUNCH_OPTIONS.sub("", line, count=1))
+    line = re.split(r"[ \t][|&;]+(?:[ \t]|$)|;$", line.strip())[0]
+    streams: dict[str, str] = {}
+    for descriptor, operator, file in _REDIRECTION.findall(line):
+        for name in _STREAMS.get(descriptor + operator, ["output"]):
+            streams[name] = streams.get("output", "") if file == "&1" else file
+    return _REDIRECTION.sub("", line).strip(), {
+        name: file for name, file in streams.items() if file
+    }
 
 
 def _options(lines: list[str]) -> dict[str, str]:
