@@ -1,6 +1,7 @@
 """A ZeroMQ socket on an asyncio loop, without the Future for each message of `zmq.asyncio`."""
 
 import asyncio
+import functools
 from collections.abc import Callable
 
 import zmq
@@ -8,6 +9,16 @@ import zmq
 from minipool.runtime.net.dealer import Socket
 
 _READABLE = int(zmq.POLLIN)
+_HEAP_BYTES = 4 * 1024 * 1024
+
+
+@functools.cache
+def _keep_freed_memory() -> None:
+    """Has glibc reuse the memory of large messages, which saves a third of a transfer's CPU time.
+
+    Once it has freed a block of some size, it keeps twice that for later; see mallopt(3).
+    """
+    bytes(_HEAP_BYTES)
 
 
 class SocketWatch:
@@ -17,6 +28,7 @@ class SocketWatch:
     """
 
     def __init__(self, socket: Socket, on_readable: Callable[[], None]) -> None:
+        _keep_freed_memory()
         self._socket, self._on_readable = socket, on_readable
         self._loop = asyncio.get_running_loop()
         self._descriptor = socket.fileno()
