@@ -23,6 +23,7 @@ _SIZES = {"machine_count": "ranks", "request_cpus": "cpus", "request_memory": "m
 _TRANSFER_COMMANDS = {
     *("should_transfer_files", "when_to_transfer_output", "initialdir"),
     *("transfer_input_files", "transfer_output_files", "transfer_output_remaps"),
+    *("output_destination", "transfer_plugins"),
 }
 
 

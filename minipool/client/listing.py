@@ -7,6 +7,7 @@ from typing import Any
 
 from minipool.client.jobs import Ad
 from minipool.protocol.codes import NODE_PLACEHOLDER, STATUS_NAMES, Status
+from minipool.protocol.job_ad.urls import last_name
 from minipool.wording import exit_phrase, natural_order
 
 SHOWN = [
@@ -19,7 +20,7 @@ _CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]")
 
 
 def command_line(ad: Ad) -> str:
-    program = str(ad.get("Cmd", "")).rpartition("/")[2]
+    program = last_name(str(ad.get("Cmd", "")))
     words = f"{program} {ad.get('Arguments') or ad.get('Args') or ''}".strip()
     words = words.replace(NODE_PLACEHOLDER, "$(Node)")
     return f"[{ad['JobBatchName']}] {words}" if ad.get("JobBatchName") else words

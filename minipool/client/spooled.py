@@ -100,7 +100,7 @@ def is_as_fetched(job: Ad, path: Path) -> bool:
 def _refuse_stale_inputs(session: Session, cluster: Cluster) -> None:
     """Inputs go up now, so they cannot have what an awaited job has yet to bring to this host."""
     texts = {t for name in AWAITED for t in cluster.columns.get(name, [cluster.ad.get(name)]) if t}
-    if not texts or all(item.executable for item in plan.inputs(cluster.job(0))):
+    if not texts or all(item.executable for item in plan.sent_inputs(cluster.job(0))):
         return
     fetched: dict[int, set[str]] = {}  # of each cluster that has more to fetch
     for record in (session.home.root / "unfetched").glob("*"):

@@ -5,6 +5,7 @@ import sys
 from collections.abc import Callable, Iterable, Mapping
 from typing import TYPE_CHECKING, Any, TypeAlias
 
+from minipool.client.plugins import require_plugins
 from minipool.client.session import Session
 from minipool.errors import MinipoolError
 from minipool.languages.submit.cluster import Cluster
@@ -104,6 +105,7 @@ class Submitter:
         return list(dict.fromkeys(warnings))
 
     def _for_the_pool(self, cluster: Cluster) -> Cluster:
+        require_plugins(self._session, cluster)
         mark_pool_command(cluster)
         cluster.ad.setdefault("JobUmask", current_umask())
         if self._session.on_head:

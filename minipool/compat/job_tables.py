@@ -8,6 +8,7 @@ from functools import lru_cache
 from minipool.client.jobs import Ad, id_text
 from minipool.client.listing import cell, clock
 from minipool.protocol.codes import STATUS_NAMES, Status
+from minipool.protocol.job_ad.urls import last_name
 
 ATTRIBUTES = [
     *("ClusterId", "ProcId", "Owner", "QDate", "JobStatus", "JobPrio", "RemoteWallClockTime"),
@@ -137,5 +138,5 @@ def _size(ad: Ad) -> float:
 def _command(ad: Ad) -> str:
     if description := cell(ad.get("JobDescription")):
         return f"({description})"
-    program = cell(ad.get("Cmd")).rpartition("/")[2]
+    program = last_name(cell(ad.get("Cmd")))
     return f"{program} {cell(ad.get('Arguments') or ad.get('Args'))}".rstrip()

@@ -123,7 +123,11 @@ WhenToTransferOutput  | ON_EXIT/ON_EXIT_OR_EVICT/ON_SUCCESS | user | when_to_tra
 TransferInput         | files   | user | transfer_input_files    | literal transfer sandbox | What is copied into the sandbox.
 TransferOutput        | files   | user | transfer_output_files   | literal transfer sandbox | What is sent back; by default, new and changed files.
 TransferOutputRemaps  | text    | user | transfer_output_remaps  | literal transfer sandbox | Other destinations for outputs.
-WantSandbox           | boolean | submit |                         | sandbox                  | True for a sweep whose checkpoints would share a folder.
+OutputDestination     | text    | user | output_destination      | literal transfer sandbox | The URL of a folder that outputs go to, instead of home.
+TransferPlugins       | text    | user | transfer_plugins        | literal transfer         | The job's own plug-ins, and the URL schemes of each.
+WantTransferPluginMethods | text | submit |                      |                          | The URL schemes that the job's node must have.
+OutputUrlsPerNode     | boolean | submit |                         | transfer                 | Whether each URL that a gang uploads to has $(Node) in it.
+WantSandbox           | boolean | submit |                         | sandbox                  | True for a job with URLs, or a sweep whose checkpoints would share a folder.
 PreserveRelativePaths | boolean | user | preserve_relative_paths | transfer                 | Whether listed files keep their folders.
 TransferExecutable    | boolean | user | transfer_executable     | transfer                 | Whether Cmd is copied.
 TransferIn            | boolean | user | transfer_input          | transfer                 | Whether In is copied.
@@ -269,6 +273,8 @@ PoolCommand                | text    | both   |  |          | The command of min
 PoolCommandFolder          | text    | both   |  |          | The folder of those commands on the submitter's host.
 SUBMIT_Area                | text    | both   |  | transfer | The head's folder for the files of a remote submit.
 SUBMIT_Destinations        | text    | both   |  | transfer | Where its outputs go when they are fetched.
+SUBMIT_Out                 | text    | both   |  | transfer | Out as it was submitted.
+SUBMIT_Err                 | text    | both   |  | transfer | Err as it was submitted.
 SUBMIT_ShouldTransferFiles | text    | both   |  | transfer | ShouldTransferFiles as it was submitted.
 """  # noqa: E501
 

@@ -19,6 +19,17 @@ def bridge_socket(node_directory: str) -> str:
     return f"{node_directory}/bridge.sock"
 
 
+class UrlSettings(Record):
+    """How a run's URLs are transferred."""
+
+    environment: dict[str, str]  # the job's
+    umask: int | None
+    plugins: list[str]  # the node's
+    timeout: float
+    retries: int
+    lifetime: float
+
+
 class Site(Record):
     """Where a run lives on its node. The startd makes and removes the directories."""
 
@@ -29,6 +40,7 @@ class Site(Record):
     directory: str  # where the program works: its sandbox, or else Iwd
     notes: str  # a file that the mover may write, out of the job's reach; remove it with the run
     guest: bool = False  # as in `Activate`: only its stdout, stderr and `side` are its to move
+    urls: UrlSettings | None = None  # if `plan.has_urls`
 
 
 class StageIn(Message):

@@ -19,15 +19,13 @@ class Destinations:
     def __init__(self, ad: Ad) -> None:
         self._ad = ad
         self._streams = plan.streams(ad)
-        self._remaps = plan.remaps(ad)
+        remaps = plan.remaps_by_arrival(ad).items()
+        self._remaps = {name: path for name, path in remaps if not plan.is_uploaded(ad, path)}
         self._replacing = replacing(ad)
         if plan.is_spooled(ad) and not plan.copies_folder(ad):
             self._replacing = Replacing.ANY  # an area holds nothing but earlier attempts' files
         entries = plan.listed(ad, "TransferOutput")
         self._listed = None if entries is None else {plan.arrival_name(ad, e) for e in entries}
-        for entry in entries or ():  # a remap may name "a/b", which arrives as "b"
-            if path := self._remaps.get(os.path.normpath(entry)):
-                self._remaps.setdefault(plan.arrival_name(ad, entry), path)
 
     def __call__(self, name: str) -> Target | None:
         if name in self._streams:

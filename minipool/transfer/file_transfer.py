@@ -11,7 +11,7 @@ from collections.abc import Iterator
 from minipool.protocol import transfer
 from minipool.protocol.codes import NULL_FILE, Hold, Transferred
 from minipool.protocol.execution import Fault, PeekOutput
-from minipool.protocol.job_ad import plan
+from minipool.protocol.job_ad import plan, urls
 from minipool.protocol.message import Answer
 from minipool.system.rights import acting_as
 from minipool.transfer import wire
@@ -19,10 +19,12 @@ from minipool.transfer.area_names import in_users_names
 from minipool.transfer.catalog import FileCatalog
 from minipool.transfer.files import read_at
 from minipool.transfer.installed import link_programs
-from minipool.transfer.link import Link, retry
+from minipool.transfer.link import Link, retry, transfer_id
 from minipool.transfer.packer import Packer, Pieces, pieces_of
 from minipool.transfer.sandbox import absent_entries, checkpoint_pieces, output_pieces, unless_gone
 from minipool.transfer.unpacker import Place, Target, Unpacker
+from minipool.transfer.urls.downloads import download
+from minipool.transfer.urls.uploads import Uploads
 from minipool.transfer.wire import TransferError
 
 STREAM_SECONDS = 0.2
@@ -110,12 +112,14 @@ class FileTransfer:
         site = self._site
         if not site.sandbox or site.guest or not (inputs := plan.inputs(site.ad)):
             return 0
+        remote = [item for item in inputs if urls.is_url(item.path)]
+        inputs = plan.sent_inputs(site.ad)
         unpacker = self._unpacker(lambda name: Target(f"{site.directory}/{name}", "/" in name))
         await self._link.download(wire.Inputs(self._run), unpacker)
         with self._rights():
             link_programs(site, inputs)
             catalog.add_inputs(inputs, unpacker.entries)
-        return unpacker.size
+        return unpacker.size + (await download(catalog, remote) if remote else 0)
 
     def _absent(self, attribute: str) -> list[str]:
         catalog = FileCatalog.load(self._site)
@@ -161,17 +165,27 @@ class FileTransfer:
             with _noting(problems):
                 await self._append(name)
 
+        uploads = Uploads(site, problems.append) if files and site.urls else None
+
         def pieces() -> Pieces:
             whole = (name for name in plan.streams(site.ad) if name not in appended)
             items = (plan.Item(self._path(name), name) for name in whole)
             yield from pieces_of(items, unless_gone(problems.append))
             if files:
-                yield from output_pieces(catalog, problems.append)
+                yield from output_pieces(catalog, problems.append, uploads)
+            if uploads:
+                uploads.take_streams(restored=catalog.earlier is not None)
 
         packer = Packer(pieces(), self._rights)
         with _noting(problems):
             await self._link.upload(wire.Outputs(self._run), packer)
-        return packer.size + sum(self._appended.values()), problems
+        size = packer.size + sum(self._appended.values())
+        if uploads:
+            # The head refuses this if it has given the attempt up: another may have uploaded since.
+            nothing = wire.Batch([], last=True)
+            await self._link.call(wire.Push(wire.Outputs(self._run), transfer_id(), 0, nothing))
+            size += await uploads.send()
+        return size, problems
 
     async def _store(self, order: transfer.StoreCheckpoint) -> transfer.PartStored:
         for name in plan.streams(self._site.ad) if self._site.sandbox else ():

@@ -41,7 +41,7 @@ class Link(ABC):
         self, subject: wire.Readable, unpacker: Unpacker, progress: Progress | None = None
     ) -> None:
         """Fetches the subject's files into `unpacker`, which it commits and closes."""
-        transfer, index = _transfer_id(), 0
+        transfer, index = transfer_id(), 0
         waiting: deque[asyncio.Future[Reply]] = deque()
         try:
             while True:
@@ -65,7 +65,7 @@ class Link(ABC):
         self, subject: wire.Writable, packer: Packer, progress: Progress | None = None
     ) -> None:
         """Sends the files of `packer`, which it closes. Returns once they are durably in place."""
-        transfer, index, last = _transfer_id(), 0, False
+        transfer, index, last = transfer_id(), 0, False
         waiting: deque[asyncio.Future[Reply]] = deque()
         try:
             while not last:
@@ -99,5 +99,5 @@ async def retry(attempt: Callable[[], Awaitable[Result]], tries: float = float("
         pause = min(2 * pause, LAST_RETRY_SECONDS)
 
 
-def _transfer_id() -> int:
+def transfer_id() -> int:
     return int.from_bytes(os.urandom(7))

@@ -15,11 +15,13 @@ from minipool.checkpoint.manifest import FileOrigin
 from minipool.protocol.codes import Transferred
 from minipool.protocol.job_ad import plan
 from minipool.protocol.job_ad.plan import Item
+from minipool.protocol.job_ad.urls import last_name
 from minipool.protocol.transfer import StoreCheckpoint
 from minipool.transfer.catalog import FileCatalog
 from minipool.transfer.folder import CACHE, FolderRules
 from minipool.transfer.names import RESERVED
 from minipool.transfer.packer import Pieces, fail, pieces_of
+from minipool.transfer.urls.uploads import Uploads
 from minipool.transfer.wire import FILES, SIDE, TransferError, Version, listing
 
 
@@ -51,34 +53,43 @@ def _pieces(
     on_problem: Callable[[TransferError], None] = fail,
     wanted: Callable[[str, os.stat_result], bool] = lambda name, status: True,
     folder: FolderRules | None = None,
+    uploads: Uploads | None = None,
 ) -> Pieces:
     """Walks `items`. In a gang pieces have a `FileOrigin`; other nodes' files are left out."""
-    if not plan.is_gang(catalog.ad):
+    is_gang = plan.is_gang(catalog.ad)
+    if not (is_gang or uploads):
         yield from pieces_of(items, on_problem, wanted, folder)
         return
     origin: int = FileOrigin.WRITTEN
 
     def note_origin(item: Item, name: str, status: os.stat_result) -> bool:
         nonlocal origin
-        path = f"{item.path}/{name.removeprefix(item.name)}"
-        origin = catalog.origin(catalog.name_of(path), status)
+        path = f"{item.path}/{name.removeprefix(item.name)}".removesuffix("/")
+        if is_gang:
+            origin = catalog.origin(catalog.name_of(path), status)
         is_ours = origin != FileOrigin.BORROWED or stat.S_ISDIR(status.st_mode)
-        return is_ours and wanted(name, status)
+        if not (is_ours and wanted(name, status)):
+            return False
+        return not (uploads and stat.S_ISREG(status.st_mode) and uploads.take(path, name))
 
     for item in items:
         for piece in pieces_of([item], on_problem, functools.partial(note_origin, item), folder):
-            if origin != FileOrigin.BORROWED:
+            is_remote = uploads and stat.S_ISDIR(piece.mode) and uploads.url_of(piece.text_name)
+            if origin != FileOrigin.BORROWED and not is_remote:
                 piece.origin = origin
                 yield piece
 
 
-def output_pieces(catalog: FileCatalog, on_problem: Callable[[TransferError], None]) -> Pieces:
+def output_pieces(
+    catalog: FileCatalog, on_problem: Callable[[TransferError], None], uploads: Uploads | None
+) -> Pieces:
+    """The outputs that come home. `uploads` takes those that go to URLs."""
     entries = _present_entries(catalog, "TransferOutput")
     if entries is None:
-        pieces = _unlisted_outputs(catalog, on_problem)
+        pieces = _unlisted_outputs(catalog, on_problem, uploads)
     else:
         items = [Item(catalog.path(e), plan.arrival_name(catalog.ad, e)) for e in entries]
-        pieces = _pieces(catalog, items, on_problem)
+        pieces = _pieces(catalog, items, on_problem, uploads=uploads)
     versions = {} if plan.is_spooled(catalog.ad) else catalog.sent  # then `fetch` compares
     for piece in pieces:
         if piece.last and (sent := versions.get(piece.text_name)):
@@ -86,7 +97,9 @@ def output_pieces(catalog: FileCatalog, on_problem: Callable[[TransferError], No
         yield piece
 
 
-def _unlisted_outputs(catalog: FileCatalog, on_problem: Callable[[TransferError], None]) -> Pieces:
+def _unlisted_outputs(
+    catalog: FileCatalog, on_problem: Callable[[TransferError], None], uploads: Uploads | None
+) -> Pieces:
     """The new and changed files. Those that cannot be sent back are reported."""
     nested = plan.has_nested_output(catalog.ad)
     folder = FolderRules(as_it_is=True) if plan.copies_folder(catalog.ad) else None
@@ -104,7 +117,8 @@ def _unlisted_outputs(catalog: FileCatalog, on_problem: Callable[[TransferError]
             left.append(name)
         return False
 
-    for piece in _pieces(catalog, _own_items(catalog), unless_gone(on_problem), wanted, folder):
+    own = _own_items(catalog)
+    for piece in _pieces(catalog, own, unless_gone(on_problem), wanted, folder, uploads):
         # A folder that was sent may have been removed on the submit side since.
         if not (stat.S_ISDIR(piece.mode) and _was_folder(catalog, piece.text_name)):
             yield piece
@@ -177,6 +191,6 @@ def _checkpoint_item(catalog: FileCatalog, entry: str) -> Item:
 
 def _own_items(catalog: FileCatalog, prefix: str = "") -> list[Item]:
     programs = {plan.executable_name(catalog.ad)}
-    programs.update(map(os.path.basename, plan.listed(catalog.ad, "GuestCmds") or ()))
+    programs.update(map(last_name, plan.listed(catalog.ad, "GuestCmds") or ()))
     names = sorted(n for n in os.listdir(catalog.directory) if not n.startswith(RESERVED))
     return [Item(catalog.path(name), prefix + name) for name in names if name not in programs]

@@ -217,7 +217,7 @@ class Service:
 
 def _input_pieces(grant: FileGrant) -> Pieces:
     folder = FolderRules(plan.excluded(grant.ad)) if plan.copies_folder(grant.ad) else None
-    for item in plan.inputs(grant.ad):
+    for item in plan.sent_inputs(grant.ad):
         # A program from outside the folder may be a link to its neighbour, which is not sent.
         is_inside = item.path.startswith(plan.in_iwd(grant.ad, ""))
         yield from pieces_of([item], folder=folder if is_inside else None)

@@ -61,6 +61,7 @@ def _meanings(ad: Ad) -> dict[tuple[str, str], object]:
         sources.setdefault(item.name, set()).add(item.path)
     listing = [plan.listed(ad, name) is None for name in ("TransferOutput", "TransferCheckpoint")]
     rules = (ad["Iwd"], plan.preserves_paths(ad), plan.has_nested_output(ad), listing)
-    meanings: dict[tuple[str, str], object] = {("rules", ""): rules}
+    uploads = (ad.get("OutputDestination"), ad.get("TransferPlugins"))
+    meanings: dict[tuple[str, str], object] = {("rules", ""): (rules, uploads)}
     meanings |= {("input", name): paths for name, paths in sources.items()}
     return meanings | {("remap", name): path for name, path in plan.remaps(ad).items()}

@@ -12,7 +12,7 @@ import re
 from minipool.errors import MinipoolError
 from minipool.languages.submit.cluster import Cluster
 from minipool.protocol.codes import NODE_PLACEHOLDER, NULL_FILE
-from minipool.protocol.job_ad import plan
+from minipool.protocol.job_ad import plan, urls
 from minipool.protocol.job_ad.plan import Item
 from minipool.protocol.message import Ad
 from minipool.transfer.area_names import numbered_name
@@ -50,9 +50,9 @@ class SpooledCluster:
         new: Ad = {"Iwd": iwd, "ShouldTransferFiles": "YES"}
         new["FileSystemDomain"] = f"{os.uname().nodename}.submit"  # no node sees its paths
         _require_known(job["Iwd"])
-        if plan.moves(job, "Executable"):
+        if plan.moves(job, "Executable") and not urls.is_url(job["Cmd"]):
             new["Cmd"] = f"{self._area}/{self._input(job, job['Cmd'], executable=True)}"
-        if not posixpath.isabs(names.stdin):
+        if not (posixpath.isabs(names.stdin) or urls.is_url(job["In"])):
             new["In"] = f"{self._area}/{self._input(job, job['In'])}"
         if entries := plan.listed(job, "TransferInput"):
             new["TransferInput"] = ",".join(self._listed_input(job, entry) for entry in entries)
@@ -74,6 +74,8 @@ class SpooledCluster:
 
     def _listed_input(self, job: Ad, entry: str) -> str:
         """An entry that arrives under the same name as the original would have."""
+        if urls.is_url(entry):
+            return entry
         stored, name = self._input(job, entry), plan.arrival_name(job, entry)
         if not name:
             return f"../{stored}/"
@@ -86,7 +88,9 @@ class SpooledCluster:
         return numbered_name(number, path)
 
     def _remap(self, job: Ad, name: str, path: str) -> str:
-        if path != NULL_FILE:
+        if plan.is_uploaded(job, path):
+            path = path.replace(";", r"\;")
+        elif path != NULL_FILE:
             path = self._output(job, plan.remapped(name, path))
         return re.sub(r"[=;]", r"\\\g<0>", name) + "=" + path
 

@@ -29,7 +29,7 @@ OTHER_WORDS = """
     Cluster IsLinux IsWindows Item ItemIndex JobId Process Row Step
     DedicatedScheduler Story Waiting
     ContainerImage ContainerImageFullPath ContainerImageSource JobRequiresSandbox StreamIn
-    WantContainer WantDocker WantIOProxy WantTransferPluginMethods
+    WantContainer WantDocker WantIOProxy
 """
 
 
@@ -103,6 +103,8 @@ def test_one_row_makes_a_new_attribute_with_its_command(tmp_path):
 def sample(name):
     """A value that the attribute can have, and that no job has by itself."""
     kind = ATTRIBUTES[name.lower()].type if name != "Story" else "text"
+    if url_text := {"OutputDestination": "s://seven", "TransferPlugins": "s=/seven"}.get(name):
+        return url_text, f'"{url_text}"'
     if kind == "boolean":
         return True, "true"
     if kind == "jobs":  # any id would have to exist

@@ -120,8 +120,8 @@ def test_asking_for_nothing_is_silent():
     [
         *(f"universe = {name}" for name in ("docker", "container", "grid", "java", "vm")),
         "container_image = a.sif",
-        "transfer_input_files = https://example.org/a",
-        'transfer_output_remaps = "a = s3://b/a"',
+        "checkpoint_destination = s3://b/a",
+        "output = s3://b/a",
         "cron_minute = 5",
         "use_x509userproxy = true",
     ],

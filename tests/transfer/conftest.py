@@ -4,6 +4,7 @@ import subprocess
 import pytest
 
 from tests.transfer.rig import Rig
+from tests.transfer.servers import Server
 
 
 @pytest.fixture(scope="session")
@@ -23,6 +24,13 @@ def joined_rig():
 @pytest.fixture(params=["local", "joined"])
 def rig(request):
     return request.getfixturevalue(f"{request.param}_rig")
+
+
+@pytest.fixture
+def web():
+    server = Server()
+    yield server
+    server.close()
 
 
 @pytest.fixture

@@ -27,6 +27,7 @@ from minipool.system.home import Home, read_document, write_document
 from minipool.system.master_record import OLD_STARTER
 from minipool.system.ports import PortReservation
 from minipool.system.starter_link import STOP_SECONDS, StarterLink, lease_clock, stop_starter
+from minipool.transfer.urls import plugins
 
 log = logging.getLogger(__name__)
 
@@ -122,6 +123,9 @@ class StartdShell:
             case host.ProbeGpus():
                 failed = Discovery([], "the search for them failed; see the startd's log")
                 self._background.run(partial(nvidia.discover, self._home), failed)
+            case host.ProbePlugins(paths):
+                unknown = host.PluginsProbed(paths, [], ["the probe failed; see the startd's log"])
+                self._background.run(partial(_probe_plugins, paths), unknown)
             case host.SampleGpus():
                 self._background.run(nvidia.sample, Sample({}, {}, {}))
             case host.SaveDrain(cause):
@@ -139,6 +143,11 @@ class StartdShell:
                 write_document(self._drain_file, {"cause": [cause.code, cause.message, cause.fix]})
         except OSError as error:
             log.info("The drain will not survive a restart of this startd: %s", error)
+
+
+def _probe_plugins(paths: list[str]) -> host.PluginsProbed:
+    found, problems = plugins.discover(paths)
+    return host.PluginsProbed(paths, list(found), problems)
 
 
 def main(machine: str, *options: str) -> int:

@@ -19,6 +19,7 @@ from minipool.protocol import execution, starter, transfer
 from minipool.protocol.claims import Cause
 from minipool.protocol.codes import Evicted
 from minipool.protocol.ids import COLLECTOR, SCHEDD
+from minipool.protocol.job_ad import urls
 from minipool.protocol.message import Ad, Answer, Synced
 from minipool.runtime.core.advert import Identity, daemon_ad
 from minipool.runtime.core.base import Core, Reconfigured, Shutdown
@@ -91,6 +92,7 @@ class Startd(Core[host.Action, host.Event, execution.ToStartd, Never]):
         self._after("probe", self.node.settings.probe_interval, self._probe)
         self._after("poll", self._poll_interval(), self._poll)
         self._await_claim()
+        self._probe_plugins()
         if facts.gpus is None:
             self._probe_gpus()
 
@@ -170,6 +172,10 @@ class Startd(Core[host.Action, host.Event, execution.ToStartd, Never]):
                 self._on_activity(event)
             case host.PlatformProbed():
                 if self.node.set_platform(event.platform):
+                    self._advertiser.publish()
+            case host.PluginsProbed():
+                if event.paths == self.node.settings.transfer_plugins:  # not reconfigured since
+                    self.node.set_plugins(event.schemes, event.problems)
                     self._advertiser.publish()
             case host.StarterLost():
                 self.runs.on_starter_lost()
@@ -261,6 +267,7 @@ class Startd(Core[host.Action, host.Event, execution.ToStartd, Never]):
         self._own_ad["ConfigStamp"] = config.stamp
         self._probe_starter()
         self._probe_gpus()
+        self._probe_plugins()
         self._await_claim()
         self._probe()
         self._poll()
@@ -277,6 +284,13 @@ class Startd(Core[host.Action, host.Event, execution.ToStartd, Never]):
     def _probe(self) -> None:
         self.ctx.act(host.ProbePlatform())
         self._after("probe", self.node.settings.probe_interval, self._probe)
+
+    def _probe_plugins(self) -> None:
+        if paths := self.node.settings.transfer_plugins:
+            self.node.set_probing(urls.PROBE, True)
+            self.ctx.act(host.ProbePlugins(paths))
+        else:
+            self.node.set_plugins([], [])
 
     def _probe_gpus(self) -> None:
         gpus = self.node.gpus

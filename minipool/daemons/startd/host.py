@@ -84,6 +84,20 @@ class ProbeGpus(NamedTuple):
     """An action, answered later with `Discovery`."""
 
 
+class ProbePlugins(NamedTuple):
+    """An action, answered later with `PluginsProbed`."""
+
+    paths: list[str]
+
+
+class PluginsProbed(NamedTuple):
+    """An event: the URL schemes that these file transfer plug-ins handle."""
+
+    paths: list[str]
+    schemes: list[str]
+    problems: list[str]
+
+
 class SampleGpus(NamedTuple):
     """An action, answered later with `Sample`."""
 
@@ -121,7 +135,14 @@ class MoverLost(NamedTuple):
 
 
 HostAction = (
-    MeasureActivity | ProbePlatform | ProbeGpus | SampleGpus | SaveDrain | RemoveNotes | SweepNotes
+    MeasureActivity
+    | ProbePlatform
+    | ProbePlugins
+    | ProbeGpus
+    | SampleGpus
+    | SaveDrain
+    | RemoveNotes
+    | SweepNotes
 )
 Action = ToStarter | ToMover | HostAction
 Event = (
@@ -129,6 +150,7 @@ Event = (
     | FromMover
     | HostActivity
     | PlatformProbed
+    | PluginsProbed
     | Discovery
     | Sample
     | StarterLost

@@ -13,6 +13,7 @@ from minipool.daemons.startd.job import checkpoint_exit_code, is_standard, memor
 from minipool.daemons.startd.node import Node
 from minipool.daemons.startd.record import Grant, RunState, to_memo
 from minipool.daemons.startd.slot import Slot
+from minipool.errors import MinipoolError
 from minipool.languages.classad import ClassAd, format_ad
 from minipool.protocol import starter
 from minipool.protocol.claims import SUBMIT_SIDE_SLOT
@@ -23,7 +24,7 @@ from minipool.protocol.job_ad import elsewhere, plan
 from minipool.protocol.job_ad.arguments import job_arguments
 from minipool.protocol.job_ad.environment import job_environment
 from minipool.protocol.message import Ad
-from minipool.protocol.transfer import Site, bridge_socket
+from minipool.protocol.transfer import Site, UrlSettings, bridge_socket
 
 
 def state_directory(paths: starter.RunPaths) -> str:
@@ -112,7 +113,18 @@ class Launcher:
         ad = {name: job[name] for name in plan.ATTRIBUTES if name in job}
         directory = paths.scratch if order.sandbox else job.string("Iwd")
         notes = f"{self._node.host.node_directory}/{NOTES}/{order.run}"
-        return Site(order.run, ad, self._login.name, order.sandbox, directory, notes, order.guest)
+        site = Site(order.run, ad, self._login.name, order.sandbox, directory, notes, order.guest)
+        if order.sandbox and plan.has_urls(ad):
+            site.urls = self._url_settings(order, job, paths)
+        return site
+
+    def _url_settings(self, order: Activate, job: ClassAd, paths: starter.RunPaths) -> UrlSettings:
+        try:
+            variables = self._variables(order, job, paths, paths.scratch, paths.directory)
+        except MinipoolError:  # `program` reports it
+            variables = {}
+        settings, umask = self._node.settings, Isolation.for_job(job, None, False, 0).umask
+        return UrlSettings(variables, umask, settings.transfer_plugins, *settings.url_limits)
 
     def program(
         self, record: RunState, job: ClassAd, paths: starter.RunPaths, site: Site | None

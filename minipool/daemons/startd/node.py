@@ -12,6 +12,7 @@ from minipool.languages.classad import ClassAd
 from minipool.languages.config import Config
 from minipool.protocol.claims import Cause
 from minipool.protocol.ids import SCHEDD, RunId
+from minipool.protocol.job_ad import urls
 from minipool.protocol.message import Message
 from minipool.runtime.core.context import Context
 
@@ -47,6 +48,7 @@ class Node:
         self.set_platform(host.platform)
         self.ad["HasCRIU"] = False
         self.set_probing("CRIU", True)
+        self.set_plugins([], [])
         self.set_gpus(config, host.gpus)
         self.measured(host.activity)
 
@@ -89,6 +91,11 @@ class Node:
         self.ad["HasCRIU"] = problem is None
         self._set_optional("CRIUProblem", problem)
         self.set_probing("CRIU", False)
+
+    def set_plugins(self, schemes: list[str], problems: list[str]) -> None:
+        self.ad["HasFileTransferPluginMethods"] = ",".join(sorted({*urls.BUILT_IN, *schemes}))
+        self._set_optional("FileTransferPluginProblem", "; ".join(problems) or None)
+        self.set_probing(urls.PROBE, False)
 
     def set_limits(self, enforced: list[str], problem: str | None) -> None:
         self.ad["EnforcedLimits"] = ",".join(enforced)

@@ -21,4 +21,10 @@ class Settings:
         platform = config.text("CHECKPOINT_PLATFORM") or ""
         self.platform = " ".join(platform.replace('"', "").split())
         self.criu = (config.text("CRIU") or "criu").strip()
+        self.transfer_plugins = config.names("FILETRANSFER_PLUGINS")
+        self.url_limits = (
+            config.real("URL_TRANSFER_TIMEOUT"),
+            config.integer("URL_TRANSFER_RETRIES"),
+            config.real("MAX_FILE_TRANSFER_PLUGIN_LIFETIME"),
+        )
         self.filesystem_domain = (config.text("FILESYSTEM_DOMAIN") or "").strip()

@@ -295,6 +295,24 @@ GROUPS: dict[str, list[Setting]] = {
         _count("MAX_HISTORY_JOBS", "1000000", "The most finished jobs that the history keeps."),
         _number("HISTORY_RETENTION_DAYS", "365", "Days that the history keeps a finished job."),
     ],
+    "URLs": [
+        _list(
+            "FILETRANSFER_PLUGINS", None, "A node's file transfer plug-ins, by their full paths."
+        ),
+        _number(
+            "URL_TRANSFER_TIMEOUT",
+            "30",
+            "Seconds that an http or https server may be silent.",
+            minimum=0.1,
+        ),
+        _count("URL_TRANSFER_RETRIES", "3", "Further tries after a failure of http or https."),
+        _number(
+            "MAX_FILE_TRANSFER_PLUGIN_LIFETIME",
+            "72000",
+            "Seconds for all of a job's downloads, and again for all of its uploads.",
+            minimum=1,
+        ),
+    ],
     "Checkpoints": [
         _text("CHECKPOINT_PLATFORM", None, "A node's platform, in place of the probed one."),
         _interval(

@@ -19,7 +19,7 @@ from minipool.languages.submit.vocabulary import NAMES, SET_BY, SIMPLE, command_
 _NOT_EDITABLE = (
     *("max_retries", "success_exit_code", "checkpoint_exit_code", "should_transfer_files"),
     *("accounting_group", "accounting_group_user", "nice_user", "max_idle", "max_materialize"),
-    *("getenv", "log", "requirements", "retry_request_memory"),
+    *("getenv", "log", "requirements", "retry_request_memory", "transfer_plugins"),
 )
 _ATTRIBUTES = {
     command: tuple(row.name for row in rows)

@@ -19,13 +19,12 @@ def _all(names: str, refused: bool, why: str) -> dict[str, Unsupported]:
 
 
 NO_CONTAINERS = "minipool runs no containers; start yours from a script, or install the software"
-NO_URLS = "minipool transfers no URLs; have the job fetch or upload the file"
 _NO_MAIL = "minipool sends no e-mail; `minipool wait` returns when the jobs end"
 _NOTIFICATION = values.choice(never=0, always=1, complete=2, error=3, start=4)
 
 UNSUPPORTED: dict[str, Unsupported] = {
     **_all("docker_image container_image", True, NO_CONTAINERS),
-    **_all("output_destination checkpoint_destination transfer_plugins", True, NO_URLS),
+    **_all("checkpoint_destination", True, "checkpoints are kept in the head's spool"),
     **_all("notification notify_user email_attributes", False, _NO_MAIL),
     **_all("load_profile", False, "it is for Windows"),
     **_all("run_as_owner", False, "the pool picks the account"),
@@ -137,7 +136,6 @@ INERT_ATTRIBUTES: dict[str, tuple[str, Callable[[str], Plain]]] = {
     "noop_job": ("IsNoopJob", values.expression),
     "notification": ("JobNotification", _NOTIFICATION),
     "notify_user": ("NotifyUser", str),
-    "output_destination": ("OutputDestination", str),
     "remote_initialdir": ("RemoteIwd", str),
     "run_as_owner": ("RunAsOwner", values.boolean),
     "stack_size": ("StackSize", values.expression),

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, NamedTuple
 from minipool.protocol import attributes
 from minipool.protocol.codes import GANG_UNIVERSES, NULL_FILE
 from minipool.protocol.job_ad.elsewhere import SANDBOX_COMMAND
+from minipool.protocol.job_ad.urls import file_name, is_url, last_name
 
 if TYPE_CHECKING:  # `submit` uses this module, and starts faster without the typed messages
     from minipool.protocol.execution import Exit
@@ -19,6 +20,14 @@ STDOUT = "_condor_stdout"
 STDERR = "_condor_stderr"
 
 ATTRIBUTES = attributes.names("transfer")
+_MAY_HOLD_URLS = (
+    "Cmd",
+    "GuestCmds",
+    "In",
+    "TransferInput",
+    "TransferOutputRemaps",
+    "OutputDestination",
+)
 _NEEDLESS = re.compile(r"/(?:\.?/)+")
 _REMAP = re.compile(r"((?:\\.|[^=;])*)=((?:\\.|[^;])*)")
 
@@ -49,12 +58,12 @@ def layout(ad: Ad) -> SandboxLayout:
 
 def executable_name(ad: Ad) -> str:
     command: str = ad["Cmd"]
-    return command.rpartition("/")[2] if moves(ad, "Executable") else command
+    return last_name(command) if moves(ad, "Executable") else command
 
 
 def _stdin_name(ad: Ad) -> str:
     path = _standard_file(ad, "In")
-    return posixpath.basename(path) if path != NULL_FILE and moves(ad, "In") else path
+    return last_name(path) if path != NULL_FILE and moves(ad, "In") else path
 
 
 def _stream_names(ad: Ad) -> tuple[str, str]:
@@ -65,7 +74,7 @@ def _stream_names(ad: Ad) -> tuple[str, str]:
 
 
 def inputs(ad: Ad) -> list[Item]:
-    """Everything that goes into the sandbox, by its path on the head."""
+    """Everything that goes into the sandbox, by its path on the head or its URL."""
     items = [
         Item(in_iwd(ad, entry), arrival_name(ad, entry))
         for entry in listed(ad, "TransferInput") or ()
@@ -75,8 +84,18 @@ def inputs(ad: Ad) -> list[Item]:
     if moves(ad, "Executable"):
         items.append(Item(in_iwd(ad, ad["Cmd"]), executable_name(ad), executable=True))
     for path in listed(ad, "GuestCmds") or ():  # of the other nodes that share the sandbox
-        items.append(Item(in_iwd(ad, path), posixpath.basename(path), executable=True))
+        items.append(Item(in_iwd(ad, path), last_name(path), executable=True))
     return items
+
+
+def sent_inputs(ad: Ad) -> list[Item]:
+    """The inputs that come from the submit side. The node fetches the others."""
+    return [item for item in inputs(ad) if not is_url(item.path)]
+
+
+def has_urls(ad: Ad) -> bool:
+    """Whether any of the job's files may come from a URL, or go to one."""
+    return any("://" in str(ad.get(name)) for name in _MAY_HOLD_URLS)
 
 
 def streams(ad: Ad) -> dict[str, str]:
@@ -133,6 +152,8 @@ def listed(ad: Ad, attribute: str) -> list[str] | None:
 
 def arrival_name(ad: Ad, entry: str) -> str:
     """What an entry of TransferInput or TransferOutput is called at the other end."""
+    if is_url(entry):
+        return file_name(entry)
     path = posixpath.normpath(entry)
     if preserves_paths(ad):
         if not is_inside(path):  # as with rsync, "/./" marks where the part to keep begins
@@ -153,7 +174,7 @@ def expects_to_run_in_place(ad: Ad) -> bool:
     """Whether the job has asked for no transfers, and so was written for its own folder."""
     mode = ad.get("SUBMIT_ShouldTransferFiles") or ad.get("ShouldTransferFiles")
     asked = ad.get("TransferInput") or ad.get("TransferOutputRemaps") or "TransferOutput" in ad
-    return str(mode).upper() == "IF_NEEDED" and not asked
+    return str(mode).upper() == "IF_NEEDED" and not (asked or ad.get("OutputDestination"))
 
 
 def copies_folder(ad: Ad) -> bool:
@@ -187,14 +208,29 @@ def remaps(ad: Ad) -> dict[str, str]:
     return found
 
 
+def remaps_by_arrival(ad: Ad) -> dict[str, str]:
+    """The remaps, also by the names that outputs arrive under: one for "a/b" serves for "b"."""
+    found = remaps(ad)
+    for entry in listed(ad, "TransferOutput") or ():
+        if path := found.get(posixpath.normpath(entry)):
+            found.setdefault(arrival_name(ad, entry), path)
+    return found
+
+
 def remapped(name: str, path: str) -> str:
     """An output's name after the remaps, in which a trailing slash means into that folder."""
     return path + posixpath.basename(name) if path.endswith("/") else path
 
 
+def is_uploaded(ad: Ad, path: str) -> bool:
+    """Whether a remap to `path` leads to a URL. With OutputDestination, paths are below that."""
+    return is_url(path) or (bool(ad.get("OutputDestination")) and path != NULL_FILE)
+
+
 def in_iwd(ad: Ad, path: str) -> str:
     """A path that the job names, as seen on the head."""
-    return path if path.startswith("/") else f"{ad['Iwd'].removesuffix('/')}/{path}"
+    is_whole = path.startswith("/") or is_url(path)
+    return path if is_whole else f"{ad['Iwd'].removesuffix('/')}/{path}"
 
 
 def tidy(path: str) -> str:
@@ -219,7 +255,7 @@ def _standard_file(ad: Ad, attribute: str) -> str:
     path = ad.get(attribute)
     if not (isinstance(path, str) and path):
         return NULL_FILE
-    return tidy(in_iwd(ad, path))  # so that ./x and x are one file
+    return path if is_url(path) else tidy(in_iwd(ad, path))  # so that ./x and x are one file
 
 
 def _when(ad: Attributes) -> str:

@@ -11,6 +11,7 @@ from minipool.daemons.schedd.model.state import State
 from minipool.daemons.schedd.model.tasks import Steps, Task
 from minipool.protocol.codes import STATUS_NAMES
 from minipool.protocol.identity import Principal
+from minipool.protocol.job_ad import urls
 from minipool.protocol.replies import ClusterPage, ClusterRow, ExplainedRow, QueueSummary
 from minipool.protocol.requests import Census, Clusters, CountStatuses, Totals
 from minipool.runtime.core.context import Caller
@@ -80,7 +81,7 @@ def _row(cluster: Cluster, principal: Principal) -> ClusterRow:
         "cluster": record.id,
         "owner": record.owner,
         "batch": ad.string("JobBatchName") if owned else "",
-        "cmd": ad.string("Cmd") if owned else "",
+        "cmd": urls.shown(ad.string("Cmd")) if owned else "",
         "submitted": record.submitted,
         **named_counts(cluster.counts),
     }

@@ -11,6 +11,7 @@ from minipool.languages.submit.rules import (
     program,
     resources,
     universe,
+    urls,
 )
 from minipool.languages.submit.rules.draft import Draft
 
@@ -34,6 +35,7 @@ def build_cluster(draft: Draft, config: "Config | None") -> Cluster:
     universe.report_unsupported(draft)
     attributes.set_custom(draft)
     resources.set_requirements(draft)
+    urls.set_urls(draft)
     attributes.set_origins(draft)
     checks.check_files(draft)
     cluster = draft.finish(draft.commands.notes.warnings)

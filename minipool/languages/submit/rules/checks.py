@@ -20,13 +20,12 @@ from minipool.languages.submit.columns import Column, RowError, Values, each, en
 from minipool.languages.submit.programs import check_program, find_on_path
 from minipool.languages.submit.rules.collisions import check_collisions
 from minipool.languages.submit.rules.draft import Draft
-from minipool.languages.submit.rules.files import STREAMS, full_path
+from minipool.languages.submit.rules.files import full_path
 from minipool.languages.submit.rules.sweeps import separate_folders
-from minipool.languages.submit.unsupported import NO_URLS
-from minipool.languages.submit.vocabulary import attribute_of
 from minipool.protocol import attributes, codes
 from minipool.protocol.codes import NODE_PLACEHOLDER, NULL_FILE, Universe
 from minipool.protocol.job_ad import plan
+from minipool.protocol.job_ad.urls import last_name
 
 JOBS_COMPARED = 1000  # for warnings of files that are written twice
 
@@ -43,16 +42,10 @@ _NAME_HINTS = {
 _SHELL_MARKS = ('"', "~", "$")
 _SENT_BY_DEFAULT = {"Cmd": "TransferExecutable", "In": "TransferIn"}
 _KEEP_PATHS = {"PreserveRelativePaths": True}
-_MAY_HOLD_URLS = (*STREAMS, "executable", "transfer_input_files", "transfer_output_remaps")
 
 
 def check_files(draft: Draft) -> None:
     commands = draft.commands
-    for command in filter(commands.__contains__, _MAY_HOLD_URLS):
-        if "://" in " ".join(filter(None, entries(draft[attribute_of(command)]))):
-            commands.refuse(command, f"not supported: {NO_URLS}")
-            if command == "transfer_input_files":  # only a dry run gets here
-                draft.set("WantTransferPluginMethods", commands.convert(command, _url_schemes))
     separate_folders(draft)
     check_collisions(draft)
     if not are_wanted(draft):
@@ -64,8 +57,9 @@ def check_files(draft: Draft) -> None:
         _check_executables(draft)
     if is_first and "input" in commands and draft["TransferIn"] is not False:
         _checked(draft, "input", _check_input, iwd, draft["In"])
-    if is_first and "transfer_input_files" in commands:
-        _check_input_lists(draft)
+    lists = [each for each in ("transfer_input_files", "transfer_plugins") if each in commands]
+    if is_first and lists:
+        _check_input_lists(draft, lists[0])
     for attribute, command in WRITTEN.items():
         # A stream that is not transferred is a file on the job's own machine.
         if command in commands and draft[f"Transfer{attribute}"] is not False:
@@ -89,11 +83,6 @@ def _checked(draft: Draft, command: str, check: Callable[..., Any], *arguments: 
     except RowError as error:
         draft.commands.refuse(command, error.cause, error.proc)
         return None
-
-
-def _url_schemes(files: str) -> str | None:
-    urls = [name for name in values.file_list(files).split(",") if "://" in name]
-    return ",".join(sorted({url.partition("://")[0] for url in urls})) or None
 
 
 def _checkable(folder: str, path: str | None) -> str | None:
@@ -159,7 +148,7 @@ def _fallback_executable(draft: Draft, path: str, full: str, copied: bool) -> st
         fix = f"for the one on your PATH, write {found}" if found else "check its path"
         raise SubmitError(f"there is no file {full}; {_NAME_HINTS['~'] if '/~' in full else fix}")
     inputs = ",".join(filter(None, entries(draft["TransferInput"]))).split(",")
-    if path.removeprefix("./") in map(os.path.basename, inputs):
+    if path.removeprefix("./") in map(last_name, inputs):
         return None
     if found and name == path:
         return None if commands.notes.dry_run else found
@@ -191,7 +180,7 @@ def _warn_if_shared(draft: Draft, command: str, names: Values) -> None:
             return
 
 
-def _check_input_lists(draft: Draft) -> None:
+def _check_input_lists(draft: Draft, command: str) -> None:
     check_once = cache(_check_input)
 
     def check(iwd: str, names: str | None, keeps_paths: bool | None, *own: str | None) -> None:
@@ -208,7 +197,7 @@ def _check_input_lists(draft: Draft) -> None:
     own = [name for name, flag in _SENT_BY_DEFAULT.items() if draft[flag] is not False]
     fixed = [draft[name] for name in own if type(draft[name]) is not Column]
     lists = (draft["Iwd"], draft["TransferInput"], draft["PreserveRelativePaths"])
-    _checked(draft, "transfer_input_files", check, *lists, *fixed)
+    _checked(draft, command, check, *lists, *fixed)
 
 
 def _check_alike(iwd: str, first: str, second: str) -> None:

@@ -15,6 +15,7 @@ from minipool.languages.submit.columns import Column, spread
 from minipool.languages.submit.rules.draft import Draft
 from minipool.protocol.codes import NULL_FILE
 from minipool.protocol.job_ad import plan
+from minipool.protocol.job_ad.urls import is_url
 
 FIRST_JOBS = 20
 MAX_LISTED_FILES = 10_000  # of a folder of outputs, in the search for links
@@ -100,7 +101,8 @@ def _warn_of_shared_destinations(draft: Draft, job: PlainAd) -> None:
         name = plan.arrival_name(job, entry)
         remap = remaps.get(name) or remaps.get(os.path.normpath(entry))
         path = os.path.normpath(plan.in_iwd(job, plan.remapped(name, remap) if remap else name))
-        if name and path != NULL_FILE and (other := sources.setdefault(path, entry)) != entry:
+        is_here = path != NULL_FILE and not is_url(remap or "")
+        if name and is_here and (other := sources.setdefault(path, entry)) != entry:
             cause = f"{other} and {entry} both come home as {path}, and two files that differ"
             fix = "set preserve_relative_paths = true, or rename one"
             command = "transfer_output_remaps" if remap else "transfer_output_files"

@@ -12,6 +12,7 @@ from minipool.languages.submit.rules.files import full_path, or_none
 from minipool.protocol.codes import GANG_UNIVERSES, Universe
 from minipool.protocol.job_ad import environment
 from minipool.protocol.job_ad.arguments import quote_word, split_words, strip_double_quotes
+from minipool.protocol.job_ad.urls import is_url
 
 _SHELL = "/bin/sh"
 _BARE_DOUBLE_QUOTE = re.compile(r'(?<!\\)"')
@@ -59,7 +60,7 @@ def _executable(cwd: str, name: str, copied: bool) -> str | None:
     if not name:
         return None
     name = values.unquoted(name)
-    return full_path(cwd, name) if copied or name.startswith("/") else name
+    return full_path(cwd, name) if name.startswith("/") or (copied and not is_url(name)) else name
 
 
 def _needs_no_executable(draft: Draft) -> bool:

@@ -6,6 +6,7 @@ A slot's `Probing` lists the probes that have yet to answer.
 import re
 
 from minipool.languages.classad import is_true, parse
+from minipool.protocol.job_ad import urls
 from minipool.scheduling.matching import codes
 from minipool.scheduling.matching.dependencies import read, sides
 from minipool.scheduling.matching.explain.constraints import Constraint, constraints
@@ -14,7 +15,7 @@ from minipool.scheduling.matching.job import CompiledJob
 from minipool.scheduling.matching.spec import MatchSpec
 
 # Each probe, with a pattern for the attributes that it sets.
-PROBES = {"CRIU": "criu", "GPUs": "gpus|cuda"}
+PROBES = {urls.PROBE: "pluginmethods", "CRIU": "criu", "GPUs": "gpus|cuda"}
 
 
 def awaited_probe(spec: MatchSpec) -> Reason | None:
