@@ -4,19 +4,25 @@ import json
 import os
 import sys
 from collections.abc import Callable, Iterable, Sequence
-from functools import lru_cache
+from functools import lru_cache, partial
 from typing import Any
 
 import click
 
 from minipool.client.listing import cell, printable
+from minipool.protocol.absent_attributes import absent_warnings
 
 Option = Callable[[Any], Any]  # what `click.option` makes
 
 json_option = click.option("--json", "as_json", is_flag=True, help="Print one JSON document.")
-constraint_option = click.option(
-    "--constraint", metavar="EXPR", help="Only those for which this ClassAd expression is true."
+_constraint = partial(
+    click.option,
+    "--constraint",
+    metavar="EXPR",
+    help="Only those for which this ClassAd expression is true.",
 )
+slot_constraint_option = _constraint()
+constraint_option = _constraint(callback=lambda _context, _option, text: text and _checked(text))
 
 GAP = "  "
 ROOMY_COLUMN = 40
@@ -86,6 +92,11 @@ def terminal_size() -> os.terminal_size | None:
 
 def say(text: str) -> None:
     click.echo(printable(text), err=True)
+
+
+def _checked(constraint: str) -> str:
+    warn(*absent_warnings(constraint))
+    return constraint
 
 
 def warn(*texts: object) -> None:

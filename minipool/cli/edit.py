@@ -4,8 +4,8 @@ import click
 
 from minipool.cli.actions import report
 from minipool.cli.completion import complete_jobs
-from minipool.cli.display import constraint_option, json_option
-from minipool.client.editing import edited_attributes
+from minipool.cli.display import constraint_option, json_option, warn
+from minipool.client.editing import edit_warnings, edited_attributes
 from minipool.client.pool import Pool
 
 
@@ -25,4 +25,5 @@ def edit(job: str, changes: tuple[str, ...], constraint: str | None, as_json: bo
       minipool edit 12 request_memory=4GB output=second.out
       minipool edit 12.3 Project '"soil"'
     """
-    report(Pool.connect().edit(job, edited_attributes(changes), constraint), "Edited", as_json)
+    warn(*edit_warnings(attributes := edited_attributes(changes)))
+    report(Pool.connect().edit(job, attributes, constraint), "Edited", as_json)

@@ -5,7 +5,7 @@ from collections import Counter, defaultdict
 
 import click
 
-from minipool.cli.display import constraint_option, json_option, print_json_list, table
+from minipool.cli.display import json_option, print_json_list, slot_constraint_option, table
 from minipool.client.jobs import Ad
 from minipool.client.listing import clock, slot_order
 from minipool.client.pool import Pool
@@ -19,7 +19,7 @@ SHOWN += ["GPUs", "TotalGPUs", "GPUs_DeviceName", "Probing"]
 @click.command()
 @click.option("--daemons", is_flag=True, help="Show the daemons instead.")
 @click.option("--platforms", is_flag=True, help="Group the slots by checkpoint platform.")
-@constraint_option
+@slot_constraint_option
 @json_option
 def status(daemons: bool, platforms: bool, constraint: str | None, as_json: bool) -> None:
     """Show the pool's slots.

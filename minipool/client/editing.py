@@ -10,6 +10,7 @@ from minipool.errors import MinipoolError
 from minipool.languages.classad import Plain
 from minipool.languages.submit import collisions
 from minipool.languages.submit.editing import attributes_for
+from minipool.protocol.absent_attributes import absent_warnings
 from minipool.protocol.attributes import spelling
 
 if TYPE_CHECKING:
@@ -23,6 +24,11 @@ def edited_attributes(changes: Sequence[str]) -> dict[str, Plain]:
     for name, text in _pairs(list(changes)):
         attributes |= attributes_for(name, text, os.getcwd(), os.environ)
     return attributes
+
+
+def edit_warnings(attributes: Mapping[str, Plain]) -> list[str]:
+    expressions = [value["expr"] for value in attributes.values() if isinstance(value, dict)]
+    return absent_warnings(" , ".join(expressions), set(map(str.lower, attributes)))
 
 
 def _pairs(words: list[str]) -> list[tuple[str, str]]:

@@ -10,6 +10,7 @@ from minipool.errors import MinipoolError
 from minipool.languages.submit import collisions
 from minipool.languages.submit.cluster import Cluster, PlainAd
 from minipool.languages.submit.columns import Column
+from minipool.languages.submit.file_sizes import add_sizes
 from minipool.protocol import attributes
 from minipool.protocol.codes import GANG_UNIVERSES, NULL_FILE, Status
 from minipool.protocol.ids import JobId
@@ -48,6 +49,7 @@ def rerun(pool: "Pool", job: JobId, failed: bool, changes: Mapping[str, object])
         cluster.warnings = warnings
         for name, value in {**changes, "ClusterId": number}.items():
             cluster.set(attributes.spelling(name), value)
+        add_sizes(cluster)
         if "RequestMemory" in changes:
             cluster.set("RequestMemoryDefaulted", None)
         if not changes.keys().isdisjoint(collisions.ATTRIBUTES):
@@ -103,6 +105,9 @@ def _as_submitted(shared: Ad, own: list[Ad]) -> Cluster:
     cluster = Cluster(len(own), {name: shared[name] for name in shared if _is_kept(name)})
     for name in filter(_is_kept, {name: None for ad in own for name in ad}):
         cluster.set(name, Column([ad.get(name, shared.get(name)) for ad in own]))
+    for name in [*cluster.ad, *cluster.columns]:
+        if name.startswith("Request"):
+            cluster.set(f"{name.removeprefix('Request')}Provisioned", None)
     if "SUBMIT_Area" in shared:
         _restore_paths(cluster, shared, own)
     if folder := cluster.ad.pop("OutputFolder", None):  # the first run keeps its output
@@ -123,7 +128,7 @@ def _is_kept(name: str) -> bool:
     key = name.lower()
     if key in attributes.ATTRIBUTES and key.startswith("client"):
         return False
-    return key not in _DROPPED and not name.startswith((_SPOOLED, "MATCH_"))
+    return key not in _DROPPED and not name.startswith((_SPOOLED, "MATCH_", "MachineAttr"))
 
 
 def _check_names(cluster: Cluster) -> None:

@@ -4,12 +4,12 @@ import sys
 from collections.abc import Iterator
 from typing import TYPE_CHECKING
 
-from minipool.client.editing import edited_attributes
+from minipool.client.editing import edit_warnings, edited_attributes
 from minipool.client.jobs import id_text
 from minipool.client.pool import Pool
 from minipool.compat import selection
 from minipool.compat.flags import Arguments, Table
-from minipool.compat.selection import NAME_FLAG, Selection, all_of, connect, constraints, is_id
+from minipool.compat.selection import NAME_FLAG, Selection, all_of, connect, is_id
 from minipool.errors import MinipoolError
 from minipool.protocol.codes import Status
 
@@ -76,7 +76,7 @@ def _targets(arguments: Arguments) -> Iterator[tuple[str, Selection]]:
 
     A -constraint narrows ids and owners, so that it can never reach more than was named.
     """
-    conditions = constraints(arguments)
+    conditions = selection.job_constraints(arguments)
     constraint = all_of(conditions)
     if "all" in arguments and arguments.positional:
         raise MinipoolError("-all cannot go with ids or owners.")
@@ -134,12 +134,13 @@ def qedit(words: list[str]) -> None:
     usage = "condor_qedit {ID... | OWNER | -constraint EXPR} {NAME VALUE | NAME=VALUE}..."
     arguments = Arguments(words, usage, {**_CONSTRAINT_FLAG, "o|wner USER": "Theirs", **NAME_FLAG})
     changes, named = list(arguments.positional), arguments.all("owner")
-    conditions = constraints(arguments)
+    conditions = selection.job_constraints(arguments)
     while changes and (is_id(changes[0]) or not (named or conditions)):
         named.append(changes.pop(0))
     if not changes:
         raise MinipoolError(f"Name the jobs, and then an attribute and its value: {usage}")
     attributes, (ids, constraint) = edited_attributes(changes), selection.select(named, conditions)
+    selection.warn_of(edit_warnings(attributes))
     outcome = connect(arguments).edit(ids, attributes, constraint)
     if not outcome.changed:
         raise MinipoolError(f"{outcome.why_not or 'No job matches'}, so nothing was set.")

@@ -56,7 +56,7 @@ def q(words: list[str]) -> None:
     arguments = Arguments(words, "condor_q [ID | OWNER]... [flags]", _Q_FLAGS)
     pool, limit = selection.connect(arguments), arguments.integer("limit", 1)
     named = [*arguments.positional, *arguments.all("submitter")]
-    conditions = selection.constraints(arguments)
+    conditions = selection.job_constraints(arguments)
     if only := arguments.one_of(*_STATUS_OF):
         conditions.append(f"JobStatus == {_STATUS_OF[only]}")
     is_filtered = bool(conditions or limit or any("." in word for word in named))
@@ -116,7 +116,7 @@ def _print_queue(pool: Pool, arguments: Arguments, fetch: listing.Fetch, is_filt
 def history(words: list[str]) -> None:
     arguments = Arguments(words, "condor_history [ID | OWNER]... [flags]", _HISTORY_FLAGS)
     pool, limit = selection.connect(arguments), arguments.integer("limit", -1)
-    chosen = select(arguments.positional, selection.constraints(arguments))
+    chosen = select(arguments.positional, selection.job_constraints(arguments))
     limit, stop = None if limit == -1 else limit, _stop(arguments)
 
     def fetch(attributes: Sequence[str] | None) -> Iterable[Ad]:

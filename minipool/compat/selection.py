@@ -1,10 +1,12 @@
 """Which pool, and which of its jobs, a command line means."""
 
+import sys
 from typing import NamedTuple
 
 from minipool.client.pool import Pool
 from minipool.compat.flags import Arguments
 from minipool.errors import MinipoolError
+from minipool.protocol.absent_attributes import absent_warnings
 from minipool.protocol.ids import JobId
 from minipool.protocol.plain import requests
 
@@ -53,6 +55,19 @@ def constraints(arguments: Arguments) -> list[str]:
     Each is parsed alone, so that a mistake is reported in the user's own words.
     """
     return [expression("constraint", text) for text in arguments.all("constraint")]
+
+
+def job_constraints(arguments: Arguments) -> list[str]:
+    """The same for jobs. It warns if they, or the columns, read an attribute that no job gets."""
+    uses = (use for use in arguments.uses if use.name in ("constraint", "af", "format"))
+    texts = [text for use in uses for text in use.values[use.name == "format" :]]
+    warn_of(absent_warnings(" , ".join(texts)))
+    return constraints(arguments)
+
+
+def warn_of(warnings: list[str]) -> None:
+    for warning in warnings:
+        print(f"WARNING: {warning}", file=sys.stderr)
 
 
 def expression(flag: str, text: str) -> str:

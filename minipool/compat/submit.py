@@ -6,7 +6,7 @@ from contextlib import nullcontext
 
 from minipool.client.submitting import NothingToQueueError
 from minipool.compat.flags import Arguments
-from minipool.compat.selection import NAME_FLAG, connect
+from minipool.compat.selection import NAME_FLAG, connect, warn_of
 from minipool.errors import MinipoolError
 from minipool.languages.macros.sources import input_text
 from minipool.languages.submit.cluster import Cluster
@@ -67,11 +67,6 @@ def submit(words: list[str]) -> None:
         for ad in jobs.ads():
             print(f"\n** Proc {jobs.cluster}.{ad['ProcId']}:\n{format_ad(ad)}\n")
     print(f"{jobs.count} job(s) submitted to cluster {jobs.cluster}.")
-
-
-def warn_of(warnings: list[str]) -> None:
-    for warning in warnings:
-        print(f"WARNING: {warning}", file=sys.stderr)
 
 
 def _description(arguments: Arguments) -> Description:

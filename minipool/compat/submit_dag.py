@@ -6,7 +6,7 @@ from pathlib import Path
 
 from minipool.client.pool import Pool
 from minipool.compat.flags import Arguments
-from minipool.compat.submit import warn_of
+from minipool.compat.selection import warn_of
 from minipool.dag.launch import CheckedDag
 from minipool.dag.model import Options
 from minipool.errors import MinipoolError

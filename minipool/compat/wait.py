@@ -19,6 +19,10 @@ _FLAGS = {
 LONGEST_PAUSE_SECONDS = 0.1
 MAX_LINE_BYTES = 2**16
 _HEADER = re.compile(rb"(\d{3}) \((\d{1,10})\.(\d{1,10})\.(\d{1,10})\) ")
+_XML_NUMBERS = [
+    re.compile(rb'<a n="%b"><i>(\d{1,10})</i>' % name)
+    for name in (b"EventTypeNumber", b"Cluster", b"Proc", b"Subproc")
+]
 _SUBMITTED, _ENDINGS = 0, (5, 9)
 _NEWS = {0: "submitted", 1: "executing", 5: "completed", 9: "aborted", 12: "held", 13: "released"}
 
@@ -61,21 +65,25 @@ class _Tally:
         while True:
             while (line := line + log.readline(MAX_LINE_BYTES)).endswith(b"\n"):
                 event.append(line)
-                if line.rstrip() == b"...":
+                if line.rstrip() in (b"...", b"</c>"):
                     self._count(b"".join(event))
                     event.clear()
                 line = b""
-            if len(line) >= MAX_LINE_BYTES or (
-                event and not _HEADER.match(b"".join(event).lstrip())
-            ):
+            begun = b"".join(event).lstrip()
+            is_event = not event or _HEADER.match(begun) or begun.startswith(b"<c>")
+            if len(line) >= MAX_LINE_BYTES or not is_event:
                 raise MinipoolError(f"{log.name} is not a user log; name the job's `log` file.")
             sys.stdout.flush()
             yield not event and not line
 
     def _count(self, event: bytes) -> None:
-        if not (header := _HEADER.match(event.lstrip())):
+        if header := _HEADER.match(event.lstrip()):
+            numbers = list(header.groups())
+        else:
+            numbers = [found[1] for each in _XML_NUMBERS if (found := each.search(event))]
+        if len(numbers) < len(_XML_NUMBERS):
             return
-        number, cluster, proc, node = map(int, header.groups())
+        number, cluster, proc, node = map(int, numbers)
         job = JobId(cluster, proc)
         if self._wanted not in (None, job, JobId(cluster)):
             return

@@ -1,7 +1,9 @@
 """Writes docs/job-attributes.md from the table of job attributes."""
 
 from itertools import groupby
+from textwrap import fill
 
+from minipool.protocol.absent_attributes import ABSENT
 from minipool.protocol.attributes import ATTRIBUTES, PROPERTIES, SETTERS
 
 _INTRODUCTION = """\
@@ -12,6 +14,13 @@ names that minipool sets or reads. Letter case is ignored, and they are stored a
 Any other name is yours: `+Name = value` in a [submit file](submit-files.md) keeps it.
 
 This page is generated: `python -m minipool.protocol.attribute_reference > docs/job-attributes.md`.
+"""
+_NEVER_SET = """\
+## HTCondor's attributes that minipool never sets
+
+These are undefined unless the job defines them. An expression that reads one draws a warning: in a
+submit file, an edit, a constraint, `-af`, or the configuration. A `*` stands for any letters, and
+never for a name in the tables above.
 """
 _COLUMNS = ("Name", "Type", "Set by", "Submit command", "Properties", "Meaning")
 
@@ -26,7 +35,8 @@ def reference_page() -> str:
             for r in rows
         )
         lines += [f"## {subject}", "", *_table(_COLUMNS, *cells)]
-    return "\n".join(lines).rstrip()
+    absent = (f"`{name}`" for name in ABSENT.split() if name.lower() not in ATTRIBUTES)
+    return "\n".join([*lines, _NEVER_SET, fill(", ".join(absent) + ".", 100)])
 
 
 def _table(header: tuple[str, ...], *rows: tuple[str, ...]) -> list[str]:

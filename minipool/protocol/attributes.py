@@ -29,6 +29,7 @@ PROPERTIES = {
     "sandbox": "Setting it asks for a sandbox, even on a shared file system.",
     "checkpoint": "Setting it says that the job's files are its checkpoint.",
     "counter": "It starts at zero, or false.",
+    "derived": "It is worked out from the others when it is read, so history need not store it.",
     "dag": "A DAG sets it in the jobs of its nodes, and warns if they have a value of their own.",
     "hold": "It is cleared when the hold ends.",
     "exit": "It is cleared when a later attempt exits.",
@@ -71,6 +72,7 @@ In                   | text    | user | input       | literal varies transfer   
 Out                  | text    | user | output      | literal varies transfer          | The file for standard output.
 Err                  | text    | user | error       | literal varies transfer          | The file for standard error.
 UserLog              | text    | user | log         | literal varies                   | The file that the job's events are written to.
+UserLogUseXML        | boolean | user | log_xml     |                                  | Whether they are written as XML.
 OutputMode           | truncate/append | user | output_mode | transfer                         | What a new attempt does with Out and Err.
 JobUmask             | integer | user |             |                                  | The umask of the job and its files; by default the submitter's.
 
@@ -91,6 +93,8 @@ Requirements           | condition  | user | requirements            | match cit
 Rank                   | expression | user | rank                    | match cited          | Which slots the job prefers; higher is better.
 ConcurrencyLimits      | text       | user | concurrency_limits      | match cited          | The pool-wide limits that the job counts against.
 FileSystemDomain       | text       | user |                         | bounded              | The file system of the job's paths; by default the head's.
+JobMachineAttrs        | text       | user | job_machine_attrs       |                      | Attributes of its slots to keep, as `MachineAttr<Name><N>`; N is 0 for the latest attempt.
+JobMachineAttrsHistoryLength | 0..100 | user | job_machine_attrs_history_length |         | For how many attempts they are kept; by default 1.
 
 Priority and timing
 JobPrio               | integer  | user | priority              | public match bounded | The order of one user's jobs; higher starts first.
@@ -189,9 +193,14 @@ LastHoldReasonSubCode | integer | both |  |       | HoldReasonSubCode before the
 ReleaseReason         | text    | both |  |       | Why the job was last released.
 RemoveReason          | text    | pool |  |       | Why the job was removed.
 VacateReason          | text    | both |  |       | Why the job was last evicted.
+VacateReasonCode      | integer | pool |  |       | HTCondor's number for that reason.
+VacateReasonSubCode   | integer | pool |  |       | The subcode that a policy gave with it, or 0.
 LastVacateTime        | time    | both |  |       | When that was.
 NumHolds              | integer | pool |  |       | How often the job has been held.
+NumSystemHolds        | integer | pool |  | counter | How many of those holds no user asked for.
+NumHoldsByReason      | ad      | pool |  |       | The holds by cause, as `[ UserRequest = 2; JobPolicy = 1 ]`.
 NumVacates            | integer | pool |  |       | How often the job has been evicted.
+NumVacatesByReason    | ad      | pool |  |       | The evictions by cause, as `[ StartdDraining = 1 ]`.
 
 Attempts
 JobStartDate                 | time    | both |  | fixed transfer | When the first attempt began.
@@ -199,6 +208,11 @@ JobCurrentStartDate          | time    | both |  | public         | When the lat
 JobCurrentStartExecutingDate | time    | both |  |                | When its program started.
 NumShadowStarts              | integer | pool |  | counter        | How many attempts have begun.
 JobRunCount                  | integer | pool |  | counter        | The same as NumShadowStarts.
+NumJobMatches                | integer | pool |  | counter derived | The same again.
+LastMatchTime                | time    | pool |  | derived        | The same as JobCurrentStartDate.
+InitialWaitDuration          | integer | pool |  | derived        | Seconds from QDate to JobStartDate.
+ActivationSetupDuration      | integer | pool |  | derived        | Seconds from the latest attempt's beginning to its program's.
+ActivationDuration           | integer | pool |  | derived        | LastRemoteWallClockTime, in whole seconds.
 NumJobStarts                 | integer | pool |  | counter        | How many attempts got as far as the program.
 NumJobCompletions            | integer | pool |  | counter        | How often the program has ended by itself.
 RemoteHost                   | text    | pool |  | public         | The slot that runs the job, or a gang's node 0.
@@ -215,6 +229,7 @@ CompletionDate    | time    | pool |  | public  | When the job completed.
 ExitCode          | integer | pool |  | exit    | The program's exit code.
 ExitBySignal      | boolean | pool |  | counter | Whether a signal ended the program.
 ExitSignal        | integer | pool |  | exit    | That signal's number.
+ExitStatus        | integer | pool |  | counter derived | ExitCode or ExitSignal, whichever is set.
 ExitReason        | text    | both |  | exit    | How the job failed, in words.
 FailedNode        | integer | pool |  | exit    | The node whose failure ended a gang.
 FailedRank        | integer | both |  | exit    | The rank whose failure ended a gang.
@@ -225,14 +240,23 @@ TransferNote      | text    | both |  |         | Anything else to know about th
 
 Usage
 RemoteWallClockTime     | number    | pool |  | counter public | Seconds of all attempts.
+LastRemoteWallClockTime | number    | pool |  | derived        | Seconds of the last attempt that ended.
+CommittedTime           | integer   | pool |  | counter derived | Seconds of the attempt that completed the job.
+CpusUsage               | number    | pool |  | derived        | How many cores all attempts kept busy, on average; for a gang, on all its nodes.
 RemoteUserCpu           | number    | pool |  | counter        | User CPU seconds of the latest attempt.
 RemoteSysCpu            | number    | pool |  | counter        | System CPU seconds of the latest attempt.
 CumulativeRemoteUserCpu | number    | pool |  |                | User CPU seconds of all attempts.
 CumulativeRemoteSysCpu  | number    | pool |  |                | System CPU seconds of all attempts.
 MemoryUsage             | megabytes | both |  |                | The most memory that the job has used.
 ResidentSetSize         | kilobytes | both |  |                | The same, in kilobytes.
-ImageSize               | kilobytes | both |  |                | The same as ResidentSetSize.
-DiskUsage               | kilobytes | both |  |                | The scratch space that the job has used.
+ExecutableSize          | kilobytes | both |  | varies         | The size of Cmd at the submit.
+ImageSize               | kilobytes | both |  | varies         | ResidentSetSize, or until that is measured, ExecutableSize.
+TransferInputSizeMB     | megabytes | both |  | varies         | The size at the submit of the files that a sandbox would get, without URLs or `run`'s copy of its folder.
+DiskUsage               | kilobytes | both |  | varies         | The scratch space that the job has used, or until that is measured, the size of those files.
+CpusProvisioned         | integer   | pool |  |                | The cores of the latest attempt's slot, or of a gang's node 0.
+MemoryProvisioned       | megabytes | pool |  |                | That slot's memory.
+DiskProvisioned         | kilobytes | pool |  |                | Its scratch space.
+GPUsProvisioned         | integer   | pool |  |                | Its GPUs, if it has any. A custom resource is `<Name>Provisioned`.
 AssignedGPUs            | text      | pool |  |                | The GPUs of the latest attempt, or of a gang's node 0.
 GPUsUsage               | number    | pool |  |                | How many GPUs the job kept busy, on average.
 GPUsAverageUsage        | number    | pool |  |                | The same.

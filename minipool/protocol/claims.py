@@ -19,6 +19,11 @@ class Claim(Record):
     limits: dict[str, float] = {}  # concurrency limits in use, by lower-case name
 
 
+def provisioned(resources: dict[str, int]) -> dict[str, int]:
+    """A claim's resources as attributes of its job."""
+    return {f"{name}Provisioned": amount for name, amount in resources.items()}
+
+
 class Cause(Record):
     """Why a job is evicted or suspended, in words fit for its owner."""
 

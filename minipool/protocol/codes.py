@@ -100,3 +100,34 @@ VACATE_CODES: Final = {
     Evicted.PRIORITY_PREEMPTION: 1019,
     Evicted.REMOVED: 1023,
 }
+
+# The names of hold and vacate codes in NumHoldsByReason and NumVacatesByReason.
+HOLD_LABELS: Final = {
+    Hold.USER_REQUEST: "UserRequest",
+    Hold.JOB_POLICY: "JobPolicy",
+    Hold.CANNOT_START: "FailedToCreateProcess",
+    Hold.CANNOT_OPEN_OUTPUT: "UnableToOpenOutput",
+    Hold.CANNOT_OPEN_INPUT: "UnableToOpenInput",
+    Hold.OUTPUT_TRANSFER: "TransferOutputError",
+    Hold.INPUT_TRANSFER: "TransferInputError",
+    Hold.BAD_INITIAL_DIRECTORY: "IwdError",
+    Hold.STARTD_POLICY: "StartdHeldJob",
+    Hold.SYSTEM_POLICY: "SystemPolicy",
+    Hold.OUT_OF_RESOURCES: "JobOutOfResources",
+    35: "InvalidDockerImage",
+    Hold.CHECKPOINT_FAILED: "FailedToCheckpoint",
+    45: "SingularityTestFailed",
+    Hold.JOB_DURATION: "JobDurationExceeded",
+    Hold.EXECUTE_DURATION: "JobExecuteExceeded",
+    Hold.DEPENDENCY: "DependencyFailed",
+}
+VACATE_LABELS: Final = {
+    34: "JobOutOfResources",
+    1004: "UserVacateJob",
+    1008: "ReconnectFailed",
+    1011: "StartdPreemptExpression",
+    1013: "StartdShutdown",
+    1014: "StartdDraining",
+    1018: "StartdPreemptingClaimRank",
+    1019: "StartdPreemptingClaimUserPrio",
+}

@@ -1,5 +1,6 @@
 """Shims' variables, empty listings, and DAGMan's status file and options for variables."""
 
+import subprocess
 import sys
 
 import pytest
@@ -95,3 +96,17 @@ def test_parts_of_system_rules_that_nothing_reads_are_named():
     notes = unused_lines(config_from_text("\n".join(f"SYSTEM_PERIODIC_{n}" for n in lines)))
     assert sorted(note.name for note in notes) == sorted(f"SYSTEM_PERIODIC_{n}" for n in idle)
     assert sum("only a hold or an eviction has a subcode" in str(note) for note in notes) == 3
+
+
+def test_whatever_reads_an_absent_attribute_is_warned(pool, shims):
+    job = pool.shell("true", hold=True)
+    told = [
+        pool.cli("q", "--constraint", "NumPids > 1").stderr,
+        pool.cli("edit", job.cluster, "periodic_remove=NumPids > 1").stderr,
+        str(unused_lines(config_from_text("SYSTEM_PERIODIC_HOLD = NumPids > 1"))),
+        subprocess.run(
+            [shims / "condor_history", "-af", "NumPids"], env=pool.env, capture_output=True
+        ).stderr.decode(),
+    ]
+    job.remove()
+    assert [text.count("does not set HTCondor's NumPids") for text in told] == [1] * 4

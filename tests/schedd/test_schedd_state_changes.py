@@ -91,6 +91,7 @@ CHANGES = {
     Job: {
         "set": (),
         "add": ("NumHolds", 1),
+        "count": ("NumHoldsByReason", "JobPolicy"),
         "edit": ({"A": 1},),
         "unset": ("A",),
         "set_status": (Status.HELD, Stage.HELD, 5.0),

@@ -27,7 +27,7 @@ WRITERS = ("daemons/schedd", "languages/submit", "client", "dag", "transfer", "c
 # that only a dry run shows, for the features of HTCondor's that a real submit refuses.
 OTHER_WORDS = """
     Cluster IsLinux IsWindows Item ItemIndex JobId Process Row Step
-    DedicatedScheduler Story Waiting
+    Cpus Disk GPUs Memory DedicatedScheduler Story Waiting
     ContainerImage ContainerImageFullPath ContainerImageSource JobRequiresSandbox StreamIn
     WantContainer WantDocker WantIOProxy
 """
@@ -58,6 +58,7 @@ def test_every_attribute_that_the_code_writes_is_in_the_table():
     written = {
         word
         for file in filter(lambda path: path.is_file(), files)
+        if file.name not in ("userlog.py", "node_status.py")  # their ads are not jobs'
         for word in words_used_as_keys(ast.parse(file.read_bytes()))
     }
     assert {"JobUmask", "RemoteHost", "DAG_NodesDone", "RequestMemoryDefaulted"} <= written

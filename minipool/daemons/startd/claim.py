@@ -180,6 +180,8 @@ class StartdClaim:
         self.schedule_vacate()
 
     def _new_run(self, record: RunState, launcher: Launcher, job: ClassAd) -> Run:
+        if not record.order.sandbox:  # the files that the submit counted are not copied here
+            job["DiskUsage"] = record.usage.disk_kb
         self.run = run = Run(self, launcher, record, job)
         self._last_job = job
         self._jobs += 1

@@ -16,7 +16,7 @@ from minipool.daemons.startd.slot import Slot
 from minipool.errors import MinipoolError
 from minipool.languages.classad import ClassAd, format_ad
 from minipool.protocol import starter
-from minipool.protocol.claims import SUBMIT_SIDE_SLOT
+from minipool.protocol.claims import SUBMIT_SIDE_SLOT, provisioned
 from minipool.protocol.codes import NULL_FILE, Universe
 from minipool.protocol.execution import Activate
 from minipool.protocol.isolation import Isolation
@@ -72,6 +72,7 @@ class Launcher:
         self._commands = node.host.path.partition(":")[0]
         self.client = client_of(self._shared_ad, node.host)
         self._requests = [(f"Request{name}", amount) for name, amount in grant.resources.items()]
+        self._provisioned = provisioned(grant.resources)
         self._cpus = max(1, grant.resources.get("Cpus", 1))
         self._own_names: tuple[str, ...] | None = None
         self._shared_text = ""
@@ -91,9 +92,12 @@ class Launcher:
 
     def setup(self, record: RunState, job: ClassAd, lease_until: float) -> starter.Setup:
         own = record.order.own
+        if record.order.run.attempt > 1:  # it has an earlier attempt's amounts
+            own = own | self._provisioned
         if (names := tuple(own)) != self._own_names:
             hidden = {name.lower() for name in names}
-            visible = {name: v for name, v in self.shared.items() if name.lower() not in hidden}
+            common = self.shared | self._provisioned
+            visible = {name: v for name, v in common.items() if name.lower() not in hidden}
             self._own_names, self._shared_text = names, format_ad(visible)
         job_text = f"{self._shared_text}\n{format_ad(own)}\n"
         account, cgroups = self._login.account, self._node.settings.enforce_cgroups

@@ -270,6 +270,12 @@ GROUPS: dict[str, list[Setting]] = {
         ),
         _list("SUBMIT_ATTRS", None, "Settings to add as attributes of each submitted job."),
         _list("SUBMIT_EXPRS", None, "An older name of SUBMIT_ATTRS. Both lists count."),
+        _list("SYSTEM_JOB_MACHINE_ATTRS", None, "Names to add to each job's job_machine_attrs."),
+        _count(
+            "SYSTEM_JOB_MACHINE_ATTRS_HISTORY_LENGTH",
+            "1",
+            "For how many attempts those are kept, up to 100. A job may ask for more.",
+        ),
         _number(
             "PERIODIC_EXPR_INTERVAL",
             "2",

@@ -3,18 +3,27 @@
 import re
 from collections.abc import Iterator
 
-from minipool.languages.config.catalog import EXACT, split_subsystem, without_slot_prefix
+from minipool.languages.config.catalog import (
+    EXACT,
+    find_setting,
+    split_subsystem,
+    without_slot_prefix,
+)
 from minipool.languages.config.defaults import SETTINGS
 from minipool.languages.config.irrelevant import why_irrelevant
+from minipool.languages.config.setting import Kind
 from minipool.languages.config.usage import listed_attributes, settings_in_use, views
 from minipool.languages.config.values import Config, Note
 from minipool.languages.macros import Macro
 from minipool.languages.spelling import nearest
+from minipool.protocol.absent_attributes import absent_warnings
 
 _SURE_TYPO = 0.92
 _LIKELY_TYPO = 0.8
 _NEAR = 0.7
 _MOST_SUGGESTIONS = 300
+_OF_JOBS = ("SYSTEM_PERIODIC_", "JOB_DEFAULT_")  # evaluated in the job's own ad
+_TARGETS = re.compile(r"\bTARGET\.(\w+)", re.IGNORECASE)
 _SLOT_TYPE = re.compile(r"SLOT_TYPE_([0-9]{1,9})", re.IGNORECASE)
 
 
@@ -30,6 +39,7 @@ def unused_lines(config: Config) -> list[Note]:
         for name in filter(view.has_trailing_comment, in_use):
             message = f"the # in {name} is part of its value; a comment needs a line of its own"
             notes.append(Note("warning", name, view.origin(name), message))
+        notes += _reads_of_absent(view, in_use)
         for note in _incomplete(view, in_use):
             notes.append(note)
             wanted.append(note.name)
@@ -38,6 +48,18 @@ def unused_lines(config: Config) -> list[Note]:
         known = _known_names(macro.name, wanted) if index < _MOST_SUGGESTIONS else []
         notes.append(_explain(macro, known))
     return list(dict.fromkeys(notes))
+
+
+def _reads_of_absent(config: Config, in_use: list[str]) -> Iterator[Note]:
+    """For each policy that reads one of HTCondor's job attributes which no job gets."""
+    given = {item.lower() for _, item in listed_attributes(config)}
+    for name in in_use:
+        setting, text = find_setting(name), config.text(name) or ""
+        if not name.upper().startswith(_OF_JOBS):
+            is_policy = setting is not None and setting.kind is Kind.EXPRESSION
+            text = " ".join(_TARGETS.findall(text)) if is_policy else ""
+        for warning in absent_warnings(text, given):
+            yield Note("warning", name, config.origin(name), f"{name}: {warning}")
 
 
 def _is_reported(macro: Macro, config: Config) -> bool:

@@ -9,6 +9,7 @@ from collections.abc import Iterator, Sequence
 from minipool.languages.submit.cluster import Cluster, Plain
 from minipool.languages.submit.columns import Column, Values, collapsed, each, spread, transform
 from minipool.languages.submit.defaults import default_ad, requirements
+from minipool.languages.submit.file_sizes import add_sizes
 from minipool.protocol import attributes
 
 _STRING_OR_NAME = r'"(?>(?:[^"\\]++|\\.)*)"|(\w+)'
@@ -93,7 +94,8 @@ class AdBuilder:
                 columns[name] = list(values)
             else:
                 ad[name] = values
-        return Cluster(self.count, ad, columns, warnings)
+        add_sizes(cluster := Cluster(self.count, ad, columns, warnings))
+        return cluster
 
 
 def _is_amount(value: Plain) -> bool:

@@ -15,6 +15,7 @@ from minipool.languages.submit.cluster import Cluster
 from minipool.languages.submit.columns import Column, RowError, Values, each, entries
 from minipool.languages.submit.command import check_words, find_command, joined_words
 from minipool.languages.submit.description import from_mapping
+from minipool.languages.submit.file_sizes import add_sizes
 from minipool.languages.submit.limits import MAX_EXPANDED_CHARACTERS, check_job_count
 from minipool.languages.submit.shell_script import ITEM, ITEM_VARIABLE, script_position, scripts
 from minipool.languages.submit.vocabulary import NAMES, command_named, macro_name
@@ -83,6 +84,10 @@ def sweep_cluster(
         raise SubmitError(_for_flags(str(error))) from None
     cluster.warnings = [*map(_for_flags, cluster.warnings), *warnings[:1]]
     cluster.set("Cmd", program)
+    for name in ("ExecutableSize", "ImageSize"):  # so far, those of the stand-in
+        if f"my.{name.lower()}" not in (macro_name(command).lower() for command in commands):
+            cluster.set(name, None)
+    add_sizes(cluster)
     cluster.set("Arguments", joined_words(words[1:]))
     if items is not None:
         _export_items(cluster, items)

@@ -51,7 +51,6 @@ UNSUPPORTED: dict[str, Unsupported] = {
     **_all("remote_initialdir rootdir", True, "use initialdir"),
     **_all("concurrency_limits_expr", True, "use concurrency_limits"),
     **_all("exit_requirements", True, "use on_exit_remove or on_exit_hold"),
-    **_all("log_xml", True, "job logs are written in the plain format only"),
     **_all("skip_if_dataflow", True, "the job would run even when its outputs are up to date"),
     **_all(
         """encrypt_execute_directory mount_under_scratch primary_unix_group on_evict_checks
@@ -95,8 +94,8 @@ UNSUPPORTED: dict[str, Unsupported] = {
     **_all("request_gpu", False, "write request_gpus"),
     **_all("request_gpu_memory request_gpus_memory", False, "write gpus_minimum_memory"),
     **_all(
-        """cuda_version dagman_log job_ad_information_attrs job_machine_attrs
-        job_machine_attrs_history_length jobset job_set_name keep_claim_idle manifest manifest_dir
+        """cuda_version dagman_log job_ad_information_attrs
+        jobset job_set_name keep_claim_idle manifest manifest_dir
         match_list_length max_transfer_input_mb max_transfer_output_mb retry_request_disk
         retry_request_disk_increase retry_request_disk_max starter_debug starter_log stream_input
         submit_event_notes_attrs ulog_execute_attrs
@@ -126,10 +125,8 @@ INERT_ATTRIBUTES: dict[str, tuple[str, Callable[[str], Plain]]] = {
     "jar_files": ("JarFiles", str),
     "java_vm_args": ("JavaVMArgs", str),
     "job_ad_information_attrs": ("JobAdInformationAttrs", str),
-    "job_machine_attrs": ("JobMachineAttrs", str),
     "keep_claim_idle": ("KeepClaimIdle", values.expression),
     "load_profile": ("LoadProfile", values.boolean),
-    "log_xml": ("UserLogUseXML", values.boolean),
     "max_transfer_input_mb": ("MaxTransferInputMB", values.expression),
     "max_transfer_output_mb": ("MaxTransferOutputMB", values.expression),
     "next_job_start_delay": ("NextJobStartDelay", values.seconds),

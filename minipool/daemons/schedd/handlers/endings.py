@@ -3,14 +3,15 @@
 import errno
 
 from minipool.daemons.schedd.handlers import checkpoints, lifecycle, output
-from minipool.daemons.schedd.model import folders, policy, usage, userlog
+from minipool.daemons.schedd.model import derived, folders, policy, usage, userlog
 from minipool.daemons.schedd.model.attempt import Attempt
 from minipool.daemons.schedd.model.job import Job
 from minipool.daemons.schedd.model.records import Stage
 from minipool.daemons.schedd.model.state import State
+from minipool.languages.classad import ClassAd
 from minipool.protocol import attributes
 from minipool.protocol.claims import Cause
-from minipool.protocol.codes import Evicted, Hold, Status, Transferred
+from minipool.protocol.codes import VACATE_CODES, VACATE_LABELS, Evicted, Hold, Status, Transferred
 from minipool.protocol.execution import Exit, Fault, Stopped, Usage
 from minipool.wording import duration, exit_phrase, signal_phrase
 
@@ -23,19 +24,23 @@ def conclude(state: State, job: Job, attempt: Attempt) -> None:
     usage.note_memory(state, job, attempt)
     job.set(usage.attributes(job, attempt, state.ctx.wall), LastRemoteHost=attempt.runs[0].slot)
     job.unset("RemoteHost")
+    if attempt.number > 1:
+        job.set(LastRemoteWallClockTime=usage.elapsed(attempt, state.ctx.wall))
     if job.cluster.is_gang:
         job.set(CurrentHosts=0)
         job.unset("RemoteHosts")
     fault = _decide_outcome(state, job, attempt)
     if job.status != Status.COMPLETED or attempt.number > 1 or job.cluster.is_gang:
         usage.keep_by_node(job, attempt, state.ctx.wall)
+    if job.status != Status.COMPLETED:
+        job.set(derived.attributes_of(job.changes, job.cluster.record.submitted))
     job.end_attempt(state.ctx.wall)
     if job.record.spans:
         output.note_end(state, job, job.record.spans)
     if (status := job.status) == Status.REMOVED:
         lifecycle.finish_removal(state, job)
     elif status == Status.COMPLETED:
-        if not (job.traits.has_exit_policy and job.ad().boolean("LeaveJobInQueue")):
+        if not (job.traits.has_exit_policy and _ad_at_exit(job).boolean("LeaveJobInQueue")):
             lifecycle.leave(state, job)
     elif fault is not None and fault.code == Hold.CLIENT_GONE:
         lifecycle.remove(state, job, fault.message)
@@ -45,6 +50,10 @@ def conclude(state: State, job: Job, attempt: Attempt) -> None:
         elif status != Status.IDLE:
             job.set_status(Status.IDLE, Stage.IDLE, state.ctx.wall)
         lifecycle.enqueue_when_ready(state, job)
+
+
+def _ad_at_exit(job: Job) -> ClassAd:
+    return job.ad(overlay=derived.attributes_of(job.changes, job.cluster.record.submitted))
 
 
 def note_transfer(state: State, job: Job, slot: str, fault: Fault) -> bool:
@@ -111,7 +120,7 @@ def _apply_exit_policy(
     state: State, job: Job, attempt: Attempt, exit: Exit, succeeded: bool
 ) -> Fault | None:
     if job.traits.has_exit_policy:
-        ad = job.ad()
+        ad = _ad_at_exit(job)
         if ad.boolean("OnExitHold"):
             return policy.verdict(policy.ON_EXIT_HOLD, ad)
         if not ad.boolean("OnExitRemove", True):
@@ -120,8 +129,8 @@ def _apply_exit_policy(
                 f"'{ad.expr('OnExitRemove')}' has it run again"
             )
             state.journal.record(job, "requeued", reason)
-            used = usage.of_attempt(attempt)
-            state.journal.log(job, userlog.requeued, exit, reason, used, attempt.transferred)
+            used, table = usage.of_attempt(attempt), usage.resources(job, attempt, state.ctx.wall)
+            state.journal.log(job, userlog.requeued, exit, reason, used, attempt.transferred, table)
             return None
     changes, wall = job.changes, state.ctx.wall
     if "TransferConflicts" in changes:  # only now, since running it again would not help
@@ -136,7 +145,8 @@ def _apply_exit_policy(
         total = Usage(changes["CumulativeRemoteUserCpu"], changes["CumulativeRemoteSysCpu"])
         total_moved = (job.get("BytesSent", 0), job.get("BytesRecvd", 0))
         used, moved = usage.of_attempt(attempt), attempt.transferred
-        state.journal.log(job, userlog.terminated, exit, used, total, moved, total_moved)
+        table = usage.resources(job, attempt, wall)
+        state.journal.log(job, userlog.terminated, exit, used, total, moved, total_moved, table)
     state.predictor.record(*job.prediction_key(len(attempt.runs)), wall - attempt.began)
     return None
 
@@ -171,11 +181,15 @@ def _record_eviction(state: State, job: Job, attempt: Attempt, cause: Cause | No
         cost = f"Run time lost: {duration(lost)}, unless it resumes from files of its own."
     text = " ".join(filter(None, (f"{cause.message.rstrip('.')}.", how, cost)))
     job.set(VacateReason=text, LastVacateTime=int(state.ctx.wall))
+    code = VACATE_CODES.get(cause.code, 1000)
+    job.set(VacateReasonCode=code, VacateReasonSubCode=cause.subcode)
     job.add("NumVacates", 1)
+    job.count("NumVacatesByReason", VACATE_LABELS.get(code, "Unspecified"))
     state.journal.record(job, "evicted", text, cause.code, cause.fix)
     used, moved = usage.of_attempt(attempt), attempt.transferred
     logged = Cause(cause.code, text, subcode=cause.subcode)
-    state.journal.log(job, userlog.evicted, logged, saved, used, moved)
+    table = usage.resources(job, attempt, state.ctx.wall)
+    state.journal.log(job, userlog.evicted, logged, saved, used, moved, table)
 
 
 def _how_it_stopped(stopped: Stopped) -> str:
@@ -198,7 +212,7 @@ def _retry_with_more_memory(state: State, job: Job, attempt: Attempt, fault: Fau
     larger = next((step for step in steps if isinstance(step, int) and step > asked), None)
     if larger is None:
         return False
-    job.edit({"RequestMemory": larger})
     text = f"{fault.message.rstrip('.')}. It will now ask for {larger} MB"
     _record_eviction(state, job, attempt, Cause(Evicted.OUT_OF_MEMORY, text))
+    job.edit({"RequestMemory": larger})
     return True

@@ -10,14 +10,17 @@ from minipool.daemons.schedd.model.attempt import Attempt
 from minipool.daemons.schedd.model.claims import ScheddClaim
 from minipool.daemons.schedd.model.job import Job
 from minipool.daemons.schedd.model.records import RunRecord, Stage
+from minipool.daemons.schedd.model.settings import Settings
 from minipool.daemons.schedd.model.state import State
 from minipool.daemons.schedd.model.traits import late_bound
 from minipool.errors import MinipoolError
-from minipool.languages.classad import ClassAd
+from minipool.languages.classad import ClassAd, value_to_plain
 from minipool.languages.macros.matchtime import expand_match_time
 from minipool.protocol.codes import NODE_PLACEHOLDER, NULL_FILE, Hold, Status, Universe
 from minipool.protocol.execution import Activate, Fault, GangNode
 from minipool.protocol.message import Ad
+
+MAX_MACHINE_HISTORY = 100
 
 
 def launch(state: State, job: Job, claims: list[ScheddClaim]) -> bool:
@@ -45,7 +48,24 @@ def launch(state: State, job: Job, claims: list[ScheddClaim]) -> bool:
     if gang and not job.record.checkpoints and job.record.spans is None:
         state.ctx.act(EmptyFiles(cluster.record.owner, _output_paths(job, runs)))
     _activate(state, job, attempt, claims, gang)
+    # Only now: its node checks the match again, and must see the job as it was matched.
+    if state.settings.machine_attributes or job.get("JobMachineAttrs"):
+        _note_machine(state.settings, job, claims[0].slot or {})
     return True
+
+
+def _note_machine(settings: Settings, job: Job, slot: Ad) -> None:
+    """Keeps a slot's attributes as MachineAttr<Name>0, and moves earlier attempts' along."""
+    ad, machine = job.ad(), ClassAd(slot)
+    listed = f"{settings.machine_attributes} {ad.string('JobMachineAttrs')}".replace(",", " ")
+    length = max(settings.machine_history, ad.integer("JobMachineAttrsHistoryLength"))
+    length = min(length, MAX_MACHINE_HISTORY, job.record.attempts)
+    for name in {name.lower(): name for name in listed.split()}.values():
+        if name not in machine and f"MachineAttr{name}0" not in job.changes:
+            continue
+        keys = [f"MachineAttr{name}{age}" for age in range(length)]
+        values = [value_to_plain(machine.evaluate(name, ad)), *map(job.changes.get, keys)]
+        job.set(dict(zip(keys, values, strict=False)))
 
 
 def _activate(

@@ -11,7 +11,7 @@ from minipool.daemons.schedd.model.state import State
 from minipool.daemons.schedd.model.tasks import Task
 from minipool.protocol import attributes
 from minipool.protocol.claims import Cause
-from minipool.protocol.codes import Evicted, Hold, Status
+from minipool.protocol.codes import HOLD_LABELS, Evicted, Hold, Status
 from minipool.protocol.execution import Fault, StopMode, StopRun
 
 HOLD_ATTRIBUTES = attributes.names("hold")
@@ -114,6 +114,9 @@ def hold(state: State, job: Job, fault: Fault) -> None:
     job.set_status(Status.HELD, Stage.HELD, state.ctx.wall)
     job.set(HoldReason=fault.message, HoldReasonCode=fault.code, HoldReasonSubCode=fault.subcode)
     job.add("NumHolds", 1)
+    job.count("NumHoldsByReason", HOLD_LABELS.get(fault.code, "Unspecified"))
+    if fault.code != Hold.USER_REQUEST:
+        job.add("NumSystemHolds", 1)
     state.journal.record(job, "held", fault.message)
     state.journal.log(job, userlog.held, fault)
     stop(state, job, "hold", Cause(Evicted.HELD, fault.message))

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 import msgspec
 
 from minipool.daemons.schedd.handlers import explain
-from minipool.daemons.schedd.model import access, search, usage
+from minipool.daemons.schedd.model import access, derived, search, usage
 from minipool.daemons.schedd.model.queue import Cluster
 from minipool.daemons.schedd.model.records import STAGE_NAMES, ClusterRecord, JobRecord
 from minipool.daemons.schedd.model.state import State
@@ -36,6 +36,9 @@ class Page:
         self._words = search.words_of(query.search)
         names = query.attributes
         self._wanted = None if names is None else frozenset(name.lower() for name in names)
+        self._derives = bool(
+            query.constraint or self._wanted is None or self._wanted & derived.KEYS
+        )
         self._procs = {job for job in query.ids if job.proc is not None}
         self._whole = {job.cluster for job in query.ids if job.proc is None}
         self._indexes: dict[int, int] = {}
@@ -68,6 +71,8 @@ class Page:
         self, record: ClusterRecord, proc: int, changes: Ad | None, job: JobRecord | None
     ) -> None:
         own = record.own_ad(proc, changes)
+        if changes and self._derives:
+            own |= derived.attributes_of(changes, record.submitted)
         own["GlobalJobId"] = f"{self._state.settings.name}#{record.id}.{proc}#{record.ad['QDate']}"
         owned = access.owns(self._principal, record)
         if self._words and not search.has_words(self._words, record, own, owned):

@@ -1,5 +1,6 @@
 """A job in the queue. It changes only through its methods, which also mark it for saving."""
 
+import re
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
@@ -81,6 +82,12 @@ class Job:
     def add(self, name: str, amount: float) -> None:
         self._mark()
         self.changes[name] = self.get(name, 0) + amount
+
+    def count(self, name: str, label: str) -> None:
+        """Adds one to `label` in an attribute that is a nested ad of counts."""
+        counts = dict(re.findall(r"(\w+) = (\d+)", str(self.changes.get(name, ""))))
+        counts[label] = int(counts.get(label, 0)) + 1
+        self.set({name: {"expr": f"[ {'; '.join(f'{k} = {n}' for k, n in counts.items())} ]"}})
 
     def edit(self, attributes: Ad) -> None:
         self._mark()

@@ -17,6 +17,7 @@ from minipool.runtime.core.context import Caller, Context
 
 MAX_WATCHED_EVENTS = 50_000
 MAX_RECENT_STARTS = 500
+_NOTES = ("DAGNodeName", "SubmitEventNotes", "SubmitEventUserNotes")
 
 Args = TypeVarTuple("Args")
 FeedEvent = tuple[int, int | None, str, float]
@@ -48,7 +49,8 @@ class Journal:
     ) -> None:
         """Adds `event(*args)` to the job's user log. With no log, nothing is formatted."""
         if isinstance(path := job.get("UserLog"), str):
-            text = userlog.render(event(*args), job.cluster.id, job.proc, node, self._ctx.wall)
+            where, xml = (job.cluster.id, job.proc, node), job.get("UserLogUseXML") is True
+            text = userlog.render(event(*args), *where, self._ctx.wall, xml)
             self._add(job.cluster, job.proc, path, text)
 
     def submitted(self, cluster: Cluster) -> None:
@@ -62,12 +64,14 @@ class Journal:
             columns[name][procs.start : procs.stop]
             if name in columns
             else itertools.repeat(ad.get(name))
-            for name in ("UserLog", "DAGNodeName", "SubmitEventNotes", "SubmitEventUserNotes")
+            for name in ("UserLog", "UserLogUseXML", *_NOTES)
         )
-        for proc, path, *notes in zip(procs, *values, strict=False):
+        last, wall = None, cluster.record.submitted
+        for proc, path, xml, *notes in zip(procs, *values, strict=False):
             if isinstance(path, str):
-                event = userlog.submitted(address, *notes)
-                text = userlog.render(event, cluster.id, proc, 0, cluster.record.submitted)
+                if notes != last:
+                    last, event = notes, userlog.submitted(address, *notes)
+                text = userlog.render(event, cluster.id, proc, 0, wall, xml is True)
                 self._add(cluster, proc, path, text)
 
     def watch(self, caller: Caller[Watch], request: Watch) -> None:

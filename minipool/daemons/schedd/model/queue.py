@@ -49,7 +49,7 @@ class Cluster:
         self.ad = ClassAd(record.ad)
         self.traits = Traits(self.job_ad(0))
         self.uniform = PLAIN_COLUMNS.issuperset(record.columns)
-        self.shares_traits = self.uniform or (
+        self.shares_traits = not record.columns or (
             REQUEST_COLUMNS.issuperset(record.columns)
             and not self.varies_in(self.ad.dependencies(EVALUATED).own)
         )

@@ -24,6 +24,8 @@ class Settings:
         self.lease = config.integer("JOB_DEFAULT_LEASE_DURATION")
         self.periodic_interval = config.real("PERIODIC_EXPR_INTERVAL")
         self.system_rules: list[Rule] = system_rules(config)
+        self.machine_attributes = config.text("SYSTEM_JOB_MACHINE_ATTRS") or ""
+        self.machine_history = config.integer("SYSTEM_JOB_MACHINE_ATTRS_HISTORY_LENGTH")
         self.shutdown_timeout = config.real("SHUTDOWN_GRACEFUL_TIMEOUT")
         self.history_jobs = config.integer("MAX_HISTORY_JOBS")
         self.history_seconds = config.real("HISTORY_RETENTION_DAYS") * SECONDS_PER_DAY

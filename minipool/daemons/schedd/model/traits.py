@@ -12,9 +12,8 @@ MAX_STATED_SECONDS = 1e9  # so that an expected start is still a date
 _LIMITS = ("AllowedExecuteDuration", "AllowedJobDuration")
 _EXIT_POLICY = ("OnExitHold", "OnExitRemove", "LeaveJobInQueue")
 
-# The traits of a cluster's jobs are the same unless a column outside this set tells them apart.
 PLAIN_COLUMNS = frozenset(attributes.names("varies"))
-# Or this one, if none of those that are evaluated reads a column.
+# With only these columns, a cluster's jobs share their traits, unless one of `EVALUATED` reads one.
 REQUEST_COLUMNS = PLAIN_COLUMNS | {"RequestMemory", "RequestDisk", "Requirements", "Rank"}
 EVALUATED = attributes.names("bounded")
 _ASKS_FOR_SANDBOX = attributes.names("sandbox")

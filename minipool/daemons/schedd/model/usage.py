@@ -1,11 +1,12 @@
 """What attempts have used, as job attributes and node by node."""
 
-from minipool.daemons.schedd.model import userlog
+from minipool.daemons.schedd.model import derived, userlog
 from minipool.daemons.schedd.model.attempt import Attempt
 from minipool.daemons.schedd.model.job import Job
 from minipool.daemons.schedd.model.records import NodeUse
 from minipool.daemons.schedd.model.state import State
 from minipool.languages.classad import ClassAd
+from minipool.protocol.claims import provisioned
 from minipool.protocol.execution import Usage
 from minipool.protocol.message import Ad
 
@@ -32,12 +33,16 @@ def of_attempt(attempt: Attempt) -> Usage:
     )
 
 
+def elapsed(attempt: Attempt, wall: float) -> float:
+    return wall - attempt.began if attempt.executing and wall > attempt.began else 0.0
+
+
 def attributes(job: Job, attempt: Attempt, wall: float) -> Ad:
     """The job's usage attributes with this attempt counted up to `wall`."""
     used, so_far = of_attempt(attempt), job.changes.get
-    elapsed = wall - attempt.began if attempt.executing and wall > attempt.began else 0.0
     found: Ad = {
-        "RemoteWallClockTime": so_far("RemoteWallClockTime", 0.0) + elapsed,
+        **provisioned(attempt.runs[0].claim.resources),
+        "RemoteWallClockTime": so_far("RemoteWallClockTime", 0.0) + elapsed(attempt, wall),
         "RemoteUserCpu": used.user_seconds,
         "RemoteSysCpu": used.system_seconds,
         "CumulativeRemoteUserCpu": so_far("CumulativeRemoteUserCpu", 0.0) + used.user_seconds,
@@ -66,7 +71,25 @@ def live_changes(job: Job, wall: float) -> Ad:
 
 
 def live_ad(job: Job, wall: float) -> ClassAd:
-    return job.cluster.job_ad(job.proc, live_changes(job, wall))
+    changes, submitted = live_changes(job, wall), job.cluster.record.submitted
+    return job.cluster.job_ad(job.proc, changes | derived.attributes_of(changes, submitted))
+
+
+def resources(job: Job, attempt: Attempt, wall: float) -> list[userlog.Resource]:
+    """What an attempt used, asked for and was given, for the user log. Of a gang, its node 0."""
+    run, seconds = attempt.runs[0], elapsed(attempt, wall)
+    rows: list[userlog.Resource] = []
+    amounts: dict[str, float | None] = {}
+    if (used := run.usage) is not None:
+        cpus = round((used.user_seconds + used.system_seconds) / seconds, 2) if seconds else 0.0
+        memory = -(-used.memory_kb // 1024)
+        amounts = {"Cpus": cpus, "Disk": used.disk_kb, "Memory": memory, "GPUs": used.gpus}
+    for name, given in sorted(run.claim.resources.items()):
+        asked = job.get(f"Request{name}", 0)  # an expression may by now have another value
+        rows.append((name, amounts.get(name), asked if type(asked) is int else given, given))
+    running = max(0.0, wall - attempt.executing.since) if attempt.executing else 0.0
+    times = ("TimeExecute", int(running), None, None), ("TimeSlotBusy", int(seconds), None, None)
+    return [*rows, *times]
 
 
 def note_memory(state: State, job: Job, attempt: Attempt) -> None:

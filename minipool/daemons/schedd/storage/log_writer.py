@@ -17,7 +17,7 @@ from minipool.daemons.schedd.storage.store import Store
 # Other writers may share a log, so an event need not be exactly where the log ended.
 SEARCH_SLACK_BYTES = 1024 * 1024
 TRANSIENT_ERRORS = (errno.ENOSPC, errno.EDQUOT, errno.EIO, errno.EMFILE, errno.ENFILE, errno.ESTALE)
-EVENT_END = b"\n...\n"
+TEXT_END, XML_END = b"\n...\n", b"\n</c>\n"  # of an event
 
 log = logging.getLogger(__name__)
 
@@ -104,7 +104,8 @@ class LogWriter:
         _, owner, path, start, text = entry
         if self._logs.read(owner, path, start, len(text)) == text:
             return b""
-        begins = min(start, len(EVENT_END))  # `start` may itself lie within an event's last line
+        ending = XML_END if text.endswith(XML_END) else TEXT_END
+        begins = min(start, len(ending))  # `start` may itself lie within an event's last line
         found = self._logs.read(owner, path, start - begins, len(text) + SEARCH_SLACK_BYTES)
         if found.find(text, begins) >= 0:
             return b""
@@ -112,7 +113,7 @@ class LogWriter:
             return text
         # A write that was cut short begins where an event ends, and ends the log.
         while not text.startswith(memoryview(found)[begins:]):
-            if (end := found.find(EVENT_END, max(0, begins + 1 - len(EVENT_END)))) < 0:
+            if (end := found.find(ending, max(0, begins + 1 - len(ending)))) < 0:
                 return text
-            begins = end + len(EVENT_END)
+            begins = end + len(ending)
         return text[len(found) - begins :]

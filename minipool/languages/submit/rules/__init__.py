@@ -37,6 +37,7 @@ def build_cluster(draft: Draft, config: "Config | None") -> Cluster:
     resources.set_requirements(draft)
     urls.set_urls(draft)
     attributes.set_origins(draft)
+    attributes.check_reads(draft, config)
     checks.check_files(draft)
     cluster = draft.finish(draft.commands.notes.warnings)
     cluster.checks_files = checks.are_wanted(draft)

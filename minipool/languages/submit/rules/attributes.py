@@ -1,6 +1,7 @@
 """Attributes that are set directly: by a simple command, by `+Name`, or by the configuration."""
 
 import re
+from itertools import islice
 from typing import TYPE_CHECKING
 
 from minipool.errors import SubmitError
@@ -13,12 +14,20 @@ from minipool.languages.submit.rules.draft import Draft
 from minipool.languages.submit.unsupported import NO_CONTAINERS
 from minipool.languages.submit.vocabulary import SIMPLE, converter
 from minipool.protocol import attributes
+from minipool.protocol.absent_attributes import absent_warnings
 from minipool.protocol.job_ad.arguments import split_words
 from minipool.protocol.job_ad.environment import is_sendable
 
 if TYPE_CHECKING:
     from minipool.languages.config import Config
 
+JOBS_READ = 20  # of those that give a command, for warnings of what it reads
+
+_EVALUATED = {"retry_until"} | {
+    row.command
+    for row in attributes.ATTRIBUTES.values()
+    if row.type in ("condition", "expression", "number", "seconds", "duration", "integer")
+} - {"require_gpus"}
 _ATTRIBUTE_NAME = re.compile(r"[A-Za-z_]\w*", re.ASCII)
 _IGNORED = attributes.keys("pool", "submit")
 _LITERAL = attributes.keys("literal")
@@ -104,6 +113,21 @@ def set_origins(draft: Draft) -> None:
     """Record where the expressions that `why` may cite were written."""
     if draft.file:
         draft.set("SubmitOrigins", draft.commands.by_block(_origins))
+
+
+def check_reads(draft: Draft, config: "Config | None") -> None:
+    """Warn of each expression that reads one of HTCondor's attributes which the job never gets."""
+    commands, defined = draft.commands, {name.lower() for name in draft}
+    listed = [*entries(draft["JobMachineAttrs"])][:JOBS_READ]
+    listed.append(config and config.text("SYSTEM_JOB_MACHINE_ATTRS"))
+    kept = " ".join(map(str, filter(None, listed))).replace(",", " ").lower().split()
+    for command in commands:
+        if command in _EVALUATED or command.startswith(("my.", "request_")):
+            for text in dict.fromkeys(
+                islice(filter(None, entries(commands.text(command))), JOBS_READ)
+            ):
+                for warning in absent_warnings(text, defined, kept):
+                    commands.warn(command, warning)
 
 
 def _origins(settings: dict[str, Setting]) -> list[str] | None:
