@@ -72,10 +72,13 @@ class Gang:
     """Starts MPI, and passes what rank 0 is told to the other ranks."""
 
     def __init__(self) -> None:
+        # Or MPICH's MPI_Abort returns, and the call may succeed before its job is ended.
+        os.environ.setdefault("MPIR_CVAR_COREDUMP_ON_ABORT", "1")
         from mpi4py import MPI
         from mpi4py.util.pkl5 import Intracomm
 
         self._world = Intracomm(MPI.COMM_WORLD.Dup())
+        self._is_finalized = MPI.Is_finalized
         self.rank: int = self._world.rank
 
     def share(self, value: Any, is_small: bool = False) -> Any:
@@ -89,7 +92,8 @@ class Gang:
         return pickle.loads(first) if first[0] else self._world.bcast(value)
 
     def share_orders(self, orders: Iterator[Order]) -> Iterator[Order]:
-        while True:
+        """It ends once a call has finalised MPI, which leaves the next call to a new gang."""
+        while not self._is_finalized():
             order, is_small = None if self.rank else next(orders, None), False
             if order:
                 changes, function, arguments = order

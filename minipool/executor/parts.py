@@ -5,10 +5,11 @@ beforehand, or for an argument the descriptor and size of the client's copy in s
 """
 
 import contextlib
+import functools
 import io
 import mmap
 import pickle
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import cloudpickle
@@ -21,6 +22,34 @@ Buffer = bytes | bytearray | memoryview
 Part = bytes | Sequence[int] | None
 
 
+def _reduce_cached(cached: Any) -> object:
+    """A function under `functools.cache` pickles by name, which a worker may not find."""
+    name = cached.__qualname__
+    if cached.__module__ != "__main__" and "<" not in name:
+        return name
+    # The function comes last, as state, since it may refer to its cache.
+    return (
+        _empty_cache,
+        (cached.cache_parameters(),),
+        cached.__wrapped__,
+        None,
+        None,
+        functools.update_wrapper,
+    )
+
+
+def _empty_cache(parameters: dict[str, Any]) -> Callable[..., object]:
+    cache = functools.lru_cache(parameters["maxsize"], parameters["typed"])
+    cached: Callable[..., object] = cache(lambda *a, **k: vars(cached)["__wrapped__"](*a, **k))
+    return cached
+
+
+class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
+    dispatch_table = cloudpickle.Pickler.dispatch_table.new_child(
+        {type(functools.cache(abs)): _reduce_cached}
+    )
+
+
 def dumps(value: object, lasting: dict[str, Any] | None = None) -> list[Any]:
     """The value's parts. Functions whose globals are `lasting` arrive with the initializer's."""
     file, buffers = io.BytesIO(), []
@@ -30,7 +59,7 @@ def dumps(value: object, lasting: dict[str, Any] | None = None) -> list[Any]:
             buffers.append(view)
         return view.nbytes < LARGE_BYTES
 
-    pickler = cloudpickle.Pickler(file, 5, is_in_band)
+    pickler = _Pickler(file, 5, is_in_band)
     if lasting is not None:
         pickler.globals_ref[id(lasting)] = initializer.STAND_IN
     pickler.dump(value)

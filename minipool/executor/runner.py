@@ -72,7 +72,7 @@ class Runner:
 
     def change(self, change: bytes) -> None:
         """Follows the caller's surroundings. A variable of None has been unset."""
-        folder, variables, path, sources = pickle.loads(change)
+        folder, variables, path, sources, sys.argv, key = pickle.loads(change)
         if folder is not None and not self._is_in_sandbox:
             self._folder = folder
         for name, value in variables.items():
@@ -83,6 +83,10 @@ class Runner:
         if path is not None:
             sys.path[:] = dict.fromkeys([*path, *self._own_path])
         self._sources.update(sources)
+        if key:
+            import multiprocessing  # which few calls need
+
+            multiprocessing.current_process().authkey = key
 
     def _result(self, changes: list[Any], function: list[Any] | None, arguments: list[Any]) -> Any:
         if function is not None:

@@ -2,6 +2,7 @@
 
 import contextlib
 import os
+import shutil
 import signal
 import sys
 import time
@@ -17,6 +18,7 @@ from minipool.protocol.codes import CLIENT_GONE_REASON
 from minipool.protocol.identity import Principal
 from minipool.protocol.ids import JobId
 from minipool.protocol.plain import requests
+from minipool.system.home import login_name
 from tests.executor.test_like_a_process_pool import wait_for
 from tests.harness import Site, until
 from tests.schedd.rig import Rig
@@ -65,6 +67,43 @@ def test_calls_survive_kills_of_workers_and_daemons_and_a_restart_of_the_head(st
         restart,
     ]
     survive(site, faults)
+
+
+@pytest.mark.parametrize("is_remote", [False, True])
+def test_calls_survive_a_restore_that_is_behind_on_their_workers(start_pool, tmp_path, is_remote):
+    site = client = start_pool("--nodes", 1, "--cpus", 1)
+    if is_remote:
+        client = Site(tmp_path / "laptop", site.folder)
+        client.cli("login", site.cli("user", "add", login_name(), "--token").stdout.strip())
+    site.cli("backup", "before.tgz")
+
+    def back_up_and_evict(*_):
+        site.cli("backup", "during.tgz")
+        site.client.act("vacate", None, "true")
+        until(lambda: site.client.query(constraint="NumJobStarts == 2"))
+
+    def restoring(file):
+        def restore(*_):
+            site.cli("down")
+            shutil.rmtree(site.home)
+            site.cli("up", "--restore", file)
+
+        return restore
+
+    faults = [back_up_and_evict, restoring("during.tgz"), restoring("before.tgz")]
+    survive(client, faults[-1:] if is_remote else faults)
+
+
+def test_an_executor_leaves_alone_a_new_pool_in_its_home(start_pool):
+    site = start_pool("--nodes", 0)
+    with pytest.warns(RuntimeWarning, match="no machine"):
+        future = site.client.executor(cpus=1).submit(abs, -1)
+    site.cli("down")
+    shutil.rmtree(site.home)
+    site.cli("up", "--nodes", 0)
+    site.cli("run", "--detach", "--", "true")  # with the id of the executor's worker
+    assert isinstance(future.exception(60), JobFailedError)
+    assert "1 job" in site.cli("q").stdout
 
 
 def test_calls_survive_the_loss_of_a_joined_node_and_of_its_relays(start_pool, tmp_path):

@@ -37,7 +37,7 @@ def test_bad_options_are_refused(pool):
     for options in ({"max_workers": 0}, {"max_tasks_per_child": -1}):
         with pytest.raises(ValueError, match=next(iter(options))):
             pool.client.executor(**options)
-    for options in ({"max_tasks_per_child": 1.5}, {"initializer": 3}):
+    for options in ({"max_tasks_per_child": 1.5}, {"initializer": 3}, {"memory": "2G"}):
         with pytest.raises(TypeError, match=next(iter(options))):
             pool.client.executor(**options)
 
@@ -166,6 +166,46 @@ def test_asyncio_and_dask_can_use_it(pool):
         assert asyncio.run(gather(executor)) == [1, 2, 4, 8]
         jobs = [dask.delayed(os.getenv)("MINIPOOL_JOB") for _ in range(8)]
         assert dask.delayed(all)(jobs).compute(scheduler=executor)
+
+
+def test_dask_is_told_how_many_calls_the_pool_can_run(pool, monkeypatch):
+    scheduler_for = pytest.importorskip("dask.base").get_scheduler
+    monkeypatch.setattr(os, "cpu_count", lambda: 1)
+    cpus = sum(slot["Cpus"] for slot in pool.client.status())
+    for options, most in [({}, cpus), ({"ranks": 2}, cpus // 2), ({"max_workers": 99}, 99)]:
+        assert scheduler_for(scheduler=pool.client.executor(**options)).args[1] == most
+
+
+def test_an_exception_that_is_false_is_raised(executor):
+    class Problems(Exception):
+        def __len__(self):
+            return 0
+
+    def fail():
+        raise Problems
+
+    with pytest.raises(Problems):
+        executor.submit(fail).result()
+
+
+def test_a_script_may_use_cached_functions_its_arguments_and_a_managers_queue(pool):
+    program = run_program(
+        pool,
+        """
+        import functools, minipool, multiprocessing, sys
+
+        @functools.cache
+        def fibonacci(n):
+            return n if n < 2 else fibonacci(n - 1) + fibonacci(n - 2)
+
+        sys.argv[1:] = ["--fast"]
+        with multiprocessing.Manager() as manager, minipool.Pool.connect().executor() as executor:
+            queue = manager.Queue()
+            executor.submit(lambda: queue.put(sys.argv[1:])).result()
+            print(queue.get(), executor.submit(fibonacci, 80).result())
+        """,
+    )
+    assert program.communicate(timeout=60)[0] == "['--fast'] 23416728348467685\n"
 
 
 def test_a_program_that_ends_lets_its_calls_finish(pool):

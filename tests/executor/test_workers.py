@@ -164,6 +164,23 @@ def test_a_gang_keeps_its_mpi_until_a_rank_fails(pool, capsys):
         assert [size for _, size in next_one.result()] == [3, 3, 3]
 
 
+def test_a_call_that_ends_its_gangs_mpi_costs_the_next_call_nothing(pool):
+    def run(last_act):
+        from mpi4py import MPI
+
+        if last_act == "finalize":
+            MPI.Finalize()
+        elif last_act == "abort" and MPI.COMM_WORLD.rank:
+            MPI.COMM_WORLD.Abort(4)
+        return last_act
+
+    with pool.client.executor(ranks=2, max_workers=1) as executor:
+        finalized, aborted, last = (executor.submit(run, act) for act in ("finalize", "abort", ""))
+    assert (finalized.result(), last.result()) == (["finalize"] * 2, ["", ""])
+    with pytest.raises(JobFailedError, match="MPI_Abort"):
+        aborted.result()
+
+
 def test_a_gang_does_not_give_way_to_its_own_executors_next_gang(pool, monkeypatch):
     monkeypatch.setattr(worker, "MAX_RECALL_DELAY_SECONDS", 0)
     with pool.client.executor(ranks=2, cpus=2) as executor:

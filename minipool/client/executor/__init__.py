@@ -42,7 +42,6 @@ class PoolExecutor(Executor):
 
     def __init__(self, pool: Pool, options: Options) -> None:
         self._pool, self._options = pool, options
-        self._max_workers = options.max_workers  # Dask reads it
         self._lock = threading.RLock()
         self._manager: Manager | None = None
         self._surroundings: Surroundings | None = None
@@ -56,6 +55,15 @@ class PoolExecutor(Executor):
         self._pickler = pickler = Pickler(lasting)
         arguments = pickler.value(((facts, initializer, options.initargs), {}))
         self._initializing = partial(Call, Function(pickler.value(initialize), False), arguments)
+
+    @property
+    def _max_workers(self) -> int:
+        """How many calls Dask gives it at a time. Its default is this host's number of CPUs."""
+        options = self._options
+        if options.max_workers:
+            return options.max_workers
+        cpus = sum(slot["Cpus"] for slot in self._pool.status(attributes=["Cpus"]))
+        return max(int(cpus // ((options.cpus or 1) * (options.ranks or 1))), os.cpu_count() or 1)
 
     def submit(self, fn: Callable[P, T], /, *args: P.args, **kwargs: P.kwargs) -> Future[T]:
         if self._is_shut_down:

@@ -56,6 +56,15 @@ class Call(Future[Any]):
             self._done_callbacks = self._done_callbacks or []
         super().add_done_callback(fn)
 
+    def _Future__get_result(self) -> Any:
+        """Before Python 3.13.4, an exception that is false, as an empty one is, gave None."""
+        try:
+            if self._exception is not None:
+                raise self._exception
+            return self._result
+        finally:
+            del self  # or the traceback would make a cycle
+
     def running(self) -> bool:
         return self.has_begun and not self.done()
 

@@ -204,14 +204,17 @@ class Dispatcher:
 
     def _note_endings(self, news: News) -> str | None:
         """Returns why workers cannot start, if some have just failed to."""
-        refusal = None
+        refusal, killed_starts = None, self._killed_starts + 1  # one blow may kill many
         for job, ending in news.ended.items():
             worker = self._workers.get(job)
             has_served = worker is not None and worker.was_ready
             is_needless = worker is not None and worker.is_dismissed
-            if ending.kind != "rerun" and not (has_served or is_needless):
-                self._killed_starts += ending.kind == "killed"
-                if ending.kind != "killed" or self._killed_starts >= MAX_DEATHS:
+            if has_served:
+                self._killed_starts = 0
+            elif ending.kind != "rerun" and not is_needless:
+                if ending.kind == "killed":
+                    self._killed_starts = killed_starts
+                if ending.kind != "killed" or killed_starts >= MAX_DEATHS:
                     self._grows_from = time.monotonic() + RETRY_SECONDS
                     refusal = _failure(f"Job {job} did not start a worker.", ending, worker)
             self._lose(job, math.inf, ending)

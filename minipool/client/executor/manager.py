@@ -41,7 +41,7 @@ class Manager:
         self.is_over = False
         self.dispatcher = Dispatcher(pool.session, options, initializing_call)
         self._pool, self._options, self._name, self._lock = pool, options, name, lock
-        self._client = self.dispatcher.client
+        self._client, self._server_key = self.dispatcher.client, pool.session.contact.server_key
         self._thread = threading.Thread(target=self._run, name="minipool executor", daemon=True)
 
     def start(self, first: Call, check_fit: bool) -> list[str]:
@@ -100,6 +100,8 @@ class Manager:
             began = time.monotonic()
             news = self._patiently(self._jobs.look)
             spent = time.monotonic() - began
+            if self._client.has_lost_socket:
+                self._ask(self._client.listen)
             plan = self._ask(partial(self.dispatcher.review, news))
             for reason, jobs in plan.removals.items():
                 self._patiently(partial(self._jobs.remove, jobs, reason))
@@ -137,7 +139,11 @@ class Manager:
                     raise
             time.sleep(LOOK_SECONDS)
             with contextlib.suppress(NoPoolError):  # the new head may have another port
-                self._jobs.pool = Pool(self._pool.home)
+                pool = Pool(self._pool.home)
+                if pool.session.contact.server_key != self._server_key:  # with other jobs' ids
+                    break
+                self._jobs.pool = pool
+        raise UnreachableError(f"Another pool has replaced the one in {self._pool.home.root}.")
 
 
 def _lost(cause: Exception) -> JobFailedError:

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
+from numbers import Real
 
 
 @dataclass(frozen=True)
@@ -24,6 +25,9 @@ class Options:
                 raise TypeError(f"{name} must be an integer")
             if value is not None and value < 1:
                 raise ValueError(f"{name} must be greater than 0")
+        for name in ("ranks", "cpus", "memory", "gpus"):
+            if not isinstance(value := getattr(self, name), Real | None):
+                raise TypeError(f"{name} must be a number{' of MB' * (name == 'memory')}")
         if self.gpus is not None and self.gpus < 0:
             raise ValueError("gpus must not be negative")
         if self.initializer is not None and not callable(self.initializer):

@@ -1,4 +1,4 @@
-"""What a call sees of its caller: the folder, the environment, `sys.path` and own modules."""
+"""What a call sees of its caller: folder, environment, `sys.path`, `sys.argv` and own modules."""
 
 import os
 import pickle
@@ -18,7 +18,9 @@ class Surroundings:
     def __init__(self) -> None:
         self.folder, self.variables = os.getcwd(), dict(os.environ)
         self._environment, self._path = _environment.copy(), sys.path.copy()
-        self._modules = len(sys.modules)
+        self._modules, self._argv = len(sys.modules), sys.argv.copy()
+        has_managers = "multiprocessing.managers" in sys.modules  # whose proxies need its key
+        self._key = has_managers and bytes(sys.modules["multiprocessing"].current_process().authkey)
 
     @cached_property
     def _sources(self) -> Sources:
@@ -28,6 +30,7 @@ class Surroundings:
         return (
             self._environment == _environment
             and self._path == sys.path
+            and self._argv == sys.argv
             and self._modules == len(sys.modules)
             and self.folder == os.getcwd()
         )
@@ -45,4 +48,4 @@ class Surroundings:
         sources = {name: each for name, each in wanted.items() if known.get(name) != each}
         folder = None if self.folder == old.folder else self.folder
         path = self._path if is_new or self._path != old._path else None
-        return pickle.dumps((folder, variables, path, sources))
+        return pickle.dumps((folder, variables, path, sources, self._argv, self._key))

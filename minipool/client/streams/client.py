@@ -55,6 +55,12 @@ class StreamClient:
         self._cleanup = contextlib.ExitStack()
 
     def start(self) -> None:
+        self.listen()
+        self.thread.start()
+
+    def listen(self) -> None:
+        """On the head, makes a new socket for the nodes there, in place of any earlier one."""
+        self.stop_listening()
         if self._session.on_head:
             folder = self._session.home.make_output_folder()
             self.attributes["ClientSocket"] = path = f"{folder}/socket"
@@ -65,7 +71,11 @@ class StreamClient:
             listen_at(self._listener, path, 0o600)
             self._poller.watch(self._listener.fileno(), self._accept_link)
             self._cleanup.callback(self._poller.unwatch, self._listener.fileno())
-        self.thread.start()
+
+    @property
+    def has_lost_socket(self) -> bool:
+        """As it has once the pool's home has been restored from a backup."""
+        return self._session.on_head and not os.path.exists(str(self.attributes["ClientSocket"]))
 
     def stop_listening(self) -> None:
         """Removes the socket. Nodes that have connected to it are served as before."""
