@@ -3,7 +3,7 @@ VENV ?= .venv
 BIN := $(abspath $(VENV))/bin
 PYTEST_FLAGS ?= -n 3 --dist loadfile
 
-.PHONY: demo test test-bindings test-installs test-limits test-lower-bounds test-real-codes test-vms lint bench
+.PHONY: demo test test-bindings test-containers test-installs test-limits test-lower-bounds test-real-codes test-vms lint bench
 
 demo: $(VENV)/.installed
 	@set -e; work=$$(mktemp -d); cd "$$work"; export MINIPOOL_HOME="$$work/pool"; \
@@ -19,6 +19,13 @@ test: lint
 test-bindings: $(VENV)/.installed-test
 	tests/bindings/get_clients.sh "$(BIN)/python"
 	"$(BIN)/pytest" tests/bindings/check_clients.py --timeout 600
+
+# As root, on Debian 12.
+test-containers: $(VENV)/.installed-test
+	tests/cluster/get_tools.sh mmdebstrap debian-archive-keyring
+	tests/containers/get_apptainer.sh
+	tests/containers/get_images.sh
+	"$(BIN)/pytest" tests/containers/check_containers.py --timeout 600
 
 # INSTALLS picks some, as pytest's -k does.
 test-installs: $(VENV)/.installed-test

@@ -77,6 +77,7 @@ class CommandJobs:
             where = {"cwd": self._cwd, "environ": os.environ, "extra": attributes | in_place}
             return command_cluster(self._words, number, **where, **sizes)  # type: ignore[arg-type]
         from minipool.languages.submit.command_sweep import sweep_cluster
+        from minipool.languages.submit.rules.container import with_image
 
         universe = {"universe": "mpi"} if "machine_count" in self.commands else {}
         cluster = sweep_cluster(
@@ -91,6 +92,8 @@ class CommandJobs:
         for name, values in attributes.items():
             if name != "Rank" or "rank" not in self.commands:
                 cluster.set(name, values)
+        if self.copy and (image := cluster.ad.get("ContainerImageFullPath")):
+            cluster.set("TransferInput", with_image(str(attributes["TransferInput"]), str(image)))
         return cluster
 
     def build_detached(self, number: int) -> Cluster:

@@ -3,7 +3,6 @@
 import contextlib
 import ipaddress
 import os
-import sys
 from collections.abc import Mapping
 
 from minipool.mpi.layout import RankLayout
@@ -13,6 +12,14 @@ from minipool.system.ports import address_toward
 HOOK_FOLDER = os.path.join(os.path.dirname(__file__), "hook")
 # What some other launcher left in the environment that a job was submitted from.
 _FOREIGN = ("PMI_", "PMIX_RANK", "PMIX_NAMESPACE", "PMIX_SERVER_URI", "OMPI_COMM_WORLD_")
+# Each node has a container of its own, whose ranks may not reach into the processes of another.
+IN_CONTAINERS = {
+    "UCX_POSIX_USE_PROC_LINK": "n",
+    "MPIR_CVAR_CH4_CMA_ENABLE": "0",
+    "FI_SHM_DISABLE_CMA": "1",
+    "OMPI_MCA_btl_vader_single_copy_mechanism": "none",
+    "OMPI_MCA_smsc": "^cma",
+}
 
 
 def is_loopback(address: str) -> bool:
@@ -68,7 +75,6 @@ def common_environment(job: Mapping[str, str], checkpoint_code: int | None) -> d
     environment = {name: value for name, value in job.items() if not name.startswith(_FOREIGN)}
     path = [folder for folder in job.get("PYTHONPATH", "").split(":") if folder != HOOK_FOLDER]
     environment["PYTHONPATH"] = ":".join([HOOK_FOLDER, *path]).rstrip(":")
-    environment["MINIPOOL_PYTHON"] = sys.executable  # for the scripts and helpers
     if checkpoint_code is not None:
         environment["MINIPOOL_CHECKPOINT_EXIT_CODE"] = str(checkpoint_code)
     return environment

@@ -9,10 +9,9 @@ from minipool.protocol.attributes import ATTRIBUTES
 ABSENT = """
     Absent Activation*Duration AuthToken* BatchExtraSubmitArgs BatchProject BatchQueue BatchRuntime
     *BlockReads *BlockWrites *BlockReadKbytes *BlockWriteKbytes CheckpointDestination
-    CloudLabelNames CommittedS*Time CondorPlatform CondorVersion ContainerImageSource
-    ContainerTargetDir CronDayOf* CronHour CronMinute CronMonth CumulativeSlotTime
-    CumulativeTransferTime DAG_* DAGLifetimeJob DAGMan_* DAGManNodes* DeferralPrepTime
-    DeferralWindow DelegateJobGSI* DockerImage EC2* EmailAttributes EncryptExecuteDirectory Env
+    CloudLabelNames CommittedS*Time CondorPlatform CondorVersion CronDayOf* CronHour CronMinute
+    CronMonth CumulativeSlotTime CumulativeTransferTime DAG_* DAGLifetimeJob DAGMan_* DAGManNodes*
+    DeferralPrepTime DeferralWindow DelegateJobGSI* EC2* EmailAttributes EncryptExecuteDirectory Env
     EraseOutput* ExecuteDirWasEncrypted FirstJobMatchDate Gce* GridJob* GridResource* HookKeyword
     IOWait IwdFlushNFSCache JobAdInformationAttrs JobCoolDown* JobCurrent*Transfer*
     JobCurrentReconnectAttempt JobDisconnectedDate JobLastStartDate JobMaterializePaused
@@ -20,15 +19,14 @@ ABSENT = """
     LastRejMatch* LastRemotePool LastShadowException MaxTransfer*MB NextJobStartDelay Nonessential
     NTDomain Num*TransferStarts NumJobCoolDowns NumJobReconnects NumPids NumRestarts
     NumShadowExceptions NumVacates*PreExecution OSHomeDir OsUser OtherJobRemoveRequirements
-    OutputDestination OutputDirectory PostArg* PostCmd* PostEnv* PostJobPrio* PreArg* PreCmd*
-    PreEnv* PreJobPrio* PreserveRelativeExecutable ProportionalSetSizeKb ProvisionerState RemoteIwd
-    RemotePool RequestedChroot ScitokensFile ScratchDirFileCount ServerTime ShadowBday SpoolOnEvict
-    StackSize StageOut* Std*Mtime SubmitterAutoregroup SubmitterG* SubmitterNegotiatingGroup
-    SubmitVersion SuccessP*Exit* TotalJobReconnectAttempts Transfer*Finished Transfer*Queued
-    Transfer*Started Transfer*Stats TransferContainer TransferInputFileCounts TransferPlugins
-    Transferring* VM_MACAddr WantContainer WantDocker WantGracefulRemoval WantTransferPluginMethods
-    Windows*Version WindowsBuildNumber X509UserProxy* *_RAW
-    AutoCluster* OrigMaxHosts PublicClaimId RemoteSlotID StartdIpAddr
+    OutputDirectory PostArg* PostCmd* PostEnv* PostJobPrio* PreArg* PreCmd* PreEnv* PreJobPrio*
+    PreserveRelativeExecutable ProportionalSetSizeKb ProvisionerState RemoteIwd RemotePool
+    RequestedChroot ScitokensFile ScratchDirFileCount ServerTime ShadowBday SpoolOnEvict StackSize
+    StageOut* Std*Mtime SubmitterAutoregroup SubmitterG* SubmitterNegotiatingGroup SubmitVersion
+    SuccessP*Exit* TotalJobReconnectAttempts Transfer*Finished Transfer*Queued Transfer*Started
+    Transfer*Stats TransferContainer TransferInputFileCounts Transferring* VM_MACAddr
+    WantGracefulRemoval Windows*Version WindowsBuildNumber X509UserProxy* *_RAW AutoCluster*
+    OrigMaxHosts PublicClaimId RemoteSlotID StartdIpAddr
 """
 _PATTERN = "|".join(ABSENT.replace("*", r"\w{0,40}").split())
 _STRING_OR_NAME = r'"(?>(?:[^"\\]++|\\.)*)"|(?:(\w++)\s*+\.\s*+)?(\w++)'

@@ -35,7 +35,7 @@ def reference_page() -> str:
             for r in rows
         )
         lines += [f"## {subject}", "", *_table(_COLUMNS, *cells)]
-    absent = (f"`{name}`" for name in ABSENT.split() if name.lower() not in ATTRIBUTES)
+    absent = (f"`{name}`" for name in ABSENT.split())
     return "\n".join([*lines, _NEVER_SET, fill(", ".join(absent) + ".", 100)])
 
 

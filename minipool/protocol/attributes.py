@@ -67,7 +67,7 @@ Iwd                  | text    | user | initialdir  | literal required varies tr
 Args                 | text    | user | arguments   | literal varies                   | The arguments, split at spaces.
 Arguments            | words   | user | arguments   | literal varies                   | The arguments, with quoting. It wins over Args.
 Environment          | words   | user | environment | literal varies                   | The job's variables, as NAME=VALUE.
-InheritedEnvironment | words   | user | getenv      | literal                          | Copied variables, if Environment differs between jobs.
+InheritedEnvironment | words   | user | getenv      | literal                          | Copied variables, in a container or if Environment varies.
 In                   | text    | user | input       | literal varies transfer          | The file for standard input.
 Out                  | text    | user | output      | literal varies transfer          | The file for standard output.
 Err                  | text    | user | error       | literal varies transfer          | The file for standard error.
@@ -139,6 +139,21 @@ TransferOut           | boolean | user | transfer_output         | transfer     
 TransferErr           | boolean | user | transfer_error          | transfer                 | Whether Err is sent back.
 StreamOut             | boolean | user | stream_output           | transfer                 | Whether Out is sent while the job runs.
 StreamErr             | boolean | user | stream_error            | transfer                 | Whether Err is sent while the job runs.
+
+Containers
+ContainerImage           | text      | user | container_image            | literal transfer | The image: a name in a registry, a path, or a file in the sandbox.
+ContainerImageFullPath   | text      | user | container_image            | literal transfer | The image's entry in TransferInput, if it is copied.
+ContainerImageSource     | text      | user | container_image            |                  | "local", "cedar" if it is copied, or its URL's scheme.
+WantContainer            | boolean   | user | container_image            | match            | True if it runs in ContainerImage.
+WantSIF                  | boolean   | user | container_image            |                  | True if that is an image file.
+WantSandboxImage         | boolean   | user | container_image            |                  | True if that is a folder.
+WantDockerImage          | boolean   | user | container_image            |                  | True if that is a docker:// name.
+ContainerTargetDir       | text      | user | container_target_dir       | literal          | Where the job's folder is in the container.
+DockerImage              | text      | user | docker_image               | literal          | The image's name in a Docker registry.
+WantDocker               | boolean   | user | docker_image               | match            | True if it runs in DockerImage.
+DockerOverrideEntrypoint | boolean   | user | docker_override_entrypoint |                  | Whether Cmd replaces the image's entry point.
+DockerNetworkType        | host/none | user | docker_network_type        |                  | Whether the container has the node's network.
+DockerPullPolicy         | missing/always | user | docker_pull_policy    |                  | With always, each cluster pulls its image anew.
 
 Checkpoints
 TransferCheckpoint            | text     | user | transfer_checkpoint_files | literal transfer checkpoint | The files that make up a checkpoint.

@@ -100,6 +100,26 @@ class UnderCriu(Record, tag=True):
     restore_from: str | None = None  # go on from this `Dump` instead of starting
 
 
+class Container(Record):
+    """The image that all of a program's processes run in.
+
+    The program's `executable` may then be a name for the image's PATH, or empty for the image's own
+    command.
+    """
+
+    runtime: str  # the SINGULARITY setting
+    image: str  # the full path of a file or folder, or a name such as docker://debian
+    cache_scope: str  # runs share an unpacked image only if they agree on this
+    cache_size: int
+    own_variables: list[str]  # those of the program's that override the image's
+    folders: list[str]  # to mount, besides the run's own
+    target: str = ""  # where the program's directory is seen inside, if not at its own path
+    brings_program: bool = False  # the executable is no part of the image
+    keeps_entry_point: bool = False  # the command line is only the entry point's arguments
+    gpus: bool = False
+    network: bool = True
+
+
 class Program(Record):
     """What to run. Paths are absolute or relative to `directory`; a stream of None is /dev/null.
 
@@ -120,6 +140,7 @@ class Program(Record):
     checkpoint_exit_code: int | None = None  # a rank that exits with it has not failed
     client: Client | None = None  # in place of `stdin`, `stdout` and `stderr`
     transferred: bool = False  # the mover may have left a link to the node's own `executable`
+    container: Container | None = None
 
 
 class Prepare(Message):
@@ -163,6 +184,7 @@ class Signal(Message):
     number: int
     tree: bool = False
     seconds: float = SAVING_SECONDS  # how long they have to act on it
+    stops: bool = False  # a program that has yet to start need not start
 
 
 class Suspend(Message):

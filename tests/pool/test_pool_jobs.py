@@ -106,7 +106,7 @@ def test_a_job_that_can_never_fit_is_accepted_with_a_warning_and_edit_cures_it(p
     [
         ("executable = nowhere\nqueue\n", ["bad.sub:1", "nowhere"]),
         ("executable = /bin/true\nqueue\nrequirements = (1 +\nqueue\n", ["bad.sub:3"]),
-        ("executable = /bin/true\nuniverse = docker\nqueue\n", ["docker"]),
+        ("executable = /bin/true\nuniverse = grid\nqueue\n", ["grid"]),
     ],
 )
 def test_a_failed_submit_names_the_cause_and_queues_nothing(pool, text, expected):

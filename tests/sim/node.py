@@ -209,6 +209,8 @@ class StartdShell(Daemon):
                     self.driver.event(self._node.activity())
                 case startd_host.ProbePlatform():
                     self.driver.event(startd_host.PlatformProbed(PLATFORM))
+                case startd_host.ProbeApptainer():
+                    self.driver.event(startd_host.NO_APPTAINER)
                 case startd_host.SaveDrain(cause):
                     self._node.drain = cause
         if batch := [action for action in actions if type(action) in _FOR_STARTER]:

@@ -192,6 +192,8 @@ class Bench:
                 self.core.on_event(self._activity())
             case host.ProbePlatform():
                 self.core.on_event(host.PlatformProbed(self.platform))
+            case host.ProbeApptainer():
+                self.core.on_event(host.NO_APPTAINER)
             case host.SaveDrain(cause):
                 self._drain = cause
             case starter.Prepare(run, setup) | starter.Spawn(run, _, starter.Setup() as setup):

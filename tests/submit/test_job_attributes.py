@@ -28,8 +28,7 @@ WRITERS = ("daemons/schedd", "languages/submit", "client", "dag", "transfer", "c
 OTHER_WORDS = """
     Cluster IsLinux IsWindows Item ItemIndex JobId Process Row Step
     Cpus Disk GPUs Memory DedicatedScheduler Story Waiting
-    ContainerImage ContainerImageFullPath ContainerImageSource JobRequiresSandbox StreamIn
-    WantContainer WantDocker WantIOProxy
+    JobRequiresSandbox StreamIn WantIOProxy
 """
 
 

@@ -118,8 +118,7 @@ def test_asking_for_nothing_is_silent():
 @pytest.mark.parametrize(
     "line",
     [
-        *(f"universe = {name}" for name in ("docker", "container", "grid", "java", "vm")),
-        "container_image = a.sif",
+        *(f"universe = {name}" for name in ("grid", "java", "vm")),
         "checkpoint_destination = s3://b/a",
         "output = s3://b/a",
         "cron_minute = 5",

@@ -23,6 +23,7 @@ from minipool.protocol.starter import Quit, ToStarter
 from minipool.protocol.transfer import ToMover
 from minipool.runtime.core.handlers import Handlers
 from minipool.runtime.net.shell import Shell
+from minipool.system import apptainer
 from minipool.system.home import Home, read_document, write_document
 from minipool.system.master_record import OLD_STARTER
 from minipool.system.ports import PortReservation
@@ -57,6 +58,8 @@ class StartdShell:
         system.place_sandboxes(self._directory, shell.config.text("EXECUTE"))
         self._starter.open()
         self._notes.mkdir(mode=0o700, exist_ok=True)
+        settings = Settings(shell.config)
+        may_have_apptainer = settings.apptainer or apptainer.find("")
         facts = host.Host(
             locate=system.Locator(shell.contact),
             submit_side=not joined,
@@ -64,7 +67,7 @@ class StartdShell:
             node_directory=str(self._directory),
             path=system.default_path(),
             platform=probe_platform(),
-            activity=system.measure_activity(Settings(shell.config).console_devices),
+            activity=system.measure_activity(settings.console_devices),
             login=system.login_for,
             draining=self._saved_drain(),
             attributes=system.describe_system(),
@@ -73,6 +76,7 @@ class StartdShell:
             visible_gpus=os.environ.get("CUDA_VISIBLE_DEVICES"),
             head=shell.contact.host,
             reserve_port=PortReservation,
+            apptainer=None if may_have_apptainer else host.NO_APPTAINER,
         )
         self._core = Startd(shell.ctx, shell.identity(), shell.config, facts)
 
@@ -126,6 +130,9 @@ class StartdShell:
             case host.ProbePlugins(paths):
                 unknown = host.PluginsProbed(paths, [], ["the probe failed; see the startd's log"])
                 self._background.run(partial(_probe_plugins, paths), unknown)
+            case host.ProbeApptainer(setting):
+                broken = host.ApptainerProbed(problem="its probe failed; see the startd's log")
+                self._background.run(partial(system.probe_apptainer, setting), broken)
             case host.SampleGpus():
                 self._background.run(nvidia.sample, Sample({}, {}, {}))
             case host.SaveDrain(cause):

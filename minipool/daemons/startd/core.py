@@ -95,6 +95,8 @@ class Startd(Core[host.Action, host.Event, execution.ToStartd, Never]):
         self._probe_plugins()
         if facts.gpus is None:
             self._probe_gpus()
+        if facts.apptainer is None:
+            self._probe_apptainer()
 
     def on_connect(self, peer: str) -> None:
         if peer == COLLECTOR:
@@ -161,6 +163,9 @@ class Startd(Core[host.Action, host.Event, execution.ToStartd, Never]):
                 if self.node.settings.enforce_cgroups:
                     self.node.set_limits(event.enforced, event.problem)
                     self._advertiser.publish()
+            case host.ApptainerProbed():
+                self.node.set_apptainer(event)
+                self._advertiser.publish()
             case Discovery():
                 self._on_gpus(event)
             case Sample():
@@ -268,6 +273,7 @@ class Startd(Core[host.Action, host.Event, execution.ToStartd, Never]):
         self._probe_starter()
         self._probe_gpus()
         self._probe_plugins()
+        self._probe_apptainer()
         self._await_claim()
         self._probe()
         self._poll()
@@ -291,6 +297,10 @@ class Startd(Core[host.Action, host.Event, execution.ToStartd, Never]):
             self.ctx.act(host.ProbePlugins(paths))
         else:
             self.node.set_plugins([], [])
+
+    def _probe_apptainer(self) -> None:
+        self.node.set_probing("Apptainer", True)
+        self.ctx.act(host.ProbeApptainer(self.node.settings.apptainer))
 
     def _probe_gpus(self) -> None:
         gpus = self.node.gpus

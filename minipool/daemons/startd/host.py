@@ -50,6 +50,16 @@ class Reservation(Protocol):
     def release(self) -> None: ...
 
 
+class ApptainerProbed(NamedTuple):
+    """An event: its version if it works, or else the problem."""
+
+    version: str = ""
+    problem: str | None = None
+
+
+NO_APPTAINER = ApptainerProbed(problem="it is not installed")
+
+
 class Host(NamedTuple):
     """The facts that a startd begins with. `login` gives who runs a job of that Owner."""
 
@@ -68,6 +78,7 @@ class Host(NamedTuple):
     visible_gpus: str | None = None  # the pool's own CUDA_VISIBLE_DEVICES
     head: str = ""  # its address
     reserve_port: Callable[[], Reservation] | None = None
+    apptainer: ApptainerProbed | None = NO_APPTAINER  # None if it must be probed
 
 
 class MeasureActivity(NamedTuple):
@@ -96,6 +107,12 @@ class PluginsProbed(NamedTuple):
     paths: list[str]
     schemes: list[str]
     problems: list[str]
+
+
+class ProbeApptainer(NamedTuple):
+    """An action, answered later with `ApptainerProbed`."""
+
+    setting: str
 
 
 class SampleGpus(NamedTuple):
@@ -139,6 +156,7 @@ HostAction = (
     | ProbePlatform
     | ProbePlugins
     | ProbeGpus
+    | ProbeApptainer
     | SampleGpus
     | SaveDrain
     | RemoveNotes
@@ -151,6 +169,7 @@ Event = (
     | HostActivity
     | PlatformProbed
     | PluginsProbed
+    | ApptainerProbed
     | Discovery
     | Sample
     | StarterLost

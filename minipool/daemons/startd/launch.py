@@ -8,6 +8,7 @@ import posixpath
 from typing import Any
 
 from minipool.checkpoint.notes import DIRECTORY_VARIABLE
+from minipool.daemons.startd.container import put_in_container
 from minipool.daemons.startd.host import NOTES, Host
 from minipool.daemons.startd.job import checkpoint_exit_code, is_standard, memory_limit_kb
 from minipool.daemons.startd.node import Node
@@ -174,6 +175,9 @@ class Launcher:
         if is_standard(job):
             image = image_directory(paths, 0) if order.checkpoint else None
             program.kind = starter.UnderCriu(self._node.settings.criu, image)
+        if job.boolean("WantContainer") or job.boolean("WantDocker"):
+            gpus = self._node.gpus.variables(self._grant.devices.get("GPUs", ()))
+            put_in_container(program, job, self._node.settings, site, self._login.home, gpus)
         return program
 
     def memory_limit_kb(self, job: ClassAd) -> int:

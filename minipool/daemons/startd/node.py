@@ -5,7 +5,7 @@ import math
 from minipool.checkpoint.platform import processor_attributes
 from minipool.daemons.startd.gpus.devices import Discovery
 from minipool.daemons.startd.gpus.offer import GpuOffer
-from minipool.daemons.startd.host import Action, Host, HostActivity
+from minipool.daemons.startd.host import Action, ApptainerProbed, Host, HostActivity
 from minipool.daemons.startd.record import RunState
 from minipool.daemons.startd.settings import Settings
 from minipool.languages.classad import ClassAd
@@ -23,6 +23,16 @@ ROUTINE_LINES_PER_SECOND = 40
 MEASURED = frozenset(
     {"loadavg", "condorloadavg", "totalloadavg", "totalcondorloadavg"}
     | {"keyboardidle", "consoleidle", "clockmin", "clockday"}
+)
+
+# HTCondor's names for the images that a node can run. Apptainer runs them all.
+_IMAGE_KINDS = (
+    "HasContainer",
+    "HasSingularity",
+    "HasSIF",
+    "HasSandboxImage",
+    "HasDockerURL",
+    "HasDocker",
 )
 
 
@@ -49,6 +59,7 @@ class Node:
         self.ad["HasCRIU"] = False
         self.set_probing("CRIU", True)
         self.set_plugins([], [])
+        self.set_apptainer(host.apptainer or ApptainerProbed())
         self.set_gpus(config, host.gpus)
         self.measured(host.activity)
 
@@ -97,6 +108,13 @@ class Node:
         self._set_optional("FileTransferPluginProblem", "; ".join(problems) or None)
         self.set_probing(urls.PROBE, False)
 
+    def set_apptainer(self, found: ApptainerProbed) -> None:
+        for name in _IMAGE_KINDS:
+            self._set_optional(name, bool(found.version) or None)
+        self._set_optional("SingularityVersion", found.version or None)
+        self._set_optional("ContainerProblem", found.problem)
+        self.set_probing("Apptainer", False)
+
     def set_limits(self, enforced: list[str], problem: str | None) -> None:
         self.ad["EnforcedLimits"] = ",".join(enforced)
         self._set_optional("LimitsProblem", problem)
@@ -135,7 +153,7 @@ class Node:
         if omitted > 0:
             self.ctx.log(f"{omitted} more transitions in the last second, as jobs began and ended")
 
-    def _set_optional(self, name: str, value: str | list[str] | None) -> None:
+    def _set_optional(self, name: str, value: bool | str | list[str] | None) -> None:
         if value is None:
             del self.ad[name]
         else:

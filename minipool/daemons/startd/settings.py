@@ -27,4 +27,6 @@ class Settings:
             config.integer("URL_TRANSFER_RETRIES"),
             config.real("MAX_FILE_TRANSFER_PLUGIN_LIFETIME"),
         )
+        self.apptainer = (config.text("SINGULARITY") or "").strip()
+        self.image_cache_size = config.integer("DOCKER_IMAGE_CACHE_SIZE")
         self.filesystem_domain = (config.text("FILESYSTEM_DOMAIN") or "").strip()

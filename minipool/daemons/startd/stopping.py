@@ -90,7 +90,8 @@ class Stopper:
         to_save = stop.mode == "vacate" and "KillSig" not in run.job and checkpoint_signal(run.job)
         stop.signal = to_save or soft_signal(run.job, _SIGNAL_ATTRIBUTES.get(stop.mode, "KillSig"))
         run.mark_changed()
-        run.ctx.act(starter.Signal(run.id, stop.signal, seconds=stop.deadline - run.ctx.now))
+        seconds = stop.deadline - run.ctx.now
+        run.ctx.act(starter.Signal(run.id, stop.signal, seconds=seconds, stops=True))
         run.checkpointer.release()
 
     def on_checkpoints_over(self, kill: bool) -> None:

@@ -11,9 +11,16 @@ import time
 import zlib
 from pathlib import Path
 
-from minipool.daemons.startd.host import HostActivity, Location, Login
+from minipool.daemons.startd.host import (
+    NO_APPTAINER,
+    ApptainerProbed,
+    HostActivity,
+    Location,
+    Login,
+)
 from minipool.errors import MinipoolError
 from minipool.protocol.message import Ad
+from minipool.system import apptainer
 from minipool.system.home import Contact, login_name
 from minipool.system.host_id import this_host
 from minipool.system.ports import address_toward
@@ -99,6 +106,19 @@ def place_sandboxes(node_directory: Path, execute: str | None) -> None:
         with contextlib.suppress(FileNotFoundError):
             link.rmdir()
         link.symlink_to(target)
+
+
+def probe_apptainer(setting: str) -> ApptainerProbed:
+    if command := apptainer.find(setting):
+        try:
+            return ApptainerProbed(apptainer.probe(command))
+        except MinipoolError as error:
+            return ApptainerProbed(problem=str(error))
+    return (
+        ApptainerProbed(problem=f"SINGULARITY names no program: {setting}")
+        if setting
+        else NO_APPTAINER
+    )
 
 
 def login_for(owner: str) -> Login:

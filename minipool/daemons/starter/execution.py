@@ -1,7 +1,7 @@
 """One spawn of one run, from its first process to the report that all of them are gone.
 
 Every launch takes the same four steps, whether it is plain or under CRIU:
-1. Prepare: `Execution` gets a process tree, with a cgroup and a shepherd.
+1. Prepare: `Execution` gets a process tree, with a cgroup and a shepherd, and any container.
 2. Enter: the run's `Isolation` is put in force (process/isolation.py).
 3. Execute: the process becomes the job's program.
 4. Clean up: `finish` kills what is left, gives the shepherd back, and reports the end.
@@ -35,6 +35,7 @@ from minipool.system.cores import Binding
 from minipool.system.job_client import KEY_VARIABLE, LAUNCH_TOPIC, SOCKET_VARIABLE, within_limits
 
 if TYPE_CHECKING:
+    from minipool.daemons.starter.container.opening import Container
     from minipool.daemons.starter.gang.member import GangMember
     from minipool.daemons.starter.sessions import Session
 
@@ -66,6 +67,8 @@ class Services(Protocol):
 
     def join_gang(self, execution: "Execution") -> "GangMember": ...
 
+    def new_container(self, execution: "Execution", wanted: wire.Container) -> "Container": ...
+
     def on_ended(self, ended: wire.Ended) -> None: ...
 
 
@@ -88,6 +91,7 @@ def exit_of(code: int) -> Exit:
 class Execution:
     serial_output: RankOutput | None = None  # of a job that is no gang
     past_sessions: tuple[bytes, ...] = ()  # their tokens
+    _container: "Container | None" = None
 
     def __init__(
         self,
@@ -142,6 +146,11 @@ class Execution:
     def gang_member(self) -> "GangMember | None":
         return self._member
 
+    @property
+    def awaits_container(self) -> bool:
+        """Whether it needs a container that is not open, so that nothing may start yet."""
+        return self.program.container is not None and self.launch.container is None
+
     def start(self) -> None:
         self._or_fail(self._begin_processes)
 
@@ -192,7 +201,9 @@ class Execution:
                 self.tree.signal(signal.SIGCONT)
 
     def kill(self) -> None:
-        if self._defers(self.kill):
+        if self.awaits_container:
+            self.finish(ProcessResult(stopped="kill"))
+        elif self._defers(self.kill):
             self.loop.after(KILL_PATIENCE_SECONDS, lambda: self.finish(KILLED))
         elif self.outcome is not None:
             self.tree.stop_waiting()
@@ -283,7 +294,7 @@ class Execution:
 
     def _defers(self, order: Callable[[], None]) -> bool:
         """Whether an order must wait for the program's start. It is then given again."""
-        if self.tree.is_starting:
+        if self.tree.is_starting or (self.awaits_container and self.outcome is None):
             self._deferred.append(order)
             return True
         self.tree.catch_up()
@@ -294,7 +305,11 @@ class Execution:
 
     def _begin_processes(self) -> None:
         self.tree.prepare(self.prepared.isolation, self.prepared.lease_until)
-        self._start_processes()
+        if self.program.container is None:
+            self._start_processes()
+        else:
+            self._container = self.services.new_container(self, self.program.container)
+            self._container.open(lambda: self._or_fail(self._start_processes))
 
     def _start_processes(self) -> None:
         program = self.program
@@ -344,6 +359,8 @@ class Execution:
             self.loop.after(DRAIN_SECONDS, lambda: self._drain_job_channel(rounds - 1))
         elif self.sessions:
             self.loop.after(SESSIONS_POLL_SECONDS, lambda: self._drain_job_channel(0))
+        elif self._container is not None:
+            self._container.close(self._report_end)
         else:
             self._report_end()
 

@@ -7,6 +7,8 @@ from collections.abc import Callable, Iterator
 from typing import Any
 
 from minipool.daemons.starter.attached import AttachedExecution
+from minipool.daemons.starter.container.images import ImageCache
+from minipool.daemons.starter.container.opening import Container
 from minipool.daemons.starter.core import ProgramOrder
 from minipool.daemons.starter.criu.dumpable import DumpableExecution, Probe
 from minipool.daemons.starter.execution import Execution, PreparedRun
@@ -40,6 +42,7 @@ class RealHost:
     def __init__(self, loop: Loop, node_directory: str, starter_id: int) -> None:
         self.tracker = ProcessTracker(loop, starter_id)
         self.directories = Directories(node_directory, self.tracker)
+        self.images = ImageCache(f"{node_directory}/images", self.directories.throw_away)
         self.job_server = JobServer(loop, f"{node_directory}/jobs.sock")
         self.gang_links = GangLinks(loop.timers, lambda message: self.report(message))
         self._loop = loop
@@ -81,12 +84,15 @@ class RealHost:
     def command(self, order: ProgramOrder) -> None:
         execution = self._executions[order.run]
         match order:
+            case wire.Signal() if execution.awaits_container:
+                if order.stops:
+                    execution.kill()
             case wire.Signal():
                 execution.signal(order.number, order.tree, order.seconds)
             case wire.Suspend():
                 execution.suspend(order.suspended)
-                for tree in execution.tree.guests:
-                    tree.signal(signal.SIGSTOP if order.suspended else signal.SIGCONT)
+                for session in execution.sessions.values():
+                    session.tree.signal(signal.SIGSTOP if order.suspended else signal.SIGCONT)
             case wire.ToJob():
                 execution.tell_job(order.topic, order.payload)
             case wire.Dump():
@@ -136,6 +142,9 @@ class RealHost:
 
     def join_gang(self, execution: Execution) -> GangMember:
         return GangMember(execution)
+
+    def new_container(self, execution: Execution, wanted: wire.Container) -> Container:
+        return Container(execution, wanted, self.images)
 
     def on_ended(self, ended: wire.Ended) -> None:
         del self._executions[ended.run]

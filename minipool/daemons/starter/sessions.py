@@ -12,12 +12,12 @@ from typing import TYPE_CHECKING
 from msgspec.structs import replace
 
 from minipool.daemons.starter.client_streams import ClientStreams
+from minipool.daemons.starter.container.looking import as_job
 from minipool.daemons.starter.process.spawn import CannotStart, Launch, closing_descriptors
 from minipool.errors import MinipoolError
 from minipool.mpi.flavor import find_program
 from minipool.protocol.execution import Fault
 from minipool.protocol.starter import StartSession
-from minipool.system.rights import rights_of
 from minipool.transfer.streams.packets import Address
 
 if TYPE_CHECKING:
@@ -37,6 +37,8 @@ def open_session(execution: "Execution", order: StartSession) -> None:
     execution.check_memory()  # an earlier kill must not be put down to this session
     if execution.outcome is not None:
         raise MinipoolError("The job has just ended.")
+    if execution.awaits_container:
+        raise MinipoolError("The job's container is still starting.")
     if len(execution.sessions) >= MAX_SESSIONS:
         raise MinipoolError(f"The job has {MAX_SESSIONS} sessions on that node, which is the most.")
     execution.sessions[token] = Session(execution, order)
@@ -44,11 +46,17 @@ def open_session(execution: "Execution", order: StartSession) -> None:
 
 def _launch_for(job: Launch, order: StartSession) -> Launch:
     variables = job.environment | order.variables
-    with rights_of(job.account):
+
+    def command() -> tuple[str, list[str]]:
         shells = (variables.get("SHELL", ""), "/bin/bash")
         shell = next((path for path in shells if os.access(path, os.X_OK)), "/bin/sh")
         argv = list(map(os.fsdecode, order.command)) or [shell]
-        executable = find_program(argv[0], job.directory, variables)
+        return find_program(argv[0], job.directory, variables), argv
+
+    try:
+        executable, argv = as_job(job, command)
+    except CannotStart as failure:
+        raise MinipoolError(failure.fault.message) from None
     return replace(job, executable=executable, argv=argv, environment=variables)
 
 

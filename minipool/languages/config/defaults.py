@@ -336,6 +336,10 @@ GROUPS: dict[str, list[Setting]] = {
         ),
         _text("CRIU", None, "The path of the criu program."),
     ],
+    "Containers": [
+        _text("SINGULARITY", None, "The path of the apptainer program, if it is not on PATH."),
+        _count("DOCKER_IMAGE_CACHE_SIZE", "8", "The most unpacked images that a node keeps."),
+    ],
     "Daemons": [
         _list(
             "DAEMON_LIST",

@@ -17,6 +17,7 @@ from minipool.languages.submit.command import check_words, find_command, joined_
 from minipool.languages.submit.description import from_mapping
 from minipool.languages.submit.file_sizes import add_sizes
 from minipool.languages.submit.limits import MAX_EXPANDED_CHARACTERS, check_job_count
+from minipool.languages.submit.rules.container import IMAGE_COMMANDS
 from minipool.languages.submit.shell_script import ITEM, ITEM_VARIABLE, script_position, scripts
 from minipool.languages.submit.vocabulary import NAMES, command_named, macro_name
 from minipool.protocol.job_ad.advice import in_flags
@@ -63,6 +64,8 @@ def sweep_cluster(
     waits, warnings = waits_for_others(commands), []
 
     def find(name: str) -> str:
+        if name and any(map(commands.get, IMAGE_COMMANDS)):
+            return name  # the image has it
         path = os.path.join(cwd, name.removeprefix("./"))
         if not waits or "/" not in name or os.path.lexists(path):
             return find_command(name, cwd, environ)

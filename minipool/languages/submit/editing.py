@@ -20,6 +20,7 @@ _NOT_EDITABLE = (
     *("max_retries", "success_exit_code", "checkpoint_exit_code", "should_transfer_files"),
     *("accounting_group", "accounting_group_user", "nice_user", "max_idle", "max_materialize"),
     *("getenv", "log", "requirements", "retry_request_memory", "transfer_plugins"),
+    *("container_image", "docker_image"),
 )
 _ATTRIBUTES = {
     command: tuple(row.name for row in rows)

@@ -18,12 +18,10 @@ def _all(names: str, refused: bool, why: str) -> dict[str, Unsupported]:
     return dict.fromkeys(names.split(), Unsupported(refused, why))
 
 
-NO_CONTAINERS = "minipool runs no containers; start yours from a script, or install the software"
 _NO_MAIL = "minipool sends no e-mail; `minipool wait` returns when the jobs end"
 _NOTIFICATION = values.choice(never=0, always=1, complete=2, error=3, start=4)
 
 UNSUPPORTED: dict[str, Unsupported] = {
-    **_all("docker_image container_image", True, NO_CONTAINERS),
     **_all("checkpoint_destination", True, "checkpoints are kept in the head's spool"),
     **_all("notification notify_user email_attributes", False, _NO_MAIL),
     **_all("load_profile", False, "it is for Windows"),
@@ -61,8 +59,7 @@ UNSUPPORTED: dict[str, Unsupported] = {
     **_all(
         """tool_daemon_args tool_daemon_arguments tool_daemon_input tool_daemon_output
         tool_daemon_error noop_job_exit_code noop_job_exit_signal cron_prep_time cron_window
-        docker_network_type docker_pull_policy docker_override_entrypoint docker_send_credentials
-        container_target_dir container_service_names container_is_common transfer_container
+        docker_send_credentials container_service_names container_is_common
         java_vm_args java_vm_arguments batch_queue batch_project batch_runtime
         batch_extra_submit_args aws_region delegate_job_gsi_credentials_lifetime globus_rsl
         globusrsl globusscheduler nordugrid_rsl arc_rte arc_resources arc_application
@@ -118,8 +115,6 @@ INERT_ATTRIBUTES: dict[str, tuple[str, Callable[[str], Plain]]] = {
     "cron_month": ("CronMonth", str),
     "deferral_prep_time": ("DeferralPrepTime", values.expression),
     "deferral_window": ("DeferralWindow", values.expression),
-    "docker_image": ("DockerImage", values.unquoted),
-    "docker_network_type": ("DockerNetworkType", str),
     "email_attributes": ("EmailAttributes", str),
     "grid_resource": ("GridResource", str),
     "jar_files": ("JarFiles", str),

@@ -54,6 +54,7 @@ COMPOUND = """
     concurrency_limits hold machine_count requirements retry_until skip_filechecks universe
     require_gpus gpus_maximum_capability gpus_minimum_capability gpus_minimum_memory
     gpus_minimum_runtime retry_request_memory retry_request_memory_increase retry_request_memory_max
+    container_image docker_image transfer_container
     allow_arguments_v1 allow_environment_v1
 """.split()  # noqa: SIM905
 """Commands that the rule modules read. The last two ask for what is always allowed."""

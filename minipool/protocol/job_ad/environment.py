@@ -1,7 +1,8 @@
 """A job's environment: `NAME=value` words, quoted like new-syntax arguments.
 
 `Environment` normally holds all of it. Where it differs from job to job, what `getenv` copied is
-kept once, in `InheritedEnvironment`, and `Environment` overrides that.
+kept once, in `InheritedEnvironment`, and `Environment` overrides that. The two are also kept apart
+for a container, whose image's variables come between them.
 """
 
 from collections.abc import Iterable, Mapping

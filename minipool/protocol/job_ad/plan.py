@@ -173,8 +173,15 @@ def has_nested_output(ad: Ad) -> bool:
 def expects_to_run_in_place(ad: Ad) -> bool:
     """Whether the job has asked for no transfers, and so was written for its own folder."""
     mode = ad.get("SUBMIT_ShouldTransferFiles") or ad.get("ShouldTransferFiles")
-    asked = ad.get("TransferInput") or ad.get("TransferOutputRemaps") or "TransferOutput" in ad
+    asked = lists_inputs(ad) or ad.get("TransferOutputRemaps") or "TransferOutput" in ad
     return str(mode).upper() == "IF_NEEDED" and not (asked or ad.get("OutputDestination"))
+
+
+def lists_inputs(ad: Attributes) -> bool:
+    """Whether it asks for input files. An image file alone is copied only where it must be."""
+    inputs = ad.get("SUBMIT_TransferInput") or ad.get("TransferInput")
+    is_image = inputs == ad.get("ContainerImageFullPath") and "://" not in str(inputs)
+    return bool(inputs) and not is_image
 
 
 def copies_folder(ad: Ad) -> bool:

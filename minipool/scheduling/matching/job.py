@@ -22,6 +22,7 @@ _IMPLIED = {
     ),
     codes.SCHEDULING_GROUP: "TARGET.ParallelSchedulingGroup =!= undefined",
     codes.NO_CRIU: "TARGET.HasCRIU",
+    codes.NO_CONTAINERS: "TARGET.HasContainer",
     codes.GPU_PROPERTIES: "countMatches(MY.RequireGPUs, TARGET.AvailableGPUs) >= MY.RequestGPUs",
 }
 _BUILT_IN = {CPUS: "Cpus", MEMORY: "Memory", DISK: "Disk", GPUS: "GPUs"}
@@ -184,6 +185,7 @@ class CompiledJob:
             codes.SCHEDULER_NAME: self.gang,
             codes.SCHEDULING_GROUP: self.gang and ad.boolean("WantParallelSchedulingGroups"),
             codes.NO_CRIU: ad.get("JobUniverse") == Universe.STANDARD,
+            codes.NO_CONTAINERS: ad.boolean("WantContainer") or ad.boolean("WantDocker"),
             codes.GPU_PROPERTIES: ad.get("RequireGPUs") is not None
             and (GPUS in self.least or GPUS in self.varying),
         }

@@ -6,6 +6,7 @@ from minipool.protocol import attributes
 from minipool.protocol.codes import NODE_PLACEHOLDER, SUBMIT_SIDE_UNIVERSES
 from minipool.protocol.execution import MIN_LEASE_SECONDS
 from minipool.protocol.job_ad.elsewhere import SANDBOX_COMMAND
+from minipool.protocol.job_ad.plan import lists_inputs
 from minipool.protocol.message import Ad
 
 MAX_STATED_SECONDS = 1e9  # so that an expected start is still a date
@@ -16,7 +17,7 @@ PLAIN_COLUMNS = frozenset(attributes.names("varies"))
 # With only these columns, a cluster's jobs share their traits, unless one of `EVALUATED` reads one.
 REQUEST_COLUMNS = PLAIN_COLUMNS | {"RequestMemory", "RequestDisk", "Requirements", "Rank"}
 EVALUATED = attributes.names("bounded")
-_ASKS_FOR_SANDBOX = attributes.names("sandbox")
+_ASKS_FOR_SANDBOX = [name for name in attributes.names("sandbox") if name != "TransferInput"]
 _ASKS_FOR_CHECKPOINTS = attributes.names("checkpoint")
 
 
@@ -37,8 +38,8 @@ class Traits:
         self._transfer = ad.string("ShouldTransferFiles", "IF_NEEDED").upper()
         self._filesystem = ad.string("FileSystemDomain").lower()
         self.may_use_sandbox = not self.submit_side and self._transfer != "NO"
-        self._wants_sandbox = SANDBOX_COMMAND not in ad and any(
-            ad.get(name) not in (None, "") for name in _ASKS_FOR_SANDBOX
+        self._wants_sandbox = SANDBOX_COMMAND not in ad and (
+            lists_inputs(ad) or any(ad.get(name) not in (None, "") for name in _ASKS_FOR_SANDBOX)
         )
         self.checkpoints_files = attributes.checkpoints_files(
             self.universe, ad.get("WhenToTransferOutput"), *map(ad.get, _ASKS_FOR_CHECKPOINTS)

@@ -4,21 +4,22 @@ Node 0 launches. On any other node the command marks that node as ready, and wai
 of node 0's launch of the same number. So a script may call it on node 0 alone, or on every node.
 """
 
+import contextlib
 from typing import TYPE_CHECKING
 
 import msgspec
 from msgspec.structs import replace
 
+from minipool.daemons.starter.container.looking import find_program
 from minipool.daemons.starter.gang.rank_output import ForwardedOutput
 from minipool.daemons.starter.gang.world import Plan, start_or_report
 from minipool.daemons.starter.job_server import JobConnection
 from minipool.daemons.starter.process.spawn import CannotStart, Launch
-from minipool.mpi import flavor, messages, verdict
+from minipool.mpi import messages, verdict
 from minipool.mpi.layout import MAX_RANKS_PER_NODE, RankLayout, spread
 from minipool.protocol.execution import Exit
 from minipool.system.job_client import KEY_VARIABLE, LAUNCH_TOPIC
 from minipool.system.ports import PortReservation
-from minipool.system.rights import rights_of
 
 if TYPE_CHECKING:
     from minipool.daemons.starter.gang.member import GangMember
@@ -205,6 +206,5 @@ class Launches:
 
 
 def _find_executable(launch: Launch) -> None:
-    with rights_of(launch.account):
-        path = flavor.find_program(launch.argv[0], launch.directory, launch.environment)
-    launch.executable = path
+    with contextlib.suppress(CannotStart):  # its start then fails, and says why
+        launch.executable = find_program(launch, launch.argv[0])

@@ -7,6 +7,7 @@ from collections.abc import Callable
 import msgspec
 from msgspec.structs import replace
 
+from minipool.daemons.starter.container.looking import as_job
 from minipool.daemons.starter.execution import Execution, ProcessResult
 from minipool.daemons.starter.gang.launches import Launches
 from minipool.daemons.starter.gang.openmpi_world import OpenMpiWorld
@@ -22,7 +23,6 @@ from minipool.mpi.messages import MAIN_WORLD
 from minipool.protocol.codes import Hold
 from minipool.protocol.execution import Exit, Fault, GangNode
 from minipool.protocol.starter import SAVING_SECONDS
-from minipool.system.rights import rights_of
 
 MAX_SILENCE_SECONDS = 600.0  # of silence from node 0, after which a finished node stops waiting
 
@@ -82,7 +82,8 @@ class GangMember:
     def choose_mpirun(self, launch: Launch, all_mpi: bool) -> str | None:
         """Open MPI's mpirun, or None for PMI. Unless `all_mpi`, it may be a set-up script."""
         stated = self.gang.flavor if self.gang else None
-        with rights_of(launch.account):
+
+        def look() -> str | None:
             command = launch.executable, launch.argv[1:], launch.directory, launch.environment
             found = flavor.detect(*command)
             if found is None and all_mpi:
@@ -95,8 +96,10 @@ class GangMember:
             if uses != "openmpi":
                 return None
             own = found if found and found.flavor == uses else None
-            if mpirun := openmpi.find_mpirun(own, launch.environment):
-                return mpirun
+            return openmpi.find_mpirun(own, launch.environment) or ""
+
+        if (mpirun := as_job(launch, look, reads_programs=True)) != "":
+            return mpirun
         reason = "it needs Open MPI, whose mpirun is neither beside its library nor on its PATH"
         raise CannotStart(Fault(Hold.CANNOT_START, 2, f"Cannot launch {launch.argv[0]}: {reason}"))
 

@@ -10,8 +10,9 @@ import os
 import re
 import time
 from collections.abc import Iterator
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
+from minipool.daemons.starter.container.looking import as_job
 from minipool.daemons.starter.process import system
 from minipool.daemons.starter.process.spawn import CannotStart
 from minipool.mpi import flavor, verdict
@@ -48,10 +49,13 @@ class SingletonCheck:
         launch, strict = self._world.plan.launch, self._world.plan.strict
         if self._world.plan.layout.size == 1:
             return {}
-        with rights_of(launch.account):
-            program = self._program()
-            found = flavor.of_program(program, launch.directory)
-        uses_mpi = found is not None and found.certain
+
+        def look() -> tuple[tuple[Any, ...], bool]:
+            found = flavor.of_program(program := self._program(), launch.directory)
+            return tuple(program), found is not None and found.certain
+
+        fields, uses_mpi = as_job(launch, look, reads_programs=True)
+        program = flavor.ResolvedProgram(*fields)
         if strict and _LAUNCHER.fullmatch(os.path.basename(program.path)):
             raise self._refusal(guards.SECOND_LAUNCHER)
         binary = uses_mpi and not program.is_python  # Python's `sitecustomize` checks for itself
@@ -69,6 +73,8 @@ class SingletonCheck:
         if stage not in ("new", None):
             return None
         if b"RuntimeError: cannot load MPI library" in stderr and (code or plan.strict):
+            if plan.launch.container:
+                return "found no MPI in its container's image"
             return f"found no MPI on its machine. Install one there: {self._install_command()}"
         cause = guards.read_cause(stderr) or self._seen.get(rank)
         # The watch sees only that a process has Open MPI's variables, as one of MPICH does too.

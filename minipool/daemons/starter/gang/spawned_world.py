@@ -7,13 +7,13 @@ from typing import TYPE_CHECKING
 
 from msgspec.structs import replace
 
+from minipool.daemons.starter.container.looking import as_job
 from minipool.daemons.starter.gang.world import PmiWorld, World
 from minipool.daemons.starter.process.spawn import Launch
 from minipool.mpi import flavor, messages
 from minipool.mpi.layout import RankLayout
 from minipool.mpi.pmi import Stage
 from minipool.protocol.starter import THREAD_VARIABLES
-from minipool.system.rights import rights_of
 
 if TYPE_CHECKING:
     from minipool.daemons.starter.gang.member import GangMember
@@ -52,7 +52,8 @@ class _Spawned(World):
         folders = filter(None, self._here(program.path).split(":"))
         path = [os.path.join(directory, folder) for folder in folders]
         path.append(launch.environment.get("PATH", os.defpath))
-        with rights_of(launch.account):
+
+        def look() -> tuple[str, list[str]]:
             folder, name = os.path.split(argv[0])
             if folder == self.request.commands and not os.path.exists(argv[0]):
                 argv[0] = os.path.join(os.path.dirname(sys.executable), name)
@@ -60,6 +61,9 @@ class _Spawned(World):
             if not os.path.exists(executable):  # "./worker" beside the parent, with another wdir
                 beside = os.path.join(launch.directory, argv[0])
                 executable = beside if os.path.exists(beside) else executable
+            return executable, argv
+
+        executable, argv = as_job(launch, look)
         return replace(launch, executable=executable, argv=argv, directory=directory)
 
     def _appnums(self) -> list[int]:

@@ -79,6 +79,8 @@ class World(ABC):
         self._environment = environment.common_environment(
             plan.launch.environment, member.checkpoint_code
         )
+        if plan.launch.container is None:  # which has its own way to this Python
+            self._environment["MINIPOOL_PYTHON"] = sys.executable  # for the scripts and helpers
         self._environment["MINIPOOL_UNIVERSE_SIZE"] = str(self._universe_size)
         self.defaults: dict[int, dict[str, str]] = {}  # by rank: variables that the job may set
         if plan.root is None:

@@ -23,12 +23,19 @@ def stream_fault(descriptor: int, path: str, error: OSError) -> Fault:
     return Fault(code, error.errno or 0, message)
 
 
-def execution_fault(executable: str, error: OSError | ValueError) -> Fault:
+def execution_fault(
+    executable: str, error: OSError | ValueError, in_container: bool = False
+) -> Fault:
     """Call it in the job's directory, with the job's rights."""
     if isinstance(error, OSError):
         number, reason = error.errno or 0, _reason(executable, error)
     else:
         number, reason = errno.EINVAL, f"its arguments or environment are malformed ({error})"
+    if in_container:
+        executable, reason = (
+            f"{executable} in the container",
+            reason.removesuffix(" on this machine"),
+        )
     return Fault(Hold.CANNOT_START, number, f"Cannot execute {executable}: {reason}")
 
 

@@ -97,7 +97,7 @@ class Directories:
         os.chmod(self._execute, os.stat(self._execute).st_mode | 0o111)
         for name in os.listdir(self._execute):
             if name.count(".") == 3 and name.replace(".", "").isdecimal():
-                self._throw_away(f"{self._execute}/{name}")
+                self.throw_away(f"{self._execute}/{name}")
         self._tidy()
 
     def make(self, run: RunId, setup: Setup) -> RunPaths:
@@ -109,14 +109,14 @@ class Directories:
                 _write(paths.job_ad, setup.job_ad)
                 _write(paths.machine_ad, setup.machine_ad)
             except OSError:  # its last job may have changed the ad files
-                self._throw_away(spare)
-                self._throw_away(paths.directory)
+                self.throw_away(spare)
+                self.throw_away(paths.directory)
             else:
                 return paths
         try:
             self._make_afresh(paths, setup)
         except OSError:
-            self._throw_away(paths.directory)
+            self.throw_away(paths.directory)
             raise
         return paths
 
@@ -125,7 +125,7 @@ class Directories:
             self._spares.append(paths.directory)
             self._tidy_soon()
         else:
-            self._throw_away(paths.directory)
+            self.throw_away(paths.directory)
 
     def remove_all(self) -> None:
         """Removes every directory, and blocks until they are gone."""
@@ -144,7 +144,7 @@ class Directories:
     def _make_afresh(self, paths: RunPaths, setup: Setup) -> None:
         if paths.directory in self._spares:
             self._spares.remove(paths.directory)
-            self._throw_away(paths.directory)
+            self.throw_away(paths.directory)
         os.mkdir(paths.directory, PRIVATE)
         os.mkdir(paths.scratch, PRIVATE)
         _write(paths.job_ad, setup.job_ad)
@@ -153,7 +153,7 @@ class Directories:
             for path in reversed(paths):  # the top last: until then the account can swap nothing
                 os.chown(path, account.uid, account.gid)
 
-    def _throw_away(self, directory: str) -> None:
+    def throw_away(self, directory: str) -> None:
         try:
             os.rename(directory, f"{self._trash}/{os.urandom(8).hex()}")
         except FileNotFoundError:
@@ -169,7 +169,7 @@ class Directories:
 
     def _throw_away_spares(self) -> None:
         while self._spares:
-            self._throw_away(self._spares.pop())
+            self.throw_away(self._spares.pop())
 
     def _tidy(self) -> None:
         self._throw_away_spares()

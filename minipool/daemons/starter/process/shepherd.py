@@ -21,6 +21,7 @@ from typing import NoReturn
 from minipool.daemons.starter.loop import guarded
 from minipool.daemons.starter.process import diagnosis, isolation, spawn, system
 from minipool.daemons.starter.process.cgroups import Cgroup
+from minipool.daemons.starter.process.entrance import Entrance
 from minipool.mpi import mpich
 from minipool.protocol.execution import Fault
 from minipool.protocol.isolation import Isolation
@@ -85,13 +86,16 @@ FromShepherd = Started | Failed | Reaped | Expired
 def pack(launch: spawn.Launch) -> bytes:
     """By `marshal`, which is as quick as msgpack and keeps names that are no UTF-8."""
     what = (launch.executable, launch.argv, launch.environment, launch.directory)
-    fields = (*what, launch.streams, launch.append, launch.passed, launch.terminal)
+    container = launch.container and tuple(launch.container)
+    fields = (*what, launch.streams, launch.append, launch.passed, launch.terminal, container)
     return marshal.dumps(fields, 2)  # type: ignore[arg-type]
 
 
 def _unpack(packed: bytes) -> spawn.Launch:
-    executable, argv, environment, directory, streams, append, *rest = marshal.loads(packed)
-    return spawn.Launch(executable, argv, environment, directory, streams, append, _ENTERED, *rest)
+    fields = list(marshal.loads(packed))
+    fields.insert(-3, _ENTERED)
+    fields[-1] = fields[-1] and Entrance(*fields[-1])
+    return spawn.Launch(*fields)
 
 
 class Lifeline:
@@ -198,7 +202,7 @@ class Shepherd:
                 self._cpus = order.cpus
             if not self._spare_lifelines:
                 self._spare_lifelines.append(Lifeline())
-            if launch.terminal or spawn.uses_fifo(launch):
+            if launch.terminal or launch.container or spawn.uses_fifo(launch):
                 pid, self._fault_pipes[pid] = spawn.fork_program(launch)
             else:
                 pid = spawn.start_program(launch)

@@ -17,7 +17,7 @@ from typing import NoReturn
 
 import msgspec
 
-from minipool.daemons.starter.process import diagnosis, isolation, system
+from minipool.daemons.starter.process import diagnosis, entrance, isolation, system
 from minipool.protocol.execution import Fault
 from minipool.protocol.ids import Account
 from minipool.protocol.isolation import Isolation
@@ -74,6 +74,7 @@ class Launch(msgspec.Struct):
     isolation: Isolation
     passed: dict[str, int] = {}  # more descriptors, each by the variable that gives its number
     terminal: bool = False  # its stdin becomes its controlling terminal, which takes a fork
+    container: entrance.Entrance | None = None  # so does entering this
 
     @property
     def account(self) -> Account | None:
@@ -261,13 +262,16 @@ def read_fault(pipe: int) -> Fault | None:
 def _execute(launch: Launch) -> NoReturn:
     try:
         isolation.enter(launch.isolation, cgroup=None)
-        change_directory(launch.directory)
+        change_directory(launch.container.directory if launch.container else launch.directory)
         for number, descriptor in enumerate(open_streams(launch, [], may_wait=True)):
             os.dup2(descriptor, number)
+        if launch.container:
+            entrance.enter(launch.container, launch.directory)
         if launch.terminal:
             fcntl.ioctl(0, termios.TIOCSCTTY, 0)
         for descriptor in launch.passed.values():
             os.set_inheritable(descriptor, True)
         os.execve(launch.executable, list(launch.argv), launch.variables())
     except (OSError, ValueError) as error:
-        raise CannotStart(diagnosis.execution_fault(launch.executable, error)) from None
+        fault = diagnosis.execution_fault(launch.executable, error, bool(launch.container))
+        raise CannotStart(fault) from None

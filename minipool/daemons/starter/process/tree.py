@@ -72,7 +72,7 @@ class ProcessTree:
         self.created = tracker.loop.timers.now
         self.usage = Usage()
         self.cgroup: Cgroup | None = None
-        self.guests: list[ProcessTree] = []  # those that share its cgroup, and are no part of it
+        self.guests: list[ProcessTree] = []  # those that end with it, and are no part of it
         self._tracker = tracker
         self._shepherd: ShepherdLink | None = None
         self._lease = math.inf

@@ -6,6 +6,7 @@ from minipool.languages.submit.cluster import Cluster
 from minipool.languages.submit.rules import (
     attributes,
     checks,
+    container,
     files,
     policy,
     program,
@@ -28,6 +29,7 @@ def build_cluster(draft: Draft, config: "Config | None") -> Cluster:
     universe.set_universe(draft)
     files.set_paths(draft)
     files.set_transfer(draft)
+    container.set_container(draft)
     program.set_program(draft)
     program.set_environment(draft)
     resources.set_requests(draft)
@@ -39,6 +41,7 @@ def build_cluster(draft: Draft, config: "Config | None") -> Cluster:
     attributes.set_origins(draft)
     attributes.check_reads(draft, config)
     checks.check_files(draft)
+    container.send_image(draft)
     cluster = draft.finish(draft.commands.notes.warnings)
     cluster.checks_files = checks.are_wanted(draft)
     return cluster

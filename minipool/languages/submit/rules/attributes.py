@@ -11,7 +11,6 @@ from minipool.languages.submit.cluster import Plain
 from minipool.languages.submit.columns import entries
 from minipool.languages.submit.commands import Setting
 from minipool.languages.submit.rules.draft import Draft
-from minipool.languages.submit.unsupported import NO_CONTAINERS
 from minipool.languages.submit.vocabulary import SIMPLE, converter
 from minipool.protocol import attributes
 from minipool.protocol.absent_attributes import absent_warnings
@@ -93,7 +92,7 @@ def _set_custom(draft: Draft, command: str) -> None:
     if key in _IGNORED:
         return
     if key in ("singularityimage", "apptainerimage"):
-        commands.warn(command, f"the job runs outside this image: {NO_CONTAINERS}")
+        commands.warn(command, "the job runs outside this image; write container_image = IMAGE")
     if key == "wantparallelscheduling":
         commands.warn(command, "has no effect; write universe = parallel")
     if key in _LITERAL:

@@ -19,6 +19,7 @@ from minipool.languages.submit.collisions import DEVICES, WRITTEN
 from minipool.languages.submit.columns import Column, RowError, Values, each, entries, rows
 from minipool.languages.submit.programs import check_program, find_on_path
 from minipool.languages.submit.rules.collisions import check_collisions
+from minipool.languages.submit.rules.container import in_image
 from minipool.languages.submit.rules.draft import Draft
 from minipool.languages.submit.rules.files import full_path
 from minipool.languages.submit.rules.sweeps import separate_folders
@@ -57,6 +58,8 @@ def check_files(draft: Draft) -> None:
         _check_executables(draft)
     if is_first and "input" in commands and draft["TransferIn"] is not False:
         _checked(draft, "input", _check_input, iwd, draft["In"])
+    if is_first and "container_image" in commands:
+        _checked(draft, "container_image", _check_input, iwd, draft["ContainerImageFullPath"])
     lists = [each for each in ("transfer_input_files", "transfer_plugins") if each in commands]
     if is_first and lists:
         _check_input_lists(draft, lists[0])
@@ -119,9 +122,11 @@ def _check_folder(path: str) -> None:
 
 
 def _check_executables(draft: Draft) -> None:
-    def checked(path: str | None, copied: bool, sandboxed: bool, iwd: str) -> str | None:
+    def checked(
+        path: str | None, copied: bool, sandboxed: bool, iwd: str, inside: bool
+    ) -> str | None:
         full = _checkable(iwd, path)
-        if path is None or full is None:
+        if path is None or full is None or (inside and not copied):
             return None
         if os.path.exists(full):
             check_program(full, copied=copied and sandboxed)
@@ -130,7 +135,7 @@ def _check_executables(draft: Draft) -> None:
 
     # Only an executable that is not copied can be relative to each job's own folder.
     iwd = draft.cwd if draft["TransferExecutable"] is True else draft["Iwd"]
-    job = (draft["Cmd"], draft["TransferExecutable"], _sandboxed(draft), iwd)
+    job = (draft["Cmd"], draft["TransferExecutable"], _sandboxed(draft), iwd, in_image(draft))
     draft.set("Cmd", _checked(draft, "executable", checked, *job))
 
 

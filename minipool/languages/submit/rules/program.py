@@ -6,7 +6,8 @@ from fnmatch import fnmatchcase
 
 from minipool.errors import SubmitError
 from minipool.languages.submit import values
-from minipool.languages.submit.columns import Column, Values, entries, transform
+from minipool.languages.submit.columns import Column, Values, each, entries, transform
+from minipool.languages.submit.rules.container import has_image, in_image
 from minipool.languages.submit.rules.draft import Draft
 from minipool.languages.submit.rules.files import full_path, or_none
 from minipool.protocol.codes import GANG_UNIVERSES, Universe
@@ -31,6 +32,8 @@ def set_program(draft: Draft) -> None:
         draft["TransferExecutable"],
         transform(bool, shell),
     )
+    if has_image(draft):  # with no executable, the image's own command runs
+        path = each(lambda own, inside: own or ("" if inside else None), path, in_image(draft))
     if None in entries(path) and not _needs_no_executable(draft):
         cause = "no executable is given; add `executable = PROGRAM` or `shell = COMMAND`"
         if "executable" not in list(commands):
@@ -47,7 +50,7 @@ def set_environment(draft: Draft) -> None:
         return
     own = commands.convert("environment", _environment_words)
     inherited = commands.convert("getenv", lambda text: _inherited(draft, text, own))
-    if type(own) is Column:
+    if type(own) is Column or has_image(draft):
         draft.set("InheritedEnvironment", inherited)
         draft.set("Environment", own)
     else:
@@ -64,9 +67,7 @@ def _executable(cwd: str, name: str, copied: bool) -> str | None:
 
 
 def _needs_no_executable(draft: Draft) -> bool:
-    commands = draft.commands
-    in_image = "docker_image" in commands or "container_image" in commands
-    return in_image or "my.cmd" in commands or draft["JobUniverse"] in (Universe.GRID, Universe.VM)
+    return "my.cmd" in draft.commands or draft["JobUniverse"] in (Universe.GRID, Universe.VM)
 
 
 def _check_alone(shell: str, arguments: str) -> None:

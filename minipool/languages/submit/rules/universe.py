@@ -1,12 +1,10 @@
 """The universe, a gang's size, and the commands that minipool cannot honour."""
 
-import os
-
 from minipool.errors import SubmitError
 from minipool.languages.submit import values
 from minipool.languages.submit.columns import Column, entries
 from minipool.languages.submit.rules.draft import Draft
-from minipool.languages.submit.unsupported import INERT_ATTRIBUTES, NO_CONTAINERS, UNSUPPORTED
+from minipool.languages.submit.unsupported import INERT_ATTRIBUTES, UNSUPPORTED
 from minipool.protocol.attributes import MAX_NODES
 from minipool.protocol.codes import GANG_UNIVERSES, Universe
 
@@ -25,8 +23,6 @@ _NUMBERS = {
 }
 _BY_NUMBER = {str(number): name for name, number in reversed(_NUMBERS.items())}
 _REFUSED = {
-    "container": NO_CONTAINERS,
-    "docker": NO_CONTAINERS,
     "grid": "minipool sends no jobs to other systems; use universe = vanilla",
     "java": "use universe = vanilla, with java as the executable",
     "vm": "minipool runs no virtual machines",
@@ -42,7 +38,6 @@ def set_universe(draft: Draft) -> None:
         if name in _REFUSED:
             commands.refuse("universe", f"{name} is not supported: {_REFUSED[name]}")
     draft.set("JobUniverse", commands.each("universe", _NUMBERS.get, names))
-    draft.set("WantDocker", commands.each("universe", lambda n: n == "docker" or None, names))
     universes = set(entries(draft["JobUniverse"]))
     if universes.isdisjoint(GANG_UNIVERSES):
         _warn_of_gang_commands(draft)
@@ -72,8 +67,6 @@ def report_unsupported(draft: Draft) -> None:
             commands.refuse(command, f"not supported: {why}")
         else:
             commands.warn(command, f"has no effect: {why}")
-    if "container_image" in commands:
-        _describe_container(draft)
 
 
 def _set_nodes(draft: Draft) -> None:
@@ -98,30 +91,3 @@ def _check_image_platform(universe: int, mode: str | None) -> None:
             f"{mode} is not safe in universe standard, whose process images need their "
             "processor's features; use compatible or exact"
         )
-
-
-def _describe_container(draft: Draft) -> None:
-    described = draft.commands.convert("container_image", _container_attributes)
-    for name in {name: None for each in entries(described) for name in each or ()}:
-        column = Column((each or {}).get(name) for each in entries(described))
-        draft.set(name, column if type(described) is Column else column[0])
-    image, inputs = draft["ContainerImageFullPath"], draft["TransferInput"]
-    draft.set("TransferInput", draft.commands.each("container_image", _with_image, inputs, image))
-
-
-def _container_attributes(text: str) -> dict[str, object]:
-    image = values.unquoted(text)
-    scheme, is_url, _ = image.partition("://")
-    kind = (
-        "DockerImage" if scheme == "docker" else "SIF" if image.endswith(".sif") else "SandboxImage"
-    )
-    source = scheme if is_url else "local" if image.startswith("/cvmfs/") else "cedar"
-    attributes = {"WantContainer": True, f"Want{kind}": True, "ContainerImageSource": source}
-    if source in ("docker", "local"):
-        return attributes | {"ContainerImage": image}
-    name = os.path.basename(image.rstrip("/"))
-    return attributes | {"ContainerImage": name, "ContainerImageFullPath": image}
-
-
-def _with_image(inputs: str | None, image: str | None) -> str | None:
-    return ",".join(filter(None, (inputs, image))) or None

@@ -14,6 +14,7 @@ _LABELS = {
     codes.SCHEDULER_NAME: "the dedicated scheduler's name",
     codes.SCHEDULING_GROUP: "a ParallelSchedulingGroup",
     codes.NO_CRIU: "a working CRIU",
+    codes.NO_CONTAINERS: "a working Apptainer",
     codes.GPU_PROPERTIES: "require_gpus",
 }
 

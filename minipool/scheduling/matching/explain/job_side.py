@@ -91,17 +91,30 @@ def _undefined_names(job: CompiledJob, expr: Expr, slot: Slot) -> list[str]:
 
 
 def no_criu(job: CompiledJob, failing: int) -> Reason:
-    table = job.table
-    problems = {slot.ad.string("CRIUProblem"): None for slot in table.slots(failing)}
-    why = listing([clipped(problem).rstrip(".") for problem in problems if problem])
     return Reason(
         codes.NO_CRIU,
-        f"universe = standard needs CRIU to checkpoint, and it does not work on "
-        f"{naming(table, failing)}{': ' * bool(why)}{why}.",
-        table.machines(failing),
+        f"universe = standard needs CRIU to checkpoint, and {_fails(job, failing, 'CRIUProblem')}",
+        job.table.machines(failing),
         "Install CRIU on a node and run `minipool reconfig`; or use universe = vanilla, and let "
         "the program save its own state with checkpoint_exit_code or minipool.checkpoint.",
     )
+
+
+def no_containers(job: CompiledJob, failing: int) -> Reason:
+    return Reason(
+        codes.NO_CONTAINERS,
+        f"A container needs Apptainer, and {_fails(job, failing, 'ContainerProblem')}",
+        job.table.machines(failing),
+        "Install Apptainer on a node, as with `conda install -c conda-forge apptainer`, and run "
+        "`minipool reconfig`. If it is not on the node's PATH, set SINGULARITY to its path.",
+    )
+
+
+def _fails(job: CompiledJob, failing: int, attribute: str) -> str:
+    """Where a program does not work, and what those machines say of it in `attribute`."""
+    problems = {slot.ad.string(attribute): None for slot in job.table.slots(failing)}
+    why = listing([clipped(problem).rstrip(".") for problem in problems if problem])
+    return f"it does not work on {naming(job.table, failing)}{': ' * bool(why)}{why}."
 
 
 def no_group(job: CompiledJob, failing: int, among: int) -> Reason:

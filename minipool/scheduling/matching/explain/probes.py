@@ -15,7 +15,12 @@ from minipool.scheduling.matching.job import CompiledJob
 from minipool.scheduling.matching.spec import MatchSpec
 
 # Each probe, with a pattern for the attributes that it sets.
-PROBES = {urls.PROBE: "pluginmethods", "CRIU": "criu", "GPUs": "gpus|cuda"}
+PROBES = {
+    urls.PROBE: "pluginmethods",
+    "CRIU": "criu",
+    "Apptainer": "container|docker|singularity|hassif|sandboximage",
+    "GPUs": "gpus|cuda",
+}
 
 
 def awaited_probe(spec: MatchSpec) -> Reason | None:

@@ -154,6 +154,8 @@ def _for_constraint(
         return list(slot_side.other_scheduler(job, failing))
     if code == codes.NO_CRIU:
         return [job_side.no_criu(job, failing)]
+    if code == codes.NO_CONTAINERS:
+        return [job_side.no_containers(job, failing)]
     if code == codes.SCHEDULING_GROUP:
         return [job_side.no_group(job, failing, usable)]
     if code == codes.GPU_PROPERTIES:
