@@ -57,7 +57,7 @@ def descendants(site):
 
 def test_the_cache_is_bounded_and_a_pull_can_be_cut_short(start_node, registry):
     site = start_node("DOCKER_IMAGE_CACHE_SIZE = 2")
-    names = {name: registry.add(name, Cmd=["where"]) for name in "abc"}
+    names = {name: registry.add(f"{name}/app", Cmd=["where"]) for name in "abc"}
     for name in "abacab":
         assert site.finish(site.submit(docker_image=names[name]))["ExitCode"] == 0
     site.finish(site.submit(docker_image=names["b"], docker_pull_policy="always"))

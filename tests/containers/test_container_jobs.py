@@ -36,7 +36,7 @@ def test_a_job_runs_in_a_folder_or_a_file_in_place_or_in_a_sandbox(start_node, i
 
 def test_an_image_is_pulled_once_and_a_failed_pull_holds_the_job(start_node, registry):
     site = start_node()
-    name = registry.add("a", Env=["A=image", "B=image"], Entrypoint=["where"], Cmd=["alone"])
+    name = registry.add("app", Env=["A=image", "B=image"], Entrypoint=["where"], Cmd=["alone"])
     script = {"executable": "/bin/sh", "arguments": ["-c", "echo $A $B"], "environment": "B=job"}
     jobs = [
         site.submit(universe="docker", docker_image=name, output="default"),
@@ -47,9 +47,17 @@ def test_an_image_is_pulled_once_and_a_failed_pull_holds_the_job(start_node, reg
     assert [ending(site, job) for job in jobs] == [0] * 4
     assert site.read("default") == "inside alone\n" and site.read("entry") == "inside /bin/x $A b\n"
     assert site.read("own") == site.read("container") == "image job\n"
-    assert registry.pulls == ["a"]
+    assert registry.pulls == ["app"]
     held = site.finish(site.submit(docker_image=f"{registry.address}/missing"))
     assert held["JobStatus"] == Status.HELD and "manifest unknown" in held["HoldReason"]
+
+
+def test_an_image_at_a_url_is_downloaded(start_node, image, tmp_path):
+    site = start_node()
+    url = make_file(image, tmp_path / "app.sif").as_uri()
+    job = site.submit(container_image=url, executable="/bin/where", output="out")
+    assert ending(site, job) == 0 and site.read("out") == "inside\n"
+    assert not (site.folder / "app.sif").exists()
 
 
 def test_exec_enters_it_and_a_vacated_job_saves_and_resumes(start_node, image):

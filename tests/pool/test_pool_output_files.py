@@ -50,7 +50,7 @@ def test_append_keeps_what_was_there_and_every_attempt(pool, place):
 def test_append_survives_the_loss_of_a_starter(start_pool):
     pool = start_pool("--nodes", 2)
     job = pool.shell("echo try; [ -e begun ] || { touch begun; sleep 100; }", **APPEND)
-    until(lambda: pool.read("out") and (pool.folder / "begun").exists())
+    until(lambda: (pool.folder / "begun").exists() and pool.ad(job)["NumJobStarts"])
     node = pool.ad(job)["RemoteHost"].partition("@")[2]
     os.kill(pool.pid(f"starter-{node}"), signal.SIGKILL)
     assert pool.finish(job)["NumJobStarts"] == 2

@@ -59,7 +59,7 @@ def test_each_job_of_a_cluster_has_its_own_events(pool):
 def test_the_rarer_events(tmp_path):
     rare = [
         userlog.checkpointed(Usage(90_000, 61), 1234),
-        userlog.evicted(Cause("drained", "gone"), True, Usage(), (1, 2)),
+        userlog.evicted(Cause("drained", "gone"), True, Usage(), (1, 2), []),
         userlog.remark("slot1@a", "first\n...\nsecond"),
         userlog.image_size(2048),
     ]

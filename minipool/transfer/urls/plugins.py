@@ -15,7 +15,7 @@ from minipool.transfer.urls.request import Copy, Failure, failure
 
 SAID_BYTES = 400  # of the end of a plug-in's own output, for a failure with no other cause
 
-_BRACKETS = re.compile(r'"(?:[^"\\]++|\\.)*+"|[\[\]]', re.DOTALL)
+_BRACKETS = re.compile(r'"(?>(?:[^"\\]++|\\.)*)"|[\[\]]', re.DOTALL)
 
 
 class Plugin(NamedTuple):
