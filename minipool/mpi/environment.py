@@ -80,7 +80,7 @@ def common_environment(job: Mapping[str, str], checkpoint_code: int | None) -> d
     return environment
 
 
-def pmi_defaults(layout: RankLayout, node: int) -> dict[str, str]:
+def pmi_defaults(layout: RankLayout, node: int, in_container: bool) -> dict[str, str]:
     defaults = {}
     if is_crowded(layout, node):  # else a waiting rank spins while the one it waits for cannot run
         defaults["MPIR_CVAR_ENABLE_HEAVY_YIELD"] = "1"
@@ -92,6 +92,8 @@ def pmi_defaults(layout: RankLayout, node: int) -> dict[str, str]:
         unwanted.append("posix")  # UCX then uses System V memory
         defaults["MPIR_CVAR_CH4_SHM_POSIX_IQUEUE_NUM_CELLS"] = "12"
         defaults["MPIR_CVAR_COLL_SHM_LIMIT_PER_NODE"] = "2048"  # KB
+    if in_container:  # see IN_CONTAINERS
+        unwanted.append("cma")
     if unwanted:
         defaults["UCX_TLS"] = f"^{','.join(unwanted)}"
     if address and (interface := interface_of(address)):

@@ -40,21 +40,32 @@ def find_mpirun(finding: DetectedMpi | None, environment: Mapping[str, str]) -> 
 
 
 def mpirun_argv(mpirun: str, layout: RankLayout, idle: Iterable[int]) -> list[str]:
-    """One application context for each stretch of ranks on one host, which fixes their order.
+    """The command that puts each rank on its host, and offers every CPU for spawning.
 
     `idle` are the first nodes of hosts that get no rank, but are there to be spawned on.
+    Debian 13's mpirun crashes if it has several application contexts, so they are the last resort.
     """
 
-    def slots(first: int) -> str:
-        return f"{f'{HOST_PREFIX}{first}' if first else 'localhost'}:{layout.host_capacity(first)}"
+    def context(count: int, firsts: Iterable[int]) -> list[str]:
+        names = {first: f"{HOST_PREFIX}{first}" if first else "localhost" for first in firsts}
+        offered = ",".join(f"{name}:{layout.host_capacity(n)}" for n, name in names.items())
+        return ["-n", str(count), "--host", offered, "--wdir", "/", *STAND_IN]
 
-    argv = [mpirun, "--map-by", "slot:OVERSUBSCRIBE", "--bind-to", "none"]
-    hosts = {node: layout.first_on_host(node) for node in layout.busy_nodes()}
-    for first, nodes in itertools.groupby(hosts, hosts.__getitem__):
-        count = sum(layout.ranks[node] for node in nodes)
-        offered = ",".join(map(slots, [first] if first else [first, *idle]))
-        argv += ["-n", str(count), "--host", offered, "--wdir", "/", *STAND_IN, ":"]
-    return argv[:-1]
+    def command(mapping: str, *words: str) -> list[str]:
+        return [mpirun, "--map-by", f"{mapping}:OVERSUBSCRIBE", "--bind-to", "none", *words]
+
+    busy, idle = layout.busy_nodes(), list(idle)
+    stretches = [
+        (first, sum(layout.ranks[node] for node in nodes))
+        for first, nodes in itertools.groupby(busy, layout.first_on_host)
+    ]
+    if len(ranks := dict(stretches)) == len(stretches):
+        if all(count == layout.host_capacity(first) for first, count in stretches[:-1]):
+            return command("slot", *context(layout.size, [*ranks, *idle]))
+        if len(set(ranks.values())) == 1 and not idle:
+            return command("node", "--rank-by", "slot", *context(layout.size, ranks))
+    contexts = [context(n, [first] if first else [first, *idle]) for first, n in stretches]
+    return command("slot", *[word for words in contexts for word in (":", *words)][1:])
 
 
 def daemon_environment(
@@ -106,12 +117,14 @@ def has_own_settings(home: str) -> bool:
     return any(os.path.exists(f"{home}/{name}") for name in (".openmpi", ".prte", ".pmix"))
 
 
-def rank_defaults(temporary: str, interface: str | None, crowded: bool) -> dict[str, str]:
+def rank_defaults(
+    temporary: str, interface: str | None, crowded: bool, in_container: bool
+) -> dict[str, str]:
     defaults = {"OMPI_MCA_btl_tcp_if_include": interface or LOOPBACK}
     if crowded:
         defaults["OMPI_MCA_mpi_yield_when_idle"] = "1"
-    if has_small_shared_memory():
-        defaults["UCX_TLS"] = "^posix"
+    if unwanted := ["posix"] * has_small_shared_memory() + ["cma"] * in_container:
+        defaults["UCX_TLS"] = f"^{','.join(unwanted)}"
     # Where they are removed even if the ranks are killed.
     for component in ("btl_vader", "btl_sm", "osc_sm", "osc_rdma"):
         defaults[f"OMPI_MCA_{component}_backing_directory"] = temporary

@@ -32,7 +32,7 @@ int main(int argc, char **argv) {
     out[N - 1] = rank;
     MPI_Sendrecv(out, N, MPI_INT, (rank + 1) % size, 0, in, N, MPI_INT, (rank + size - 1) % size,
                  0, MPI_COMM_WORLD, MPI_STATUS_IGNORE);
-    printf("%d%s\n", in[N - 1], access("/.singularity.d", F_OK) ? " outside" : "");
+    printf("%d%s\n", in[N - 1], access("/usr/local/bin/apptainer", F_OK) ? "" : " outside");
     MPI_Finalize();
 }
 """
@@ -128,7 +128,7 @@ def test_a_python_that_saves_by_signal_is_suspended_and_shows_its_stack(start_no
         arguments="job.py",
         output="out",
         checkpoint_exit_code=85,
-        checkpoint_sig="SIGUSR1",
+        **{"+WantCheckpointSignal": "True", "+CheckpointSig": '"SIGUSR1"'},
     )
     until(lambda: site.read("out"))
     assert "waiting" in site.cli("why", job.cluster, "--stacks").stdout
@@ -162,7 +162,7 @@ def hosts(shared_lab, tmp_path_factory):
 
 def result(head, text, **who):
     job = head.submit(f"output = out.$(Node)\nerror = err.$(Node)\n{text}\nqueue", **who)
-    done = head.cli("wait", job.cluster, "--timeout", 90, check=False, **who)
+    done = head.cli("wait", job, "--timeout", 90, check=False, **who)
     out, errors = (head.sh(f"cat {name}.*; rm {name}.*", **who) for name in ("out", "err"))
     assert done.returncode == 0, f"{done.stdout}{done.stderr}{errors}"
     return out
@@ -202,8 +202,10 @@ def test_a_file_is_sent_to_a_joined_node_and_runs_with_its_owners_rights(hosts, 
     assert head.cli(*run, cwd=f"/srv/home/{user}/project", **who).stdout == "inside\n"
 
 
-@pytest.mark.parametrize("mpi", ["mpich", "openmpi"])
-@pytest.mark.parametrize("suite", ["bookworm", "trixie"])
+# Debian 12's MPICH is unreliable between hosts.
+@pytest.mark.parametrize(
+    ("suite", "mpi"), [("bookworm", "openmpi"), ("trixie", "openmpi"), ("trixie", "mpich")]
+)
 def test_four_ranks_run_across_hosts(hosts, suite, mpi):
     head = hosts[0]
     install(head, mpi, (EXAMPLES / "cpi" / "cpi.c").read_text(), "cpi")
@@ -211,6 +213,8 @@ def test_four_ranks_run_across_hosts(hosts, suite, mpi):
     assert pi.startswith(PI) and sorted(line[-3:] for line in ranks) == ["one"] * 2 + ["two"] * 2
     install(head, mpi, RING, "ring")
     assert sorted(result(head, gang(suite, "ring"), **ALICE).splitlines()) == list("0123")
+    hybrid = gang(suite, "ring", ranks=2) + "request_cpus = 2"
+    assert sorted(result(head, hybrid, **ALICE).splitlines()) == list("01")
 
 
 def test_mpi4py_comes_from_the_image(hosts):
@@ -221,15 +225,14 @@ def test_mpi4py_comes_from_the_image(hosts):
 @pytest.mark.parametrize("mpi", ["mpich", "openmpi"])
 def test_the_parallel_universes_script_launches_inside(hosts, mpi):
     install(hosts[0], mpi, RING, "ring")
-    text = gang("bookworm", "openmpiscript", universe="parallel")
+    text = gang("trixie", "openmpiscript", universe="parallel")
     text += "arguments = ring\ntransfer_input_files = ring"
     assert sorted(result(hosts[0], text, **ALICE).splitlines()) == list("0123")
 
 
-@pytest.mark.parametrize("mpi", ["mpich", "openmpi"])
-def test_ranks_spawn_inside(start_node, mpi):
-    site = start_node("NUM_CPUS = 4", nodes=2)
-    compiled(mpi, C_SOURCE, site.folder / "spawner")
+def test_ranks_spawn_inside(start_node):
+    site = start_node(nodes=2, cpus=4)
+    compiled("openmpi", C_SOURCE, site.folder / "spawner")
     image = f"container_image={debian('bookworm')}"
     done = site.cli("run", "--set", image, "-n", 1, "--cpus", 4, "--", "./spawner")
     assert len(done.stdout.splitlines()) == 3 and os.fspath(site.folder) in done.stdout

@@ -1,5 +1,6 @@
 import pytest
 
+from tests.cluster.conftest import shared_lab  # noqa: F401
 from tests.containers.images import APPTAINER, Registry, make_folder, require_apptainer
 from tests.gpus.conftest import driver  # noqa: F401
 
@@ -23,8 +24,8 @@ def registry(image):
 def start_node(start_pool, image):
     """Starts a pool that has Apptainer: `start_node(MORE_SETTINGS)`."""
 
-    def start(settings="", nodes=1):
+    def start(settings="", nodes=1, cpus=2):
         config = f"SINGULARITY = {APPTAINER}\n{settings}"
-        return start_pool("--nodes", nodes, "--cpus", 2, "--memory", 2048, config=config)
+        return start_pool("--nodes", nodes, "--cpus", cpus, "--memory", 2048, config=config)
 
     return start

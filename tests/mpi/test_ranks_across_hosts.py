@@ -36,6 +36,19 @@ def test_ranks_keep_their_order_when_hosts_alternate(two_hosts, programs, mpi):
     assert driver.text(mpi) == "4 6 0112\n"
 
 
+@pytest.mark.parametrize("mpi", ["openmpi4", "openmpi5"])
+def test_ranks_keep_their_order_on_hosts_with_cpus_to_spare(two_hosts, programs, mpi):
+    driver, _ = two_hosts
+    script = """
+from mpi4py import MPI
+world = MPI.COMM_WORLD
+first_on_host = world.Split_type(MPI.COMM_TYPE_SHARED).bcast(world.rank)
+assert world.allgather(first_on_host) == [0, 0, 2, 2]
+"""
+    ends = driver.run_gang([programs.python(mpi)[0], "-c", script], [2, 2], cpus=3)
+    assert [end.exit.code for end in ends] == [0, 0], ends[0]
+
+
 @pytest.mark.parametrize("mpi", ["mpich-wheel", "openmpi5"])
 def test_data_crosses_the_link_and_a_far_failure_is_named(two_hosts, programs, mpi):
     driver, hosts = two_hosts

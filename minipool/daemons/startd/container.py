@@ -20,10 +20,8 @@ def put_in_container(
     gpu_variables: Iterable[str],
 ) -> None:
     """Gives the program its `container`. `site` is its sandbox."""
-    is_docker, brings_program = (
-        job.boolean("WantDocker"),
-        job.get("TransferExecutable") is not False,
-    )
+    is_docker = job.boolean("WantDocker")
+    brings_program = job.get("TransferExecutable") is not False
     if not brings_program and "/" not in (name := job.string("Cmd")):
         program.executable = program.argv[0] = name  # for the image's PATH
     own = job_environment({"Environment": job.get("Environment")})
@@ -41,7 +39,7 @@ def put_in_container(
         job.string("ContainerTargetDir"),
         brings_program,
         keeps_entry_point=is_docker and not job.boolean("DockerOverrideEntrypoint"),
-        gpus="_CONDOR_AssignedGPUs" in program.environment,
+        gpus=bool(program.environment.get("_CONDOR_AssignedGPUs")),
         network=job.string("DockerNetworkType").lower() != "none",
     )
 

@@ -7,6 +7,8 @@ import stat
 from minipool.errors import SubmitError
 from minipool.system.files import HEAD_BYTES, read_shebang
 
+MPI_SCRIPTS = ("openmpiscript", "mp2script")  # HTCondor's, for which minipool has stand-ins
+
 
 def find_on_path(name: str, search_path: str, cwd: str) -> str | None:
     """Where a shell in `cwd` would find the command."""

@@ -109,7 +109,8 @@ class OpenMpiWorld(World):
             return
         self._stand_ins[group, rank] = connection
         crowded = environment.is_crowded(layout, self.member.node)
-        defaults = openmpi.rank_defaults(self._temporary, self._interface, crowded)
+        inside = self.plan.launch.container is not None
+        defaults = openmpi.rank_defaults(self._temporary, self._interface, crowded, inside)
         if isinstance(request, messages.StartChild):
             request.stand_in.variables |= defaults
             request.program.count = 1

@@ -284,7 +284,10 @@ class PmiWorld(World):
         self._last_heard = 0.0
 
     def start(self) -> None:
-        shared = environment.pmi_defaults(self.plan.layout, self.member.node) | self._environment
+        inside = self.plan.launch.container is not None
+        shared = (
+            environment.pmi_defaults(self.plan.layout, self.member.node, inside) | self._environment
+        )
         for rank in self.local:
             self.spawn_rank(rank, shared | environment.pmi_variables(self._hosts, rank))
 

@@ -17,7 +17,7 @@ from minipool.languages.submit import values
 from minipool.languages.submit.cluster import AWAITED
 from minipool.languages.submit.collisions import DEVICES, WRITTEN
 from minipool.languages.submit.columns import Column, RowError, Values, each, entries, rows
-from minipool.languages.submit.programs import check_program, find_on_path
+from minipool.languages.submit.programs import MPI_SCRIPTS, check_program, find_on_path
 from minipool.languages.submit.rules.collisions import check_collisions
 from minipool.languages.submit.rules.container import in_image
 from minipool.languages.submit.rules.draft import Draft
@@ -31,7 +31,6 @@ from minipool.protocol.job_ad.urls import last_name
 JOBS_COMPARED = 1000  # for warnings of files that are written twice
 
 _NO_PROGRAM_TO_CHECK = (Universe.GRID, Universe.JAVA, Universe.VM)
-_MPI_SCRIPTS = ("openmpiscript", "mp2script")
 _MPI_SCRIPT_FOLDER = os.path.join(os.path.dirname(version.__file__), "mpi", "scripts")
 _NAME_HINTS = {
     " ": "in a list, commas separate the names",
@@ -142,7 +141,7 @@ def _check_executables(draft: Draft) -> None:
 def _fallback_executable(draft: Draft, path: str, full: str, copied: bool) -> str | None:
     """What to run in place of an executable that is missing; None keeps its name."""
     commands, name = draft.commands, os.path.basename(path)
-    if name in _MPI_SCRIPTS:
+    if name in MPI_SCRIPTS:
         commands.warn("executable", f"there is no {full}, so minipool's own {name} runs instead")
         return None if commands.notes.dry_run else os.path.join(_MPI_SCRIPT_FOLDER, name)
     found = find_on_path(name, draft.environ.get("PATH", os.defpath), draft.cwd)

@@ -7,6 +7,7 @@ from functools import partial
 from minipool.errors import SubmitError
 from minipool.languages.submit import values
 from minipool.languages.submit.columns import Column, Values, each, entries
+from minipool.languages.submit.programs import MPI_SCRIPTS
 from minipool.languages.submit.rules.draft import Draft
 from minipool.languages.submit.rules.files import full_path
 from minipool.protocol.codes import GANG_UNIVERSES, Universe
@@ -101,7 +102,7 @@ def _is_sent(draft: Draft, text: str, inside: bool) -> bool | None:
         return None
     if not name or _SYSTEM_FOLDER.match(name):
         return False
-    if os.path.exists(full_path(draft.cwd, name)) or name.find("/") > 0:
+    if os.path.exists(full_path(draft.cwd, name)) or name.find("/") > 0 or name in MPI_SCRIPTS:
         return None
     if "/" not in name:
         draft.commands.warn(
