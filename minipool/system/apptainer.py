@@ -13,6 +13,7 @@ from minipool.errors import MinipoolError
 
 PROBE_SECONDS = 60.0
 MAX_MESSAGE_CHARACTERS = 600
+SIF_MAGIC = b"SIF_MAGIC"  # `build` would take a file without it for a recipe, and run that
 RUNSCRIPT = "/.singularity.d/runscript"  # an image's own command
 _SYSTEM_PATH = "/usr/local/bin:/usr/bin:/bin:/usr/local/sbin:/usr/sbin:/sbin"
 # Those of a job's variables that are for Apptainer itself, such as a registry's password.

@@ -30,6 +30,8 @@ def test_a_job_runs_in_a_folder_or_a_file_in_place_or_in_a_sandbox(start_node, i
     assert site.read("sent") == f"inside {os.getuid()} /srv text\n"
     piped = site.cli("run", "--set", f"container_image={image}", "--", "where", "$x")
     assert piped.stdout == "inside $x\n"
+    site.write("text.sif", "Bootstrap: scratch")
+    assert "image format" in ending(site, site.submit(container_image="text.sif", shell="true"))
     missing = site.finish(site.submit(executable="/bin/ls", container_image=str(image)))
     assert "Cannot execute /bin/ls in the container: No such file" in missing["HoldReason"]
 

@@ -23,7 +23,7 @@ from minipool.system.home import NoPoolError
 # Far below the default for jobs, since the calls on a lost node wait for it to end.
 LEASE_SECONDS = 20
 _FROM_OUTSIDE = (signal.SIGKILL, signal.SIGTERM, signal.SIGHUP)
-_BY_COMMAND = {row.command: row for row in attributes.ATTRIBUTES.values() if row.command}
+_BY_COMMAND = {row.command: row for row in reversed(attributes.ATTRIBUTES.values()) if row.command}
 _REQUESTS = ("request_cpus", "request_memory", "request_disk", "request_gpus")
 
 log = logging.getLogger(__name__)

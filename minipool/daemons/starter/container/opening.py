@@ -104,10 +104,9 @@ class Container:
         with rights_of(self._launch.account):
             if not wanted.image.startswith("/"):
                 self._key = key_of(wanted.cache_scope, wanted.image)
-            elif os.path.isfile(wanted.image) and not os.access(
-                "/dev/fuse", os.W_OK, effective_ids=True
+            elif not os.access("/dev/fuse", os.W_OK, effective_ids=True) and (
+                apptainer.SIF_MAGIC in (header := peek(wanted.image, size=HEADER_BYTES))[:64]
             ):  # without FUSE the file cannot be mounted
-                header = peek(wanted.image, size=HEADER_BYTES)
                 status = os.stat(wanted.image)
                 self._key = key_of(wanted.cache_scope, header, status.st_size, status.st_mtime_ns)
         if self._key:
