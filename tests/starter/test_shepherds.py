@@ -127,6 +127,18 @@ def test_a_job_is_stopped_when_only_a_child_ran_out_of_memory(driver, rest):
 
 
 @needs_cgroups
+def test_the_next_job_has_the_same_parent_and_its_own_cap_on_memory(own_driver):
+    def run(script, megabytes):
+        ended = own_driver.run(f"echo $PPID; {script}", setup(memory_limit_kb=megabytes << 10))
+        return int(own_driver.text().split()[-1]), ended.stopped
+
+    parent, _ = run("true", 500)
+    assert run(HOG, 100) == (parent, "memory")
+    parent, _ = run("true", 100)
+    assert run(HOG, 500) == (parent, None)
+
+
+@needs_cgroups
 def test_memory_that_no_process_owns_counts_too(driver):
     left = Path(f"/dev/shm/minipool-test-{os.getpid()}")
     try:

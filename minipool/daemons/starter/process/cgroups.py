@@ -57,7 +57,8 @@ class Cgroup:
                 memory.write("memory.swap.max", 0 if kilobytes else "max")
         elif memory.has("memory.memsw.limit_in_bytes"):
             names = ["memory.limit_in_bytes", "memory.memsw.limit_in_bytes"]
-            for name in names if kilobytes else reversed(names):  # the first may not be the higher
+            rises = not kilobytes or 0 < self._memory_limit < kilobytes * 1024
+            for name in reversed(names) if rises else names:  # the first may not be the higher
                 memory.write(name, kilobytes * 1024 or -1)
         else:
             memory.write("memory.limit_in_bytes", kilobytes * 1024 or -1)

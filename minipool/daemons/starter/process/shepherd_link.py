@@ -25,7 +25,7 @@ Answer = shepherd.Started | shepherd.Failed
 
 
 class ShepherdLink:
-    """Forks a shepherd, which takes `tag`, `isolation` and `cgroup` for good. Raises OSError."""
+    """Forks a shepherd, which takes `tag`, `isolation` and `cgroup`. Raises OSError."""
 
     on_message: Callable[[shepherd.FromShepherd], None]
 

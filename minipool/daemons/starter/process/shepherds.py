@@ -2,8 +2,10 @@
 
 import os
 
+from msgspec.structs import replace
+
 from minipool.daemons.starter.loop import Loop
-from minipool.daemons.starter.process.cgroups import Cgroup, Cgroups
+from minipool.daemons.starter.process.cgroups import MAX_SPARE_PEAK_BYTES, Cgroup, Cgroups
 from minipool.daemons.starter.process.shepherd import HOLD_SECONDS
 from minipool.daemons.starter.process.shepherd_link import ShepherdLink
 from minipool.protocol.isolation import Isolation
@@ -24,9 +26,10 @@ class Shepherds:
         self._is_tidying = False
 
     def take_spare(self, isolation: Isolation | None) -> ShepherdLink | None:
+        """The newest with this isolation, or with one that differs only in its cap on memory."""
         for spare in reversed(self._spares):
             # One whose last lease has passed may be about to kill whatever it has.
-            if spare.isolation == isolation and spare.lease > self._loop.timers.now:
+            if isolation and spare.lease > self._loop.timers.now and _adapt(spare, isolation):
                 del self._spares[spare]
                 return spare
         return None
@@ -76,3 +79,21 @@ class Shepherds:
         self._is_tidying = bool(self._spares)
         if self._is_tidying:
             self._loop.after(SPARE_SECONDS, self._dismiss_old_spares)
+
+
+def _adapt(spare: ShepherdLink, isolation: Isolation) -> bool:
+    """Gives a spare the isolation, if a new cap on memory is all that it takes."""
+    if (own := spare.isolation) == isolation:
+        return True
+    if replace(own, memory_limit_kb=isolation.memory_limit_kb) != isolation:
+        return False
+    if min(own.memory_limit_kb, isolation.memory_limit_kb) * 1024 < MAX_SPARE_PEAK_BYTES:
+        return False  # what is left in the group might not fit
+    try:
+        if spare.cgroup is not None:
+            spare.cgroup.limit_memory(isolation.memory_limit_kb)
+    except OSError:
+        spare.lease = 0.0  # its cap is now unknown, so it is never taken
+        return False
+    spare.isolation = isolation
+    return True
