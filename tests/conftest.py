@@ -1,6 +1,7 @@
 """Fixtures that give a test real daemons. Each fails the test if a daemon logs a traceback."""
 
 import os
+import signal
 
 import pytest
 from xprocess import ProcessStarter
@@ -10,6 +11,11 @@ from minipool.system.home import Home
 from tests.harness import MINIPOOL, Site
 
 collect_ignore = ["real_codes"]  # unless it is named, as `make test-real-codes` does
+
+# Under `nohup` or a shell's `&`, every command that the tests start would ignore these too.
+signal.signal(signal.SIGINT, signal.default_int_handler)
+signal.signal(signal.SIGHUP, signal.SIG_DFL)
+signal.signal(signal.SIGQUIT, signal.SIG_DFL)
 
 
 def start_in_foreground(xprocess, site, arguments):

@@ -32,8 +32,6 @@ class Terminal:
             [MINIPOOL, *map(str, arguments)],
             env=env,
             cwd=site.folder,
-            # Tests that run in a shell's background would pass on an ignored SIGINT.
-            preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),
             **streams,
         )
         os.close(slave)
