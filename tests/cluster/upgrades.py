@@ -38,7 +38,8 @@ def jobs_that_run_on(head, workers, **how):
         worker.run("sh", "-c", f"until [ -p {mark} ]; do sleep 0.2; done")
     yield
     for worker in workers:
-        worker.run("timeout", 30, "tee", mark, input="let go\n")
+        # With fs.protected_fifos, as Debian sets it, not even root may open it with O_CREAT.
+        worker.run("timeout", 30, "dd", f"of={mark}", "conv=nocreat", input="let go\n")
     head.cli("wait", job, **how)
     ads = head.json("history", job)
     assert [ad["NumJobStarts"] for ad in ads] == [1] * len(workers)
