@@ -69,5 +69,5 @@ class Leader:
             return
         self._decided = True
         if exit.failure is not None and not exit.failure.machine:
-            exit.failure.machine = self.layout.nodes[node].machine
+            exit.failure.machine, exit.failure.node = self.layout.nodes[node].machine, node
         self._on_result(exit)

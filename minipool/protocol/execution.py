@@ -55,7 +55,9 @@ class RankFailure(Record):
     rank: int
     what: str  # follows "rank N on MACHINE ", as in "called MPI_Abort with code 3"
     stderr: str = ""  # its last lines
-    machine: str = ""  # set where the rank ran elsewhere than the run that reports it
+    # Both are set where the rank may have run elsewhere than the run that reports it.
+    machine: str = ""
+    node: int | None = None
 
 
 class Exit(Record):

@@ -108,6 +108,17 @@ def test_a_failed_rank_ends_its_gang_and_is_named():
     assert (ad["ExitCode"], ad["ExitReason"]) == (1, "rank 1 on b never finalized")
 
 
+def test_the_failed_node_is_the_ranks_own_though_node_0_reports_first():
+    rig = Rig()
+    rig.submit(GANG)
+    zero, one = rig.start("a", "b")
+    exit = Exit(1, None, True, RankFailure(1, "aborted", machine="b", node=1))
+    rig.end("a", zero.run, exit=exit)
+    rig.end("b", one.run, exit=exit)
+    [ad] = rig.ads(history=True)
+    assert (ad["FailedNode"], ad["ExitReason"]) == (1, "rank 1 on b aborted")
+
+
 def test_a_rank_that_dies_of_its_peers_dead_node_does_not_fail_the_job():
     rig = Rig()
     rig.submit(GANG)

@@ -103,6 +103,7 @@ def _record_exit(state: State, job: Job, attempt: Attempt, node: int, exit: Exit
         reason = f"rank {failure.rank} on {failure.machine or run.claim.machine} {failure.what}"
         job.set(ExitReason=reason, FailedRank=failure.rank, FailedRankStderr=failure.stderr)
         state.journal.log(job, userlog.remark, run.slot, f"{reason}\n{failure.stderr}")
+        node = node if failure.node is None else failure.node
     elif job.cluster.is_gang and exit.code != 0:
         phrase = exit_phrase(exit.code, exit.signal)
         job.set(ExitReason=f"node {node} on {run.claim.machine} {phrase}")

@@ -203,7 +203,8 @@ class OpenMpiWorld(World):
             rank, what = openmpi.failed_rank(message)
             self._mpirun_failure = exit = verdict.failed(rank, code, what, message)
             assert exit.failure is not None
-            exit.failure.machine = self.plan.layout.nodes[self.plan.layout.node_of(rank)].machine
+            node = self.plan.layout.node_of(rank)
+            exit.failure.machine, exit.failure.node = self.plan.layout.nodes[node].machine, node
             # The rank's own node can say more, if it has failed at all.
             self._loop.after(CAUSE_WAIT_SECONDS / 2, lambda: self.member.on_world_done(self, exit))
         if self._on_mpirun_exit is not None:
