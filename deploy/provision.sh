@@ -188,8 +188,10 @@ install_service() {
     printf '%s\n' '#!/bin/sh' "$default_home" "exec $(quoted "$prefix/bin/minipool") \"\$@\"" |
         put 755 "$minipool"
     put 644 "/etc/systemd/system/$unit" <"$deploy/systemd/$unit"
+    put 644 /etc/systemd/logind.conf.d/minipool.conf <"$deploy/systemd/logind.conf"
     if has_systemd; then
         systemctl daemon-reload
+        systemctl kill --signal=HUP systemd-logind 2>/dev/null || true # it may not be running
         # From now on `up` and `join` start the unit, and no daemons outside it.
         [ -d "$home" ] || install -d -m 711 "$home"
         echo "$unit" | put 644 "$home/unit"

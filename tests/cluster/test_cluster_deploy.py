@@ -29,7 +29,7 @@ def test_vagrant_validates_a_head_and_two_workers(tmp_path):
 
 
 def test_systemd_has_nothing_to_say_about_the_units(tmp_path):
-    for unit in (DEPLOY / "systemd").iterdir():
+    for unit in (DEPLOY / "systemd").glob("*.service"):
         # It checks that the command exists.
         text = unit.read_text().replace("/usr/local/bin/minipool", MINIPOOL)
         (tmp_path / unit.name).write_text(text)

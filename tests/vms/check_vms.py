@@ -112,6 +112,22 @@ def test_a_personal_pool_has_limits_beside_the_systems(head, workers):
     assert is_in_its_unit(workers[0])
 
 
+def test_a_job_keeps_its_shared_memory_when_its_owner_logs_out(head, workers):
+    worker = workers[0]
+    job = head.submit(
+        """
+        shell = cd /dev/shm; touch kept; until [ -e /run/logged-out ]; do sleep 1; done; rm kept
+        requirements = Machine == "worker1"
+        queue""",
+        **USER,
+    )
+    eventually(lambda: "kept" in worker.sh("ls /dev/shm"))
+    watch = "while loginctl show-user vagrant; do sleep 1; done; touch /run/logged-out"
+    worker.run("systemd-run", "sh", "-c", watch)
+    worker.hang_up()
+    head.cli("wait", job, **USER)
+
+
 def test_jobs_run_on_while_the_head_restarts_and_reboots(head, workers):
     with jobs_that_run_on(head, workers, **USER):
         head.run("systemctl", "restart", head.unit)
