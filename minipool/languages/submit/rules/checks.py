@@ -122,7 +122,7 @@ def _check_folder(path: str) -> None:
 
 def _check_executables(draft: Draft) -> None:
     def checked(
-        path: str | None, copied: bool, sandboxed: bool, iwd: str, inside: bool
+        path: str | None, copied: bool, sandboxed: bool, iwd: str, inside: bool, name: str
     ) -> str | None:
         full = _checkable(iwd, path)
         if path is None or full is None or (inside and not copied):
@@ -130,12 +130,16 @@ def _check_executables(draft: Draft) -> None:
         if os.path.exists(full):
             check_program(full, copied=copied and sandboxed)
             return None
+        is_bare = "/" not in name and name not in MPI_SCRIPTS
+        if inside and is_bare and "transfer_executable" not in draft.commands:
+            return None  # a dry run; a real submit leaves the program to the image
         return _fallback_executable(draft, path, full, copied)
 
     # Only an executable that is not copied can be relative to each job's own folder.
     iwd = draft.cwd if draft["TransferExecutable"] is True else draft["Iwd"]
     job = (draft["Cmd"], draft["TransferExecutable"], _sandboxed(draft), iwd, in_image(draft))
-    draft.set("Cmd", _checked(draft, "executable", checked, *job))
+    names = draft.commands.text("executable")
+    draft.set("Cmd", _checked(draft, "executable", checked, *job, names))
 
 
 def _fallback_executable(draft: Draft, path: str, full: str, copied: bool) -> str | None:
