@@ -8,7 +8,7 @@ import threading
 from collections import Counter
 
 PASSWORD = "s3cr3t-word"
-ZIPPED = gzip.compress(b"zipped")
+ZIPPED = gzip.compress(b"zipped", mtime=0)  # Part of a test's id, which all workers must share.
 
 # Serves store://NAME from the folder in $STORE. The name says how it should go wrong.
 PLUGIN = f"""#!{sys.executable} -IS
