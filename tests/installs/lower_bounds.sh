@@ -9,7 +9,7 @@ trap 'rm -rf "$venv"' EXIT
 "$1" -m venv "$venv"
 shift
 
-sed -n 's/.*"\([a-z][a-z0-9-]*\)>=\([0-9.]*\)".*/\1==\2/p' pyproject.toml >"$venv/bounds.txt"
+sed -n 's/.*"\([a-z][a-z0-9-]*\)>=\([^"]*\)".*/\1==\2/p' pyproject.toml >"$venv/bounds.txt"
 "$venv/bin/pip" install --quiet --requirement "$venv/bounds.txt" \
     editables hypothesis pytest pytest-timeout pytest-xdist pytest-xprocess
 "$venv/bin/pip" install --quiet --no-build-isolation --no-deps --editable .
