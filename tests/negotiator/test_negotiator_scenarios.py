@@ -67,7 +67,8 @@ def test_a_short_job_fills_the_gap_before_a_wide_gang(start_pool):
     site = start_pool("--nodes", 2, "--cpus", 1)
     blocker = site.shell("until [ -e go ]; do sleep 0.02; done", estimated_runtime="10m")
     site.until_started(blocker)
-    wide = site.shell("echo wide >> order", universe="parallel", machine_count=2)
+    on_node_0 = "[ $_CONDOR_PROCNO != 0 ] || echo wide >> order"
+    wide = site.shell(on_node_0, universe="parallel", machine_count=2)
     long = site.shell("echo long >> order", estimated_runtime="2h")
     assert site.shell("echo short >> order", estimated_runtime="1m").wait(30).ok
     assert site.client.why(wide)["reasons"][0]["code"] == "gang_waiting"
@@ -77,8 +78,7 @@ def test_a_short_job_fills_the_gap_before_a_wide_gang(start_pool):
     assert until(lambda: site.ad(wide).get("ExpectedStartDate")) > site.ad(wide)["QDate"] + 500
     site.write("go", "")
     assert site.client.wait([wide, long], 30).ok
-    order = site.read("order").split()
-    assert (order[:2], order[-1]) == (["short", "wide"], "long")
+    assert site.read("order").split() == ["short", "wide", "long"]
 
 
 def test_a_gang_and_a_newcomer_start_despite_endless_serial_jobs(pool):

@@ -26,13 +26,16 @@ PROGRAM = f"""
         state.write(" ".join(signal.Signals(number).name for number in got))
     sys.exit(int(sys.argv[1]) if sys.argv[1:] else 0)
 """
+# Like gzip, it has work left when its input ends.
+SLOW_FILTER = "line=$(cat); sleep 0.3; echo $line > piped"
 WRAPPERS = {
     "plain": "./app; echo done",
     "nested": "sh -c 'bash -c \"./app; true\"; true'; true",
     "own session": "setsid ./app & wait",
     "tee": "./app | tee piped",
     "two filters": "./app | cat | sort > piped",
-    "substitution": "exec bash -c './app > >(cat > piped); true'",
+    "substitution": f"exec bash -c './app > >({SLOW_FILTER}); true'",
+    "substitution and exec": f"exec bash -c 'SAVING=0 exec ./app > >({SLOW_FILTER})'",
     "fed": "sleep 100 | ./app",
     "trap that exits": "trap 'exit 1' TERM; ./app & wait",
     "trap that passes it on and exits": "trap 'kill $!; exit 1' TERM; ./app & wait",

@@ -124,12 +124,12 @@ class SoftSignal:
             self.code, self._exit_codes = -signal.SIGKILL, []
 
     def _signal(self, pids: list[int]) -> Steps:
+        living = self._scan()
+        # Once its writer has gone, nothing shows that a process is a filter with work left.
+        self._deferred |= {pid: math.inf for pid in living if self._serves_a_writer(pid)}
         survivors = [pid for pid in pids if not self._disposition(pid).dies]
-        below: set[int] = set()
-        if survivors:
-            living = self._scan()
-            roots = [living[pid] for pid in survivors if pid in living]
-            below = {p.pid for p in ProcessTable(living.values()).with_descendants(roots)} - {*pids}
+        roots = [living[pid] for pid in survivors if pid in living]
+        below = {p.pid for p in ProcessTable(living.values()).with_descendants(roots)} - {*pids}
         self._present |= below
         self._stop_shells(pids)
         self._stopped = {pid for pid in below if not self._disposition(pid).stopped}
