@@ -48,12 +48,19 @@ import os, signal, sys, time
 from mpi4py import MPI
 world, parent, node = MPI.COMM_WORLD, MPI.Comm.Get_parent(), os.environ.get("_CONDOR_PROCNO")
 
+# MPICH's Disconnect does not wait, and a child fails in MPI_Init if its parent has exited.
+def connected(other):
+    other.Barrier()
+    return other
+
 def spawn(count, statement):
-    return MPI.COMM_SELF.Spawn(sys.executable, [__file__, statement], count)
+    return connected(MPI.COMM_SELF.Spawn(sys.executable, [__file__, statement], count))
 
 def say(*words):
     os.write(1, " ".join(map(str, words)).encode() + b"\\n")
 
+if parent:
+    connected(parent)
 exec(sys.argv[1])
 """
 

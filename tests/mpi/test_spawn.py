@@ -95,7 +95,7 @@ def test_the_path_and_wdir_keys_find_a_program(driver, python, tmp_path):
     worker.write_text(f"#!/bin/sh\nexec {shlex.join(child)}\n")
     worker.chmod(0o755)
     info = f"MPI.Info.Create({{'path': '/none:{worker.parent}', 'wdir': 'my bin'}})"
-    script = f"MPI.COMM_SELF.Spawn('worker', info={info}).Disconnect()"
+    script = f"connected(MPI.COMM_SELF.Spawn('worker', info={info})).Disconnect()"
     assert run(driver, python(script), [1], cpus=2) == [str(worker.parent)]
 
 
