@@ -25,7 +25,7 @@ from minipool.membership.invitations import require_administrator
 from minipool.membership.starting import Started, start_pool
 from minipool.membership.stopping import stop_pool
 from minipool.system.files import NEVER_BLOCK, locked, replacing
-from minipool.system.home import Home, login_name, read_document, write_document
+from minipool.system.home import LEDGERS, Home, login_name, read_document, write_document
 from minipool.system.layout import PoolLayout
 
 MANIFEST = "backup.json"
@@ -81,10 +81,12 @@ def _stage_files(home: Home, stage: Path) -> None:
                 copy.unlink()
             copy.mkdir(exist_ok=True)
             _copy_rights(copy, os.fstat(descriptor), stat.S_IRWXU)
+            # A ledger changes in place, and must not get ahead of the copy of the file it counts.
+            may_link = top == home.spool and copy.name != LEDGERS
             for name in (*folders, *files):
                 if not str(copy / name).startswith(left_out):
                     with contextlib.suppress(FileNotFoundError, FileExistsError):
-                        _stage_file(descriptor, name, copy / name, may_link=top == home.spool)
+                        _stage_file(descriptor, name, copy / name, may_link)
 
 
 def _unless_deleted(error: OSError) -> None:

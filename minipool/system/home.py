@@ -22,6 +22,7 @@ if TYPE_CHECKING:
     from pathlib import Path
 
 HOME_FORMAT = 1
+LEDGERS = "appended"  # in a job's part of the spool: how much of its output has come back
 _HOSTS, _OWNER, _CONTACT = "hosts", "owner.json", "contact.json"
 _INVITATIONS, _USER_KEY, _LOCK = "keys/invitations", "keys/users/{}.key", "run/{}.pid"
 

@@ -3,6 +3,9 @@
 A ledger in the spool counts the bytes of one run's stream that have been appended, so the file
 itself may be shared with the other nodes of a gang. Before each write the ledger says where the
 bytes are about to go; after a crash, looking there shows whether they did.
+
+A ledger that comes from a backup is behind the node, and the file may or may not be. The node's
+receipt for its last bytes shows which, in the same way.
 """
 
 import errno
@@ -10,6 +13,7 @@ import os
 import struct
 from typing import NamedTuple
 
+from msgspec.structs import astuple
 from xxhash import xxh3_64_intdigest
 
 from minipool.protocol.grant import FileGrant
@@ -18,7 +22,7 @@ from minipool.system.home import Home
 from minipool.transfer import spool
 from minipool.transfer.durability import Unflushed
 from minipool.transfer.files import owners_rights, regular_file
-from minipool.transfer.wire import Append, TransferError
+from minipool.transfer.wire import Append, Receipt, Reply, TransferError
 
 LEDGER_FORMAT = 1
 _RECORD = struct.Struct("!B4Q")
@@ -35,8 +39,11 @@ class _AppendState(NamedTuple):
         os.pwrite(descriptor, _RECORD.pack(LEDGER_FORMAT, *self), 0)
 
     def settle(self, file: int) -> int:
-        found = os.pread(file, self.length, self.position)
-        return self.done + (self.length if xxh3_64_intdigest(found) == self.digest else 0)
+        return self.done + (self.length if _holds(file, self) else 0)
+
+
+def _holds(file: int, write: _AppendState | Receipt) -> bool:
+    return xxh3_64_intdigest(os.pread(file, write.length, write.position)) == write.digest
 
 
 def stream_path(grant: FileGrant, name: str) -> str:
@@ -45,8 +52,8 @@ def stream_path(grant: FileGrant, name: str) -> str:
     return path
 
 
-async def append(home: Home, grant: FileGrant, request: Append) -> int:
-    """Adds bytes to a stream's file. Returns how much of the stream is now durably there."""
+async def append(home: Home, grant: FileGrant, request: Append) -> Reply:
+    """Adds bytes to a stream's file. The reply counts those that are now durably there."""
     path, run = stream_path(grant, request.name), request.run
     unflushed = Unflushed()
     try:
@@ -54,17 +61,19 @@ async def append(home: Home, grant: FileGrant, request: Append) -> int:
         name = f"{directory}/{run.attempt}-{run.node}{request.name}"
         with regular_file(name, os.O_RDWR | os.O_CREAT, 0o600) as ledger:
             with owners_rights(grant):
-                done = _append(grant, request, path, ledger, unflushed)
+                reply = _append(grant, request, path, ledger, unflushed)
             unflushed.add(os.dup(ledger))
         await unflushed.flush()
     except OSError as error:
         raise TransferError.of(error, f"write {path}") from None
     finally:
         unflushed.close()
-    return done
+    return reply
 
 
-def _append(grant: FileGrant, request: Append, path: str, ledger: int, unflushed: Unflushed) -> int:
+def _append(
+    grant: FileGrant, request: Append, path: str, ledger: int, unflushed: Unflushed
+) -> Reply:
     record = os.pread(ledger, _RECORD.size, 0)
     if record and record[0] > LEDGER_FORMAT:
         raise OSError(errno.ENOTSUP, "its ledger was written by a newer minipool")
@@ -75,13 +84,16 @@ def _append(grant: FileGrant, request: Append, path: str, ledger: int, unflushed
     with regular_file(path, flags) as file:
         unflushed.add(os.dup(file))
         done = _AppendState(*_RECORD.unpack(record)[1:]).settle(file) if record else 0
+        if request.offset > done and request.receipt and _holds(file, request.receipt):
+            done = request.offset
+        receipt = None
         data = request.data[done - request.offset :] if request.offset <= done else b""
         try:
             while data:
-                end = os.fstat(file).st_size
-                _AppendState(done, end, len(data), xxh3_64_intdigest(data)).save(ledger)
+                receipt = Receipt(os.fstat(file).st_size, len(data), xxh3_64_intdigest(data))
+                _AppendState(done, *astuple(receipt)).save(ledger)
                 written = os.write(file, data)
                 done, data = done + written, data[written:]
         finally:
             _AppendState(done).save(ledger)
-    return done
+    return Reply(count=done, receipt=receipt)

@@ -37,6 +37,7 @@ class FileTransfer:
         self._link, self._site, self._run = link, site, site.run
         self._rights = functools.partial(acting_as, site.user)
         self._appended: dict[str, int] = {}  # by stream, as far as this mover has been told
+        self._receipts: dict[str, wire.Receipt | None] = {}  # for the last of those bytes
 
     async def stage_in(self, order: transfer.StageIn) -> transfer.StagedIn:
         doing = "Transfer of input files"
@@ -214,8 +215,10 @@ class FileTransfer:
                 data = data[: data.rfind(b"\n") + 1]
             if not data and name in self._appended:
                 return
-            reply = await self._link.call(wire.Append(self._run, name, offset, memoryview(data)))
-            self._appended[name] = reply.count
+            receipt = self._receipts.get(name)
+            request = wire.Append(self._run, name, offset, memoryview(data), receipt)
+            reply = await self._link.call(request)
+            self._appended[name], self._receipts[name] = reply.count, reply.receipt
 
     async def _peek(self, order: PeekOutput) -> bytes:
         name = getattr(plan.layout(self._site.ad), order.stream)

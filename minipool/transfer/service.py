@@ -88,7 +88,7 @@ class Service:
                 self.drop(who, request.subject, request.transfer)
             case wire.Append():
                 grant = self._grant(who, request.run)
-                return Reply(count=await appends.append(self._home, grant, request))
+                return await appends.append(self._home, grant, request)
             case wire.Rewind(run):
                 return Reply(lengths=parts.rewind(self._home, self._grant(who, run), run))
             case wire.Compare(run, sequence):

@@ -17,7 +17,7 @@ from collections.abc import Callable, Collection
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
-from minipool.system.home import Home
+from minipool.system.home import LEDGERS, Home
 from minipool.system.rights import account_of
 from minipool.transfer.drafts import remove_orphans
 from minipool.transfer.names import DRAFT_PREFIX
@@ -48,7 +48,7 @@ def make_job_directory(home: Home, cluster: int, proc: int) -> Path:
 
 
 def make_ledger_directory(home: Home, cluster: int, proc: int) -> Path:
-    directory = make_job_directory(home, cluster, proc) / "appended"
+    directory = make_job_directory(home, cluster, proc) / LEDGERS
     directory.mkdir(exist_ok=True)
     return directory
 

@@ -163,13 +163,25 @@ class Drop(Message):
     transfer: int
 
 
+class Receipt(Record):
+    """Where in the user's file the bytes of an `Append` went."""
+
+    position: Count
+    length: Annotated[int, msgspec.Meta(ge=0, le=BATCH_BYTES)]
+    digest: int
+
+
 class Append(Message):
-    """Bytes of a sandbox's stdout or stderr. -> count: how many of them have come back in all."""
+    """Bytes of a sandbox's stdout or stderr. -> count: how many of them have come back in all.
+
+    If any were written, the reply has a `receipt`, which goes with the bytes that follow them.
+    """
 
     run: RunId
     name: str
     offset: Count
     data: memoryview
+    receipt: Receipt | None = None
 
 
 class Rewind(Message):
@@ -224,6 +236,7 @@ class Reply(Record):
     count: int = 0
     data: bytes = b""
     lengths: dict[str, int] = {}
+    receipt: Receipt | None = None
 
     def checked(self) -> "Reply":
         if self.failure is not None:

@@ -2,6 +2,7 @@
 
 import asyncio
 import os
+import shutil
 
 import pytest
 
@@ -46,6 +47,32 @@ def test_the_nodes_of_a_gang_share_a_file_line_by_line(rig):
     for node in (0, 1, 0, 1):
         job.stage_out(node)
     assert (job.iwd / "out").read_text() == "zero\none\nhalf a line\n"
+
+
+@pytest.mark.parametrize("nodes", [1, 2])
+@pytest.mark.parametrize("is_file_put_back", [False, True])
+def test_a_restored_spool_neither_doubles_nor_loses_a_line(rig, tmp_path, nodes, is_file_put_back):
+    job = rig.job(nodes=nodes, Out="out", StreamOut=True)
+    rig.send(*map(Stream, job.sites))
+    lines = []
+
+    def print_on_each_node(word):
+        for node in range(nodes):
+            lines.append(f"{word} {node}\n")
+            job.print(lines[-1], node)
+            wait_for_text(job.iwd / "out", "".join(lines))
+
+    print_on_each_node("before")
+    shutil.copytree(rig.home.spool, tmp_path / "backup")
+    print_on_each_node("since")
+    shutil.copytree(tmp_path / "backup", rig.home.spool, dirs_exist_ok=True)
+    if is_file_put_back:
+        (job.iwd / "out").write_text("".join(lines[:nodes]))
+    for node in range(nodes):
+        lines.append(f"after {node}\n")
+        job.print(lines[-1], node)
+    until(lambda: (job.iwd / "out").read_text().count("after") == nodes)
+    assert sorted((job.iwd / "out").read_text().splitlines(True)) == sorted(lines)
 
 
 def test_a_restart_drops_the_output_of_work_that_is_done_again(rig):
@@ -111,5 +138,5 @@ def test_a_crash_beside_the_write_neither_doubles_nor_loses_it(local_rig, monkey
         append(0, b"zero\n")
     monkeypatch.undo()
     append(1, b"one!\n")
-    assert append(0, b"zero\n") == 5
+    assert append(0, b"zero\n").count == 5
     assert sorted((job.iwd / "out").read_text().split()) == ["one!", "zero"]
