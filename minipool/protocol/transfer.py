@@ -13,6 +13,8 @@ from minipool.protocol.execution import Fault, PeekOutput
 from minipool.protocol.ids import RunId
 from minipool.protocol.message import Ad, Answer, Message, Record
 
+RECEIPTS = "-receipts"  # after `Site.notes`, it names a second such file
+
 
 def bridge_socket(node_directory: str) -> str:
     """Where the mover listens for its starter, after `Bridge`."""

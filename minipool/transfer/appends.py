@@ -11,7 +11,6 @@ receipt for its last bytes shows which, in the same way.
 import errno
 import os
 import struct
-from typing import NamedTuple
 
 from msgspec.structs import astuple
 from xxhash import xxh3_64_intdigest
@@ -28,21 +27,11 @@ LEDGER_FORMAT = 1
 _RECORD = struct.Struct("!B4Q")
 
 
-class _AppendState(NamedTuple):
-    done: int
-    # The write that was about to be made, if any:
-    position: int = 0
-    length: int = 0
-    digest: int = 0
-
-    def save(self, descriptor: int) -> None:
-        os.pwrite(descriptor, _RECORD.pack(LEDGER_FORMAT, *self), 0)
-
-    def settle(self, file: int) -> int:
-        return self.done + (self.length if _holds(file, self) else 0)
+def _save(ledger: int, write: Receipt) -> None:
+    os.pwrite(ledger, _RECORD.pack(LEDGER_FORMAT, *astuple(write)), 0)
 
 
-def _holds(file: int, write: _AppendState | Receipt) -> bool:
+def _holds(file: int, write: Receipt) -> bool:
     return xxh3_64_intdigest(os.pread(file, write.length, write.position)) == write.digest
 
 
@@ -83,17 +72,18 @@ def _append(
     flags = os.O_RDWR | os.O_CREAT | os.O_APPEND | (0 if record or keeps else os.O_TRUNC)
     with regular_file(path, flags) as file:
         unflushed.add(os.dup(file))
-        done = _AppendState(*_RECORD.unpack(record)[1:]).settle(file) if record else 0
-        if request.offset > done and request.receipt and _holds(file, request.receipt):
-            done = request.offset
-        receipt = None
+        last = Receipt(*_RECORD.unpack(record)[1:]) if record else Receipt(0)
+        done, receipt = last.offset, None
+        for write in (last, request.receipt):
+            if write and write.end > done and _holds(file, write):
+                done = write.end
         data = request.data[done - request.offset :] if request.offset <= done else b""
         try:
             while data:
-                receipt = Receipt(os.fstat(file).st_size, len(data), xxh3_64_intdigest(data))
-                _AppendState(done, *astuple(receipt)).save(ledger)
+                end = os.fstat(file).st_size
+                _save(ledger, receipt := Receipt(done, end, len(data), xxh3_64_intdigest(data)))
                 written = os.write(file, data)
                 done, data = done + written, data[written:]
         finally:
-            _AppendState(done).save(ledger)
+            _save(ledger, Receipt(done))
     return Reply(count=done, receipt=receipt)

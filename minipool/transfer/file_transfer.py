@@ -21,6 +21,7 @@ from minipool.transfer.files import read_at
 from minipool.transfer.installed import link_programs
 from minipool.transfer.link import Link, retry, transfer_id
 from minipool.transfer.packer import Packer, Pieces, pieces_of
+from minipool.transfer.receipts import Receipts
 from minipool.transfer.sandbox import absent_entries, checkpoint_pieces, output_pieces, unless_gone
 from minipool.transfer.unpacker import Place, Target, Unpacker
 from minipool.transfer.urls.downloads import download
@@ -37,7 +38,7 @@ class FileTransfer:
         self._link, self._site, self._run = link, site, site.run
         self._rights = functools.partial(acting_as, site.user)
         self._appended: dict[str, int] = {}  # by stream, as far as this mover has been told
-        self._receipts: dict[str, wire.Receipt | None] = {}  # for the last of those bytes
+        self._receipts = Receipts(site)
 
     async def stage_in(self, order: transfer.StageIn) -> transfer.StagedIn:
         doing = "Transfer of input files"
@@ -162,6 +163,7 @@ class FileTransfer:
         site, catalog = self._site, FileCatalog.load(self._site)
         problems: list[TransferError] = []
         appended = plan.appended(site.ad, restored=catalog.earlier is not None)
+        self._appended.clear()  # a restored head may have less than was acknowledged
         for name in appended:
             with _noting(problems):
                 await self._append(name)
@@ -205,7 +207,8 @@ class FileTransfer:
         with self._rights():
             end = os.stat(self._path(name)).st_size if os.path.exists(self._path(name)) else 0
         while name not in self._appended or self._appended[name] < end:
-            offset = self._appended.get(name, 0)
+            receipt = self._receipts.get(name)
+            offset = self._appended.get(name, receipt.end if receipt else 0)
             with self._rights():
                 data = read_at(self._path(name), offset, wire.BATCH_BYTES)
             # Break between lines, so that those of a gang's nodes do not run into one another.
@@ -215,10 +218,11 @@ class FileTransfer:
                 data = data[: data.rfind(b"\n") + 1]
             if not data and name in self._appended:
                 return
-            receipt = self._receipts.get(name)
             request = wire.Append(self._run, name, offset, memoryview(data), receipt)
             reply = await self._link.call(request)
-            self._appended[name], self._receipts[name] = reply.count, reply.receipt
+            self._appended[name] = reply.count
+            if reply.receipt:
+                self._receipts.keep(name, reply.receipt)
 
     async def _peek(self, order: PeekOutput) -> bytes:
         name = getattr(plan.layout(self._site.ad), order.stream)

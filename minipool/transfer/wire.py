@@ -164,17 +164,22 @@ class Drop(Message):
 
 
 class Receipt(Record):
-    """Where in the user's file the bytes of an `Append` went."""
+    """Where in the user's file the bytes of a stream went, from `offset` on."""
 
-    position: Count
-    length: Annotated[int, msgspec.Meta(ge=0, le=BATCH_BYTES)]
-    digest: int
+    offset: Count
+    position: Count = 0
+    length: Annotated[int, msgspec.Meta(ge=0, le=BATCH_BYTES)] = 0
+    digest: int = 0
+
+    @property
+    def end(self) -> int:
+        return self.offset + self.length
 
 
 class Append(Message):
     """Bytes of a sandbox's stdout or stderr. -> count: how many of them have come back in all.
 
-    If any were written, the reply has a `receipt`, which goes with the bytes that follow them.
+    If any were written, the reply has a `receipt`, which later requests carry.
     """
 
     run: RunId

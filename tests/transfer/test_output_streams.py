@@ -75,6 +75,22 @@ def test_a_restored_spool_neither_doubles_nor_loses_a_line(rig, tmp_path, nodes,
     assert sorted((job.iwd / "out").read_text().splitlines(True)) == sorted(lines)
 
 
+@pytest.mark.parametrize("is_file_put_back", [False, True])
+def test_nor_does_it_between_checkpoints_and_with_a_new_mover(rig, tmp_path, is_file_put_back):
+    job = rig.job(nodes=2, Out="out")
+    job.print("before\n")
+    job.store(1)
+    shutil.copytree(rig.home.spool, tmp_path / "backup")
+    job.print("since\n")
+    job.store(2)
+    shutil.copytree(tmp_path / "backup", rig.home.spool, dirs_exist_ok=True)
+    if is_file_put_back:
+        (job.iwd / "out").write_text("before\n")
+    rig.restart_mover()
+    job.stage_out()
+    assert (job.iwd / "out").read_text() == "before\nsince\n"
+
+
 def test_a_restart_drops_the_output_of_work_that_is_done_again(rig):
     job = rig.job(Out="out")
     job.print("1\n")

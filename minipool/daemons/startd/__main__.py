@@ -18,9 +18,9 @@ from minipool.daemons.startd.settings import Settings
 from minipool.errors import MinipoolError
 from minipool.mpi import launchers
 from minipool.protocol.claims import Cause
-from minipool.protocol.ids import COLLECTOR, SCHEDD, STARTD, peer_name
+from minipool.protocol.ids import COLLECTOR, SCHEDD, STARTD, RunId, peer_name
 from minipool.protocol.starter import Quit, ToStarter
-from minipool.protocol.transfer import ToMover
+from minipool.protocol.transfer import RECEIPTS, ToMover
 from minipool.runtime.core.handlers import Handlers
 from minipool.runtime.net.shell import Shell
 from minipool.system import apptainer
@@ -116,9 +116,10 @@ class StartdShell:
     def _serve(self, action: host.HostAction) -> None:
         match action:
             case host.RemoveNotes(run):
-                (self._notes / str(run)).unlink(missing_ok=True)
+                for name in _note_names(run):
+                    (self._notes / name).unlink(missing_ok=True)
             case host.SweepNotes(runs):
-                for name in set(os.listdir(self._notes)) - set(map(str, runs)):
+                for name in set(os.listdir(self._notes)).difference(*map(_note_names, runs)):
                     (self._notes / name).unlink(missing_ok=True)
             case host.MeasureActivity(devices):
                 self._shell.driver.event(system.measure_activity(devices))
@@ -150,6 +151,10 @@ class StartdShell:
                 write_document(self._drain_file, {"cause": [cause.code, cause.message, cause.fix]})
         except OSError as error:
             log.info("The drain will not survive a restart of this startd: %s", error)
+
+
+def _note_names(run: RunId) -> tuple[str, str]:
+    return str(run), f"{run}{RECEIPTS}"
 
 
 def _probe_plugins(paths: list[str]) -> host.PluginsProbed:
