@@ -11,9 +11,10 @@ from minipool.daemons.schedd.storage import numbering
 from minipool.daemons.schedd.storage.opening import open_queue
 from minipool.daemons.schedd.storage.reserve import ReserveFile
 from minipool.errors import MinipoolError
-from minipool.membership.backup import restore_pool
+from minipool.membership.backup import _stage_files, restore_pool
 from minipool.membership.provision import make_folders
 from minipool.system.home import Home
+from minipool.transfer import spool
 from tests.cluster.test_cluster_joining import other, refusal  # noqa: F401
 from tests.harness import until
 
@@ -54,6 +55,16 @@ def test_a_restored_head_has_all_that_the_running_one_had(site, other):  # noqa:
     assert new.finish(saving.cluster)["ExitCode"] == 0 and site.read("out") == "first\n"
     assert "first" not in new.cli("why", saving.cluster).stdout
     assert new.shell("true").cluster > 1_000_000
+
+
+def test_a_count_of_appended_output_stands_still_while_a_backup_is_packed(tmp_path):
+    make_folders(home := Home(tmp_path / "home"))
+    ledger = spool.make_ledger_directory(home, 1, 0) / "1-0out"
+    ledger.write_text("at the backup")
+    (stage := tmp_path / "stage").mkdir()
+    _stage_files(home, stage)
+    ledger.write_text("later")
+    assert (stage / ledger.relative_to(home.root)).read_text() == "at the backup"
 
 
 @pytest.mark.parametrize(
