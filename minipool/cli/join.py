@@ -79,7 +79,7 @@ def node() -> None:
 @json_option
 def list_nodes(as_json: bool) -> None:
     """Show each node's state, address, release and last contact."""
-    home = administered_home("list nodes' keys")
+    home = administered_home("list the joined nodes")
     nodes = members.node_rows(home, Pool(home).nodes() if home.pid_of(MASTER) else None)
     if as_json:
         print_json_list(each | {"connected": each["state"] == "connected"} for each in nodes)

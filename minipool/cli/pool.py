@@ -16,6 +16,7 @@ from minipool.errors import MinipoolError
 from minipool.membership import systemd
 from minipool.membership.backup import back_up, restore_pool
 from minipool.membership.ownership import require_own_node
+from minipool.membership.provision import working_machines
 from minipool.membership.restarting import CannotRestartError, check_restart, restart_pool
 from minipool.membership.starting import Started, reconfigure, start_pool
 from minipool.membership.stopping import stop_pool
@@ -129,7 +130,7 @@ def _report_start(
     home: Home, layout: PoolLayout, started: Started, foreground: bool, as_json: bool
 ) -> None:
     warn(*started.notes)
-    machines = [] if layout.nodes == 0 else layout.machines()
+    machines = working_machines(home, layout)
     if machines and (command := missing_mpi_fix()):
         say(f"note: this Python has no MPI, which only mpi4py jobs need. For one: {command}")
     if started.unreachable is not None:

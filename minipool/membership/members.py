@@ -92,7 +92,7 @@ def node_keys(home: Home) -> dict[str, str]:
 
 def node_rows(home: Home, rows: list[NodeRow] | None) -> list[dict[str, Any]]:
     """Each node that has a key, with what the schedd says of it in `rows`, or else last said."""
-    require_administrator(home, "list nodes' keys")
+    require_administrator(home, "list the joined nodes")
     if rows is None:
         rows = [
             row | {"state": "away"} if row["state"] != "lost" else row for row in saved_nodes(home)

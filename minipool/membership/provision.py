@@ -11,7 +11,7 @@ from minipool.languages.config.facts import detect_facts
 from minipool.languages.config.gpus import LOCAL_NODES_SETTING, NodeGroup, groups_to_text
 from minipool.languages.config.loading import load_config
 from minipool.languages.config.slots import gpu_setting, slot_layout
-from minipool.languages.config.snapshot import save_snapshot
+from minipool.languages.config.snapshot import load_snapshot, save_snapshot
 from minipool.protocol.identity import Principal, Role
 from minipool.runtime.net.keys import KeyPair, Keyring
 from minipool.system import ports
@@ -84,7 +84,13 @@ def check_may_be_head(home: Home, layout: PoolLayout) -> None:
         )
 
 
-def publish_contact(home: Home, layout: PoolLayout, earlier: PoolLayout, server_key: str) -> None:
+def publish_contact(
+    home: Home,
+    layout: PoolLayout,
+    earlier: PoolLayout,
+    server_key: str,
+    reservation: ports.PortReservation,
+) -> None:
     """Chooses the head's ports, and writes down how to reach it.
 
     Other hosts remember the port of a pool that listens, so only a private pool's may move.
@@ -93,12 +99,12 @@ def publish_contact(home: Home, layout: PoolLayout, earlier: PoolLayout, server_
     address = ports.resolve(host)
     before = home.contact().port if os.path.exists(home.contact_file) else None
     if layout.listen is None:
-        port = ports.choose(address, None, None if home.move_file.exists() else before)
+        port = ports.choose(address, None, None if home.move_file.exists() else before, reservation)
     else:
         if before is None:  # a new home may replace one that has just been deleted
             ports.await_release(address, port or ports.DEFAULT_PORT)
         kept = before if layout.listen == earlier.listen else None
-        port = ports.choose(address, port or kept, ports.DEFAULT_PORT)
+        port = ports.choose(address, port or kept, ports.DEFAULT_PORT, reservation)
     contact = Contact(WILDCARDS.get(address, address), port, server_key, address)
     home.save_contact(contact)
 
@@ -188,6 +194,15 @@ def _node_config(
         check_config(config)
         slot_layout(config)
     return config
+
+
+def working_machines(home: Home, layout: PoolLayout) -> list[str]:
+    """This host's nodes, less the one of a head that runs only local jobs."""
+    machines = layout.machines()
+    if layout.nodes or layout.joined_as:
+        return machines
+    config = load_snapshot(home.config_snapshot(machines[0]), "STARTD")
+    return machines if config.integer("NUM_CPUS") else []
 
 
 def too_many_to_bind(nodes: Collection[Config], is_asked: bool = False) -> list[str]:

@@ -21,6 +21,7 @@ from minipool.runtime.net.keys import KeyPair
 from minipool.system.files import locked
 from minipool.system.home import Home, login_name
 from minipool.system.layout import PoolLayout
+from minipool.system.ports import PortReservation
 from minipool.system.processes import start_daemon
 
 START_SECONDS = 300.0  # for a slow host; a daemon that fails ends the wait at once
@@ -52,7 +53,7 @@ def start_pool(
     layout = layout._replace(host_name=layout.host_name or PoolLayout.load(home).host())
     configs = provision.read_configs(home, layout)
     provision.make_folders(home)
-    with locked(home.root / "run" / "starting"):
+    with locked(home.root / "run" / "starting"), closing(PortReservation()) as reservation:
         ownership.require_local(home)
         earlier = PoolLayout.load(home)
         if pid := home.pid_of(MASTER):
@@ -75,7 +76,7 @@ def start_pool(
         if layout.joined_as is None:
             key = provision.make_head_keys(home)
             if all(name.startswith(STARTER) for name in ownership.live_daemons(home)):
-                provision.publish_contact(home, layout, earlier, key.public)
+                provision.publish_contact(home, layout, earlier, key.public, reservation)
         stamps = provision.save_configs(home, configs)
         layout.save(home)
         home.failures_file.unlink(missing_ok=True)

@@ -3,6 +3,8 @@
 import errno
 import os
 import socket
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
 
 from minipool.errors import MinipoolError
 from minipool.system.home import SERVICES
@@ -56,8 +58,40 @@ def bind(address: str, port: int) -> socket.socket:
     return socket.create_server((address, port), family=family, backlog=BACKLOG)
 
 
-def choose(address: str, required: int | None, preferred: int | None) -> int:
-    """The first of three free ports: `required`, or else `preferred` or any."""
+class PortReservation:
+    """Keeps a TCP port from other pools and gangs on this host, until its program listens there.
+
+    It holds the UDP port of that number, so nothing stands in the way of the program itself.
+    """
+
+    def __init__(self) -> None:
+        self.port = 0
+        self._holder: socket.socket | None = None
+
+    def take(self, port: int) -> bool:
+        try:
+            self._holder = self._holder or socket.socket(type=socket.SOCK_DGRAM)
+            self._holder.bind((LOOPBACK, port))
+        except OSError:
+            return False
+        self.port = port
+        return True
+
+    def close(self) -> None:
+        if self._holder is not None:
+            self._holder.close()
+
+
+def choose(
+    address: str,
+    required: int | None,
+    preferred: int | None,
+    reservation: PortReservation | None = None,
+) -> int:
+    """The first of three free ports: `required`, or else `preferred` or any.
+
+    Without `reservation`, a pool that starts meanwhile may choose the same.
+    """
     if required is not None:
         if (busy := _first_busy(address, required)) is not None:
             raise MinipoolError(
@@ -65,41 +99,25 @@ def choose(address: str, required: int | None, preferred: int | None) -> int:
                 f"{required + len(SERVICES) - 1}. Stop what has it, or give --listen another port."
             )
         return required
-    draws = (
-        PRIVATE_PORTS[int.from_bytes(os.urandom(4)) % len(PRIVATE_PORTS)] for _ in range(TRIES)
-    )
-    for port in filter(None, (preferred, *draws)):
-        if _first_busy(address, port) is None:
+    for port in filter(None, (preferred, *_draws(PRIVATE_PORTS))):
+        if _first_busy(address, port) is None and (not reservation or reservation.take(port)):
             return port
     raise MinipoolError(f"Found no free port on {address}. Name one with --listen {address}:PORT.")
 
 
-class PortReservation:
-    """A free TCP port for a gang's rank 0 to listen on, or 0 if none was found.
+def reserve_for_gang() -> PortReservation:
+    """A free port for a gang's rank 0 to listen on. It is 0 if none was found."""
+    reservation = PortReservation()
+    for port in _draws(GANG_PORTS):
+        with suppress(OSError), socket.socket() as trial:
+            trial.bind(("", port))
+            if reservation.take(port):
+                break
+    return reservation
 
-    It holds the UDP port of that number. So no other reservation on this host gets the port, from
-    whichever pool, and yet nothing stands in the way of the rank.
-    """
 
-    def __init__(self) -> None:
-        self.port = 0
-        self._holder: socket.socket | None = None
-        for _ in range(TRIES):
-            port = GANG_PORTS[int.from_bytes(os.urandom(4)) % len(GANG_PORTS)]
-            try:
-                self._holder = socket.socket(type=socket.SOCK_DGRAM)
-                self._holder.bind((LOOPBACK, port))
-                with socket.socket() as trial:
-                    trial.bind(("", port))
-            except OSError:
-                self.release()
-            else:
-                self.port = port
-                return
-
-    def release(self) -> None:
-        if self._holder is not None:
-            self._holder.close()
+def _draws(ports: Sequence[int]) -> Iterator[int]:
+    return (ports[int.from_bytes(os.urandom(4)) % len(ports)] for _ in range(TRIES))
 
 
 def await_release(address: str, first: int) -> None:

@@ -83,14 +83,14 @@ def test_mpiexec_numbers_its_ranks_afresh(pool):
 
 
 def test_a_port_that_is_reserved_or_in_use_is_not_given(monkeypatch):
-    first = ports.PortReservation()
+    first = ports.reserve_for_gang()
     monkeypatch.setattr(ports, "GANG_PORTS", [first.port])
-    assert ports.PortReservation().port == 0
+    assert ports.reserve_for_gang().port == 0
     with socket.create_server(("127.0.0.1", first.port)):
-        first.release()
-        assert ports.PortReservation().port == 0
-    again = ports.PortReservation()
-    again.release()
+        first.close()
+        assert ports.reserve_for_gang().port == 0
+    again = ports.reserve_for_gang()
+    again.close()
     assert again.port == first.port
 
 

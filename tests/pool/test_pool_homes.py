@@ -6,15 +6,18 @@ import os
 import re
 import shutil
 import subprocess
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
 from minipool.errors import MinipoolError
 from minipool.membership import ownership
 from minipool.membership.provision import make_folders
+from minipool.membership.starting import start_pool
 from minipool.system import home_watch, ports
 from minipool.system.home import Home, login_name
 from minipool.system.host_id import HostId
+from minipool.system.layout import PoolLayout
 from tests.conftest import tear_down
 from tests.harness import Site, is_alive, until
 
@@ -116,6 +119,20 @@ def test_a_deleted_home_takes_its_daemons_and_jobs_with_it(site, is_replaced):
         assert new == {name: site.pid(name) for name in new}
     else:
         assert not site.home.exists()
+
+
+def test_pools_that_start_together_do_not_take_the_same_ports(site, beside, monkeypatch):
+    monkeypatch.setattr(ports, "DEFAULT_PORT", ports.choose(ports.LOOPBACK, None, None))
+    sites, layout = (site, beside()), PoolLayout(listen=ports.LOOPBACK)
+    with ThreadPoolExecutor() as threads:
+        list(threads.map(lambda each: start_pool(Home(each.home), layout), sites))
+    for each in sites:
+        assert each.finish(each.shell("true"))["ExitCode"] == 0
+
+
+def test_up_counts_no_node_on_a_head_that_runs_no_jobs(site):
+    head = site.write("head.conf", "DAEMON_LIST = MASTER COLLECTOR NEGOTIATOR SCHEDD\n")
+    assert "with 0 nodes" in site.cli("up", "--config", head).stdout
 
 
 @pytest.fixture

@@ -26,7 +26,7 @@ from minipool.runtime.net.shell import Shell
 from minipool.system import apptainer
 from minipool.system.home import Home, read_document, write_document
 from minipool.system.master_record import OLD_STARTER
-from minipool.system.ports import PortReservation
+from minipool.system.ports import reserve_for_gang
 from minipool.system.starter_link import STOP_SECONDS, StarterLink, lease_clock, stop_starter
 from minipool.transfer.urls import plugins
 
@@ -75,7 +75,7 @@ class StartdShell:
             gpus=None if nvidia.program() else NO_DRIVER,
             visible_gpus=os.environ.get("CUDA_VISIBLE_DEVICES"),
             head=shell.contact.host,
-            reserve_port=PortReservation,
+            reserve_port=reserve_for_gang,
             apptainer=None if may_have_apptainer else host.NO_APPTAINER,
         )
         self._core = Startd(shell.ctx, shell.identity(), shell.config, facts)

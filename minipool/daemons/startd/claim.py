@@ -115,7 +115,7 @@ class StartdClaim:
     def close(self, reason: str) -> None:
         self.is_open = False
         if self._reservation is not None:
-            self._reservation.release()
+            self._reservation.close()
         self.slot.enter(states.UNCLAIMED, reason)
         self._on_close(self)
 

@@ -47,7 +47,7 @@ class Location(NamedTuple):
 class Reservation(Protocol):
     port: int
 
-    def release(self) -> None: ...
+    def close(self) -> None: ...
 
 
 class ApptainerProbed(NamedTuple):

@@ -19,7 +19,7 @@ from minipool.mpi import messages, verdict
 from minipool.mpi.layout import MAX_RANKS_PER_NODE, RankLayout, spread
 from minipool.protocol.execution import Exit
 from minipool.system.job_client import KEY_VARIABLE, LAUNCH_TOPIC
-from minipool.system.ports import PortReservation
+from minipool.system.ports import PortReservation, reserve_for_gang
 
 if TYPE_CHECKING:
     from minipool.daemons.starter.gang.member import GangMember
@@ -143,7 +143,7 @@ class Launches:
             member.broadcast(messages.EndWorld(number, 127, failure.fault.message))
             return
         ranks = spread(count, cpus)
-        self._ports[number] = reservation = PortReservation()
+        self._ports[number] = reservation = reserve_for_gang()
         member.broadcast(
             messages.StartWorld(
                 number, ranks, cpus[0], command, mpirun, request.collective, reservation.port
@@ -164,7 +164,7 @@ class Launches:
     def _end(self, number: int, exit: Exit) -> None:
         if self._member.leaders.pop(number, None) is None:
             return
-        self._ports.pop(number).release()
+        self._ports.pop(number).close()
         if world := self._member.worlds.get(number):
             world.done = True  # no further rank may be given the caller's stdin, now closed
         message = ""
