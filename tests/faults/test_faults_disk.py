@@ -14,6 +14,8 @@ from minipool.errors import MinipoolError
 from tests.faults.ledger import Ledger
 from tests.harness import until
 
+IMAGE_SIZE = 6  # an event that comes again whenever a job has grown
+
 
 @pytest.fixture
 def small_home(site):
@@ -57,7 +59,7 @@ def test_on_a_full_disk_results_and_removals_go_on_and_submits_are_refused(small
     filler.unlink()
     assert site.client.wait(waiting, timeout=30).succeeded == 3
     assert site.client.wait(site.shell("true"), timeout=30).succeeded == 1
-    assert set(ledger.events().values()) == {1}
+    assert {n for (event, *_), n in ledger.events().items() if event != IMAGE_SIZE} == {1}
 
 
 def make_newer(path):
