@@ -43,7 +43,8 @@ def _pages(count: int, many: bool, repeats: int) -> dict[str, Samples]:
         taken = timed(queued)
         pool.act("remove", None)
         pool.wait(last)
-        return taken | timed({"history": "/history", "a cluster's history": cluster})
+        ended = {"history": "/history", "a cluster's history": cluster, "overview once ended": "/"}
+        return taken | timed(ended)
 
 
 @contextmanager

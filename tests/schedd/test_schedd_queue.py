@@ -80,6 +80,22 @@ def test_pages_cover_the_queue_once():
     assert seen == [(c, p) for c in (1, 2, 3) for p in range(3) if (c, p) != (2, 1)]
 
 
+@pytest.mark.parametrize("proc", [None, 1])
+def test_finding_an_ended_job_does_not_read_the_rest_of_history(proc):
+    def steps_of_sqlite():
+        steps = []
+        rig.connection.set_progress_handler(lambda: steps.append(1), 1)
+        assert len(rig.ads(history=True, ids=[(cluster, proc)])) == (1 if proc else 3)
+        rig.connection.set_progress_handler(None, 1)
+        return len(steps)
+
+    rig = Rig()
+    rig.act("remove", cluster := rig.submit("queue 3"))
+    alone = steps_of_sqlite()
+    rig.act("remove", rig.submit("queue 1000"))
+    assert steps_of_sqlite() < 2 * alone
+
+
 def test_history_is_pruned_by_whole_finished_clusters_and_numbers_are_not_reused():
     rig = Rig()
     for _ in range(3):

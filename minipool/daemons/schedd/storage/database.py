@@ -21,6 +21,7 @@ PROC_BITS = 24  # a job's key is its cluster, then its proc
 PROC_MASK = (1 << PROC_BITS) - 1
 MAX_CLUSTER = 2**31
 CACHED_CLUSTERS = 16
+MAX_SORTED_JOBS = 20_000  # a larger cluster's history is found sooner by going through the whole
 
 SCHEMA = f"""
 BEGIN;
@@ -152,16 +153,18 @@ class QueueReader:
         return sorted(number for (number,) in self.connection.execute(sql, (time,)))
 
     def departures(self, job: JobId | None, before: int | None, limit: int) -> dict[int, int]:
-        sql = "SELECT departure, stage FROM jobs WHERE departure < ?"
-        values = [2**62 if before is None else before]
+        where, values = "departure < ?", [2**62 if before is None else before]
+        index = "INDEXED BY jobs_by_departure"
         if job is not None:
             if not 0 <= (job.proc or 0) <= PROC_MASK:
                 return {}
-            # "+key" makes SQLite go by departure, which is quicker in a large cluster.
-            large = job.proc is None and self.cached_cluster(job.cluster).count > 20_000
-            sql += f" AND {'+key' if large else 'key'} BETWEEN ? AND ?"
+            where += " AND key BETWEEN ? AND ?"
             values += key_range(job)
-        rows = self.connection.execute(f"{sql} ORDER BY departure DESC LIMIT ?", (*values, limit))
+            # Left to choose, SQLite reads all of history in order rather than sort a few rows.
+            if job.proc is not None or self.cached_cluster(job.cluster).count <= MAX_SORTED_JOBS:
+                index = "NOT INDEXED"
+        sql = f"SELECT departure, stage FROM jobs {index} WHERE {where} ORDER BY departure DESC"
+        rows = self.connection.execute(f"{sql} LIMIT ?", (*values, limit))
         return dict(rows)
 
     def past_job(self, order: int) -> PastJob | None:
