@@ -3,6 +3,7 @@
 import contextlib
 import json
 import os
+import re
 import signal
 import sqlite3
 import subprocess
@@ -60,6 +61,8 @@ def test_on_a_full_disk_results_and_removals_go_on_and_submits_are_refused(small
     assert site.client.wait(waiting, timeout=30).succeeded == 3
     assert site.client.wait(site.shell("true"), timeout=30).succeeded == 1
     assert {n for (event, *_), n in ledger.events().items() if event != IMAGE_SIZE} == {1}
+    sizes = re.findall(r"^006 (\S+) .* (\d+)$", site.read("jobs.log"), re.MULTILINE)
+    assert len(set(sizes)) == sum(n for (e, *_), n in ledger.events().items() if e == IMAGE_SIZE)
 
 
 def make_newer(path):
