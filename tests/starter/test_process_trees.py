@@ -63,6 +63,16 @@ def test_a_signal_goes_to_the_main_process_or_to_all(driver):
     assert ended.signals == (signal.SIGUSR1, signal.SIGTERM)
 
 
+def test_a_killed_script_does_not_get_the_code_of_a_child_that_ended_unawares(driver):
+    # A namespace's first process misses the signal, as does one that is just exiting.
+    if subprocess.run("unshare -rp true", shell=True, capture_output=True).returncode:
+        pytest.skip("needs a PID namespace")
+    run = driver.spawn("unshare -rp sh -c 'sleep 2 &'; echo 0; exec sleep 60")
+    driver.lines(1)
+    driver.send(wire.Signal(run, signal.SIGTERM))
+    assert driver.expect(wire.Ended, run).exit.signal == signal.SIGTERM
+
+
 def test_a_lease_that_ends_kills_the_run_even_with_no_startd(driver):
     run = driver.spawn(f"{HIDERS} wait", setup(lease=1))
     children = pids(driver)

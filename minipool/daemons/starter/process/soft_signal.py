@@ -11,6 +11,7 @@ where it can be seen.
 import functools
 import math
 import signal
+import sys
 from collections.abc import Iterator
 
 from minipool.daemons.starter.process import dispositions
@@ -52,6 +53,7 @@ class SoftSignal:
         self._orphans: set[int] = set()  # whose ends it has yet to hear of
         self._present: set[int] = set()  # when an ancestor caught the signal
         self._signalled: set[int] = set()
+        self._unaware: set[int] = set()  # signalled, with no way to act on it
         self._deferred: dict[int, float] = {}  # since when nothing else has held them back
         self._stopped: set[int] = set()
         self._commands: dict[int, int] = {}  # signalled past their shells, which are stopped
@@ -97,8 +99,13 @@ class SoftSignal:
     def _orphan_exited(self, pid: int, code: int) -> None:
         self._orphans.discard(pid)
         if pid in self._signalled or code == self._checkpoint_code:
-            self._exit_codes.append(code)
+            self._note_exit(pid, code)
         self._step()
+
+    def _note_exit(self, pid: int, code: int) -> None:
+        """Keeps a code, unless its process only happened to end as the signal came."""
+        if pid not in self._unaware or code == self._checkpoint_code:
+            self._exit_codes.append(code)
 
     def _follow(self) -> Steps:
         if self.code is None:
@@ -128,6 +135,8 @@ class SoftSignal:
         # Once its writer has gone, nothing shows that a process is a filter with work left.
         self._deferred |= {pid: math.inf for pid in living if self._serves_a_writer(pid)}
         survivors = [pid for pid in pids if not self._disposition(pid).dies]
+        if sys.platform == "linux":  # elsewhere, every process seems to die of it
+            self._unaware = self._unaware.union(pids).difference(survivors)
         roots = [living[pid] for pid in survivors if pid in living]
         below = {p.pid for p in ProcessTable(living.values()).with_descendants(roots)} - {*pids}
         self._present |= below
@@ -155,7 +164,7 @@ class SoftSignal:
         for pid in self._commands.keys() - self._members.keys():
             shell = self._commands.pop(pid)
             if (code := dispositions.exit_code(pid)) is not None:
-                self._exit_codes.append(code)
+                self._note_exit(pid, code)
             if shell not in self._commands.values():
                 send_signal([shell], signal.SIGCONT)
 
